@@ -1,0 +1,1 @@
+"""Meterbook. Its public surface is the command line and the HTTP API; every module is private."""

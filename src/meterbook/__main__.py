@@ -1,0 +1,3 @@
+from meterbook.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Rates, where they come from, and the ledger's entries."""

@@ -1,0 +1,1 @@
+"""Stores each reported event once, before it is acknowledged."""

@@ -1,0 +1,1 @@
+"""The schema, migrations and transactions, and every difference between the two databases."""

@@ -1,0 +1,28 @@
+"""What usage can be filtered and grouped by. The tables' columns are made from these names."""
+
+from typing import NamedTuple
+
+
+class Dimensions(NamedTuple):
+    account: str
+    seat: str
+    key: str
+    model: str
+    alias: str
+    project: str
+    plan: str
+    provider: str
+    upstream: str
+    protocol: str
+    tier: str
+    endpoint: str
+    outcome: str
+
+
+DIMENSIONS = Dimensions._fields
+# Senders choose these freely, so the log bounds how many values each can take.
+FREE_TEXT_DIMENSIONS = ("model", "alias", "project", "endpoint")
+OUTCOMES = ("success", "failed", "canceled", "rejected")
+PLANS = ("api", "subscription")
+ORG_ACCOUNT = ""
+DEFAULT_ORG = "default"

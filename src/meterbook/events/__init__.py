@@ -1,0 +1,1 @@
+"""What a sender reports, and what it means. Pure: no clock, no database."""

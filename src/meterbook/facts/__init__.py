@@ -1,0 +1,1 @@
+"""Executions and the requests they form, as the projector has decided them."""

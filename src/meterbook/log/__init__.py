@@ -1,0 +1,1 @@
+"""The log of signed deltas. Every statistic is a sum over it."""

@@ -1,0 +1,64 @@
+"""What the log adds up. The tables' columns are made from these names."""
+
+from msgspec import Struct
+
+
+class Sums(Struct, gc=False):
+    # Requests, under the dimensions of their deciding execution.
+    requests: int = 0
+    success: int = 0
+    failed: int = 0
+    canceled: int = 0
+    rejected: int = 0
+    measured: int = 0
+    partial: int = 0
+    unmeasured: int = 0
+    inconsistent: int = 0
+    unpriced: int = 0
+    # Requests as each billed account sees them: decided by its own executions alone.
+    user_requests: int = 0
+    user_success: int = 0
+    user_failed: int = 0
+    user_canceled: int = 0
+    user_rejected: int = 0
+    user_pending: int = 0
+    # Executions.
+    executions: int = 0
+    input_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    output_tokens: int = 0
+    reasoning_tokens: int = 0
+    # Ledger entries.
+    charge_micros: int = 0
+    late_settlement_micros: int = 0
+    correction_micros: int = 0
+    refund_micros: int = 0
+    # Latency. A line holds at most one sample, and no sample is ever taken back.
+    samples: int = 0
+    ttft_ms: int = 0
+    latency_ms: int = 0
+
+    @property
+    def amount_micros(self) -> int:
+        return (
+            self.charge_micros
+            + self.late_settlement_micros
+            + self.correction_micros
+            + self.refund_micros
+        )
+
+    @property
+    def total_tokens(self) -> int:
+        return (
+            self.input_tokens
+            + self.cache_read_tokens
+            + self.cache_write_tokens
+            + self.output_tokens
+        )
+
+
+MEASURES: tuple[str, ...] = Sums.__struct_fields__
+MONEY_MEASURES = tuple(name for name in MEASURES if name.endswith("_micros"))
+SAMPLE_MEASURES = ("samples", "ttft_ms", "latency_ms")
+SUMMED_MEASURES = tuple(name for name in MEASURES if name not in SAMPLE_MEASURES)

@@ -1,0 +1,1 @@
+"""Decides each execution's owner and price, and appends to the ledger and the log."""

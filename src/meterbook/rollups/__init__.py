@@ -1,0 +1,1 @@
+"""Caches of the log's sums, each with its own checkpoint."""

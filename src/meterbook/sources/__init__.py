@@ -1,0 +1,1 @@
+"""Outside formats, each turned into usage events."""

@@ -1,0 +1,56 @@
+"""Rules for the text that senders and callers supply."""
+
+import re
+from typing import Annotated
+
+from msgspec import Meta
+
+from meterbook.errors import BadInput
+
+NAME_LENGTH_MAX = 255
+MESSAGE_LENGTH_MAX = 1_024
+
+Name = Annotated[str, Meta(max_length=NAME_LENGTH_MAX)]
+Id = Annotated[str, Meta(min_length=1, max_length=NAME_LENGTH_MAX)]
+
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_SECRET = re.compile(
+    r"""
+      (?<![A-Za-z0-9]) (?:sk-|gsk_|xai-|hf_|mbk_|aikey_|AIza|ya29\.|eyJ) [\w.*-]{12,}
+    | (?<=[Bb]earer\ ) [\w.~+/=-]{12,}
+    | (?:(?<=[?&_-]key=)|(?<=apikey=)|(?<=token=)|(?<=password=)) [^\s&"']+
+    | (?<=://) [^\s/@]+ (?=@)
+    """,
+    re.VERBOSE | re.ASCII,
+)
+
+
+def check_storable(field: str, value: object) -> None:
+    """Refuse text that one of the databases cannot hold."""
+    if isinstance(value, str) and _UNSTORABLE.search(value):
+        raise BadInput(f"{field}: holds a NUL or a broken character")
+
+
+def check_name(field: str, value: str) -> str:
+    if len(value) > NAME_LENGTH_MAX:
+        raise BadInput(f"{field}: is longer than {NAME_LENGTH_MAX} characters")
+    check_storable(field, value)
+    return value
+
+
+def redact(text: str) -> str:
+    """Hide whatever is shaped like a key or a password."""
+    return _SECRET.sub("[redacted]", text)
+
+
+def clean_message(text: str, length_max: int = MESSAGE_LENGTH_MAX) -> str:
+    """Diagnostic text made fit to keep: redacted, free of control characters, and cut."""
+    return redact(_CONTROL.sub("", text[: 2 * length_max]))[:length_max]
+
+
+def describe(error: BaseException) -> str:
+    """One redacted line. Later lines of a database's message can quote the row."""
+    cause = getattr(error, "orig", None) or error
+    first_line = str(cause).strip().partition("\n")[0]
+    return clean_message(f"{type(cause).__name__}: {first_line}")

@@ -1,0 +1,55 @@
+"""Instants. They are integer UTC milliseconds everywhere but at the edges."""
+
+import re
+import time
+from datetime import UTC, datetime, timedelta, tzinfo
+
+from meterbook.errors import BadInput
+
+SECOND_MS = 1_000
+MINUTE_MS = 60_000
+HOUR_MS = 3_600_000
+DAY_MS = 86_400_000
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MILLISECOND = timedelta(milliseconds=1)
+# Go's default spelling, which aikey's proxy can send: 2026-03-01 10:00:00.5 +0800 CST
+_GO_OFFSET = re.compile(r" ([+-]\d{4})(?: [A-Z0-9+-]+)?$")
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+def to_ms(moment: datetime) -> int:
+    return (moment - _EPOCH) // _MILLISECOND
+
+
+def to_datetime(instant_ms: int) -> datetime:
+    return _EPOCH + timedelta(milliseconds=instant_ms)
+
+
+def to_datetime_or_none(instant_ms: int | None) -> datetime | None:
+    return None if instant_ms is None else to_datetime(instant_ms)
+
+
+LAST_MS = to_ms(datetime.max.replace(tzinfo=UTC))
+
+
+def parse_time(field: str, value: int | str, zone: tzinfo = UTC) -> int:
+    """Read RFC 3339, a date or epoch milliseconds. Text without an offset is in `zone`."""
+    if isinstance(value, int):
+        instant_ms = value
+    elif 12 <= len(value) <= 15 and value.isascii() and value.isdigit():
+        instant_ms = int(value)
+    else:
+        try:
+            moment = datetime.fromisoformat(_GO_OFFSET.sub(r"\1", value[:80].upper()))
+        except ValueError:
+            raise BadInput(
+                f"{field}: {value[:40]!r} is not an RFC 3339 time, a date or epoch milliseconds"
+            ) from None
+        instant_ms = to_ms(moment if moment.tzinfo else moment.replace(tzinfo=zone))
+    if not -DAY_MS <= instant_ms <= LAST_MS:
+        raise BadInput(f"{field}: must be between the years 1970 and 9999")
+    return instant_ms
