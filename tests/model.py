@@ -1,0 +1,490 @@
+"""A deliberately naive model of the books: the oracle of the property test.
+
+It shares no code with the product. It keeps plain lists and works every answer out from them on
+demand. Times are epoch milliseconds, events are valid wire-format dicts, and there is no catalogue.
+"""
+
+from collections import namedtuple
+from fractions import Fraction
+
+HOUR_MS = 3_600_000
+CANARY = "__canary__"
+FREE_PATHS = ("/v1/models", "/v1/messages/count_tokens", "/v1/files")
+LOCAL_KEYS = ("personal:", "oauth:", "app:", "probe:")
+OUTCOMES = ("success", "failed", "canceled", "rejected")
+QUALITIES = ("measured", "partial", "unmeasured", "inconsistent")
+SPEND_KINDS = ("charge", "late_settlement", "correction", "refund")
+BUCKETS = ("input", "cache_read", "cache_write", "output")
+
+# What one revision says. Two copies of a revision conflict when their reports differ.
+Report = namedtuple(
+    "Report",
+    "input cache_read cache_write output reasoning write_1h searches"
+    " quality amount currency outcome",
+)
+Request = namedtuple("Request", "org account key request_id time members")
+Entry = namedtuple("Entry", "org kind account execution spend balance occurred booked")
+
+
+def text(fields, name):
+    return fields.get(name) or ""
+
+
+def matches(dimensions, filters):
+    return all(dimensions[name] in values for name, values in filters.items())
+
+
+def outcome_of(event):
+    status = event["request_status"]
+    if status == "cancelled" or event.get("http_status_code") == 499:
+        return "canceled"
+    return status if status in OUTCOMES else "failed"
+
+
+def report_of(event):
+    def count(name):
+        return event.get(name) or 0
+
+    fresh, output, total = count("input_tokens"), count("output_tokens"), count("total_tokens")
+    read = event.get("cache_read_input_tokens")
+    if read is None:
+        read = count("cached_input_tokens")
+    write, write_1h = count("cache_creation_input_tokens"), count("cache_creation_1h_input_tokens")
+    reasoning, searches = count("reasoning_tokens"), count("web_search_requests")
+    amount = event.get("billable_amount")
+    amount = None if amount is None else Fraction(str(amount))
+
+    inside = event.get("input_includes_cache")
+    if inside is None:
+        inside = total == fresh + output and read + write <= fresh
+    if inside:
+        fresh -= read + write
+    part_exceeds_whole = fresh < 0 or reasoning > output or write_1h > write
+    buckets = (max(fresh, 0), read, write, output)
+
+    said = event.get("usage_quality")
+    if said == "inconsistent" or part_exceeds_whole or total not in (0, sum(buckets)):
+        quality = "inconsistent"
+    elif not any(buckets) and not searches and not amount:
+        quality = "unmeasured"
+    elif said == "partial" or event.get("completion") in ("partial", "interrupted"):
+        quality = "partial"
+    else:
+        quality = "measured"
+    parts = (reasoning, min(write_1h, write), searches)
+    return Report(*buckets, *parts, quality, amount, text(event, "currency"), outcome_of(event))
+
+
+def cost(report, price):
+    """Micros for a report at a price. A rate per million tokens is micros per token."""
+    prompt = report.input + report.cache_read + report.cache_write
+    bands = [b for b in price.get("long_context") or [] if prompt > b["above_input_tokens"]]
+    rates = max(bands, key=lambda band: band["above_input_tokens"], default=price)
+
+    def rate(*names):
+        return next(Fraction(rates[name]) for name in names if rates.get(name) is not None)
+
+    micros = (
+        report.input * rate("input")
+        + report.cache_read * rate("cache_read", "input")
+        + (report.cache_write - report.write_1h) * rate("cache_write", "input")
+        + report.write_1h * rate("cache_write_1h", "cache_write", "input")
+        + report.output * rate("output")
+        + report.searches * Fraction(price.get("web_search") or "0") * 1000
+    )
+    return round(micros * Fraction(price.get("multiplier") or "1"))  # half to even
+
+
+def deciding(executions):
+    return max(executions, key=lambda x: (x.report.outcome == "success", x.time, x.event_id))
+
+
+def request_quality(executions):
+    qualities = {x.quality() for x in executions}
+    if "inconsistent" in qualities:
+        return "inconsistent"
+    return qualities.pop() if len(qualities) == 1 else "partial"
+
+
+class Execution:
+    def __init__(self, event):
+        self.first = event  # fixes all that a revision does not replace
+        self.org, self.event_id, self.time = event["org_id"], event["event_id"], event["event_time"]
+        self.key = text(event, "virtual_key_id")
+        self.model, self.tier = text(event, "model"), text(event, "service_tier")
+        self.revision = self.report = self.timings = None
+        self.had_usage = self.in_review = self.dismissed = self.unpriced = False
+        self.owner = self.seat = self.upstream = self.billing = self.user_scope = ""
+        self.settled = self.refunded = 0
+        self.price = self.request = self.sample = None
+
+    def ignored(self):
+        """Canary or non-generation."""
+        free = self.report.quality == "unmeasured" and self.first.get("request_path") in FREE_PATHS
+        return free or CANARY in (self.key, self.org)
+
+    def in_totals(self):
+        return not (self.ignored() or self.dismissed or self.billing == "hold_for_review")
+
+    def open_review(self):
+        return self.in_review and not self.ignored()
+
+    def rejected(self):
+        return self.report.outcome == "rejected"
+
+    def quality(self):
+        return "measured" if self.rejected() else self.report.quality
+
+    def account(self):
+        return self.owner if self.billing == "org_and_user" else ""
+
+    def net(self):
+        return max(0, self.settled - self.refunded) if self.in_totals() else 0
+
+    def tokens(self, *parts):
+        return 0 if self.rejected() else sum(getattr(self.report, part) for part in parts)
+
+    def dimensions(self):
+        return {
+            "account": self.account(),
+            "seat": self.seat,
+            "key": self.key,
+            "model": self.model,
+            "alias": text(self.first, "requested_model"),
+            "project": text(self.first, "project") or text(self.first, "app_slug"),
+            "plan": "subscription" if self.first.get("subscription") else "api",
+            "provider": text(self.first, "provider_code"),
+            "upstream": self.upstream,
+            "protocol": text(self.first, "protocol_type"),
+            "tier": self.tier,
+            "endpoint": text(self.first, "request_path"),
+            "outcome": self.report.outcome,
+        }
+
+
+class Model:
+    def __init__(self, unknown_keys="trust", currency="USD"):
+        self.unknown_keys, self.currency = unknown_keys, currency
+        self.conflicts = 0
+        self.copies = {}  # (org, event id, revision) -> the first copy's report
+        self.executions = {}  # (org, event id) -> execution, in the order first stored
+        self.controls = {}  # (org, event id) -> control event, in the order stored
+        self.posted = {}  # (org, entry id) -> what an admin posted
+        self.prices, self.opened, self.ledger = [], [], []
+
+    # Commands
+
+    def send(self, events, now_ms):
+        accepted = 0
+        for event in events:
+            revision, report = event.get("revision") or 0, report_of(event)
+            identity = (event["org_id"], event["event_id"], revision)
+            if identity in self.copies:
+                self.conflicts += report != self.copies[identity]
+            else:
+                accepted += 1
+                self.copies[identity] = report
+                self._project(dict(event), revision, report, now_ms)
+        return accepted, len(events) - accepted
+
+    def add_control_events(self, events):
+        for event in events:
+            self.controls.setdefault((event["org_id"], event["event_id"]), dict(event))
+
+    def add_prices(self, prices):
+        self.prices.extend(dict(price) for price in prices)
+
+    def post_entry(self, entry, now_ms):
+        org, kind, amount = entry["org_id"], entry["kind"], entry["amount_micros"]
+        account, event_id = text(entry, "account_id"), text(entry, "event_id")
+        content = (kind, amount, account, event_id, text(entry, "reason"))
+        if (org, entry["entry_id"]) in self.posted:
+            return "repeated" if self.posted[org, entry["entry_id"]] == content else "conflict"
+        if kind == "refund":
+            x = self.executions.get((org, event_id))
+            if x is None:
+                return "unknown"
+            if amount > x.net():
+                return "conflict"
+            x.refunded += amount
+            self._spend(x, "refund", x.account(), -amount, now_ms)
+        else:
+            at = self._booking_time(now_ms)
+            self.ledger.append(Entry(org, kind, account, None, 0, amount, at, at))
+        self.posted[org, entry["entry_id"]] = content
+        return "booked"
+
+    def resolve(self, org, event_id, now_ms, to="account", account=None):
+        x = self.executions[org, event_id]
+        assert x.open_review()
+        before = (x.account(), x.net())
+        x.in_review = False
+        if to == "account":
+            x.owner, x.billing, x.user_scope = account, "org_and_user", "normal"
+        elif to == "org":
+            x.billing, x.user_scope = "org_only", "excluded"
+        else:
+            assert to == "dismissed"
+            x.dismissed = True
+        self._book(x, before, "correction", now_ms)
+
+    def rejudge(self, org, key, now_ms):
+        for x in self._executions(org):
+            if x.key == key and x.open_review():
+                before = (x.account(), x.net())
+                self._judge(x)
+                self._book(x, before, "correction", now_ms)
+
+    def settle(self, org, start_ms, end_ms, now_ms):
+        return self._price_again(org, start_ms, end_ms, now_ms, only_unpriced=True)
+
+    def reprice(self, org, start_ms, end_ms, now_ms):
+        return self._price_again(org, start_ms, end_ms, now_ms, only_unpriced=False)
+
+    # Answers
+
+    def totals(self, org, start_ms, end_ms, filters, basis="occurred"):
+        money = self._money(org, start_ms, end_ms, filters, basis)
+        if basis == "booked":
+            return money
+        everything = [xs for _, xs in self._requests(org, start_ms, end_ms)]
+        requests = [xs for xs in everything if matches(deciding(xs).dimensions(), filters)]
+        executions = [x for xs in everything for x in xs if matches(x.dimensions(), filters)]
+        return {
+            **self._outcomes(requests),
+            **{q: sum(request_quality(xs) == q for xs in requests) for q in QUALITIES},
+            "unpriced": sum(any(x.unpriced for x in xs) for xs in requests),
+            "executions": sum(not x.rejected() for x in executions),
+            **{f"{b}_tokens": sum(x.tokens(b) for x in executions) for b in BUCKETS},
+            "reasoning_tokens": sum(x.tokens("reasoning") for x in executions),
+            "total_tokens": sum(x.tokens(*BUCKETS) for x in executions),
+            **money,
+        }
+
+    def user_totals(self, org, account, start_ms, end_ms, filters):
+        own = {**filters, "account": [account]}
+        everything = [xs for _, xs in self._requests(org, start_ms, end_ms, account)]
+        requests = [xs for xs in everything if matches(deciding(xs).dimensions(), own)]
+        return {**self._outcomes(requests), **self._money(org, start_ms, end_ms, own, "occurred")}
+
+    def requests(self, org, start_ms, end_ms, filters):
+        rows = []
+        for request, xs in self._requests(org, start_ms, end_ms):
+            matching = [x for x in xs if matches(x.dimensions(), filters)]
+            if matching:
+                outcome, amount = deciding(xs).report.outcome, sum(x.net() for x in matching)
+                ids = sorted(x.event_id for x in xs)
+                rows.append((request.time, request.request_id, outcome, amount, ids))
+        return rows
+
+    def user_requests(self, org, account, start_ms, end_ms):
+        rows = []
+        for request, xs in self._requests(org, start_ms, end_ms, account):
+            decider, amount = deciding(xs), sum(x.net() for x in xs)
+            if decider.unpriced or decider.quality() in ("unmeasured", "partial"):
+                state = "pending"
+            elif any(e.kind == "late_settlement" and e.execution in xs for e in self.ledger):
+                state = "late_settled"
+            else:
+                state = "settled"
+            rows.append((request.time, request.request_id, decider.report.outcome, amount, state))
+        return rows
+
+    def entries(self, org, start_ms, end_ms, filters, basis):
+        rows = []
+        for e in self._entries(org, start_ms, end_ms, filters, basis):
+            event_id = e.execution.event_id if e.execution else None
+            rows.append((e.kind, e.account, event_id, e.spend, e.balance, e.occurred, e.booked))
+        return rows
+
+    def balances(self, org):
+        ours = [e for e in self.ledger if e.org == org]
+        accounts = {e.account for e in ours}
+        return {a: sum(e.balance for e in ours if e.account == a) for a in accounts}
+
+    def open_reviews(self, org):
+        return sorted(x.event_id for x in self._executions(org) if x.open_review())
+
+    def held(self, org):
+        waiting = [x for x in self._executions(org) if x.open_review()]
+        return sum(x.billing == "hold_for_review" for x in waiting)
+
+    def latency_samples(self, org, start_ms, end_ms, filters):
+        return [
+            (x.event_id, *x.sample["timings"])
+            for x in self._executions(org)
+            if x.sample and start_ms <= x.request.time < end_ms and matches(x.sample, filters)
+        ]
+
+    def usage_rows(self, org, start_ms, end_ms, scope="normal", by=()):
+        rows = {}
+        for _, xs in self._requests(org, start_ms, end_ms):
+            for x in xs:
+                if scope == "org_billing" or x.user_scope == "normal":
+                    values = tuple(x.dimensions()[name] for name in by)
+                    tokens, count = rows.get(values, (0, 0))
+                    rows[values] = (tokens + x.tokens(*BUCKETS), count + (x is deciding(xs)))
+        return {values: row for values, row in rows.items() if row != (0, 0)}
+
+    # Projection and ownership
+
+    def _project(self, event, revision, report, now_ms):
+        x = self.executions.get((event["org_id"], event["event_id"]))
+        if x is None:
+            x = self.executions[event["org_id"], event["event_id"]] = Execution(event)
+            self._judge(x)
+            before, kind = (x.account(), 0), "charge"
+        elif revision > x.revision:
+            before, kind = (x.account(), x.net()), "late_settlement"
+        else:
+            return
+        x.revision, x.report = revision, report
+        x.timings = (event.get("ttft_ms") or 0, event.get("latency_ms") or 0)
+        if report.quality != "unmeasured" and not x.had_usage:
+            x.had_usage = True
+            x.model, x.tier = text(event, "model"), text(event, "service_tier")
+        if self._needs_price(x) and x.price is None:
+            x.price = self._find_price(x)
+        self._value(x)
+        self._book(x, before, kind, now_ms)
+
+    def _judge(self, x):
+        """Decide who owns an execution, from what its first event reported."""
+        local = not x.key or x.key.startswith(LOCAL_KEYS)
+        ours = [c for c in self.controls.values() if c["org_id"] == x.org]
+        known = [] if local else [c for c in ours if c["virtual_key_id"] == x.key]
+        live = [c for c in known if c["effective_from"] <= x.time]
+        live = [c for c in live if c.get("effective_to") is None or x.time < c["effective_to"]]
+        binding = text(x.first, "binding_id")
+        if binding and any(text(c, "binding_id") == binding for c in live):
+            live = [c for c in live if text(c, "binding_id") in ("", binding)]
+        control = max(reversed(live), key=lambda c: c["effective_from"], default={})
+
+        def differs(*names):
+            pairs = [(text(x.first, name), text(control, name)) for name in names]
+            return any(said and true and said != true for said, true in pairs)
+
+        if x.key.startswith(LOCAL_KEYS) or (not known and self.unknown_keys == "trust"):
+            verdict = (False, "org_and_user", "normal")
+        elif not control:
+            verdict = (True, "org_only", "excluded")
+        elif differs("binding_id", "credential_id", "provider_id"):
+            verdict = (True, "hold_for_review", "excluded")
+        elif control["change_type"] == "virtual_key_revoked" or differs("account_id", "seat_id"):
+            verdict = (False, "org_only", "abnormal")
+        else:  # a stale key revision is an anomaly, but has the same scopes
+            verdict = (False, "org_and_user", "normal")
+        x.in_review, x.billing, x.user_scope = verdict
+        x.owner, x.seat, x.upstream = (
+            text(x.first, name) or text(control, name)
+            for name in ("account_id", "seat_id", "credential_id")
+        )
+
+    def _join(self, x):
+        request_id, occurred = text(x.first, "request_id"), x.first.get("occurred_at") or x.time
+        identity = (x.org, text(x.first, "account_id"), x.key, request_id)
+        same = [r for r in self.opened if request_id and r[:4] == identity]
+        if same and abs(occurred - same[-1].time) <= HOUR_MS and len(same[-1].members) < 100:
+            x.request = same[-1]
+        else:
+            x.request = Request(*identity, occurred, [])
+            self.opened.append(x.request)
+        x.request.members.append(x)
+
+    # Money
+
+    def _reports_amount(self, x):
+        return x.report.amount is not None and x.report.currency in ("", self.currency)
+
+    def _needs_price(self, x):
+        return not (x.rejected() or x.quality() == "unmeasured" or self._reports_amount(x))
+
+    def _find_price(self, x):
+        fitting = [
+            price
+            for price in self.prices
+            if price["model"] == x.model
+            and price["effective_from"] <= x.time
+            and text(price, "provider") in ("", text(x.first, "provider_code"))
+            and text(price, "tier") in ("", x.tier)
+        ]
+
+        def rank(price):
+            return bool(price.get("provider")) + bool(price.get("tier")), price["effective_from"]
+
+        return max(reversed(fitting), key=rank, default=None)  # the last stored wins a tie
+
+    def _value(self, x):
+        x.unpriced = self._needs_price(x) and x.price is None
+        if x.rejected() or x.quality() == "unmeasured" or x.unpriced:
+            x.settled = 0
+        elif self._reports_amount(x):
+            x.settled = round(x.report.amount * 1_000_000)
+        else:
+            x.settled = cost(x.report, x.price)
+
+    def _price_again(self, org, start_ms, end_ms, now_ms, only_unpriced):
+        change = 0
+        for _, xs in self._requests(org, start_ms, end_ms):
+            for x in xs:
+                price = self._find_price(x)
+                if price and self._needs_price(x) and (x.unpriced or not only_unpriced):
+                    kind, net = "late_settlement" if x.unpriced else "correction", x.net()
+                    x.price = price
+                    self._value(x)
+                    self._book(x, (x.account(), net), kind, now_ms)
+                    change += x.net() - net
+        return change
+
+    def _book(self, x, before, kind_of_rise, now_ms):
+        """Follow up any change to an execution: its request, its sample and its entries."""
+        if x.in_totals():
+            if x.request is None:
+                self._join(x)
+            generated = x.report.outcome == "success" and x.first.get("generate") is not False
+            if x.sample is None and generated and min(x.timings) > 0:
+                x.sample = {**x.dimensions(), "timings": x.timings}
+        account, net = before
+        if account == x.account():
+            kind = kind_of_rise if x.net() > net else "correction"
+            self._spend(x, kind, account, x.net() - net, now_ms)
+        else:
+            self._spend(x, "correction", account, -net, now_ms)
+            self._spend(x, "correction", x.account(), x.net(), now_ms)
+
+    def _spend(self, x, kind, account, micros, now_ms):
+        if micros:
+            at = self._booking_time(now_ms)
+            self.ledger.append(Entry(x.org, kind, account, x, micros, -micros, x.request.time, at))
+
+    def _booking_time(self, now_ms):
+        return max(now_ms, self.ledger[-1].booked) if self.ledger else now_ms
+
+    # Selections
+
+    def _executions(self, org):
+        return [x for x in self.executions.values() if x.org == org]
+
+    def _requests(self, org, start_ms, end_ms, account=None):
+        """Each request in range, with its executions in the totals (one account's, if given)."""
+        for request in self.opened:
+            xs = [x for x in request.members if x.in_totals() and account in (None, x.account())]
+            if xs and request.org == org and start_ms <= request.time < end_ms:
+                yield request, xs
+
+    def _entries(self, org, start_ms, end_ms, filters, basis):
+        for e in self.ledger:
+            dimensions = {**(e.execution.dimensions() if e.execution else {}), "account": e.account}
+            wanted = set(filters) <= set(dimensions) and matches(dimensions, filters)
+            if wanted and e.org == org and start_ms <= getattr(e, basis) < end_ms:
+                yield e
+
+    def _money(self, org, start_ms, end_ms, filters, basis):
+        entries = list(self._entries(org, start_ms, end_ms, filters, basis))
+        parts = {f"{k}_micros": sum(e.spend for e in entries if e.kind == k) for k in SPEND_KINDS}
+        return {"amount_micros": sum(parts.values()), **parts}
+
+    @staticmethod
+    def _outcomes(requests):
+        outcomes = [deciding(xs).report.outcome for xs in requests]
+        return {"requests": len(outcomes), **{name: outcomes.count(name) for name in OUTCOMES}}
