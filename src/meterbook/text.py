@@ -26,9 +26,13 @@ _SECRET = re.compile(
 )
 
 
+def is_storable(text: str) -> bool:
+    """Whether both databases can hold it."""
+    return _UNSTORABLE.search(text) is None
+
+
 def check_storable(field: str, value: object) -> None:
-    """Refuse text that one of the databases cannot hold."""
-    if isinstance(value, str) and _UNSTORABLE.search(value):
+    if isinstance(value, str) and not is_storable(value):
         raise BadInput(f"{field}: holds a NUL or a broken character")
 
 

@@ -21,6 +21,10 @@ class Usage(NamedTuple):
     def prompt_tokens(self) -> int:
         return self.input_tokens + self.cache_read_tokens + self.cache_write_tokens
 
+    @property
+    def total_tokens(self) -> int:
+        return self.prompt_tokens + self.output_tokens
+
 
 def usage_of(event: UsageEvent) -> Usage:
     fresh, output = event.input_tokens or 0, event.output_tokens or 0

@@ -1,0 +1,121 @@
+"""Bearer tokens. Only their digests are stored."""
+
+import secrets
+from datetime import datetime
+from hashlib import sha256
+
+from msgspec import Struct
+from sqlalchemy import func, select, update
+
+from meterbook.access.scope import SERVICE, Role, Scope
+from meterbook.db.database import Database
+from meterbook.db.schema import tokens
+from meterbook.db.transaction import Transaction
+from meterbook.errors import BadInput, Forbidden, NotFound, Unauthorized
+from meterbook.paging import Page, Paging
+from meterbook.settings import Settings
+from meterbook.text import Name, check_name
+from meterbook.times import now_ms, to_datetime, to_datetime_or_none
+
+
+class TokenRequest(Struct, forbid_unknown_fields=True):
+    role: Role
+    org_id: Name | None = None
+    account_id: Name | None = None
+    key: Name | None = None
+    label: Name | None = None
+
+
+class NewToken(Struct):
+    id: str
+    token: str
+
+
+class TokenItem(Struct):
+    id: str
+    role: Role
+    org_id: str
+    account_id: str
+    key: str
+    label: str
+    created_at: datetime
+    revoked_at: datetime | None
+
+
+def authenticate(db: Database, settings: Settings, token: str) -> Scope:
+    digest = _digest(token)
+    if settings.service_token and secrets.compare_digest(digest, _digest(settings.service_token)):
+        return SERVICE
+    with db.read() as tx:
+        row = tx.row(select(tokens).where(tokens.c.token_sha256 == digest))
+    if row is None or row.revoked_ms is not None:
+        raise Unauthorized("the token is unknown or revoked")
+    sees_tokens = row.role != "user" or settings.users_see_tokens
+    return Scope(row.role, row.org_id, row.account_id, row.key, sees_tokens)
+
+
+def create_token(db: Database, scope: Scope, request: TokenRequest) -> NewToken:
+    org_id = scope.administered(request.org_id)
+    if request.role == "service":
+        if scope.role != "service":
+            raise Forbidden("role: no token can make a wider one")
+        if request.org_id:
+            raise BadInput("org_id: a service token is for every org")
+        org_id = ""
+    if request.role == "user" and not request.account_id:
+        raise BadInput("account_id: a user's token must name an account")
+    if request.role != "user" and (request.account_id or request.key):
+        raise BadInput("account_id, key: only a user's token can name these")
+    with db.write() as tx:
+        return _store(tx, org_id, request)
+
+
+def create_first_service_token(db: Database) -> NewToken | None:
+    """None if the books have ever had one."""
+    with db.write_alone() as tx:
+        if tx.row(select(tokens).where(tokens.c.role == "service")):
+            return None
+        return _store(tx, "", TokenRequest("service", label="made at the first start"))
+
+
+def list_tokens(db: Database, scope: Scope, org_id: str | None, paging: Paging) -> Page[TokenItem]:
+    scope.require("admin")
+    statement = select(tokens).order_by(tokens.c.token_id).limit(paging.limit + 1)
+    if org_id := scope.org_or_all(org_id):
+        statement = statement.where(tokens.c.org_id == org_id)
+    if after := paging.after(tuple[str]):
+        statement = statement.where(tokens.c.token_id > after[0])
+    with db.read() as tx:
+        rows, cursor = paging.cut(tx.rows(statement), lambda row: (row.token_id,))
+    items = [
+        TokenItem(
+            *(row.token_id, row.role, row.org_id, row.account_id, row.key, row.label),
+            created_at=to_datetime(row.created_ms),
+            revoked_at=to_datetime_or_none(row.revoked_ms),
+        )
+        for row in rows
+    ]
+    return Page(items, cursor)
+
+
+def revoke_token(db: Database, scope: Scope, token_id: str) -> None:
+    scope.require("admin")
+    statement = update(tokens).where(tokens.c.token_id == check_name("id", token_id))
+    if org_id := scope.org_or_all(None):
+        statement = statement.where(tokens.c.org_id == org_id)
+    with db.write() as tx:
+        if not tx.execute(
+            statement.values(revoked_ms=func.coalesce(tokens.c.revoked_ms, now_ms()))
+        ):
+            raise NotFound("id: there is no such token")
+
+
+def _store(tx: Transaction, org_id: str, request: TokenRequest) -> NewToken:
+    new = NewToken(f"tok_{secrets.token_hex(8)}", f"mbk_{secrets.token_urlsafe(32)}")
+    names = [check_name(f, getattr(request, f) or "") for f in ("account_id", "key", "label")]
+    tx.insert(tokens, [(new.id, _digest(new.token), request.role, org_id, *names, now_ms(), None)])
+    return new
+
+
+def _digest(token: str) -> str:
+    return sha256(token.encode(errors="replace")).hexdigest()

@@ -1,0 +1,127 @@
+"""The routes that administer the books."""
+
+from msgspec import Struct
+
+from meterbook.access import tokens
+from meterbook.api.node import Call
+from meterbook.api.routing import Router
+from meterbook.billing import prices
+from meterbook.billing.ledger import EntryItem
+from meterbook.collector import dead_letters
+from meterbook.paging import PAGE_SIZE, Limit, Page, Paging
+from meterbook.projector import entries, repricing, reviews
+
+router = Router("query")
+
+
+class Listing(Struct, kw_only=True):
+    limit: Limit = PAGE_SIZE
+    cursor: str | None = None
+
+    @property
+    def paging(self) -> Paging:
+        return Paging(self.limit, self.cursor)
+
+
+class OrgListing(Listing, kw_only=True):
+    org_id: str | None = None
+
+
+class PriceListing(Listing, kw_only=True):
+    model: str | None = None
+
+
+@router.route("POST", "/v1/ledger/entries", "admin")
+def post_entry(call: Call, body: entries.EntryRequest) -> EntryItem:
+    """Book a top-up, an adjustment or a refund, once for each `entry_id`."""
+    return entries.post_entry(call.db, call.scope, body, call.node.clock)
+
+
+@router.route("POST", "/v1/ledger/settle", "admin")
+def settle_unpriced(call: Call, body: repricing.PricingRequest) -> repricing.PricingResult:
+    """Price the usage that had no price. A preview unless `commit` is true."""
+    return repricing.settle_unpriced(call.db, call.scope, body, call.node.clock)
+
+
+@router.route("POST", "/v1/ledger/reprice", "admin")
+def reprice_range(call: Call, body: repricing.PricingRequest) -> repricing.PricingResult:
+    """Price a range again, by corrections. A preview unless `commit` is true."""
+    return repricing.reprice_range(call.db, call.scope, body, call.node.clock)
+
+
+@router.route("POST", "/v1/prices")
+def add_prices(call: Call, body: prices.PriceList) -> prices.PricesAdded:
+    """Add dated prices, all or none. No settled amount changes."""
+    return prices.add_prices(call.db, call.scope, body.prices, call.now_ms)
+
+
+@router.route("GET", "/v1/prices")
+def list_prices(call: Call, params: PriceListing) -> Page[prices.PriceItem]:
+    """The operator's prices, in the order they were added."""
+    return prices.list_prices(call.db, call.scope, params.model, params.paging)
+
+
+@router.route("GET", "/v1/prices/catalogue")
+def get_catalogue_terms(call: Call) -> prices.CatalogueTerms:
+    """The markup and the exchange rate applied to the catalogue."""
+    return prices.catalogue_terms(call.db, call.scope)
+
+
+@router.route("PUT", "/v1/prices/catalogue")
+def set_catalogue_terms(call: Call, body: prices.CatalogueTerms) -> prices.CatalogueTerms:
+    """Set the markup and the exchange rate for usage priced from now on."""
+    return prices.set_catalogue_terms(call.db, call.scope, body)
+
+
+@router.route("POST", "/v1/tokens", "admin")
+def create_token(call: Call, body: tokens.TokenRequest) -> tokens.NewToken:
+    """Make a token. It is shown this once."""
+    return tokens.create_token(call.db, call.scope, body)
+
+
+@router.route("GET", "/v1/tokens", "admin")
+def list_tokens(call: Call, params: OrgListing) -> Page[tokens.TokenItem]:
+    """Tokens, without their secrets."""
+    return tokens.list_tokens(call.db, call.scope, params.org_id, params.paging)
+
+
+@router.route("DELETE", "/v1/tokens/{token_id}", "admin", status=204)
+def revoke_token(call: Call, token_id: str) -> None:
+    """Revoke a token, at once and on every node."""
+    tokens.revoke_token(call.db, call.scope, token_id)
+
+
+@router.route("GET", "/v1/reviews", "admin")
+def list_reviews(call: Call, params: OrgListing) -> Page[reviews.ReviewItem]:
+    """Executions whose owner is in doubt."""
+    return reviews.list_reviews(call.db, call.scope, params.org_id, params.paging)
+
+
+@router.route("POST", "/v1/reviews/resolve", "admin")
+def resolve_review(call: Call, body: reviews.Resolution) -> reviews.ReviewItem:
+    """Bill an execution to an account or to the org, or dismiss it."""
+    return reviews.resolve_review(call.db, call.scope, body, call.node.clock)
+
+
+@router.route("POST", "/v1/reviews/rejudge", "admin")
+def rejudge_key(call: Call, body: reviews.RejudgeRequest) -> reviews.Rejudged:
+    """Judge a key's open reviews again, after its control events have arrived."""
+    return reviews.rejudge_key(call.db, call.scope, body, call.node.clock)
+
+
+@router.route("GET", "/v1/dead-letters", "admin")
+def list_dead_letters(call: Call, params: OrgListing) -> Page[dead_letters.DeadLetter]:
+    """Stored events that could not be projected."""
+    return dead_letters.list_dead_letters(call.db, call.scope, params.org_id, params.paging)
+
+
+@router.route("POST", "/v1/dead-letters/replay", "admin")
+def replay_dead_letters(call: Call, body: dead_letters.ReplayRequest) -> dead_letters.Replayed:
+    """Give dead letters back to the projector."""
+    return dead_letters.replay_dead_letters(call.db, call.scope, body, call.now_ms)
+
+
+@router.route("GET", "/v1/conflicts", "admin")
+def list_conflicts(call: Call, params: OrgListing) -> Page[dead_letters.ConflictingCopy]:
+    """Copies that disagreed with the event already stored, beside it."""
+    return dead_letters.list_conflicts(call.db, call.scope, params.org_id, params.paging)

@@ -1,0 +1,46 @@
+"""Turns results and failures into HTTP responses."""
+
+import logging
+
+import msgspec
+from msgspec import Struct
+from starlette.responses import Response
+
+from meterbook import errors
+
+STATUSES: dict[type[Exception], int] = {
+    errors.BadInput: 400,
+    errors.Unauthorized: 401,
+    errors.Forbidden: 403,
+    errors.NotFound: 404,
+    errors.Conflict: 409,
+    errors.Unavailable: 503,
+}
+_HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+_HEADERS_BY_STATUS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "5"}}
+
+_log = logging.getLogger(__name__)
+
+
+class ErrorBody(Struct):
+    code: str
+    message: str
+
+
+def json_response(content: object, status: int = 200) -> Response:
+    if content is None:
+        return Response(status_code=204)
+    headers = _HEADERS | _HEADERS_BY_STATUS.get(status, {})
+    return Response(msgspec.json.encode(content), status, headers, "application/json")
+
+
+def error_response(error: Exception, path: str) -> Response:
+    if not isinstance(error, errors.MeterbookError):
+        _log.error("a request failed", extra={"path": path}, exc_info=error)
+        return json_response(ErrorBody("INTERNAL", "an internal error; the log has it"), 500)
+    message = str(error)
+    if isinstance(error, errors.Unavailable):
+        # The cause can name the database's host and user, which are the operator's business.
+        _log.error("storage is unavailable", extra={"path": path, "cause": message})
+        message = message.partition(":")[0]
+    return json_response(ErrorBody(error.code, message), STATUSES[type(error)])

@@ -1,0 +1,97 @@
+"""The application: authenticates, reads the input, and runs each handler off the event loop."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from anyio import CapacityLimiter, to_thread
+from starlette import routing
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+
+from meterbook.access.tokens import authenticate
+from meterbook.api import admin_routes, ingest_routes, read_routes, status_routes
+from meterbook.api.answers import ErrorBody, error_response, json_response
+from meterbook.api.inputs import read_body, read_params, receive_body
+from meterbook.api.node import Call, Node
+from meterbook.api.openapi import openapi_document
+from meterbook.api.routing import Route
+from meterbook.errors import Unauthorized
+
+ROUTES = [*ingest_routes.router.routes, *read_routes.router.routes, *admin_routes.router.routes]
+# Apart, so that slow queries can never use up the threads that ingest needs.
+_THREADS = {"collector": 4, "query": 8}
+
+Endpoint = Callable[[Request], Awaitable[Response]]
+
+
+def create_app(node: Node) -> Starlette:
+    served = [route for route in ROUTES if route.node_role in node.settings.node_roles()]
+    limiters = {role: CapacityLimiter(count) for role, count in _THREADS.items()}
+    by_path: dict[str, dict[str, Endpoint]] = {}
+    for route in served:
+        endpoint = _endpoint(node, route, limiters[route.node_role])
+        by_path.setdefault(route.path, {})[route.method] = endpoint
+    document = openapi_document(served)
+    app = Starlette(
+        routes=[
+            *(_by_method(path, endpoints) for path, endpoints in by_path.items()),
+            routing.Route("/openapi.json", lambda _: json_response(document)),
+            routing.Route("/health", lambda _: status_routes.health(node)),
+            routing.Route("/metrics", lambda _: status_routes.metrics(node)),
+        ],
+        exception_handlers={HTTPException: _no_such_route},
+    )
+    app.router.redirect_slashes = False
+    return app
+
+
+def _by_method(path: str, endpoints: dict[str, Endpoint]) -> routing.Route:
+    async def dispatch(request: Request) -> Response:
+        return await endpoints["GET" if request.method == "HEAD" else request.method](request)
+
+    return routing.Route(path, dispatch, methods=list(endpoints))
+
+
+def _endpoint(node: Node, route: Route, limiter: CapacityLimiter) -> Endpoint:
+    def answer(call: Call, request: Request, body: bytes) -> Response:
+        arguments: dict[str, Any] = dict(request.path_params)
+        params = read_params(request.query_params.multi_items(), route.params_type)
+        if route.params_type:
+            arguments["params"] = params
+        if route.body_type:
+            encoding = request.headers.get("content-encoding", "")
+            arguments["body"] = read_body(body, encoding, route.body_type)
+        return json_response(route.handler(call, **arguments), route.status)
+
+    async def endpoint(request: Request) -> Response:
+        try:
+            token = _bearer_token(request)
+            scope = await to_thread.run_sync(authenticate, node.db, node.settings, token)
+            scope.require(*route.roles)
+            body = await receive_body(request) if route.body_type else b""
+            call = Call(node, scope)
+            return await to_thread.run_sync(answer, call, request, body, limiter=limiter)
+        except ClientDisconnect:
+            return Response(status_code=400)
+        except Exception as error:
+            return error_response(error, route.path)
+
+    return endpoint
+
+
+def _bearer_token(request: Request) -> str:
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() != "bearer" or not token.strip():
+        raise Unauthorized("send a token as Authorization: Bearer TOKEN")
+    return token.strip()
+
+
+async def _no_such_route(_: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    if error.status_code != 405:
+        return json_response(ErrorBody("NOT_FOUND", "this node has no such route"), 404)
+    response = json_response(ErrorBody("METHOD_NOT_ALLOWED", "the route has no such method"), 405)
+    response.headers.update(error.headers or {})
+    return response

@@ -1,0 +1,90 @@
+"""Reads a request's query string and body, strictly and within limits."""
+
+import gzip
+import io
+import zlib
+from collections.abc import Iterable
+from functools import cache
+from typing import Any, get_origin
+
+import msgspec
+from starlette.requests import Request
+
+from meterbook.dimensions import DIMENSIONS
+from meterbook.errors import BadInput
+from meterbook.events.batch import BATCH_BYTES_MAX
+from meterbook.events.decoding import explain
+from meterbook.text import check_storable
+
+_TOO_LARGE = f"the body is larger than {BATCH_BYTES_MAX // 2**20} MiB"
+
+
+@cache
+def _repeatable_by_name(params_type: Any) -> dict[str, bool]:
+    fields = msgspec.structs.fields(params_type) if params_type else ()
+    return {field.name: get_origin(field.type) is list for field in fields}
+
+
+def read_params(pairs: Iterable[tuple[str, str]], params_type: Any) -> Any:
+    """A parameter that is unknown, empty or given twice is an error, never a silent default."""
+    known = _repeatable_by_name(params_type)
+    given: dict[str, Any] = {}
+    for name, value in pairs:
+        if name in DIMENSIONS and "filters" in known:
+            given.setdefault("filters", {}).setdefault(name, []).append(value)
+            continue
+        if name not in known or name == "filters":
+            raise BadInput(f"{name[:40]!r} is not a parameter of this route")
+        if not value:
+            raise BadInput(f"{name}: is empty")
+        check_storable(name, value)
+        if known[name]:
+            given.setdefault(name, []).append(value)
+        elif name in given:
+            raise BadInput(f"{name}: is given twice")
+        else:
+            given[name] = value
+    if params_type is None:
+        return None
+    try:
+        return msgspec.convert(given, params_type, strict=False)
+    except msgspec.ValidationError as error:
+        raise BadInput(explain(error)) from None
+
+
+async def receive_body(request: Request) -> bytes:
+    declared = request.headers.get("content-length", "")
+    if declared.isdigit() and int(declared) > BATCH_BYTES_MAX:
+        raise BadInput(_TOO_LARGE, "BATCH_TOO_LARGE")
+    chunks, size = [], 0
+    async for chunk in request.stream():
+        size += len(chunk)
+        if size > BATCH_BYTES_MAX:
+            raise BadInput(_TOO_LARGE, "BATCH_TOO_LARGE")
+        chunks.append(chunk)
+    return b"".join(chunks)
+
+
+def read_body(body: bytes, encoding: str, body_type: Any) -> Any:
+    if encoding.lower() in ("gzip", "x-gzip"):
+        body = _gunzip(body)
+    elif encoding.lower() not in ("", "identity"):
+        raise BadInput("Content-Encoding: must be gzip or absent")
+    if body_type is bytes:
+        return body
+    try:
+        return msgspec.json.decode(body, type=body_type)
+    except msgspec.ValidationError as error:
+        raise BadInput(explain(error)) from None
+    except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
+        raise BadInput("the body is not valid JSON", "INVALID_JSON") from None
+
+
+def _gunzip(body: bytes) -> bytes:
+    try:
+        plain = gzip.GzipFile(fileobj=io.BytesIO(body)).read(BATCH_BYTES_MAX + 1)
+    except (OSError, EOFError, zlib.error):
+        raise BadInput("the body is not valid gzip", "INVALID_JSON") from None
+    if len(plain) > BATCH_BYTES_MAX:
+        raise BadInput(f"{_TOO_LARGE} once unzipped", "BATCH_TOO_LARGE")
+    return plain

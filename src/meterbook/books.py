@@ -1,0 +1,69 @@
+"""Opens the books, and makes them on the first start."""
+
+import re
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from sqlalchemy import select, update
+from tzlocal import get_localzone_name
+
+from meterbook.calendar import Calendar, calendar_for
+from meterbook.db.database import Database
+from meterbook.db.migrate import migrate
+from meterbook.db.schema import checkpoints, installation, log_head, projector_tasks
+from meterbook.errors import BadInput, Conflict
+from meterbook.installation import read_installation
+from meterbook.rollups.kinds import ROLLUPS
+from meterbook.settings import Settings, UnknownKeys
+
+
+@contextmanager
+def open_books(settings: Settings) -> Iterator[Database]:
+    if settings.timezone:
+        calendar_for(settings.timezone, "timezone")
+    if settings.currency and not re.fullmatch("[A-Za-z]{3}", settings.currency):
+        raise BadInput("currency: must be a three-letter code such as USD")
+    settings.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with closing(Database(settings.database_url)) as db:
+        migrate(db)
+        with db.read() as tx:
+            is_new = tx.row(select(installation)) is None
+        if is_new:
+            _begin(db, settings)
+        _refuse_other_settings(db, settings)
+        yield db
+
+
+def first_calendar(settings: Settings) -> Calendar:
+    """The zone that new books take."""
+    try:
+        return calendar_for(settings.timezone or get_localzone_name() or "UTC", "timezone")
+    except LookupError:
+        raise BadInput("timezone: this machine's zone has no name; give --timezone") from None
+
+
+def store_unknown_keys(db: Database, policy: UnknownKeys) -> None:
+    """Stored, so that an import running beside the server judges owners as the server does."""
+    with db.write() as tx:
+        tx.execute(update(installation).values(unknown_keys=policy))
+
+
+def _begin(db: Database, settings: Settings) -> None:
+    currency, zone = (settings.currency or "USD").upper(), first_calendar(settings).name
+    with db.write() as tx:
+        tx.insert_new(installation, [(1, currency, zone, "trust", "1", None)])
+        tx.insert_new(log_head, [(1, 0, 0, 0, 0)])
+        tx.insert_new(projector_tasks, [("default", 0, None, None, None, None, 0, 0, 0, 0, 0)])
+        tx.insert_new(checkpoints, [(r.name, 0, r.version, 0, None, None, None) for r in ROLLUPS])
+
+
+def _refuse_other_settings(db: Database, settings: Settings) -> None:
+    with db.read() as tx:
+        stored = read_installation(tx)
+    if settings.timezone and settings.timezone != stored.calendar.name:
+        raise Conflict(
+            f"these books keep their days in {stored.calendar.name}; to change that, run: "
+            f"meterbook rebuild --timezone {settings.timezone}"
+        )
+    if settings.currency and settings.currency.upper() != stored.currency:
+        raise Conflict(f"these books are in {stored.currency}, and a currency cannot be changed")

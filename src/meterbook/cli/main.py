@@ -1,0 +1,66 @@
+"""The `meterbook` command."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from meterbook.cli import dead_letters, importing, ledger, prices, report, reviews, running, tokens
+from meterbook.cli.options import group
+from meterbook.errors import MeterbookError
+
+app = group("What your LLM calls cost, who made them and how they went.")
+app.command()(running.serve)
+app.command("import")(importing.import_)
+app.command()(report.report)
+app.command()(running.verify)
+app.add_typer(prices.app, name="prices")
+app.add_typer(ledger.app, name="ledger")
+app.add_typer(tokens.app, name="tokens")
+app.add_typer(reviews.app, name="reviews")
+app.add_typer(dead_letters.app, name="dead-letters")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"meterbook {version('meterbook')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def run(arguments: list[str]) -> int:
+    """Return the exit code. An error is one line on stderr."""
+    try:
+        return int(app(arguments, prog_name="meterbook", standalone_mode=False) or 0)
+    except typer.Abort:
+        return 130
+    except BrokenPipeError:
+        # The reader has gone, as with `| head`. Leave Python nothing to flush into the pipe.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except MeterbookError as error:
+        message, code = str(error), 1
+    except OSError as error:
+        message, code = ": ".join(map(str, filter(None, (error.filename, error.strerror)))), 1
+    except typer.TyperException as error:
+        message, code = error.format_message(), 2
+        if message.startswith("Usage:"):
+            print(message, file=sys.stderr)
+            return code
+    print(f"error: {' '.join(message.splitlines())}", file=sys.stderr)
+    return code
+
+
+def main() -> None:
+    sys.exit(run(sys.argv[1:]))

@@ -1,0 +1,78 @@
+"""The options that commands share, and what they open."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import typer
+
+from meterbook.errors import BadInput
+
+if TYPE_CHECKING:
+    from meterbook.db.database import Database as Books
+
+Checked = TypeVar("Checked")
+
+
+def text(metavar: str, meaning: str, *names: str) -> object:
+    return typer.Option(*names, metavar=metavar, help=meaning, show_default=False)
+
+
+Data = Annotated[str | None, text("DIR", "The data folder. Default: this user's own.")]
+Database = Annotated[
+    str | None, text("URL", "postgresql://... Default: SQLite in the data folder.")
+]
+Timezone = Annotated[str | None, text("ZONE", "The zone of new books. Default: this machine's.")]
+Org = Annotated[str | None, text("ID", "The org. Default: default.")]
+AnyOrg = Annotated[str | None, text("ID", "The org. Default: all.")]
+Start = Annotated[str | None, text("TIME", "From this time, or the beginning of this date.")]
+End = Annotated[str | None, text("TIME", "Up to, but not including, this time or date.")]
+Where = Annotated[list[str] | None, text("DIMENSION=VALUE", "Only what matches. Can be repeated.")]
+Reason = Annotated[str | None, text("TEXT", "Kept with each ledger entry made.")]
+Limit = Annotated[int, typer.Option(min=1, metavar="N", help="At most this many.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON, as the API gives it.")]
+
+
+def group(meaning: str) -> typer.Typer:
+    # Plain help: drawing it with Rich would double the time that `--help` takes.
+    return typer.Typer(
+        help=meaning,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+    )
+
+
+@contextmanager
+def books(data: str | None, database: str | None) -> Iterator["Books"]:
+    from meterbook.books import open_books
+    from meterbook.settings import load_settings
+
+    with open_books(load_settings(data=data, database=database)) as db:
+        yield db
+
+
+def pairs(option: str, given: list[str] | None) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for pair in given or ():
+        name, equals, value = pair.partition("=")
+        if not equals:
+            raise BadInput(f"{option}: {pair!r} is not NAME=VALUE")
+        found.setdefault(name, []).append(value)
+    return found
+
+
+def checked(kind: type[Checked], /, **fields: object) -> Checked:
+    """A request built from options, held to the same limits as one sent to the API."""
+    import msgspec
+
+    from meterbook.events.decoding import explain
+    from meterbook.text import check_storable
+
+    for name, value in fields.items():
+        check_storable(name, value)
+    try:
+        return msgspec.convert({k: v for k, v in fields.items() if v is not None}, kind)
+    except msgspec.ValidationError as error:
+        raise BadInput(explain(error)) from None

@@ -1,0 +1,88 @@
+"""Prints tables, amounts and JSON. Whatever a sender wrote is shown as plain text."""
+
+from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime
+from typing import TypeVar
+
+import msgspec
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from meterbook.money import from_micros
+from meterbook.paging import PAGE_SIZE_MAX, Page, Paging
+
+Item = TypeVar("Item")
+
+_WIDTH_MAX = 10_000
+
+
+def print_json(content: object) -> None:
+    print(msgspec.json.format(msgspec.json.encode(content)).decode())
+
+
+def amount(micros: int, signed: bool = False) -> str:
+    """Always to the micro, so that a column adds up."""
+    return format(from_micros(micros), "+,f" if signed else ",f")
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def account(account_id: str) -> str:
+    return account_id or "(the org)"
+
+
+def printable(text: str) -> str:
+    """Control characters are spelled out, or a name could redraw the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def print_table(
+    headings: str, rows: Iterable[Sequence[object]], footer: Sequence[object] = ()
+) -> None:
+    """`headings` are separated by `|`. One that ends in `>` is aligned right."""
+    table = Table(box=box.SIMPLE, show_edge=False, pad_edge=False, show_footer=bool(footer))
+    for place, heading in enumerate(headings.split("|")):
+        table.add_column(
+            heading.removesuffix(">"),
+            footer=_cell(footer[place]) if footer else "",
+            justify="right" if heading.endswith(">") else "left",
+        )
+    for row in rows:
+        table.add_row(*map(_cell, row))
+    # Wider than any terminal: a figure that wraps can be read, but one cut short misleads.
+    Console(width=_WIDTH_MAX).print(table)
+
+
+def _cell(value: object) -> Text:
+    if isinstance(value, datetime):
+        return Text(value.strftime("%Y-%m-%d %H:%M:%SZ"))
+    if isinstance(value, int):
+        return Text(f"{value:,}")
+    return Text("" if value is None else printable(str(value)))
+
+
+def collect(fetch: Callable[[Paging], Page[Item]], limit: int) -> Page[Item]:
+    """Up to `limit` items, from as many pages as that takes."""
+    whole = fetch(Paging(min(limit, PAGE_SIZE_MAX)))
+    while whole.next_cursor and len(whole.items) < limit:
+        page = fetch(Paging(min(limit - len(whole.items), PAGE_SIZE_MAX), whole.next_cursor))
+        whole.items += page.items
+        whole.next_cursor = page.next_cursor
+    return whole
+
+
+def print_page(
+    page: Page[Item], as_json: bool, headings: str, row_of: Callable[[Item], Sequence[object]]
+) -> None:
+    if as_json:
+        print_json(page)
+    elif not page.items:
+        print("There are none.")
+    else:
+        print_table(headings, map(row_of, page.items))
+        if page.next_cursor:
+            print("There are more; raise --limit to see them.")

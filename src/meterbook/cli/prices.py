@@ -1,0 +1,81 @@
+"""`prices`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from meterbook.cli.options import Data, Database, Json, Limit, books, checked, group, text
+
+app = group("Your own prices, and your terms for the catalogue's.")
+
+
+@app.command()
+def load(
+    file: Annotated[Path, typer.Argument(help="A TOML file of [[prices]] tables.")],
+    data: Data = None,
+    database: Database = None,
+) -> None:
+    """Add dated prices. Amounts already settled do not change."""
+    from meterbook.access.scope import SERVICE
+    from meterbook.billing.price_file import read_price_file
+    from meterbook.billing.prices import add_prices
+    from meterbook.cli.output import count
+    from meterbook.times import now_ms
+
+    given = read_price_file(file)
+    with books(data, database) as db:
+        result = add_prices(db, SERVICE, given, now_ms())
+    print(f"Added {count(result.added, 'price')}; {result.unchanged:,} already there.")
+
+
+@app.command("list")
+def list_(
+    model: Annotated[str | None, text("NAME", "Only this model's.")] = None,
+    limit: Limit = 1_000,
+    json: Json = False,
+    data: Data = None,
+    database: Database = None,
+) -> None:
+    """Show your prices, per million tokens."""
+    from meterbook.access.scope import SERVICE
+    from meterbook.billing.prices import list_prices
+    from meterbook.cli.output import collect, print_page
+
+    with books(data, database) as db:
+        page = collect(lambda paging: list_prices(db, SERVICE, model, paging), limit)
+    print_page(
+        page,
+        json,
+        "Id>|Model|Provider|Tier|From|Input>|Output>|Read>|Write>|Write 1h>|Search>|Times>|Longer",
+        lambda p: (
+            *(p.id, p.model, p.provider, p.tier, p.effective_from, p.input, p.output),
+            *(p.cache_read, p.cache_write, p.cache_write_1h, p.web_search, p.multiplier),
+            " ".join(f">{band.above_input_tokens:,}" for band in p.long_context),
+        ),
+    )
+
+
+@app.command()
+def catalogue(
+    multiplier: Annotated[str | None, text("DECIMAL", "A markup: 1.1 adds a tenth.")] = None,
+    exchange_rate: Annotated[
+        str | None, text("DECIMAL", "What one US dollar costs in the books' currency.")
+    ] = None,
+    data: Data = None,
+    database: Database = None,
+) -> None:
+    """Show or set the markup and the exchange rate on the catalogue's prices."""
+    from meterbook.access.scope import SERVICE
+    from meterbook.billing.prices import CatalogueTerms, catalogue_terms, set_catalogue_terms
+
+    with books(data, database) as db:
+        terms = catalogue_terms(db, SERVICE)
+        if multiplier or exchange_rate:
+            wanted = checked(
+                CatalogueTerms,
+                multiplier=multiplier or terms.multiplier,
+                exchange_rate=exchange_rate or terms.exchange_rate,
+            )
+            terms = set_catalogue_terms(db, SERVICE, wanted)
+    print(f"Multiplier: {terms.multiplier}\nExchange rate: {terms.exchange_rate or 'none'}")

@@ -1,0 +1,72 @@
+"""Stores control events: who owned a key, and from when."""
+
+from collections.abc import Sequence
+
+import msgspec
+from msgspec import Raw, Struct
+
+from meterbook.access.scope import Scope
+from meterbook.db.database import Database
+from meterbook.db.schema import control_events
+from meterbook.db.transaction import Row
+from meterbook.errors import BadInput, Forbidden
+from meterbook.events.batch import Receipt
+from meterbook.events.decoding import explain
+from meterbook.text import Id, Name, check_name, redact
+from meterbook.times import parse_time
+
+
+class ControlEvent(Struct, kw_only=True):
+    """`account_id` is the key's owner. Fields not named here are kept in the raw copy."""
+
+    event_id: Id
+    org_id: Id
+    virtual_key_id: Id
+    change_type: Id
+    effective_from: int | str
+    effective_to: int | str | None = None
+    account_id: Name | None = None
+    seat_id: Name | None = None
+    binding_id: Name | None = None
+    credential_id: Name | None = None
+    provider_id: Name | None = None
+    virtual_key_revision: Name | int | None = None
+
+
+_decode = msgspec.json.Decoder(ControlEvent).decode
+_COLUMNS = control_events.columns.keys()[1:-1]
+
+
+def ingest_control_events(db: Database, scope: Scope, raws: Sequence[bytes | Raw]) -> Receipt:
+    scope.require("admin")
+    receipt, rows = Receipt(), []
+    for index, raw in enumerate(raws):
+        try:
+            rows.append(_row(scope, raw))
+        except (BadInput, Forbidden) as error:
+            receipt.reject(index, error)
+    with db.write() as tx:
+        ids = tx.next_ids(control_events, len(rows))
+        numbered = [(number, *row) for number, row in zip(ids, rows, strict=True)]
+        receipt.accepted = tx.insert_new(control_events, numbered, ("org_id", "event_id"))
+    receipt.duplicated = len(rows) - receipt.accepted
+    return receipt
+
+
+def _row(scope: Scope, raw: bytes | Raw) -> Row:
+    try:
+        copy, event = str(raw, "utf-8"), _decode(raw)
+    except UnicodeDecodeError:
+        raise BadInput("the event is not UTF-8") from None
+    except msgspec.DecodeError as error:
+        raise BadInput(explain(error)) from None
+    scope.org(event.org_id)
+    from_ms = parse_time("effective_from", event.effective_from)
+    to_ms = parse_time("effective_to", event.effective_to) if event.effective_to else None
+    if to_ms is not None and to_ms < from_ms:
+        raise BadInput("effective_to: is before effective_from")
+    values: dict[str, object] = {"effective_from": from_ms, "effective_to": to_ms}
+    for name in _COLUMNS:
+        given = getattr(event, name)
+        values.setdefault(name, check_name(name, "" if given is None else str(given)))
+    return (*(values[name] for name in _COLUMNS), redact(copy))

@@ -1,0 +1,132 @@
+"""Stores each usage event once. The receipt is returned only after the commit."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec import Raw
+from prometheus_client import Counter
+from sqlalchemy import select
+
+from meterbook.access.scope import Scope
+from meterbook.db.database import Database
+from meterbook.db.schema import conflicts, ods
+from meterbook.db.transaction import Row, Transaction
+from meterbook.digests import digest64
+from meterbook.errors import BadInput, Forbidden
+from meterbook.events.batch import Receipt
+from meterbook.events.decoding import decode_event, hash_is_wrong
+from meterbook.events.event import UsageEvent, times_of
+from meterbook.events.outcome import outcome_of
+from meterbook.events.usage import usage_of
+from meterbook.money import EXACT
+from meterbook.times import DAY_MS
+
+_ACCEPTED = Counter("ingest_events_accepted", "Events stored for the first time")
+_DUPLICATED = Counter("ingest_events_duplicated", "Events that were already stored")
+_REJECTED = Counter("ingest_events_rejected", "Events refused as invalid")
+_KEY = ("org_id", "event_id", "revision")
+
+
+class _Arrival(NamedTuple):
+    """A row of `usage_event_ods`, less its id."""
+
+    org_id: str
+    event_id: str
+    revision: int
+    event_time: int
+    collector_time: int
+    fingerprint: int
+    raw_size: int
+    dwd_status: str
+    dwd_retry_count: int
+    dwd_next_retry_at: int
+    dwd_last_error_code: str
+    dwd_last_error_msg: str
+    raw_event_json: str
+
+
+def ingest(db: Database, scope: Scope, raws: Sequence[bytes | Raw], now_ms: int) -> Receipt:
+    scope.require("admin", "ingest")
+    receipt, arrivals = Receipt(), []
+    for index, raw in enumerate(raws):
+        try:
+            event, copy = decode_event(raw)
+            if scope.role != "service":
+                scope.org(event.org_id)
+            arrivals.append(_arrival(event, copy, now_ms))
+        except (BadInput, Forbidden) as error:
+            receipt.reject(index, error)
+    if arrivals:
+        with db.write() as tx:
+            receipt.accepted = _store(tx, arrivals)
+        receipt.duplicated = len(arrivals) - receipt.accepted
+    _ACCEPTED.inc(receipt.accepted)
+    _DUPLICATED.inc(receipt.duplicated)
+    _REJECTED.inc(receipt.rejected)
+    return receipt
+
+
+def objection_to(event: UsageEvent, latest_ms: int, now_ms: int) -> tuple[str, str]:
+    """The code and the reason for which an event is kept as a dead letter; empty if none."""
+    if latest_ms > now_ms + DAY_MS:
+        return "FUTURE_EVENT", "the event is dated more than a day ahead"
+    if hash_is_wrong(event):
+        return "CONTENT_HASH_MISMATCH", "content_hash does not match the event"
+    return "", ""
+
+
+def _arrival(event: UsageEvent, copy: str, now_ms: int) -> _Arrival:
+    event_ms, occurred_ms = times_of(event)
+    code, reason = objection_to(event, max(event_ms, occurred_ms), now_ms)
+    return _Arrival(
+        event.org_id,
+        event.event_id,
+        event.revision or 0,
+        event_ms,
+        now_ms,
+        _fingerprint(event),
+        len(copy),
+        "dead_letter" if code else "pending",
+        0,
+        0,
+        code,
+        reason,
+        copy,
+    )
+
+
+def _fingerprint(event: UsageEvent) -> int:
+    """What two copies of an event must share not to be a conflict, however it was spelled."""
+    amount = None
+    if event.billable_amount is not None:
+        amount = (event.billable_amount.normalize(EXACT) or 0, (event.currency or "").upper())
+    return digest64((usage_of(event), outcome_of(event), amount))
+
+
+def _store(tx: Transaction, arrivals: list[_Arrival]) -> int:
+    ids = tx.next_ids(ods, len(arrivals))
+    rows = [(ods_id, *arrival) for ods_id, arrival in zip(ids, arrivals, strict=True)]
+    accepted = tx.insert_new(ods, rows, _KEY)
+    if accepted < len(rows):
+        _count_conflicts(tx, arrivals)
+    return accepted
+
+
+def _count_conflicts(tx: Transaction, arrivals: list[_Arrival]) -> None:
+    key = [ods.c[name] for name in _KEY]
+    found = tx.rows(
+        select(*key, ods.c.ods_id, ods.c.fingerprint).where(
+            tx.among(key, {arrival[:3] for arrival in arrivals})
+        )
+    )
+    stored = {row[:3]: row[3:] for row in found}
+    copies: dict[Row, list[_Arrival]] = {}
+    for arrival in arrivals:
+        ods_id, fingerprint = stored[arrival[:3]]
+        if arrival.fingerprint != fingerprint:
+            copies.setdefault((ods_id, arrival.fingerprint), []).append(arrival)
+    rows = [
+        (*conflict, same[0].org_id, same[0].collector_time, same[0].raw_event_json, len(same))
+        for conflict, same in copies.items()
+    ]
+    tx.accumulate(conflicts, rows, ["copies"])

@@ -1,0 +1,109 @@
+"""Opens a database, and is the only place that begins a transaction."""
+
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+
+from prometheus_client import Histogram
+from sqlalchemy import exc
+
+from meterbook.db import sqlite
+from meterbook.db.transaction import Transaction
+from meterbook.errors import BadInput, Unavailable
+from meterbook.text import describe
+
+_WAIT = Histogram("db_write_wait_seconds", "Time spent waiting to begin a write transaction")
+_HOLD = Histogram("db_write_hold_seconds", "Time that a write transaction stayed open")
+_FAILURES = (
+    exc.OperationalError,
+    exc.InterfaceError,
+    exc.TimeoutError,
+    sqlite3.OperationalError,
+    OSError,
+)
+
+
+class Database:
+    """SQLite for `sqlite:///PATH`, PostgreSQL for `postgresql://...`."""
+
+    def __init__(self, url: str) -> None:
+        self._writing = threading.local()
+        self._lock: sqlite.WriteLock | None = None
+        self._failures: tuple[type[Exception], ...] = _FAILURES
+        self._transaction: type[Transaction]
+        if url.startswith(("postgresql://", "postgres://")):
+            from meterbook.db import postgres
+
+            self._engine = postgres.open_engine(url)
+            self._transaction = postgres.PostgresTransaction
+            self._failures += postgres.DRIVER_FAILURES
+        elif url.startswith("sqlite:///"):
+            path = Path(url.removeprefix("sqlite:///")).resolve()
+            self._engine = sqlite.open_engine(path)
+            self._transaction = sqlite.SqliteTransaction
+            self._lock = sqlite.WriteLock(path)
+        else:
+            raise BadInput("database: must begin with postgresql:// or sqlite:///")
+
+    @property
+    def is_sqlite(self) -> bool:
+        return self._lock is not None
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    @contextmanager
+    def read(self) -> Iterator[Transaction]:
+        """One snapshot."""
+        begin = "BEGIN" if self.is_sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
+        with self._reporting_failures(), self._engine.connect() as connection:
+            connection.exec_driver_sql(begin)
+            yield self._transaction(connection)
+
+    @contextmanager
+    def write(self, background: bool = False) -> Iterator[Transaction]:
+        """Durable when the block ends. Background work lets others go first."""
+        if getattr(self._writing, "open", False):
+            raise RuntimeError("write transactions do not nest")
+        self._writing.open = True
+        asked = time.perf_counter()
+        try:
+            with self._reporting_failures(), self._turn(background), self._engine.begin() as begun:
+                if self.is_sqlite:
+                    begun.exec_driver_sql("BEGIN IMMEDIATE")
+                granted = time.perf_counter()
+                _WAIT.observe(granted - asked)
+                yield self._transaction(begun)
+        finally:
+            self._writing.open = False
+        _HOLD.observe(time.perf_counter() - granted)
+
+    @contextmanager
+    def write_alone(self) -> Iterator[Transaction]:
+        """A write transaction that no other of its kind runs beside, on a database of any age."""
+        if self.is_sqlite:
+            with self._reporting_failures(), self._turn(False), self._engine.connect() as outside:
+                outside.exec_driver_sql("PRAGMA journal_mode = WAL")
+        with self.write() as tx:
+            if not self.is_sqlite:
+                tx.connection.exec_driver_sql("SET LOCAL lock_timeout = 0")
+                tx.connection.exec_driver_sql("SELECT pg_advisory_xact_lock(27300)")
+            yield tx
+
+    def _turn(self, background: bool) -> AbstractContextManager[None]:
+        return self._lock.held(background) if self._lock else nullcontext()
+
+    @contextmanager
+    def _reporting_failures(self) -> Iterator[None]:
+        try:
+            yield
+        except self._failures as error:
+            raise Unavailable(f"storage failed: {describe(error)}") from error
+        except (exc.DatabaseError, sqlite3.DatabaseError) as error:
+            # SQLite reports a damaged file with the base class itself.
+            if type(error) in (exc.DatabaseError, sqlite3.DatabaseError):
+                raise Unavailable(f"storage failed: {describe(error)}") from error
+            raise

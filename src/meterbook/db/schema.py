@@ -1,0 +1,216 @@
+"""The current schema. A test shows that the migrations give exactly this.
+
+Times are UTC milliseconds. Rows are written in bulk as tuples, in the order of these columns.
+"""
+
+from typing import Any
+
+from sqlalchemy import Column, Index, MetaData, PrimaryKeyConstraint, Table, text
+from sqlalchemy.schema import SchemaItem
+from sqlalchemy.types import TypeEngine
+
+from meterbook.db.types import FLAG, INT, TEXT
+from meterbook.dimensions import DIMENSIONS
+from meterbook.measures import MEASURES, SUMMED_MEASURES
+
+metadata = MetaData()
+
+# Queries repeat these word for word, or SQLite would not use the partial indexes.
+UNPROJECTED = text("dwd_status <> 'projected'")
+NOTABLE = text("(exclusion <> '' OR review <> '')")
+OPENS_REQUEST = text("request_digest <> 0")
+HAS_GIVEN_ID = text("given_id <> ''")
+ROLLUP_VALUES_MAX = 5
+
+
+def _of(kind: TypeEngine[Any], *names: str, null: bool = False) -> list[Column[Any]]:
+    return [Column(name, kind, nullable=null, autoincrement=False) for name in names]
+
+
+def _table(name: str, key: list[str], *items: SchemaItem) -> Table:
+    key_constraint = PrimaryKeyConstraint(*key, name=f"{name}_pkey")
+    # On SQLite a table without row ids is stored once, in the order of its key.
+    return Table(
+        name, metadata, *items, key_constraint, sqlite_strict=True, sqlite_with_rowid=len(key) == 1
+    )
+
+
+def _partial(name: str, *columns: str, where: str, unique: bool = False) -> Index:
+    return Index(
+        name, *columns, unique=unique, sqlite_where=text(where), postgresql_where=text(where)
+    )
+
+
+def _rollup(name: str) -> Table:
+    return _table(
+        name,
+        ["generation", "org_id", "cut", "grain", "bucket_ms", "values_digest"],
+        *_of(INT, "generation"),
+        *_of(TEXT, "org_id"),
+        *_of(INT, "cut", "grain", "bucket_ms"),
+        # The values themselves can be too long for a PostgreSQL index.
+        *_of(INT, "values_digest"),
+        *_of(TEXT, *(f"value_{n}" for n in range(ROLLUP_VALUES_MAX))),
+        *_of(INT, *SUMMED_MEASURES),
+    )
+
+
+installation = _table(
+    "installation",
+    ["id"],
+    *_of(INT, "id"),
+    *_of(TEXT, "currency", "timezone", "unknown_keys", "catalogue_multiplier"),
+    *_of(TEXT, "catalogue_exchange_rate", null=True),
+)
+
+tokens = _table(
+    "tokens",
+    ["token_id"],
+    *_of(TEXT, "token_id", "token_sha256", "role", "org_id", "account_id", "key", "label"),
+    *_of(INT, "created_ms"),
+    *_of(INT, "revoked_ms", null=True),
+    Index("tokens_by_digest", "token_sha256", unique=True),
+)
+
+ods = _table(
+    "usage_event_ods",
+    ["ods_id"],
+    Column("ods_id", INT, nullable=False, autoincrement=True),
+    *_of(TEXT, "org_id", "event_id"),
+    *_of(INT, "revision", "event_time", "collector_time", "fingerprint", "raw_size"),
+    *_of(TEXT, "dwd_status"),
+    *_of(INT, "dwd_retry_count", "dwd_next_retry_at"),
+    *_of(TEXT, "dwd_last_error_code", "dwd_last_error_msg", "raw_event_json"),
+    Index("ods_by_key", "org_id", "event_id", "revision", unique=True),
+    _partial("ods_unprojected", "dwd_status", "ods_id", "org_id", where=UNPROJECTED.text),
+)
+
+conflicts = _table(
+    "usage_event_conflicts",
+    ["ods_id", "fingerprint"],
+    *_of(INT, "ods_id", "fingerprint"),
+    *_of(TEXT, "org_id"),
+    *_of(INT, "first_seen_ms"),
+    *_of(TEXT, "raw_event_json"),
+    *_of(INT, "copies"),
+)
+
+control_events = _table(
+    "managed_key_control_events",
+    ["control_no"],
+    Column("control_no", INT, nullable=False, autoincrement=True),
+    *_of(TEXT, "org_id", "event_id", "virtual_key_id", "change_type"),
+    *_of(INT, "effective_from"),
+    *_of(INT, "effective_to", null=True),
+    *_of(TEXT, "account_id", "seat_id", "binding_id", "credential_id", "provider_id"),
+    *_of(TEXT, "virtual_key_revision", "raw_event_json"),
+    Index("control_events_by_id", "org_id", "event_id", unique=True),
+    Index("control_events_by_key", "org_id", "virtual_key_id"),
+)
+
+prices = _table(
+    "prices",
+    ["price_no"],
+    *_of(INT, "price_no"),
+    *_of(TEXT, "model", "provider", "tier"),
+    *_of(INT, "effective_from", "created_ms"),
+    *_of(TEXT, "price_json"),
+    Index("prices_by_model", "model"),
+)
+
+rate_cards = _table("rate_cards", ["card_id"], *_of(INT, "card_id"), *_of(TEXT, "card_json"))
+
+facts = _table(
+    "usage_fact_dwd",
+    ["fact_id"],
+    *_of(INT, "fact_id"),
+    *_of(TEXT, "org_id", "event_id"),
+    *_of(INT, "revision", "event_time", "occurred_ms"),
+    *_of(TEXT, "request_id", "reported_account"),
+    *_of(INT, "http_status"),
+    *_of(TEXT, "error_class", "error_code"),
+    *_of(INT, "ttft_ms", "latency_ms"),
+    *_of(FLAG, "generate", "had_usage", "sampled"),
+    *_of(TEXT, "priced_by"),
+    *_of(INT, "card_id", "settled_micros", "refunded_micros"),
+    *_of(TEXT, "exclusion", "review", "claim_json"),
+    *_of(INT, "request_no", "request_ms", "request_digest", "change_no", "last_seq"),
+    *_of(TEXT, *DIMENSIONS),
+    *_of(INT, "input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens"),
+    *_of(INT, "reasoning_tokens", "cache_write_1h_tokens", "web_searches"),
+    *_of(TEXT, "quality"),
+    *_of(TEXT, "anomaly_type", "anomaly_reason", "billing_scope", "user_usage_scope"),
+    *_of(TEXT, "completion_source", "quality_status", "control_event_id"),
+    Index("facts_by_request", "org_id", "request_ms", "request_no"),
+    _partial("facts_by_request_id", "request_digest", "request_no", where=OPENS_REQUEST.text),
+    _partial("facts_notable", "org_id", "review", "exclusion", "fact_id", where=NOTABLE.text),
+)
+
+ledger = _table(
+    "ledger_entries",
+    ["entry_no"],
+    *_of(INT, "entry_no"),
+    *_of(TEXT, "org_id", "kind", "account_id"),
+    *_of(INT, "fact_id", "spend_delta_micros", "balance_delta_micros", "occurred_ms", "booked_ms"),
+    *_of(TEXT, "given_id", "reason"),
+    Index("ledger_by_fact", "fact_id"),
+    Index("ledger_by_booked", "org_id", "booked_ms", "entry_no"),
+    Index("ledger_by_occurred", "org_id", "occurred_ms", "entry_no"),
+    _partial("ledger_by_given_id", "org_id", "given_id", where=HAS_GIVEN_ID.text, unique=True),
+)
+
+balances = _table(
+    "balances",
+    ["org_id", "account_id"],
+    *_of(TEXT, "org_id", "account_id"),
+    *_of(INT, "balance_micros"),
+)
+
+log_head = _table(
+    "log_head", ["id"], *_of(INT, "id", "event_seq", "entry_no", "request_no", "booked_ms")
+)
+
+log = _table(
+    "projection_events",
+    ["event_seq", "line_no"],
+    *_of(INT, "event_seq", "line_no", "format_version"),
+    *_of(TEXT, "cause"),
+    # Together these two are the projection event's unique id.
+    *_of(INT, "fact_id", "change_no"),
+    *_of(INT, "revision", "supersedes_seq"),
+    *_of(TEXT, "org_id"),
+    *_of(INT, "occurred_ms", "booked_ms"),
+    *_of(TEXT, *DIMENSIONS, "billing_scope", "user_usage_scope", "error_class"),
+    *_of(INT, "http_status", *MEASURES),
+    Index("log_by_id", "fact_id", "change_no", "line_no", unique=True),
+    Index("log_by_occurred", "org_id", "occurred_ms"),
+    Index("log_by_booked", "org_id", "booked_ms"),
+)
+
+orgs = _table("orgs", ["org_id"], *_of(TEXT, "org_id"))
+
+dimension_values = _table(
+    "dimension_values", ["org_id", "dimension", "value"], *_of(TEXT, "org_id", "dimension", "value")
+)
+
+projector_tasks = _table(
+    "usage_dwd_projector_tasks",
+    ["task_name"],
+    *_of(TEXT, "task_name"),
+    *_of(INT, "last_scanned_ods_id"),
+    *_of(INT, "last_scanned_at", "last_success_at", "last_error_at", null=True),
+    *_of(TEXT, "last_error_message", null=True),
+    *_of(INT, "projected_total", "retry_total", "dead_letter_total"),
+    *_of(INT, "scan_total", "scan_microseconds_total"),
+)
+
+checkpoints = _table(
+    "rollup_checkpoints",
+    ["name"],
+    *_of(TEXT, "name"),
+    *_of(INT, "seq", "version", "generation"),
+    *_of(INT, "last_success_ms", "last_error_ms", null=True),
+    *_of(TEXT, "last_error", null=True),
+)
+
+money_overview = _rollup("money_overview")

@@ -1,0 +1,125 @@
+"""SQLite: one writer at a time across all processes, and a sync at every commit."""
+
+import sqlite3
+import threading
+import time
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from filelock import FileLock, Timeout
+from sqlalchemy import (
+    URL,
+    Engine,
+    Subquery,
+    Table,
+    create_engine,
+    event,
+    func,
+    literal_column,
+    select,
+)
+
+from meterbook.db.transaction import Columns, Row, Transaction
+from meterbook.errors import Unavailable
+
+_WAIT_SECONDS_MAX = 10.0
+_POLL_SECONDS = 0.001
+_PATIENCE_SECONDS = 0.1
+_PRAGMAS = (
+    "synchronous = FULL",
+    # Without this, INSERT OR REPLACE deletes ledger entries past the triggers that forbid it.
+    "recursive_triggers = ON",
+    "temp_store = MEMORY",
+    "cache_size = -8000",
+    "wal_autocheckpoint = 8000",
+    "journal_size_limit = 67108864",
+)
+
+
+def open_engine(path: Path) -> Engine:
+    engine = create_engine(
+        URL.create("sqlite", database=str(path)),
+        connect_args={"isolation_level": None, "timeout": 5, "check_same_thread": False},
+        pool_size=8,
+        max_overflow=32,
+        pool_use_lifo=True,
+        hide_parameters=True,
+    )
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _: object) -> None:
+        for pragma in _PRAGMAS:
+            connection.execute(f"PRAGMA {pragma}")
+
+    return engine
+
+
+class WriteLock:
+    """Held until COMMIT has returned, so that no two connections write or checkpoint at once.
+
+    Before SQLite 3.51.3 that is reported to risk corruption. A writer holds the turnstile while
+    it waits, so whoever has just written cannot get straight back in. Background work stays out
+    of the turnstile while ingest keeps the lock busy, but only for a tenth of a second.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._threads = threading.Lock()
+        self._turnstile = FileLock(f"{path}-turnstile", poll_interval=_POLL_SECONDS)
+        self._writer = FileLock(f"{path}-writer", poll_interval=_POLL_SECONDS)
+
+    @contextmanager
+    def held(self, background: bool) -> Iterator[None]:
+        with ExitStack() as locks:
+            if not self._threads.acquire(timeout=_WAIT_SECONDS_MAX):
+                raise Unavailable("the database is busy")
+            locks.callback(self._threads.release)
+            taken = background and self._take_when_idle()
+            if not taken and not self._take(_WAIT_SECONDS_MAX):
+                raise Unavailable("the database is busy")
+            locks.callback(self._writer.release)
+            yield
+
+    def _take_when_idle(self) -> bool:
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while time.monotonic() < deadline:
+            if self._take(0):
+                return True
+            time.sleep(_POLL_SECONDS)
+        return False
+
+    def _take(self, timeout_seconds: float) -> bool:
+        try:
+            with self._turnstile.acquire(timeout_seconds):
+                self._writer.acquire(timeout_seconds)
+        except Timeout:
+            return False
+        return True
+
+
+class SqliteTransaction(Transaction):
+    def table_of(self, like: Columns, rows: Collection[Row]) -> Subquery:
+        each = func.json_each(msgspec.json.encode(list(rows)).decode()).table_valued("value")
+        columns = [
+            func.json_extract(each.c.value, literal_column(f"'$[{n}]'")).label(f"c{n}")
+            for n in range(len(like))
+        ]
+        return select(*columns).select_from(each).subquery()
+
+    def next_ids(self, table: Table, count: int) -> Sequence[int]:
+        last: int = self.value(select(func.max(*table.primary_key.columns))) or 0
+        return range(last + 1, last + 1 + count)
+
+    def _write(
+        self, table: Table, rows: Sequence[Row], on_conflict: str, key: Sequence[str] = ()
+    ) -> int:
+        names = table.columns.keys()
+        driver: Any = self.connection.connection.driver_connection
+        cursor: sqlite3.Cursor = driver.executemany(
+            f"INSERT INTO {table.name} ({', '.join(names)}) "
+            f"VALUES ({', '.join('?' * len(names))}) {on_conflict}",
+            rows,
+        )
+        return cursor.rowcount

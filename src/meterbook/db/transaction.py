@@ -1,0 +1,86 @@
+"""What a transaction can do. Bulk work is one statement, whatever the number of rows."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Executable, Select, Subquery, Table, tuple_
+
+Row = tuple[Any, ...]
+Columns = Sequence[ColumnElement[Any]]
+
+
+class Transaction(ABC):
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+
+    def rows(self, statement: Executable) -> Sequence[Any]:
+        return self.connection.execute(statement).all()
+
+    def row(self, statement: Executable) -> Any:
+        """The first row, or None."""
+        return self.connection.execute(statement).first()
+
+    def value(self, statement: Executable) -> Any:
+        return self.connection.execute(statement).scalar()
+
+    def values(self, statement: Executable) -> Sequence[Any]:
+        return self.connection.execute(statement).scalars().all()
+
+    def pages(self, statement: Executable, page_size: int = 5_000) -> Iterator[Sequence[Any]]:
+        """A long result, in bounded memory."""
+        options = {"yield_per": page_size}
+        with self.connection.execute(statement, execution_options=options) as result:
+            yield from result.partitions(page_size)
+
+    def execute(self, statement: Executable) -> int:
+        """Return the number of rows changed."""
+        return self.connection.execute(statement).rowcount
+
+    def among(self, columns: Columns, keys: Collection[Row]) -> ColumnElement[bool]:
+        """A condition that the columns equal one of any number of keys."""
+        keys_table = self.table_of(columns, keys).element
+        assert isinstance(keys_table, Select)
+        return (columns[0] if len(columns) == 1 else tuple_(*columns)).in_(keys_table)
+
+    def insert(self, table: Table, rows: Sequence[Row]) -> None:
+        if rows:
+            self._write(table, rows, "")
+
+    def insert_new(self, table: Table, rows: Sequence[Row], key: Sequence[str] = ()) -> int:
+        """Insert the rows whose key is not there yet, and return how many that was.
+
+        Only a clash on the key is passed over. Any other broken constraint raises.
+        """
+        if not rows:
+            return 0
+        key = key or table.primary_key.columns.keys()
+        return self._write(table, rows, f"ON CONFLICT ({', '.join(key)}) DO NOTHING", key)
+
+    def replace(self, table: Table, rows: Sequence[Row]) -> None:
+        """Insert the rows, or overwrite those with the same primary key."""
+        changes = [f"{c.name} = excluded.{c.name}" for c in table.columns if not c.primary_key]
+        self._upsert(table, rows, changes)
+
+    def accumulate(self, table: Table, rows: Sequence[Row], summed: Sequence[str]) -> None:
+        """Insert the rows, or add their `summed` columns to those with the same primary key."""
+        self._upsert(table, rows, [f"{n} = {table.name}.{n} + excluded.{n}" for n in summed])
+
+    def _upsert(self, table: Table, rows: Sequence[Row], changes: list[str]) -> None:
+        if rows:
+            key = table.primary_key.columns.keys()
+            on_conflict = f"ON CONFLICT ({', '.join(key)}) DO UPDATE SET {', '.join(changes)}"
+            self._write(table, rows, on_conflict, key)
+
+    @abstractmethod
+    def table_of(self, like: Columns, rows: Collection[Row]) -> Subquery:
+        """The rows as a table with columns c0, c1..., typed like the given ones."""
+
+    @abstractmethod
+    def next_ids(self, table: Table, count: int) -> Sequence[int]:
+        """Rising values for a table's serial key."""
+
+    @abstractmethod
+    def _write(
+        self, table: Table, rows: Sequence[Row], on_conflict: str, key: Sequence[str] = ()
+    ) -> int: ...

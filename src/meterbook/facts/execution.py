@@ -1,0 +1,83 @@
+"""One attempt at an upstream, as the projector has decided it: a row of `usage_fact_dwd`."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+from msgspec import Struct, structs
+
+from meterbook.dimensions import DIMENSIONS, Dimensions
+from meterbook.events.usage import Usage
+
+# Why an execution is in no total.
+Exclusion = Literal["", "held", "dismissed", "non_generation", "canary"]
+Review = Literal["", "open", "resolved", "dismissed"]
+# Where the settled amount came from. An unmeasured or rejected execution needs no price.
+PricedBy = Literal["", "reported", "rates", "unpriced"]
+
+
+class Verdict(NamedTuple):
+    anomaly_type: str
+    anomaly_reason: str
+    billing_scope: str
+    user_usage_scope: str
+    completion_source: str
+    quality_status: str
+    control_event_id: str
+
+
+class Execution(Struct, gc=False):
+    fact_id: int  # the `ods_id` of the first revision projected
+    org_id: str
+    event_id: str
+    revision: int
+    event_time: int
+    occurred_ms: int
+    request_id: str
+    reported_account: str
+    http_status: int
+    error_class: str
+    error_code: str
+    ttft_ms: int
+    latency_ms: int
+    generate: bool
+    had_usage: bool
+    sampled: bool
+    priced_by: PricedBy
+    card_id: int  # 0 until rates are first found; later revisions keep them
+    settled_micros: int
+    refunded_micros: int
+    exclusion: Exclusion
+    review: Review
+    claim_json: str  # what the event said of its owner, kept while a review is open
+    request_no: int  # 0 until it is first in the totals; then it and `request_ms` never change
+    request_ms: int
+    request_digest: int  # set on the execution that opened a request which others can join
+    change_no: int
+    last_seq: int
+    dimensions: Dimensions
+    usage: Usage
+    verdict: Verdict
+
+    @property
+    def net_micros(self) -> int:
+        return 0 if self.exclusion else max(0, self.settled_micros - self.refunded_micros)
+
+
+_DIMENSIONS_AT = len(Execution.__struct_fields__) - 3
+_USAGE_AT = _DIMENSIONS_AT + len(DIMENSIONS)
+_VERDICT_AT = _USAGE_AT + len(Usage._fields)
+
+
+def to_row(execution: Execution) -> tuple[Any, ...]:
+    own = structs.astuple(execution)[:_DIMENSIONS_AT]
+    return own + execution.dimensions + execution.usage + execution.verdict
+
+
+def from_row(row: Sequence[Any]) -> Execution:
+    values: tuple[Any, ...] = (
+        *row[:_DIMENSIONS_AT],
+        Dimensions._make(row[_DIMENSIONS_AT:_USAGE_AT]),
+        Usage._make(row[_USAGE_AT:_VERDICT_AT]),
+        Verdict._make(row[_VERDICT_AT:]),
+    )
+    return Execution(*values)

@@ -1,0 +1,81 @@
+"""What executions, requests and entries contribute to the statistics. Pure.
+
+A change is logged as its new contribution minus its old one, so every kind of change is the
+same two calls, with opposite signs.
+"""
+
+from collections.abc import Iterable, Sequence
+
+from meterbook.billing.ledger import Entry
+from meterbook.dimensions import Dimensions
+from meterbook.facts.execution import Execution
+from meterbook.facts.request import deciding, is_pending, is_unpriced, quality_of
+from meterbook.measures import Sums
+
+# The booking time, the dimensions, both scopes, the error class and the HTTP status.
+LineKey = tuple[int, Dimensions, str, str, str, int]
+
+
+class Delta:
+    """Signed sums for one request, by the line of the log that each belongs on."""
+
+    def __init__(self, booked_ms: int) -> None:
+        self._booked_ms = booked_ms
+        self.lines: dict[LineKey, Sums] = {}
+
+    def add_request(self, members: Iterable[Execution], sign: int) -> None:
+        counted = [execution for execution in members if not execution.exclusion]
+        if not counted:
+            return
+        decider = deciding(counted)
+        line = self._line(decider)
+        line.requests += sign
+        _add(line, decider.dimensions.outcome, sign)
+        _add(line, quality_of(counted), sign)
+        line.unpriced += sign * is_unpriced(counted)
+
+        for account in dict.fromkeys([execution.dimensions.account for execution in counted]):
+            own = deciding([e for e in counted if e.dimensions.account == account])
+            own_line = line if own is decider else self._line(own)
+            own_line.user_requests += sign
+            _add(own_line, f"user_{own.dimensions.outcome}", sign)
+            own_line.user_pending += sign * is_pending(own)
+
+    def add_execution(self, execution: Execution, entries: Sequence[Entry], sign: int) -> None:
+        if not execution.exclusion and execution.dimensions.outcome != "rejected":
+            line, usage = self._line(execution), execution.usage
+            line.executions += sign
+            line.input_tokens += sign * usage.input_tokens
+            line.cache_read_tokens += sign * usage.cache_read_tokens
+            line.cache_write_tokens += sign * usage.cache_write_tokens
+            line.output_tokens += sign * usage.output_tokens
+            line.reasoning_tokens += sign * usage.reasoning_tokens
+        # An entry follows its execution's dimensions, but keeps its account and booking time.
+        for entry in entries:
+            line = self._line(execution, entry)
+            _add(line, f"{entry.kind}_micros", sign * entry.spend_delta_micros)
+
+    def add_sample(self, execution: Execution) -> None:
+        line = self._line(execution)
+        line.samples, line.ttft_ms, line.latency_ms = 1, execution.ttft_ms, execution.latency_ms
+
+    def _line(self, execution: Execution, entry: Entry | None = None) -> Sums:
+        dimensions, verdict = execution.dimensions, execution.verdict
+        if entry and entry.account_id != dimensions.account:
+            dimensions = dimensions._replace(account=entry.account_id)
+        key = (
+            entry.booked_ms if entry else self._booked_ms,
+            dimensions,
+            verdict.billing_scope,
+            verdict.user_usage_scope,
+            execution.error_class,
+            execution.http_status,
+        )
+        line = self.lines.get(key)
+        if line is None:
+            line = self.lines[key] = Sums()
+        return line
+
+
+def _add(line: Sums, measure: str, amount: int) -> None:
+    setattr(line, measure, getattr(line, measure) + amount)

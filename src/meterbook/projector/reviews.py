@@ -1,0 +1,163 @@
+"""Executions whose owner is in doubt, and an admin's decisions on them."""
+
+from copy import copy
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+from sqlalchemy import Select, select
+
+from meterbook.access.scope import Scope
+from meterbook.db.database import Database
+from meterbook.db.schema import NOTABLE, facts
+from meterbook.dimensions import ORG_ACCOUNT
+from meterbook.errors import BadInput, Conflict
+from meterbook.facts import lookup
+from meterbook.facts.execution import Execution
+from meterbook.installation import read_installation
+from meterbook.paging import PAGE_SIZE_MAX, Page, Paging
+from meterbook.projector.controls import load_controls
+from meterbook.projector.decide import billed_account, exclusion_of
+from meterbook.projector.entries import Reason
+from meterbook.projector.ownership import Claim, Control, judge
+from meterbook.projector.storage import Clock, begin_booking, load_draft, store_draft
+from meterbook.text import Id, Name, check_name, check_storable
+from meterbook.times import to_datetime
+
+
+class ReviewItem(Struct):
+    org_id: str
+    event_id: str
+    event_time: datetime
+    state: Literal["open", "resolved", "dismissed"]
+    key: str
+    reported_account_id: str
+    billed_account_id: str
+    billing_scope: str
+    reason: str
+    model: str
+    settled_micros: int
+    amount_micros: int
+
+
+class Resolution(Struct, forbid_unknown_fields=True):
+    event_id: Id
+    to: Literal["account", "org", "dismissed"]
+    org_id: Name | None = None
+    account_id: Id | None = None
+    reason: Reason | None = None
+
+
+class RejudgeRequest(Struct, forbid_unknown_fields=True):
+    key: Name
+    org_id: Name | None = None
+
+
+class Rejudged(Struct):
+    closed: int = 0
+    still_open: int = 0
+
+
+def list_reviews(
+    db: Database, scope: Scope, org_id: str | None, paging: Paging
+) -> Page[ReviewItem]:
+    (after,) = paging.after(tuple[int]) or (0,)
+    statement = _open_reviews(scope.administered(org_id), after).limit(paging.limit + 1)
+    with db.read() as tx:
+        executions, cursor = paging.cut(lookup.load(tx, statement), lambda e: (e.fact_id,))
+    return Page([_item(execution) for execution in executions], cursor)
+
+
+def resolve_review(db: Database, scope: Scope, decision: Resolution, clock: Clock) -> ReviewItem:
+    """Also takes an abnormal charge, or a review resolved before, so a mistake can be mended."""
+    org_id = scope.administered(decision.org_id)
+    if (decision.to == "account") != (decision.account_id is not None):
+        raise BadInput("account_id: is needed to resolve to an account, and only then")
+    check_storable("account_id", decision.account_id)
+    check_storable("reason", decision.reason)
+    with db.write() as tx:
+        head = begin_booking(tx, clock)
+        old = lookup.one_by_event(tx, org_id, decision.event_id)
+        if old.verdict.anomaly_type == "valid":
+            raise Conflict("event_id: the execution's owner was never in doubt")
+        new = _resolved(old, decision)
+        draft = load_draft(tx, head, [old])
+        draft.change(old, new, "review", reason=decision.reason or "")
+        store_draft(tx, draft)
+    return _item(new)
+
+
+def rejudge_key(db: Database, scope: Scope, request: RejudgeRequest, clock: Clock) -> Rejudged:
+    """Judge a key's open reviews again, by the control events that are stored now."""
+    org_id, key = scope.administered(request.org_id), check_name("key", request.key)
+    result, after = Rejudged(), 0
+    while True:
+        with db.write(background=True) as tx:
+            head = begin_booking(tx, clock)
+            of_key = _open_reviews(org_id, after).where(facts.c.key == key)
+            page = lookup.load(tx, of_key.limit(PAGE_SIZE_MAX))
+            if not page:
+                return result
+            controls = load_controls(tx, [(org_id, key)]).get((org_id, key), [])
+            trust_unknown = read_installation(tx).trusts_unknown_keys
+            draft = load_draft(tx, head, page)
+            for old in page:
+                new = _judged_again(old, controls, trust_unknown)
+                draft.change(old, new, "review")
+                result.still_open += new.review == "open"
+                result.closed += new.review != "open"
+            store_draft(tx, draft)
+        after = page[-1].fact_id
+
+
+def _open_reviews(org_id: str, after_fact_id: int) -> Select[*tuple[object, ...]]:
+    return (
+        select(facts)
+        .where(NOTABLE, facts.c.org_id == org_id, facts.c.review == "open")
+        .where(facts.c.exclusion.in_(["", "held"]), facts.c.fact_id > after_fact_id)
+        .order_by(facts.c.fact_id)
+    )
+
+
+def _resolved(old: Execution, decision: Resolution) -> Execution:
+    new = copy(old)
+    new.review, new.claim_json = "dismissed", ""
+    if decision.to != "dismissed":
+        new.review = "resolved"
+        scopes = ("org_and_user", "normal") if decision.account_id else ("org_only", "excluded")
+        new.verdict = old.verdict._replace(billing_scope=scopes[0], user_usage_scope=scopes[1])
+        new.dimensions = old.dimensions._replace(account=decision.account_id or ORG_ACCOUNT)
+    new.exclusion = exclusion_of(new, old.exclusion == "non_generation")
+    return new
+
+
+def _judged_again(old: Execution, controls: list[Control], trust_unknown: bool) -> Execution:
+    claim = msgspec.json.decode(old.claim_json, type=Claim)
+    owner, verdict = judge(old.dimensions.key, claim, old.event_time, controls, trust_unknown)
+    new = copy(old)
+    new.verdict = verdict
+    new.dimensions = old.dimensions._replace(
+        account=billed_account(owner, verdict), seat=owner.seat_id, upstream=owner.credential_id
+    )
+    if verdict.anomaly_type != "pending_review":
+        new.review, new.claim_json = "", ""
+    new.exclusion = exclusion_of(new, is_free_call=False)
+    return new
+
+
+def _item(execution: Execution) -> ReviewItem:
+    return ReviewItem(
+        org_id=execution.org_id,
+        event_id=execution.event_id,
+        event_time=to_datetime(execution.event_time),
+        state=execution.review or "resolved",
+        key=execution.dimensions.key,
+        reported_account_id=execution.reported_account,
+        billed_account_id=execution.dimensions.account,
+        billing_scope=execution.verdict.billing_scope,
+        reason=execution.verdict.anomaly_reason,
+        model=execution.dimensions.model,
+        settled_micros=execution.settled_micros,
+        amount_micros=execution.net_micros,
+    )

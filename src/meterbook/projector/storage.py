@@ -1,0 +1,65 @@
+"""Loads what a draft needs, and writes what it decided, in a fixed number of statements."""
+
+from collections.abc import Callable, Collection
+
+from sqlalchemy import select
+
+from meterbook.billing.ledger import append_entries, entries_by_fact
+from meterbook.db.schema import OPENS_REQUEST, facts
+from meterbook.db.transaction import Transaction
+from meterbook.digests import digest64
+from meterbook.facts import lookup
+from meterbook.facts.execution import Execution, to_row
+from meterbook.facts.lookup import RequestRef
+from meterbook.log.append import append_lines
+from meterbook.log.head import Head, lock_head, store_head
+from meterbook.projector.draft import Draft, RequestName, request_name
+
+Clock = Callable[[], int]
+
+
+def begin_booking(tx: Transaction, clock: Clock) -> Head:
+    """Take the log's lock, and only then read the clock. Booking time never goes back."""
+    head = lock_head(tx)
+    head.booked_ms = max(head.booked_ms, clock())
+    return head
+
+
+def load_draft(
+    tx: Transaction,
+    head: Head,
+    changing: Collection[Execution],
+    arriving: Collection[RequestName] = (),
+) -> Draft:
+    """`changing` are stored executions; `arriving` names the requests that new ones may join."""
+    names = {*arriving, *(request_name(e) for e in changing if e.request_id and not e.request_no)}
+    last_opened = _last_opened(tx, names)
+    joined = {lookup.request_of(e) for e in changing if e.request_no}
+    requests = lookup.by_request(tx, joined.union(last_opened.values()))
+    return Draft(head, requests, last_opened, entries_by_fact(tx, [e.fact_id for e in changing]))
+
+
+def store_draft(tx: Transaction, draft: Draft) -> None:
+    tx.insert(facts, [to_row(execution) for execution in draft.created.values()])
+    tx.replace(facts, [to_row(execution) for execution in draft.updated.values()])
+    append_entries(tx, draft.entries)
+    append_lines(tx, draft.lines)
+    store_head(tx, draft.head)
+
+
+def _last_opened(tx: Transaction, names: Collection[RequestName]) -> dict[RequestName, RequestRef]:
+    if not names:
+        return {}
+    # One probe of the index for each name, however often a sender has reused it.
+    asked = tx.table_of([facts.c.request_digest], [(digest64(name),) for name in names])
+    last_opener = (
+        select(facts.c.fact_id)
+        .where(OPENS_REQUEST, facts.c.request_digest == asked.c.c0)
+        .order_by(facts.c.request_no.desc())
+        .limit(1)
+        .correlate(asked)
+        .scalar_subquery()
+    )
+    openers = select(last_opener).select_from(asked)
+    found = lookup.load(tx, select(facts).where(facts.c.fact_id.in_(openers)))
+    return {request_name(opener): lookup.request_of(opener) for opener in found}

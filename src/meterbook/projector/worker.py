@@ -1,0 +1,190 @@
+"""Projects stored events, a page at a time, in the order they were stored."""
+
+import logging
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import func, select, update
+
+from meterbook.billing.price_book import PriceBook
+from meterbook.db.database import Database
+from meterbook.db.schema import UNPROJECTED, ods, projector_tasks
+from meterbook.db.transaction import Transaction
+from meterbook.errors import Unavailable
+from meterbook.events.decoding import decode_stored
+from meterbook.events.event import UsageEvent
+from meterbook.facts import lookup
+from meterbook.installation import read_installation
+from meterbook.log.head import Head
+from meterbook.projector.controls import load_controls
+from meterbook.projector.decide import first_projection, revised
+from meterbook.projector.storage import Clock, begin_booking, load_draft, store_draft
+from meterbook.text import describe
+from meterbook.times import HOUR_MS, MINUTE_MS
+
+PAGE_SIZE = 1_000
+PAGE_BYTES_MAX = 16 * 2**20
+FAILURES_MAX = 20
+
+_log = logging.getLogger(__name__)
+_task = projector_tasks.c
+
+
+def retry_delay_ms(failures: int) -> int:
+    if failures <= 3:
+        return MINUTE_MS
+    return 10 * MINUTE_MS if failures <= 10 else HOUR_MS
+
+
+def project_page(db: Database, clock: Clock, page_size: int = PAGE_SIZE) -> int:
+    """Project the next page of raw events, and return how many there were."""
+    with db.read() as tx:
+        ods_ids = _next_page(tx, clock(), page_size)
+    if ods_ids:
+        _project_or_isolate(db, ods_ids, clock)
+    return len(ods_ids)
+
+
+def project_all(db: Database, clock: Clock) -> None:
+    """Project all that is stored now. What arrives meanwhile is not waited for."""
+    with db.read() as tx:
+        last_id = tx.value(select(func.max(ods.c.ods_id)))
+    while True:
+        with db.read() as tx:
+            ods_ids = _next_page(tx, clock(), PAGE_SIZE)
+        if not ods_ids or ods_ids[0] > (last_id or 0):
+            return
+        _project_or_isolate(db, ods_ids, clock)
+
+
+def record_idle_scan(db: Database, now_ms: int) -> None:
+    """Show that the projector is alive while there is nothing to do."""
+    with db.write(background=True) as tx:
+        tx.execute(update(projector_tasks).values(last_scanned_at=now_ms))
+
+
+def _next_page(tx: Transaction, now_ms: int, page_size: int) -> list[int]:
+    """By status, not by a cursor, which would skip retries and late commits."""
+    waiting = select(ods.c.ods_id, ods.c.raw_size).where(UNPROJECTED).order_by(ods.c.ods_id)
+    due = (ods.c.dwd_status == "retry", ods.c.dwd_next_retry_at <= now_ms)
+    rows = [
+        *map(tuple, tx.rows(waiting.where(ods.c.dwd_status == "pending").limit(page_size))),
+        *map(tuple, tx.rows(waiting.where(*due).limit(page_size))),
+    ]
+    page: list[int] = []
+    page_bytes = 0
+    for ods_id, raw_size in sorted(rows)[:page_size]:
+        page_bytes += raw_size
+        if page and page_bytes > PAGE_BYTES_MAX:
+            break
+        page.append(ods_id)
+    return page
+
+
+def _project_or_isolate(db: Database, ods_ids: list[int], clock: Clock) -> None:
+    """A page that fails is halved until the event at fault stands alone."""
+    try:
+        _project(db, ods_ids, clock)
+        return
+    except Unavailable:
+        raise
+    except Exception as error:
+        cause = describe(error)
+    if len(ods_ids) == 1:
+        _record_failure(db, ods_ids[0], cause, clock())
+    else:
+        middle = len(ods_ids) // 2
+        _project_or_isolate(db, ods_ids[:middle], clock)
+        _project_or_isolate(db, ods_ids[middle:], clock)
+
+
+def _project(db: Database, ods_ids: list[int], clock: Clock) -> None:
+    with db.write(background=True) as tx:
+        started_ns = time.perf_counter_ns()
+        head = begin_booking(tx, clock)
+        # Another process may have projected some of these before we had the lock.
+        in_page = tx.among([ods.c.ods_id], [(ods_id,) for ods_id in ods_ids])
+        found = tx.rows(select(ods.c.ods_id, ods.c.dwd_status, ods.c.raw_event_json).where(in_page))
+        rows = sorted((r[0], r[2]) for r in found if r[1] in ("pending", "retry"))
+        if not rows:
+            return
+        _apply(tx, head, [(ods_id, decode_stored(raw)) for ods_id, raw in rows])
+        done = (
+            in_page if len(rows) == len(found) else tx.among([ods.c.ods_id], [r[:1] for r in rows])
+        )
+        if tx.execute(update(ods).where(done).values(dwd_status="projected")) != len(rows):
+            raise RuntimeError("a projected event could not be marked")
+        microseconds = (time.perf_counter_ns() - started_ns) // 1_000
+        tx.execute(
+            update(projector_tasks).values(
+                last_scanned_ods_id=rows[-1][0],
+                last_scanned_at=clock(),
+                last_success_at=clock(),
+                projected_total=_task.projected_total + len(rows),
+                scan_total=_task.scan_total + 1,
+                scan_microseconds_total=_task.scan_microseconds_total + microseconds,
+            )
+        )
+
+
+def _apply(tx: Transaction, head: Head, page: Sequence[tuple[int, UsageEvent]]) -> None:
+    events = [event for _, event in page]
+    installation = read_installation(tx)
+    stored = lookup.by_event(tx, {(e.org_id, e.event_id) for e in events})
+    controls = load_controls(tx, {(e.org_id, e.virtual_key_id) for e in events if e.virtual_key_id})
+    models = {e.model or "" for e in events} | {e.dimensions.model for e in stored}
+    prices = PriceBook(tx, installation, models, [e.card_id for e in stored])
+    arriving = {
+        (e.org_id, e.account_id or "", e.virtual_key_id or "", e.request_id)
+        for e in events
+        if e.request_id
+    }
+    draft = load_draft(tx, head, stored, arriving)
+
+    executions = {(e.org_id, e.event_id): e for e in stored}
+    for ods_id, event in page:
+        old = executions.get((event.org_id, event.event_id))
+        if old is None:
+            of_key = controls.get((event.org_id, event.virtual_key_id or ""), ())
+            new = first_projection(ods_id, event, of_key, installation.trusts_unknown_keys, prices)
+        elif (event.revision or 0) > old.revision:
+            new = revised(old, event, prices)
+        else:
+            continue
+        draft.change(old, new, "revision" if old else "projection")
+        executions[event.org_id, event.event_id] = new
+
+    prices.store_cards(tx)
+    store_draft(tx, draft)
+
+
+def _record_failure(db: Database, ods_id: int, cause: str, now_ms: int) -> None:
+    with db.write(background=True) as tx:
+        waiting = (ods.c.ods_id == ods_id, ods.c.dwd_status.in_(["pending", "retry"]))
+        earlier: Any = tx.value(select(ods.c.dwd_retry_count).where(*waiting).with_for_update())
+        if earlier is None:
+            return
+        failures = earlier + 1
+        status = "dead_letter" if failures >= FAILURES_MAX else "retry"
+        tx.execute(
+            update(ods)
+            .where(*waiting)
+            .values(
+                dwd_status=status,
+                dwd_retry_count=failures,
+                dwd_next_retry_at=now_ms + retry_delay_ms(failures),
+                dwd_last_error_code="PROJECTION_FAILED",
+                dwd_last_error_msg=cause,
+            )
+        )
+        total = _task[f"{status}_total"]
+        tx.execute(
+            update(projector_tasks)
+            .values(last_scanned_at=now_ms, last_error_at=now_ms, last_error_message=cause)
+            .values({total: total + 1})
+        )
+    _log.warning(
+        "an event could not be projected",
+        extra={"ods_id": ods_id, "failures": failures, "status": status, "cause": cause},
+    )

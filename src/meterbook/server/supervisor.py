@@ -1,0 +1,77 @@
+"""Starts the pipeline's process, wakes it, restarts it if it dies, and stops it."""
+
+import logging
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from typing import Self
+
+import msgspec
+
+from meterbook.settings import Settings
+from meterbook.times import now_ms
+
+_CHECK_SECONDS = 0.2
+_RESTART_SECONDS = 1.0
+_STOP_SECONDS = 20
+
+_log = logging.getLogger(__name__)
+
+
+class Supervisor:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = msgspec.structs.replace(settings, service_token=None)
+        self._woken = threading.Event()
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._supervise, daemon=True)
+        self.started_ms = now_ms()
+
+    def __enter__(self) -> Self:
+        self._start()
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stopping.set()
+        self._woken.set()
+        self._thread.join(_STOP_SECONDS)
+        self._close_input()
+        try:
+            self._process.wait(_STOP_SECONDS)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+
+    def wake(self) -> None:
+        """Only a hint, and it never blocks: the pipeline finds its work in the database."""
+        self._woken.set()
+
+    def is_running(self) -> bool:
+        return self._process.poll() is None
+
+    def _start(self) -> None:
+        # -P keeps the working folder off the path, where a stray file could shadow a module.
+        command = [sys.executable, "-P", "-m", "meterbook.server.pipeline_process"]
+        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0)
+        self._send(msgspec.json.encode(self._settings) + b"\n")
+        _log.info("the pipeline started", extra={"pid": self._process.pid})
+
+    def _supervise(self) -> None:
+        while not self._stopping.is_set():
+            if self._woken.wait(_CHECK_SECONDS):
+                self._woken.clear()
+                self._send(b".")
+            if not self.is_running() and not self._stopping.wait(_RESTART_SECONDS):
+                _log.error("the pipeline died", extra={"exit_code": self._process.returncode})
+                self._close_input()
+                self._start()
+
+    def _send(self, message: bytes) -> None:
+        assert self._process.stdin is not None
+        with suppress(OSError):  # it has died, which the next check will find
+            self._process.stdin.write(message)
+
+    def _close_input(self) -> None:
+        assert self._process.stdin is not None
+        self._process.stdin.close()

@@ -1,0 +1,96 @@
+"""Settings: a flag, else the environment, else meterbook.toml, else the default."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+from platformdirs import user_data_dir
+
+from meterbook.errors import BadInput
+from meterbook.events.decoding import explain
+
+ROLES = ("collector", "pipeline", "query")
+UnknownKeys = Literal["trust", "review"]
+
+_FILE_NAME = "meterbook.toml"
+_ALSO_READ = {
+    "service_token": "SERVICE_TOKEN",
+    "database": "DATABASE_DSN",
+    "listen": "LISTEN_ADDR",
+    "log_level": "LOG_LEVEL",
+}
+
+
+class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    data: str
+    database: str | None = None
+    listen: str = "127.0.0.1:27300"
+    roles: str | list[str] = ",".join(ROLES)
+    timezone: str | None = None
+    currency: str | None = None
+    service_token: str | None = None
+    unknown_keys: UnknownKeys | None = None
+    users_see_tokens: bool = False
+    log_level: str = "info"
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.data).expanduser().absolute()
+
+    @property
+    def sqlite_path(self) -> Path:
+        return self.folder / "meterbook.db"
+
+    @property
+    def database_url(self) -> str:
+        return self.database or f"sqlite:///{self.sqlite_path}"
+
+    def node_roles(self) -> frozenset[str]:
+        names = self.roles.split(",") if isinstance(self.roles, str) else self.roles
+        roles = frozenset(name.strip() for name in names)
+        if not roles or not roles <= set(ROLES):
+            raise BadInput(f"roles: must be one or more of {', '.join(ROLES)}")
+        return roles
+
+
+def load_settings(**flags: object) -> Settings:
+    given = _from_environment() | {name: v for name, v in flags.items() if v is not None}
+    default_folder = user_data_dir("meterbook", appauthor=False)
+    from_file = _from_file(Path(str(given.get("data", default_folder))).expanduser())
+    try:
+        return msgspec.convert({"data": default_folder} | from_file | given, Settings, strict=False)
+    except msgspec.ValidationError as error:
+        raise BadInput(f"settings: {explain(error)}") from None
+
+
+def _from_environment() -> dict[str, object]:
+    found: dict[str, object] = {}
+    for name in Settings.__struct_fields__:
+        value = os.environ.get(f"METERBOOK_{name.upper()}")
+        if not value and name in _ALSO_READ:
+            value = os.environ.get(_ALSO_READ[name])
+        if value:
+            found[name] = value
+    return found
+
+
+def _from_file(data_folder: Path) -> dict[str, object]:
+    """The file in the working folder, or else the one in the data folder."""
+    for path in (Path(_FILE_NAME), data_folder / _FILE_NAME):
+        if path.is_file():
+            try:
+                return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+            except ValueError as error:
+                raise BadInput(f"{path}: is not TOML in UTF-8: {error}") from None
+    return {}
+
+
+def split_address(field: str, address: str) -> tuple[str, int]:
+    """HOST:PORT. With no host, every interface."""
+    host, colon, port = address.rpartition(":")
+    if not (colon and port.isascii() and port.isdigit() and len(port) < 6 and int(port) < 2**16):
+        raise BadInput(f"{field}: {address!r} is not HOST:PORT")
+    return host.strip("[]") or "0.0.0.0", int(port)

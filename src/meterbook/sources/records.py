@@ -1,0 +1,17 @@
+"""What every source of files gives the importer."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from meterbook.errors import BadInput
+from meterbook.events.event import UsageEvent
+
+# Told how much of the input has been read, from 0 to 1.
+Progress = Callable[[float], None]
+
+
+class Record(NamedTuple):
+    """An event, or the reason that there is none, and where in the input it was."""
+
+    place: str
+    event: UsageEvent | BadInput

@@ -1,0 +1,1 @@
+"""Tables of calls: CSV, JSON Lines and Parquet."""

@@ -1,0 +1,143 @@
+"""Turns a table's rows into usage events."""
+
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from datetime import UTC, datetime, tzinfo
+from hashlib import sha256
+from pathlib import Path
+
+import msgspec
+
+from meterbook.dimensions import DEFAULT_ORG
+from meterbook.errors import BadInput
+from meterbook.events.decoding import explain
+from meterbook.events.event import BILLABLE_AMOUNT_MAX, UsageEvent
+from meterbook.money import check_decimal, plain
+from meterbook.sources.records import Progress, Record
+from meterbook.sources.table import cells
+from meterbook.sources.table.files import open_table
+from meterbook.sources.table.mapping import COUNTS, FieldMap
+from meterbook.text import clean_message, is_storable
+from meterbook.times import to_ms
+
+_TIMES = ("event_time", "occurred_at")
+_WHOLE_NUMBERS = (*COUNTS, "revision", "http_status_code")
+_DURATIONS = ("ttft_ms", "latency_ms")
+_BOOLEANS = ("subscription", "generate", "input_includes_cache")
+_NOT_TEXT = {*_TIMES, *_WHOLE_NUMBERS, *_DURATIONS, *_BOOLEANS, "billable_amount"}
+_LOWER_CASE = ("request_status", "usage_quality", "completion", "currency")
+# A row that spells out a default is the same row. Its org and revision are beside its id.
+_NOT_IN_ID = {("request_status", "success"), ("subscription", False), ("generate", True)}
+
+Fields = dict[str, object]
+
+
+@dataclass(frozen=True)
+class TableOptions:
+    fields: FieldMap
+    zone: tzinfo
+    date_order: cells.DateOrder | None = None
+    decimal_mark: str | None = None
+
+
+def read_table(
+    path: Path, options: TableOptions, progress: Progress, note: Callable[[str], None]
+) -> Iterator[Record]:
+    fixed: Fields = {}
+    for field, text in options.fields.fixed.items():
+        _read_cell(fixed, field, f"--set {field}", text, options, ".")
+    with open_table(path, options.fields.is_header, progress) as table, closing(_Ids()) as ids:
+        if unused := options.fields.check(table.columns):
+            note(f"Columns not used: {', '.join(repr(name[:40]) for name in unused[:30])}")
+        for place, row in table.rows:
+            try:
+                if isinstance(row, BadInput):
+                    raise row
+                fields = dict(fixed)
+                for field, column in options.fields.columns_by_field(row).items():
+                    _read_cell(fields, field, column, row[column], options, table.decimal_mark)
+                yield Record(place, _event(fields, options.zone, ids))
+            except BadInput as error:
+                yield Record(place, error)
+
+
+def _read_cell(
+    fields: Fields, field: str, column: str, text: str, options: TableOptions, mark: str | None
+) -> None:
+    if not is_storable(text):
+        raise BadInput(f"{column}: is not UTF-8 text; save the file with that encoding")
+    if not text or (field in _NOT_TEXT and text.lower() in cells.NO_VALUE):
+        return
+    try:
+        if field in _WHOLE_NUMBERS:
+            fields[field] = cells.read_count(text, options.decimal_mark, mark)
+        elif field in _TIMES:
+            fields[field] = cells.read_time(text, options.date_order)
+        elif field in _DURATIONS:
+            fields[field] = float(cells.read_number(text, options.decimal_mark, mark))
+        elif field in _BOOLEANS:
+            fields[field] = cells.read_boolean(text)
+        elif field == "billable_amount":
+            amount = cells.read_number(text, options.decimal_mark, mark)
+            fields[field] = plain(amount)
+            check_decimal("as an amount", amount, BILLABLE_AMOUNT_MAX)
+        else:
+            fields[field] = text.lower() if field in _LOWER_CASE else text
+    except BadInput as error:
+        raise BadInput(f"{column}: {clean_message(text, 40)!r} {error}") from None
+
+
+def _event(fields: Fields, zone: tzinfo, ids: "_Ids") -> UsageEvent:
+    if "event_time" not in fields:
+        raise BadInput("event_time: is empty")
+    if "event_id" not in fields:
+        fields["event_id"] = ids.next_for(fields)
+    for field in _TIMES:
+        if isinstance(moment := fields.get(field), datetime):
+            fields[field] = _in_ms(moment, zone)
+    try:
+        return msgspec.convert(
+            {"org_id": DEFAULT_ORG, "request_status": "success", **fields}, UsageEvent
+        )
+    except msgspec.ValidationError as error:
+        raise BadInput(explain(error)) from None
+
+
+def _in_ms(moment: datetime, zone: tzinfo) -> int:
+    return to_ms(moment if moment.tzinfo else moment.replace(tzinfo=zone))
+
+
+class _Ids:
+    """Ids from content: a digest of the row, and which copy of that row this is in the file.
+
+    The recipe is frozen. To change it would book every imported row a second time.
+    """
+
+    def __init__(self) -> None:
+        # A temporary database spills to disk, so a long file needs no more memory than a short.
+        self._seen = sqlite3.connect("")
+        self._seen.execute(
+            "CREATE TABLE seen (org, digest, copies, PRIMARY KEY (org, digest)) WITHOUT ROWID"
+        )
+
+    def next_for(self, fields: Fields) -> str:
+        content = {
+            # A time without a zone counts as written, so the id outlives a change of zone.
+            field: _in_ms(value, UTC) if isinstance(value, datetime) else value
+            for field, value in fields.items()
+            if field not in ("org_id", "revision")
+            and (field, value) not in _NOT_IN_ID
+            and (value or field not in COUNTS)
+        }
+        digest = sha256(msgspec.json.encode(content, order="sorted")).hexdigest()[:24]
+        (copies,) = self._seen.execute(
+            "INSERT INTO seen VALUES (?, ?, 1) "
+            "ON CONFLICT DO UPDATE SET copies = copies + 1 RETURNING copies",
+            (fields.get("org_id", DEFAULT_ORG), digest),
+        ).fetchone()
+        return f"row-{digest}-{copies}"
+
+    def close(self) -> None:
+        self._seen.close()

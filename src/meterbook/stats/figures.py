@@ -1,0 +1,73 @@
+"""Sums as a caller sees them. What a role may not see is left out, never shown as zero."""
+
+from collections.abc import Iterable
+
+from msgspec import UNSET, Struct, UnsetType, structs
+
+from meterbook.access.scope import Scope
+from meterbook.dimensions import OUTCOMES
+from meterbook.log.reading import Basis
+from meterbook.measures import MONEY_MEASURES, Sums
+
+Figure = int | UnsetType
+
+TOKENS = (
+    "input_tokens",
+    "cache_read_tokens",
+    "cache_write_tokens",
+    "output_tokens",
+    "reasoning_tokens",
+    "total_tokens",
+)
+_MONEY = ("amount_micros", *MONEY_MEASURES)
+_REQUESTS = ("requests", *OUTCOMES)
+_DETAIL = ("executions", "measured", "partial", "unmeasured", "inconsistent", "unpriced")
+
+
+class Tokens(Struct, kw_only=True):
+    input_tokens: Figure = UNSET
+    cache_read_tokens: Figure = UNSET
+    cache_write_tokens: Figure = UNSET
+    output_tokens: Figure = UNSET
+    reasoning_tokens: Figure = UNSET
+    total_tokens: Figure = UNSET
+
+
+class Measures(Tokens, kw_only=True):
+    amount_micros: int
+    charge_micros: int
+    late_settlement_micros: int
+    correction_micros: int
+    refund_micros: int
+    requests: Figure = UNSET
+    success: Figure = UNSET
+    failed: Figure = UNSET
+    canceled: Figure = UNSET
+    rejected: Figure = UNSET
+    executions: Figure = UNSET
+    measured: Figure = UNSET
+    partial: Figure = UNSET
+    unmeasured: Figure = UNSET
+    inconsistent: Figure = UNSET
+    unpriced: Figure = UNSET
+    pending: Figure = UNSET
+
+
+def shown(scope: Scope, basis: Basis) -> dict[str, str]:
+    """Each figure that the caller is given, and the sum that it comes from."""
+    figures = {name: name for name in _MONEY}
+    if basis == "booked":
+        return figures
+    if scope.role == "user":
+        figures |= {name: f"user_{name}" for name in (*_REQUESTS, "pending")}
+    else:
+        figures |= {name: name for name in (*_REQUESTS, *_DETAIL)}
+    return figures | {name: name for name in TOKENS if scope.sees_tokens}
+
+
+def figures_of(sums: Sums, figures: dict[str, str]) -> dict[str, int]:
+    return {name: getattr(sums, source) for name, source in figures.items()}
+
+
+def total_of(parts: Iterable[Sums]) -> Sums:
+    return Sums(*map(sum, zip(*map(structs.astuple, parts), strict=True)))

@@ -1,0 +1,84 @@
+"""Reading the ledger and the balances."""
+
+from msgspec import Struct, field
+from sqlalchemy import select, tuple_
+
+from meterbook.access.scope import Scope
+from meterbook.billing.ledger import Entry, EntryItem, Kind, entry_item
+from meterbook.db.database import Database
+from meterbook.db.schema import balances, facts, ledger
+from meterbook.db.transaction import Transaction
+from meterbook.errors import BadInput, Forbidden
+from meterbook.log.reading import Basis
+from meterbook.paging import PAGE_SIZE, Limit, Page, Paging
+from meterbook.stats.query import Query, RangeSelection, Selection, make_query, scoped_filters
+
+
+class EntrySelection(RangeSelection, kw_only=True):
+    basis: Basis = "booked"
+    kind: list[Kind] = field(default_factory=list)
+    limit: Limit = PAGE_SIZE
+    cursor: str | None = None
+
+
+class BalanceSelection(Selection, kw_only=True):
+    limit: Limit = PAGE_SIZE
+    cursor: str | None = None
+
+
+class Balance(Struct):
+    account_id: str
+    balance_micros: int
+
+
+def list_entries(db: Database, scope: Scope, asked: EntrySelection, now_ms: int) -> Page[EntryItem]:
+    with db.read() as tx:
+        query = make_query(tx, scope, asked, now_ms, asked.basis)
+        return Page(*entry_page(tx, query, asked.kind, Paging(asked.limit, asked.cursor)))
+
+
+def entry_page(
+    tx: Transaction, query: Query, kinds: list[Kind], paging: Paging
+) -> tuple[list[EntryItem], str | None]:
+    """Newest first. An entry has its execution's dimensions, but the account it was booked to."""
+    order = (ledger.c[f"{query.basis}_ms"], ledger.c.entry_no)
+    before = min(paging.after(tuple[int, int]) or (query.end_ms, 0), (query.end_ms, 0))
+    statement = (
+        select(ledger, facts.c.event_id)
+        .outerjoin(facts, facts.c.fact_id == ledger.c.fact_id)
+        .where(ledger.c.org_id == query.org_ids[0], order[0] >= query.start_ms)
+        .where(tuple_(*order) < before)
+        .order_by(*(column.desc() for column in order))
+        .limit(paging.limit + 1)
+    )
+    for name, values in query.filters.items():
+        column = ledger.c.account_id if name == "account" else facts.c[name]
+        statement = statement.where(column.in_(values))
+    if kinds:
+        statement = statement.where(ledger.c.kind.in_(set(kinds)))
+    rows, cursor = paging.cut(
+        tx.rows(statement), lambda row: (getattr(row, order[0].name), row.entry_no)
+    )
+    return [entry_item(Entry._make(row[:-1]), row.event_id) for row in rows], cursor
+
+
+def list_balances(db: Database, scope: Scope, asked: BalanceSelection) -> Page[Balance]:
+    scope.require("admin", "user")
+    if scope.key:
+        raise Forbidden("a balance covers the whole account, and this token is for one key")
+    paging = Paging(asked.limit, asked.cursor)
+    statement = (
+        select(balances.c.account_id, balances.c.balance_micros)
+        .where(balances.c.org_id == scope.org(asked.org_id))
+        .order_by(balances.c.account_id)
+        .limit(paging.limit + 1)
+    )
+    for name, values in scoped_filters(scope, asked.filters).items():
+        if name != "account":
+            raise BadInput(f"{name}: balances can be filtered by account only")
+        statement = statement.where(balances.c.account_id.in_(values))
+    if after := paging.after(tuple[str]):
+        statement = statement.where(balances.c.account_id > after[0])
+    with db.read() as tx:
+        rows, cursor = paging.cut(tx.rows(statement), lambda row: (row.account_id,))
+    return Page([Balance(*row) for row in rows], cursor)

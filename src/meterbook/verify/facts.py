@@ -1,0 +1,85 @@
+"""Checks the raw events, the executions, the ledger and the balances against each other."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from sqlalchemy import Executable, and_, case, exists, func, or_, select, union_all
+
+from meterbook.db.schema import balances, facts, ledger, ods
+from meterbook.db.transaction import Transaction
+
+NET_MICROS = case(
+    (
+        and_(facts.c.exclusion == "", facts.c.settled_micros > facts.c.refunded_micros),
+        facts.c.settled_micros - facts.c.refunded_micros,
+    ),
+    else_=0,
+)
+
+
+def events_are_projected_once(tx: Transaction) -> Iterator[str]:
+    unknown = ods.c.dwd_status.not_in(["pending", "retry", "projected", "dead_letter"])
+    for org_id, event_id in _each(tx, select(ods.c.org_id, ods.c.event_id).where(unknown)):
+        yield f"events: {org_id}/{event_id} is neither projected, waiting nor a dead letter"
+
+    highest, executions = func.max(ods.c.revision), func.count(facts.c.fact_id)
+    wrong = (
+        select(ods.c.org_id, ods.c.event_id, executions, highest)
+        .outerjoin(facts, facts.c.fact_id == ods.c.ods_id)
+        .where(ods.c.dwd_status == "projected")
+        .group_by(ods.c.org_id, ods.c.event_id)
+        .having(or_(executions != 1, func.max(facts.c.revision) != highest))
+    )
+    for org_id, event_id, count, revision in _each(tx, wrong):
+        problem = f"has {count} executions" if count != 1 else f"lacks revision {revision}"
+        yield f"events: {org_id}/{event_id} is marked projected but {problem}"
+
+    source = exists().where(
+        ods.c.ods_id == facts.c.fact_id,
+        ods.c.org_id == facts.c.org_id,
+        ods.c.event_id == facts.c.event_id,
+        ods.c.dwd_status == "projected",
+    )
+    for org_id, event_id in _each(tx, select(facts.c.org_id, facts.c.event_id).where(~source)):
+        yield f"events: the execution {org_id}/{event_id} has no projected event"
+
+
+def entries_equal_net_spend(tx: Transaction) -> Iterator[str]:
+    def total(*conditions: Any) -> Any:
+        summed = select(func.coalesce(func.sum(ledger.c.spend_delta_micros), 0))
+        return summed.where(ledger.c.fact_id == facts.c.fact_id, *conditions).scalar_subquery()
+
+    on_account = total(ledger.c.account_id == facts.c.account)
+    wrong = select(facts.c.org_id, facts.c.event_id, total(), on_account, NET_MICROS).where(
+        or_(total() != NET_MICROS, on_account != NET_MICROS)
+    )
+    for org_id, event_id, booked, on_its_account, net in _each(tx, wrong):
+        yield (
+            f"ledger: the entries of {org_id}/{event_id} add up to {booked} micros "
+            f"({on_its_account} on its account), but its net spend is {net}"
+        )
+
+    is_usage = ledger.c.kind.not_in(["topup", "adjustment"])
+    unsound = or_(
+        and_(is_usage, ledger.c.balance_delta_micros != -ledger.c.spend_delta_micros),
+        and_(is_usage, ~exists().where(facts.c.fact_id == ledger.c.fact_id)),
+        and_(~is_usage, ledger.c.spend_delta_micros != 0),
+    )
+    for org_id, entry_no in _each(tx, select(ledger.c.org_id, ledger.c.entry_no).where(unsound)):
+        yield f"ledger: entry {entry_no} of {org_id} has no execution, or the wrong deltas"
+
+
+def balances_equal_entries(tx: Transaction) -> Iterator[str]:
+    both = union_all(
+        select(balances),
+        select(ledger.c.org_id, ledger.c.account_id, -ledger.c.balance_delta_micros),
+    ).subquery()
+    gap, account = func.sum(both.c.balance_micros), (both.c.org_id, both.c.account_id)
+    wrong = select(*account, gap).group_by(*account).having(gap != 0)
+    for org_id, account_id, micros in _each(tx, wrong):
+        yield f"balance: {org_id}/{account_id!r} differs from its entries by {micros} micros"
+
+
+def _each(tx: Transaction, statement: Executable) -> Iterator[Any]:
+    for page in tx.pages(statement):
+        yield from page

@@ -1,0 +1,18 @@
+"""Runs every check in one snapshot, so it can run beside a busy server."""
+
+from collections.abc import Iterator
+
+from meterbook.db.database import Database
+from meterbook.verify import facts, log, rollups
+
+
+def find_breaches(db: Database) -> Iterator[str]:
+    """One line for each breach, beginning with the part of the books that it is in."""
+    with db.read() as tx:
+        yield from facts.events_are_projected_once(tx)
+        yield from facts.entries_equal_net_spend(tx)
+        yield from facts.balances_equal_entries(tx)
+        yield from log.log_has_no_gaps(tx)
+        yield from log.log_equals_facts(tx)
+        yield from rollups.rollups_equal_log(tx)
+        yield from rollups.overview_equals_ledger_and_requests(tx)
