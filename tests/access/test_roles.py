@@ -1,0 +1,175 @@
+import json
+
+import pytest
+
+from meterbook.access.scope import Scope
+from meterbook.access.tokens import TokenRequest, create_token
+from meterbook.errors import Forbidden
+from meterbook.stats.overview import OverviewSelection, overview
+from tests.harness import Caller, call, control, pick
+
+ANA = {"account_id": "ana"}
+USERS_MAY = {
+    "GET /v1/stats/overview",
+    "GET /v1/stats/analysis",
+    "GET /v1/stats/events",
+    "GET /v1/ledger/entries",
+    "GET /v1/ledger/balances",
+}
+INGEST_MAY = {"POST /v1/usage-events:batch"}
+
+
+def statuses(books, caller):
+    """What every documented route answers to a call with no parameters."""
+    paths = books.client.get("/openapi.json").json()["paths"]
+    return {
+        f"{method.upper()} {path}": caller.request(method.upper(), path, {}).status_code
+        for path, operations in paths.items()
+        for method in operations
+    }
+
+
+def test_each_role_against_every_route(books):
+    def allowed(caller):
+        return {route for route, status in statuses(books, caller).items() if status != 403}
+
+    assert set(statuses(books, Caller(books.client, "wrong")).values()) == {401}
+    assert allowed(books.as_("user", **ANA)) == USERS_MAY
+    assert allowed(books.as_("ingest")) == INGEST_MAY
+    everything = allowed(books)
+    assert everything - allowed(books.as_("admin")) == {r for r in everything if "/prices" in r}
+    assert books.client.get("/v1/stats/overview").status_code == 401
+
+
+def test_an_admin_cannot_reach_another_org_by_any_route(books):
+    admin = books.as_("admin")
+    bodies = {
+        "/v1/ledger/entries": {"entry_id": "e", "kind": "topup", "amount_micros": 1, **ANA},
+        "/v1/tokens": {"role": "admin"},
+        "/v1/reviews/resolve": {"event_id": "e", "to": "org"},
+        "/v1/reviews/rejudge": {"key": "k"},
+    }
+    needed = {"/v1/stats/analysis": {"by": "model"}, "/v1/explanation": {"event_id": "e"}}
+
+    for route in statuses(books, admin):
+        method, path = route.split()
+        if method == "GET" and "/prices" not in path:
+            assert admin.refusal(method, path, org_id="b", **needed.get(path, {}))[0] == 403, route
+        elif method == "POST" and not path.endswith((":batch", "/prices")):
+            body = {"org_id": "b", "start": "2026-01-01", "end": "2027-01-01"}
+            body = body if path.endswith("reprice") else {"org_id": "b"} | bodies.get(path, {})
+            assert admin.refusal(method, path, body)[0] == 403, route
+    assert (
+        admin.post("/v1/control-events:batch", events=[control("c", org_id="b")])["rejected"] == 1
+    )
+
+
+def test_an_ingest_token_has_another_orgs_events_rejected_one_by_one(books):
+    receipt = books.as_("ingest").collect(call("a", org_id="b"), call("b"))
+
+    assert (receipt["accepted"], [error["index"] for error in receipt["errors"]]) == (1, [0])
+
+
+def test_diagnostics_count_one_org_or_for_the_service_all(books):
+    books.collect(call("a"), call("b", org_id="b"), call("c", org_id="b"))
+
+    counts = [books.diagnostics(), books.diagnostics(org_id="b"), books.as_("admin").diagnostics()]
+
+    assert [count["pending_events"] for count in counts] == [3, 2, 1]
+
+
+def test_a_user_sees_money_and_only_their_own(books):
+    books.send(
+        call("a", output_tokens=1, credential_id="secret-upstream", **ANA),
+        call("b", output_tokens=20, account_id="bo"),
+        call("c", output_tokens=300, org_id="b", **ANA),
+    )
+    ana = books.as_("user", **ANA)
+
+    by_model = ana.get("/v1/stats/analysis", by="model", start="2026-01-01")
+    seen = json.dumps([ana.totals(), ana.requests(), ana.entries(), by_model])
+
+    assert (ana.amount(), ana.balances(), len(ana.requests())) == (10, {"ana": -10}, 1)
+    for hidden in ("tokens", "upstream", "execution", "measured", "unpriced", "quality", '"bo"'):
+        assert hidden not in seen
+    for params in ({"account": "bo"}, {"account": ["ana", ""]}, {"org_id": "b"}, {"upstream": "x"}):
+        for path in ("stats/overview", "stats/events", "ledger/entries", "ledger/balances"):
+            assert ana.refusal("GET", f"/v1/{path}", **params)[0] == 403
+    for params in ({"by": "provider"}, {"by": "model", "sort": "total_tokens"}):
+        assert ana.refusal("GET", "/v1/stats/analysis", **params)[0] == 403
+
+
+def test_users_see_tokens_if_the_operator_says_so(open_with):
+    books = open_with(users_see_tokens=True)
+    books.send(call("a", output_tokens=7, **ANA))
+    ana = books.as_("user", **ANA)
+
+    assert ana.totals()["total_tokens"] == ana.requests()[0]["total_tokens"] == 7
+
+
+def test_a_users_request_is_made_of_their_own_executions_alone(books):
+    books.control(control("c", seat_id="s1"))
+    same = {"request_id": "r", "virtual_key_id": "k", **ANA}
+    books.send(
+        call("ana's", status="error", output_tokens=1, **same),
+        call("the org's", seat_id="other", model="hidden", billable_amount="9", **same),
+    )
+    ana = books.as_("user", **ANA)
+
+    assert pick(books.totals(), "requests success") == (1, 1)
+    assert pick(ana.totals(), "requests success failed amount_micros") == (1, 0, 1, 10)
+    assert [pick(r, "outcome model amount_micros") for r in ana.requests()] == [("failed", "m", 10)]
+
+
+def test_a_user_is_told_what_is_pending_and_what_settled_late(books):
+    used = {"output_tokens": 1, **ANA}
+    books.send(
+        call("1", request_id="unmeasured", **ANA),
+        call("2", request_id="partial", usage_quality="partial", **used),
+        call("3", request_id="unpriced", model="?", **used),
+        call("4", request_id="late", **ANA),
+        call("4", revision=1, **used),
+        call("5", request_id="plain", **used),
+    )
+
+    assert {r["request_id"]: r["accounting"] for r in books.as_("user", **ANA).requests()} == {
+        "unmeasured": "pending",
+        "partial": "pending",
+        "unpriced": "pending",
+        "late": "late_settled",
+        "plain": "settled",
+    }
+
+
+def test_a_token_for_one_key(books):
+    books.send(*(call(key, virtual_key_id=key, output_tokens=1, **ANA) for key in ("k1", "k2")))
+    books.entry("t", "topup", 5, **ANA)
+    one = books.as_("user", key="k1", **ANA)
+
+    assert (one.amount(), [entry["event_id"] for entry in one.entries()]) == (10, ["k1"])
+    assert one.refusal("GET", "/v1/stats/overview", key="k2")[0] == 403
+    assert one.refusal("GET", "/v1/ledger/balances")[0] == 403
+
+
+def test_tokens_are_stored_hashed_and_can_be_revoked(books):
+    made = books.post("/v1/tokens", role="admin", org_id="a")
+    admin, other = Caller(books.client, made["token"]), books.as_("admin", "b")
+
+    assert made["token"] not in str(books.sql("SELECT * FROM tokens"))
+    assert [token["id"] for token in admin.all("/v1/tokens")] == [made["id"]]
+    assert admin.refusal("POST", "/v1/tokens", {"role": "service"})[0] == 403
+    assert admin.refusal("POST", "/v1/tokens", {"role": "user", "account_id": ""})[0] == 400
+    assert other.refusal("DELETE", f"/v1/tokens/{made['id']}")[0] == 404
+    assert books.request("DELETE", f"/v1/tokens/{made['id']}").status_code == 204
+    assert admin.refusal("GET", "/v1/stats/overview")[0] == 401
+
+
+def test_the_scope_is_enforced_below_http(books):
+    ana = Scope("user", "default", "ana")
+
+    with pytest.raises(Forbidden):
+        overview(books.db, ana, OverviewSelection(filters={"account": ["bo"]}), 0)
+    with pytest.raises(Forbidden):
+        overview(books.db, Scope("ingest", "default"), OverviewSelection(), 0)
+    with pytest.raises(Forbidden):
+        create_token(books.db, ana, TokenRequest("user", account_id="ana"))

@@ -1,0 +1,103 @@
+from contextlib import ExitStack
+from itertools import count
+from typing import NamedTuple
+
+import pytest
+from hypothesis import settings as hypothesis_settings
+from msgspec.structs import replace
+
+from meterbook.books import open_books, store_unknown_keys
+from meterbook.cli.main import run
+from meterbook.settings import Settings
+
+pytest.register_assert_rewrite("tests.harness", "tests.processes")
+
+from tests.harness import SERVICE_TOKEN, Books  # noqa: E402
+from tests.postgres import Postgres  # noqa: E402
+from tests.processes import Server, environment  # noqa: E402
+
+hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis_settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def engine(request):
+    """Whatever opens the books runs on both databases."""
+    return request.param
+
+
+@pytest.fixture
+def settings(engine, request, tmp_path):
+    server = request.getfixturevalue("postgres") if engine == "postgresql" else None
+    url = server.new_database() if server else None
+    yield Settings(data=str(tmp_path / "data"), database=url, service_token=SERVICE_TOKEN)
+    if server:
+        server.drop_database(url)
+
+
+@pytest.fixture
+def open_with(settings):
+    """Opens books with no prices in them."""
+    with ExitStack() as stack:
+
+        def open_(**changes):
+            changed = replace(settings, **{"timezone": "UTC"} | changes)
+            books = Books(stack.enter_context(open_books(changed)), changed)
+            stack.enter_context(books.client)
+            if changed.unknown_keys:
+                store_unknown_keys(books.db, changed.unknown_keys)
+            return books
+
+        yield open_
+
+
+@pytest.fixture
+def books(open_with):
+    """Books in UTC, with the test price for the model `m`. They must add up after each test."""
+    books = open_with()
+    books.price()
+    yield books
+    assert books.breaches() == []
+
+
+class Ran(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(settings, monkeypatch, capsys, tmp_path):
+    """Runs a command in this process, on the same books as `open_with`."""
+    for name, value in environment(settings).items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr("meterbook.books.get_localzone_name", lambda: "UTC")
+    monkeypatch.chdir(tmp_path)
+
+    def run_command(*arguments):
+        code = run([str(argument) for argument in arguments])
+        return Ran(code, *capsys.readouterr())
+
+    return run_command
+
+
+@pytest.fixture
+def serve(settings, tmp_path):
+    """Starts `meterbook serve` as a process, on a free port."""
+    numbers = count()
+    with ExitStack() as stack:
+
+        def start(*arguments, wait=True, command="serve", **env):
+            folder = tmp_path / f"server-{next(numbers)}"
+            arguments = [command, "--listen", "127.0.0.1:0", *arguments]
+            server = Server(folder, arguments, environment(settings, **env))
+            stack.callback(server.close)
+            return server.ready() if wait else server
+
+        yield start
