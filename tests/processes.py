@@ -19,11 +19,11 @@ def environment(settings, **more):
     return os.environ | given | {"SERVICE_TOKEN": SERVICE_TOKEN, "TZ": "UTC"} | more
 
 
-def wait_until(condition, seconds=60):
+def wait_until(condition, seconds=60, every=0.02):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
+        time.sleep(every)
     return result
 
 
@@ -79,12 +79,12 @@ class Server(Process, Caller):
     def pipeline_pid(self):
         return [line["pid"] for line in self.logs() if "pid" in line][-1]
 
-    def catch_up(self):
+    def catch_up(self, **patience):
         def is_caught_up():
             state = self.diagnostics()
             return not state["pending_events"] and not any(c["lag"] for c in state["checkpoints"])
 
-        wait_until(is_caught_up)
+        wait_until(is_caught_up, **patience)
 
     def close(self):
         if self.client:

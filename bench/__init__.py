@@ -1,0 +1,1 @@
+"""Benchmarks. Each runs real processes on loopback, and prints what it measured."""
