@@ -90,6 +90,10 @@ def test_a_file_saved_another_way_gives_the_same_events(read, saved):
     assert essence(read(saved)) == essence(read(PLAIN))
 
 
+def test_an_accent_saved_as_two_characters_is_the_same_name(read):
+    assert read(PLAIN.replace(",m,", ",e\u0301,")) == read(PLAIN.replace(",m,", ",é,"))
+
+
 def test_a_time_without_a_zone_is_the_books_and_the_id_does_not_depend_on_it(read):
     in_tokyo = read(PLAIN, zone=ZoneInfo("Asia/Tokyo"))[0]
 
@@ -190,6 +194,7 @@ def test_a_number_in_doubt_is_not_guessed(reader, text, usual_mark):
 
 def test_the_order_of_a_date_can_be_given():
     assert [read_time("01/02/26", order).month for order in ("dmy", "mdy")] == [2, 1]
+    assert read_time("04.03.2026", None).month == 3
     for text in ("46095.4", "1.77348E+12", "30.02.2026", "2026-03-14 10:00 EST"):
         with pytest.raises(BadInput):
             read_time(text, None)

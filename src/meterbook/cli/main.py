@@ -1,5 +1,6 @@
 """The `meterbook` command."""
 
+import io
 import os
 import sys
 from typing import Annotated
@@ -63,4 +64,6 @@ def run(arguments: list[str]) -> int:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(run(sys.argv[1:]))

@@ -1,5 +1,6 @@
 """Prints tables, amounts and JSON. Whatever a sender wrote is shown as plain text."""
 
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from typing import TypeVar
@@ -19,7 +20,7 @@ _WIDTH_MAX = 10_000
 
 
 def print_json(content: object) -> None:
-    print(msgspec.json.format(msgspec.json.encode(content)).decode())
+    sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(content)) + b"\n")
 
 
 def amount(micros: int, signed: bool = False) -> str:

@@ -87,6 +87,8 @@ def read_time(text: str, order: DateOrder | None) -> datetime:
     if found is None or clock is None:
         raise BadInput("is not a time; write it like 2026-03-01 10:00:00")
     if found.re is _NUMERIC_DATE:
+        if order is None and "." in found[0] and len(found[3]) == 4:
+            order = "dmy"  # nobody writes the month first with dots
         year, month, day = _numeric_date(found[1], found[2], found[3], order)
     else:
         year, month = int(found["year"]), _MONTHS.index(found["month"]) + 1

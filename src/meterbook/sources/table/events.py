@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
 from hashlib import sha256
 from pathlib import Path
+from unicodedata import normalize
 
 import msgspec
 
@@ -84,7 +85,8 @@ def _read_cell(
             fields[field] = plain(amount)
             check_decimal("as an amount", amount, BILLABLE_AMOUNT_MAX)
         else:
-            fields[field] = text.lower() if field in _LOWER_CASE else text
+            # macOS can save é as two characters; it must stay the same name, and the same row.
+            fields[field] = normalize("NFC", text.lower() if field in _LOWER_CASE else text)
     except BadInput as error:
         raise BadInput(f"{column}: {clean_message(text, 40)!r} {error}") from None
 

@@ -58,7 +58,7 @@ def open_table(path: Path, is_header: IsHeader, progress: Progress) -> Iterator[
                 raise BadInput(f"{path.name}: is not UTF-8 text; save it with that encoding")
             if opening.startswith("[") and opening[1:].lstrip().startswith("{"):
                 raise BadInput(f"{path.name}: is a JSON array; write one object on each line")
-            if opening.startswith("{"):
+            if any(line.startswith("{") for line in (opening, *first[:3])):
                 yield _json_lines(chain(first, lines))
             else:
                 yield _separated(first, lines, is_header)
