@@ -76,8 +76,8 @@ class Server(Process, Caller):
         Caller.__init__(self, httpx2.Client(base_url=self.url, timeout=60), SERVICE_TOKEN)
         return self
 
-    def pipeline_pid(self):
-        return [line["pid"] for line in self.logs() if "pid" in line][-1]
+    def child_pid(self, name="pipeline"):
+        return [line["pid"] for line in self.logs() if "pid" in line and line["child"] == name][-1]
 
     def catch_up(self, **patience):
         def is_caught_up():

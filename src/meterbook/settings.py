@@ -35,6 +35,8 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     unknown_keys: UnknownKeys | None = None
     users_see_tokens: bool = False
     log_level: str = "info"
+    config: str | None = None
+    proxy_listen: str | None = None
 
     @property
     def folder(self) -> Path:

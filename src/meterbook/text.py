@@ -15,6 +15,9 @@ Id = Annotated[str, Meta(min_length=1, max_length=NAME_LENGTH_MAX)]
 
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_ESCAPE = re.compile(
+    rb"\\(?:\\|u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(u[dD][89a-fA-F][0-9a-fA-F]{2}))"
+)
 _SECRET = re.compile(
     r"""
       (?<![A-Za-z0-9]) (?:sk-|gsk_|xai-|hf_|mbk_|aikey_|AIza|ya29\.|eyJ) [\w.*-]{12,}
@@ -41,6 +44,18 @@ def check_name(field: str, value: str) -> str:
         raise BadInput(f"{field}: is longer than {NAME_LENGTH_MAX} characters")
     check_storable(field, value)
     return value
+
+
+def without_half_pairs(json: bytes) -> bytes:
+    """JSON with each lone surrogate, which the decoder refuses, replaced by a NUL."""
+    if b"\\ud" not in json and b"\\uD" not in json:
+        return json
+    return _ESCAPE.sub(lambda found: rb"\u0000" if found[1] else found[0], json)
+
+
+def clean_name(text: str) -> str:
+    """A name that the collector will accept, for a sender that must not lose the event."""
+    return _CONTROL.sub("", text[:NAME_LENGTH_MAX])
 
 
 def redact(text: str) -> str:

@@ -37,7 +37,7 @@ def test_from_an_event_to_an_answer_and_a_clean_stop(serve, settings):
     beside = subprocess.run([*COMMAND, "verify"], env=environment(settings), capture_output=True)
     assert beside.returncode == 0
 
-    pipeline = server.pipeline_pid()
+    pipeline = server.child_pid()
     assert (server.stop(), is_alive(pipeline)) == (0, False)
     assert {line["level"] for line in server.logs()} == {"info"}
 
@@ -79,14 +79,14 @@ def test_a_batch_under_way_is_finished_before_the_server_stops(serve):
 
 def test_neither_process_outlives_the_other(serve):
     server = serve()
-    first = server.pipeline_pid()
+    first = server.child_pid()
 
     os.kill(first, signal.SIGKILL)
     wait_until(lambda: server.client.get("/health").status_code == 503)
     server.collect(call("a"))
     server.catch_up()
 
-    second = server.pipeline_pid()
+    second = server.child_pid()
     assert (second != first, server.client.get("/health").status_code) == (True, 200)
     server.kill()
     wait_until(lambda: not is_alive(second))

@@ -7,12 +7,24 @@ from typing import Annotated
 
 import typer
 
-from meterbook.cli import dead_letters, importing, ledger, prices, report, reviews, running, tokens
+from meterbook.cli import (
+    dead_letters,
+    importing,
+    ledger,
+    prices,
+    proxying,
+    report,
+    reviews,
+    running,
+    tokens,
+)
 from meterbook.cli.options import group
 from meterbook.errors import MeterbookError
 
 app = group("What your LLM calls cost, who made them and how they went.")
+app.command()(proxying.up)
 app.command()(running.serve)
+app.command()(proxying.proxy)
 app.command("import")(importing.import_)
 app.command()(report.report)
 app.command()(running.verify)

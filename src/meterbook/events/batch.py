@@ -1,19 +1,14 @@
 """The envelope of a batch, and the answer to it."""
 
-import re
-
 import msgspec
 from msgspec import Raw, Struct
 
 from meterbook.errors import BadInput
 from meterbook.events.decoding import explain
+from meterbook.text import without_half_pairs
 
 BATCH_EVENTS_MAX = 5_000
 BATCH_BYTES_MAX = 16 * 2**20
-
-_ESCAPE = re.compile(
-    rb"\\(?:\\|u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(u[dD][89a-fA-F][0-9a-fA-F]{2}))"
-)
 
 
 class Rejection(Struct):
@@ -41,11 +36,9 @@ _decode_envelope = msgspec.json.Decoder(_Envelope).decode
 
 def split_batch(body: bytes) -> list[Raw]:
     """The batch's events, still undecoded, so that a bad one spoils no other."""
-    if b"\\ud" in body or b"\\uD" in body:
-        # Half a surrogate pair would fail the whole document. As a NUL it fails only an id.
-        body = _ESCAPE.sub(lambda found: rb"\u0000" if found[1] else found[0], body)
     try:
-        events = _decode_envelope(body).events
+        # Half a surrogate pair would fail the whole batch. As a NUL it fails only an id.
+        events = _decode_envelope(without_half_pairs(body)).events
     except msgspec.DecodeError as error:
         raise BadInput(explain(error), "INVALID_JSON") from None
     except (RecursionError, UnicodeDecodeError):

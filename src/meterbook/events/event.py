@@ -11,8 +11,9 @@ from meterbook.times import parse_time
 
 YEAR_2000_MS = 946_684_800_000
 BILLABLE_AMOUNT_MAX = 1_000_000
+COUNT_MAX = 10**10
 
-Count = Annotated[int, Meta(ge=0, le=10**10)]
+Count = Annotated[int, Meta(ge=0, le=COUNT_MAX)]
 Time = Annotated[int | str, Meta(description="RFC 3339 or epoch milliseconds, from 2000 on")]
 Duration = Annotated[float, Meta(ge=-(10**12), le=10**12)]
 
@@ -69,6 +70,10 @@ class UsageEvent(Struct, kw_only=True, omit_defaults=True, gc=False):
     billable_amount: Decimal | None = None
     currency: Name | None = None
     content_hash: str | None = None
+
+    virtual_key_hash: str | None = None
+    real_key_hash: str | None = None
+    quota_headers: dict[str, str] | None = None
 
 
 def times_of(event: UsageEvent) -> tuple[int, int]:

@@ -1,13 +1,15 @@
 """Runs a node until it is told to stop."""
 
+import asyncio
 import gc
 import logging
 import signal
 import socket
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 
 import uvicorn
+from msgspec.structs import replace
 
 from meterbook.access.tokens import create_first_service_token
 from meterbook.api.app import create_app
@@ -19,55 +21,68 @@ from meterbook.server.supervisor import Supervisor
 from meterbook.settings import Settings, split_address
 from meterbook.times import now_ms
 
+# Speaks to the operator. A new token goes there, and never to the log.
+Say = Callable[[str], None]
+
 _SHUTDOWN_SECONDS = 20
 
 _log = logging.getLogger(__name__)
 
 
-def serve(settings: Settings, say: Callable[[str], None]) -> None:
-    """`say` speaks to the operator. A new token goes there, and never to the log."""
+def serve(settings: Settings, say: Say) -> None:
+    with open_node(settings) as server:
+        server.serve_until_stopped(say)
+
+
+@contextmanager
+def open_node(settings: Settings) -> Iterator["NodeServer"]:
     configure_logging(settings.log_level)
     roles, address = settings.node_roles(), split_address("listen", settings.listen)
     with ExitStack() as stack:
-        db = stack.enter_context(open_books(settings))
-        listener = stack.enter_context(listen(*address))
-        node = Node(db, settings, now_ms)
+        node = Node(stack.enter_context(open_books(settings)), settings, now_ms)
+        server = NodeServer(node, stack.enter_context(listen(*address)))
         if "pipeline" in roles:
-            store_unknown_keys(db, settings.unknown_keys or "trust")
-            node.pipeline = stack.enter_context(Supervisor(settings))
-        if not settings.service_token and (first := create_first_service_token(db)):
-            say(f"Service token, shown this once: {first.token}")
-        server = _server(node)
-        say(f"Meterbook is listening on {url_of(listener)}")
-        _log.info("serving", extra={"url": url_of(listener), "roles": sorted(roles)})
-        _run(server, listener)
+            store_unknown_keys(node.db, settings.unknown_keys or "trust")
+            orders = replace(settings, service_token=None)
+            node.pipeline = stack.enter_context(Supervisor("pipeline", orders))
+        yield server
     _log.info("stopped")
 
 
-def _server(node: Node) -> uvicorn.Server:
-    config = uvicorn.Config(
-        create_app(node),
-        log_config=None,
-        access_log=False,
-        server_header=False,
-        lifespan="off",
-        ws="none",
-        timeout_keep_alive=75,
-        timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
-    )
-    server = uvicorn.Server(config)
+class NodeServer(uvicorn.Server):
+    def __init__(self, node: Node, listener: socket.socket) -> None:
+        super().__init__(
+            uvicorn.Config(
+                create_app(node),
+                log_config=None,
+                access_log=False,
+                server_header=False,
+                lifespan="off",
+                ws="none",
+                timeout_keep_alive=75,
+                timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+            )
+        )
+        self.node, self._listener, self.url = node, listener, url_of(listener)
+        # What must stop first, because it sends its last events here.
+        self.senders = ExitStack()
+        self._needs_token = not node.settings.service_token
+        # Uvicorn raises a signal again once it has drained. Handled here, it cannot cut short the
+        # stop of the other processes.
+        for signal_number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(signal_number, lambda *_: setattr(self, "should_exit", True))
 
-    def stop(*_: object) -> None:
-        server.should_exit = True
+    def serve_until_stopped(self, say: Say, *more: str) -> None:
+        if self._needs_token and (first := create_first_service_token(self.node.db)):
+            say(f"Service token, shown this once: {first.token}")
+        _log.info(
+            "serving", extra={"url": self.url, "roles": sorted(self.node.settings.node_roles())}
+        )
+        say("\n".join((f"Meterbook is listening on {self.url}", *more)))
+        gc.freeze()
+        gc.set_threshold(20_000)
+        self.run([self._listener])
 
-    # Uvicorn raises the signal again once it has drained. Handled here, it cannot cut short the
-    # pipeline's own stop.
-    for signal_number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(signal_number, stop)
-    return server
-
-
-def _run(server: uvicorn.Server, listener: socket.socket) -> None:
-    gc.freeze()
-    gc.set_threshold(20_000)
-    server.run([listener])
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        await asyncio.to_thread(self.senders.close)
+        await super().shutdown(sockets)

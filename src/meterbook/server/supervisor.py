@@ -1,4 +1,4 @@
-"""Starts the pipeline's process, wakes it, restarts it if it dies, and stops it."""
+"""Starts a child process, wakes it, restarts it if it dies, and stops it."""
 
 import logging
 import subprocess
@@ -9,7 +9,6 @@ from typing import Self
 
 import msgspec
 
-from meterbook.settings import Settings
 from meterbook.times import now_ms
 
 _CHECK_SECONDS = 0.2
@@ -20,8 +19,8 @@ _log = logging.getLogger(__name__)
 
 
 class Supervisor:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = msgspec.structs.replace(settings, service_token=None)
+    def __init__(self, name: str, orders: msgspec.Struct) -> None:
+        self._name, self._orders = name, orders
         self._woken = threading.Event()
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._supervise, daemon=True)
@@ -52,10 +51,10 @@ class Supervisor:
 
     def _start(self) -> None:
         # -P keeps the working folder off the path, where a stray file could shadow a module.
-        command = [sys.executable, "-P", "-m", "meterbook.server.pipeline_process"]
+        command = [sys.executable, "-P", "-m", f"meterbook.server.{self._name}_process"]
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0)
-        self._send(msgspec.json.encode(self._settings) + b"\n")
-        _log.info("the pipeline started", extra={"pid": self._process.pid})
+        self._send(msgspec.json.encode(self._orders) + b"\n")
+        _log.info("started", extra={"child": self._name, "pid": self._process.pid})
 
     def _supervise(self) -> None:
         while not self._stopping.is_set():
@@ -63,7 +62,7 @@ class Supervisor:
                 self._woken.clear()
                 self._send(b".")
             if not self.is_running() and not self._stopping.wait(_RESTART_SECONDS):
-                _log.error("the pipeline died", extra={"exit_code": self._process.returncode})
+                _log.error("died", extra={"child": self._name, "code": self._process.returncode})
                 self._close_input()
                 self._start()
 

@@ -8,7 +8,7 @@ from functools import lru_cache
 from meterbook.errors import BadInput
 from meterbook.events.event import UsageEvent
 
-FIELDS = tuple(name for name in UsageEvent.__struct_fields__ if name != "content_hash")
+FIELDS = tuple(f for f in UsageEvent.__struct_fields__ if not f.endswith(("_hash", "_headers")))
 COUNTS = (*(name for name in FIELDS if name.endswith("_tokens")), "web_search_requests")
 
 _ALSO_CALLED = {

@@ -1,0 +1,72 @@
+"""`up` and `proxy`."""
+
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from meterbook.cli.options import Data, Database, Timezone, text
+
+ConfigFile = Annotated[
+    str | None, text("FILE", "The proxy's YAML. Default: pass calls through, with their own keys.")
+]
+ProxyListen = Annotated[str | None, text("HOST:PORT", "Default: 127.0.0.1:27200.")]
+
+_say = partial(print, flush=True)
+
+
+def up(
+    listen: Annotated[str | None, text("HOST:PORT", "Default: 127.0.0.1:27300.")] = None,
+    proxy_listen: ProxyListen = None,
+    config: ConfigFile = None,
+    timezone: Timezone = None,
+    data: Data = None,
+    database: Database = None,
+) -> None:
+    """Run the server and the proxy together."""
+    from meterbook.server import up as together
+    from meterbook.settings import load_settings
+
+    settings = load_settings(
+        listen=listen,
+        proxy_listen=proxy_listen,
+        config=config,
+        timezone=timezone,
+        data=data,
+        database=database,
+    )
+    together.up(settings, _say)
+
+
+def proxy(
+    config: ConfigFile = None,
+    listen: ProxyListen = None,
+    replay_dead_letters: Annotated[
+        bool, typer.Option("--replay-dead-letters", help="Send rejected events again, and exit.")
+    ] = False,
+    data: Data = None,
+) -> None:
+    """Relay calls to LLM providers, and report each to the server."""
+    import signal
+    from pathlib import Path
+
+    from meterbook.logs import configure_logging
+    from meterbook.proxy.delivery import collector
+    from meterbook.proxy.delivery.outbox import collector_of
+    from meterbook.proxy.launch import Launch
+    from meterbook.proxy.server import Proxy
+    from meterbook.settings import load_settings
+
+    settings = load_settings(data=data, config=config, proxy_listen=listen)
+    configure_logging(settings.log_level)
+    launch = Launch(settings)
+    if replay_dead_letters:
+        events = launch.load().events
+        taken, rejected = collector.replay_dead_letters(
+            collector_of(events), Path(events.wal_dir or "")
+        )
+        print(f"The collector took {taken:,} and rejected {rejected:,}.")
+        raise typer.Exit(1 if rejected else 0)
+    running = Proxy(launch.load, launch.path)
+    signal.signal(signal.SIGINT, lambda *_: running.stopping.set())
+    running.run(lambda url: _say(f"The proxy is listening on {url}"))

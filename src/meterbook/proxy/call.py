@@ -1,0 +1,197 @@
+"""One call: tried at each upstream in turn, and relayed chunk by chunk."""
+
+import asyncio
+import zlib
+from contextlib import suppress
+
+from aiohttp import ClientError, ClientResponse, ClientSession, web
+from aiohttp.http import HttpProcessingError
+
+from meterbook.proxy.metering import Attempt, Meter
+from meterbook.proxy.readers.tap import Tap
+from meterbook.proxy.refusals import code_of, refusal
+from meterbook.proxy.request import (
+    Asked,
+    end_to_end,
+    upstream_headers,
+    upstream_url,
+    with_usage_asked,
+)
+from meterbook.proxy.routing import Target
+
+REQUEST_ID_HEADER = "X-Meterbook-Request-Id"
+_UPSTREAM_FAILURES = (ClientError, HttpProcessingError, TimeoutError, OSError, zlib.error)
+_ERROR_BODY_SECONDS = 1
+
+
+class Call:
+    """Runs as its own task, so that it can outlive a client that leaves."""
+
+    def __init__(
+        self,
+        session: ClientSession,
+        meter: Meter,
+        request: web.BaseRequest,
+        request_id: str,
+        rest: str,
+        asked: Asked,
+        drain_seconds: float,
+    ) -> None:
+        self._session, self._meter, self._request = session, meter, request
+        self._request_id, self._rest, self._asked = request_id, rest, asked
+        self._drain_seconds = drain_seconds
+        self._attempt: Attempt | None = None
+        self._response: web.StreamResponse | None = None
+        self._body = b""
+        self._is_gone = False
+        self._deadline: asyncio.TimerHandle | None = None
+
+    def start(self, targets: list[Target], body: bytes) -> asyncio.Task[web.StreamResponse]:
+        self._body = body
+        self._task = asyncio.create_task(self._run(targets))
+        return self._task
+
+    def client_left(self) -> None:
+        """Report what is known now. The upstream is closed when the time to drain it is over."""
+        if self._is_gone or self._task.done():
+            return
+        self._is_gone = True
+        self._deadline = asyncio.get_running_loop().call_later(
+            self._drain_seconds, self._task.cancel
+        )
+        attempt = self._attempt
+        if attempt and attempt.tap and attempt.tap.reader.is_final:
+            self._end(attempt)  # an SDK may hang up on the last event, before the stream's end
+        elif attempt:
+            if attempt.tap:
+                attempt.tap.read_so_far()
+            self._meter.record(attempt, "canceled")
+
+    async def _run(self, targets: list[Target]) -> web.StreamResponse:
+        try:
+            for number, target in enumerate(targets, 1):
+                attempt = self._attempt = Attempt(self._asked, target, self._request_id, number)
+                has_spare = number < len(targets)
+                try:
+                    await self._try(attempt, has_spare)
+                except _UPSTREAM_FAILURES as error:
+                    self._fail(attempt, 504 if isinstance(error, TimeoutError) else 502, has_spare)
+                if self._response is not None or self._is_gone:
+                    break
+            return web.Response(status=499) if self._response is None else self._response
+        finally:
+            if self._deadline:
+                self._deadline.cancel()
+            if self._attempt:  # stopped while draining, or by the proxy's own shutdown
+                self._end(self._attempt, "canceled")
+
+    async def _try(self, attempt: Attempt, has_spare: bool) -> None:
+        asked, target, request = attempt.asked, attempt.target, self._request
+        adds_usage = asked.lacks_usage and target.upstream.include_usage
+        async with self._session.request(
+            request.method,
+            upstream_url(self._rest, asked.caller, target),
+            headers=upstream_headers(request.headers, asked.caller, target),
+            data=(with_usage_asked(self._body) if adds_usage else self._body) or None,
+            timeout=target.timeout,
+            proxy=target.upstream.proxy_url,
+            allow_redirects=False,
+        ) as reply:
+            attempt.http_status, attempt.headers = reply.status, reply.headers
+            tap = attempt.tap = Tap(
+                asked.route.reader(),
+                reply.headers.get("content-type", ""),
+                reply.headers.get("content-encoding", ""),
+                hide_usage=adds_usage,
+            )
+            if has_spare and (reply.status == 429 or reply.status >= 500):
+                await _read_aside(reply, tap)
+                self._end(attempt)
+            else:
+                # While a spare remains, nothing is sent until the reply shows that it has a body.
+                await self._relay(
+                    attempt, reply, tap, await reply.content.readany() if has_spare else b""
+                )
+
+    async def _relay(self, attempt: Attempt, reply: ClientResponse, tap: Tap, first: bytes) -> None:
+        self._body = b""
+        headers = end_to_end(reply.headers)
+        headers[REQUEST_ID_HEADER] = self._request_id
+        if tap.rewrites:
+            headers.popall("content-length", None)
+            headers.popall("content-encoding", None)
+        self._response = web.StreamResponse(
+            status=reply.status, reason=reply.reason, headers=headers
+        )
+        await self._send(None)
+        chunk = first or await reply.content.readany()
+        while not reply.content.at_eof():
+            for piece in tap.feed(chunk):
+                await self._send(piece)
+            chunk = await reply.content.readany()
+        # Recorded before the last bytes leave: a client that has them all may hang up at once.
+        last = b""
+        for piece in tap.feed(chunk) if chunk else ():
+            await self._send(last)
+            last = piece
+        last += tap.finish()
+        self._end(attempt)
+        await self._send(last)
+
+    async def _send(self, piece: bytes | None) -> None:
+        """None sends the headers."""
+        assert self._response is not None
+        if self._is_gone or piece == b"":
+            return
+        try:
+            await (
+                self._response.prepare(self._request)
+                if piece is None
+                else self._response.write(piece)
+            )
+        except ConnectionError:
+            self.client_left()
+
+    def _fail(self, attempt: Attempt, status: int, has_spare: bool) -> None:
+        if attempt.tap:
+            attempt.tap.read_so_far()
+        if self._response is None:
+            attempt.http_status = status
+        self._end(attempt, "error", code_of(status))
+        if self._response is not None:
+            # Closing without the last chunk tells the client that the reply was cut.
+            if self._request.transport:
+                self._request.transport.close()
+        elif not has_spare:
+            upstream = attempt.target.upstream
+            problem = "did not answer in time" if status == 504 else "could not be reached"
+            self._response = refusal(upstream.protocol, status, f"{upstream.name} {problem}")
+            self._response.headers[REQUEST_ID_HEADER] = self._request_id
+
+    def _end(self, attempt: Attempt, status: str | None = None, error_code: str = "") -> None:
+        """Report an attempt for the last time. With no status, its reply decides."""
+        if self._attempt is not attempt:
+            return
+        self._attempt, tap = None, attempt.tap
+        if attempt.revision:
+            if tap and tap.reader.counts and (tap.reader.is_final or self._drain_seconds):
+                self._meter.record(attempt, "canceled")
+            return
+        if status is None and tap:
+            is_cut = (
+                tap.is_stream and attempt.asked.route.generates and not tap.reader.may_end_here()
+            )
+            has_failed = (attempt.http_status or 0) >= 400 or bool(tap.reader.error_code)
+            tap.reader.is_final = tap.reader.is_final or not (is_cut or has_failed)
+            status = "error" if is_cut or has_failed else "success"
+            error_code = "incomplete_stream" if is_cut and not has_failed else ""
+        self._meter.record(attempt, status or "error", error_code)
+
+
+async def _read_aside(reply: ClientResponse, tap: Tap) -> None:
+    """Read a failed attempt's reply for its code and usage, without keeping the spare waiting."""
+    with suppress(*_UPSTREAM_FAILURES):
+        async with asyncio.timeout(_ERROR_BODY_SECONDS):
+            async for chunk in reply.content.iter_any():
+                list(tap.feed(chunk))
+        tap.finish()

@@ -1,0 +1,171 @@
+"""The proxy's YAML file."""
+
+import re
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+import yaml
+from msgspec import Meta, Struct, field
+from yarl import URL
+
+from meterbook.dimensions import DEFAULT_ORG
+from meterbook.errors import BadInput
+from meterbook.events.batch import BATCH_EVENTS_MAX
+from meterbook.events.decoding import explain
+from meterbook.text import Id, Name
+
+Protocol = Literal["openai", "anthropic", "gemini"]
+BatchSize = Annotated[int, Meta(ge=1, le=BATCH_EVENTS_MAX)]
+Duration = Annotated[str, Meta(pattern=r"^(\d{1,9}(\.\d+)?(ms|s|m|h))+$|^\d{1,9}(\.\d+)?$")]
+
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3_600, "": 1}
+_OWN_PATHS = ("health", "metrics")
+
+
+class _Section(Struct, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class Listen(_Section):
+    host: str = "127.0.0.1"
+    port: Annotated[int, Meta(ge=0, lt=2**16)] = 27200
+    tls_cert: str | None = None
+    tls_key: str | None = None
+
+
+class Upstream(_Section):
+    name: Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", max_length=255)]
+    protocol: Protocol
+    base_url: str
+    provider: Name | None = None
+    api_key_env: str | None = None
+    auth_header: Literal["authorization", "api-key", "x-api-key", "x-goog-api-key"] | None = None
+    include_usage: bool = True
+    subscription: bool = False
+    timeout: Duration = "15m"
+    proxy_url: str | None = None
+
+
+class Key(_Section):
+    id: Id
+    token: str | None = None
+    token_sha256: Annotated[str, Meta(pattern="^[0-9a-fA-F]{64}$")] | None = None
+    org_id: Id = DEFAULT_ORG
+    account_id: Name = ""
+    seat_id: Name = ""
+    binding_id: Name = ""
+    failover: dict[str, Annotated[list[str], Meta(max_length=8)]] = field(default_factory=dict)
+
+
+class Events(_Section):
+    collector_url: str = "http://127.0.0.1:27300"
+    collector_token: str | None = None
+    wal_dir: str | None = None
+    wal_max_bytes: Annotated[int, Meta(ge=2**16)] = 2**30
+    queue_capacity: Annotated[int, Meta(ge=1)] = 10_000
+    batch_size: BatchSize = 100
+    upload_batch_size: BatchSize | None = None
+    upload_interval: Duration = "5s"
+
+
+def _default_upstreams() -> list[Upstream]:
+    return [
+        Upstream("openai", "openai", "https://api.openai.com"),
+        Upstream("anthropic", "anthropic", "https://api.anthropic.com"),
+        Upstream("gemini", "gemini", "https://generativelanguage.googleapis.com"),
+    ]
+
+
+class Config(_Section):
+    listen: Listen = field(default_factory=Listen)
+    upstreams: list[Upstream] = field(default_factory=_default_upstreams)
+    keys: list[Key] = field(default_factory=list)
+    events: Events = field(default_factory=Events)
+    drain_after_disconnect: Duration = "0s"
+
+
+class _TextLoader(yaml.BaseLoader):
+    """Reads every value as text, so that an id such as `007` or `no` stays what was written."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        mapping = super().construct_mapping(node, deep)
+        if len(mapping) < len(node.value):
+            raise yaml.MarkedYAMLError(
+                problem="a name is given twice", problem_mark=node.start_mark
+            )
+        return {name: value for name, value in mapping.items() if value not in ("", "~", "null")}
+
+
+def read_config(path: Path | None) -> Config:
+    """With no file, the three big providers, passed through. Paths are relative to the file."""
+    if path is None:
+        return Config()
+    try:
+        document = yaml.load(path.read_text(encoding="utf-8-sig"), _TextLoader)
+        if not document:
+            raise BadInput("is empty")
+        config = msgspec.convert(document, Config, strict=False)
+        _check(config)
+    except yaml.MarkedYAMLError as error:
+        # Not the error's own text, which quotes the line, and the line may hold a token.
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise BadInput(f"{path.name}: line {line}: {error.problem}") from None
+    except (yaml.YAMLError, UnicodeDecodeError):
+        raise BadInput(f"{path.name}: is not YAML in UTF-8") from None
+    except msgspec.ValidationError as error:
+        raise BadInput(f"{path.name}: {explain(error)}") from None
+    except BadInput as error:
+        raise BadInput(f"{path.name}: {error}") from None
+
+    def beside(given: str | None) -> str | None:
+        return given and str(path.absolute().parent / Path(given).expanduser())
+
+    listen, events = config.listen, config.events
+    listen.tls_cert, listen.tls_key = beside(listen.tls_cert), beside(listen.tls_key)
+    events.wal_dir = beside(events.wal_dir)
+    events.batch_size = events.upload_batch_size or events.batch_size
+    return config
+
+
+def seconds(duration: str) -> float:
+    """`5s`, `250ms`, `1m30s`, or a bare number of seconds."""
+    parts = re.findall(r"([\d.]+)([a-z]*)", duration)
+    return sum(float(number) * _SECONDS[unit] for number, unit in parts)
+
+
+def _check(config: Config) -> None:
+    _check_unique("upstreams: the name", [upstream.name for upstream in config.upstreams])
+    _check_unique("keys: the id", [key.id for key in config.keys])
+    _check_url("events.collector_url", config.events.collector_url)
+    if config.listen.tls_key and not config.listen.tls_cert:
+        raise BadInput("listen: tls_key needs tls_cert")
+    for upstream in config.upstreams:
+        _check_url(f"upstream {upstream.name}: base_url", upstream.base_url)
+        if upstream.name in _OWN_PATHS:
+            raise BadInput(f"upstreams: /{upstream.name} is the proxy's own")
+    protocols = {upstream.name: upstream.protocol for upstream in config.upstreams}
+    for key in config.keys:
+        if bool(key.token) == bool(key.token_sha256):
+            raise BadInput(f"key {key.id}: give either token or token_sha256")
+        for first, spares in key.failover.items():
+            if unknown := {first, *spares} - protocols.keys():
+                raise BadInput(f"key {key.id}: failover: there is no upstream {min(unknown)!r}")
+            if any(protocols[spare] != protocols[first] for spare in spares):
+                raise BadInput(f"key {key.id}: failover: a spare must have {first}'s protocol")
+
+
+def _check_unique(what: str, names: list[str]) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise BadInput(f"{what} {name!r} is used twice")
+
+
+def _check_url(name: str, text: str) -> None:
+    try:
+        url = URL(text)
+    except ValueError:
+        url = URL()
+    if url.scheme not in ("http", "https") or not url.host or url.user or url.query or url.fragment:
+        raise BadInput(f"{name}: must be an http or https URL with no user and no query")

@@ -1,0 +1,1 @@
+"""From a finished call to the collector: a bounded queue, the WAL, and the uploader."""

@@ -1,0 +1,158 @@
+"""Turns an attempt at an upstream into usage events."""
+
+import logging
+import re
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from hashlib import sha256
+
+from msgspec import structs
+
+from meterbook.events.event import UsageEvent
+from meterbook.proxy.readers.base import Counts, Reader
+from meterbook.proxy.readers.openai import ResponsesReader
+from meterbook.proxy.readers.tap import Tap
+from meterbook.proxy.request import Asked
+from meterbook.proxy.routing import Target
+from meterbook.text import clean_name
+from meterbook.times import now_ms
+
+_QUOTA_HEADER = re.compile(
+    r"ratelimit|^retry-after$|^x-codex-(primary|secondary|plan)", re.IGNORECASE
+)
+_QUOTA_HEADERS_MAX = 32
+_BACKGROUND_IDS_MAX = 10_000
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(slots=True)
+class Attempt:
+    asked: Asked
+    target: Target
+    request_id: str
+    number: int
+    started_ms: int = field(default_factory=now_ms)
+    started_at: float = field(default_factory=time.monotonic)
+    http_status: int | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
+    tap: Tap | None = None
+    revision: int = 0
+
+
+class Meter:
+    def __init__(self, emit: Callable[[UsageEvent], None]) -> None:
+        self._emit = emit
+        # Who began each recent background response: it is theirs, whoever fetches it.
+        self._began: dict[str, Asked] = {}
+
+    def record(self, attempt: Attempt, status: str, error_code: str = "") -> None:
+        """Report the attempt as it stands. Reported again, it is a revision."""
+        try:
+            for event in self._events(attempt, status, error_code):
+                self._emit(event)
+        except Exception:
+            _log.exception("a call could not be metered")
+        attempt.revision += 1
+
+    def _events(self, attempt: Attempt, status: str, error_code: str) -> list[UsageEvent]:
+        asked, reader = attempt.asked, attempt.tap.reader if attempt.tap else Reader()
+        background_id = self._background_id(attempt, reader)
+        if asked.route.is_repeat:
+            if not (background_id and reader.counts):
+                return []
+            asked = self._began.get(background_id, asked)
+
+        event = _event(attempt, asked, status, reader.error_code or error_code)
+        event.model, event.service_tier = reader.model or asked.model, reader.tier or None
+        if reader.counts:
+            _add_counts(event, reader.counts)
+            event.usage_quality = None if reader.is_final else "partial"
+        if background_id:
+            # The call that began it and every fetch report one event. Its usage is revision 1.
+            event.event_id, event.revision = background_id, int(reader.counts is not None)
+            event.generate = False
+            if isinstance(reader, ResponsesReader) and reader.counts:
+                event.request_status = {"failed": "error", "cancelled": "canceled"}.get(
+                    reader.status, "success"
+                )
+        if attempt.asked.route.is_repeat:
+            event.ttft_ms = event.latency_ms = None
+
+        events = [event]
+        for number, (model, counts) in enumerate(reader.other_models().items(), 1):
+            # A millisecond earlier, so that the main model's event decides the request.
+            advice = _event(attempt, asked, status, "")
+            advice.event_id, advice.event_time = (
+                f"{event.event_id}-{number}",
+                int(event.event_time) - 1,
+            )
+            advice.model, advice.generate, advice.quota_headers = model, False, None
+            _add_counts(advice, counts)
+            events.append(advice)
+        return events
+
+    def _background_id(self, attempt: Attempt, reader: Reader) -> str | None:
+        if not (isinstance(reader, ResponsesReader) and reader.response_id):
+            return None
+        asked, upstream = attempt.asked, attempt.target.upstream
+        named = f"{upstream.provider or upstream.name}/{reader.response_id}"
+        event_id = f"background-{sha256(named.encode()).hexdigest()[:32]}"
+        if asked.route.is_repeat:
+            return event_id if reader.is_background or event_id in self._began else None
+        if not (reader.is_background or (asked.is_background and reader.counts is None)):
+            return None
+        self._began[event_id] = asked
+        if len(self._began) > _BACKGROUND_IDS_MAX:
+            del self._began[next(iter(self._began))]
+        return event_id
+
+
+def _event(attempt: Attempt, asked: Asked, status: str, error_code: str) -> UsageEvent:
+    caller, upstream, tap = asked.caller, attempt.target.upstream, attempt.tap
+    first_at = tap and ((tap.is_stream and tap.first_output_at) or tap.first_byte_at)
+    return UsageEvent(
+        event_id=f"{attempt.request_id}-{attempt.number}",
+        revision=attempt.revision,
+        request_id=attempt.request_id,
+        event_time=now_ms(),
+        occurred_at=attempt.started_ms,
+        org_id=caller.key.org_id,
+        account_id=caller.key.account_id,
+        seat_id=caller.key.seat_id,
+        virtual_key_id=caller.key.id,
+        binding_id=caller.key.binding_id,
+        credential_id=upstream.name,
+        virtual_key_hash=caller.digest,
+        real_key_hash=attempt.target.key_digest if caller.is_virtual else caller.digest,
+        provider_code=upstream.provider or upstream.name,
+        protocol_type=upstream.protocol,
+        requested_model=asked.model,
+        request_path=asked.path,
+        project=asked.project or None,
+        subscription=upstream.subscription or caller.has_subscription or None,
+        request_status=status,
+        http_status_code=attempt.http_status,
+        error_code=error_code or None,
+        generate=asked.route.generates,
+        ttft_ms=_since_ms(attempt.started_at, first_at) if first_at else None,
+        latency_ms=_since_ms(attempt.started_at, time.monotonic()),
+        quota_headers=_quota_headers(attempt.headers) or None,
+    )
+
+
+def _add_counts(event: UsageEvent, counts: Counts) -> None:
+    for name, value in structs.asdict(counts).items():
+        setattr(event, name, value)
+    if counts.billable_amount is not None:
+        event.currency = "USD"
+
+
+def _since_ms(start: float, end: float) -> int:
+    return max(1, round((end - start) * 1_000))
+
+
+def _quota_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    found = [(name, value) for name, value in headers.items() if _QUOTA_HEADER.search(name)]
+    return {clean_name(n.lower()): clean_name(value) for n, value in found[:_QUOTA_HEADERS_MAX]}

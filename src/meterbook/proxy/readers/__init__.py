@@ -1,0 +1,1 @@
+"""Reads usage from replies as they pass. One reader for each protocol."""

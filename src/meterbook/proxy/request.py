@@ -1,0 +1,114 @@
+"""The caller's request: what metering needs to know of it, and what is sent upstream."""
+
+from contextlib import suppress
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+import msgspec
+from msgspec import Raw, Struct
+from multidict import CIMultiDict, CIMultiDictProxy
+from yarl import URL
+
+from meterbook.proxy.readers.base import at, lenient_decoder, name_in
+from meterbook.proxy.readers.routes import Route, model_in_path
+from meterbook.proxy.readers.tap import READABLE_ENCODINGS
+from meterbook.proxy.routing import AUTH_HEADERS, Caller, Target
+from meterbook.text import clean_name
+
+PROJECT_HEADER = "x-meterbook-project"
+_HOP_BY_HOP = (
+    "connection",
+    "keep-alive",
+    "proxy-authenticate",
+    "proxy-authorization",
+    "proxy-connection",
+    "te",
+    "trailer",
+    "transfer-encoding",
+    "upgrade",
+)
+_NOT_SENT_ON = ("host", "content-length", "expect", "http2-settings", PROJECT_HEADER)
+
+
+class _Body(Struct):
+    model: Any = None
+    stream: Any = None
+    stream_options: Any = None
+    background: Any = None
+
+
+_decode_body = lenient_decoder(_Body)
+_decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
+
+
+class Asked(NamedTuple):
+    """What is kept of a request once it has been sent."""
+
+    caller: Caller
+    route: Route
+    path: str
+    project: str
+    model: str = ""
+    is_background: bool = False
+    lacks_usage: bool = False
+
+
+def describe_request(
+    caller: Caller, route: Route, path: str, headers: CIMultiDictProxy[str], body: bytes
+) -> Asked:
+    asked = Asked(caller, route, clean_name(path), clean_name(headers.get(PROJECT_HEADER, "")))
+    fields = _decode_body(body) if body else None
+    if fields is None:
+        return asked._replace(model=clean_name(model_in_path(path)))
+    return asked._replace(
+        model=clean_name(model_in_path(path)) or name_in(fields.model),
+        is_background=fields.background is True,
+        lacks_usage=route.must_ask_for_usage
+        and fields.stream is True
+        and isinstance(fields.stream_options, dict | None)
+        and at(fields.stream_options, "include_usage") is not True,
+    )
+
+
+def with_usage_asked(body: bytes) -> bytes:
+    """The body with `stream_options.include_usage` on."""
+    if b'"stream_options"' in body:
+        with suppress(ValueError, msgspec.DecodeError):
+            fields = _decode_fields(body)
+            options = msgspec.json.decode(fields.get("stream_options", b"null")) or {}
+            options["include_usage"] = True
+            return msgspec.json.encode({**fields, "stream_options": options})
+    return body.rstrip()[:-1] + b',"stream_options":{"include_usage":true}}'
+
+
+def end_to_end(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
+    """The headers that are not about one connection."""
+    kept = headers.copy()
+    named = [name.strip() for name in headers.get("connection", "").split(",")]
+    for name in (*_HOP_BY_HOP, *named):
+        kept.popall(name, None)
+    return kept
+
+
+def upstream_headers(
+    given: CIMultiDictProxy[str], caller: Caller, target: Target
+) -> CIMultiDict[str]:
+    headers = end_to_end(given)
+    for name in (*_NOT_SENT_ON, *AUTH_HEADERS) if caller.is_virtual else _NOT_SENT_ON:
+        headers.popall(name, None)
+    headers.update(target.auth)
+    if accepted := headers.get("accept-encoding"):
+        # A reply that we could not unzip could not be metered.
+        offers = [offer.strip() for offer in accepted.split(",")]
+        readable = [o for o in offers if o.partition(";")[0].strip().lower() in READABLE_ENCODINGS]
+        headers["accept-encoding"] = ", ".join(readable) or "identity"
+    return headers
+
+
+def upstream_url(rest: str, caller: Caller, target: Target) -> URL:
+    """`rest` is the raw path and query after the upstream's name, and is sent as it came."""
+    path, _, query = rest.partition("?")
+    if caller.is_virtual and query:
+        kept = [pair for pair in query.split("&") if unquote(pair.partition("=")[0]) != "key"]
+        rest = f"{path}?{'&'.join(kept)}" if kept else path
+    return URL(target.base_url + rest, encoded=True)

@@ -1,0 +1,59 @@
+"""`meterbook up`: a node and a proxy that reports to it."""
+
+import secrets
+import socket
+import time
+
+from msgspec.structs import replace
+
+from meterbook.errors import Conflict
+from meterbook.listening import listen, url_of
+from meterbook.proxy.config import Upstream
+from meterbook.proxy.launch import Launch
+from meterbook.proxy.routing import Routing
+from meterbook.server.serve import Say, open_node
+from meterbook.server.supervisor import Supervisor
+from meterbook.settings import ROLES, Settings
+
+_EXPORTS = {
+    "openai": ("OPENAI_BASE_URL", "/v1", "the openai SDK"),
+    "anthropic": ("ANTHROPIC_BASE_URL", "", "the anthropic SDK and Claude Code"),
+    "gemini": ("GOOGLE_GEMINI_BASE_URL", "", "the google-genai SDK"),
+}
+
+
+def up(settings: Settings, say: Say) -> None:
+    with open_node(replace(settings, roles=list(ROLES))) as server, server.senders:
+        # Known only to the two processes, and only for this run.
+        token = settings.service_token or secrets.token_urlsafe(32)
+        server.node.settings = replace(server.node.settings, service_token=token)
+        launch = Launch(server.node.settings, server.url)
+        config = launch.load()
+        Routing(config)  # a fault in the file is then one line here, not a child that dies
+        with listen(config.listen.host, config.listen.port) as trial:
+            url = url_of(trial, "https" if config.listen.tls_cert else "http")
+            address = trial.getsockname()[:2]
+        launch.settings = replace(launch.settings, proxy_listen=f"{address[0]}:{address[1]}")
+        _wait_for(server.senders.enter_context(Supervisor("proxy", launch)), address)
+        server.serve_until_stopped(say, *instructions(url, config.upstreams))
+
+
+def instructions(url: str, upstreams: list[Upstream]) -> list[str]:
+    lines = [f"The proxy is listening on {url}", "", "Send your calls through it:"]
+    firsts = {upstream.protocol: upstream for upstream in reversed(upstreams)}
+    for protocol, (variable, suffix, used_by) in _EXPORTS.items():
+        if protocol in firsts:
+            lines.append(f"  export {variable}={url}/{firsts[protocol].name}{suffix}  # {used_by}")
+    if "openai" in firsts:
+        lines.append(f"  codex -c openai_base_url={url}/{firsts['openai'].name}/v1  # Codex")
+    return [*lines, "", "Then see what they cost: meterbook report --by model"]
+
+
+def _wait_for(proxy: Supervisor, address: tuple[str, int]) -> None:
+    while proxy.is_running():
+        try:
+            socket.create_connection(address, timeout=1).close()
+            return
+        except OSError:
+            time.sleep(0.02)
+    raise Conflict("the proxy could not start; its log is above")
