@@ -85,6 +85,8 @@ def lenient_decoder(shape: type[Shape]) -> Callable[[bytes | msgspec.Raw], Shape
         try:
             try:
                 return decode(document)
+            except msgspec.ValidationError:
+                return None
             except msgspec.DecodeError:
                 return decode(without_half_pairs(bytes(document)))
         except (ValueError, msgspec.DecodeError, RecursionError):

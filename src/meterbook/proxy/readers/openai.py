@@ -94,8 +94,10 @@ class ResponsesReader(Reader):
         self.has_output = self.has_output or kind.endswith(".delta")
         if kind == "error":
             self.note_error(event.error or {"code": event.code})
-        elif response := _decode_response(event.response) if kind else event:
+        elif response := _decode_response(event.response):
             self._read_response(response, kind.removeprefix("response."))
+        elif not kind:
+            self._read_response(event, "")
         return False
 
     def _read_response(self, response: _Response, kind: str) -> None:
