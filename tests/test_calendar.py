@@ -72,7 +72,9 @@ def test_buckets_hold_their_instant_and_touch_their_neighbours(zone, grain, day,
     assert calendar.bucket(grain, end_ms)[0] == end_ms
 
 
-@pytest.mark.parametrize("name", ["Mars/Olympus", "", "../../etc/passwd", "America", "a\0b"])
+@pytest.mark.parametrize(
+    "name", ["Mars/Olympus", "", "../../etc/passwd", "America", "a\0b", "__init__/x", "localtime"]
+)
 def test_an_unknown_zone_is_named(name):
     with pytest.raises(BadInput, match="is not a time zone"):
         calendar_for(name)

@@ -102,8 +102,8 @@ class Calendar:
 @lru_cache(maxsize=64)
 def calendar_for(name: str, field: str = "tz") -> Calendar:
     try:
-        return Calendar(ZoneInfo(name))
-    except (ZoneInfoNotFoundError, ValueError, OSError):
+        return Calendar(ZoneInfo("" if name == "localtime" else name))  # it differs between nodes
+    except (ZoneInfoNotFoundError, ValueError, OSError, TypeError, ImportError):
         raise BadInput(
             f"{field}: {name[:80]!r} is not a time zone; use an IANA name such as Europe/Paris"
         ) from None

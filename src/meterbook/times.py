@@ -11,6 +11,11 @@ MINUTE_MS = 60_000
 HOUR_MS = 3_600_000
 DAY_MS = 86_400_000
 
+# `fromisoformat` alone takes too much: it reads 10.30 as ten o'clock.
+ISO_TIME = re.compile(
+    r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:?[0-5]\d)?)?)?", re.ASCII
+)
+
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 # Go's default spelling, which aikey's proxy can send: 2026-03-01 10:00:00.5 +0800 CST
@@ -43,8 +48,9 @@ def parse_time(field: str, value: int | str, zone: tzinfo = UTC) -> int:
     elif 12 <= len(value) <= 15 and value.isascii() and value.isdigit():
         instant_ms = int(value)
     else:
+        text = _GO_OFFSET.sub(r"\1", value[:80].upper())
         try:
-            moment = datetime.fromisoformat(_GO_OFFSET.sub(r"\1", value[:80].upper()))
+            moment = datetime.fromisoformat(text if ISO_TIME.fullmatch(text) else "")
         except ValueError:
             raise BadInput(
                 f"{field}: {value[:40]!r} is not an RFC 3339 time, a date or epoch milliseconds"

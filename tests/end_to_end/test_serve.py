@@ -6,6 +6,10 @@ import signal
 import socket
 import subprocess
 from pathlib import Path
+from urllib.error import HTTPError
+from urllib.request import Request, urlopen
+
+import pytest
 
 from tests.harness import SERVICE_TOKEN, Caller, call, pick
 from tests.processes import COMMAND, environment, is_alive, wait_until
@@ -75,6 +79,17 @@ def test_a_batch_under_way_is_finished_before_the_server_stops(serve):
         connection.sendall(body)
         assert b'"accepted":1' in answer.read()
     assert server.process.wait(60) == 0
+
+
+def test_a_sender_that_closes_each_connection_still_sees_an_early_refusal(serve):
+    url = serve("--roles", "collector").url + "/v1/usage-events:batch"
+
+    for token, status in ((SERVICE_TOKEN, 400), ("wrong", 401)):
+        request = Request(url, b" " * 17 * 2**20, {"Authorization": f"Bearer {token}"})
+        with pytest.raises(HTTPError) as refused:
+            urlopen(request)
+        with refused.value as response:
+            assert response.status == status
 
 
 def test_neither_process_outlives_the_other(serve):

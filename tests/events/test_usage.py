@@ -76,5 +76,6 @@ def test_only_known_paths_are_free():
     free += ["/v1/messages/count_tokens?beta=true", "/v1beta/models/g:countTokens"]
     paid = ["", "/v1/messages", "/v1/embeddings", "/v1/images/generations", "/models/embeddings"]
     paid += ["/v1beta/models/g:generateContent", "/v1/profiles", "/v9/new"]
+    paid += ["/v1/models/g%3AgenerateContent", "/agent/files/summarize", "/train/models"]
 
     assert [path for path in free + paid if is_free_path(path)] == free

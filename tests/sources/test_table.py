@@ -127,8 +127,15 @@ def test_bad_rows_are_named_by_line_and_the_rest_are_read(read):
         "give --date-order dmy or mdy",
         "line 9: event_time: is empty",
         2,
-        "lines 11-12: its quotes do not match (unexpected end of data)",
+        "line 11: its quotes do not match",
+        4,
     ]
+
+
+def test_a_list_is_not_a_count(read):
+    found = read('{"event_time":"2026-03-14","input_tokens":[7]}')
+
+    assert found == ["line 1: input_tokens: '[...]' is not a number"]
 
 
 def test_columns_can_be_mapped_even_inside_json(read):
@@ -185,6 +192,7 @@ def test_numbers():
         (read_number, "$5", "."),
         (read_count, "1.000", None),
         (read_count, "1.5", "."),
+        (read_count, "1.234", "."),
     ],
 )
 def test_a_number_in_doubt_is_not_guessed(reader, text, usual_mark):
@@ -195,6 +203,12 @@ def test_a_number_in_doubt_is_not_guessed(reader, text, usual_mark):
 def test_the_order_of_a_date_can_be_given():
     assert [read_time("01/02/26", order).month for order in ("dmy", "mdy")] == [2, 1]
     assert read_time("04.03.2026", None).month == 3
-    for text in ("46095.4", "1.77348E+12", "30.02.2026", "2026-03-14 10:00 EST"):
+    for text in (
+        "46095.4",
+        "1.77348E+12",
+        "30.02.2026",
+        "2026-03-01 10.30",
+        "2026-03-14 10:00 EST",
+    ):
         with pytest.raises(BadInput):
             read_time(text, None)

@@ -100,6 +100,8 @@ def test_bad_parameters_are_refused(books):
     for route, params in [
         ("personal/timeline", {}),
         ("master/timeline", {}),
+        ("master/timeline", {"org_id": "a", "start_date": "null"}),
+        ("master/ranking", {"org_id": "a", "limit": "all\n"}),
         ("master/timeline", {"org_id": "a", "start_date": "03/01/2026"}),
         ("master/ranking", {"org_id": "a", "limit": "junk"}),
     ]:

@@ -153,6 +153,8 @@ def test_a_bad_parameter_is_named(books):
     bad = [
         {"start": "yesterday"},
         {"start": ""},
+        {"start": "2026-03-01T10.5Z"},
+        {"start": "2026-03-01T10:00+08:99"},
         {"start": "2026-03-02", "end": "2026-03-01"},
         {"start": "2026-01-01", "end": "2026-04-11T00:00:00.001Z", "grain": "hour"},
         {"start": "0001-01-01"},

@@ -2,9 +2,11 @@
 
 import logging
 
+import anyio
 import msgspec
 from msgspec import Struct
 from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
 
 from meterbook import errors
 
@@ -16,6 +18,7 @@ STATUSES: dict[type[Exception], int] = {
     errors.Conflict: 409,
     errors.Unavailable: 503,
 }
+_LINGER_SECONDS = 5
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 _HEADERS_BY_STATUS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "5"}}
 
@@ -25,6 +28,26 @@ _log = logging.getLogger(__name__)
 class ErrorBody(Struct):
     code: str
     message: str
+
+
+class Lingering(Response):
+    """An answer sent before the request's body is in, which then lets the rest of it arrive.
+
+    Closing on unread bytes resets the connection. The sender would never see the answer, and
+    would take a refusal for a network fault, to be retried for ever.
+    """
+
+    def __init__(self, answer: Response) -> None:
+        super().__init__(answer.body, answer.status_code, answer.headers)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        start = {"status": self.status_code, "headers": self.raw_headers}
+        await send({"type": "http.response.start", **start})
+        await send({"type": "http.response.body", "body": self.body, "more_body": True})
+        with anyio.move_on_after(_LINGER_SECONDS):
+            while (await receive()).get("more_body"):
+                pass
+        await send({"type": "http.response.body"})
 
 
 def json_response(content: object, status: int = 200) -> Response:

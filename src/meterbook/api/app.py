@@ -12,7 +12,7 @@ from starlette.responses import Response
 
 from meterbook.access.tokens import authenticate
 from meterbook.api import admin_routes, ingest_routes, read_routes, status_routes
-from meterbook.api.answers import ErrorBody, error_response, json_response
+from meterbook.api.answers import ErrorBody, Lingering, error_response, json_response
 from meterbook.api.inputs import read_body, read_params, receive_body
 from meterbook.api.node import Call, Node
 from meterbook.api.openapi import openapi_document
@@ -66,17 +66,19 @@ def _endpoint(node: Node, route: Route, limiter: CapacityLimiter) -> Endpoint:
         return json_response(route.handler(call, **arguments), route.status)
 
     async def endpoint(request: Request) -> Response:
+        is_received = not route.body_type
         try:
             token = _bearer_token(request)
             scope = await to_thread.run_sync(authenticate, node.db, node.settings, token)
             scope.require(*route.roles)
             body = await receive_body(request) if route.body_type else b""
-            call = Call(node, scope)
+            call, is_received = Call(node, scope), True
             return await to_thread.run_sync(answer, call, request, body, limiter=limiter)
         except ClientDisconnect:
             return Response(status_code=400)
         except Exception as error:
-            return error_response(error, route.path)
+            response = error_response(error, route.path)
+            return response if is_received else Lingering(response)
 
     return endpoint
 

@@ -47,9 +47,13 @@ def read_params(pairs: Iterable[tuple[str, str]], params_type: Any) -> Any:
     if params_type is None:
         return None
     try:
-        return msgspec.convert(given, params_type, strict=False)
+        params = msgspec.convert(given, params_type, strict=False)
     except msgspec.ValidationError as error:
         raise BadInput(explain(error)) from None
+    for name in given:
+        if getattr(params, name) is None:
+            raise BadInput(f"{name}: cannot be null")
+    return params
 
 
 async def receive_body(request: Request) -> bytes:

@@ -9,6 +9,7 @@ from meterbook.access.scope import Scope
 from meterbook.collector.ingest import objection_to
 from meterbook.db.database import Database
 from meterbook.db.schema import UNPROJECTED, conflicts, ods
+from meterbook.db.transaction import unindexed
 from meterbook.errors import NotFound
 from meterbook.events.decoding import decode_stored
 from meterbook.events.event import times_of
@@ -61,7 +62,7 @@ def list_dead_letters(
     columns = [column for column in ods.columns if column.name != "raw_event_json"]
     statement = select(*columns).where(*_DEAD, ods.c.ods_id > after).order_by(ods.c.ods_id)
     if org_id := scope.org_or_all(org_id):
-        statement = statement.where(ods.c.org_id == org_id)
+        statement = statement.where(unindexed(ods.c.org_id) == org_id)
     with db.read() as tx:
         rows, cursor = paging.cut(tx.rows(statement.limit(paging.limit + 1)), lambda r: (r.ods_id,))
     items = [
@@ -82,7 +83,7 @@ def replay_dead_letters(
     scope.require("admin")
     chosen = select(ods).where(*_DEAD).order_by(ods.c.ods_id).limit(PAGE_SIZE_MAX)
     if org_id := scope.org_or_all(request.org_id):
-        chosen = chosen.where(ods.c.org_id == org_id)
+        chosen = chosen.where(unindexed(ods.c.org_id) == org_id)
     if request.event_id:
         chosen = chosen.where(ods.c.event_id == check_name("event_id", request.event_id))
     result, after = Replayed(), 0

@@ -99,7 +99,7 @@ def _fingerprint(event: UsageEvent) -> int:
     """What two copies of an event must share not to be a conflict, however it was spelled."""
     amount = None
     if event.billable_amount is not None:
-        amount = (event.billable_amount.normalize(EXACT) or 0, (event.currency or "").upper())
+        amount = (event.billable_amount.normalize(EXACT) or 0, (event.currency or "USD").upper())
     return digest64((usage_of(event), outcome_of(event), amount))
 
 

@@ -102,9 +102,10 @@ class WriteLock:
 class SqliteTransaction(Transaction):
     def table_of(self, like: Columns, rows: Collection[Row]) -> Subquery:
         each = func.json_each(msgspec.json.encode(list(rows)).decode()).table_valued("value")
+        # Without the cast, SQLite would not look an integer up in an index.
         columns = [
-            func.json_extract(each.c.value, literal_column(f"'$[{n}]'")).label(f"c{n}")
-            for n in range(len(like))
+            func.json_extract(each.c.value, literal_column(f"'$[{n}]'")).cast(c.type).label(f"c{n}")
+            for n, c in enumerate(like)
         ]
         return select(*columns).select_from(each).subquery()
 

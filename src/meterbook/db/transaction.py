@@ -4,10 +4,28 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Executable, Select, Subquery, Table, tuple_
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Executable,
+    Integer,
+    Select,
+    Subquery,
+    Table,
+    bindparam,
+    literal_column,
+    tuple_,
+)
 
 Row = tuple[Any, ...]
 Columns = Sequence[ColumnElement[Any]]
+
+
+def unindexed(column: ColumnElement[Any]) -> ColumnElement[Any]:
+    """The same value, but the planner cannot choose its index where another reads far less."""
+    if isinstance(column.type, Integer):
+        return column + literal_column("0")
+    return column.concat(literal_column("''"))
 
 
 class Transaction(ABC):
@@ -36,6 +54,14 @@ class Transaction(ABC):
     def execute(self, statement: Executable) -> int:
         """Return the number of rows changed."""
         return self.connection.execute(statement).rowcount
+
+    def delete(self, table: Table, keys: Sequence[Row], *conditions: ColumnElement[bool]) -> None:
+        """Delete those of the rows with these primary keys that meet the conditions."""
+        if keys:
+            names = table.primary_key.columns.keys()
+            by_key = [table.c[name] == bindparam(name) for name in names]
+            each = [dict(zip(names, key, strict=True)) for key in keys]
+            self.connection.execute(table.delete().where(*by_key, *conditions), each)
 
     def among(self, columns: Columns, keys: Collection[Row]) -> ColumnElement[bool]:
         """A condition that the columns equal one of any number of keys."""

@@ -44,6 +44,8 @@ def decode_event(raw: bytes | Raw) -> tuple[UsageEvent, str]:
         event = _decode_received(raw)
     except UnicodeDecodeError:
         raise BadInput("the event is not UTF-8") from None
+    except RecursionError:
+        raise BadInput("the event is nested too deeply") from None
     except msgspec.DecodeError as error:
         raise BadInput(explain(error)) from None
     if "\\u0000" in copy:
@@ -73,7 +75,7 @@ def _changes_to_copy(event: _Received) -> dict[str, object]:
     if event.completion not in _COMPLETIONS:
         changes["completion"] = None
     if event.error_code:
-        changes["error_code"] = clean_message(event.error_code, NAME_LENGTH_MAX)
+        changes["error_code"] = clean_message(str(event.error_code), NAME_LENGTH_MAX)
     if event.error_message:
         changes["error_message"] = clean_message(event.error_message)
     if event.request_path and "=" in event.request_path:

@@ -48,7 +48,7 @@ class UsageEvent(Struct, kw_only=True, omit_defaults=True, gc=False):
     subscription: bool | None = None
 
     http_status_code: Annotated[int, Meta(ge=-1, le=9_999)] | None = None
-    error_code: str | None = None
+    error_code: str | int | None = None
     error_message: str | None = None
     generate: bool | None = None
     ttft_ms: Duration | None = None
@@ -64,7 +64,7 @@ class UsageEvent(Struct, kw_only=True, omit_defaults=True, gc=False):
     total_tokens: Count | None = None
     web_search_requests: Count | None = None
     input_includes_cache: bool | None = None
-    usage_quality: Literal["partial", "inconsistent", ""] | None = None
+    usage_quality: Literal["partial", "inconsistent", "measured", "unmeasured", ""] | None = None
     completion: str | None = None
 
     billable_amount: Decimal | None = None

@@ -38,7 +38,7 @@ def error_class_of(event: UsageEvent, outcome: str) -> str:
     """One of a few words for why a call failed or was rejected; empty for any other."""
     if outcome in ("success", "canceled"):
         return ""
-    code, status = (event.error_code or "").lower(), event.http_status_code or 0
+    code, status = str(event.error_code or "").lower(), event.http_status_code or 0
     for word, error_class in _CLASS_BY_WORD.items():
         if word in code:
             return error_class

@@ -1,17 +1,17 @@
 """The provider endpoints that are known to cost nothing. An unknown path is never among them."""
 
 import re
+from urllib.parse import unquote
 
 _FREE = re.compile(
     r"""(?:
-      /models
+      (?:^|/v\d\w*|/openai) (?: /models | /files (?:/[^/:]+ (?:/content|:download)?)? )
     | /v\d\w*/models/[^/:]+
-    | /count_tokens | :counttokens | /responses/input_tokens
-    | /files (?:/[^/:]+ (?:/content|:download)?)?
+    | /messages/count_tokens | :counttokens | /responses/input_tokens
     )/*$""",
     re.VERBOSE,
 )
 
 
 def is_free_path(path: str) -> bool:
-    return _FREE.search(path.partition("?")[0].lower()) is not None
+    return _FREE.search(unquote(path.partition("?")[0]).lower()) is not None

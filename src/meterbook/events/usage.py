@@ -28,9 +28,7 @@ class Usage(NamedTuple):
 
 def usage_of(event: UsageEvent) -> Usage:
     fresh, output = event.input_tokens or 0, event.output_tokens or 0
-    read = event.cache_read_input_tokens
-    if read is None:
-        read = event.cached_input_tokens or 0
+    read = event.cache_read_input_tokens or event.cached_input_tokens or 0
     write = event.cache_creation_input_tokens or 0
     write_1h = event.cache_creation_1h_input_tokens or 0
     reasoning, searches = event.reasoning_tokens or 0, event.web_search_requests or 0

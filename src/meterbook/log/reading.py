@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 from sqlalchemy import ColumnElement, and_, func, literal_column, select
 
 from meterbook.db.schema import log
-from meterbook.db.transaction import Transaction
+from meterbook.db.transaction import Transaction, unindexed
 
 Basis = Literal["occurred", "booked"]
 Range = tuple[int, int]
@@ -44,7 +44,7 @@ def sum_ranges(
             log.c.org_id.in_(summing.org_ids),
             time >= wanted.c.c0,
             time < wanted.c.c1,
-            _unindexed(log.c.event_seq) <= through_seq,
+            unindexed(log.c.event_seq) <= through_seq,
             *_matching(summing.filters),
         ),
     )
@@ -55,12 +55,12 @@ def sum_tail(tx: Transaction, summing: Summing, within: Range, seqs: Range) -> S
     """The lines in one range of time, after `seqs[0]` and up to `seqs[1]`."""
     if seqs[0] == seqs[1]:
         return []
-    time = _unindexed(time_column(summing.basis))
+    time = unindexed(time_column(summing.basis))
     return tx.rows(
         _sums(summing).where(
             log.c.event_seq > seqs[0],
             log.c.event_seq <= seqs[1],
-            log.c.org_id.concat("").in_(summing.org_ids),
+            unindexed(log.c.org_id).in_(summing.org_ids),
             time >= within[0],
             time < within[1],
             *_matching(summing.filters),
@@ -77,8 +77,3 @@ def _sums(summing: Summing) -> Any:
 
 def _matching(filters: Filters) -> list[ColumnElement[bool]]:
     return [log.c[name].in_(values) for name, values in filters.items()]
-
-
-def _unindexed(column: ColumnElement[Any]) -> ColumnElement[Any]:
-    """Keeps the planner from choosing this column's index, which would read far more."""
-    return column + literal_column("0")

@@ -140,7 +140,7 @@ def _take_report(execution: Execution, event: UsageEvent, usage: Usage, prices: 
     execution.revision = event.revision or 0
     execution.http_status = event.http_status_code or 0
     execution.error_class = error_class_of(event, outcome)
-    execution.error_code = event.error_code or ""
+    execution.error_code = str(event.error_code or "")
     execution.ttft_ms = _whole_ms(event.ttft_ms)
     execution.latency_ms = _whole_ms(event.latency_ms)
     execution.usage = _NOTHING_USED if outcome == "rejected" else usage

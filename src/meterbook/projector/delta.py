@@ -60,21 +60,24 @@ class Delta:
         line.samples, line.ttft_ms, line.latency_ms = 1, execution.ttft_ms, execution.latency_ms
 
     def _line(self, execution: Execution, entry: Entry | None = None) -> Sums:
-        dimensions, verdict = execution.dimensions, execution.verdict
-        if entry and entry.account_id != dimensions.account:
-            dimensions = dimensions._replace(account=entry.account_id)
-        key = (
-            entry.booked_ms if entry else self._booked_ms,
-            dimensions,
-            verdict.billing_scope,
-            verdict.user_usage_scope,
-            execution.error_class,
-            execution.http_status,
-        )
+        key: LineKey = (entry.booked_ms if entry else self._booked_ms, *labels_of(execution))
+        if entry and entry.account_id != execution.dimensions.account:
+            key = (key[0], key[1]._replace(account=entry.account_id), *key[2:])
         line = self.lines.get(key)
         if line is None:
             line = self.lines[key] = Sums()
         return line
+
+
+def labels_of(execution: Execution) -> tuple[Dimensions, str, str, str, int]:
+    e, verdict = execution, execution.verdict
+    return (
+        e.dimensions,
+        verdict.billing_scope,
+        verdict.user_usage_scope,
+        e.error_class,
+        e.http_status,
+    )
 
 
 def _add(line: Sums, measure: str, amount: int) -> None:

@@ -15,7 +15,7 @@ from meterbook.facts.execution import Execution
 from meterbook.facts.lookup import RequestRef, request_of
 from meterbook.log.append import FORMAT_VERSION
 from meterbook.log.head import Head
-from meterbook.projector.delta import Delta
+from meterbook.projector.delta import Delta, labels_of
 from meterbook.times import HOUR_MS
 
 Cause = Literal["projection", "revision", "refund", "pricing", "review"]
@@ -66,17 +66,19 @@ class Draft:
         delta = Delta(self.head.booked_ms)
         members = self._requests[request_of(new)]
         entries = self._entries_by_fact.setdefault(new.fact_id, [])
+        # Entries that stay on their lines would cancel out, and there can be thousands.
+        unmoved = len(entries) if old and labels_of(old) == labels_of(new) else 0
         if members:
             delta.add_request(members, -1)
             members[:] = [member for member in members if member.fact_id != new.fact_id]
         if old:
-            delta.add_execution(old, entries, -1)
+            delta.add_execution(old, entries[unmoved:], -1)
         members.append(new)
         for kind, account_id, spend_micros in _postings(old, new, cause):
             if spend_micros:
                 entries.append(self._book(new, kind, account_id, spend_micros, given_id, reason))
         delta.add_request(members, 1)
-        delta.add_execution(new, entries, 1)
+        delta.add_execution(new, entries[unmoved:], 1)
         if _gives_sample(new):
             new.sampled = True
             delta.add_sample(new)

@@ -3,7 +3,7 @@
 import logging
 from typing import Any
 
-from sqlalchemy import delete, select, update
+from sqlalchemy import select, update
 
 from meterbook.db.database import Database
 from meterbook.db.schema import checkpoints, log
@@ -66,9 +66,7 @@ def add_rows(tx: Transaction, rollup: Rollup, rows: list[Row]) -> None:
         for row in rows
         if min(row[sums_at:]) < 0 or any(map(row.__getitem__, signed_at))
     ]
-    if suspects:
-        all_zero = [rollup.table.c[name] == 0 for name in rollup.measures]
-        tx.execute(delete(rollup.table).where(tx.among(key, suspects), *all_zero))
+    tx.delete(rollup.table, suspects, *(rollup.table.c[name] == 0 for name in rollup.measures))
 
 
 def record_failure(db: Database, rollup: Rollup, error: Exception, now_ms: int) -> None:

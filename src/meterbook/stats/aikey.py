@@ -51,7 +51,7 @@ class UsageSelection(Selection, kw_only=True):
     app_slug: str | None = None
     start_date: date | None = None
     end_date: Annotated[date, Meta(description="Inclusive; default today")] | None = None
-    limit: Annotated[str, Meta(pattern="^(all|[1-9][0-9]{0,8})$")] | None = None
+    limit: Annotated[str, Meta(pattern="^(all|[1-9][0-9]{0,8})$(?!\\n)")] | None = None
     offset: Annotated[int, Meta(ge=0)] = 0
     scope: Literal["org_billing"] | None = None
 
@@ -103,6 +103,8 @@ def _query(tx: Transaction, scope: Scope, view: View, asked: UsageSelection, now
     if org_id is None and not view.is_personal:
         raise BadInput("org_id: is required")
     filters = dict(asked.filters)
+    if {"seat", "account", "project"} & filters.keys():
+        raise BadInput("seat, account, project: these routes take seat_id, account_id and app_slug")
     if asked.seat_id:
         filters["seat"] = [asked.seat_id]
     elif asked.account_id and asked.org_id != "personal":

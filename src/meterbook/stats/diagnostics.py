@@ -2,7 +2,6 @@
 
 from collections import Counter
 from datetime import datetime
-from typing import Any
 
 from msgspec import Struct
 from sqlalchemy import ColumnElement, Table, func, select
@@ -18,7 +17,7 @@ from meterbook.db.schema import (
     ods,
     projector_tasks,
 )
-from meterbook.db.transaction import Transaction
+from meterbook.db.transaction import Transaction, unindexed
 from meterbook.installation import read_installation
 from meterbook.log.head import read_head
 from meterbook.stats.query import AnswerMeta
@@ -67,7 +66,7 @@ def diagnostics(db: Database, scope: Scope, org_id: str | None) -> Diagnostics:
 
     with db.read() as tx:
         head_seq, installation = read_head(tx).event_seq, read_installation(tx)
-        statuses = count_unprojected(tx, *of_org(ods))
+        statuses = count_unprojected(tx, org_id)
         groups = (facts.c.exclusion, facts.c.review)
         notable = tx.rows(
             select(*groups, func.count()).where(NOTABLE, *of_org(facts)).group_by(*groups)
@@ -103,8 +102,10 @@ def diagnostics(db: Database, scope: Scope, org_id: str | None) -> Diagnostics:
     )
 
 
-def count_unprojected(tx: Transaction, *conditions: Any) -> Counter[str]:
-    counted = select(ods.c.dwd_status, func.count()).where(UNPROJECTED, *conditions)
+def count_unprojected(tx: Transaction, org_id: str | None = None) -> Counter[str]:
+    counted = select(ods.c.dwd_status, func.count()).where(UNPROJECTED)
+    if org_id is not None:
+        counted = counted.where(unindexed(ods.c.org_id) == org_id)
     return Counter(dict(map(tuple, tx.rows(counted.group_by(ods.c.dwd_status)))))
 
 

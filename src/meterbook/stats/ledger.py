@@ -5,6 +5,7 @@ from sqlalchemy import select, tuple_
 
 from meterbook.access.scope import Scope
 from meterbook.billing.ledger import Entry, EntryItem, Kind, entry_item
+from meterbook.calendar import calendar_for
 from meterbook.db.database import Database
 from meterbook.db.schema import balances, facts, ledger
 from meterbook.db.transaction import Transaction
@@ -66,6 +67,8 @@ def list_balances(db: Database, scope: Scope, asked: BalanceSelection) -> Page[B
     scope.require("admin", "user")
     if scope.key:
         raise Forbidden("a balance covers the whole account, and this token is for one key")
+    if asked.tz is not None:
+        calendar_for(asked.tz)
     paging = Paging(asked.limit, asked.cursor)
     statement = (
         select(balances.c.account_id, balances.c.balance_micros)

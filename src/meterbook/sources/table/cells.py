@@ -9,7 +9,7 @@ from typing import Literal
 from meterbook.errors import BadInput
 from meterbook.events.event import YEAR_2000_MS
 from meterbook.money import EXACT
-from meterbook.times import LAST_MS, to_datetime
+from meterbook.times import ISO_TIME, LAST_MS, to_datetime
 
 DateOrder = Literal["dmy", "mdy"]
 
@@ -50,8 +50,8 @@ def read_count(text: str, given_mark: str | None, usual_mark: str | None) -> int
     if text.isascii() and text.isdigit() and len(text) < 20:
         return int(text)
     if given_mark is None and _ONE_GROUP.fullmatch(text):
-        # As a count, 1.234 can only be a thousand and more. But 1.000 can be one.
-        given_mark = usual_mark if text.endswith("000") else "," if "." in text else "."
+        # Where either mark may be meant, a count of 1.234 is above a thousand; 1.000 may be one.
+        given_mark = usual_mark or (None if text.endswith("000") else "," if "." in text else ".")
     number = read_number(text, given_mark, usual_mark)
     if number != number.to_integral_value() or number.adjusted() > 19:
         raise BadInput("is not a whole number")
@@ -79,8 +79,9 @@ def read_time(text: str, order: DateOrder | None) -> datetime:
     """Naive if the text names no zone."""
     if _PLAIN.fullmatch(text) and len(text) != len("20260301"):
         return _from_epoch(text)
-    with suppress(ValueError):
-        return datetime.fromisoformat(text)
+    if ISO_TIME.fullmatch(text) or text.isdigit():
+        with suppress(ValueError):
+            return datetime.fromisoformat(text)
     spelled = " ".join(text[:100].lower().split())
     found = _NUMERIC_DATE.match(spelled) or _NAMED_DATE.match(spelled)
     clock = _CLOCK.fullmatch(spelled, found.end()) if found else None

@@ -2,6 +2,7 @@
 
 import csv
 import io
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import chain, islice
@@ -97,24 +98,38 @@ def _cells(line: str, separator: str) -> list[str]:
 def _separated_rows(
     lines: Iterator[str], separator: str, columns: list[str], lines_before: int
 ) -> Iterator[TableRow]:
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     width = max((n + 1 for n, name in enumerate(columns) if name), default=0)
+    taken: list[str] = []
+    put_back: deque[str] = deque()
+
+    def take_line() -> str:
+        taken.append(put_back.popleft() if put_back else next(lines, ""))
+        return taken[-1]
+
+    def new_reader() -> Iterator[list[str]]:
+        source = iter(take_line, "")
+        return csv.reader(source, delimiter=separator, skipinitialspace=True, strict=True)
+
+    reader, number = new_reader(), lines_before + 1
     while True:
-        first, problem, cells = lines_before + reader.line_num + 1, "", []
+        problem, cells = "", []
         try:
             cells = [cell.strip() for cell in next(reader)]
         except StopIteration:
             return
-        except csv.Error as error:
-            problem = f"its quotes do not match ({error})"
-        last = lines_before + reader.line_num
-        place = f"line {first}" if last <= first else f"lines {first}-{last}"
+        except csv.Error:
+            problem = "its quotes do not match"
         if any(cells) and (len(cells) < width or any(cells[len(columns) :])):
             problem = f"has {len(cells)} cells, but the header has {width}"
         if problem:
-            yield place, BadInput(problem)
+            yield f"line {number}", BadInput(problem)
+            # A stray quote has swallowed the lines after it, which may be rows of their own.
+            put_back.extendleft(filter(None, reversed(taken[1:])))
+            reader, taken[1:] = new_reader(), []
         elif any(cells) and cells != columns:
-            yield place, dict(zip(columns, cells, strict=False))
+            yield f"line {number}", dict(zip(columns, cells, strict=False))
+        number += len(taken)
+        taken.clear()
 
 
 def _json_lines(lines: Iterator[str]) -> Table:
@@ -140,7 +155,9 @@ def _flatten(prefix: str, fields: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for name, value in fields.items():
         if isinstance(value, dict):
             yield from _flatten(f"{prefix}{name}.", value)
-        elif not isinstance(value, list):
+        elif isinstance(value, list):
+            yield prefix + name, "[...]"  # fails its row if it is read as a number or a time
+        else:
             yield prefix + name, "" if value is None else str(value).strip()
 
 
