@@ -16,6 +16,9 @@ ISO_TIME = re.compile(
     r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:?[0-5]\d)?)?)?", re.ASCII
 )
 
+DURATION = r"^(\d{1,9}(\.\d+)?(ms|s|m|h))+$|^\d{1,9}(\.\d+)?$"
+
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3_600, "": 1}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 # Go's default spelling, which aikey's proxy can send: 2026-03-01 10:00:00.5 +0800 CST
@@ -59,3 +62,9 @@ def parse_time(field: str, value: int | str, zone: tzinfo = UTC) -> int:
     if not -DAY_MS <= instant_ms <= LAST_MS:
         raise BadInput(f"{field}: must be between the years 1970 and 9999")
     return instant_ms
+
+
+def duration_seconds(duration: str) -> float:
+    """`5s`, `250ms`, `1m30s`, or a bare number of seconds: whatever DURATION matches."""
+    parts = re.findall(r"([\d.]+)([a-z]*)", duration)
+    return sum(float(number) * _SECONDS[unit] for number, unit in parts)

@@ -1,8 +1,9 @@
 import pytest
 
 from meterbook.errors import BadInput
-from meterbook.proxy.config import read_config, seconds
+from meterbook.proxy.config import read_config
 from meterbook.proxy.routing import Routing
+from meterbook.times import duration_seconds
 
 UPSTREAM = "upstreams: [{name: a, protocol: openai, base_url: 'http://127.0.0.1:1'%s}]\n"
 
@@ -27,7 +28,7 @@ def test_values_stay_as_they_were_written(read, tmp_path):
     assert [(key.id, key.token, key.account_id) for key in config.keys] == [("007", "1e3", "no")]
     assert (config.events.batch_size, config.events.wal_dir) == (5, str(tmp_path / "data/wal"))
     assert (config.listen.host, config.listen.port) == ("127.0.0.1", 27200)
-    assert [seconds(text) for text in ("5s", "250ms", "1m30s", "2")] == [5, 0.25, 90, 2]
+    assert [duration_seconds(text) for text in ("5s", "250ms", "1m30s", "2")] == [5, 0.25, 90, 2]
 
 
 @pytest.mark.parametrize(

@@ -59,7 +59,7 @@ def test_recorded_replies_give_their_counts_however_they_are_cut():
             counts = usage(reader.counts)
             assert (counts and list(counts[:5])) == (expected and list(expected.values())[1:])
             assert bool(reader.error_code) == (not expected or '"error":{' in case["body"])
-            assert reader.may_end_here() or reader.error_code, case["id"]
+            assert reader.may_end_here(False) or reader.error_code, case["id"]
     assert len(cases) == 120
 
 
@@ -164,7 +164,9 @@ def test_events_are_found_without_a_space_a_type_or_their_content_type():
     )
 
 
-def test_half_a_surrogate_pair_in_the_text_does_not_lose_the_usage():
+def test_json_that_is_slightly_off_does_not_lose_the_usage():
+    assert read(CHAT, r.CHAT | {"logprob": float("-inf")}).counts.output_tokens == 20
+    assert tapped(CHAT, [json.dumps(r.CHAT).encode()])[0].counts.output_tokens == 20
     assert read(CHAT, r.CHAT | {"text": "\ud83d"}).counts.output_tokens == 20
 
 

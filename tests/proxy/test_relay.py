@@ -5,6 +5,7 @@ import json
 import socket
 import ssl
 import threading
+import time
 from hashlib import sha256
 
 import httpx2
@@ -164,6 +165,42 @@ def test_a_stream_that_goes_wrong_is_failed_and_nothing_is_guessed(start_proxy, 
     assert "SECRET" not in json.dumps(proxy.wal_lines())
 
 
+def test_however_an_upstream_fails_the_call_ends_and_keeps_what_arrived(start_proxy, upstream):
+    def break_the_framing(handler):
+        handler.wfile.write(b"zz\r\n")
+
+    proxy, gemini = start_proxy(), "/gemini/v1/models/g:streamGenerateContent"
+    begun = r.CONTENT | {"candidates": [{"content": {}}]}
+    long = sse(
+        r.MESSAGE_START, *[{"type": "ping", "padding": "x" * 60_000}] * 200, r.MESSAGE_END[1]
+    )
+    upstream.replies += [
+        Reply(sse(begun, b'{"error": {"status": "UNAVAILABLE"}}')),
+        Reply(sse(r.WORD | {"choices": [{"finish_reason": "error"}]}, "[DONE]")),
+        plain(r.CHAT, **{"X-Odd": "a\x01b"}),
+        Reply(sse(r.MESSAGE_START, lambda _: time.sleep(0.05), break_the_framing, CUT)),
+        Reply([*long, CUT]),
+    ]
+
+    assert [proxy.client.post(path).status_code for path in (gemini, CHAT, CHAT)] == [200] * 3
+    received = []
+    for _ in range(2):
+        with (
+            pytest.raises(httpx2.RemoteProtocolError),
+            proxy.client.stream("POST", MESSAGES) as reply,
+        ):
+            received.extend(time.sleep(0.002) or chunk for chunk in reply.iter_raw())
+
+    assert b"".join(received).endswith(b"".join(long))
+    assert [outcome(event) for event in proxy.events(5)] == [
+        ("error", "UNAVAILABLE", "partial", 7, 3),
+        ("error", "error", None, None, None),
+        ("success", None, None, 100, 20),
+        ("error", "connection_error", "partial", 1_000, 1),
+        ("error", "connection_error", None, 1_000, 300),
+    ]
+
+
 def test_a_client_that_leaves_closes_the_upstream(start_proxy, upstream):
     proxy = start_proxy()
     upstream.replies += [
@@ -216,7 +253,7 @@ def test_draining_reports_the_final_usage_as_a_revision_within_its_time(
 def test_a_background_response_is_charged_once_to_whoever_began_it(serve, start_proxy, upstream):
     server = serve()
     server.price()
-    queued = r.RESPONSE | {"status": "queued", "usage": None, "background": True}
+    queued = r.RESPONSE | {"status": "queued", "usage": {"input_tokens": 0}, "background": True}
     done, foreground = r.RESPONSE | {"background": True}, r.RESPONSE | {"id": "resp_2"}
     upstream.replies += map(plain, (queued, queued, done, foreground, foreground, done))
 

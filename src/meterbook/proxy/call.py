@@ -5,11 +5,12 @@ import zlib
 from contextlib import suppress
 
 from aiohttp import ClientError, ClientResponse, ClientSession, web
-from aiohttp.http import HttpProcessingError
+from aiohttp.http import HttpProcessingError, HttpVersion11
 
 from meterbook.proxy.metering import Attempt, Meter
 from meterbook.proxy.readers.tap import Tap
 from meterbook.proxy.refusals import code_of, refusal
+from meterbook.proxy.reply import failing_if_closed, is_framed, unread_bytes
 from meterbook.proxy.request import (
     Asked,
     end_to_end,
@@ -60,9 +61,8 @@ class Call:
             self._drain_seconds, self._task.cancel
         )
         attempt = self._attempt
-        if attempt and attempt.tap and attempt.tap.reader.is_final:
-            self._end(attempt)  # an SDK may hang up on the last event, before the stream's end
-        elif attempt:
+        # An SDK may hang up on the last event, before the stream's end. That cancels nothing.
+        if attempt and not _has_said_all(attempt):
             if attempt.tap:
                 attempt.tap.read_so_far()
             self._meter.record(attempt, "canceled")
@@ -83,7 +83,7 @@ class Call:
             if self._deadline:
                 self._deadline.cancel()
             if self._attempt:  # stopped while draining, or by the proxy's own shutdown
-                self._end(self._attempt, "canceled")
+                self._end(self._attempt, None if _has_said_all(self._attempt) else "canceled")
 
     async def _try(self, attempt: Attempt, has_spare: bool) -> None:
         asked, target, request = attempt.asked, attempt.target, self._request
@@ -102,7 +102,7 @@ class Call:
                 asked.route.reader(),
                 reply.headers.get("content-type", ""),
                 reply.headers.get("content-encoding", ""),
-                hide_usage=adds_usage,
+                hide_usage=adds_usage and reply.status == 200,
             )
             if has_spare and (reply.status == 429 or reply.status >= 500):
                 await _read_aside(reply, tap)
@@ -123,18 +123,26 @@ class Call:
         self._response = web.StreamResponse(
             status=reply.status, reason=reply.reason, headers=headers
         )
+        if self._request.version < HttpVersion11:
+            self._response.force_close()
         await self._send(None)
-        chunk = first or await reply.content.readany()
-        while not reply.content.at_eof():
-            for piece in tap.feed(chunk):
-                await self._send(piece)
-            chunk = await reply.content.readany()
+        with failing_if_closed(reply):
+            try:
+                chunk = first or await reply.content.readany()
+                while not reply.content.at_eof():
+                    for piece in tap.feed(chunk):
+                        await self._send(piece)
+                    chunk = await reply.content.readany()
+            except _UPSTREAM_FAILURES:
+                for piece in (*tap.feed(unread_bytes(reply)), tap.held_back()):
+                    await self._send(piece)
+                raise
         # Recorded before the last bytes leave: a client that has them all may hang up at once.
         last = b""
-        for piece in tap.feed(chunk) if chunk else ():
+        for piece in tap.feed(chunk):
             await self._send(last)
             last = piece
-        last += tap.finish()
+        last += tap.finish(is_framed(reply))
         self._end(attempt)
         await self._send(last)
 
@@ -178,14 +186,15 @@ class Call:
                 self._meter.record(attempt, "canceled")
             return
         if status is None and tap:
-            is_cut = (
-                tap.is_stream and attempt.asked.route.generates and not tap.reader.may_end_here()
-            )
-            has_failed = (attempt.http_status or 0) >= 400 or bool(tap.reader.error_code)
-            tap.reader.is_final = tap.reader.is_final or not (is_cut or has_failed)
+            has_failed = (attempt.http_status or 0) >= 300 or bool(tap.reader.error_code)
+            is_cut = attempt.asked.route.generates and not (tap.is_whole or has_failed)
             status = "error" if is_cut or has_failed else "success"
-            error_code = "incomplete_stream" if is_cut and not has_failed else ""
+            error_code = "incomplete_stream" if is_cut else ""
         self._meter.record(attempt, status or "error", error_code)
+
+
+def _has_said_all(attempt: Attempt) -> bool:
+    return attempt.tap is not None and attempt.tap.reader.is_final
 
 
 async def _read_aside(reply: ClientResponse, tap: Tap) -> None:

@@ -1,6 +1,5 @@
 """The proxy's YAML file."""
 
-import re
 from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -15,12 +14,12 @@ from meterbook.errors import BadInput
 from meterbook.events.batch import BATCH_EVENTS_MAX
 from meterbook.events.decoding import explain
 from meterbook.text import Id, Name
+from meterbook.times import DURATION
 
 Protocol = Literal["openai", "anthropic", "gemini"]
 BatchSize = Annotated[int, Meta(ge=1, le=BATCH_EVENTS_MAX)]
-Duration = Annotated[str, Meta(pattern=r"^(\d{1,9}(\.\d+)?(ms|s|m|h))+$|^\d{1,9}(\.\d+)?$")]
+Duration = Annotated[str, Meta(pattern=DURATION)]
 
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3_600, "": 1}
 _OWN_PATHS = ("health", "metrics")
 
 
@@ -127,12 +126,6 @@ def read_config(path: Path | None) -> Config:
     events.wal_dir = beside(events.wal_dir)
     events.batch_size = events.upload_batch_size or events.batch_size
     return config
-
-
-def seconds(duration: str) -> float:
-    """`5s`, `250ms`, `1m30s`, or a bare number of seconds."""
-    parts = re.findall(r"([\d.]+)([a-z]*)", duration)
-    return sum(float(number) * _SECONDS[unit] for number, unit in parts)
 
 
 def _check(config: Config) -> None:

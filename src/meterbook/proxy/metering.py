@@ -21,6 +21,7 @@ from meterbook.times import now_ms
 _QUOTA_HEADER = re.compile(
     r"ratelimit|^retry-after$|^x-codex-(primary|secondary|plan)", re.IGNORECASE
 )
+_ENDINGS = {"failed": "error", "cancelled": "canceled"}
 _QUOTA_HEADERS_MAX = 32
 _BACKGROUND_IDS_MAX = 10_000
 
@@ -60,7 +61,7 @@ class Meter:
         asked, reader = attempt.asked, attempt.tap.reader if attempt.tap else Reader()
         background_id = self._background_id(attempt, reader)
         if asked.route.is_repeat:
-            if not (background_id and reader.counts):
+            if not (background_id and isinstance(reader, ResponsesReader) and reader.has_ended):
                 return []
             asked = self._began.get(background_id, asked)
 
@@ -69,14 +70,12 @@ class Meter:
         if reader.counts:
             _add_counts(event, reader.counts)
             event.usage_quality = None if reader.is_final else "partial"
-        if background_id:
-            # The call that began it and every fetch report one event. Its usage is revision 1.
-            event.event_id, event.revision = background_id, int(reader.counts is not None)
-            event.generate = False
-            if isinstance(reader, ResponsesReader) and reader.counts:
-                event.request_status = {"failed": "error", "cancelled": "canceled"}.get(
-                    reader.status, "success"
-                )
+        if background_id and isinstance(reader, ResponsesReader):
+            # The call that began it and every fetch report one event, at the stage it has reached.
+            event.event_id, event.revision, event.generate = background_id, 0, False
+            if reader.has_ended:
+                event.revision = 2 if event.input_tokens or event.output_tokens else 1
+                event.request_status = _ENDINGS.get(reader.status, "success")
         if attempt.asked.route.is_repeat:
             event.ttft_ms = event.latency_ms = None
 
@@ -101,7 +100,7 @@ class Meter:
         event_id = f"background-{sha256(named.encode()).hexdigest()[:32]}"
         if asked.route.is_repeat:
             return event_id if reader.is_background or event_id in self._began else None
-        if not (reader.is_background or (asked.is_background and reader.counts is None)):
+        if not (reader.is_background or (asked.is_background and not reader.has_ended)):
             return None
         self._began[event_id] = asked
         if len(self._began) > _BACKGROUND_IDS_MAX:

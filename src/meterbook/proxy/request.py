@@ -1,5 +1,6 @@
 """The caller's request: what metering needs to know of it, and what is sent upstream."""
 
+import re
 from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -16,6 +17,7 @@ from meterbook.proxy.routing import AUTH_HEADERS, Caller, Target
 from meterbook.text import clean_name
 
 PROJECT_HEADER = "x-meterbook-project"
+_CONTROL = re.compile("[\x00-\x08\x0a-\x1f\x7f]")
 _HOP_BY_HOP = (
     "connection",
     "keep-alive",
@@ -84,6 +86,8 @@ def with_usage_asked(body: bytes) -> bytes:
 def end_to_end(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
     """The headers that are not about one connection."""
     kept = headers.copy()
+    if _CONTROL.search("".join(headers.values())):  # aiohttp would refuse to send them all
+        kept = CIMultiDict((name, _CONTROL.sub(" ", value)) for name, value in headers.items())
     named = [name.strip() for name in headers.get("connection", "").split(",")]
     for name in (*_HOP_BY_HOP, *named):
         kept.popall(name, None)

@@ -10,7 +10,8 @@ from aiohttp.web import BaseRequest
 from yarl import URL
 
 from meterbook.errors import BadInput
-from meterbook.proxy.config import Config, Key, Upstream, seconds
+from meterbook.proxy.config import Config, Key, Upstream
+from meterbook.times import duration_seconds
 
 AUTH_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 _USUAL_AUTH_HEADER = {
@@ -42,7 +43,7 @@ class Routing:
     def __init__(self, config: Config, needs_keys: bool = False) -> None:
         """`needs_keys` keeps a proxy whose last key was removed from starting to pass through."""
         self.needs_keys = needs_keys or bool(config.keys)
-        self.drain_seconds = seconds(config.drain_after_disconnect)
+        self.drain_seconds = duration_seconds(config.drain_after_disconnect)
         self.targets = {u.name: _target(u, self.needs_keys) for u in config.upstreams}
         self._keys: dict[str, Key] = {}
         for key in config.keys:
@@ -77,7 +78,9 @@ def _target(upstream: Upstream, swaps_keys: bool) -> Target:
         header = upstream.auth_header or _USUAL_AUTH_HEADER[upstream.protocol]
         auth = {header: f"Bearer {real_key}" if header == "authorization" else real_key}
         digest = _digest(real_key)
-    timeout = ClientTimeout(None, connect=_CONNECT_SECONDS, sock_read=seconds(upstream.timeout))
+    timeout = ClientTimeout(
+        None, connect=_CONNECT_SECONDS, sock_read=duration_seconds(upstream.timeout)
+    )
     return Target(upstream, str(URL(upstream.base_url)).rstrip("/"), timeout, auth, digest)
 
 

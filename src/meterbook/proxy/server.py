@@ -25,7 +25,8 @@ from meterbook.proxy.routing import Routing
 from meterbook.text import describe
 
 _WATCH_SECONDS = 0.2
-_SHUTDOWN_SECONDS = 5
+# aiohttp waits this long twice for calls under way, before it cancels them.
+_SHUTDOWN_SECONDS = 2
 
 _log = logging.getLogger(__name__)
 

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Self
 
 from meterbook.events.event import UsageEvent
-from meterbook.proxy.config import Events, seconds
+from meterbook.proxy.config import Events
 from meterbook.proxy.delivery.collector import Collector
 from meterbook.proxy.delivery.metrics import Metrics
 from meterbook.proxy.delivery.uploader import Uploader
 from meterbook.proxy.delivery.wal import Wal
 from meterbook.text import describe
-from meterbook.times import now_ms
+from meterbook.times import duration_seconds, now_ms
 
 # Events are gathered this long for one write, well inside the 100 ms that a kill may lose.
 _GATHER_SECONDS = 0.01
@@ -37,7 +37,7 @@ class Outbox:
         self._wal = Wal(Path(config.wal_dir or "."), config.wal_max_bytes, now_ms)
         # Less the time that an event can spend in the queue.
         interval_seconds = max(
-            _GATHER_SECONDS, seconds(config.upload_interval) - 2 * _GATHER_SECONDS
+            _GATHER_SECONDS, duration_seconds(config.upload_interval) - 2 * _GATHER_SECONDS
         )
         self.uploader = Uploader(
             self._wal, self.metrics, collector_of(config), config.batch_size, interval_seconds

@@ -183,8 +183,12 @@ class Wal:
 
     def _write_positions(self, positions: dict[str, int]) -> None:
         draft = self.folder / f"{_POSITIONS}.new"
-        draft.write_bytes(msgspec.json.encode(positions))
-        draft.replace(self.folder / _POSITIONS)
+        try:
+            draft.write_bytes(msgspec.json.encode(positions))
+            draft.replace(self.folder / _POSITIONS)
+        except OSError:
+            # Uploads must go on, for they are what frees a full disk. To send again is harmless.
+            (self.folder / _POSITIONS).unlink(missing_ok=True)
 
 
 def _end_last_line(path: Path) -> int:

@@ -13,6 +13,8 @@ from meterbook.text import clean_name, without_half_pairs
 
 Shape = TypeVar("Shape")
 
+# Python servers write these for log probabilities.
+_NOT_JSON = re.compile(rb"-?Infinity|NaN")
 _CODE = re.compile(r"[\w.-]{1,64}", re.ASCII)
 
 
@@ -55,8 +57,8 @@ class Reader:
     def read_cut(self, body: bytes) -> None:
         """Take what can be had from a body that is not SSE, and was cut short."""
 
-    def may_end_here(self) -> bool:
-        """Whether a stream that ends now is whole."""
+    def may_end_here(self, is_framed: bool) -> bool:
+        """Whether a stream that ends now is whole. If framed, the upstream meant to end it."""
         return self.is_final
 
     def other_models(self) -> dict[str, Counts]:
@@ -88,7 +90,7 @@ def lenient_decoder(shape: type[Shape]) -> Callable[[bytes | msgspec.Raw], Shape
             except msgspec.ValidationError:
                 return None
             except msgspec.DecodeError:
-                return decode(without_half_pairs(bytes(document)))
+                return decode(_NOT_JSON.sub(b"null", without_half_pairs(bytes(document))))
         except (ValueError, msgspec.DecodeError, RecursionError):
             return None
 

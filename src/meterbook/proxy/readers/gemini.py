@@ -60,9 +60,9 @@ class GeminiReader(Reader):
                 self._read_usage(json.JSONDecoder().raw_decode(rest)[0])
                 return
 
-    def may_end_here(self) -> bool:
+    def may_end_here(self, is_framed: bool) -> bool:
         """There is no closing event, and a blocked prompt has no finish reason."""
-        return True
+        return self.is_final or is_framed or not self.has_output
 
     def _read_usage(self, usage: object) -> None:
         self.note(None, at(usage, "serviceTier") or at(usage, "trafficType"))

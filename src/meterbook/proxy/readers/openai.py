@@ -11,7 +11,7 @@ from meterbook.money import EXACT
 from meterbook.proxy.readers.base import Counts, Reader, at, count, items, lenient_decoder, name_in
 
 _NULL = Raw(b"null")
-_FINISH = re.compile(rb'"finish_reason"\s*:\s*"[^"]')
+_FINISH = re.compile(rb'"finish_reason"\s*:\s*"([^"]+)')
 _ENDED = ("completed", "incomplete", "failed", "cancelled")
 
 
@@ -66,18 +66,22 @@ class ChatReader(Reader):
             return False
         self.note(chunk.model, chunk.service_tier)
         self.note_error(chunk.error or at(chunk.x_groq, "error"))
-        self._has_finished = self._has_finished or _FINISH.search(document) is not None
+        if finish := _FINISH.search(document):
+            self._has_finished = True
+            self.note_error(finish[1] == b"error" and not self.error_code)
         if not self.has_output:
             self.has_output = any(map(_has_output, items(_decode_choices(chunk.choices))))
         usage = chunk.usage or at(chunk.x_groq, "usage")
         if not isinstance(usage, dict):
+            if self.is_final and not self._has_finished:  # the usage came before the output
+                self.is_final = not any(map(_has_output, items(_decode_choices(chunk.choices))))
             return False
         self.counts = _counts(usage, "prompt_tokens", "completion_tokens")
         is_alone = len(chunk.choices) < 16 and not _decode_choices(chunk.choices)
         self.is_final = self.is_final or is_alone or self._has_finished
         return is_alone and not chunk.error
 
-    def may_end_here(self) -> bool:
+    def may_end_here(self, is_framed: bool) -> bool:
         return self.is_final or self._has_finished
 
 
@@ -85,6 +89,10 @@ class ResponsesReader(Reader):
     response_id = ""
     is_background = False
     status = ""
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status in _ENDED
 
     def read(self, document: bytes) -> bool:
         event = _decode_response(document)
