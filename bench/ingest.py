@@ -15,23 +15,25 @@ def main() -> None:
     parser.add_argument("--postgresql", action="store_true")
     options = parser.parse_args()
 
-    events = traffic.history(options.events, time.time_ns() // 10**6)
-    bodies = [
-        traffic.body(batch) for batch in iter(lambda: list(islice(events, options.batch)), [])
-    ]
     with running_server(options.postgresql) as server:
-        server.post("/v1/prices", prices=traffic.PRICES)
-        started = time.perf_counter()
-        for body in bodies:
-            post_batch(server, body)
-        acknowledged = time.perf_counter()
-        server.catch_up(seconds=3_600, every=0.2)
-        seconds = time.perf_counter() - started
-        totals = server.get("/v1/stats/analysis", by="plan", start="2000-01-01")["totals"]
-    if (totals["requests"], totals["unpriced"]) != (options.events, 0):
-        raise SystemExit(f"the books are wrong: {totals}")
-    print(f"acknowledged: {options.events / (acknowledged - started):,.0f} events/s")
-    print(f"caught up:    {options.events / seconds:,.0f} events/s ({seconds:.1f} s)")
+        load(server, options.events, options.batch)
+
+
+def load(server, count: int, batch_size: int = 500) -> None:
+    events = traffic.history(count, time.time_ns() // 10**6)
+    bodies = [traffic.body(batch) for batch in iter(lambda: list(islice(events, batch_size)), [])]
+    server.post("/v1/prices", prices=traffic.PRICES)
+    started = time.perf_counter()
+    for body in bodies:
+        post_batch(server, body)
+    acknowledged = time.perf_counter()
+    server.catch_up(seconds=3_600, every=0.5)
+    seconds = time.perf_counter() - started
+    quality = server.diagnostics()["quality"]
+    if (quality["requests"], quality["unpriced"]) != (count, 0):
+        raise SystemExit(f"the books are wrong: {quality}")
+    print(f"acknowledged: {count / (acknowledged - started):,.0f} events/s")
+    print(f"caught up:    {count / seconds:,.0f} events/s ({seconds:.1f} s)", flush=True)
 
 
 if __name__ == "__main__":

@@ -10,8 +10,11 @@ from starlette.testclient import TestClient
 
 from meterbook.api.app import create_app
 from meterbook.api.node import Node
+from meterbook.archive.archiving import Archived, archive_steps, seal_so_far
 from meterbook.pipeline import fold_all
 from meterbook.projector.worker import project_page
+from meterbook.rollups.kinds import ROLLUPS
+from meterbook.rollups.rebuild import Rebuild
 from meterbook.verify.invariants import find_breaches
 
 SERVICE_TOKEN = "the-service-token"
@@ -155,6 +158,23 @@ class Books(Caller):
 
     def fold(self):
         fold_all(self.db, self.clock)
+
+    def rebuild(self, rollups=ROLLUPS, progress=lambda _: None, **options):
+        Rebuild(self.db, self.clock, progress).run(rollups, **options)
+
+    def archive(self, before):
+        before_ms = ms(before) if isinstance(before, str) else before
+        seal_so_far(self.db, before_ms)
+        self.fold()
+        list(archive_steps(self.db, before_ms, result := Archived()))
+        return result
+
+    def rollup_rows(self):
+        """Of every generation, less the generation itself."""
+        return {
+            r.name: sorted(row[1:] for row in self.sql(f"SELECT * FROM {r.table.name}"))
+            for r in ROLLUPS
+        }
 
     def breaches(self):
         return list(find_breaches(self.db))

@@ -3,6 +3,8 @@
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 
+from meterbook.calendar import calendar_for
+from meterbook.log.sealing import seal_next
 from meterbook.rollups.kinds import ROLLUPS
 from meterbook.rollups.runner import advance
 from tests.harness import ms, pick
@@ -56,6 +58,9 @@ class History:
             self.rejudge: 1,
             self.price_again: 2,
             self.fold_some: 4,
+            self.rebuild: 0.7,
+            self.seal: 1,
+            self.archive: 0.7,
         }
         self.add_price()
 
@@ -244,6 +249,20 @@ class History:
             for _ in range(self.rng.randrange(4)):
                 advance(self.books.db, rollup, self.books.now_ms, self.rng.choice([1, 7, 60]))
 
+    def rebuild(self):
+        if self.rng.random() < 0.3:
+            self.books.rebuild(zone=calendar_for(self.rng.choice(ZONES)))
+        else:
+            self.books.rebuild(
+                self.rng.sample(ROLLUPS, 2), within=self.rng.choice([None, self.range()])
+            )
+
+    def seal(self):
+        seal_next(self.books.db, self.books.diagnostics()["head_seq"] - self.rng.randrange(10))
+
+    def archive(self):
+        self.books.archive(self.rng.randrange(END - 8 * HOUR, END + 8 * HOUR))
+
     def range(self, last_ms=END):
         if self.rng.random() < 0.3:
             return WHOLE
@@ -267,6 +286,56 @@ class History:
             self.audit_money(org, self.range(), filters, "occurred")
             self.audit_money(org, self.range(books.now_ms), filters, "booked")
             self.audit_requests(org, self.range(), filters)
+            self.audit_latency(org, self.range(), filters)
+            self.audit_summaries(org, self.range(), filters)
+
+    def audit_latency(self, org, within, filters):
+        zone = self.rng.choice(ZONES)
+        asked = {
+            "org_id": org,
+            **span(*within),
+            **filters,
+            "by": "model",
+            "grain": "day",
+            "tz": zone,
+        }
+        answer = self.books.get("/v1/stats/latency", **asked)
+        samples = self.model.latency_samples(org, *within, filters)
+        assert sorted(pick(p, "event_id ttft_ms latency_ms") for p in answer["points"]) == sorted(
+            samples
+        )
+        assert sum(bucket["samples"] for bucket in answer["series"]) == len(samples)
+        for row in [answer, *answer["rows"]]:
+            of_model = {"model": [row["id"]]} if "id" in row else {}
+            own = self.model.latency_samples(org, *within, filters | of_model)
+            assert row["samples"] == len(own)
+            for place, timing in ((1, "ttft_ms"), (2, "latency_ms")) if own else ():
+                ordered = sorted(sample[place] for sample in own)
+                assert row[timing]["max"] == ordered[-1]
+                for percent in (50, 95, 99):
+                    exact = ordered[(len(own) * percent + 99) // 100 - 1]
+                    assert abs(row[timing][f"p{percent}"] - exact) <= exact / 100
+
+    def audit_summaries(self, org, within, filters):
+        def expected(**narrower):
+            return self.model.totals(org, *within, filters | narrower)
+
+        asked = {"org_id": org, **span(*within), **filters}
+        activity = self.books.get("/v1/stats/activity", **asked)["totals"]
+        assert activity.items() >= expected().items()
+        health = self.books.get("/v1/stats/health", **asked)["totals"]
+        names = "requests success failed canceled rejected executions"
+        assert pick(health, names) == pick(expected(), names)
+        failed = (
+            "failed" in filters.get("outcome", ["failed"])
+            and expected(outcome=["failed"])["executions"]
+        )
+        assert health["failed_executions"] == sum(health["error_classes"].values()) == failed
+        by = self.rng.choice(["account", "key", "model", "upstream"])
+        rows = self.books.get("/v1/stats/rankings", **asked, by=by)["rows"]
+        assert sum(row["requests"] for row in rows) == expected()["requests"]
+        for row in rows:
+            assert row.items() >= expected(**{by: [row["id"]]}).items()
 
     def audit_money(self, org, within, filters, basis):
         asked = {"org_id": org, "basis": basis, **span(*within), **filters}

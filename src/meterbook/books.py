@@ -24,7 +24,7 @@ def open_books(settings: Settings) -> Iterator[Database]:
     if settings.currency and not re.fullmatch("[A-Za-z]{3}", settings.currency):
         raise BadInput("currency: must be a three-letter code such as USD")
     settings.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with closing(Database(settings.database_url)) as db:
+    with closing(Database(settings.database_url, settings.segment_folder)) as db:
         migrate(db)
         with db.read() as tx:
             is_new = tx.row(select(installation)) is None
@@ -54,7 +54,9 @@ def _begin(db: Database, settings: Settings) -> None:
         tx.insert_new(installation, [(1, currency, zone, "trust", "1", None)])
         tx.insert_new(log_head, [(1, 0, 0, 0, 0)])
         tx.insert_new(projector_tasks, [("default", 0, None, None, None, None, 0, 0, 0, 0, 0)])
-        tx.insert_new(checkpoints, [(r.name, 0, r.version, 0, None, None, None) for r in ROLLUPS])
+        tx.insert_new(
+            checkpoints, [(r.name, 0, r.version, 0, None, None, None, 0, 0) for r in ROLLUPS]
+        )
 
 
 def _refuse_other_settings(db: Database, settings: Settings) -> None:

@@ -10,6 +10,7 @@ from meterbook.access.scope import Scope
 from meterbook.billing.ledger import Entry, EntryItem, entries_by_fact, entry_item
 from meterbook.billing.price_book import load_cards
 from meterbook.billing.rates import RateCard, band_for, exact_micros, terms_of
+from meterbook.collector.raw import raw_events
 from meterbook.db.database import Database
 from meterbook.db.schema import ods
 from meterbook.facts import lookup
@@ -69,9 +70,8 @@ def explain_request(db: Database, scope: Scope, org_id: str | None, event_id: st
         entries = entries_by_fact(tx, [e.fact_id for e in members])
         key = (ods.c.org_id, ods.c.event_id, ods.c.revision)
         current = tx.among(key, [(org_id, e.event_id, e.revision) for e in members])
-        raws = dict(
-            map(tuple, tx.rows(select(ods.c.event_id, ods.c.raw_event_json).where(current)))
-        )
+        event_ids = dict(map(tuple, tx.rows(select(ods.c.ods_id, ods.c.event_id).where(current))))
+        raws = {event_ids[ods_id]: raw for ods_id, raw in raw_events(tx, event_ids).items()}
         currency = read_installation(tx).currency
     return Explanation(
         named.request_id,

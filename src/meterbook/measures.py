@@ -34,6 +34,9 @@ class Sums(Struct, gc=False):
     late_settlement_micros: int = 0
     correction_micros: int = 0
     refund_micros: int = 0
+    late_settlements: int = 0
+    corrections: int = 0
+    refunds: int = 0
     # Latency. A line holds at most one sample, and no sample is ever taken back.
     samples: int = 0
     ttft_ms: int = 0
@@ -58,7 +61,16 @@ class Sums(Struct, gc=False):
         )
 
 
+class Folded(Sums, gc=False):
+    """Sums over many lines, and the one figure that is the greatest of theirs instead."""
+
+    last_used_ms: int = 0
+
+
+LAST_USED = "last_used_ms"
 MEASURES: tuple[str, ...] = Sums.__struct_fields__
 MONEY_MEASURES = tuple(name for name in MEASURES if name.endswith("_micros"))
 SAMPLE_MEASURES = ("samples", "ttft_ms", "latency_ms")
 SUMMED_MEASURES = tuple(name for name in MEASURES if name not in SAMPLE_MEASURES)
+HEALTH_MEASURES = (*MEASURES[: MEASURES.index("user_requests")], "executions")
+IDENTITY_MEASURES = (*(name for name in MEASURES if not name.startswith("user_")), LAST_USED)

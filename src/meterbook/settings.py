@@ -3,10 +3,10 @@
 import os
 import tomllib
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 from platformdirs import user_data_dir
 
 from meterbook.errors import BadInput
@@ -35,12 +35,18 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     unknown_keys: UnknownKeys | None = None
     users_see_tokens: bool = False
     log_level: str = "info"
+    archive_dir: str | None = None
+    archive_after_days: Annotated[int, Meta(ge=1, le=36_500)] | None = None
     config: str | None = None
     proxy_listen: str | None = None
 
     @property
     def folder(self) -> Path:
         return Path(self.data).expanduser().absolute()
+
+    @property
+    def segment_folder(self) -> Path:
+        return self.folder / Path(self.archive_dir or "segments").expanduser()
 
     @property
     def sqlite_path(self) -> Path:

@@ -13,8 +13,19 @@ USERS_MAY = {
     "GET /v1/stats/overview",
     "GET /v1/stats/analysis",
     "GET /v1/stats/events",
+    "GET /v1/stats/activity",
+    "GET /v1/exports/requests",
+    "GET /v1/exports/ledger",
+    "GET /v1/exports/breakdown",
     "GET /v1/ledger/entries",
     "GET /v1/ledger/balances",
+}
+NEEDED = {
+    "/v1/stats/analysis": {"by": "model"},
+    "/v1/exports/breakdown": {"by": "key"},
+    "/v1/explanation": {"event_id": "e"},
+    "/v1/statement": {"month": "2026-03"},
+    "/v1/quotas/history": {"upstream": "u"},
 }
 INGEST_MAY = {"POST /v1/usage-events:batch"}
 
@@ -48,13 +59,14 @@ def test_an_admin_cannot_reach_another_org_by_any_route(books):
         "/v1/tokens": {"role": "admin"},
         "/v1/reviews/resolve": {"event_id": "e", "to": "org"},
         "/v1/reviews/rejudge": {"key": "k"},
+        "/v1/directory": {"entries": [{"kind": "key", "id": "k"}]},
+        "/v1/quotas": {"snapshots": [{"upstream": "u", "observed_at": "2026-01-01T00:00:00Z"}]},
     }
-    needed = {"/v1/stats/analysis": {"by": "model"}, "/v1/explanation": {"event_id": "e"}}
 
     for route in statuses(books, admin):
         method, path = route.split()
         if method == "GET" and "/prices" not in path:
-            assert admin.refusal(method, path, org_id="b", **needed.get(path, {}))[0] == 403, route
+            assert admin.refusal(method, path, org_id="b", **NEEDED.get(path, {}))[0] == 403, route
         elif method == "POST" and not path.endswith((":batch", "/prices")):
             body = {"org_id": "b", "start": "2026-01-01", "end": "2027-01-01"}
             body = body if path.endswith("reprice") else {"org_id": "b"} | bodies.get(path, {})
@@ -97,6 +109,23 @@ def test_a_user_sees_money_and_only_their_own(books):
             assert ana.refusal("GET", f"/v1/{path}", **params)[0] == 403
     for params in ({"by": "provider"}, {"by": "model", "sort": "total_tokens"}):
         assert ana.refusal("GET", "/v1/stats/analysis", **params)[0] == 403
+
+
+def test_nothing_hidden_is_in_any_answer_that_a_user_can_get(books):
+    today = {"at": books.now_ms, "ttft_ms": 1, "latency_ms": 1, "output_tokens": 77_777}
+    books.send(
+        call("a", credential_id="HIDDEN", billable_amount="1.25", **today, **ANA),
+        call("HIDDEN", account_id="HIDDEN", virtual_key_id="HIDDEN", model="HIDDEN", **today),
+    )
+    books.post("/v1/directory", entries=[{"kind": "upstream", "id": "HIDDEN", "name": "HIDDEN"}])
+    ana = books.as_("user", **ANA)
+
+    for route in USERS_MAY:
+        path = route.split()[1]
+        response = ana.request("GET", path, **NEEDED.get(path, {}))
+        assert (response.status_code, "1250000" in response.text) == (200, True), route
+        for hidden in ("HIDDEN", "77777", "tokens", "upstream", "measured", "cache_hit"):
+            assert hidden not in response.text, route
 
 
 def test_users_see_tokens_if_the_operator_says_so(open_with):

@@ -28,7 +28,7 @@ def test_no_everyday_operation_reads_more_as_the_books_grow(books):
             "a revision": lambda: books.send(call(name, revision=1, output_tokens=2)),
             "a conflict": lambda: books.send(call(name, output_tokens=6)),
             "a refund": lambda: books.entry(name, "refund", 1, event_id=name),
-            "diagnostics": lambda: books.diagnostics(org_id="default"),
+            "diagnostics": lambda: books.diagnostics(org_id="default", **MAY),
             "health": lambda: books.client.get("/health"),
             "overview": lambda: books.totals(**MAY, model="m"),
             "requests": lambda: books.get("/v1/stats/events", start="2026-01-01", limit=1),

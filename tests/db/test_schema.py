@@ -30,7 +30,7 @@ def describe(db, engine):
 
 def test_the_migrations_give_exactly_the_declared_schema(books, engine, postgres, tmp_path):
     url = f"sqlite:///{tmp_path}/declared" if engine == "sqlite" else postgres.new_database()
-    with closing(Database(url)) as declared:
+    with closing(Database(url, tmp_path)) as declared:
         with declared.write() as tx:
             schema.metadata.create_all(tx.connection)
 

@@ -4,34 +4,36 @@ import pytest
 
 from meterbook.pipeline import Pipeline
 from meterbook.rollups import runner
+from meterbook.rollups.additive import Additive
 from meterbook.rollups.kinds import MONEY_OVERVIEW, ROLLUPS
 from tests.harness import call, pick
 from tests.history import History
 
 
-def rows(books):
-    return {r.name: sorted(books.sql(f"SELECT * FROM {r.table.name}")) for r in ROLLUPS}
+def test_any_paging_and_a_rebuild_give_the_same_rows_before_and_after_archiving(
+    open_with, monkeypatch
+):
+    def build_from_nothing():
+        for rollup in ROLLUPS:
+            books.sql(f"DELETE FROM {rollup.table.name}")
+        books.sql("UPDATE rollup_checkpoints SET seq = 0")
+        books.fold()
 
-
-def throw_away_rollups(books):
-    for rollup in ROLLUPS:
-        books.sql(f"DELETE FROM {rollup.table.name}")
-    books.sql("UPDATE rollup_checkpoints SET seq = 0")
-
-
-def test_any_paging_gives_the_rows_of_one_full_build(open_with, monkeypatch):
     history = History(random.Random(100), open_with)
-    for _ in range(50):
+    books = history.books
+    for _ in range(40):
         history.step()
-    history.books.fold()
-    built_in_steps = rows(history.books)
+    books.fold()
+    built_in_steps = books.rollup_rows()
 
-    for rows_max in (10**9, 300):
+    for rows_max in (10**9, 600):
         monkeypatch.setattr(runner, "ROWS_PER_WRITE_MAX", rows_max)
-        throw_away_rollups(history.books)
-        history.books.fold()
-        assert rows(history.books) == built_in_steps
+        for build in (build_from_nothing, books.rebuild):
+            build()
+            assert books.rollup_rows() == built_in_steps
+        books.archive("2027-01-01")
     assert all(built_in_steps.values())
+    assert books.sql("SELECT * FROM projection_events") == []
 
 
 def test_two_runners_that_fold_the_same_page_add_it_once(books, monkeypatch):
@@ -53,41 +55,52 @@ def test_two_runners_that_fold_the_same_page_add_it_once(books, monkeypatch):
 def test_a_crash_between_the_rows_and_the_checkpoint_keeps_neither(books, monkeypatch):
     books.collect(call("a", output_tokens=1))
     books.project()
-    add_rows = runner.add_rows
+    add_rows = Additive.store
 
     def add_then_crash(*arguments):
         add_rows(*arguments)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(runner, "add_rows", add_then_crash)
+        patch.setattr(Additive, "store", add_then_crash)
         with pytest.raises(KeyboardInterrupt):
             books.fold()
-    assert not any(rows(books).values())
+    assert not any(books.rollup_rows().values())
 
     books.fold()
     assert books.amount() == 10
 
 
-def test_a_failing_rollup_stops_no_projection_says_why_and_recovers(books):
+@pytest.mark.parametrize("broken", ROLLUPS, ids=lambda rollup: rollup.name)
+def test_a_rollup_fails_and_recovers_alone_and_its_answers_stay_right(books, broken):
     def run_for_a_while():
         for _ in range(3):
             books.now_ms += 5_000
             pipeline.step()
-        return next(c for c in books.diagnostics()["checkpoints"] if c["name"] == "money_overview")
+        return {c["name"]: pick(c, "lag last_error") for c in books.diagnostics()["checkpoints"]}
 
-    pipeline = Pipeline(books.db, books.clock)
-    books.sql("CREATE UNIQUE INDEX broken ON money_overview (generation)")
-    books.collect(call("a", output_tokens=1), call("b", output_tokens=2))
+    def answers():
+        def get(route, **params):
+            return books.get(f"/v1/stats/{route}", start="2026-03-01", end="2026-03-02", **params)
 
-    failing = run_for_a_while()
-    assert (failing["lag"], "unique" in failing["last_error"].lower()) == (2, True)
-    assert books.amount() == 30
-    assert books.client.get("/health").json()["status"] == "degraded"
+        return [
+            *(get(route)["totals"]["requests"] for route in ("overview", "activity", "health")),
+            *(get("latency")["samples"], len(get("latency")["points"])),
+            get("rankings")["rows"][0]["requests"],
+        ]
 
-    books.sql("DROP INDEX broken")
-    assert pick(run_for_a_while(), "seq lag last_error") == (2, 0, None)
-    assert books.amount() == 30
+    pipeline, table = Pipeline(books.db, books.clock), broken.table.name
+    books.send(call("folded", ttft_ms=1, latency_ms=2))
+    books.sql(f"ALTER TABLE {table} RENAME TO away")
+    books.collect(call("after", ttft_ms=1, latency_ms=2))
+
+    states = run_for_a_while()
+    lag, error = states.pop(broken.name)
+    assert (lag, table in error, set(states.values())) == (1, True, {(0, None)})
+    assert (answers(), books.client.get("/health").json()["status"]) == ([2] * 6, "degraded")
+
+    books.sql(f"ALTER TABLE away RENAME TO {table}")
+    assert (set(run_for_a_while().values()), answers()) == ({(0, None)}, [2] * 6)
 
 
 def test_the_longest_names_fit_in_every_index(books):

@@ -8,8 +8,11 @@ from meterbook.api.routing import Router
 from meterbook.billing import prices
 from meterbook.billing.ledger import EntryItem
 from meterbook.collector import dead_letters
+from meterbook.directory import names
 from meterbook.paging import PAGE_SIZE, Limit, Page, Paging
 from meterbook.projector import entries, repricing, reviews
+from meterbook.quotas import snapshots
+from meterbook.stats.query import RangeSelection, When, make_query
 
 router = Router("query")
 
@@ -25,6 +28,12 @@ class Listing(Struct, kw_only=True):
 
 class OrgListing(Listing, kw_only=True):
     org_id: str | None = None
+
+
+class QuotaListing(OrgListing, kw_only=True):
+    upstream: str
+    start: When | None = None
+    end: When | None = None
 
 
 class PriceListing(Listing, kw_only=True):
@@ -125,3 +134,39 @@ def replay_dead_letters(call: Call, body: dead_letters.ReplayRequest) -> dead_le
 def list_conflicts(call: Call, params: OrgListing) -> Page[dead_letters.ConflictingCopy]:
     """Copies that disagreed with the event already stored, beside it."""
     return dead_letters.list_conflicts(call.db, call.scope, params.org_id, params.paging)
+
+
+@router.route("POST", "/v1/directory", "admin")
+def change_directory(call: Call, body: names.Changes) -> names.Changed:
+    """Set display names and teams, all or none."""
+    return names.change_directory(call.db, call.scope, body, call.now_ms)
+
+
+@router.route("GET", "/v1/directory", "admin")
+def list_directory(call: Call, params: OrgListing) -> Page[names.DirectoryEntry]:
+    """Display names and teams, those of deleted things included."""
+    return names.list_directory(call.db, call.scope, params.org_id, params.paging)
+
+
+@router.route("POST", "/v1/quotas", "admin")
+def add_quota_snapshots(call: Call, body: snapshots.Snapshots) -> snapshots.Stored:
+    """Record what was left of upstreams' quotas, all or none."""
+    return snapshots.add_snapshots(call.db, call.scope, body, call.now_ms)
+
+
+@router.route("GET", "/v1/quotas", "admin")
+def list_quotas(call: Call, params: OrgListing) -> Page[snapshots.Snapshot]:
+    """Each upstream's latest snapshot."""
+    return snapshots.latest_quotas(call.db, call.scope, params.org_id, params.paging)
+
+
+@router.route("GET", "/v1/quotas/history", "admin")
+def list_quota_history(call: Call, params: QuotaListing) -> Page[snapshots.Snapshot]:
+    """One upstream's snapshots, newest first."""
+    asked = RangeSelection(org_id=params.org_id, start=params.start, end=params.end)
+    with call.db.read() as tx:
+        query = make_query(tx, call.scope, asked, call.now_ms)
+    within = (query.start_ms, query.end_ms)
+    return snapshots.quota_history(
+        call.db, call.scope, params.org_id, params.upstream, within, params.paging
+    )

@@ -1,14 +1,16 @@
 """Turns results and failures into HTTP responses."""
 
 import logging
+from collections.abc import AsyncIterator
 
 import anyio
 import msgspec
 from msgspec import Struct
-from starlette.responses import Response
+from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from meterbook import errors
+from meterbook.exports.formats import File
 
 STATUSES: dict[type[Exception], int] = {
     errors.BadInput: 400,
@@ -55,6 +57,20 @@ def json_response(content: object, status: int = 200) -> Response:
         return Response(status_code=204)
     headers = _HEADERS | _HEADERS_BY_STATUS.get(status, {})
     return Response(msgspec.json.encode(content), status, headers, "application/json")
+
+
+def file_response(file: File, limiter: anyio.CapacityLimiter) -> Response:
+    """The first chunk is made here, while a failure can still have its own status."""
+    first = next(file.chunks, b"")
+
+    async def chunks() -> AsyncIterator[bytes]:
+        chunk = first
+        while chunk:
+            yield chunk
+            chunk = await anyio.to_thread.run_sync(lambda: next(file.chunks, b""), limiter=limiter)
+
+    headers = _HEADERS | {"Content-Disposition": f'attachment; filename="{file.name}"'}
+    return StreamingResponse(chunks(), headers=headers, media_type=file.media_type)
 
 
 def error_response(error: Exception, path: str) -> Response:

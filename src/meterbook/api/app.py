@@ -11,15 +11,20 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from meterbook.access.tokens import authenticate
-from meterbook.api import admin_routes, ingest_routes, read_routes, status_routes
-from meterbook.api.answers import ErrorBody, Lingering, error_response, json_response
+from meterbook.api import admin_routes, file_routes, ingest_routes, read_routes, status_routes
+from meterbook.api.answers import ErrorBody, Lingering, error_response, file_response, json_response
 from meterbook.api.inputs import read_body, read_params, receive_body
 from meterbook.api.node import Call, Node
 from meterbook.api.openapi import openapi_document
 from meterbook.api.routing import Route
 from meterbook.errors import Unauthorized
+from meterbook.exports.formats import File
 
-ROUTES = [*ingest_routes.router.routes, *read_routes.router.routes, *admin_routes.router.routes]
+ROUTES = [
+    route
+    for part in (ingest_routes, read_routes, file_routes, admin_routes)
+    for route in part.router.routes
+]
 # Apart, so that slow queries can never use up the threads that ingest needs.
 _THREADS = {"collector": 4, "query": 8}
 
@@ -63,7 +68,10 @@ def _endpoint(node: Node, route: Route, limiter: CapacityLimiter) -> Endpoint:
         if route.body_type:
             encoding = request.headers.get("content-encoding", "")
             arguments["body"] = read_body(body, encoding, route.body_type)
-        return json_response(route.handler(call, **arguments), route.status)
+        result = route.handler(call, **arguments)
+        if isinstance(result, File):
+            return file_response(result, limiter)
+        return json_response(result, route.status)
 
     async def endpoint(request: Request) -> Response:
         is_received = not route.body_type

@@ -12,6 +12,7 @@ import msgspec
 from meterbook.api.answers import STATUSES, ErrorBody
 from meterbook.api.routing import Route
 from meterbook.dimensions import DIMENSIONS
+from meterbook.exports.formats import MEDIA_TYPES
 
 Json = dict[str, Any]
 
@@ -44,8 +45,9 @@ def openapi_document(routes: Sequence[Route]) -> Json:
 
 def _operation(route: Route, content: dict[Any, Json]) -> Json:
     success: Json = {"description": "Done"}
-    if route.answer_type is not NoneType:
-        success["content"] = content[route.answer_type]
+    files: Json = {MEDIA_TYPES[name].partition(";")[0]: {} for name in route.files}
+    if answers := content.get(route.answer_type, {}) | files:
+        success["content"] = answers
     failures = {
         str(status): {"description": error.__name__, "content": content[ErrorBody]}
         for error, status in STATUSES.items()

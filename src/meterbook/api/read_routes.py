@@ -7,17 +7,25 @@ from meterbook.api.routing import Router
 from meterbook.billing.ledger import EntryItem
 from meterbook.explain import Explanation, explain_request
 from meterbook.paging import Page
-from meterbook.stats import aikey, analysis, diagnostics, ledger, overview, requests
+from meterbook.stats import (
+    aikey,
+    analysis,
+    diagnostics,
+    health,
+    latency,
+    ledger,
+    overview,
+    rankings,
+    requests,
+)
+from meterbook.stats.query import RangeSelection
 
 router = Router("query")
 
 
-class OfOrg(Struct, kw_only=True):
-    org_id: str | None = None
-
-
-class OfEvent(OfOrg, kw_only=True):
+class OfEvent(Struct, kw_only=True):
     event_id: str
+    org_id: str | None = None
 
 
 @router.route("GET", "/v1/stats/overview", "admin", "user")
@@ -32,6 +40,36 @@ def get_analysis(call: Call, params: analysis.AnalysisSelection) -> analysis.Ana
     return analysis.analysis(call.db, call.scope, params, call.now_ms)
 
 
+@router.route("GET", "/v1/stats/realtime", "admin")
+def get_realtime(call: Call, params: overview.RealtimeSelection) -> overview.Overview:
+    """As the Overview, by minute, up to now."""
+    return overview.realtime(call.db, call.scope, params, call.now_ms)
+
+
+@router.route("GET", "/v1/stats/activity", "admin", "user")
+def get_activity(call: Call, params: overview.ActivitySelection) -> overview.Overview:
+    """As the Overview, over a day, 7 days, 30 days or a year, at a grain that suits it."""
+    return overview.activity(call.db, call.scope, params, call.now_ms)
+
+
+@router.route("GET", "/v1/stats/latency", "admin")
+def get_latency(call: Call, params: latency.LatencySelection) -> latency.LatencyAnswer:
+    """Percentiles of TTFT and latency, and up to 1,000 of the samples."""
+    return latency.latency(call.db, call.scope, params, call.now_ms)
+
+
+@router.route("GET", "/v1/stats/health", "admin")
+def get_health(call: Call, params: health.HealthSelection) -> health.HealthAnswer:
+    """Outcomes, rates and errors: in all, over time, and by one dimension."""
+    return health.health(call.db, call.scope, params, call.now_ms)
+
+
+@router.route("GET", "/v1/stats/rankings", "admin")
+def get_rankings(call: Call, params: rankings.RankingSelection) -> rankings.Rankings:
+    """Accounts, keys, models, upstreams or providers, each with a summary of its use."""
+    return rankings.rankings(call.db, call.scope, params, call.now_ms)
+
+
 @router.route("GET", "/v1/stats/events", "admin", "user")
 def list_requests(call: Call, params: requests.RequestSelection) -> requests.RequestPage:
     """Requests, newest first."""
@@ -39,9 +77,9 @@ def list_requests(call: Call, params: requests.RequestSelection) -> requests.Req
 
 
 @router.route("GET", "/v1/stats/diagnostics", "admin")
-def get_diagnostics(call: Call, params: OfOrg) -> diagnostics.Diagnostics:
+def get_diagnostics(call: Call, params: RangeSelection) -> diagnostics.Diagnostics:
     """Whether the books are caught up, and what is outside their totals."""
-    return diagnostics.diagnostics(call.db, call.scope, params.org_id)
+    return diagnostics.diagnostics(call.db, call.scope, params, call.now_ms)
 
 
 @router.route("GET", "/v1/ledger/entries", "admin", "user")

@@ -6,9 +6,11 @@ from the query string), `body` (a Struct, from JSON; or bytes), and the names in
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from types import NoneType
 from typing import Any, TypeVar, get_type_hints
 
 from meterbook.access.scope import Role
+from meterbook.exports.formats import Format
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
@@ -25,6 +27,7 @@ class Route:
     body_type: Any
     documented_body: Any
     answer_type: Any
+    files: tuple[Format, ...]
 
 
 @dataclass
@@ -35,7 +38,14 @@ class Router:
     routes: list[Route] = field(default_factory=list)
 
     def route(
-        self, method: str, path: str, *roles: Role, status: int = 200, documented_body: Any = None
+        self,
+        method: str,
+        path: str,
+        *roles: Role,
+        status: int = 200,
+        documented_body: Any = None,
+        documented_answer: Any = None,
+        files: tuple[Format, ...] = (),
     ) -> Callable[[Handler], Handler]:
         """`roles` are turned away before the body is read; each operation checks again itself."""
 
@@ -52,7 +62,8 @@ class Router:
                     params_type=hints.get("params"),
                     body_type=hints.get("body"),
                     documented_body=documented_body or hints.get("body"),
-                    answer_type=hints["return"],
+                    answer_type=documented_answer or (NoneType if files else hints["return"]),
+                    files=files,
                 )
             )
             return handler

@@ -115,5 +115,5 @@ def _read_state(node: Node) -> _State:
             statuses["dead_letter"],
             0 if oldest_ms is None else max(0, node.clock() - oldest_ms),
             tx.row(select(projector_tasks)),
-            read_checkpoints(tx, read_head(tx).event_seq),
+            read_checkpoints(tx, read_head(tx).event_seq, node.clock()),
         )

@@ -1,8 +1,7 @@
 """`import`."""
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -45,13 +44,14 @@ def import_(
     """Load calls from a file. Running it again adds nothing."""
     from meterbook.access.scope import SERVICE
     from meterbook.books import first_calendar, open_books, store_unknown_keys
-    from meterbook.cli.output import printable
+    from meterbook.cli.output import printable, progress_bar
     from meterbook.importer import import_records
     from meterbook.installation import read_installation
     from meterbook.settings import load_settings
     from meterbook.sources.table.events import TableOptions, read_table
     from meterbook.sources.table.mapping import FieldMap
     from meterbook.stats.diagnostics import diagnostics
+    from meterbook.stats.query import RangeSelection
     from meterbook.times import LAST_MS, now_ms
 
     def warn(line: str) -> None:
@@ -74,8 +74,8 @@ def import_(
             store_unknown_keys(db, settings.unknown_keys)
         since_ms = calendar.parse("--since", since) if since else 0
         until_ms = calendar.parse("--until", until) if until else LAST_MS
-        before = diagnostics(db, SERVICE, None) if db else None
-        with _progress_bar(printable(path.name)) as progress:
+        before = diagnostics(db, SERVICE, RangeSelection(), now_ms()) if db else None
+        with progress_bar(printable(path.name)) as progress:
             options = TableOptions(fields, calendar.zone, date_order, decimal_mark)
             records = read_table(path, options, progress, warn)
             result = import_records(
@@ -83,7 +83,7 @@ def import_(
             )
         _summarize(result, calendar, dry_run)
         if db and before:
-            _point_out(before, diagnostics(db, SERVICE, None))
+            _point_out(before, diagnostics(db, SERVICE, RangeSelection(), now_ms()))
     if result.rejected:
         raise typer.Exit(1)
 
@@ -94,18 +94,6 @@ def _one_each(option: str, given: list[str] | None) -> dict[str, str]:
         if len(values) > 1:
             raise BadInput(f"{option}: {name} is given twice")
     return {name: values[0] for name, values in found.items()}
-
-
-@contextmanager
-def _progress_bar(name: str) -> Iterator[Callable[[float], None]]:
-    from rich.console import Console
-    from rich.markup import escape
-    from rich.progress import Progress
-
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task(escape(name), total=1)
-        yield lambda done: bar.update(task, completed=done)
 
 
 def _summarize(result: "Imported", calendar: "Calendar", dry_run: bool) -> None:

@@ -9,8 +9,11 @@ import typer
 
 from meterbook.cli import (
     dead_letters,
+    directory,
+    exporting,
     importing,
     ledger,
+    maintenance,
     prices,
     proxying,
     report,
@@ -27,9 +30,14 @@ app.command()(running.serve)
 app.command()(proxying.proxy)
 app.command("import")(importing.import_)
 app.command()(report.report)
+app.command()(exporting.statement)
+app.command()(exporting.export)
 app.command()(running.verify)
+app.command()(maintenance.rebuild)
+app.command()(maintenance.archive)
 app.add_typer(prices.app, name="prices")
 app.add_typer(ledger.app, name="ledger")
+app.add_typer(directory.app, name="directory")
 app.add_typer(tokens.app, name="tokens")
 app.add_typer(reviews.app, name="reviews")
 app.add_typer(dead_letters.app, name="dead-letters")

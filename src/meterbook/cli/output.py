@@ -1,13 +1,17 @@
 """Prints tables, amounts and JSON. Whatever a sender wrote is shown as plain text."""
 
+import re
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from typing import TypeVar
 
 import msgspec
 from rich import box
 from rich.console import Console
+from rich.markup import escape
+from rich.progress import Progress
 from rich.table import Table
 from rich.text import Text
 
@@ -34,6 +38,13 @@ def count(number: int, noun: str) -> str:
 
 def account(account_id: str) -> str:
     return account_id or "(the org)"
+
+
+def label(dimension: str, value: str) -> str:
+    """A key's digest, which names a passed-through caller, is cut to what tells it apart."""
+    if dimension in ("account", "key") and re.fullmatch("[0-9a-f]{64}", value):
+        return f"{value[:12]}..."
+    return account(value) if dimension == "account" else value or "(none)"
 
 
 def printable(text: str) -> str:
@@ -87,3 +98,12 @@ def print_page(
         print_table(headings, map(row_of, page.items))
         if page.next_cursor:
             print("There are more; raise --limit to see them.")
+
+
+@contextmanager
+def progress_bar(name: str) -> Iterator[Callable[[float], None]]:
+    """Gives a function to tell how much is done, from 0 to 1. Drawn only on a terminal."""
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task(escape(name), total=1)
+        yield lambda done: bar.update(task, completed=done)

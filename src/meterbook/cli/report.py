@@ -59,7 +59,8 @@ def report(
             answer = analysis(db, SERVICE, selection, now_ms())
             names = by.split(",")
             rows = [
-                ([_label(name, getattr(row, name)) for name in names], row) for row in answer.rows
+                ([_label(answer.names, name, getattr(row, name)) for name in names], row)
+                for row in answer.rows
             ]
             rows.append((["(all others)", ""][: len(names)], answer.other))
     if json:
@@ -74,10 +75,10 @@ def report(
         print("No usage in the last 30 days. Choose another range with --start and --end.")
 
 
-def _label(dimension: str, value: str) -> str:
-    from meterbook.cli.output import account
+def _label(names: dict[str, dict[str, str]], dimension: str, value: str) -> str:
+    from meterbook.cli.output import label
 
-    return account(value) if dimension == "account" else value or "(none)"
+    return names.get(dimension, {}).get(value) or label(dimension, value)
 
 
 def _print_report(

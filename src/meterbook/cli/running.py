@@ -33,11 +33,13 @@ def verify(data: Data = None, database: Database = None) -> None:
     from meterbook.access.scope import SERVICE
     from meterbook.cli.output import count, printable
     from meterbook.stats.diagnostics import diagnostics
+    from meterbook.stats.query import RangeSelection
+    from meterbook.times import now_ms
     from meterbook.verify.invariants import find_breaches
 
     with books(data, database) as db:
         breaches = list(islice(find_breaches(db), _BREACHES_SHOWN_MAX))
-        state = diagnostics(db, SERVICE, None)
+        state = diagnostics(db, SERVICE, RangeSelection(), now_ms())
     for breach in breaches:
         print(printable(breach))
     if breaches:

@@ -7,6 +7,7 @@ from sqlalchemy import select, tuple_, update
 
 from meterbook.access.scope import Scope
 from meterbook.collector.ingest import objection_to
+from meterbook.collector.raw import raw_events
 from meterbook.db.database import Database
 from meterbook.db.schema import UNPROJECTED, conflicts, ods
 from meterbook.db.transaction import unindexed
@@ -120,7 +121,7 @@ def list_conflicts(
     scope.require("admin")
     order = (conflicts.c.ods_id, conflicts.c.fingerprint)
     statement = (
-        select(conflicts, ods.c.event_id, ods.c.revision, ods.c.raw_event_json.label("stored"))
+        select(conflicts, ods.c.event_id, ods.c.revision)
         .join(ods, ods.c.ods_id == conflicts.c.ods_id)
         .order_by(*order)
         .limit(paging.limit + 1)
@@ -131,10 +132,11 @@ def list_conflicts(
         statement = statement.where(tuple_(*order) > after)
     with db.read() as tx:
         rows, cursor = paging.cut(tx.rows(statement), lambda row: (row.ods_id, row.fingerprint))
+        stored = raw_events(tx, {row.ods_id for row in rows})
     items = [
         ConflictingCopy(
             *(row.org_id, row.event_id, row.revision, to_datetime(row.first_seen_ms), row.copies),
-            stored=Raw(row.stored),
+            stored=Raw(stored[row.ods_id]),
             copy=Raw(row.raw_event_json),
         )
         for row in rows

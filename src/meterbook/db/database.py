@@ -29,7 +29,8 @@ _FAILURES = (
 class Database:
     """SQLite for `sqlite:///PATH`, PostgreSQL for `postgresql://...`."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, segment_folder: Path) -> None:
+        self.segment_folder = segment_folder
         self._writing = threading.local()
         self._lock: sqlite.WriteLock | None = None
         self._failures: tuple[type[Exception], ...] = _FAILURES
@@ -61,7 +62,7 @@ class Database:
         begin = "BEGIN" if self.is_sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
         with self._reporting_failures(), self._engine.connect() as connection:
             connection.exec_driver_sql(begin)
-            yield self._transaction(connection)
+            yield self._transaction(connection, self.segment_folder)
 
     @contextmanager
     def write(self, background: bool = False) -> Iterator[Transaction]:
@@ -76,7 +77,7 @@ class Database:
                     begun.exec_driver_sql("BEGIN IMMEDIATE")
                 granted = time.perf_counter()
                 _WAIT.observe(granted - asked)
-                yield self._transaction(begun)
+                yield self._transaction(begun, self.segment_folder)
         finally:
             self._writing.open = False
         _HOLD.observe(time.perf_counter() - granted)

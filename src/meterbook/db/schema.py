@@ -11,7 +11,7 @@ from sqlalchemy.types import TypeEngine
 
 from meterbook.db.types import FLAG, INT, TEXT
 from meterbook.dimensions import DIMENSIONS
-from meterbook.measures import MEASURES, SUMMED_MEASURES
+from meterbook.measures import HEALTH_MEASURES, IDENTITY_MEASURES, MEASURES, SUMMED_MEASURES
 
 metadata = MetaData()
 
@@ -41,7 +41,7 @@ def _partial(name: str, *columns: str, where: str, unique: bool = False) -> Inde
     )
 
 
-def _rollup(name: str) -> Table:
+def _rollup(name: str, *figures: Column[Any]) -> Table:
     return _table(
         name,
         ["generation", "org_id", "cut", "grain", "bucket_ms", "values_digest"],
@@ -51,7 +51,7 @@ def _rollup(name: str) -> Table:
         # The values themselves can be too long for a PostgreSQL index.
         *_of(INT, "values_digest"),
         *_of(TEXT, *(f"value_{n}" for n in range(ROLLUP_VALUES_MAX))),
-        *_of(INT, *SUMMED_MEASURES),
+        *figures,
     )
 
 
@@ -178,10 +178,12 @@ log = _table(
     # Together these two are the projection event's unique id.
     *_of(INT, "fact_id", "change_no"),
     *_of(INT, "revision", "supersedes_seq"),
+    # A hash of the usage event's id. The latency samples with the lowest are the ones drawn.
+    *_of(INT, "sample_rank"),
     *_of(TEXT, "org_id"),
     *_of(INT, "occurred_ms", "booked_ms"),
-    *_of(TEXT, *DIMENSIONS, "billing_scope", "user_usage_scope", "error_class"),
-    *_of(INT, "http_status", *MEASURES),
+    *_of(TEXT, *DIMENSIONS, "billing_scope", "user_usage_scope", "error_class", "http_status"),
+    *_of(INT, *MEASURES),
     Index("log_by_id", "fact_id", "change_no", "line_no", unique=True),
     Index("log_by_occurred", "org_id", "occurred_ms"),
     Index("log_by_booked", "org_id", "booked_ms"),
@@ -211,6 +213,45 @@ checkpoints = _table(
     *_of(INT, "seq", "version", "generation"),
     *_of(INT, "last_success_ms", "last_error_ms", null=True),
     *_of(TEXT, "last_error", null=True),
+    # The generation that the last rebuild filled, and when that rebuild last showed life.
+    *_of(INT, "shadow_generation", "shadow_seen_ms"),
 )
 
-money_overview = _rollup("money_overview")
+money_overview = _rollup("money_overview", *_of(INT, *SUMMED_MEASURES))
+request_health = _rollup("request_health", *_of(INT, *HEALTH_MEASURES))
+activity = _rollup("usage_activity", *_of(INT, *SUMMED_MEASURES))
+identity = _rollup("identity_stats", *_of(INT, *IDENTITY_MEASURES))
+latency = _rollup("latency_stats", *_of(TEXT, "sketch_json"))
+
+segments = _table(
+    "log_segments",
+    ["first_seq"],
+    *_of(INT, "first_seq", "last_seq"),
+    *_of(TEXT, "file_name", "sha256", "state"),
+    *_of(INT, "size_bytes", "min_occurred_ms", "max_occurred_ms", "min_booked_ms", "max_booked_ms"),
+)
+
+raw_archives = _table(
+    "raw_archives",
+    ["file_name"],
+    *_of(TEXT, "file_name", "sha256"),
+    *_of(INT, "size_bytes", "first_ods_id", "last_ods_id"),
+)
+
+directory = _table(
+    "directory",
+    ["change_no"],
+    Column("change_no", INT, nullable=False, autoincrement=True),
+    *_of(TEXT, "org_id", "kind", "id", "name", "team"),
+    *_of(FLAG, "deleted"),
+    *_of(INT, "changed_ms"),
+    Index("directory_by_id", "org_id", "kind", "id"),
+)
+
+quotas = _table(
+    "quota_snapshots",
+    ["org_id", "upstream", "slot_ms"],
+    *_of(TEXT, "org_id", "upstream"),
+    *_of(INT, "slot_ms", "observed_ms"),
+    *_of(TEXT, "state_json"),
+)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from sqlalchemy import (
@@ -29,8 +30,10 @@ def unindexed(column: ColumnElement[Any]) -> ColumnElement[Any]:
 
 
 class Transaction(ABC):
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, segment_folder: Path) -> None:
         self.connection = connection
+        # Where the files are that the database's rows name.
+        self.segment_folder = segment_folder
 
     def rows(self, statement: Executable) -> Sequence[Any]:
         return self.connection.execute(statement).all()
@@ -50,6 +53,10 @@ class Transaction(ABC):
         options = {"yield_per": page_size}
         with self.connection.execute(statement, execution_options=options) as result:
             yield from result.partitions(page_size)
+
+    def each(self, statement: Executable) -> Iterator[Any]:
+        for page in self.pages(statement):
+            yield from page
 
     def execute(self, statement: Executable) -> int:
         """Return the number of rows changed."""
@@ -88,9 +95,16 @@ class Transaction(ABC):
         changes = [f"{c.name} = excluded.{c.name}" for c in table.columns if not c.primary_key]
         self._upsert(table, rows, changes)
 
-    def accumulate(self, table: Table, rows: Sequence[Row], summed: Sequence[str]) -> None:
-        """Insert the rows, or add their `summed` columns to those with the same primary key."""
-        self._upsert(table, rows, [f"{n} = {table.name}.{n} + excluded.{n}" for n in summed])
+    def accumulate(
+        self, table: Table, rows: Sequence[Row], summed: Sequence[str], greatest: Sequence[str] = ()
+    ) -> None:
+        """Insert the rows, or merge them into those with the same primary key."""
+        old = table.name
+        changes = [f"{n} = {old}.{n} + excluded.{n}" for n in summed] + [
+            f"{n} = CASE WHEN {old}.{n} < excluded.{n} THEN excluded.{n} ELSE {old}.{n} END"
+            for n in greatest
+        ]
+        self._upsert(table, rows, changes)
 
     def _upsert(self, table: Table, rows: Sequence[Row], changes: list[str]) -> None:
         if rows:

@@ -13,7 +13,7 @@ from meterbook.facts.request import deciding, is_pending, is_unpriced, quality_o
 from meterbook.measures import Sums
 
 # The booking time, the dimensions, both scopes, the error class and the HTTP status.
-LineKey = tuple[int, Dimensions, str, str, str, int]
+LineKey = tuple[int, Dimensions, str, str, str, str]
 
 
 class Delta:
@@ -54,6 +54,8 @@ class Delta:
         for entry in entries:
             line = self._line(execution, entry)
             _add(line, f"{entry.kind}_micros", sign * entry.spend_delta_micros)
+            if entry.kind != "charge":
+                _add(line, f"{entry.kind}s", sign)
 
     def add_sample(self, execution: Execution) -> None:
         line = self._line(execution)
@@ -69,14 +71,14 @@ class Delta:
         return line
 
 
-def labels_of(execution: Execution) -> tuple[Dimensions, str, str, str, int]:
+def labels_of(execution: Execution) -> tuple[Dimensions, str, str, str, str]:
     e, verdict = execution, execution.verdict
     return (
         e.dimensions,
         verdict.billing_scope,
         verdict.user_usage_scope,
         e.error_class,
-        e.http_status,
+        str(e.http_status or ""),
     )
 
 

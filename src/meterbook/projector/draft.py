@@ -79,10 +79,11 @@ class Draft:
                 entries.append(self._book(new, kind, account_id, spend_micros, given_id, reason))
         delta.add_request(members, 1)
         delta.add_execution(new, entries[unmoved:], 1)
+        sample_rank = 0
         if _gives_sample(new):
-            new.sampled = True
+            new.sampled, sample_rank = True, digest64(new.event_id) % 2**31
             delta.add_sample(new)
-        self._log(new, cause, delta)
+        self._log(new, cause, delta, sample_rank)
 
     def _join_request(self, execution: Execution) -> None:
         name = request_name(execution)
@@ -122,7 +123,7 @@ class Draft:
         self.entries.append(entry)
         return entry
 
-    def _log(self, execution: Execution, cause: Cause, delta: Delta) -> None:
+    def _log(self, execution: Execution, cause: Cause, delta: Delta, sample_rank: int) -> None:
         lines = [
             (key[0], *key[1], *key[2:], *measures)
             for key, sums in delta.lines.items()
@@ -134,7 +135,7 @@ class Draft:
         execution.change_no += 1
         header = (
             *(FORMAT_VERSION, cause, execution.fact_id, execution.change_no, execution.revision),
-            *(execution.last_seq, execution.org_id, execution.request_ms),
+            *(execution.last_seq, sample_rank, execution.org_id, execution.request_ms),
         )
         execution.last_seq = self.head.event_seq
         for line_no, line in enumerate(lines):

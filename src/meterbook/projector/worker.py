@@ -20,6 +20,7 @@ from meterbook.log.head import Head
 from meterbook.projector.controls import load_controls
 from meterbook.projector.decide import first_projection, revised
 from meterbook.projector.storage import Clock, begin_booking, load_draft, store_draft
+from meterbook.quotas.snapshots import store_observed_quotas
 from meterbook.text import describe
 from meterbook.times import HOUR_MS, MINUTE_MS
 
@@ -156,6 +157,7 @@ def _apply(tx: Transaction, head: Head, page: Sequence[tuple[int, UsageEvent]]) 
         executions[event.org_id, event.event_id] = new
 
     prices.store_cards(tx)
+    store_observed_quotas(tx, events)
     store_draft(tx, draft)
 
 

@@ -33,8 +33,8 @@ def main(settings: Settings) -> None:
     # A page makes many short-lived objects and no cycles; frequent collections only slow it.
     gc.freeze()
     gc.set_threshold(100_000)
-    with closing(Database(settings.database_url)) as db:
-        pipeline = Pipeline(db, now_ms)
+    with closing(Database(settings.database_url, settings.segment_folder)) as db:
+        pipeline = Pipeline(db, now_ms, settings.archive_after_days)
         while not stopping.is_set():
             woken.clear()
             try:

@@ -1,76 +1,118 @@
 """Usage broken down by one or two dimensions."""
 
+from collections.abc import Collection, Sequence
 from typing import Annotated, Any
 
 from msgspec import UNSET, Meta, Struct, UnsetType, defstruct
 
 from meterbook.access.scope import Scope
 from meterbook.db.database import Database
+from meterbook.db.transaction import Row, Transaction
 from meterbook.dimensions import DIMENSIONS
+from meterbook.directory.names import Names, names_for, teams_at
 from meterbook.errors import BadInput, Forbidden
 from meterbook.log.reading import Basis
+from meterbook.measures import Sums
 from meterbook.rollups.kinds import MONEY_OVERVIEW
-from meterbook.stats.figures import Measures, figures_of, shown, total_of
+from meterbook.stats.figures import Measures, Rate, cache_hit_rate, figures_of, shown, total_of
 from meterbook.stats.planner import aggregate
 from meterbook.stats.query import (
     AnswerMeta,
+    Compare,
+    Query,
     RangeSelection,
     check_dimension,
     make_query,
     meta_of,
+    period_before,
 )
 
 ROWS_MAX = 10_000
 _USERS_MAY_GROUP_BY = ("model", "key", "protocol", "project")
 
+RowLimit = Annotated[int, Meta(ge=1, le=ROWS_MAX)]
+Sort = Annotated[str, Meta(description="A measure; rows descend by it")]
 AnalysisRow: Any = defstruct(
     "AnalysisRow",
-    [(name, str | UnsetType, UNSET) for name in DIMENSIONS],
+    [
+        *((name, str | UnsetType, UNSET) for name in (*DIMENSIONS, "team")),
+        ("previous", Measures | UnsetType, UNSET),
+    ],
     bases=(Measures,),
     kw_only=True,
 )
 
 
 class AnalysisSelection(RangeSelection, kw_only=True):
-    by: Annotated[str, Meta(description="One dimension, or two with a comma between them")]
-    limit: Annotated[int, Meta(ge=1, le=ROWS_MAX)] = 50
-    sort: Annotated[str, Meta(description="A measure; rows descend by it")] = "amount_micros"
+    by: Annotated[str, Meta(description="A dimension or `team`, or two with a comma between")]
+    limit: RowLimit = 50
+    sort: Sort = "amount_micros"
     basis: Basis = "occurred"
+    compare: Compare | None = None
 
 
-class Analysis(Struct):
+class Analysis(Struct, kw_only=True):
     totals: Measures
     rows: list[AnalysisRow]
     other: Measures
+    names: Names
+    cache_hit_rate: Rate | UnsetType = UNSET
+    previous: Measures | UnsetType = UNSET
     meta: AnswerMeta
 
 
 def analysis(db: Database, scope: Scope, asked: AnalysisSelection, now_ms: int) -> Analysis:
     scope.require("admin", "user")
     by, figures = breakdowns(scope, asked.by), shown(scope, asked.basis)
-    if asked.sort not in figures:
-        if scope.role == "user" and asked.sort in Measures.__struct_fields__:
-            raise Forbidden("sort: that measure is hidden from users")
-        raise BadInput(f"sort: must be one of {', '.join(figures)}")
+    check_sort(scope, asked.sort, figures)
+
+    def measures(sums: Sums) -> Measures:
+        return Measures(**figures_of(sums, figures))
+
     with db.read() as tx:
         query = make_query(tx, scope, asked, now_ms, asked.basis)
-        table = aggregate(tx, query, MONEY_OVERVIEW, None, by)
-    visible = [
-        (key[1:], sums)
-        for key, sums in table.sums.items()
-        if any(getattr(sums, source) for source in figures.values())
-    ]
-    visible.sort(key=lambda row: (-getattr(row[1], figures[asked.sort]), row[0]))
-    rows = [
-        AnalysisRow(**dict(zip(by, values, strict=True)), **figures_of(sums, figures))
-        for values, sums in visible[: asked.limit]
-    ]
+        ranked, lag = break_down(tx, query, by, figures, asked.sort)
+        listed = ranked[: asked.limit]
+        names = names_for(tx, query.org_ids[0], by, [values for values, _ in listed])
+        before = (
+            break_down(tx, period_before(query), by, figures, asked.sort)[0]
+            if asked.compare
+            else []
+        )
+    total, earlier = total_of(sums for _, sums in ranked), dict(before)
     return Analysis(
-        Measures(**figures_of(total_of(table.sums.values()), figures)),
-        rows,
-        Measures(**figures_of(total_of(sums for _, sums in visible[asked.limit :]), figures)),
-        meta_of(query, table.lag),
+        totals=measures(total),
+        rows=[
+            AnalysisRow(
+                **dict(zip(by, values, strict=True)),
+                **figures_of(sums, figures),
+                previous=measures(earlier.get(values, Sums())) if asked.compare else UNSET,
+            )
+            for values, sums in listed
+        ],
+        other=measures(total_of(sums for _, sums in ranked[asked.limit :])),
+        names=names,
+        cache_hit_rate=cache_hit_rate(total) if "input_tokens" in figures else UNSET,
+        previous=measures(total_of(earlier.values())) if asked.compare else UNSET,
+        meta=meta_of(query, lag),
     )
+
+
+def break_down(
+    tx: Transaction, query: Query, by: Sequence[str], figures: dict[str, str], sort: str
+) -> tuple[list[tuple[Row, Sums]], int]:
+    """Every group that has a figure to show, largest first, and the rollup's lag."""
+    columns = list(dict.fromkeys("account" if name == "team" else name for name in by))
+    table = aggregate(tx, query, MONEY_OVERVIEW, None, columns)
+    teams = teams_at(tx, query.org_ids[0], query.end_ms) if "team" in by else {}
+    parts: dict[Row, list[Sums]] = {}
+    for key, sums in table.sums.items():
+        value = dict(zip(columns, key[1:], strict=True))
+        value["team"] = teams.get(value.get("account", ""), "")
+        parts.setdefault(tuple(value[name] for name in by), []).append(sums)
+    groups = [(key, each[0] if len(each) == 1 else total_of(each)) for key, each in parts.items()]
+    visible = [group for group in groups if any(getattr(group[1], f) for f in figures.values())]
+    return sorted(visible, key=lambda row: (-getattr(row[1], figures[sort]), row[0])), table.lag
 
 
 def breakdowns(scope: Scope, by: str) -> list[str]:
@@ -78,7 +120,15 @@ def breakdowns(scope: Scope, by: str) -> list[str]:
     if len(names) > 2 or len(set(names)) < len(names):
         raise BadInput("by: must name one dimension, or two different ones")
     for name in names:
-        check_dimension(scope, name, "by")
+        if name != "team":
+            check_dimension(scope, name, "by")
         if scope.role == "user" and name not in _USERS_MAY_GROUP_BY:
             raise Forbidden(f"by: users may choose from {', '.join(_USERS_MAY_GROUP_BY)}")
     return names
+
+
+def check_sort(scope: Scope, sort: str, figures: Collection[str]) -> None:
+    if sort not in figures:
+        if scope.role == "user" and sort in Measures.__struct_fields__:
+            raise Forbidden("sort: that measure is hidden from users")
+        raise BadInput(f"sort: must be one of {', '.join(figures)}")

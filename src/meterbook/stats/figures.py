@@ -7,9 +7,11 @@ from msgspec import UNSET, Struct, UnsetType, structs
 from meterbook.access.scope import Scope
 from meterbook.dimensions import OUTCOMES
 from meterbook.log.reading import Basis
-from meterbook.measures import MONEY_MEASURES, Sums
+from meterbook.measures import MEASURES, MONEY_MEASURES, Sums
 
 Figure = int | UnsetType
+# A share from 0 to 1; null where there is nothing to divide by.
+Rate = float | None
 
 TOKENS = (
     "input_tokens",
@@ -70,4 +72,14 @@ def figures_of(sums: Sums, figures: dict[str, str]) -> dict[str, int]:
 
 
 def total_of(parts: Iterable[Sums]) -> Sums:
-    return Sums(*map(sum, zip(*map(structs.astuple, parts), strict=True)))
+    columns = zip(*(structs.astuple(part)[: len(MEASURES)] for part in parts), strict=True)
+    return Sums(*map(sum, columns))
+
+
+def ratio(part: int, whole: int) -> Rate:
+    return part / whole if whole > 0 else None
+
+
+def cache_hit_rate(sums: Sums) -> Rate:
+    """The share of all prompt tokens that were read from the cache."""
+    return ratio(sums.cache_read_tokens, sums.total_tokens - sums.output_tokens)

@@ -1,24 +1,52 @@
-"""The Overview: totals, and the same figures over time."""
+"""Totals, and the same figures over time: the Overview, the last minutes, and activity."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import UNSET, Meta, Struct, UnsetType, structs
 
 from meterbook.access.scope import Scope
+from meterbook.calendar import Grain
 from meterbook.db.database import Database
+from meterbook.db.transaction import Transaction
 from meterbook.log.reading import Basis
 from meterbook.measures import Sums
-from meterbook.rollups.kinds import MONEY_OVERVIEW
-from meterbook.stats.figures import Measures, figures_of, shown, total_of
+from meterbook.rollups.additive import Additive
+from meterbook.rollups.kinds import ACTIVITY, MONEY_OVERVIEW
+from meterbook.stats.figures import Measures, Rate, cache_hit_rate, figures_of, shown, total_of
 from meterbook.stats.planner import aggregate
-from meterbook.stats.query import AnswerMeta, Query, RangeSelection, make_query, meta_of
-from meterbook.times import MINUTE_MS
+from meterbook.stats.query import (
+    AnswerMeta,
+    Compare,
+    Query,
+    RangeSelection,
+    Selection,
+    make_query,
+    meta_of,
+    period_before,
+)
+from meterbook.times import DAY_MS, HOUR_MS, MINUTE_MS
+
+_WINDOW_DAYS = {"day": 1, "7d": 7, "30d": 30, "year": 365}
 
 
 class OverviewSelection(RangeSelection, kw_only=True):
     grain: Literal["hour", "day"] = "day"
     basis: Basis = "occurred"
+    compare: Compare | None = None
+
+
+class RealtimeSelection(Selection, kw_only=True):
+    minutes: Annotated[int, Meta(ge=1, le=60)] = 15
+
+
+class ActivitySelection(RangeSelection, kw_only=True):
+    window: Annotated[
+        Literal["day", "7d", "30d", "year"], Meta(description="How far back, if there is no start")
+    ] = "30d"
+    grain: Annotated[Grain, Meta(description="Default: the finest that suits the range")] | None = (
+        None
+    )
 
 
 class Totals(Measures, kw_only=True):
@@ -29,17 +57,56 @@ class Bucket(Measures, kw_only=True):
     start: datetime
 
 
-class Overview(Struct):
+class Period(Struct, kw_only=True):
+    start: datetime
+    end: datetime
     totals: Totals
     series: list[Bucket]
+    cache_hit_rate: Rate | UnsetType = UNSET
+
+
+class Overview(Period, kw_only=True):
+    grain: Grain
+    previous: Period | UnsetType = UNSET
     meta: AnswerMeta
 
 
 def overview(db: Database, scope: Scope, asked: OverviewSelection, now_ms: int) -> Overview:
     with db.read() as tx:
         query = make_query(tx, scope, asked, now_ms, asked.basis)
-        table = aggregate(tx, query, MONEY_OVERVIEW, asked.grain)
-    figures, nothing = shown(scope, query.basis), Sums()
+        answer = _over_time(tx, scope, query, MONEY_OVERVIEW, asked.grain)
+        if asked.compare:
+            before = _over_time(tx, scope, period_before(query), MONEY_OVERVIEW, asked.grain)
+            answer.previous = Period(**{f: getattr(before, f) for f in Period.__struct_fields__})
+    return answer
+
+
+def realtime(db: Database, scope: Scope, asked: RealtimeSelection, now_ms: int) -> Overview:
+    scope.require("admin")
+    up_to_now = RangeSelection(org_id=asked.org_id, tz=asked.tz, filters=asked.filters)
+    with db.read() as tx:
+        query = make_query(tx, scope, up_to_now, now_ms)
+        query = structs.replace(query, start_ms=now_ms - asked.minutes * MINUTE_MS)
+        return _over_time(tx, scope, query, ACTIVITY, "minute")
+
+
+def activity(db: Database, scope: Scope, asked: ActivitySelection, now_ms: int) -> Overview:
+    with db.read() as tx:
+        query = make_query(tx, scope, asked, now_ms)
+        if asked.start is None:
+            start_ms = max(0, query.end_ms - _WINDOW_DAYS[asked.window] * DAY_MS)
+            query = structs.replace(query, start_ms=min(start_ms, query.end_ms))
+        span_ms = query.end_ms - query.start_ms
+        suited: Grain = "minute" if span_ms <= 25 * HOUR_MS else "hour"
+        suited = "day" if span_ms > 32 * DAY_MS else suited
+        return _over_time(tx, scope, query, ACTIVITY, asked.grain or suited)
+
+
+def _over_time(
+    tx: Transaction, scope: Scope, query: Query, rollup: Additive, grain: Grain
+) -> Overview:
+    table = aggregate(tx, query, rollup, grain)
+    figures, nothing, total = shown(scope, query.basis), Sums(), total_of(table.sums.values())
     series = [
         Bucket(
             start=query.calendar.local(start_ms),
@@ -47,13 +114,21 @@ def overview(db: Database, scope: Scope, asked: OverviewSelection, now_ms: int) 
         )
         for start_ms in table.bucket_starts
     ]
-    totals = Totals(**figures_of(total_of(table.sums.values()), figures))
+    totals = Totals(**figures_of(total, figures))
     if totals.requests is not UNSET:
-        totals.rpm = per_minute(totals.requests, query)
-    return Overview(totals, series, meta_of(query, table.lag))
+        totals.rpm = per_minute(totals.requests, query.start_ms, query.end_ms, query.now_ms)
+    return Overview(
+        start=query.calendar.local(query.start_ms),
+        end=query.calendar.local(query.end_ms),
+        totals=totals,
+        series=series,
+        cache_hit_rate=cache_hit_rate(total) if "input_tokens" in figures else UNSET,
+        grain=grain,
+        meta=meta_of(query, table.lag),
+    )
 
 
-def per_minute(count: int, query: Query) -> float:
+def per_minute(count: int, start_ms: int, end_ms: int, now_ms: int) -> float:
     """Over the minutes of the range that have passed."""
-    passed_ms = min(query.end_ms, query.now_ms) - query.start_ms
+    passed_ms = min(end_ms, now_ms) - start_ms
     return count * MINUTE_MS / passed_ms if passed_ms > 0 else 0.0

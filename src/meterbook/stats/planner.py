@@ -1,77 +1,149 @@
-"""Answers a Query: whole days, then whole hours, from a rollup; the rest from the log.
+"""Plans a Query: whole days, hours and minutes from a rollup; the rest from the log.
 
 The rollup and the ragged edges are read up to the checkpoint, and the log after it is added, all
 in the caller's one snapshot. So the answer is current however far the rollup lags.
 """
 
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from math import gcd
 from typing import Any, NamedTuple
 
-from sqlalchemy import and_, func, select
+from sqlalchemy import and_, func, literal_column, select
 
 from meterbook.calendar import Calendar, Grain
 from meterbook.db.transaction import Row, Transaction
-from meterbook.log.reading import Range, Summing, sum_ranges, sum_tail
-from meterbook.measures import Sums
-from meterbook.rollups.kinds import GRAINS, Cut, Rollup
+from meterbook.errors import BadInput
+from meterbook.log.reading import Range, Scan, Shape, expression_of, read_rows, total_of_column
+from meterbook.measures import LAST_USED, Folded
+from meterbook.rollups.additive import Additive, combine
+from meterbook.rollups.rollup import GRAINS, Cut, Rollup
 from meterbook.rollups.runner import read_checkpoint
 from meterbook.stats.query import Query
 
-_ONE_SLOT_MS = 2**62
+GROUPS_MAX = 200_000
 
 # The ranges to read at each grain of the rollup; under None, those to read from the log.
 Cover = dict[Grain | None, list[Range]]
 
 
+class Plan:
+    """Rows come as a time, the values grouped by, then what was asked for."""
+
+    def __init__(
+        self, tx: Transaction, query: Query, rollup: Rollup, grain: Grain | None, by: Sequence[str]
+    ) -> None:
+        """With no grain, the whole range is one bucket."""
+        self._tx, self._query, self._rollup, self._by = tx, query, rollup, by
+        within = (query.start_ms, query.end_ms)
+        edges = query.calendar.edges(grain, *within) if grain else list(within)
+        self.bucket_starts = edges[:-1]
+        self._by_time = len(edges) > 2
+        # The longest stretch of the log that cannot straddle two buckets.
+        self._slot_ms = gcd(*edges) if self._by_time else 2**62
+        self.checkpoint = read_checkpoint(tx, rollup)
+        self.lag = max(0, query.head_seq - self.checkpoint.seq)
+        self._cut = _narrowest_cut(rollup, query, by)
+        is_usable = self.checkpoint.seq and not self.checkpoint.last_error
+        self._cover = _cover(query, self._cut, grain, edges) if self._cut and is_usable else {}
+        self.whole = Scan(0, query.head_seq, query.org_ids, [within], query.basis, query.filters)
+
+    @property
+    def uses_rollup(self) -> bool:
+        return any(self._cover)
+
+    def key_of(self, row: Any) -> Row:
+        starts = self.bucket_starts
+        return starts[max(0, bisect_right(starts, row[0]) - 1)], *row[1 : 1 + len(self._by)]
+
+    def log_rows(
+        self, columns: Sequence[str], aggregates: Sequence[str], only_samples: bool = False
+    ) -> Iterator[Any]:
+        time, whole = f"{self._query.basis}_ms", self.whole._replace(only_samples=only_samples)
+        shape = Shape([f"{time} - {time} % {self._slot_ms}", *self._by, *columns], aggregates)
+        scans = [whole]
+        if self.uses_rollup:
+            edges = whole._replace(
+                through_seq=self.checkpoint.seq, ranges=self._cover.get(None, [])
+            )
+            scans = [edges, whole._replace(after_seq=self.checkpoint.seq)]
+        for scan in scans:
+            yield from read_rows(self._tx, scan, shape)
+
+    def rollup_rows(self, columns: Sequence[str], summed: bool) -> Iterator[Any]:
+        stored, query = self._rollup.table.c, self._query
+        for grain, ranges in self._cover.items():
+            if grain is None or self._cut is None:
+                continue
+            value = {name: stored[f"value_{n}"] for n, name in enumerate(self._cut.columns)}
+            # An outer join fixes the order of the loops: each range is one scan of the key.
+            wanted = self._tx.table_of([stored.bucket_ms, stored.bucket_ms], ranges)
+            rows = wanted.outerjoin(
+                self._rollup.table,
+                and_(
+                    stored.generation == self.checkpoint.generation,
+                    stored.org_id.in_(query.org_ids),
+                    stored.cut == self._cut.number,
+                    stored.grain == GRAINS[grain],
+                    stored.bucket_ms >= wanted.c.c0,
+                    stored.bucket_ms < wanted.c.c1,
+                    *(value[name].in_(values) for name, values in query.filters.items()),
+                ),
+            )
+            groups = [value[name] for name in self._by]
+            time = func.min(stored.bucket_ms) if summed else stored.bucket_ms
+            statement = select(time, *groups, *map(literal_column, columns)).select_from(rows)
+            if summed:
+                statement = statement.group_by(*[stored.bucket_ms] * self._by_time, *groups)
+            yield from (row for row in self._tx.each(statement) if row[0] is not None)
+
+
 class Table(NamedTuple):
     """`sums` is keyed by a bucket's beginning, then the values grouped by. It has no empty row."""
 
-    sums: dict[Row, Sums]
+    sums: dict[Row, Folded]
     bucket_starts: list[int]
     lag: int
 
 
 def aggregate(
-    tx: Transaction, query: Query, rollup: Rollup, grain: Grain | None, by: Sequence[str] = ()
+    tx: Transaction, query: Query, rollup: Additive, grain: Grain | None, by: Sequence[str] = ()
 ) -> Table:
-    """With no grain, the whole range is one bucket."""
-    within = (query.start_ms, query.end_ms)
-    edges = query.calendar.edges(grain, *within) if grain else list(within)
-    # The longest stretch of the log that cannot straddle two buckets.
-    slot_ms = gcd(*edges) if grain and edges else _ONE_SLOT_MS
-    measures = rollup.measures_by(query.basis)
-    summing = Summing(query.org_ids, query.filters, query.basis, by, measures, slot_ms)
-    checkpoint = read_checkpoint(tx, rollup)
-    cut = _narrowest_cut(rollup, summing)
-    cover = _cover(query, grain, edges) if cut and checkpoint.seq else {}
-
-    rows: list[Any] = []
-    if cut and any(cover):
-        for source, ranges in cover.items():
-            if source:
-                rows += _sum_rollup(tx, rollup, cut, checkpoint.generation, source, ranges, summing)
-        rows += sum_ranges(tx, summing, cover.get(None, []), checkpoint.seq)
-        rows += sum_tail(tx, summing, within, (checkpoint.seq, query.head_seq))
-    elif query.start_ms < query.end_ms:
-        rows += sum_ranges(tx, summing, [within], query.head_seq)
-    starts = edges[:-1]
-    return Table(_by_bucket(rows, starts, summing), starts, query.head_seq - checkpoint.seq)
+    plan, measures = Plan(tx, query, rollup, grain, by), rollup.measures_by(query.basis)
+    ends_in_last_use, totals = LAST_USED in measures, dict[Row, tuple[int, ...]]()
+    for rows in (
+        plan.rollup_rows([total_of_column(name) for name in measures], summed=True),
+        plan.log_rows((), [total_of_column(name, expression_of(name)) for name in measures]),
+    ):
+        for row in rows:
+            # PostgreSQL's sums are decimals.
+            key, vector = plan.key_of(row), tuple(map(int, row[1 + len(by) :]))
+            totals[key] = (
+                combine([totals[key], vector], ends_in_last_use) if key in totals else vector
+            )
+            check_group_count(len(totals))
+    sums = {
+        key: Folded(**dict(zip(measures, vector, strict=True)))
+        for key, vector in totals.items()
+        if any(vector[:-1] if ends_in_last_use else vector)
+    }
+    return Table(sums, plan.bucket_starts, plan.lag)
 
 
-def _narrowest_cut(rollup: Rollup, summing: Summing) -> Cut | None:
-    needed = {*summing.filters, *summing.by}
-    fitting = (c for c in rollup.cuts if c.basis == summing.basis and needed <= set(c.columns))
-    return next(fitting, None)
+def check_group_count(count: int) -> None:
+    if count > GROUPS_MAX:
+        raise BadInput(f"by: makes more than {GROUPS_MAX:,} groups; narrow the range or filter")
 
 
-def _cover(query: Query, grain: Grain | None, edges: list[int]) -> Cover:
+def _narrowest_cut(rollup: Rollup, query: Query, by: Sequence[str]) -> Cut | None:
+    needed = {*query.filters, *by}
+    return next((c for c in rollup.cuts if c.basis == query.basis and needed <= {*c.columns}), None)
+
+
+def _cover(query: Query, cut: Cut, grain: Grain | None, edges: list[int]) -> Cover:
     stored = query.installation.calendar
-    grains = list(GRAINS)
-    if grain:
-        grains = grains[grains.index(grain) :] if grain in grains else []
+    grains = [each for each in cut.grains if grain is None or GRAINS[each] >= GRAINS[grain]]
     pieces = [(query.start_ms, query.end_ms)]
     if query.calendar.name != stored.name:
         # A stored bucket serves another zone only where it falls inside one of that zone's.
@@ -101,49 +173,3 @@ def _extend(ranges: list[Range], start_ms: int, end_ms: int) -> None:
     if ranges and ranges[-1][1] == start_ms:
         start_ms = ranges.pop()[0]
     ranges.append((start_ms, end_ms))
-
-
-def _sum_rollup(
-    tx: Transaction,
-    rollup: Rollup,
-    cut: Cut,
-    generation: int,
-    grain: Grain,
-    ranges: list[Range],
-    summing: Summing,
-) -> list[Any]:
-    stored = rollup.table.c
-    value = {name: stored[f"value_{n}"] for n, name in enumerate(cut.columns)}
-    wanted = tx.table_of([stored.bucket_ms, stored.bucket_ms], ranges)
-    rows = wanted.outerjoin(
-        rollup.table,
-        and_(
-            stored.generation == generation,
-            stored.org_id.in_(summing.org_ids),
-            stored.cut == cut.number,
-            stored.grain == GRAINS[grain],
-            stored.bucket_ms >= wanted.c.c0,
-            stored.bucket_ms < wanted.c.c1,
-            *(value[name].in_(values) for name, values in summing.filters.items()),
-        ),
-    )
-    groups = [value[name] for name in summing.by]
-    by_time = [] if summing.slot_ms == _ONE_SLOT_MS else [stored.bucket_ms]
-    sums = [func.sum(stored[name]) for name in summing.measures]
-    statement = select(func.min(stored.bucket_ms), *groups, *sums).select_from(rows)
-    return [row for row in tx.rows(statement.group_by(*by_time, *groups)) if row[0] is not None]
-
-
-def _by_bucket(rows: Iterable[Any], starts: list[int], summing: Summing) -> dict[Row, Sums]:
-    sums_at = 1 + len(summing.by)
-    groups: dict[Row, list[Row]] = {}
-    for row in rows:
-        bucket_ms = starts[max(0, bisect_right(starts, row[0]) - 1)]
-        groups.setdefault((bucket_ms, *row[1:sums_at]), []).append(row[sums_at:])
-    table = {}
-    for key, group in groups.items():
-        # PostgreSQL's sums are decimals.
-        totals = [sum(map(int, column)) for column in zip(*group, strict=True)]
-        if any(totals):
-            table[key] = Sums(**dict(zip(summing.measures, totals, strict=True)))
-    return table

@@ -1,8 +1,8 @@
 """A question, as a value. The only way to make one passes through the caller's Scope."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta, Struct, field, structs
 
 from meterbook.access.scope import Scope
 from meterbook.calendar import Calendar, calendar_for
@@ -21,6 +21,9 @@ HIDDEN_FROM_USERS = ("upstream",)
 
 _CHOICES = {"outcome": OUTCOMES, "plan": PLANS}
 
+Compare = Annotated[
+    Literal["previous"], Meta(description="Also give the period of the same length before")
+]
 When = Annotated[str, Meta(description="RFC 3339, or a date meaning its local beginning")]
 
 
@@ -76,6 +79,11 @@ def make_query(
     return Query(
         (org_id,), filters, start_ms, end_ms, basis, calendar, now_ms, installation, head_seq
     )
+
+
+def period_before(query: Query) -> Query:
+    start_ms = min(query.start_ms, max(0, 2 * query.start_ms - query.end_ms))
+    return structs.replace(query, start_ms=start_ms, end_ms=query.start_ms)
 
 
 def scoped_filters(scope: Scope, asked: Filters) -> Filters:

@@ -13,6 +13,7 @@ from meterbook.db.database import Database
 from meterbook.db.schema import facts
 from meterbook.db.transaction import Transaction
 from meterbook.dimensions import DIMENSIONS
+from meterbook.directory.names import KINDS, Names, names_for
 from meterbook.events.usage import Quality
 from meterbook.facts import lookup
 from meterbook.facts.execution import Execution
@@ -82,6 +83,7 @@ class RequestItem(_Described, kw_only=True):  # type: ignore[misc, call-arg]
 class RequestPage(Struct):
     items: list[RequestItem]
     next_cursor: str | None
+    names: Names
     meta: AnswerMeta
 
 
@@ -89,7 +91,10 @@ def list_requests(db: Database, scope: Scope, asked: RequestSelection, now_ms: i
     with db.read() as tx:
         query = make_query(tx, scope, asked, now_ms)
         items, cursor = request_page(tx, scope, query, Paging(asked.limit, asked.cursor))
-    return RequestPage(items, cursor, meta_of(query, 0))
+        kinds = [k for k in KINDS if scope.role != "user" or k not in HIDDEN_FROM_USERS]
+        ids = [tuple(getattr(item, kind) for kind in kinds) for item in items]
+        names = names_for(tx, query.org_ids[0], kinds, ids)
+    return RequestPage(items, cursor, names, meta_of(query, 0))
 
 
 def request_page(

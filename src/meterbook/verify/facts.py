@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from sqlalchemy import Executable, and_, case, exists, func, or_, select, union_all
+from sqlalchemy import and_, case, exists, func, or_, select, union_all
 
 from meterbook.db.schema import balances, facts, ledger, ods
 from meterbook.db.transaction import Transaction
@@ -19,7 +19,7 @@ NET_MICROS = case(
 
 def events_are_projected_once(tx: Transaction) -> Iterator[str]:
     unknown = ods.c.dwd_status.not_in(["pending", "retry", "projected", "dead_letter"])
-    for org_id, event_id in _each(tx, select(ods.c.org_id, ods.c.event_id).where(unknown)):
+    for org_id, event_id in tx.each(select(ods.c.org_id, ods.c.event_id).where(unknown)):
         yield f"events: {org_id}/{event_id} is neither projected, waiting nor a dead letter"
 
     highest, executions = func.max(ods.c.revision), func.count(facts.c.fact_id)
@@ -30,7 +30,7 @@ def events_are_projected_once(tx: Transaction) -> Iterator[str]:
         .group_by(ods.c.org_id, ods.c.event_id)
         .having(or_(executions != 1, func.max(facts.c.revision) != highest))
     )
-    for org_id, event_id, count, revision in _each(tx, wrong):
+    for org_id, event_id, count, revision in tx.each(wrong):
         problem = f"has {count} executions" if count != 1 else f"lacks revision {revision}"
         yield f"events: {org_id}/{event_id} is marked projected but {problem}"
 
@@ -40,7 +40,7 @@ def events_are_projected_once(tx: Transaction) -> Iterator[str]:
         ods.c.event_id == facts.c.event_id,
         ods.c.dwd_status == "projected",
     )
-    for org_id, event_id in _each(tx, select(facts.c.org_id, facts.c.event_id).where(~source)):
+    for org_id, event_id in tx.each(select(facts.c.org_id, facts.c.event_id).where(~source)):
         yield f"events: the execution {org_id}/{event_id} has no projected event"
 
 
@@ -53,7 +53,7 @@ def entries_equal_net_spend(tx: Transaction) -> Iterator[str]:
     wrong = select(facts.c.org_id, facts.c.event_id, total(), on_account, NET_MICROS).where(
         or_(total() != NET_MICROS, on_account != NET_MICROS)
     )
-    for org_id, event_id, booked, on_its_account, net in _each(tx, wrong):
+    for org_id, event_id, booked, on_its_account, net in tx.each(wrong):
         yield (
             f"ledger: the entries of {org_id}/{event_id} add up to {booked} micros "
             f"({on_its_account} on its account), but its net spend is {net}"
@@ -65,7 +65,7 @@ def entries_equal_net_spend(tx: Transaction) -> Iterator[str]:
         and_(is_usage, ~exists().where(facts.c.fact_id == ledger.c.fact_id)),
         and_(~is_usage, ledger.c.spend_delta_micros != 0),
     )
-    for org_id, entry_no in _each(tx, select(ledger.c.org_id, ledger.c.entry_no).where(unsound)):
+    for org_id, entry_no in tx.each(select(ledger.c.org_id, ledger.c.entry_no).where(unsound)):
         yield f"ledger: entry {entry_no} of {org_id} has no execution, or the wrong deltas"
 
 
@@ -76,10 +76,5 @@ def balances_equal_entries(tx: Transaction) -> Iterator[str]:
     ).subquery()
     gap, account = func.sum(both.c.balance_micros), (both.c.org_id, both.c.account_id)
     wrong = select(*account, gap).group_by(*account).having(gap != 0)
-    for org_id, account_id, micros in _each(tx, wrong):
+    for org_id, account_id, micros in tx.each(wrong):
         yield f"balance: {org_id}/{account_id!r} differs from its entries by {micros} micros"
-
-
-def _each(tx: Transaction, statement: Executable) -> Iterator[Any]:
-    for page in tx.pages(statement):
-        yield from page

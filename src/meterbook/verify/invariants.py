@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from meterbook.db.database import Database
+from meterbook.errors import Unavailable
 from meterbook.verify import facts, log, rollups
 
 
@@ -12,7 +13,11 @@ def find_breaches(db: Database) -> Iterator[str]:
         yield from facts.events_are_projected_once(tx)
         yield from facts.entries_equal_net_spend(tx)
         yield from facts.balances_equal_entries(tx)
-        yield from log.log_has_no_gaps(tx)
-        yield from log.log_equals_facts(tx)
-        yield from rollups.rollups_equal_log(tx)
-        yield from rollups.overview_equals_ledger_and_requests(tx)
+        yield from log.files_match_checksums(tx)
+        try:
+            yield from log.log_has_no_gaps(tx)
+            yield from log.log_equals_facts(tx)
+            yield from rollups.rollups_equal_log(tx)
+            yield from rollups.overview_equals_ledger_and_requests(tx)
+        except Unavailable as error:
+            yield f"log: it cannot be read whole: {error}"

@@ -5,16 +5,18 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from msgspec import structs
-from sqlalchemy import ColumnElement, func, select, union
+from sqlalchemy import func, select
 
 from meterbook.billing.ledger import entries_by_fact
-from meterbook.db.schema import dimension_values, facts, ledger, log
+from meterbook.db.files import is_intact
+from meterbook.db.schema import dimension_values, facts, ledger, log, raw_archives, segments
 from meterbook.db.transaction import Row, Transaction
 from meterbook.dimensions import DIMENSIONS, FREE_TEXT_DIMENSIONS
 from meterbook.facts import lookup
 from meterbook.facts.execution import Execution, from_row
 from meterbook.log.append import OTHER
 from meterbook.log.head import read_head
+from meterbook.log.reading import Basis, Scan, Shape, read_rows
 from meterbook.measures import MEASURES, MONEY_MEASURES, SUMMED_MEASURES
 from meterbook.projector.delta import Delta
 from meterbook.times import DAY_MS, to_datetime
@@ -23,34 +25,48 @@ _KEY = ("booked_ms", *DIMENSIONS, "billing_scope", "user_usage_scope", "error_cl
 _CHECKED = [(place, name) for place, name in enumerate(MEASURES) if name in SUMMED_MEASURES]
 
 
+def files_match_checksums(tx: Transaction) -> Iterator[str]:
+    for table in (segments, raw_archives):
+        for file in tx.rows(select(table)):
+            if not is_intact(tx.segment_folder / file.file_name, file.sha256):
+                is_a_copy = table is segments and file.state == "sealed"
+                remedy = "meterbook archive writes it again" if is_a_copy else "restore it"
+                yield f"segment: {file.file_name} is missing or damaged; {remedy}"
+
+
 def log_has_no_gaps(tx: Transaction) -> Iterator[str]:
     head = read_head(tx)
-    numbered = (
-        ("log", "projection events", log.c.event_seq, head.event_seq),
-        ("ledger", "entries", ledger.c.entry_no, head.entry_no),
-    )
-    for part, things, number, expected in numbered:
-        count, last = tx.row(select(func.count(number.distinct()), func.max(number)))
-        if count != expected or (last or 0) != expected:
-            yield f"{part}: {expected} {things} were written, but {count} are there"
+    by_line_no = read_rows(tx, Scan(0, head.event_seq), Shape(["line_no"], ["count(*)"]))
+    events = sum(count for line_no, count in by_line_no if line_no == 0)
+    if events != head.event_seq or (tx.value(select(func.max(log.c.event_seq))) or 0) > events:
+        yield f"log: {head.event_seq} projection events were written, but {events} are there"
+    entries, last = tx.row(select(func.count(), func.max(ledger.c.entry_no)))
+    if entries != head.entry_no or (last or 0) != entries:
+        yield f"ledger: {head.entry_no} entries were written, but {entries} are there"
+
+
+def slots_in_log(tx: Transaction, through_seq: int, basis: Basis, slot_ms: int) -> set[Row]:
+    """Each org, with the beginning of each slot of time in which it has a line."""
+    shape = Shape(["org_id", f"{basis}_ms - {basis}_ms % {slot_ms}"], ["count(*)"])
+    return {row[:2] for row in read_rows(tx, Scan(0, through_seq), shape)}
 
 
 def log_equals_facts(tx: Transaction) -> Iterator[str]:
     """Line by line, to the millisecond, a UTC day at a time."""
-    days = union(
-        select(log.c.org_id, log.c.occurred_ms // DAY_MS),
-        select(facts.c.org_id, facts.c.request_ms // DAY_MS).where(facts.c.request_no != 0),
-    )
-    for org_id, of_org in groupby(sorted(map(tuple, tx.rows(days))), key=lambda row: row[0]):
+    head_seq = read_head(tx).event_seq
+    of_facts = select(facts.c.org_id, facts.c.request_ms // DAY_MS * DAY_MS).distinct()
+    days = slots_in_log(tx, head_seq, "occurred", DAY_MS)
+    days.update(map(tuple, tx.rows(of_facts.where(facts.c.request_no != 0))))
+    for org_id, of_org in groupby(sorted(days), key=lambda row: row[0]):
         values = select(dimension_values.c.dimension, dimension_values.c.value)
         admitted = set(map(tuple, tx.rows(values.where(dimension_values.c.org_id == org_id))))
-        for _, day in of_org:
-            start_ms = day * DAY_MS
+        for _, start_ms in of_org:
             gaps: Counter[str] = Counter()
             for occurred_ms, key, measures in _contributions(tx, org_id, start_ms):
                 _weigh(gaps, occurred_ms, _as_logged(key, admitted), measures, 1)
-            for occurred_ms, key, measures in _lines(tx, org_id, start_ms):
-                _weigh(gaps, occurred_ms, key, measures, -1)
+            day = Scan(0, head_seq, [org_id], [(start_ms, start_ms + DAY_MS)])
+            for line in read_rows(tx, day, Shape(["occurred_ms", *_KEY, *MEASURES])):
+                _weigh(gaps, line[0], line[1 : 1 + len(_KEY)], line[1 + len(_KEY) :], -1)
             if wrong := [name for name, gap in gaps.items() if gap]:
                 yield (
                     f"log: for {org_id} on {to_datetime(start_ms).date()} (UTC), it differs from "
@@ -70,20 +86,8 @@ def _weigh(gaps: Counter[str], occurred_ms: int, key: Row, measures: Row, sign: 
             gaps[name] += amount * (money_weight if name in MONEY_MEASURES else weight)
 
 
-def _in_day(org: ColumnElement[str], time: ColumnElement[int], org_id: str, start_ms: int) -> Row:
-    return org == org_id, time >= start_ms, time < start_ms + DAY_MS
-
-
-def _lines(tx: Transaction, org_id: str, start_ms: int) -> Iterator[tuple[int, Row, Row]]:
-    columns = [log.c[name] for name in ("occurred_ms", *_KEY, *MEASURES)]
-    day = _in_day(log.c.org_id, log.c.occurred_ms, org_id, start_ms)
-    for page in tx.pages(select(*columns).where(*day)):
-        for row in page:
-            yield row[0], row[1 : 1 + len(_KEY)], row[1 + len(_KEY) :]
-
-
 def _contributions(tx: Transaction, org_id: str, start_ms: int) -> Iterator[tuple[int, Row, Row]]:
-    day = _in_day(facts.c.org_id, facts.c.request_ms, org_id, start_ms)
+    day = (facts.c.org_id == org_id, facts.c.request_ms.between(start_ms, start_ms + DAY_MS - 1))
     pages = tx.pages(select(facts).where(*day).order_by(*lookup.REQUEST_COLUMNS))
     members: list[Execution] = []
     delta = Delta(0)

@@ -1,50 +1,65 @@
 """Checks each rollup against a fresh fold of the log, and the answers against the ledger."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from typing import Any
 
 from msgspec import structs
 from sqlalchemy import func, select
 
 from meterbook.access.scope import SERVICE
-from meterbook.db.schema import facts, ledger, log, orgs
+from meterbook.calendar import Calendar
+from meterbook.db.schema import facts, ledger, orgs
 from meterbook.db.transaction import Row, Transaction
 from meterbook.installation import read_installation
 from meterbook.log.head import read_head
-from meterbook.rollups.fold import columns_read, fold
-from meterbook.rollups.kinds import MONEY_OVERVIEW, ROLLUPS, Rollup
-from meterbook.rollups.runner import read_checkpoint
+from meterbook.log.reading import Basis, Scan, read_pages
+from meterbook.rollups.kinds import MONEY_OVERVIEW, ROLLUPS
+from meterbook.rollups.rollup import GRAINS, KEY_SIZE, Rollup
+from meterbook.rollups.runner import read_checkpoint, shape_of
 from meterbook.stats.planner import aggregate
 from meterbook.stats.query import RangeSelection, make_query
-from meterbook.times import LAST_MS
+from meterbook.times import LAST_MS, MINUTE_MS
 from meterbook.verify.facts import NET_MICROS
+from meterbook.verify.log import slots_in_log
 
 
 def rollups_equal_log(tx: Transaction) -> Iterator[str]:
     calendar, head_seq = read_installation(tx).calendar, read_head(tx).event_seq
+    bases: tuple[Basis, ...] = ("occurred", "booked")
+    minutes = {slot for basis in bases for slot in slots_in_log(tx, head_seq, basis, MINUTE_MS)}
+    days_in_log = {(org_id, calendar.bucket("day", ms)) for org_id, ms in minutes}
     for rollup in ROLLUPS:
-        checkpoint = read_checkpoint(tx, rollup)
+        checkpoint, stored = read_checkpoint(tx, rollup), rollup.table.c
         if checkpoint.seq > head_seq:
             yield f"rollup {rollup.name}: its checkpoint is past the head of the log"
-        gaps: Counter[tuple[str, int]] = Counter()
-        columns = [log.c[name] for name in columns_read(rollup)]
-        for lines in tx.pages(select(*columns).where(log.c.event_seq <= checkpoint.seq), 20_000):
-            _weigh(gaps, rollup, fold(rollup, lines, calendar, checkpoint.generation), 1)
-        stored = select(rollup.table).where(rollup.table.c.generation == checkpoint.generation)
-        for rows in tx.pages(stored):
-            _weigh(gaps, rollup, rows, -1)
-        wrong = {(org_id, calendar.local(ms).date()) for (org_id, ms), gap in gaps.items() if gap}
-        for org_id, day in sorted(wrong):
-            yield f"rollup {rollup.name}: for {org_id} on {day}, it differs from the log"
+        live = stored.generation == checkpoint.generation
+        places = tx.rows(select(stored.org_id, stored.cut, stored.bucket_ms).where(live).distinct())
+        days = days_in_log | {(row.org_id, calendar.bucket("day", row.bucket_ms)) for row in places}
+        cuts = {row.cut for row in places}
+        for org_id, day in sorted(days):
+            rows = select(rollup.table).where(
+                *(live, stored.org_id == org_id, stored.cut.in_(cuts)),
+                *(stored.grain.in_(GRAINS.values()), stored.bucket_ms.between(day[0], day[1] - 1)),
+            )
+            found = {row[:KEY_SIZE]: tuple(row) for row in tx.each(rows)}
+            if found != _folded(tx, rollup, checkpoint, calendar, Scan(0, 0, [org_id], [day])):
+                date = calendar.local(day[0]).date()
+                yield f"rollup {rollup.name}: for {org_id} on {date}, it differs from the log"
 
 
-def _weigh(gaps: Counter[tuple[str, int]], rollup: Rollup, rows: Iterable[Row], sign: int) -> None:
-    """As for the log: sums weighted by a hash of their key cancel only if every row agrees."""
-    sums_at = -len(rollup.measures)
-    for row in rows:
-        key = hash(row[:sums_at])
-        weighed = sum(hash((key, n)) * amount for n, amount in enumerate(row[sums_at:]) if amount)
-        gaps[row[1], row[4]] += sign * weighed
+def _folded(
+    tx: Transaction, rollup: Rollup, checkpoint: Any, calendar: Calendar, day: Scan
+) -> dict[Row, Row]:
+    rows: dict[Row, Row] = {}
+    for basis in {cut.basis for cut in rollup.cuts}:
+        scan = day._replace(through_seq=checkpoint.seq, basis=basis)
+        for lines in read_pages(tx, scan, shape_of(rollup)):
+            for row in rollup.fold(lines, calendar, checkpoint.generation, basis):
+                earlier = rows.pop(row[:KEY_SIZE], None)
+                if merged := rollup.merge(row, earlier) if earlier else row:
+                    rows[row[:KEY_SIZE]] = merged
+    return rows
 
 
 def overview_equals_ledger_and_requests(tx: Transaction) -> Iterator[str]:

@@ -165,7 +165,7 @@ def _flatten(prefix: str, fields: dict[str, Any]) -> Iterator[tuple[str, str]]:
 def _parquet(path: Path, progress: Progress) -> Iterator[Table]:
     import duckdb
 
-    from meterbook.db.duck import connect, literal_path
+    from meterbook.db.duck import PARQUET_FILES, connect, literal_path
 
     def rows(total: int) -> Iterator[TableRow]:
         number = 0
@@ -175,7 +175,7 @@ def _parquet(path: Path, progress: Progress) -> Iterator[Table]:
                 yield f"row {number}", dict(zip(columns, texts, strict=True))
             progress(number / total)
 
-    source, name = "read_parquet(?, hive_partitioning = false)", [literal_path(path)]
+    source, name = PARQUET_FILES, [literal_path(path)]
     try:
         with connect() as connection:
             (total,) = connection.execute(f"SELECT count(*) FROM {source}", name).fetchall()[0]

@@ -150,22 +150,22 @@ def upgrade() -> None:
         "event_seq line_no",
         _of(INT, "event_seq line_no format_version"),
         _of(TEXT, "cause"),
-        _of(INT, "fact_id change_no revision supersedes_seq"),
+        _of(INT, "fact_id change_no revision supersedes_seq sample_rank"),
         _of(TEXT, "org_id"),
         _of(INT, "occurred_ms booked_ms"),
         _of(
             TEXT,
             "account seat key model alias project plan provider upstream protocol tier "
-            "endpoint outcome billing_scope user_usage_scope error_class",
+            "endpoint outcome billing_scope user_usage_scope error_class http_status",
         ),
         _of(
             INT,
-            "http_status requests success failed canceled rejected measured partial "
-            "unmeasured inconsistent unpriced user_requests user_success user_failed "
-            "user_canceled user_rejected user_pending executions input_tokens "
-            "cache_read_tokens cache_write_tokens output_tokens reasoning_tokens "
-            "charge_micros late_settlement_micros correction_micros refund_micros samples "
-            "ttft_ms latency_ms",
+            "requests success failed canceled rejected measured partial unmeasured "
+            "inconsistent unpriced user_requests user_success user_failed user_canceled "
+            "user_rejected user_pending executions input_tokens cache_read_tokens "
+            "cache_write_tokens output_tokens reasoning_tokens charge_micros "
+            "late_settlement_micros correction_micros refund_micros late_settlements "
+            "corrections refunds samples ttft_ms latency_ms",
         ),
     )
     _index("log_by_booked", "projection_events", "org_id booked_ms")
@@ -191,6 +191,7 @@ def upgrade() -> None:
         _of(INT, "seq version generation"),
         _of(INT, "last_success_ms last_error_ms", null=True),
         _of(TEXT, "last_error", null=True),
+        _of(INT, "shadow_generation shadow_seen_ms"),
     )
     _table(
         "money_overview",
@@ -205,8 +206,92 @@ def upgrade() -> None:
             "inconsistent unpriced user_requests user_success user_failed user_canceled "
             "user_rejected user_pending executions input_tokens cache_read_tokens "
             "cache_write_tokens output_tokens reasoning_tokens charge_micros "
-            "late_settlement_micros correction_micros refund_micros",
+            "late_settlement_micros correction_micros refund_micros late_settlements "
+            "corrections refunds",
         ),
+    )
+    _table(
+        "request_health",
+        "generation org_id cut grain bucket_ms values_digest",
+        _of(INT, "generation"),
+        _of(TEXT, "org_id"),
+        _of(INT, "cut grain bucket_ms values_digest"),
+        _of(TEXT, "value_0 value_1 value_2 value_3 value_4"),
+        _of(
+            INT,
+            "requests success failed canceled rejected measured partial unmeasured "
+            "inconsistent unpriced executions",
+        ),
+    )
+    _table(
+        "usage_activity",
+        "generation org_id cut grain bucket_ms values_digest",
+        _of(INT, "generation"),
+        _of(TEXT, "org_id"),
+        _of(INT, "cut grain bucket_ms values_digest"),
+        _of(TEXT, "value_0 value_1 value_2 value_3 value_4"),
+        _of(
+            INT,
+            "requests success failed canceled rejected measured partial unmeasured "
+            "inconsistent unpriced user_requests user_success user_failed user_canceled "
+            "user_rejected user_pending executions input_tokens cache_read_tokens "
+            "cache_write_tokens output_tokens reasoning_tokens charge_micros "
+            "late_settlement_micros correction_micros refund_micros late_settlements "
+            "corrections refunds",
+        ),
+    )
+    _table(
+        "identity_stats",
+        "generation org_id cut grain bucket_ms values_digest",
+        _of(INT, "generation"),
+        _of(TEXT, "org_id"),
+        _of(INT, "cut grain bucket_ms values_digest"),
+        _of(TEXT, "value_0 value_1 value_2 value_3 value_4"),
+        _of(
+            INT,
+            "requests success failed canceled rejected measured partial unmeasured "
+            "inconsistent unpriced executions input_tokens cache_read_tokens "
+            "cache_write_tokens output_tokens reasoning_tokens charge_micros "
+            "late_settlement_micros correction_micros refund_micros late_settlements "
+            "corrections refunds samples ttft_ms latency_ms last_used_ms",
+        ),
+    )
+    _table(
+        "latency_stats",
+        "generation org_id cut grain bucket_ms values_digest",
+        _of(INT, "generation"),
+        _of(TEXT, "org_id"),
+        _of(INT, "cut grain bucket_ms values_digest"),
+        _of(TEXT, "value_0 value_1 value_2 value_3 value_4 sketch_json"),
+    )
+    _table(
+        "log_segments",
+        "first_seq",
+        _of(INT, "first_seq last_seq"),
+        _of(TEXT, "file_name sha256 state"),
+        _of(INT, "size_bytes min_occurred_ms max_occurred_ms min_booked_ms max_booked_ms"),
+    )
+    _table(
+        "raw_archives",
+        "file_name",
+        _of(TEXT, "file_name sha256"),
+        _of(INT, "size_bytes first_ods_id last_ods_id"),
+    )
+    _table(
+        "directory",
+        "change_no",
+        _of(INT, "change_no", serial=True),
+        _of(TEXT, "org_id kind id name team"),
+        _of(FLAG, "deleted"),
+        _of(INT, "changed_ms"),
+    )
+    _index("directory_by_id", "directory", "org_id kind id")
+    _table(
+        "quota_snapshots",
+        "org_id upstream slot_ms",
+        _of(TEXT, "org_id upstream"),
+        _of(INT, "slot_ms observed_ms"),
+        _of(TEXT, "state_json"),
     )
     _make_ledger_immutable()
 

@@ -1,0 +1,38 @@
+"""The routes that can answer with a file."""
+
+from typing import Literal, get_args
+
+from meterbook.access.scope import Role
+from meterbook.api.node import Call
+from meterbook.api.routing import Router
+from meterbook.exports import sheets
+from meterbook.exports.formats import File, Format
+from meterbook.stats.statement import Statement, StatementSelection, statement
+
+router = Router("query")
+EXPORT_DAYS_MAX = 366
+
+
+class StatementRequest(StatementSelection, kw_only=True):
+    format: Literal["json", "csv"] = "json"
+
+
+@router.route("GET", "/v1/statement", "admin", documented_answer=Statement, files=("csv",))
+def get_statement(call: Call, params: StatementRequest) -> Statement | File:
+    """A month's bookings by team, account or project, between its opening and closing balances."""
+    answer = statement(call.db, call.scope, params, call.now_ms)
+    return answer if params.format == "json" else sheets.export_statement(answer)
+
+
+def _add_export_route(what: sheets.What) -> None:
+    def export(call: Call, params: sheets.ExportSelection) -> File:
+        """A download, of at most 366 days."""
+        return sheets.export(call.db, call.scope, what, params, call.now_ms, EXPORT_DAYS_MAX)
+
+    export.__name__ = f"export_{what}"
+    roles: tuple[Role, ...] = ("admin",) if what == "executions" else ("admin", "user")
+    router.route("GET", f"/v1/exports/{what}", *roles, files=get_args(Format))(export)
+
+
+for _what in get_args(sheets.What):
+    _add_export_route(_what)

@@ -1,0 +1,124 @@
+"""Archives what is older than a time. Each step commits alone, so a crash loses only progress.
+
+Executions, the ledger and the keys of raw events stay, so a resend, a refund or a late
+settlement works the same on an archived month.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import zip_longest
+from typing import Any
+
+from sqlalchemy import delete, func, select, update
+
+from meterbook.db.database import Database
+from meterbook.db.files import is_intact, store_file
+from meterbook.db.schema import checkpoints, log, ods, raw_archives, segments
+from meterbook.errors import Conflict
+from meterbook.log.head import read_head
+from meterbook.log.sealing import lines_in_database, seal_again, seal_next, sealed_through
+
+_ROWS_PER_WRITE = 2_000
+_RAW_FILE_EVENTS = 30_000
+_RAW_COLUMNS = (ods.c.ods_id, ods.c.org_id, ods.c.event_id, ods.c.revision, ods.c.raw_event_json)
+
+
+@dataclass
+class Archived:
+    segments: int = 0
+    projection_events: int = 0
+    raw_events: int = 0
+
+
+def seal_so_far(db: Database, before_ms: int) -> None:
+    """A segment ends where the old events end, so that newer ones do not keep them back."""
+    with db.read() as tx:
+        head_seq = read_head(tx).event_seq
+        newer = (log.c.event_seq > sealed_through(tx), log.c.occurred_ms >= before_ms)
+        first_newer = tx.value(
+            select(log.c.event_seq).where(*newer).order_by(log.c.event_seq).limit(1)
+        )
+    for through_seq in ((first_newer or 1) - 1, head_seq):
+        while seal_next(db, through_seq):
+            pass
+
+
+def archive_steps(db: Database, before_ms: int, result: Archived) -> Iterator[None]:
+    """Does a bounded amount of work between one step and the next."""
+    with db.read() as tx:
+        unarchived = tx.rows(select(segments).where(segments.c.state != "archived"))
+        passed_seq = tx.value(select(func.min(checkpoints.c.seq)))
+    for segment in unarchived:
+        is_due = segment.max_occurred_ms < before_ms and segment.last_seq <= passed_seq
+        if not is_intact(db.segment_folder / segment.file_name, segment.sha256):
+            seal_again(db, segment)
+        if is_due or segment.state == "archiving":
+            yield from _archive_segment(db, segment.first_seq)
+            result.segments += 1
+            result.projection_events += segment.last_seq - segment.first_seq + 1
+    yield from _archive_raw_events(db, before_ms, result)
+
+
+def _archive_segment(db: Database, first_seq: int) -> Iterator[None]:
+    this = segments.c.first_seq == first_seq
+    with db.read() as tx:
+        segment = tx.row(select(segments).where(this))
+        path = db.segment_folder / segment.file_name
+        if not is_intact(path, segment.sha256):
+            raise Conflict(f"{segment.file_name} is missing or damaged; restore it from a backup")
+        if segment.state == "sealed":
+            lines = lines_in_database(tx, first_seq, segment.last_seq)
+            _check_holds(db, segment.file_name, "event_seq, line_no", lines)
+    # From here on readers take these lines from the file, however many are still in the table.
+    with db.write(background=True) as tx:
+        tx.execute(
+            update(segments).where(this, segments.c.state == "sealed").values(state="archiving")
+        )
+    for seq in range(first_seq, segment.last_seq + 1, _ROWS_PER_WRITE):
+        last_seq = min(seq + _ROWS_PER_WRITE - 1, segment.last_seq)
+        with db.write(background=True) as tx:
+            tx.execute(delete(log).where(log.c.event_seq.between(seq, last_seq)))
+            if last_seq == segment.last_seq:
+                tx.execute(update(segments).where(this).values(state="archived"))
+        yield
+
+
+def _archive_raw_events(db: Database, before_ms: int, result: Archived) -> Iterator[None]:
+    with db.read() as tx:
+        last_id = tx.value(select(func.max(ods.c.ods_id))) or 0
+    for first_id in range(1, last_id + 1, _RAW_FILE_EVENTS):
+        old = (
+            select(*_RAW_COLUMNS)
+            .where(ods.c.ods_id.between(first_id, first_id + _RAW_FILE_EVENTS - 1))
+            .where(
+                ods.c.raw_size > 0, ods.c.event_time < before_ms, ods.c.dwd_status == "projected"
+            )
+            .order_by(ods.c.ods_id)
+        )
+        with db.read() as tx:
+            ids = tx.values(old.with_only_columns(ods.c.ods_id))
+            if ids:
+                stem = f"raw-{ids[0]:012}-{ids[-1]:012}"
+                file = store_file(db.segment_folder, stem, _RAW_COLUMNS, tx.each(old), "")
+                _check_holds(db, file.file_name, "", tx.each(old))
+        yield
+        for first in range(0, len(ids), _ROWS_PER_WRITE):
+            with db.write(background=True) as tx:
+                tx.insert_new(raw_archives, [(*file, ids[0], ids[-1])])
+                page = tx.among(
+                    [ods.c.ods_id], [(n,) for n in ids[first : first + _ROWS_PER_WRITE]]
+                )
+                tx.execute(update(ods).where(page).values(raw_event_json="", raw_size=0))
+            yield
+        result.raw_events += len(ids)
+
+
+def _check_holds(db: Database, file_name: str, order_by: str, rows: Iterator[Any]) -> None:
+    """Nothing is removed until it has been read back from the file, row for row."""
+    from meterbook.db import duck
+
+    sql = f"FROM {duck.PARQUET_FILES} {order_by and f'ORDER BY {order_by}'}"
+    pages = duck.pages(sql, [duck.literal_path(db.segment_folder / file_name)])
+    for kept, row in zip_longest((each for page in pages for each in page), rows):
+        if row is None or kept != tuple(row):
+            raise Conflict(f"{file_name} differs from the database; run: meterbook verify")

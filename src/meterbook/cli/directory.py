@@ -1,0 +1,81 @@
+"""`directory`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from meterbook.cli.options import Data, Database, Json, Limit, Org, books, checked, group, text
+
+if TYPE_CHECKING:
+    from meterbook.directory.names import Change
+
+app = group("Display names for accounts, keys, upstreams and providers, and teams.")
+
+
+@app.command("set")
+def set_(
+    kind: Annotated[Literal["account", "key", "upstream", "provider"], typer.Argument()],
+    id_: Annotated[str, typer.Argument(metavar="ID", help="As the events give it.")],
+    name: Annotated[str | None, text("TEXT", "The name to show.")] = None,
+    team: Annotated[str | None, text("TEXT", "An account's team, from now on.")] = None,
+    deleted: Annotated[
+        bool | None, typer.Option("--deleted/--restored", help="It keeps its name either way.")
+    ] = None,
+    org: Org = None,
+    data: Data = None,
+    database: Database = None,
+) -> None:
+    """Change one entry."""
+    from meterbook.directory.names import Change
+
+    change = checked(Change, kind=kind, id=id_, name=name, team=team, deleted=deleted)
+    _apply([change], org, data, database)
+
+
+@app.command()
+def load(
+    file: Annotated[Path, typer.Argument(help="A CSV with the columns kind, id, name and team.")],
+    org: Org = None,
+    data: Data = None,
+    database: Database = None,
+) -> None:
+    """Change many entries, all or none."""
+    from meterbook.sources.directory_file import read_directory_file
+
+    _apply(read_directory_file(file), org, data, database)
+
+
+@app.command("list")
+def list_(
+    org: Org = None,
+    limit: Limit = 1_000,
+    json: Json = False,
+    data: Data = None,
+    database: Database = None,
+) -> None:
+    """Show the entries."""
+    from meterbook.access.scope import SERVICE
+    from meterbook.cli.output import collect, print_page
+    from meterbook.directory.names import list_directory
+
+    with books(data, database) as db:
+        page = collect(lambda paging: list_directory(db, SERVICE, org, paging), limit)
+    print_page(
+        page,
+        json,
+        "Kind|Id|Name|Team|",
+        lambda e: (e.kind, e.id, e.name, e.team, "deleted" * e.deleted),
+    )
+
+
+def _apply(
+    changes: "list[Change]", org: str | None, data: str | None, database: str | None
+) -> None:
+    from meterbook.access.scope import SERVICE
+    from meterbook.directory.names import Changes, change_directory
+    from meterbook.times import now_ms
+
+    with books(data, database) as db:
+        result = change_directory(db, SERVICE, Changes(changes, org), now_ms())
+    print(f"Changed {result.changed:,}; {result.unchanged:,} already so.")

@@ -1,0 +1,139 @@
+"""`export` and `statement`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from meterbook.cli.options import (
+    Data,
+    Database,
+    End,
+    Json,
+    Org,
+    Start,
+    Where,
+    books,
+    checked,
+    pairs,
+    text,
+)
+from meterbook.errors import BadInput
+
+if TYPE_CHECKING:
+    from meterbook.exports.formats import File
+    from meterbook.stats.statement import Statement
+
+Output = Annotated[Path | None, text("FILE", "Default: standard output.", "--output", "-o")]
+
+_KINDS = {"other_month": "for", "topup": "top-ups", "adjustment": "adjustments"}
+
+
+def export(
+    what: Annotated[Literal["requests", "executions", "ledger", "breakdown"], typer.Argument()],
+    org: Org = None,
+    start: Start = None,
+    end: End = None,
+    where: Where = None,
+    by: Annotated[str | None, text("DIMENSION", "For a breakdown: one, or two as a,b.")] = None,
+    basis: Annotated[
+        Literal["booked", "occurred"] | None, typer.Option(help="For the ledger or a breakdown.")
+    ] = None,
+    format_: Annotated[
+        Literal["csv", "jsonl", "parquet"] | None,
+        typer.Option("--format", help="Default: the output's ending, or csv."),
+    ] = None,
+    output: Output = None,
+    data: Data = None,
+    database: Database = None,
+) -> None:
+    """Write a list or a breakdown as a file. Default: the last 30 days."""
+    from meterbook.access.scope import SERVICE
+    from meterbook.exports import sheets
+    from meterbook.exports.formats import MEDIA_TYPES
+    from meterbook.times import now_ms
+
+    ending = output.suffix[1:].lower() if output else ""
+    asked = checked(
+        sheets.ExportSelection,
+        org_id=org,
+        start=start,
+        end=end,
+        filters=pairs("--where", where),
+        by=by,
+        basis=basis,
+        format=format_ or (ending if ending in MEDIA_TYPES else None),
+    )
+    if asked.format == "parquet" and output is None and sys.stdout.isatty():
+        raise BadInput("Parquet is not text; give --output")
+    with books(data, database) as db:
+        _save(sheets.export(db, SERVICE, what, asked, now_ms(), None), output)
+
+
+def statement(
+    month: Annotated[str, text("YYYY-MM", "The month in which things were booked.")],
+    by: Annotated[Literal["team", "account", "project"], typer.Option()] = "account",
+    org: Org = None,
+    csv: Annotated[bool, typer.Option("--csv", help="Write CSV.")] = False,
+    json: Json = False,
+    output: Annotated[
+        Path | None, text("FILE", "Write CSV to this file.", "--output", "-o")
+    ] = None,
+    data: Data = None,
+    database: Database = None,
+) -> None:
+    """Show what a month booked, between its opening and closing balances."""
+    from meterbook.access.scope import SERVICE
+    from meterbook.cli.output import print_json
+    from meterbook.exports.sheets import export_statement
+    from meterbook.stats import statement as statements
+    from meterbook.times import now_ms
+
+    asked = checked(statements.StatementSelection, month=month, by=by, org_id=org)
+    with books(data, database) as db:
+        answer = statements.statement(db, SERVICE, asked, now_ms())
+    if csv or output:
+        _save(export_statement(answer), output)
+    else:
+        (print_json if json else _print_statement)(answer)
+
+
+def _save(file: "File", output: Path | None) -> None:
+    """A file appears whole or not at all."""
+    if output is None:
+        sys.stdout.buffer.writelines(file.chunks)
+        return
+    draft = output.with_name(f"{output.name}.part")
+    try:
+        with draft.open("wb") as written:
+            written.writelines(file.chunks)
+        draft.replace(output)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _print_statement(answer: "Statement") -> None:
+    from decimal import Decimal
+
+    from meterbook.cli.output import amount, label, print_table, printable
+
+    rows, last = [], None
+    for line in answer.lines:
+        group = "All" if line.group is None else line.name or label(answer.by, line.group)
+        what = _KINDS.get(line.kind, line.kind.replace("_", " "))
+        what += f" {line.month}" if line.kind == "other_month" else ""
+        what += " (on a subscription)" if line.plan == "subscription" else ""
+        cents = None if line.spend_cents is None else f"{Decimal(line.spend_cents).scaleb(-2):,f}"
+        balance = amount(line.balance_micros, signed=not line.kind.endswith("_balance"))
+        counts = (line.requests, line.unpriced or None, line.unmeasured or None)
+        rows.append(("" if (line.group,) == last else group, what, *counts, cents, balance))
+        last = (line.group,)
+    meta = answer.meta
+    state = "" if answer.is_final else " The month is not over."
+    print(
+        printable(f"{answer.org_id}, {answer.month} ({meta.timezone}), in {meta.currency}.{state}")
+    )
+    print_table(
+        f"{answer.by.capitalize()}|Line|Requests>|Unpriced>|Unmeasured>|Spend>|Balance>", rows
+    )

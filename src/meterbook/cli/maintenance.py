@@ -1,0 +1,77 @@
+"""`rebuild` and `archive`."""
+
+from typing import Annotated
+
+from meterbook.cli.options import Data, Database, End, Start, books, text
+from meterbook.errors import BadInput
+
+
+def rebuild(
+    kind: Annotated[list[str] | None, text("NAME", "Only this rollup. Default: all five.")] = None,
+    start: Start = None,
+    end: End = None,
+    timezone: Annotated[str | None, text("ZONE", "Move the books' days to this zone.")] = None,
+    data: Data = None,
+    database: Database = None,
+) -> None:
+    """Make the statistics again from the log, while the server runs."""
+    from msgspec.structs import replace
+
+    from meterbook.books import open_books
+    from meterbook.calendar import calendar_for
+    from meterbook.cli.output import progress_bar
+    from meterbook.installation import read_installation
+    from meterbook.pipeline import fold_all
+    from meterbook.rollups.kinds import ROLLUPS
+    from meterbook.rollups.rebuild import Rebuild
+    from meterbook.settings import load_settings
+    from meterbook.times import LAST_MS, now_ms
+
+    names = [rollup.name for rollup in ROLLUPS]
+    if set(kind or ()) - set(names):
+        raise BadInput(f"--kind: must be one of {', '.join(names)}")
+    rollups = [rollup for rollup in ROLLUPS if rollup.name in (kind or names)]
+    zone = calendar_for(timezone, "timezone") if timezone else None
+    with open_books(replace(load_settings(data=data, database=database), timezone=None)) as db:
+        with db.read() as tx:
+            calendar = read_installation(tx).calendar
+        within = None
+        if start or end:
+            start_ms = calendar.parse("start", start) if start else 0
+            within = (start_ms, calendar.parse("end", end) if end else LAST_MS)
+            if within[0] > within[1]:
+                raise BadInput("start: is after end")
+        with progress_bar("Rebuilding") as progress:
+            Rebuild(db, now_ms, progress).run(rollups, within, zone)
+            fold_all(db, now_ms)
+    print(f"Rebuilt {', '.join(r.name for r in rollups)}. Days are in {(zone or calendar).name}.")
+
+
+def archive(
+    before: Annotated[str, text("DATE", "Archive what occurred before this date.")],
+    data: Data = None,
+    database: Database = None,
+) -> None:
+    """Move old log lines and raw events into Parquet files. Every answer stays the same."""
+    from meterbook.archive.archiving import Archived, archive_steps, seal_so_far
+    from meterbook.cli.output import count
+    from meterbook.installation import read_installation
+    from meterbook.pipeline import fold_all
+    from meterbook.projector.worker import project_all
+    from meterbook.times import now_ms
+
+    result = Archived()
+    with books(data, database) as db:
+        with db.read() as tx:
+            before_ms = read_installation(tx).calendar.parse("before", before)
+        project_all(db, now_ms)
+        seal_so_far(db, before_ms)
+        fold_all(db, now_ms)
+        for _ in archive_steps(db, before_ms, result):
+            pass
+    print(
+        f"Archived {count(result.projection_events, 'projection event')} in "
+        f"{count(result.segments, 'segment')}, and {count(result.raw_events, 'raw event')}."
+    )
+    if result.segments or result.raw_events:
+        print(f"The files in {db.segment_folder} are now the only copy. Back them up.")

@@ -1,0 +1,65 @@
+"""Parquet files that belong to the books. The database records each with its checksum."""
+
+import os
+import secrets
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from hashlib import file_digest
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from sqlalchemy import Column, Integer
+
+
+class StoredFile(NamedTuple):
+    file_name: str
+    sha256: str
+    size_bytes: int
+
+
+def store_file(
+    folder: Path,
+    stem: str,
+    columns: Iterable[Column[Any]],
+    rows: Iterable[Sequence[Any]],
+    order_by: str,
+) -> StoredFile:
+    """On disk when this returns. Its name holds its checksum, so no writer replaces another's."""
+    from meterbook.db import duck
+
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    draft = folder / f".writing-{secrets.token_hex(8)}"
+    try:
+        types = {
+            str(c.name): "BIGINT" if isinstance(c.type, Integer) else "VARCHAR" for c in columns
+        }
+        duck.write_parquet(draft, types, rows, order_by)
+        with draft.open("r+b") as file:
+            os.fsync(file.fileno())
+            checksum = file_digest(file, "sha256").hexdigest()
+        stored = StoredFile(f"{stem}-{checksum[:12]}.parquet", checksum, draft.stat().st_size)
+        draft.replace(folder / stored.file_name)
+    finally:
+        draft.unlink(missing_ok=True)
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    return stored
+
+
+def is_intact(path: Path, sha256: str) -> bool:
+    """The file is read again only if it has changed since it was last checked."""
+    try:
+        status = path.stat()
+        return _checksum(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns) == sha256
+    except OSError:
+        return False
+
+
+@lru_cache(maxsize=100_000)
+def _checksum(path: Path, *_: int) -> str:
+    with path.open("rb") as file:
+        return file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,1 @@
+"""What was left of each upstream's quota, at moments in time."""

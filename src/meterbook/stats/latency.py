@@ -1,0 +1,158 @@
+"""Percentiles of TTFT and latency, and a stable sample of the calls behind them."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime
+from heapq import nsmallest
+from typing import Any, Literal
+
+from msgspec import UNSET, Struct, UnsetType
+from sqlalchemy import select
+
+from meterbook.access.scope import Scope
+from meterbook.calendar import Grain
+from meterbook.db.database import Database
+from meterbook.db.schema import facts
+from meterbook.db.transaction import Row, Transaction
+from meterbook.directory.names import Names, names_for
+from meterbook.log.reading import Scan, Shape, read_rows
+from meterbook.rollups.kinds import LATENCY
+from meterbook.rollups.latency import POINT_COLUMNS, POINTS
+from meterbook.rollups.rollup import GRAINS
+from meterbook.rollups.sketch import POINTS_MAX, Histogram, Point, Sketch, decode_sketch
+from meterbook.stats.analysis import RowLimit
+from meterbook.stats.planner import Plan, check_group_count
+from meterbook.stats.query import (
+    AnswerMeta,
+    Query,
+    RangeSelection,
+    check_dimension,
+    make_query,
+    meta_of,
+)
+
+
+class LatencySelection(RangeSelection, kw_only=True):
+    grain: Literal["hour", "day"] | None = None
+    by: str | None = None
+    limit: RowLimit = 50
+
+
+class Percentiles(Struct):
+    """By nearest rank, within 1%. The maximum is exact."""
+
+    p50: int | None
+    p95: int | None
+    p99: int | None
+    max: int | None
+
+
+class Timings(Struct, kw_only=True):
+    start: datetime | UnsetType = UNSET
+    id: str | UnsetType = UNSET
+    samples: int
+    ttft_ms: Percentiles
+    latency_ms: Percentiles
+
+
+class Sample(Struct):
+    event_id: str
+    ttft_ms: int
+    latency_ms: int
+
+
+class LatencyAnswer(Timings, kw_only=True):
+    """`series` is filled if a grain is asked for, and `rows` if a breakdown is."""
+
+    points: list[Sample]
+    series: list[Timings]
+    rows: list[Timings]
+    names: Names
+    meta: AnswerMeta
+
+
+def latency(db: Database, scope: Scope, asked: LatencySelection, now_ms: int) -> LatencyAnswer:
+    scope.require("admin")
+    rows, names = list[Timings](), Names()
+    with db.read() as tx:
+        query = make_query(tx, scope, asked, now_ms)
+        plan, by_bucket = _sketches(tx, query, asked.grain, ())
+        points = _samples(tx, _points(tx, query, plan))
+        if asked.by:
+            check_dimension(scope, asked.by, "by")
+            groups = sorted(_sketches(tx, query, None, [asked.by])[1].items(), key=_most_first)
+            rows = [Timings(id=key[1], **_figures(sketch)) for key, sketch in groups[: asked.limit]]
+            names = names_for(tx, query.org_ids[0], [asked.by], [(row.id,) for row in rows])
+    series = [
+        Timings(start=query.calendar.local(start_ms), **_figures(by_bucket[start_ms,]))
+        for start_ms in (plan.bucket_starts if asked.grain else ())
+    ]
+    whole = Sketch()
+    for sketch in by_bucket.values():
+        whole.absorb(sketch)
+    meta = meta_of(query, plan.lag)
+    return LatencyAnswer(
+        **_figures(whole), points=points, series=series, rows=rows, names=names, meta=meta
+    )
+
+
+def _most_first(group: tuple[Row, Sketch]) -> Row:
+    return -sum(group[1].ttft.counts.values()), group[0]
+
+
+def _sketches(
+    tx: Transaction, query: Query, grain: Grain | None, by: Sequence[str]
+) -> tuple[Plan, dict[Row, Sketch]]:
+    plan, sketches = Plan(tx, query, LATENCY, grain, by), defaultdict[Row, Sketch](Sketch)
+    for row in plan.rollup_rows(["sketch_json"], summed=False):
+        sketches[plan.key_of(row)].absorb(decode_sketch(row[-1]))
+    for timing in ("ttft", "latency"):
+        for row in plan.log_rows([f"{timing}_ms"], ["count(*)"], only_samples=True):
+            getattr(sketches[plan.key_of(row)], timing).add(row[-2], row[-1])
+            check_group_count(len(sketches))
+    return plan, sketches
+
+
+def _figures(sketch: Sketch) -> dict[str, Any]:
+    def percentiles(histogram: Histogram) -> Percentiles:
+        return Percentiles(*map(histogram.percentile, (50, 95, 99, 100)))
+
+    return {
+        "samples": sum(sketch.ttft.counts.values()),
+        "ttft_ms": percentiles(sketch.ttft),
+        "latency_ms": percentiles(sketch.latency),
+    }
+
+
+def _points(tx: Transaction, query: Query, plan: Plan) -> list[Point]:
+    """The samples in the range with the lowest ranks, however they are found."""
+    if query.filters or not plan.uses_rollup:
+        return _lowest(tx, plan.whole)
+    stored, calendar = LATENCY.table.c, query.installation.calendar
+    days = select(stored.sketch_json).where(
+        *(stored.generation == plan.checkpoint.generation, stored.org_id == query.org_ids[0]),
+        *(stored.cut == POINTS.number, stored.grain == GRAINS["day"]),
+        stored.bucket_ms.between(calendar.floor("day", query.start_ms), query.end_ms - 1),
+    )
+    found = _lowest(tx, plan.whole._replace(after_seq=plan.checkpoint.seq))
+    cut_offs = []
+    for (text,) in tx.each(days):
+        kept = decode_sketch(text).points
+        cut_offs += kept[POINTS_MAX - 1 :]
+        found += [point for point in kept if query.start_ms <= point[2] < query.end_ms]
+    found = nsmallest(POINTS_MAX, found)
+    # A day that is only partly in the range may have dropped samples that belong here.
+    if cut_offs and (len(found) < POINTS_MAX or found[-1] > min(cut_offs)):
+        return _lowest(tx, plan.whole)
+    return found
+
+
+def _lowest(tx: Transaction, scan: Scan) -> list[Point]:
+    rows = read_rows(tx, scan._replace(only_samples=True), Shape(POINT_COLUMNS, lowest=POINTS_MAX))
+    return nsmallest(POINTS_MAX, map(tuple, rows))
+
+
+def _samples(tx: Transaction, points: list[Point]) -> list[Sample]:
+    wanted = tx.among([facts.c.fact_id], [(point[1],) for point in points])
+    event_ids = dict(map(tuple, tx.rows(select(facts.c.fact_id, facts.c.event_id).where(wanted))))
+    return [Sample(event_ids[point[1]], point[3], point[4]) for point in points]

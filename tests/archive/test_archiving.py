@@ -1,0 +1,130 @@
+from itertools import islice
+
+import pytest
+
+from meterbook.archive import archiving
+from meterbook.log import sealing
+from meterbook.pipeline import Pipeline
+from tests.harness import call, ms, pick
+
+RAGGED = {"start": "2026-03-01T09:30:00Z", "end": "2026-05-01T10:00:00.001Z"}
+
+
+def event(name, at, **fields):
+    return call(name, at=at, output_tokens=10, ttft_ms=5, latency_ms=9, project="p", **fields)
+
+
+@pytest.fixture
+def history(books):
+    books.send(event("a", "2026-03-01T09:45Z", zz="kept"), event("b", "2026-03-31T23:59:59.999Z"))
+    books.send(event("c", "2026-04-01T00:00Z"), event("d", "2026-05-01T10:00Z"))
+
+
+def answers(books):
+    asked = [
+        ("stats/overview", RAGGED),
+        ("stats/overview", RAGGED | {"tz": "Asia/Kolkata"}),
+        ("stats/overview", RAGGED | {"tz": "Asia/Kolkata", "grain": "hour"}),
+        ("stats/analysis", RAGGED | {"by": "model,project", "plan": "api"}),
+        *(
+            (f"stats/{name}", RAGGED)
+            for name in ("latency", "health", "rankings", "activity", "events")
+        ),
+        ("ledger/entries", {}),
+        ("explanation", {"event_id": "a"}),
+        ("statement", {"month": "2026-08"}),
+    ]
+    found = [books.get(f"/v1/{path}", **params) for path, params in asked]
+    return [answer | {"meta": None} for answer in found]
+
+
+def test_every_answer_is_the_same_at_each_step_and_afterwards(books, history, monkeypatch):
+    monkeypatch.setattr(archiving, "_ROWS_PER_WRITE", 1)
+    before, result = answers(books), archiving.Archived()
+
+    archiving.seal_so_far(books.db, ms("2026-04-01"))
+    for _ in archiving.archive_steps(books.db, ms("2026-04-01"), result):
+        assert answers(books) == before
+
+    assert result == archiving.Archived(segments=1, projection_events=2, raw_events=2)
+    assert books.sql("SELECT event_seq FROM projection_events ORDER BY 1") == [(3,), (4,)]
+    assert books.sql("SELECT count(*) FROM usage_event_ods WHERE raw_event_json = ''") == [(2,)]
+    books.rebuild()
+    assert answers(books) == before
+
+
+def test_an_archived_month_takes_a_resend_a_refund_and_late_usage(books, history):
+    books.archive("2026-06-01")
+
+    receipt = books.send(
+        event("a", "2026-03-01T09:45Z"), call("a"), call("b", revision=1, output_tokens=15)
+    )
+    books.entry("r", "refund", 30, event_id="a")
+
+    assert pick(receipt, "accepted duplicated") == (1, 2)
+    march = books.totals(start="2026-03-01", end="2026-04-01", project="p", plan="api")
+    assert pick(march, "requests amount_micros") == (2, 220)
+    assert books.all("/v1/conflicts")[0]["stored"]["zz"] == "kept"
+
+
+def test_an_archive_cut_short_is_finished_by_the_next(books, history, monkeypatch):
+    monkeypatch.setattr(archiving, "_ROWS_PER_WRITE", 1)
+    archiving.seal_so_far(books.db, ms("2026-06-01"))
+    list(islice(archiving.archive_steps(books.db, ms("2026-06-01"), archiving.Archived()), 2))
+    assert (len(books.sql("SELECT * FROM projection_events")), books.breaches()) == (2, [])
+
+    books.archive("2026-01-01")
+
+    assert books.sql("SELECT * FROM projection_events") == []
+
+
+def test_nothing_is_archived_before_every_rollup_has_passed_it(books, history):
+    books.sql("UPDATE rollup_checkpoints SET seq = 0 WHERE name = 'latency'")
+    books.sql("DELETE FROM latency_stats")
+    archiving.seal_so_far(books.db, ms("2026-06-01"))
+
+    list(archiving.archive_steps(books.db, ms("2026-06-01"), result := archiving.Archived()))
+
+    assert result.segments == 0
+
+
+@pytest.mark.parametrize("harm", ["remove", "flip a bit"])
+def test_a_harmed_archive_is_503_never_a_smaller_total(books, history, cli, harm):
+    assert "2 projection events in 1 segment" in cli("archive", "--before", "2026-04-01").out
+    archived, sealed = sorted(books.settings.segment_folder.glob("log-*.parquet"))
+    whole = archived.read_bytes()
+
+    sealed.unlink()
+    assert books.amount(**RAGGED, project="p", plan="api") == 400
+    if harm == "remove":
+        archived.unlink()
+    else:
+        archived.write_bytes(whole[:50] + bytes([whole[50] ^ 1]) + whole[51:])
+
+    assert books.refusal("GET", "/v1/stats/overview", **RAGGED)[0] == 503
+    assert books.amount(start="2026-03-01", end="2026-06-01") == 400
+    assert f"segment: {archived.name}" in cli("verify").out
+    assert archived.name in cli("rebuild").err
+    assert books.diagnostics()["segments"]["missing_files"] == (2 if harm == "remove" else 1)
+
+    archived.write_bytes(whole)
+    assert (cli("archive", "--before", "2026-04-01").code, cli("verify").code) == (0, 0)
+
+
+def test_a_segment_that_differs_from_the_database_is_not_archived(books, history, cli):
+    archiving.seal_so_far(books.db, ms("2026-06-01"))
+    books.sql("UPDATE projection_events SET cause = 'other'")
+
+    assert "differs from the database" in cli("archive", "--before", "2026-06-01").err
+    assert len(books.sql("SELECT * FROM projection_events")) == 4
+
+
+def test_the_pipeline_seals_full_segments_and_archives_by_age(books, history, monkeypatch):
+    monkeypatch.setattr(sealing, "SEGMENT_EVENTS", 3)
+    pipeline = Pipeline(books.db, books.clock, archive_after_days=100)
+
+    while pipeline.step():
+        pass
+
+    assert pick(books.diagnostics()["segments"], "sealed archived unsealed_events") == (1, 1, 1)
+    assert books.amount(**RAGGED) == 400
