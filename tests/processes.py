@@ -76,7 +76,7 @@ class Server(Process, Caller):
         Caller.__init__(self, httpx2.Client(base_url=self.url, timeout=60), SERVICE_TOKEN)
         return self
 
-    def child_pid(self, name="pipeline"):
+    def child_pid(self, name="projector"):
         return [line["pid"] for line in self.logs() if "pid" in line and line["child"] == name][-1]
 
     def catch_up(self, **patience):

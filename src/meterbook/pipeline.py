@@ -1,10 +1,15 @@
-"""The background work, in turn: project a page, advance the rollups that are due, seal, archive."""
+"""The background work. Any number of workers can run at once: locks and checkpoints order them."""
 
 import logging
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
+
+from sqlalchemy import select
 
 from meterbook.archive.archiving import Archived, archive_steps
 from meterbook.db.database import Database
+from meterbook.db.schema import checkpoints
+from meterbook.log.head import read_head
 from meterbook.log.sealing import seal_next
 from meterbook.projector.storage import Clock
 from meterbook.projector.worker import project_page, record_idle_scan
@@ -15,8 +20,7 @@ from meterbook.text import describe
 from meterbook.times import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS
 
 HEARTBEAT_MS = 5 * SECOND_MS
-# Answers are current without the rollups, so they can wait for a page worth folding.
-_FOLD_WHEN_IDLE_MS = 250
+# Answers are current without the rollups, so under load they wait for a page worth folding.
 _FOLD_WHEN_BUSY_MS = 2 * SECOND_MS
 _FOLD_RETRY_MS = 5 * SECOND_MS
 _SEAL_EVERY_MS = 5 * SECOND_MS
@@ -24,29 +28,53 @@ _SEAL_EVERY_MS = 5 * SECOND_MS
 _log = logging.getLogger(__name__)
 
 
-class Pipeline:
-    def __init__(self, db: Database, clock: Clock, archive_after_days: int | None = None) -> None:
-        self._db, self._clock, self._archive_after_days = db, clock, archive_after_days
-        self._unfolded = 0
+class Worker(ABC):
+    def __init__(self, db: Database, clock: Clock) -> None:
+        self._db, self._clock = db, clock
         self._last_ms: dict[str, int] = {}
+
+    @abstractmethod
+    def step(self) -> bool:
+        """Do a bounded amount of work, and say whether more is waiting."""
+
+    def _is_due(self, task: str, every_ms: int) -> bool:
+        now_ms = self._clock()
+        if 0 <= now_ms - self._last_ms.get(task, -every_ms) < every_ms:
+            return False
+        self._last_ms[task] = now_ms
+        return True
+
+
+class Projecting(Worker):
+    def step(self) -> bool:
+        projected = project_page(self._db, self._clock)
+        if self._is_due("heartbeat", HEARTBEAT_MS) and not projected:
+            record_idle_scan(self._db, self._clock())
+        return projected > 0
+
+
+class Folding(Worker):
+    """Advances each rollup, and seals and archives the log."""
+
+    def __init__(self, db: Database, clock: Clock, archive_after_days: int | None = None) -> None:
+        super().__init__(db, clock)
+        self._archive_after_days = archive_after_days
+        self._seen_seq = 0
         self._failing: set[str] = set()
         self._behind: set[str] = set()
         self._archiving: Iterator[None] | None = None
 
     def step(self) -> bool:
-        """Do a bounded amount of work, and say whether more is waiting."""
-        projected = project_page(self._db, self._clock)
-        if self._is_due("heartbeat", HEARTBEAT_MS) and not projected:
-            record_idle_scan(self._db, self._clock())
-        self._unfolded += projected
-        every_ms = _FOLD_WHEN_BUSY_MS if projected else _FOLD_WHEN_IDLE_MS
-        if self._unfolded >= runner.PAGE_SIZE or self._is_due("fold", every_ms):
-            self._unfolded, self._last_ms["fold"] = 0, self._clock()
-            self._behind.update(rollup.name for rollup in ROLLUPS)
+        with self._db.read() as tx:
+            head_seq = read_head(tx).event_seq
+            lags = {row.name: head_seq - row.seq for row in tx.rows(select(checkpoints))}
+        is_time = head_seq == self._seen_seq or self._is_due("fold", _FOLD_WHEN_BUSY_MS)
+        self._seen_seq = head_seq
+        self._behind = {n for n, lag in lags.items() if lag >= (1 if is_time else runner.PAGE_SIZE)}
         for rollup in ROLLUPS:
             self._advance(rollup)
         has_more_files = self._keep_files()
-        return bool(projected or self._behind - self._failing or has_more_files)
+        return bool(self._behind - self._failing) or has_more_files
 
     def _advance(self, rollup: Rollup) -> None:
         name = rollup.name
@@ -87,13 +115,6 @@ class Pipeline:
             self._failing.add("files")
             self._archiving = None
         return self._archiving is not None
-
-    def _is_due(self, task: str, every_ms: int) -> bool:
-        now_ms = self._clock()
-        if 0 <= now_ms - self._last_ms.get(task, -every_ms) < every_ms:
-            return False
-        self._last_ms[task] = now_ms
-        return True
 
 
 def fold_all(db: Database, clock: Clock) -> None:

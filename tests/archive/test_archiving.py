@@ -4,7 +4,7 @@ import pytest
 
 from meterbook.archive import archiving
 from meterbook.log import sealing
-from meterbook.pipeline import Pipeline
+from meterbook.pipeline import Folding
 from tests.harness import call, ms, pick
 
 RAGGED = {"start": "2026-03-01T09:30:00Z", "end": "2026-05-01T10:00:00.001Z"}
@@ -121,7 +121,7 @@ def test_a_segment_that_differs_from_the_database_is_not_archived(books, history
 
 def test_the_pipeline_seals_full_segments_and_archives_by_age(books, history, monkeypatch):
     monkeypatch.setattr(sealing, "SEGMENT_EVENTS", 3)
-    pipeline = Pipeline(books.db, books.clock, archive_after_days=100)
+    pipeline = Folding(books.db, books.clock, archive_after_days=100)
 
     while pipeline.step():
         pass

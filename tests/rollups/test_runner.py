@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from meterbook.pipeline import Pipeline
+from meterbook.pipeline import Folding, Projecting
 from meterbook.rollups import runner
 from meterbook.rollups.additive import Additive
 from meterbook.rollups.kinds import MONEY_OVERVIEW, ROLLUPS
@@ -76,6 +76,7 @@ def test_a_rollup_fails_and_recovers_alone_and_its_answers_stay_right(books, bro
     def run_for_a_while():
         for _ in range(3):
             books.now_ms += 5_000
+            Projecting(books.db, books.clock).step()
             pipeline.step()
         return {c["name"]: pick(c, "lag last_error") for c in books.diagnostics()["checkpoints"]}
 
@@ -89,7 +90,7 @@ def test_a_rollup_fails_and_recovers_alone_and_its_answers_stay_right(books, bro
             get("rankings")["rows"][0]["requests"],
         ]
 
-    pipeline, table = Pipeline(books.db, books.clock), broken.table.name
+    pipeline, table = Folding(books.db, books.clock), broken.table.name
     books.send(call("folded", ttft_ms=1, latency_ms=2))
     books.sql(f"ALTER TABLE {table} RENAME TO away")
     books.collect(call("after", ttft_ms=1, latency_ms=2))

@@ -27,8 +27,8 @@ class ControlBatch(Struct):
 def send_usage_events(call: Call, body: bytes) -> Receipt:
     """Store usage events. The answer comes after the commit; a bad event fails only itself."""
     receipt = ingest(call.db, call.scope, split_batch(body), call.now_ms)
-    if receipt.accepted and call.node.pipeline:
-        call.node.pipeline.wake()
+    if receipt.accepted and (projector := call.node.workers.get("projector")):
+        projector.wake()
     return receipt
 
 

@@ -1,6 +1,6 @@
 """What the routes of one running node share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from meterbook.access.scope import Scope
@@ -9,7 +9,7 @@ from meterbook.projector.storage import Clock
 from meterbook.settings import Settings
 
 
-class PipelineHandle(Protocol):
+class WorkerHandle(Protocol):
     started_ms: int
 
     def wake(self) -> None: ...
@@ -22,7 +22,7 @@ class Node:
     db: Database
     settings: Settings
     clock: Clock
-    pipeline: PipelineHandle | None = None
+    workers: dict[str, WorkerHandle] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

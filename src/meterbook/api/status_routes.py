@@ -52,9 +52,9 @@ def health(node: Node) -> Response:
         return json_response(Health("down", "storage is unavailable"), 503)
     rollup_lag = max(checkpoint.lag for checkpoint in state.checkpoints)
     answer = Health("ok", None, state.queue_depth, state.lag_ms, rollup_lag)
-    own = node.pipeline
-    heard_ms = max(state.task.last_scanned_at or 0, own.started_ms if own else 0)
-    if node.clock() - heard_ms > _SILENCE_MS_MAX or (own and not own.is_running()):
+    own = node.workers.values()
+    heard_ms = max([state.task.last_scanned_at or 0, *(worker.started_ms for worker in own)])
+    if node.clock() - heard_ms > _SILENCE_MS_MAX or not all(worker.is_running() for worker in own):
         answer.status, answer.problem = "down" if own else "degraded", "the pipeline is not running"
     elif any(checkpoint.last_error for checkpoint in state.checkpoints):
         answer.status, answer.problem = "degraded", "a rollup is failing"

@@ -17,7 +17,7 @@ from meterbook.api.node import Node
 from meterbook.books import open_books, store_unknown_keys
 from meterbook.listening import listen, url_of
 from meterbook.logs import configure_logging
-from meterbook.server.supervisor import Supervisor
+from meterbook.server.supervisor import Supervisor, WorkerOrders
 from meterbook.settings import Settings, split_address
 from meterbook.times import now_ms
 
@@ -43,8 +43,10 @@ def open_node(settings: Settings) -> Iterator["NodeServer"]:
         server = NodeServer(node, stack.enter_context(listen(*address)))
         if "pipeline" in roles:
             store_unknown_keys(node.db, settings.unknown_keys or "trust")
-            orders = replace(settings, service_token=None)
-            node.pipeline = stack.enter_context(Supervisor("pipeline", orders))
+            # They stop in the reverse order, so the rollups see the projector's last page.
+            for work in ("rollups", "projector"):
+                orders = WorkerOrders(work, replace(settings, service_token=None))
+                node.workers[work] = stack.enter_context(Supervisor(work, "worker_process", orders))
         yield server
     _log.info("stopped")
 

@@ -9,6 +9,7 @@ from typing import Self
 
 import msgspec
 
+from meterbook.settings import Settings
 from meterbook.times import now_ms
 
 _CHECK_SECONDS = 0.2
@@ -18,9 +19,14 @@ _STOP_SECONDS = 20
 _log = logging.getLogger(__name__)
 
 
+class WorkerOrders(msgspec.Struct):
+    work: str
+    settings: Settings
+
+
 class Supervisor:
-    def __init__(self, name: str, orders: msgspec.Struct) -> None:
-        self._name, self._orders = name, orders
+    def __init__(self, name: str, module: str, orders: msgspec.Struct) -> None:
+        self._name, self._module, self._orders = name, module, orders
         self._woken = threading.Event()
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._supervise, daemon=True)
@@ -51,7 +57,7 @@ class Supervisor:
 
     def _start(self) -> None:
         # -P keeps the working folder off the path, where a stray file could shadow a module.
-        command = [sys.executable, "-P", "-m", f"meterbook.server.{self._name}_process"]
+        command = [sys.executable, "-P", "-m", f"meterbook.server.{self._module}"]
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0)
         self._send(msgspec.json.encode(self._orders) + b"\n")
         _log.info("started", extra={"child": self._name, "pid": self._process.pid})

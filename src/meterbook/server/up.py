@@ -34,7 +34,9 @@ def up(settings: Settings, say: Say) -> None:
             url = url_of(trial, "https" if config.listen.tls_cert else "http")
             address = trial.getsockname()[:2]
         launch.settings = replace(launch.settings, proxy_listen=f"{address[0]}:{address[1]}")
-        _wait_for(server.senders.enter_context(Supervisor("proxy", launch)), address)
+        _wait_for(
+            server.senders.enter_context(Supervisor("proxy", "proxy_process", launch)), address
+        )
         server.serve_until_stopped(say, *instructions(url, config.upstreams))
 
 

@@ -1,7 +1,8 @@
-"""The pipeline's own process, so that its long Python loops never hold up an answer."""
+"""One of the pipeline's two processes, whose long Python loops must never hold up an answer."""
 
 import gc
 import logging
+import os
 import signal
 import threading
 import time
@@ -11,30 +12,40 @@ from meterbook.billing.catalogue import load_catalogue
 from meterbook.db.database import Database
 from meterbook.errors import Unavailable
 from meterbook.logs import configure_logging
-from meterbook.pipeline import Pipeline
+from meterbook.pipeline import Folding, Projecting
 from meterbook.server.child import run_child, watch_parent
-from meterbook.settings import Settings
+from meterbook.server.supervisor import WorkerOrders
 from meterbook.times import now_ms
 
 # Other nodes and imports store events without waking us.
 _POLL_SECONDS = 0.1
+# On a busy machine, calls and answers come first.
+_NICENESS = 5
 _RETRY_SECONDS = 1.0
 _LAST_WORK_SECONDS = 1.0
 
 _log = logging.getLogger("meterbook.pipeline")
 
 
-def main(settings: Settings) -> None:
+def main(orders: WorkerOrders) -> None:
+    settings = orders.settings
     configure_logging(settings.log_level)
     stopping, woken = threading.Event(), threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())
     watch_parent(stopping, woken)
-    load_catalogue()
+    if hasattr(os, "nice"):
+        os.nice(_NICENESS)
+    if orders.work == "projector":
+        load_catalogue()
     # A page makes many short-lived objects and no cycles; frequent collections only slow it.
     gc.freeze()
     gc.set_threshold(100_000)
     with closing(Database(settings.database_url, settings.segment_folder)) as db:
-        pipeline = Pipeline(db, now_ms, settings.archive_after_days)
+        pipeline = (
+            Projecting(db, now_ms)
+            if orders.work == "projector"
+            else Folding(db, now_ms, settings.archive_after_days)
+        )
         while not stopping.is_set():
             woken.clear()
             try:
@@ -51,4 +62,4 @@ def main(settings: Settings) -> None:
 
 
 if __name__ == "__main__":
-    run_child(main, Settings)
+    run_child(main, WorkerOrders)
