@@ -4,15 +4,15 @@ from typing import NamedTuple
 
 import pytest
 from hypothesis import settings as hypothesis_settings
-from msgspec.structs import replace
 
-from meterbook.books import open_books, store_unknown_keys
 from meterbook.cli.main import run
 from meterbook.settings import Settings
 
-pytest.register_assert_rewrite("tests.harness", "tests.processes")
+pytest.register_assert_rewrite(
+    "tests.harness", "tests.processes", "tests.history", "tests.simulation"
+)
 
-from tests.harness import SERVICE_TOKEN, Books  # noqa: E402
+from tests.harness import SERVICE_TOKEN, opener  # noqa: E402
 from tests.postgres import Postgres  # noqa: E402
 from tests.processes import Server, environment  # noqa: E402
 
@@ -45,16 +45,7 @@ def settings(engine, request, tmp_path):
 def open_with(settings):
     """Opens books with no prices in them."""
     with ExitStack() as stack:
-
-        def open_(**changes):
-            changed = replace(settings, **{"timezone": "UTC"} | changes)
-            books = Books(stack.enter_context(open_books(changed)), changed)
-            stack.enter_context(books.client)
-            if changed.unknown_keys:
-                store_unknown_keys(books.db, changed.unknown_keys)
-            return books
-
-        yield open_
+        yield opener(stack, settings)
 
 
 @pytest.fixture

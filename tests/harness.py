@@ -5,12 +5,14 @@ from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 from sqlalchemy import text
 from starlette.testclient import TestClient
 
 from meterbook.api.app import create_app
 from meterbook.api.node import Node
 from meterbook.archive.archiving import Archived, archive_steps, seal_so_far
+from meterbook.books import open_books, store_unknown_keys
 from meterbook.pipeline import fold_all
 from meterbook.projector.worker import project_page
 from meterbook.rollups.kinds import ROLLUPS
@@ -183,6 +185,20 @@ class Books(Caller):
         with self.db.write() as tx:
             result = tx.connection.execute(text(statement), values)
             return [tuple(row) for row in result] if result.returns_rows else None
+
+
+def opener(stack, settings):
+    """Gives a function that opens books, with changes to the settings, until the stack closes."""
+
+    def open_with(**changes):
+        changed = replace(settings, **{"timezone": "UTC"} | changes)
+        books = Books(stack.enter_context(open_books(changed)), changed)
+        stack.enter_context(books.client)
+        if changed.unknown_keys:
+            store_unknown_keys(books.db, changed.unknown_keys)
+        return books
+
+    return open_with
 
 
 def _succeeded(response):

@@ -30,7 +30,7 @@ def free_port():
 
 
 class Postgres:
-    def __init__(self, durable=False):
+    def __init__(self, durable=False, replica_of=None):
         self.programs = find_programs()
         if self.programs is None:
             raise RuntimeError("PostgreSQL is not installed; scripts/test installs it")
@@ -41,11 +41,15 @@ class Postgres:
         if self.user:
             shutil.chown(self.folder, self.user)
         self.port = free_port()
-        self._durable = durable
+        self._durable, self._primary = durable, replica_of
         self._numbers = count()
 
     def __enter__(self):
-        self.run("initdb", "-D", self.data, "-U", "test", "-A", "trust", "-E", "UTF8", "-N")
+        if self._primary:
+            source = self._primary.url("postgres")
+            self.run("pg_basebackup", "-D", self.data, "-d", source, "-R", "-N", "-c", "fast")
+        else:
+            self.run("initdb", "-D", self.data, "-U", "test", "-A", "trust", "-E", "UTF8", "-N")
         self.start()
         return self
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from pathlib import Path
 
 from sqlalchemy import select, update
 from tzlocal import get_localzone_name
@@ -48,10 +49,27 @@ def store_unknown_keys(db: Database, policy: UnknownKeys) -> None:
         tx.execute(update(installation).values(unknown_keys=policy))
 
 
+def store_segment_folder(db: Database) -> None:
+    with db.write() as tx:
+        tx.execute(update(installation).values(segment_folder=str(db.segment_folder)))
+
+
+def check_segment_folder(db: Database, settings: Settings) -> None:
+    """A database named by URL says nothing of its files, and `--data` is easy to forget."""
+    with db.read() as tx:
+        served = tx.value(select(installation.c.segment_folder))
+    is_same = not served or Path(served).resolve() == db.segment_folder.resolve()
+    if settings.database and not settings.archive_dir and not is_same:
+        raise Conflict(
+            f"the server keeps its files in {served}, not {db.segment_folder}; give the same "
+            "--data, or set archive_dir"
+        )
+
+
 def _begin(db: Database, settings: Settings) -> None:
     currency, zone = (settings.currency or "USD").upper(), first_calendar(settings).name
     with db.write() as tx:
-        tx.insert_new(installation, [(1, currency, zone, "trust", "1", None)])
+        tx.insert_new(installation, [(1, currency, zone, "trust", "1", "", None, 0)])
         tx.insert_new(log_head, [(1, 0, 0, 0, 0)])
         tx.insert_new(projector_tasks, [("default", 0, None, None, None, None, 0, 0, 0, 0, 0)])
         tx.insert_new(

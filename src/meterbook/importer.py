@@ -14,7 +14,6 @@ from meterbook.events.decoding import decode_event
 from meterbook.events.event import times_of
 from meterbook.events.usage import usage_of
 from meterbook.log.reading import Range
-from meterbook.log.sealing import seal_next
 from meterbook.pipeline import fold_all
 from meterbook.projector.storage import Clock
 from meterbook.projector.worker import project_all
@@ -51,7 +50,6 @@ def import_records(
             result.already_there += receipt.duplicated
             project_all(db, clock)
             fold_all(db, clock)
-            seal_next(db)
     return result
 
 

@@ -23,6 +23,7 @@ HEARTBEAT_MS = 5 * SECOND_MS
 # Answers are current without the rollups, so under load they wait for a page worth folding.
 _FOLD_WHEN_BUSY_MS = 2 * SECOND_MS
 _FOLD_RETRY_MS = 5 * SECOND_MS
+_ARCHIVE_EVERY_MS = 12 * HOUR_MS
 _SEAL_EVERY_MS = 5 * SECOND_MS
 
 _log = logging.getLogger(__name__)
@@ -102,7 +103,7 @@ class Folding(Worker):
             if (
                 self._archive_after_days
                 and not self._archiving
-                and self._is_due("archive", HOUR_MS)
+                and self._is_due("archive", _ARCHIVE_EVERY_MS)
             ):
                 before_ms = self._clock() - self._archive_after_days * DAY_MS
                 self._archiving = archive_steps(
@@ -117,11 +118,14 @@ class Folding(Worker):
         return self._archiving is not None
 
 
-def fold_all(db: Database, clock: Clock) -> None:
-    """Bring every rollup up to the head of the log, but for one that fails, which is recorded."""
+def fold_all(db: Database, clock: Clock) -> list[str]:
+    """Bring every rollup up to the head of the log. Return its failures, also recorded."""
+    failures = []
     for rollup in ROLLUPS:
         try:
             while runner.advance(db, rollup, clock()):
                 pass
         except Exception as error:
             runner.record_failure(db, rollup, error, clock())
+            failures.append(f"the rollup {rollup.name} cannot advance: {describe(error)}")
+    return failures

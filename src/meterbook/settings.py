@@ -11,6 +11,7 @@ from platformdirs import user_data_dir
 
 from meterbook.errors import BadInput
 from meterbook.events.decoding import explain
+from meterbook.times import Duration, duration_seconds
 
 ROLES = ("collector", "pipeline", "query")
 UnknownKeys = Literal["trust", "review"]
@@ -37,6 +38,12 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     log_level: str = "info"
     archive_dir: str | None = None
     archive_after_days: Annotated[int, Meta(ge=1, le=36_500)] | None = None
+    read_database: str | None = None
+    backlog_max: Annotated[int, Meta(ge=1, le=10**12)] = 1_000_000
+    request_timeout: Duration = "30s"
+    backup_dir: str | None = None
+    backup_every: Duration = "24h"
+    backup_keep: Annotated[int, Meta(ge=1)] = 7
     config: str | None = None
     proxy_listen: str | None = None
 
@@ -47,6 +54,14 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     @property
     def segment_folder(self) -> Path:
         return self.folder / Path(self.archive_dir or "segments").expanduser()
+
+    @property
+    def backup_folder(self) -> Path | None:
+        return self.folder / Path(self.backup_dir).expanduser() if self.backup_dir else None
+
+    @property
+    def request_seconds_max(self) -> float:
+        return max(0.001, duration_seconds(self.request_timeout))
 
     @property
     def sqlite_path(self) -> Path:

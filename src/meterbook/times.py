@@ -3,6 +3,9 @@
 import re
 import time
 from datetime import UTC, datetime, timedelta, tzinfo
+from typing import Annotated
+
+from msgspec import Meta
 
 from meterbook.errors import BadInput
 
@@ -17,6 +20,7 @@ ISO_TIME = re.compile(
 )
 
 DURATION = r"^(\d{1,9}(\.\d+)?(ms|s|m|h))+$|^\d{1,9}(\.\d+)?$"
+Duration = Annotated[str, Meta(pattern=DURATION)]
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3_600, "": 1}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

@@ -3,6 +3,7 @@ from itertools import islice
 import pytest
 
 from meterbook.archive import archiving
+from meterbook.books import store_segment_folder
 from meterbook.log import sealing
 from meterbook.pipeline import Folding
 from tests.harness import call, ms, pick
@@ -117,6 +118,37 @@ def test_a_segment_that_differs_from_the_database_is_not_archived(books, history
 
     assert "differs from the database" in cli("archive", "--before", "2026-06-01").err
     assert len(books.sql("SELECT * FROM projection_events")) == 4
+
+
+def test_large_raw_events_go_into_several_files(books):
+    for first in range(0, 400, 100):
+        books.collect(*(call(str(n), zz=f"{n:05}" * 20_000) for n in range(first, first + 100)))
+    books.project()
+
+    assert books.archive("2026-06-01").raw_events == 400
+
+    assert len(books.sql("SELECT * FROM raw_archives")) == 4
+    assert (
+        books.get("/v1/explanation", event_id="399")["executions"][0]["raw_event"]["zz"][:5]
+        == "00399"
+    )
+
+
+@pytest.mark.parametrize("engine", ["postgresql"])
+def test_the_only_copy_is_not_moved_to_a_folder_that_the_server_does_not_use(books, history, cli):
+    store_segment_folder(books.db)
+
+    assert "give the same --data" in cli("archive", "--before", "2026-06-01", "--data", "other").err
+    assert cli("archive", "--before", "2026-06-01").code == 0
+
+
+def test_small_books_are_archived_by_age_too(books, history):
+    folding = Folding(books.db, books.clock, archive_after_days=1)
+
+    while folding.step():
+        pass
+
+    assert books.sql("SELECT * FROM projection_events") == []
 
 
 def test_the_pipeline_seals_full_segments_and_archives_by_age(books, history, monkeypatch):

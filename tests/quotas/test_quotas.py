@@ -55,6 +55,18 @@ def test_the_latest_state_and_the_history_of_each_upstream(books):
         snapshots=[told | {"observed_at": "2026-07-31T09:00:00Z", "plan": "pro"}, told],
     )
 
+    books.post(
+        "/v1/quotas",
+        snapshots=[
+            told
+            | {
+                "upstream": "u",
+                "observed_at": "2026-08-01T10:00:00Z",
+                "windows": [{"name": "w", "remaining": 10}],
+            }
+        ],
+    )
+
     latest = books.all("/v1/quotas", limit=1)
     history = books.all("/v1/quotas/history", upstream="u", limit=1)
 
@@ -62,7 +74,7 @@ def test_the_latest_state_and_the_history_of_each_upstream(books):
         ("u", "2026-08-01T10:01:00Z", None),
         ("v", "2026-08-01T09:00:00Z", "max"),
     ]
-    assert [snapshot["windows"][0]["remaining"] for snapshot in history] == [6, 7]
+    assert [snapshot["windows"][0]["remaining"] for snapshot in history] == [6, 9, 10]
     assert books.all("/v1/quotas", org_id="b") == []
     assert (
         books.refusal(

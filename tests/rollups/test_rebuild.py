@@ -84,3 +84,11 @@ def test_the_command(books, three_days, cli):
 
     assert cli("rebuild", "--timezone", "Asia/Tokyo").code == 0
     assert days(books) == [0, 10, 100, 1_000]
+
+
+def test_the_command_fails_if_a_rollup_still_cannot_advance(books, cli):
+    books.collect(call("a", ttft_ms=1, latency_ms=1))
+    books.project()
+    books.sql("CREATE UNIQUE INDEX broken ON latency_stats (generation)")
+
+    assert "error: the rollup latency cannot advance" in cli("rebuild").err

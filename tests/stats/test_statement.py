@@ -67,12 +67,16 @@ def test_earlier_months_have_their_own_lines_between_the_balances(books, two_mon
 
 def test_a_past_month_never_changes(books, two_months):
     books.archive("2026-05-01")
+    first_team = {"entries": [{"kind": "account", "id": "bo", "team": "green"}]}
+    books.post("/v1/directory", **first_team)
 
     march = books.get("/v1/statement", month="2026-03", by="team")
 
     assert (march["lines"], march["is_final"]) == (two_months, True)
     assert ("red", "topup", None, None, 10_000_000) in lines(books, "2026-03", by="team")
-    assert {line[0] for line in lines(books, "2026-04", by="team")} == {"", "blue", None}
+    assert {line[0] for line in lines(books, "2026-04", by="team")} == {"green", "blue", None}
+    books.post("/v1/directory", **first_team, since="2026-01-01")
+    assert {line[0] for line in lines(books, "2026-03", by="team")} == {"green", "red", None}
 
 
 def test_the_cents_add_up(books):

@@ -72,10 +72,13 @@ def create_token(db: Database, scope: Scope, request: TokenRequest) -> NewToken:
 
 def create_first_service_token(db: Database) -> NewToken | None:
     """None if the books have ever had one."""
-    with db.write_alone() as tx:
-        if tx.row(select(tokens).where(tokens.c.role == "service")):
+    any_made = select(tokens).where(tokens.c.role == "service")
+    with db.read() as tx:
+        if tx.row(any_made) or tx.is_read_only():
             return None
-        return _store(tx, "", TokenRequest("service", label="made at the first start"))
+    with db.write_alone() as tx:
+        label = "made at the first start"
+        return None if tx.row(any_made) else _store(tx, "", TokenRequest("service", label=label))
 
 
 def list_tokens(db: Database, scope: Scope, org_id: str | None, paging: Paging) -> Page[TokenItem]:

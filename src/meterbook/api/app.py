@@ -1,6 +1,7 @@
 """The application: authenticates, reads the input, and runs each handler off the event loop."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from typing import Any
 
 from anyio import CapacityLimiter, to_thread
@@ -12,8 +13,9 @@ from starlette.responses import Response
 
 from meterbook.access.tokens import authenticate
 from meterbook.api import admin_routes, file_routes, ingest_routes, read_routes, status_routes
+from meterbook.api.admission import Bodies
 from meterbook.api.answers import ErrorBody, Lingering, error_response, file_response, json_response
-from meterbook.api.inputs import read_body, read_params, receive_body
+from meterbook.api.inputs import read_body, read_params
 from meterbook.api.node import Call, Node
 from meterbook.api.openapi import openapi_document
 from meterbook.api.routing import Route
@@ -34,9 +36,10 @@ Endpoint = Callable[[Request], Awaitable[Response]]
 def create_app(node: Node) -> Starlette:
     served = [route for route in ROUTES if route.node_role in node.settings.node_roles()]
     limiters = {role: CapacityLimiter(count) for role, count in _THREADS.items()}
+    bodies = Bodies(node.settings.request_seconds_max)
     by_path: dict[str, dict[str, Endpoint]] = {}
     for route in served:
-        endpoint = _endpoint(node, route, limiters[route.node_role])
+        endpoint = _endpoint(node, route, limiters[route.node_role], bodies)
         by_path.setdefault(route.path, {})[route.method] = endpoint
     document = openapi_document(served)
     app = Starlette(
@@ -59,7 +62,7 @@ def _by_method(path: str, endpoints: dict[str, Endpoint]) -> routing.Route:
     return routing.Route(path, dispatch, methods=list(endpoints))
 
 
-def _endpoint(node: Node, route: Route, limiter: CapacityLimiter) -> Endpoint:
+def _endpoint(node: Node, route: Route, limiter: CapacityLimiter, bodies: Bodies) -> Endpoint:
     def answer(call: Call, request: Request, body: bytes) -> Response:
         arguments: dict[str, Any] = dict(request.path_params)
         params = read_params(request.query_params.multi_items(), route.params_type)
@@ -79,9 +82,9 @@ def _endpoint(node: Node, route: Route, limiter: CapacityLimiter) -> Endpoint:
             token = _bearer_token(request)
             scope = await to_thread.run_sync(authenticate, node.db, node.settings, token)
             scope.require(*route.roles)
-            body = await receive_body(request) if route.body_type else b""
-            call, is_received = Call(node, scope), True
-            return await to_thread.run_sync(answer, call, request, body, limiter=limiter)
+            async with bodies.receive(request) if route.body_type else nullcontext(b"") as body:
+                call, is_received = Call(node, scope), True
+                return await to_thread.run_sync(answer, call, request, body, limiter=limiter)
         except ClientDisconnect:
             return Response(status_code=400)
         except Exception as error:

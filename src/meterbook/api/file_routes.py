@@ -20,14 +20,14 @@ class StatementRequest(StatementSelection, kw_only=True):
 @router.route("GET", "/v1/statement", "admin", documented_answer=Statement, files=("csv",))
 def get_statement(call: Call, params: StatementRequest) -> Statement | File:
     """A month's bookings by team, account or project, between its opening and closing balances."""
-    answer = statement(call.db, call.scope, params, call.now_ms)
+    answer = statement(call.reader, call.scope, params, call.now_ms)
     return answer if params.format == "json" else sheets.export_statement(answer)
 
 
 def _add_export_route(what: sheets.What) -> None:
     def export(call: Call, params: sheets.ExportSelection) -> File:
         """A download, of at most 366 days."""
-        return sheets.export(call.db, call.scope, what, params, call.now_ms, EXPORT_DAYS_MAX)
+        return sheets.export(call.reader, call.scope, what, params, call.now_ms, EXPORT_DAYS_MAX)
 
     export.__name__ = f"export_{what}"
     roles: tuple[Role, ...] = ("admin",) if what == "executions" else ("admin", "user")

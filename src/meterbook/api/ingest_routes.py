@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 
 from meterbook.api.node import Call
 from meterbook.api.routing import Router
+from meterbook.collector.backlog import check_backlog
 from meterbook.collector.control import ControlEvent, ingest_control_events
 from meterbook.collector.ingest import ingest
 from meterbook.events.batch import BATCH_EVENTS_MAX, Receipt, split_batch
@@ -26,7 +27,9 @@ class ControlBatch(Struct):
 @router.route("POST", "/v1/usage-events:batch", "admin", "ingest", documented_body=UsageBatch)
 def send_usage_events(call: Call, body: bytes) -> Receipt:
     """Store usage events. The answer comes after the commit; a bad event fails only itself."""
-    receipt = ingest(call.db, call.scope, split_batch(body), call.now_ms)
+    events = split_batch(body)
+    check_backlog(call.db, call.node.settings.backlog_max)
+    receipt = ingest(call.db, call.scope, events, call.now_ms)
     if receipt.accepted and (projector := call.node.workers.get("projector")):
         projector.wake()
     return receipt

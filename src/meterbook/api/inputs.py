@@ -8,15 +8,13 @@ from functools import cache
 from typing import Any, get_origin
 
 import msgspec
-from starlette.requests import Request
 
+from meterbook.api.admission import TOO_LARGE
 from meterbook.dimensions import DIMENSIONS
 from meterbook.errors import BadInput
 from meterbook.events.batch import BATCH_BYTES_MAX
 from meterbook.events.decoding import explain
 from meterbook.text import check_storable
-
-_TOO_LARGE = f"the body is larger than {BATCH_BYTES_MAX // 2**20} MiB"
 
 
 @cache
@@ -56,19 +54,6 @@ def read_params(pairs: Iterable[tuple[str, str]], params_type: Any) -> Any:
     return params
 
 
-async def receive_body(request: Request) -> bytes:
-    declared = request.headers.get("content-length", "")
-    if declared.isdigit() and int(declared) > BATCH_BYTES_MAX:
-        raise BadInput(_TOO_LARGE, "BATCH_TOO_LARGE")
-    chunks, size = [], 0
-    async for chunk in request.stream():
-        size += len(chunk)
-        if size > BATCH_BYTES_MAX:
-            raise BadInput(_TOO_LARGE, "BATCH_TOO_LARGE")
-        chunks.append(chunk)
-    return b"".join(chunks)
-
-
 def read_body(body: bytes, encoding: str, body_type: Any) -> Any:
     if encoding.lower() in ("gzip", "x-gzip"):
         body = _gunzip(body)
@@ -90,5 +75,5 @@ def _gunzip(body: bytes) -> bytes:
     except (OSError, EOFError, zlib.error):
         raise BadInput("the body is not valid gzip", "INVALID_JSON") from None
     if len(plain) > BATCH_BYTES_MAX:
-        raise BadInput(f"{_TOO_LARGE} once unzipped", "BATCH_TOO_LARGE")
+        raise BadInput(f"{TOO_LARGE} once unzipped", "BATCH_TOO_LARGE")
     return plain

@@ -22,6 +22,7 @@ class Node:
     db: Database
     settings: Settings
     clock: Clock
+    replica: Database | None = None
     workers: dict[str, WorkerHandle] = field(default_factory=dict)
 
 
@@ -35,6 +36,11 @@ class Call:
     @property
     def db(self) -> Database:
         return self.node.db
+
+    @property
+    def reader(self) -> Database:
+        """For answers, which may lag. Tokens are never checked here, so a revocation cannot."""
+        return self.node.replica or self.node.db
 
     @property
     def now_ms(self) -> int:

@@ -11,12 +11,13 @@ from prometheus_client.core import (
     Metric,
     SummaryMetricFamily,
 )
-from sqlalchemy import select
+from sqlalchemy import select, update
 from starlette.responses import Response
 
 from meterbook.api.answers import json_response
 from meterbook.api.node import Node
-from meterbook.db.schema import UNPROJECTED, ods, projector_tasks
+from meterbook.backups.schedule import last_backup_ms
+from meterbook.db.schema import UNPROJECTED, installation, ods, projector_tasks
 from meterbook.errors import Unavailable
 from meterbook.log.head import read_head
 from meterbook.pipeline import HEARTBEAT_MS
@@ -48,6 +49,7 @@ def health(node: Node) -> Response:
     """503 if storage or this node's own pipeline is down. Another node's is `degraded`."""
     try:
         state = _read_state(node)
+        _probe_storage(node)
     except Unavailable:
         return json_response(Health("down", "storage is unavailable"), 503)
     rollup_lag = max(checkpoint.lag for checkpoint in state.checkpoints)
@@ -56,9 +58,24 @@ def health(node: Node) -> Response:
     heard_ms = max([state.task.last_scanned_at or 0, *(worker.started_ms for worker in own)])
     if node.clock() - heard_ms > _SILENCE_MS_MAX or not all(worker.is_running() for worker in own):
         answer.status, answer.problem = "down" if own else "degraded", "the pipeline is not running"
+    elif state.queue_depth >= node.settings.backlog_max:
+        answer.status, answer.problem = "degraded", "the backlog is full, and ingest is refused"
     elif any(checkpoint.last_error for checkpoint in state.checkpoints):
         answer.status, answer.problem = "degraded", "a rollup is failing"
     return json_response(answer, 503 if answer.status == "down" else 200)
+
+
+def _probe_storage(node: Node) -> None:
+    """A full disk can still be read, so after a failed write only another write can tell."""
+    if node.replica:
+        with node.replica.read() as tx:
+            read_head(tx)
+    if node.db.last_write_failed:
+        with node.db.read() as tx:
+            is_replica = tx.is_read_only()
+        if not is_replica:
+            with node.db.write() as tx:
+                tx.execute(update(installation).values(probes=installation.c.probes + 1))
 
 
 def metrics(node: Node) -> Response:
@@ -78,6 +95,9 @@ class _Stored:
         except Unavailable:
             state = None
         yield GaugeMetricFamily("storage_up", "Whether the database answers", state is not None)
+        if folder := self._node.settings.backup_folder:
+            made = last_backup_ms(folder) / SECOND_MS
+            yield GaugeMetricFamily("backup_last_success_seconds", "When, in Unix time", made)
         if state is None:
             return
         task = state.task

@@ -4,9 +4,9 @@ Executions, the ledger and the keys of raw events stay, so a resend, a refund or
 settlement works the same on an archived month.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import zip_longest
+from itertools import accumulate, zip_longest
 from typing import Any
 
 from sqlalchemy import delete, func, select, update
@@ -14,12 +14,14 @@ from sqlalchemy import delete, func, select, update
 from meterbook.db.database import Database
 from meterbook.db.files import is_intact, store_file
 from meterbook.db.schema import checkpoints, log, ods, raw_archives, segments
+from meterbook.db.transaction import Transaction
 from meterbook.errors import Conflict
 from meterbook.log.head import read_head
-from meterbook.log.sealing import lines_in_database, seal_again, seal_next, sealed_through
+from meterbook.log.sealing import lines_in_database, seal_lost_again, seal_next, sealed_through
 
 _ROWS_PER_WRITE = 2_000
 _RAW_FILE_EVENTS = 30_000
+_RAW_FILE_BYTES = 12 * 2**20
 _RAW_COLUMNS = (ods.c.ods_id, ods.c.org_id, ods.c.event_id, ods.c.revision, ods.c.raw_event_json)
 
 
@@ -31,27 +33,32 @@ class Archived:
 
 
 def seal_so_far(db: Database, before_ms: int) -> None:
-    """A segment ends where the old events end, so that newer ones do not keep them back."""
     with db.read() as tx:
         head_seq = read_head(tx).event_seq
+    _seal_old_events(db, before_ms)
+    while seal_next(db, head_seq):
+        pass
+
+
+def _seal_old_events(db: Database, before_ms: int) -> None:
+    """A segment ends where the old events end, so that newer ones do not keep them back."""
+    with db.read() as tx:
         newer = (log.c.event_seq > sealed_through(tx), log.c.occurred_ms >= before_ms)
-        first_newer = tx.value(
-            select(log.c.event_seq).where(*newer).order_by(log.c.event_seq).limit(1)
-        )
-    for through_seq in ((first_newer or 1) - 1, head_seq):
-        while seal_next(db, through_seq):
-            pass
+        first = tx.value(select(log.c.event_seq).where(*newer).order_by(log.c.event_seq).limit(1))
+        through_seq = first - 1 if first else read_head(tx).event_seq
+    while seal_next(db, through_seq):
+        pass
 
 
 def archive_steps(db: Database, before_ms: int, result: Archived) -> Iterator[None]:
     """Does a bounded amount of work between one step and the next."""
+    seal_lost_again(db)
+    _seal_old_events(db, before_ms)
     with db.read() as tx:
         unarchived = tx.rows(select(segments).where(segments.c.state != "archived"))
         passed_seq = tx.value(select(func.min(checkpoints.c.seq)))
     for segment in unarchived:
         is_due = segment.max_occurred_ms < before_ms and segment.last_seq <= passed_seq
-        if not is_intact(db.segment_folder / segment.file_name, segment.sha256):
-            seal_again(db, segment)
         if is_due or segment.state == "archiving":
             yield from _archive_segment(db, segment.first_seq)
             result.segments += 1
@@ -71,46 +78,60 @@ def _archive_segment(db: Database, first_seq: int) -> Iterator[None]:
             _check_holds(db, segment.file_name, "event_seq, line_no", lines)
     # From here on readers take these lines from the file, however many are still in the table.
     with db.write(background=True) as tx:
+        # A rebuild's switch reads the log under these locks, and on PostgreSQL in no one snapshot.
+        tx.rows(select(checkpoints).order_by(checkpoints.c.name).with_for_update())
         tx.execute(
             update(segments).where(this, segments.c.state == "sealed").values(state="archiving")
         )
     for seq in range(first_seq, segment.last_seq + 1, _ROWS_PER_WRITE):
         last_seq = min(seq + _ROWS_PER_WRITE - 1, segment.last_seq)
         with db.write(background=True) as tx:
-            tx.execute(delete(log).where(log.c.event_seq.between(seq, last_seq)))
-            if last_seq == segment.last_seq:
-                tx.execute(update(segments).where(this).values(state="archived"))
+            _remove_lines(tx, segment, seq, last_seq)
         yield
+
+
+def _remove_lines(tx: Transaction, segment: Any, first_seq: int, last_seq: int) -> None:
+    tx.execute(delete(log).where(log.c.event_seq.between(first_seq, last_seq)))
+    if last_seq == segment.last_seq:
+        this = segments.c.first_seq == segment.first_seq
+        tx.execute(update(segments).where(this).values(state="archived"))
 
 
 def _archive_raw_events(db: Database, before_ms: int, result: Archived) -> Iterator[None]:
     with db.read() as tx:
         last_id = tx.value(select(func.max(ods.c.ods_id))) or 0
-    for first_id in range(1, last_id + 1, _RAW_FILE_EVENTS):
-        old = (
-            select(*_RAW_COLUMNS)
-            .where(ods.c.ods_id.between(first_id, first_id + _RAW_FILE_EVENTS - 1))
-            .where(
-                ods.c.raw_size > 0, ods.c.event_time < before_ms, ods.c.dwd_status == "projected"
-            )
-            .order_by(ods.c.ods_id)
-        )
+    is_old = (ods.c.raw_size > 0, ods.c.event_time < before_ms, ods.c.dwd_status == "projected")
+    after_id = 0
+    while after_id < last_id:
+        stretch = ods.c.ods_id.between(after_id + 1, after_id + _RAW_FILE_EVENTS)
         with db.read() as tx:
-            ids = tx.values(old.with_only_columns(ods.c.ods_id))
+            sizes = select(ods.c.ods_id, ods.c.raw_size).where(stretch, *is_old)
+            found = tx.rows(sizes.order_by(ods.c.ods_id))
+            # Always the first, then as many as fit.
+            before = accumulate((row.raw_size for row in found), initial=0)
+            ids = [
+                row.ods_id
+                for row, used in zip(found, before, strict=False)
+                if used < _RAW_FILE_BYTES
+            ]
             if ids:
-                stem = f"raw-{ids[0]:012}-{ids[-1]:012}"
+                old = select(*_RAW_COLUMNS).where(ods.c.ods_id.between(ids[0], ids[-1]), *is_old)
+                old, stem = old.order_by(ods.c.ods_id), f"raw-{ids[0]:012}-{ids[-1]:012}"
                 file = store_file(db.segment_folder, stem, _RAW_COLUMNS, tx.each(old), "")
                 _check_holds(db, file.file_name, "", tx.each(old))
         yield
         for first in range(0, len(ids), _ROWS_PER_WRITE):
             with db.write(background=True) as tx:
                 tx.insert_new(raw_archives, [(*file, ids[0], ids[-1])])
-                page = tx.among(
-                    [ods.c.ods_id], [(n,) for n in ids[first : first + _ROWS_PER_WRITE]]
-                )
-                tx.execute(update(ods).where(page).values(raw_event_json="", raw_size=0))
+                _remove_raw_events(tx, ids[first : first + _ROWS_PER_WRITE])
             yield
         result.raw_events += len(ids)
+        after_id = ids[-1] if len(ids) < len(found) else after_id + _RAW_FILE_EVENTS
+
+
+def _remove_raw_events(tx: Transaction, ods_ids: Sequence[int]) -> None:
+    page = tx.among([ods.c.ods_id], [(ods_id,) for ods_id in ods_ids])
+    tx.execute(update(ods).where(page).values(raw_event_json="", raw_size=0))
 
 
 def _check_holds(db: Database, file_name: str, order_by: str, rows: Iterator[Any]) -> None:

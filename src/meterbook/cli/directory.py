@@ -12,16 +12,19 @@ if TYPE_CHECKING:
 
 app = group("Display names for accounts, keys, upstreams and providers, and teams.")
 
+Since = Annotated[str | None, text("TIME", "When teams change. Default: now.")]
+
 
 @app.command("set")
 def set_(
     kind: Annotated[Literal["account", "key", "upstream", "provider"], typer.Argument()],
     id_: Annotated[str, typer.Argument(metavar="ID", help="As the events give it.")],
     name: Annotated[str | None, text("TEXT", "The name to show.")] = None,
-    team: Annotated[str | None, text("TEXT", "An account's team, from now on.")] = None,
+    team: Annotated[str | None, text("TEXT", "An account's team.")] = None,
     deleted: Annotated[
         bool | None, typer.Option("--deleted/--restored", help="It keeps its name either way.")
     ] = None,
+    since: Since = None,
     org: Org = None,
     data: Data = None,
     database: Database = None,
@@ -30,12 +33,13 @@ def set_(
     from meterbook.directory.names import Change
 
     change = checked(Change, kind=kind, id=id_, name=name, team=team, deleted=deleted)
-    _apply([change], org, data, database)
+    _apply([change], since, org, data, database)
 
 
 @app.command()
 def load(
     file: Annotated[Path, typer.Argument(help="A CSV with the columns kind, id, name and team.")],
+    since: Since = None,
     org: Org = None,
     data: Data = None,
     database: Database = None,
@@ -43,7 +47,7 @@ def load(
     """Change many entries, all or none."""
     from meterbook.sources.directory_file import read_directory_file
 
-    _apply(read_directory_file(file), org, data, database)
+    _apply(read_directory_file(file), since, org, data, database)
 
 
 @app.command("list")
@@ -70,12 +74,16 @@ def list_(
 
 
 def _apply(
-    changes: "list[Change]", org: str | None, data: str | None, database: str | None
+    changes: "list[Change]",
+    since: str | None,
+    org: str | None,
+    data: str | None,
+    database: str | None,
 ) -> None:
     from meterbook.access.scope import SERVICE
     from meterbook.directory.names import Changes, change_directory
     from meterbook.times import now_ms
 
     with books(data, database) as db:
-        result = change_directory(db, SERVICE, Changes(changes, org), now_ms())
+        result = change_directory(db, SERVICE, Changes(changes, org, since), now_ms())
     print(f"Changed {result.changed:,}; {result.unchanged:,} already so.")

@@ -1,9 +1,12 @@
-"""`rebuild` and `archive`."""
+"""`rebuild`, `archive`, `backup` and `restore`."""
 
+from pathlib import Path
 from typing import Annotated
 
+import typer
+
 from meterbook.cli.options import Data, Database, End, Start, books, text
-from meterbook.errors import BadInput
+from meterbook.errors import BadInput, Conflict
 
 
 def rebuild(
@@ -43,7 +46,7 @@ def rebuild(
                 raise BadInput("start: is after end")
         with progress_bar("Rebuilding") as progress:
             Rebuild(db, now_ms, progress).run(rollups, within, zone)
-            fold_all(db, now_ms)
+            _refuse(fold_all(db, now_ms))
     print(f"Rebuilt {', '.join(r.name for r in rollups)}. Days are in {(zone or calendar).name}.")
 
 
@@ -54,19 +57,23 @@ def archive(
 ) -> None:
     """Move old log lines and raw events into Parquet files. Every answer stays the same."""
     from meterbook.archive.archiving import Archived, archive_steps, seal_so_far
+    from meterbook.books import check_segment_folder, open_books
     from meterbook.cli.output import count
     from meterbook.installation import read_installation
     from meterbook.pipeline import fold_all
     from meterbook.projector.worker import project_all
+    from meterbook.settings import load_settings
     from meterbook.times import now_ms
 
     result = Archived()
-    with books(data, database) as db:
+    settings = load_settings(data=data, database=database)
+    with open_books(settings) as db:
+        check_segment_folder(db, settings)
         with db.read() as tx:
             before_ms = read_installation(tx).calendar.parse("before", before)
         project_all(db, now_ms)
         seal_so_far(db, before_ms)
-        fold_all(db, now_ms)
+        _refuse(fold_all(db, now_ms))
         for _ in archive_steps(db, before_ms, result):
             pass
     print(
@@ -75,3 +82,50 @@ def archive(
     )
     if result.segments or result.raw_events:
         print(f"The files in {db.segment_folder} are now the only copy. Back them up.")
+
+
+def backup(
+    folder: Annotated[Path, typer.Argument(help="A new or empty folder.")],
+    data: Data = None,
+    database: Database = None,
+) -> None:
+    """Copy the books and their archived files, while the server runs, and verify the copy."""
+    from meterbook.backups.copying import make_backup
+    from meterbook.times import now_ms
+
+    with books(data, database) as db:
+        _report(f"Backed up to {folder}", make_backup(db, folder.absolute(), now_ms()))
+
+
+def restore(
+    folder: Annotated[Path, typer.Argument(help="A backup, from either database.")],
+    data: Data = None,
+    database: Database = None,
+) -> None:
+    """Fill new books from a backup, and verify them."""
+    from msgspec.structs import replace
+
+    from meterbook.backups.copying import restore_backup
+    from meterbook.backups.manifest import check_backup
+    from meterbook.books import open_books
+    from meterbook.settings import load_settings
+
+    made_at = check_backup(folder).created_at
+    settings = replace(load_settings(data=data, database=database), timezone=None, currency=None)
+    with open_books(settings) as db:
+        _report(
+            f"Restored the books of {made_at:%Y-%m-%d %H:%M:%S} UTC", restore_backup(folder, db)
+        )
+
+
+def _refuse(failures: list[str]) -> None:
+    if failures:
+        raise Conflict(failures[0])
+
+
+def _report(done: str, breach: str | None) -> None:
+    from meterbook.cli.output import printable
+
+    if breach:
+        raise Conflict(f"{done}, but the books do not add up: {printable(breach)}")
+    print(f"{done}, and verified.")

@@ -3,8 +3,8 @@
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from prometheus_client import Histogram
@@ -30,9 +30,11 @@ class Database:
     """SQLite for `sqlite:///PATH`, PostgreSQL for `postgresql://...`."""
 
     def __init__(self, url: str, segment_folder: Path) -> None:
+        self.read_seconds_max: float | None = None
+        self.last_write_failed = False
         self.segment_folder = segment_folder
         self._writing = threading.local()
-        self._lock: sqlite.WriteLock | None = None
+        self._turn: Callable[[bool], AbstractContextManager[None]]
         self._failures: tuple[type[Exception], ...] = _FAILURES
         self._transaction: type[Transaction]
         if url.startswith(("postgresql://", "postgres://")):
@@ -41,17 +43,20 @@ class Database:
             self._engine = postgres.open_engine(url)
             self._transaction = postgres.PostgresTransaction
             self._failures += postgres.DRIVER_FAILURES
+            self._snapshot = postgres.snapshot
+            self._turn = lambda _: postgres.taking_over(self._engine)
         elif url.startswith("sqlite:///"):
             path = Path(url.removeprefix("sqlite:///")).resolve()
             self._engine = sqlite.open_engine(path)
             self._transaction = sqlite.SqliteTransaction
-            self._lock = sqlite.WriteLock(path)
+            self._snapshot = sqlite.snapshot
+            self._turn = sqlite.WriteLock(path).held
         else:
             raise BadInput("database: must begin with postgresql:// or sqlite:///")
 
     @property
     def is_sqlite(self) -> bool:
-        return self._lock is not None
+        return self._transaction is sqlite.SqliteTransaction
 
     def close(self) -> None:
         self._engine.dispose()
@@ -59,10 +64,17 @@ class Database:
     @contextmanager
     def read(self) -> Iterator[Transaction]:
         """One snapshot."""
-        begin = "BEGIN" if self.is_sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
-        with self._reporting_failures(), self._engine.connect() as connection:
-            connection.exec_driver_sql(begin)
+        with (
+            self._reporting_failures(),
+            self._engine.connect() as connection,
+            self._snapshot(connection, self.read_seconds_max),
+        ):
             yield self._transaction(connection, self.segment_folder)
+
+    def copy_into(self, path: Path) -> None:
+        """Write one snapshot of a SQLite database as a new file, holding up no writer."""
+        with self._reporting_failures(), self._engine.connect() as connection:
+            connection.exec_driver_sql("VACUUM INTO ?", (str(path),))
 
     @contextmanager
     def write(self, background: bool = False) -> Iterator[Transaction]:
@@ -78,8 +90,12 @@ class Database:
                 granted = time.perf_counter()
                 _WAIT.observe(granted - asked)
                 yield self._transaction(begun, self.segment_folder)
+        except Unavailable:
+            self.last_write_failed = True
+            raise
         finally:
             self._writing.open = False
+        self.last_write_failed = False
         _HOLD.observe(time.perf_counter() - granted)
 
     @contextmanager
@@ -93,9 +109,6 @@ class Database:
                 tx.connection.exec_driver_sql("SET LOCAL lock_timeout = 0")
                 tx.connection.exec_driver_sql("SELECT pg_advisory_xact_lock(27300)")
             yield tx
-
-    def _turn(self, background: bool) -> AbstractContextManager[None]:
-        return self._lock.held(background) if self._lock else nullcontext()
 
     @contextmanager
     def _reporting_failures(self) -> Iterator[None]:

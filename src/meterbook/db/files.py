@@ -34,20 +34,28 @@ def store_file(
             str(c.name): "BIGINT" if isinstance(c.type, Integer) else "VARCHAR" for c in columns
         }
         duck.write_parquet(draft, types, rows, order_by)
-        with draft.open("r+b") as file:
-            os.fsync(file.fileno())
-            checksum = file_digest(file, "sha256").hexdigest()
+        checksum = checksum_of(draft)
         stored = StoredFile(f"{stem}-{checksum[:12]}.parquet", checksum, draft.stat().st_size)
         draft.replace(folder / stored.file_name)
     finally:
         draft.unlink(missing_ok=True)
-    if os.name == "posix":
-        descriptor = os.open(folder, os.O_RDONLY)
+    sync_folder(folder, folder / stored.file_name)
+    return stored
+
+
+def sync_folder(folder: Path, *files: Path) -> None:
+    """Make some files, and their names in their folder, outlive a power cut."""
+    for path in (*files, folder) if os.name == "posix" else files:
+        descriptor = os.open(path, os.O_RDONLY if path is folder else os.O_RDWR)
         try:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
-    return stored
+
+
+def checksum_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return file_digest(file, "sha256").hexdigest()
 
 
 def is_intact(path: Path, sha256: str) -> bool:
@@ -61,5 +69,4 @@ def is_intact(path: Path, sha256: str) -> bool:
 
 @lru_cache(maxsize=100_000)
 def _checksum(path: Path, *_: int) -> str:
-    with path.open("rb") as file:
-        return file_digest(file, "sha256").hexdigest()
+    return checksum_of(path)

@@ -1,6 +1,7 @@
 """PostgreSQL: many writers, which take their row locks in key order and so cannot deadlock."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import psycopg
@@ -10,6 +11,7 @@ from sqlalchemy import (
     BigInteger,
     Boolean,
     ColumnElement,
+    Connection,
     Engine,
     Integer,
     Subquery,
@@ -20,23 +22,38 @@ from sqlalchemy import (
     literal,
     select,
 )
+from sqlalchemy.exc import DBAPIError
 
 from meterbook.db.transaction import Columns, Row, Transaction
-from meterbook.errors import BadInput
+from meterbook.errors import BadInput, Unavailable
 
 DRIVER_FAILURES = (psycopg.OperationalError, psycopg.InterfaceError)
 _SESSION = (
     # A server tuned to acknowledge before it syncs would lose events that we have acknowledged.
     "SELECT set_config('synchronous_commit', 'on', false)"
     " WHERE current_setting('synchronous_commit') = 'off'",
-    "SET lock_timeout = '10s'",
+    "SET lock_timeout = '4s'",
     "SET jit = off",
 )
+# Without these, a server that vanished would be waited for until the kernel gave up.
+_OPTIONS = {"connect_timeout": 5, "keepalives_idle": 10, "tcp_user_timeout": 20_000}
+# No timeout of the server's covers a client that stops in the middle of a COPY or of a result.
+_END_FROZEN_WRITERS = """
+    SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE datname = current_database() AND usename = current_user
+      AND application_name = 'meterbook'
+      AND backend_xid IS NOT NULL AND wait_event_type = 'Client'
+      AND state_change < now() - interval '3 seconds'
+"""
 
 
 def open_engine(url: str) -> Engine:
     try:
-        options: dict[str, Any] = {"connect_timeout": 5, **conninfo_to_dict(url)}
+        options: dict[str, Any] = {
+            **_OPTIONS,
+            **conninfo_to_dict(url),
+            "application_name": "meterbook",
+        }
     except psycopg.ProgrammingError:
         raise BadInput("database: is not a valid PostgreSQL URL") from None
 
@@ -62,6 +79,32 @@ def open_engine(url: str) -> Engine:
     )
 
 
+@contextmanager
+def snapshot(connection: Connection, seconds_max: float | None) -> Iterator[None]:
+    limit = f"; SET LOCAL statement_timeout = {int(seconds_max * 1_000)}" if seconds_max else ""
+    connection.exec_driver_sql(f"SET TRANSACTION ISOLATION LEVEL REPEATABLE READ{limit}")
+    yield
+
+
+@contextmanager
+def taking_over(engine: Engine) -> Iterator[None]:
+    """Around a write. If it waits in vain for a lock, end any writer of ours that has frozen.
+
+    That is all the coordination that nodes need: the frozen one's work rolls back, and the next
+    try does it.
+    """
+    try:
+        yield
+    except (psycopg.Error, DBAPIError) as error:
+        cause = getattr(error, "orig", error)
+        if isinstance(cause, psycopg.errors.ReadOnlySqlTransaction):
+            raise Unavailable("this node's database is read-only") from error
+        if isinstance(cause, psycopg.errors.LockNotAvailable):
+            with engine.connect() as connection:
+                connection.exec_driver_sql(_END_FROZEN_WRITERS)
+        raise
+
+
 def _type_name(column: ColumnElement[Any]) -> str:
     if isinstance(column.type, Boolean):
         return "boolean"
@@ -84,6 +127,19 @@ class PostgresTransaction(Transaction):
         sequence = func.pg_get_serial_sequence(table.name, table.primary_key.columns[0].name)
         numbers = select(func.nextval(sequence)).select_from(func.generate_series(1, count))
         return sorted(self.values(numbers))
+
+    def is_read_only(self) -> bool:
+        return bool(self.value(select(func.pg_is_in_recovery())))
+
+    def keep_writers_out(self, tables: Sequence[Table]) -> None:
+        names = ", ".join(table.name for table in tables)
+        self.connection.exec_driver_sql(f"LOCK {names} IN EXCLUSIVE MODE")
+
+    def note_bulk_load(self, table: Table) -> None:
+        if (serial := table.autoincrement_column) is not None:
+            sequence = func.pg_get_serial_sequence(table.name, serial.name)
+            self.value(select(func.setval(sequence, func.max(serial))))
+        self.connection.exec_driver_sql(f"ANALYZE {table.name}")
 
     def _write(
         self, table: Table, rows: Sequence[Row], on_conflict: str, key: Sequence[str] = ()

@@ -55,12 +55,19 @@ def _rollup(name: str, *figures: Column[Any]) -> Table:
     )
 
 
+def _quotas(name: str, key: list[str]) -> Table:
+    columns = (*_of(TEXT, "org_id", "upstream"), *_of(INT, "observed_ms"), *_of(TEXT, "state_json"))
+    return _table(name, key, *columns)
+
+
 installation = _table(
     "installation",
     ["id"],
     *_of(INT, "id"),
-    *_of(TEXT, "currency", "timezone", "unknown_keys", "catalogue_multiplier"),
+    *_of(TEXT, "currency", "timezone", "unknown_keys", "catalogue_multiplier", "segment_folder"),
     *_of(TEXT, "catalogue_exchange_rate", null=True),
+    # Raised by a health check, to learn whether a write can be committed.
+    *_of(INT, "probes"),
 )
 
 tokens = _table(
@@ -248,10 +255,5 @@ directory = _table(
     Index("directory_by_id", "org_id", "kind", "id"),
 )
 
-quotas = _table(
-    "quota_snapshots",
-    ["org_id", "upstream", "slot_ms"],
-    *_of(TEXT, "org_id", "upstream"),
-    *_of(INT, "slot_ms", "observed_ms"),
-    *_of(TEXT, "state_json"),
-)
+quota_history = _quotas("quota_snapshots", ["org_id", "upstream", "observed_ms"])
+latest_quotas = _quotas("quota_latest", ["org_id", "upstream"])

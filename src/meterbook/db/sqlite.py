@@ -12,6 +12,7 @@ import msgspec
 from filelock import FileLock, Timeout
 from sqlalchemy import (
     URL,
+    Connection,
     Engine,
     Subquery,
     Table,
@@ -28,6 +29,7 @@ from meterbook.errors import Unavailable
 _WAIT_SECONDS_MAX = 10.0
 _POLL_SECONDS = 0.001
 _PATIENCE_SECONDS = 0.1
+_STEPS_BETWEEN_CHECKS = 200_000
 _PRAGMAS = (
     "synchronous = FULL",
     # Without this, INSERT OR REPLACE deletes ledger entries past the triggers that forbid it.
@@ -55,6 +57,21 @@ def open_engine(path: Path) -> Engine:
             connection.execute(f"PRAGMA {pragma}")
 
     return engine
+
+
+@contextmanager
+def snapshot(connection: Connection, seconds_max: float | None) -> Iterator[None]:
+    driver: Any = connection.connection.driver_connection
+    connection.exec_driver_sql("BEGIN")
+    if seconds_max is None:
+        yield
+        return
+    deadline = time.monotonic() + seconds_max
+    driver.set_progress_handler(lambda: time.monotonic() > deadline, _STEPS_BETWEEN_CHECKS)
+    try:
+        yield
+    finally:
+        driver.set_progress_handler(None, 0)
 
 
 class WriteLock:
@@ -112,6 +129,12 @@ class SqliteTransaction(Transaction):
     def next_ids(self, table: Table, count: int) -> Sequence[int]:
         last: int = self.value(select(func.max(*table.primary_key.columns))) or 0
         return range(last + 1, last + 1 + count)
+
+    def keep_writers_out(self, tables: Sequence[Table]) -> None:
+        """There is only ever one writer."""
+
+    def note_bulk_load(self, table: Table) -> None:
+        """The next id is always found from the rows."""
 
     def _write(
         self, table: Table, rows: Sequence[Row], on_conflict: str, key: Sequence[str] = ()

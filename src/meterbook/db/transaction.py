@@ -120,6 +120,18 @@ class Transaction(ABC):
     def next_ids(self, table: Table, count: int) -> Sequence[int]:
         """Rising values for a table's serial key."""
 
+    def is_read_only(self) -> bool:
+        """Whether the database is a replica."""
+        return False
+
+    @abstractmethod
+    def keep_writers_out(self, tables: Sequence[Table]) -> None:
+        """Until this transaction ends."""
+
+    @abstractmethod
+    def note_bulk_load(self, table: Table) -> None:
+        """The table has been filled with rows that brought their own ids."""
+
     @abstractmethod
     def _write(
         self, table: Table, rows: Sequence[Row], on_conflict: str, key: Sequence[str] = ()

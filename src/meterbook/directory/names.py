@@ -11,6 +11,7 @@ from meterbook.db.database import Database
 from meterbook.db.schema import directory
 from meterbook.db.transaction import Row, Transaction
 from meterbook.errors import BadInput
+from meterbook.installation import read_installation
 from meterbook.paging import Page, Paging
 from meterbook.text import Name, check_storable
 
@@ -36,6 +37,7 @@ class Change(Struct, forbid_unknown_fields=True):
 class Changes(Struct, forbid_unknown_fields=True):
     entries: Annotated[list[Change], Meta(min_length=1, max_length=CHANGES_MAX)]
     org_id: Name | None = None
+    since: Annotated[str, Meta(description="When teams change; default now")] | None = None
 
 
 class Changed(Struct):
@@ -60,6 +62,7 @@ def change_directory(db: Database, scope: Scope, given: Changes, now_ms: int) ->
         wanted = _of_ids(tx, org_id, {(change.kind, change.id) for change in given.entries})
         current = {(e.kind, e.id): e for e in _entries(tx, _latest(wanted))}
         rows: list[Row] = []
+        since_ms = read_installation(tx).calendar.parse("since", given.since or now_ms)
         for change in given.entries:
             old = current.get((change.kind, change.id))
             blank = old or DirectoryEntry(change.kind, change.id, "", "", False)
@@ -67,8 +70,10 @@ def change_directory(db: Database, scope: Scope, given: Changes, now_ms: int) ->
                 f: v for f in Change.__struct_fields__ if (v := getattr(change, f)) is not None
             }
             new = current[change.kind, change.id] = structs.replace(blank, **fields)
-            if new != old:
-                rows.append((org_id, *structs.astuple(new), now_ms))
+            if new != old or (given.since and change.team is not None):
+                rows.append(
+                    (org_id, *structs.astuple(new), now_ms if change.team is None else since_ms)
+                )
         numbers = tx.next_ids(directory, len(rows))
         tx.insert(directory, [(number, *row) for number, row in zip(numbers, rows, strict=True)])
     return Changed(len(rows), len(given.entries) - len(rows))
@@ -103,8 +108,10 @@ def names_for(tx: Transaction, org_id: str, by: Sequence[str], rows: Iterable[Ro
     return names
 
 
-def teams_at(tx: Transaction, org_id: str, before_ms: int) -> dict[str, str]:
-    """Each account's team just before a time. Its first team also counts for all earlier time."""
+def teams_at(
+    tx: Transaction, org_id: str, before_ms: int, or_first: bool = False
+) -> dict[str, str]:
+    """Each account's team just before a time; with `or_first`, its first if it had none yet."""
     changes = (
         select(directory.c.id, directory.c.team, directory.c.changed_ms)
         .where(directory.c.org_id == org_id, directory.c.kind == "account")
@@ -112,7 +119,7 @@ def teams_at(tx: Transaction, org_id: str, before_ms: int) -> dict[str, str]:
     )
     teams: dict[str, str] = {}
     for account, team, changed_ms in tx.each(changes):
-        if changed_ms < before_ms if account in teams else team:
+        if changed_ms < before_ms or (or_first and not teams.get(account)):
             teams[account] = team
     return teams
 

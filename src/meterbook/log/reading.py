@@ -94,8 +94,9 @@ def _overlaps(segment: Any, scan: Scan) -> bool:
 def _from_database(
     tx: Transaction, scan: Scan, shape: Shape, half_removed: Sequence[Any]
 ) -> Iterator[Sequence[Any]]:
-    # A scan from the log's beginning goes by the time index; one of its end, by sequence.
-    by_time = scan.ranges is not None and scan.org_ids is not None and scan.after_seq == 0
+    # One range of the log's end is read by sequence; anything else, by the time index.
+    is_tail = scan.after_seq > 0 and len(scan.ranges or ()) < 2
+    by_time = scan.ranges is not None and scan.org_ids is not None and not is_tail
     seq, org, time = log.c.event_seq, log.c.org_id, log.c[f"{scan.basis}_ms"]
     seq_, org_, time_ = (
         (unindexed(seq), org, time) if by_time else (seq, unindexed(org), unindexed(time))

@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import func, select, update
 
 from meterbook.db.database import Database
-from meterbook.db.files import StoredFile, store_file
+from meterbook.db.files import StoredFile, is_intact, store_file
 from meterbook.db.schema import log, segments
 from meterbook.db.transaction import Transaction
 from meterbook.log.head import read_head
@@ -44,8 +44,16 @@ def seal_next(db: Database, through_seq: int | None = None) -> bool:
     return True
 
 
-def seal_again(db: Database, segment: Any) -> None:
-    """Replace a lost or damaged file, while the database still has its lines."""
+def seal_lost_again(db: Database) -> None:
+    """Replace each lost or damaged file whose lines the database still has."""
+    with db.read() as tx:
+        copies = tx.rows(select(segments).where(segments.c.state == "sealed"))
+    for segment in copies:
+        if not is_intact(db.segment_folder / segment.file_name, segment.sha256):
+            _seal_again(db, segment)
+
+
+def _seal_again(db: Database, segment: Any) -> None:
     same = (segments.c.first_seq == segment.first_seq, segments.c.state == "sealed")
     with db.read() as tx:
         if tx.row(select(segments).where(*same)) is None:

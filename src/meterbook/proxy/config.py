@@ -14,11 +14,10 @@ from meterbook.errors import BadInput
 from meterbook.events.batch import BATCH_EVENTS_MAX
 from meterbook.events.decoding import explain
 from meterbook.text import Id, Name
-from meterbook.times import DURATION
+from meterbook.times import Duration
 
 Protocol = Literal["openai", "anthropic", "gemini"]
 BatchSize = Annotated[int, Meta(ge=1, le=BATCH_EVENTS_MAX)]
-Duration = Annotated[str, Meta(pattern=DURATION)]
 
 _OWN_PATHS = ("health", "metrics")
 

@@ -1,16 +1,16 @@
 """Stores quota snapshots, from the API and from usage events, and reads them back."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from datetime import datetime
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct, structs
-from sqlalchemy import and_, func, select
+from sqlalchemy import select
 
 from meterbook.access.scope import Scope
+from meterbook.db import schema
 from meterbook.db.database import Database
-from meterbook.db.schema import quotas
 from meterbook.db.transaction import Row, Transaction
 from meterbook.errors import BadInput
 from meterbook.events.event import UsageEvent, times_of
@@ -21,7 +21,7 @@ from meterbook.quotas.state import State, state_from_headers
 from meterbook.text import Id, Name, check_storable
 from meterbook.times import DAY_MS, MINUTE_MS, to_datetime, to_ms
 
-_KEY = list(quotas.primary_key.columns)
+_history, _latest = schema.quota_history, schema.latest_quotas
 
 
 class Snapshot(State, kw_only=True):
@@ -47,52 +47,64 @@ def add_snapshots(db: Database, scope: Scope, given: Snapshots, now_ms: int) -> 
         if not 0 <= observed_ms <= now_ms + DAY_MS:
             raise BadInput(f"snapshots[{index}].observed_at: is before 1970 or over a day ahead")
         state = State(**{name: getattr(snapshot, name) for name in State.__struct_fields__})
-        rows[org_id, snapshot.upstream, observed_ms] = (observed_ms, _encode(state))
+        row = (org_id, snapshot.upstream, observed_ms, _encode(state))
+        rows[row[:3]] = row
     with db.write() as tx:
         lock_head(tx)
-        tx.replace(quotas, [(*key, *rest) for key, rest in rows.items()])
+        latest_ms = _latest_ms(tx, {key[:2] for key in rows})
+        newer = {
+            key[:2]: row for key, row in sorted(rows.items()) if key[2] >= latest_ms.get(key[:2], 0)
+        }
+        tx.replace(_history, list(rows.values()))
+        tx.replace(_latest, list(newer.values()))
     return Stored(len(rows))
 
 
 def store_observed_quotas(tx: Transaction, events: Iterable[UsageEvent]) -> None:
-    """Keep each upstream's last word in each minute. The caller holds the log's lock."""
-    seen: dict[Row, list[tuple[int, dict[str, str]]]] = {}
-    for event in events:
-        if event.quota_headers and event.credential_id:
-            at_ms = times_of(event)[0]
-            key = (event.org_id, event.credential_id, at_ms - at_ms % MINUTE_MS)
-            seen.setdefault(key, []).append((at_ms, event.quota_headers))
-    if not seen:
+    """Keep each upstream's last word, and for its history the first of each minute.
+
+    The caller holds the log's lock.
+    """
+    told = [event for event in events if event.quota_headers and event.credential_id]
+    if not told:
         return
-    found = tx.rows(select(*_KEY, quotas.c.observed_ms).where(tx.among(_KEY, seen)))
-    stored_ms, rows = {row[:3]: row.observed_ms for row in found}, []
-    for key, reports in seen.items():
-        for at_ms, headers in sorted(reports, key=lambda report: report[0])[::-1]:
-            if at_ms >= stored_ms.get(key, 0) and (state := state_from_headers(headers, at_ms)):
-                rows.append((*key, at_ms, _encode(state)))
-                break
-    tx.replace(quotas, rows)
+    latest_ms = _latest_ms(tx, {(event.org_id, event.credential_id) for event in told})
+    firsts: list[tuple[Row, UsageEvent]] = []
+    lasts: dict[Row, UsageEvent] = {}
+    for event in told:
+        key, at_ms = (event.org_id, event.credential_id), times_of(event)[0]
+        if at_ms >= latest_ms.get(key, 0):
+            if at_ms // MINUTE_MS > latest_ms.get(key, 0) // MINUTE_MS:
+                firsts.append((key, event))
+            latest_ms[key], lasts[key] = at_ms, event
+    tx.insert_new(_history, _rows_from_headers(firsts))
+    tx.replace(_latest, _rows_from_headers(lasts.items()))
+
+
+def _rows_from_headers(told: Iterable[tuple[Row, UsageEvent]]) -> list[Row]:
+    rows = []
+    for key, event in told:
+        at_ms = times_of(event)[0]
+        if state := state_from_headers(event.quota_headers or {}, at_ms):
+            rows.append((*key, at_ms, _encode(state)))
+    return rows
+
+
+def _latest_ms(tx: Transaction, upstreams: Collection[Row]) -> dict[Row, int]:
+    wanted = tx.among(list(_latest.primary_key.columns), upstreams)
+    return {row[:2]: row.observed_ms for row in tx.rows(select(_latest).where(wanted))}
 
 
 def latest_quotas(db: Database, scope: Scope, org_id: str | None, paging: Paging) -> Page[Snapshot]:
-    of_org = quotas.c.org_id == scope.administered(org_id)
     (after,) = paging.after(tuple[str]) or ("",)
-    last = (
-        select(quotas.c.upstream, func.max(quotas.c.observed_ms).label("ms"))
-        .where(of_org, quotas.c.upstream > after)
-        .group_by(quotas.c.upstream)
-        .order_by(quotas.c.upstream)
+    statement = (
+        select(_latest)
+        .where(_latest.c.org_id == scope.administered(org_id), _latest.c.upstream > after)
+        .order_by(_latest.c.upstream)
         .limit(paging.limit + 1)
-        .subquery()
-    )
-    is_last = and_(
-        *(of_org, quotas.c.upstream == last.c.upstream, quotas.c.observed_ms == last.c.ms),
-        quotas.c.slot_ms > last.c.ms - MINUTE_MS,
     )
     with db.read() as tx:
-        found = tx.rows(select(quotas).select_from(last.join(quotas, is_last)).order_by(*_KEY))
-    each_once = list({row.upstream: row for row in found}.values())
-    rows, cursor = paging.cut(each_once, lambda row: (row.upstream,))
+        rows, cursor = paging.cut(tx.rows(statement), lambda row: (row.upstream,))
     return Page([_snapshot(row) for row in rows], cursor)
 
 
@@ -102,15 +114,14 @@ def quota_history(
     """Newest first."""
     (before_ms,) = paging.after(tuple[int]) or (within[1],)
     statement = (
-        select(quotas)
-        .where(quotas.c.org_id == scope.administered(org_id), quotas.c.upstream == upstream)
-        .where(quotas.c.slot_ms > within[0] - MINUTE_MS, quotas.c.slot_ms < before_ms)
-        .where(quotas.c.observed_ms >= within[0], quotas.c.observed_ms < within[1])
-        .order_by(quotas.c.slot_ms.desc())
+        select(_history)
+        .where(_history.c.org_id == scope.administered(org_id), _history.c.upstream == upstream)
+        .where(_history.c.observed_ms.between(within[0], min(before_ms, within[1]) - 1))
+        .order_by(_history.c.observed_ms.desc())
         .limit(paging.limit + 1)
     )
     with db.read() as tx:
-        rows, cursor = paging.cut(tx.rows(statement), lambda row: (row.slot_ms,))
+        rows, cursor = paging.cut(tx.rows(statement), lambda row: (row.observed_ms,))
     return Page([_snapshot(row) for row in rows], cursor)
 
 

@@ -49,6 +49,8 @@ class Rebuild:
         self, rollups: Sequence[Rollup], within: Range | None = None, zone: Calendar | None = None
     ) -> None:
         """`within` is widened to whole days. The rows outside it are kept as they are."""
+        with self._db.read() as tx:
+            zone = zone if zone and zone.name != read_installation(tx).calendar.name else None
         if zone and (within or len(rollups) < len(ROLLUPS)):
             raise BadInput("timezone: a change of zone rebuilds every kind and every day")
         self._begin(rollups, zone)

@@ -1,7 +1,8 @@
 """The child's end of a supervised process.
 
 Standard input brings one line of JSON, then a byte whenever there is news. When it ends, the
-parent has stopped or died, and so must the child.
+parent has stopped or died, and so must the child. Standard output takes a byte twice a second,
+to show that the child has not frozen.
 """
 
 import logging
@@ -9,7 +10,9 @@ import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
 import msgspec
@@ -17,6 +20,9 @@ import msgspec
 from meterbook.errors import MeterbookError
 
 Orders = TypeVar("Orders")
+
+_BEAT_SECONDS = 0.5
+_LAST_SECONDS = 12
 
 
 def run_child(main: Callable[[Orders], None], orders_type: type[Orders]) -> None:
@@ -38,5 +44,14 @@ def watch_parent(stopping: threading.Event, woken: threading.Event) -> None:
             woken.set()
         stopping.set()
         woken.set()
+        # Work that is cut off rolls back, so a long backup need not keep an orphan alive.
+        time.sleep(_LAST_SECONDS)
+        os._exit(1)
 
-    threading.Thread(target=listen, daemon=True).start()
+    def beat() -> None:
+        with suppress(OSError):
+            while os.write(sys.stdout.fileno(), b"."):
+                time.sleep(_BEAT_SECONDS)
+
+    for work in (listen, beat):
+        threading.Thread(target=work, daemon=True).start()

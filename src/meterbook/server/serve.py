@@ -5,8 +5,9 @@ import gc
 import logging
 import signal
 import socket
+import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
 import uvicorn
 from msgspec.structs import replace
@@ -14,9 +15,11 @@ from msgspec.structs import replace
 from meterbook.access.tokens import create_first_service_token
 from meterbook.api.app import create_app
 from meterbook.api.node import Node
-from meterbook.books import open_books, store_unknown_keys
+from meterbook.books import open_books, store_segment_folder, store_unknown_keys
+from meterbook.db.database import Database
 from meterbook.listening import listen, url_of
 from meterbook.logs import configure_logging
+from meterbook.server.slow_clients import Watchdog
 from meterbook.server.supervisor import Supervisor, WorkerOrders
 from meterbook.settings import Settings, split_address
 from meterbook.times import now_ms
@@ -25,6 +28,7 @@ from meterbook.times import now_ms
 Say = Callable[[str], None]
 
 _SHUTDOWN_SECONDS = 20
+_CONNECTIONS_MAX = 900
 
 _log = logging.getLogger(__name__)
 
@@ -40,11 +44,17 @@ def open_node(settings: Settings) -> Iterator["NodeServer"]:
     roles, address = settings.node_roles(), split_address("listen", settings.listen)
     with ExitStack() as stack:
         node = Node(stack.enter_context(open_books(settings)), settings, now_ms)
+        if settings.read_database:
+            replica = Database(settings.read_database, settings.segment_folder)
+            node.replica = stack.enter_context(closing(replica))
+        for db in filter(None, (node.db, node.replica)):
+            db.read_seconds_max = settings.request_seconds_max
         server = NodeServer(node, stack.enter_context(listen(*address)))
         if "pipeline" in roles:
             store_unknown_keys(node.db, settings.unknown_keys or "trust")
+            store_segment_folder(node.db)
             # They stop in the reverse order, so the rollups see the projector's last page.
-            for work in ("rollups", "projector"):
+            for work in (*["backups"] * bool(settings.backup_dir), "rollups", "projector"):
                 orders = WorkerOrders(work, replace(settings, service_token=None))
                 node.workers[work] = stack.enter_context(Supervisor(work, "worker_process", orders))
         yield server
@@ -61,13 +71,17 @@ class NodeServer(uvicorn.Server):
                 server_header=False,
                 lifespan="off",
                 ws="none",
-                timeout_keep_alive=75,
+                # Of uvicorn's two parsers, the one that bounds a request's head.
+                http="h11",
+                limit_concurrency=_CONNECTIONS_MAX,
+                timeout_keep_alive=int(node.settings.request_seconds_max) + 1,
                 timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
             )
         )
         self.node, self._listener, self.url = node, listener, url_of(listener)
         # What must stop first, because it sends its last events here.
         self.senders = ExitStack()
+        self._watchdog = Watchdog(node.settings.request_seconds_max + 2)
         self._needs_token = not node.settings.service_token
         # Uvicorn raises a signal again once it has drained. Handled here, it cannot cut short the
         # stop of the other processes.
@@ -84,6 +98,11 @@ class NodeServer(uvicorn.Server):
         gc.freeze()
         gc.set_threshold(20_000)
         self.run([self._listener])
+
+    async def on_tick(self, counter: int) -> bool:
+        if counter % 5 == 0:
+            self._watchdog.check(self.server_state.connections, time.monotonic())
+        return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         await asyncio.to_thread(self.senders.close)

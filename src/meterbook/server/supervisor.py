@@ -1,9 +1,10 @@
-"""Starts a child process, wakes it, restarts it if it dies, and stops it."""
+"""Starts a child process, wakes it, restarts it if it dies or freezes, and stops it."""
 
 import logging
 import subprocess
 import sys
 import threading
+import time
 from contextlib import suppress
 from typing import Self
 
@@ -13,6 +14,7 @@ from meterbook.settings import Settings
 from meterbook.times import now_ms
 
 _CHECK_SECONDS = 0.2
+_SILENT_CHECKS_MAX = 30
 _RESTART_SECONDS = 1.0
 _STOP_SECONDS = 20
 
@@ -58,15 +60,32 @@ class Supervisor:
     def _start(self) -> None:
         # -P keeps the working folder off the path, where a stray file could shadow a module.
         command = [sys.executable, "-P", "-m", f"meterbook.server.{self._module}"]
-        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0)
+        self._process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
+        )
+        self._silent_checks: int | None = None
+        threading.Thread(target=self._listen, args=[self._process], daemon=True).start()
         self._send(msgspec.json.encode(self._orders) + b"\n")
         _log.info("started", extra={"child": self._name, "pid": self._process.pid})
 
+    def _listen(self, process: subprocess.Popen[bytes]) -> None:
+        assert process.stdout is not None
+        with process.stdout as beats:
+            while beats.read(4096):
+                self._silent_checks = 0
+
     def _supervise(self) -> None:
+        next_check = time.monotonic()
         while not self._stopping.is_set():
             if self._woken.wait(_CHECK_SECONDS):
                 self._woken.clear()
                 self._send(b".")
+            # Checks are counted, not seconds, so a machine that slept has frozen nobody.
+            if time.monotonic() >= next_check and self._silent_checks is not None:
+                next_check = time.monotonic() + _CHECK_SECONDS
+                self._silent_checks += 1
+                if self._silent_checks > _SILENT_CHECKS_MAX:
+                    self._process.kill()
             if not self.is_running() and not self._stopping.wait(_RESTART_SECONDS):
                 _log.error("died", extra={"child": self._name, "code": self._process.returncode})
                 self._close_input()

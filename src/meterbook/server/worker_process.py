@@ -1,4 +1,4 @@
-"""One of the pipeline's two processes, whose long Python loops must never hold up an answer."""
+"""One of the pipeline's processes, whose long Python loops must never hold up an answer."""
 
 import gc
 import logging
@@ -8,11 +8,12 @@ import threading
 import time
 from contextlib import closing, suppress
 
+from meterbook.backups.schedule import BackingUp
 from meterbook.billing.catalogue import load_catalogue
 from meterbook.db.database import Database
 from meterbook.errors import Unavailable
 from meterbook.logs import configure_logging
-from meterbook.pipeline import Folding, Projecting
+from meterbook.pipeline import Folding, Projecting, Worker
 from meterbook.server.child import run_child, watch_parent
 from meterbook.server.supervisor import WorkerOrders
 from meterbook.times import now_ms
@@ -41,15 +42,11 @@ def main(orders: WorkerOrders) -> None:
     gc.freeze()
     gc.set_threshold(100_000)
     with closing(Database(settings.database_url, settings.segment_folder)) as db:
-        pipeline = (
-            Projecting(db, now_ms)
-            if orders.work == "projector"
-            else Folding(db, now_ms, settings.archive_after_days)
-        )
+        worker = _worker(orders, db)
         while not stopping.is_set():
             woken.clear()
             try:
-                if not pipeline.step():
+                if not worker.step():
                     woken.wait(_POLL_SECONDS)
             except Unavailable as error:
                 _log.error("the pipeline is waiting for storage", extra={"cause": str(error)})
@@ -57,8 +54,16 @@ def main(orders: WorkerOrders) -> None:
         # So that a report made after a stop shows the last calls too.
         deadline = time.monotonic() + _LAST_WORK_SECONDS
         with suppress(Unavailable):
-            while pipeline.step() and time.monotonic() < deadline:
+            while worker.step() and time.monotonic() < deadline:
                 pass
+
+
+def _worker(orders: WorkerOrders, db: Database) -> Worker:
+    if orders.work == "backups":
+        return BackingUp(db, now_ms, orders.settings)
+    if orders.work == "rollups":
+        return Folding(db, now_ms, orders.settings.archive_after_days)
+    return Projecting(db, now_ms)
 
 
 if __name__ == "__main__":

@@ -104,7 +104,7 @@ def break_down(
     """Every group that has a figure to show, largest first, and the rollup's lag."""
     columns = list(dict.fromkeys("account" if name == "team" else name for name in by))
     table = aggregate(tx, query, MONEY_OVERVIEW, None, columns)
-    teams = teams_at(tx, query.org_ids[0], query.end_ms) if "team" in by else {}
+    teams = teams_at(tx, query.org_ids[0], query.end_ms, or_first=True) if "team" in by else {}
     parts: dict[Row, list[Sums]] = {}
     for key, sums in table.sums.items():
         value = dict(zip(columns, key[1:], strict=True))

@@ -9,6 +9,7 @@ from meterbook.access.scope import Scope
 from meterbook.calendar import Grain
 from meterbook.db.database import Database
 from meterbook.db.transaction import Transaction
+from meterbook.errors import BadInput
 from meterbook.log.reading import Basis
 from meterbook.measures import Sums
 from meterbook.rollups.additive import Additive
@@ -41,9 +42,13 @@ class RealtimeSelection(Selection, kw_only=True):
 
 
 class ActivitySelection(RangeSelection, kw_only=True):
-    window: Annotated[
-        Literal["day", "7d", "30d", "year"], Meta(description="How far back, if there is no start")
-    ] = "30d"
+    window: (
+        Annotated[
+            Literal["day", "7d", "30d", "year"],
+            Meta(description="How far back from the end; default 30d"),
+        ]
+        | None
+    ) = None
     grain: Annotated[Grain, Meta(description="Default: the finest that suits the range")] | None = (
         None
     )
@@ -93,8 +98,10 @@ def realtime(db: Database, scope: Scope, asked: RealtimeSelection, now_ms: int) 
 def activity(db: Database, scope: Scope, asked: ActivitySelection, now_ms: int) -> Overview:
     with db.read() as tx:
         query = make_query(tx, scope, asked, now_ms)
+        if asked.start and asked.window:
+            raise BadInput("window: cannot be given with start")
         if asked.start is None:
-            start_ms = max(0, query.end_ms - _WINDOW_DAYS[asked.window] * DAY_MS)
+            start_ms = max(0, query.end_ms - _WINDOW_DAYS[asked.window or "30d"] * DAY_MS)
             query = structs.replace(query, start_ms=min(start_ms, query.end_ms))
         span_ms = query.end_ms - query.start_ms
         suited: Grain = "minute" if span_ms <= 25 * HOUR_MS else "hour"

@@ -1,13 +1,13 @@
 """Runs every check in one snapshot, so it can run beside a busy server."""
 
-from collections.abc import Iterator
+from collections.abc import Generator
 
 from meterbook.db.database import Database
 from meterbook.errors import Unavailable
 from meterbook.verify import facts, log, rollups
 
 
-def find_breaches(db: Database) -> Iterator[str]:
+def find_breaches(db: Database) -> Generator[str, None, None]:
     """One line for each breach, beginning with the part of the books that it is in."""
     with db.read() as tx:
         yield from facts.events_are_projected_once(tx)

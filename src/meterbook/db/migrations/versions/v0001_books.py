@@ -17,8 +17,9 @@ def upgrade() -> None:
         "installation",
         "id",
         _of(INT, "id"),
-        _of(TEXT, "currency timezone unknown_keys catalogue_multiplier"),
+        _of(TEXT, "currency timezone unknown_keys catalogue_multiplier segment_folder"),
         _of(TEXT, "catalogue_exchange_rate", null=True),
+        _of(INT, "probes"),
     )
     _table(
         "tokens",
@@ -288,9 +289,16 @@ def upgrade() -> None:
     _index("directory_by_id", "directory", "org_id kind id")
     _table(
         "quota_snapshots",
-        "org_id upstream slot_ms",
+        "org_id upstream observed_ms",
         _of(TEXT, "org_id upstream"),
-        _of(INT, "slot_ms observed_ms"),
+        _of(INT, "observed_ms"),
+        _of(TEXT, "state_json"),
+    )
+    _table(
+        "quota_latest",
+        "org_id upstream",
+        _of(TEXT, "org_id upstream"),
+        _of(INT, "observed_ms"),
         _of(TEXT, "state_json"),
     )
     _make_ledger_immutable()
