@@ -1,6 +1,7 @@
 """Opens the books, and makes them on the first start."""
 
 import re
+import secrets
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -11,24 +12,35 @@ from tzlocal import get_localzone_name
 from meterbook.calendar import Calendar, calendar_for
 from meterbook.db.database import Database
 from meterbook.db.migrate import migrate
-from meterbook.db.schema import checkpoints, installation, log_head, projector_tasks
-from meterbook.errors import BadInput, Conflict
+from meterbook.db.schema import (
+    checkpoints,
+    installation,
+    log_head,
+    projector_tasks,
+    raw_archives,
+    segments,
+)
+from meterbook.errors import BadInput, Conflict, NotFound
 from meterbook.installation import read_installation
 from meterbook.rollups.kinds import ROLLUPS
 from meterbook.settings import Settings, UnknownKeys
 
 
 @contextmanager
-def open_books(settings: Settings) -> Iterator[Database]:
+def open_books(settings: Settings, may_begin: bool = True) -> Iterator[Database]:
     if settings.timezone:
         calendar_for(settings.timezone, "timezone")
     if settings.currency and not re.fullmatch("[A-Za-z]{3}", settings.currency):
         raise BadInput("currency: must be a three-letter code such as USD")
+    if not (may_begin or settings.database or settings.sqlite_path.exists()):
+        raise NotFound(f"there are no books in {settings.folder}; give --data or --database")
     settings.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with closing(Database(settings.database_url, settings.segment_folder)) as db:
         migrate(db)
         with db.read() as tx:
             is_new = tx.row(select(installation)) is None
+        if is_new and not may_begin:
+            raise NotFound("there are no books in that database")
         if is_new:
             _begin(db, settings)
         _refuse_other_settings(db, settings)
@@ -66,10 +78,22 @@ def check_segment_folder(db: Database, settings: Settings) -> None:
         )
 
 
+def check_archive_is_here(db: Database, settings: Settings) -> None:
+    """Another folder does no harm until there are files that exist only in the first."""
+    archived = select(segments.c.file_name).where(segments.c.state != "sealed")
+    with db.read() as tx:
+        names = tx.values(archived.union(select(raw_archives.c.file_name)))
+    if not all((db.segment_folder / name).exists() for name in names):
+        check_segment_folder(db, settings)
+
+
 def _begin(db: Database, settings: Settings) -> None:
     currency, zone = (settings.currency or "USD").upper(), first_calendar(settings).name
+    books_id = secrets.token_hex(16)
     with db.write() as tx:
-        tx.insert_new(installation, [(1, currency, zone, "trust", "1", "", None, 0)])
+        tx.insert_new(
+            installation, [(1, books_id, currency, zone, "trust", "1", "", None, 0, None)]
+        )
         tx.insert_new(log_head, [(1, 0, 0, 0, 0)])
         tx.insert_new(projector_tasks, [("default", 0, None, None, None, None, 0, 0, 0, 0, 0)])
         tx.insert_new(

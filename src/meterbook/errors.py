@@ -29,6 +29,10 @@ class Conflict(MeterbookError):
     code = "CONFLICT"
 
 
+class TooManyAttempts(MeterbookError):
+    code = "TOO_MANY_ATTEMPTS"
+
+
 class Unavailable(MeterbookError):
     """Storage failed or is busy. Nothing was acknowledged, and the same call can be made again."""
 

@@ -18,6 +18,7 @@ class Installation(NamedTuple):
     trusts_unknown_keys: bool
     catalogue_multiplier: Decimal
     catalogue_exchange_rate: Decimal | None
+    is_demo: bool
 
 
 def read_installation(tx: Transaction) -> Installation:
@@ -29,4 +30,5 @@ def read_installation(tx: Transaction) -> Installation:
         row.unknown_keys == "trust",
         Decimal(row.catalogue_multiplier),
         None if rate is None else Decimal(rate),
+        row.demo_began_ms is not None,
     )

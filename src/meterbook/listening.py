@@ -19,4 +19,13 @@ def listen(host: str, port: int) -> socket.socket:
 
 def url_of(listener: socket.socket, scheme: str = "http") -> str:
     host, port = listener.getsockname()[:2]
+    return url_at(host, port, scheme)
+
+
+def url_at(host: str, port: int, scheme: str = "http") -> str:
     return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
+
+
+def reachable(url: str) -> str:
+    """Every interface is not an address that a browser can go to."""
+    return url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")

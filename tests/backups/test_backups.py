@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from meterbook.backups import copying
 from meterbook.backups.schedule import BackingUp
+from meterbook.books import store_segment_folder
 from meterbook.db import schema
 from tests.harness import call, opener
 from tests.history import END, History
@@ -28,6 +29,7 @@ def restore(cli, target):
 
 def test_restored_books_have_every_row_and_go_on_from_there(open_with, cli, target):
     def tables(books):
+        books.sql("UPDATE installation SET segment_folder = ''")
         with books.db.read() as tx:
             return {
                 t.name: sorted(map(tuple, tx.rows(t.select())))
@@ -41,7 +43,7 @@ def test_restored_books_have_every_row_and_go_on_from_there(open_with, cli, targ
     history.send()
     original = history.books
 
-    assert cli("backup", "backup").out == "Backed up to backup, and verified.\n"
+    assert cli("backup", "backup").out.endswith(" projection events to backup, and verified.\n")
     assert restore(cli, target).code == 0
 
     with ExitStack() as stack:
@@ -98,3 +100,44 @@ def test_scheduled_backups_keep_the_last_few_that_are_sound(open_with):
     books.sql("INSERT INTO balances VALUES ('default', 'nobody', 1)")
     assert after_minutes(90) == ["133000Z", "143000Z", "160000Z-unsound"]
     assert "backup_last_success_seconds 1.7855946e+09" in books.client.get("/metrics").text
+
+
+@pytest.mark.parametrize("loss", ["other books", "an older log"])
+def test_backups_of_more_than_the_present_books_are_never_pruned(open_with, loss):
+    books = open_with(backup_dir="backups", backup_every="1h", backup_keep=1)
+    worker, folder = BackingUp(books.db, books.clock, books.settings), books.settings.backup_folder
+    worker.step()
+    (precious,) = folder.glob("*/manifest.json")
+    change = {"books_id": "other"} if loss == "other books" else {"event_seq": 700}
+    precious.write_text(json.dumps(json.loads(precious.read_text()) | change))
+
+    for _ in range(3):
+        books.now_ms += 3_600_000
+        worker.step()
+
+    assert sorted(path.name[-7:] for path in folder.iterdir()) == ["120000Z", "150000Z"]
+
+
+def test_books_that_are_not_there_are_not_backed_up(cli, tmp_path):
+    ran = cli("backup", "backup")
+
+    assert (ran.code, "there are no books" in ran.err) == (1, True)
+    assert not (tmp_path / "backup").exists()
+
+
+def test_a_backup_can_be_made_through_a_link(books, cli, tmp_path):
+    (tmp_path / "real").mkdir()
+    (tmp_path / "link").symlink_to("real")
+
+    assert cli("backup", "link").out == "Backed up 0 projection events to link, and verified.\n"
+    assert (tmp_path / "real/manifest.json").exists()
+
+
+@pytest.mark.parametrize("engine", ["postgresql"])
+def test_a_folder_without_the_archive_is_refused(books, cli):
+    books.send(call("a", output_tokens=1))
+    books.archive("2026-06-01")
+    store_segment_folder(books.db)
+
+    for command in (["backup", "backup"], ["serve", "--listen", "127.0.0.1:0"]):
+        assert "give the same --data" in cli(*command, "--data", "elsewhere").err

@@ -5,6 +5,7 @@ from datetime import datetime
 from hashlib import sha256
 
 from msgspec import Struct
+from msgspec.structs import replace
 from sqlalchemy import func, select, update
 
 from meterbook.access.scope import SERVICE, Role, Scope
@@ -43,18 +44,36 @@ class TokenItem(Struct):
 
 
 def authenticate(db: Database, settings: Settings, token: str) -> Scope:
-    digest = _digest(token)
-    if settings.service_token and secrets.compare_digest(digest, _digest(settings.service_token)):
+    if is_service_setting(settings, token):
         return SERVICE
+    return seeing(settings, stored_token(db, token)[1])
+
+
+def is_service_setting(settings: Settings, token: str) -> bool:
+    known = settings.service_token
+    return bool(known) and secrets.compare_digest(digest_of(token), digest_of(known or ""))
+
+
+def stored_token(db: Database, token: str) -> tuple[str, Scope]:
+    """The token's id and its scope."""
     with db.read() as tx:
-        row = tx.row(select(tokens).where(tokens.c.token_sha256 == digest))
+        row = tx.row(select(tokens).where(tokens.c.token_sha256 == digest_of(token)))
     if row is None or row.revoked_ms is not None:
         raise Unauthorized("the token is unknown or revoked")
-    sees_tokens = row.role != "user" or settings.users_see_tokens
-    return Scope(row.role, row.org_id, row.account_id, row.key, sees_tokens)
+    return row.token_id, Scope(row.role, row.org_id, row.account_id, row.key)
+
+
+def seeing(settings: Settings, scope: Scope) -> Scope:
+    return replace(scope, sees_tokens=scope.role != "user" or settings.users_see_tokens)
 
 
 def create_token(db: Database, scope: Scope, request: TokenRequest) -> NewToken:
+    granted = granted_scope(scope, request)
+    with db.write() as tx:
+        return _store(tx, granted, request.label or "")
+
+
+def granted_scope(scope: Scope, request: TokenRequest) -> Scope:
     org_id = scope.administered(request.org_id)
     if request.role == "service":
         if scope.role != "service":
@@ -66,8 +85,8 @@ def create_token(db: Database, scope: Scope, request: TokenRequest) -> NewToken:
         raise BadInput("account_id: a user's token must name an account")
     if request.role != "user" and (request.account_id or request.key):
         raise BadInput("account_id, key: only a user's token can name these")
-    with db.write() as tx:
-        return _store(tx, org_id, request)
+    account_id = check_name("account_id", request.account_id or "")
+    return Scope(request.role, org_id, account_id, check_name("key", request.key or ""))
 
 
 def create_first_service_token(db: Database) -> NewToken | None:
@@ -77,8 +96,7 @@ def create_first_service_token(db: Database) -> NewToken | None:
         if tx.row(any_made) or tx.is_read_only():
             return None
     with db.write_alone() as tx:
-        label = "made at the first start"
-        return None if tx.row(any_made) else _store(tx, "", TokenRequest("service", label=label))
+        return None if tx.row(any_made) else _store(tx, SERVICE, "made at the first start")
 
 
 def list_tokens(db: Database, scope: Scope, org_id: str | None, paging: Paging) -> Page[TokenItem]:
@@ -113,12 +131,12 @@ def revoke_token(db: Database, scope: Scope, token_id: str) -> None:
             raise NotFound("id: there is no such token")
 
 
-def _store(tx: Transaction, org_id: str, request: TokenRequest) -> NewToken:
+def _store(tx: Transaction, scope: Scope, label: str) -> NewToken:
     new = NewToken(f"tok_{secrets.token_hex(8)}", f"mbk_{secrets.token_urlsafe(32)}")
-    names = [check_name(f, getattr(request, f) or "") for f in ("account_id", "key", "label")]
-    tx.insert(tokens, [(new.id, _digest(new.token), request.role, org_id, *names, now_ms(), None)])
+    granted = (scope.role, scope.org_id, scope.account_id, scope.key, check_name("label", label))
+    tx.insert(tokens, [(new.id, digest_of(new.token), *granted, now_ms(), None)])
     return new
 
 
-def _digest(token: str) -> str:
-    return sha256(token.encode(errors="replace")).hexdigest()
+def digest_of(secret: str) -> str:
+    return sha256(secret.encode(errors="replace")).hexdigest()

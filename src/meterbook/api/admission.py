@@ -21,18 +21,21 @@ class Bodies:
         self._held = 0
 
     @asynccontextmanager
-    async def receive(self, request: Request) -> AsyncIterator[bytes]:
+    async def receive(
+        self, request: Request, bytes_max: int = BATCH_BYTES_MAX
+    ) -> AsyncIterator[bytes]:
+        too_large = TOO_LARGE if bytes_max == BATCH_BYTES_MAX else "the body is too large"
         declared = request.headers.get("content-length", "")
-        if declared.isdigit() and int(declared) > BATCH_BYTES_MAX:
-            raise BadInput(TOO_LARGE, "BATCH_TOO_LARGE")
+        if declared.isdigit() and int(declared) > bytes_max:
+            raise BadInput(too_large, "BATCH_TOO_LARGE")
         chunks: list[bytes] = []
         size = 0
         try:
             with anyio.move_on_after(self._seconds_max) as deadline:
                 async for chunk in request.stream():
                     size, self._held = size + len(chunk), self._held + len(chunk)
-                    if size > BATCH_BYTES_MAX:
-                        raise BadInput(TOO_LARGE, "BATCH_TOO_LARGE")
+                    if size > bytes_max:
+                        raise BadInput(too_large, "BATCH_TOO_LARGE")
                     if self._held > BODY_BYTES_HELD_MAX:
                         raise Unavailable("too much is being sent at once")
                     chunks.append(chunk)

@@ -22,7 +22,11 @@ STATUSES: dict[type[Exception], int] = {
 }
 _LINGER_SECONDS = 5
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
-_HEADERS_BY_STATUS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "5"}}
+_HEADERS_BY_STATUS = {
+    401: {"WWW-Authenticate": "Bearer"},
+    429: {"Retry-After": "60"},
+    503: {"Retry-After": "5"},
+}
 
 _log = logging.getLogger(__name__)
 
@@ -82,4 +86,5 @@ def error_response(error: Exception, path: str) -> Response:
         # The cause can name the database's host and user, which are the operator's business.
         _log.error("storage is unavailable", extra={"path": path, "cause": message})
         message = message.partition(":")[0]
-    return json_response(ErrorBody(error.code, message), STATUSES[type(error)])
+    status = 429 if isinstance(error, errors.TooManyAttempts) else STATUSES[type(error)]
+    return json_response(ErrorBody(error.code, message), status)

@@ -11,20 +11,27 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from meterbook.access.tokens import authenticate
-from meterbook.api import admin_routes, file_routes, ingest_routes, read_routes, status_routes
+from meterbook.api import (
+    admin_routes,
+    file_routes,
+    ingest_routes,
+    pages,
+    read_routes,
+    status_routes,
+    ui_routes,
+)
 from meterbook.api.admission import Bodies
 from meterbook.api.answers import ErrorBody, Lingering, error_response, file_response, json_response
 from meterbook.api.inputs import read_body, read_params
 from meterbook.api.node import Call, Node
 from meterbook.api.openapi import openapi_document
 from meterbook.api.routing import Route
-from meterbook.errors import Unauthorized
+from meterbook.api.sign_in import SignIn, scope_of
 from meterbook.exports.formats import File
 
 ROUTES = [
     route
-    for part in (ingest_routes, read_routes, file_routes, admin_routes)
+    for part in (ingest_routes, read_routes, file_routes, admin_routes, ui_routes)
     for route in part.router.routes
 ]
 # Apart, so that slow queries can never use up the threads that ingest needs.
@@ -41,7 +48,15 @@ def create_app(node: Node) -> Starlette:
     for route in served:
         endpoint = _endpoint(node, route, limiters[route.node_role], bodies)
         by_path.setdefault(route.path, {})[route.method] = endpoint
-    document = openapi_document(served)
+    if "query" in node.settings.node_roles():
+        sign_in = SignIn(node, bodies)
+        by_path["/ui/session"] = {
+            "GET": sign_in.check,
+            "POST": sign_in.begin,
+            "DELETE": sign_in.end,
+        }
+        by_path |= {"/": {"GET": pages.index}, "/assets/{name}": {"GET": pages.asset}}
+    document = openapi_document([route for route in served if route.path.startswith("/v1/")])
     app = Starlette(
         routes=[
             *(_by_method(path, endpoints) for path, endpoints in by_path.items()),
@@ -79,8 +94,7 @@ def _endpoint(node: Node, route: Route, limiter: CapacityLimiter, bodies: Bodies
     async def endpoint(request: Request) -> Response:
         is_received = not route.body_type
         try:
-            token = _bearer_token(request)
-            scope = await to_thread.run_sync(authenticate, node.db, node.settings, token)
+            scope = await to_thread.run_sync(scope_of, node, request)
             scope.require(*route.roles)
             async with bodies.receive(request) if route.body_type else nullcontext(b"") as body:
                 call, is_received = Call(node, scope), True
@@ -92,13 +106,6 @@ def _endpoint(node: Node, route: Route, limiter: CapacityLimiter, bodies: Bodies
             return response if is_received else Lingering(response)
 
     return endpoint
-
-
-def _bearer_token(request: Request) -> str:
-    scheme, _, token = request.headers.get("authorization", "").partition(" ")
-    if scheme.lower() != "bearer" or not token.strip():
-        raise Unauthorized("send a token as Authorization: Bearer TOKEN")
-    return token.strip()
 
 
 async def _no_such_route(_: Request, error: Exception) -> Response:

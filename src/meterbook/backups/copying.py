@@ -1,5 +1,6 @@
 """Makes and restores backups. One format serves both databases, so it leads from either."""
 
+import os
 import shutil
 import tempfile
 from contextlib import closing
@@ -14,6 +15,7 @@ from meterbook.db.files import sync_folder
 from meterbook.db.migrate import migrate
 from meterbook.db.transaction import Transaction
 from meterbook.errors import Conflict
+from meterbook.log.head import read_head
 from meterbook.log.sealing import seal_lost_again
 from meterbook.times import to_datetime
 from meterbook.verify.invariants import find_breaches
@@ -27,6 +29,9 @@ def make_backup(db: Database, target: Path, now_ms: int) -> str | None:
 
     Books with a breach are backed up all the same, for they may be all that there is.
     """
+    target = target.resolve()
+    if os.path.ismount(target):
+        raise Conflict(f"{target}: is a mount point; name a new folder inside it")
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise Conflict(f"{target}: is there already, and is not an empty folder")
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -44,9 +49,14 @@ def make_backup(db: Database, target: Path, now_ms: int) -> str | None:
                     _copy_tables(source, tx)
             _copy_files(copy, db.segment_folder, copy.segment_folder)
             breach = _first_breach(copy)
+            with copy.read() as tx:
+                books_id, event_seq = (
+                    tx.value(select(schema.installation.c.books_id)),
+                    read_head(tx).event_seq,
+                )
         for lock in draft.glob(f"{BOOKS_FILE}-*"):
             lock.unlink()
-        write_manifest(draft, to_datetime(now_ms))
+        write_manifest(draft, to_datetime(now_ms), books_id, event_seq)
         draft.replace(target)
     sync_folder(target.parent)
     return breach
@@ -68,7 +78,9 @@ def restore_backup(backup: Path, db: Database) -> str | None:
                 tx.keep_writers_out(schema.metadata.sorted_tables)
                 _refuse_if_used(tx)
                 _copy_tables(source, tx)
-                tx.execute(schema.installation.update().values(segment_folder=""))
+                tx.execute(
+                    schema.installation.update().values(segment_folder=str(db.segment_folder))
+                )
     return _first_breach(db)
 
 

@@ -6,7 +6,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from meterbook.backups.copying import make_backup
+from meterbook.backups.manifest import Manifest, read_manifest
 from meterbook.db.database import Database
+from meterbook.errors import BadInput
 from meterbook.pipeline import Worker
 from meterbook.projector.storage import Clock
 from meterbook.settings import Settings
@@ -53,6 +55,17 @@ class BackingUp(Worker):
             target.rename(f"{target}-unsound")
             _log.error("the backed-up books do not add up", extra={"breach": breach})
             return
-        for old in sorted(self._folder.glob(_PATTERN))[: -self._keep]:
+        latest = read_manifest(target)
+        superseded = [path for path in self._folder.glob(_PATTERN) if _is_within(path, latest)]
+        for old in sorted(superseded)[: -self._keep]:
             shutil.rmtree(old)
         _log.info("backed up", extra={"folder": target.name})
+
+
+def _is_within(backup: Path, latest: Manifest) -> bool:
+    """After a lost disk or a wrong setting, the books being backed up are not the ones to keep."""
+    try:
+        manifest = read_manifest(backup)
+    except BadInput:
+        return False
+    return manifest.books_id == latest.books_id and manifest.event_seq <= latest.event_seq

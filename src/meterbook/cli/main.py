@@ -26,6 +26,7 @@ from meterbook.errors import MeterbookError
 
 app = group("What your LLM calls cost, who made them and how they went.")
 app.command()(proxying.up)
+app.command()(running.demo)
 app.command()(running.serve)
 app.command()(proxying.proxy)
 app.command("import")(importing.import_)

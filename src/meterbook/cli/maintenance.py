@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from meterbook.cli.options import Data, Database, End, Start, books, text
+from meterbook.cli.options import Data, Database, End, Start, text
 from meterbook.errors import BadInput, Conflict
 
 
@@ -91,10 +91,18 @@ def backup(
 ) -> None:
     """Copy the books and their archived files, while the server runs, and verify the copy."""
     from meterbook.backups.copying import make_backup
+    from meterbook.backups.manifest import read_manifest
+    from meterbook.books import check_archive_is_here, open_books
+    from meterbook.cli.output import count
+    from meterbook.settings import load_settings
     from meterbook.times import now_ms
 
-    with books(data, database) as db:
-        _report(f"Backed up to {folder}", make_backup(db, folder.absolute(), now_ms()))
+    settings = load_settings(data=data, database=database)
+    with open_books(settings, may_begin=False) as db:
+        check_archive_is_here(db, settings)
+        breach = make_backup(db, folder, now_ms())
+    size = count(read_manifest(folder).event_seq, "projection event")
+    _report(f"Backed up {size} to {folder}", breach)
 
 
 def restore(

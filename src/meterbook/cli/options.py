@@ -22,6 +22,7 @@ Data = Annotated[str | None, text("DIR", "The data folder. Default: this user's 
 Database = Annotated[
     str | None, text("URL", "postgresql://... Default: SQLite in the data folder.")
 ]
+Listen = Annotated[str | None, text("HOST:PORT", "Default: 127.0.0.1:27300.")]
 Timezone = Annotated[str | None, text("ZONE", "The zone of new books. Default: this machine's.")]
 Org = Annotated[str | None, text("ID", "The org. Default: default.")]
 AnyOrg = Annotated[str | None, text("ID", "The org. Default: all.")]
@@ -31,6 +32,10 @@ Where = Annotated[list[str] | None, text("DIMENSION=VALUE", "Only what matches. 
 Reason = Annotated[str | None, text("TEXT", "Kept with each ledger entry made.")]
 Limit = Annotated[int, typer.Option(min=1, metavar="N", help="At most this many.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, as the API gives it.")]
+
+
+def say(line: str) -> None:
+    print(line, flush=True)
 
 
 def group(meaning: str) -> typer.Typer:

@@ -1,22 +1,19 @@
 """`up` and `proxy`."""
 
-from functools import partial
 from typing import Annotated
 
 import typer
 
-from meterbook.cli.options import Data, Database, Timezone, text
+from meterbook.cli.options import Data, Database, Listen, Timezone, say, text
 
 ConfigFile = Annotated[
     str | None, text("FILE", "The proxy's YAML. Default: pass calls through, with their own keys.")
 ]
 ProxyListen = Annotated[str | None, text("HOST:PORT", "Default: 127.0.0.1:27200.")]
 
-_say = partial(print, flush=True)
-
 
 def up(
-    listen: Annotated[str | None, text("HOST:PORT", "Default: 127.0.0.1:27300.")] = None,
+    listen: Listen = None,
     proxy_listen: ProxyListen = None,
     config: ConfigFile = None,
     timezone: Timezone = None,
@@ -35,7 +32,7 @@ def up(
         data=data,
         database=database,
     )
-    together.up(settings, _say)
+    together.up(settings, say)
 
 
 def proxy(
@@ -69,4 +66,4 @@ def proxy(
         raise typer.Exit(1 if rejected else 0)
     running = Proxy(launch.load, launch.path)
     signal.signal(signal.SIGINT, lambda *_: running.stopping.set())
-    running.run(lambda url: _say(f"The proxy is listening on {url}"))
+    running.run(lambda url: say(f"The proxy is listening on {url}"))

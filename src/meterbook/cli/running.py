@@ -1,4 +1,4 @@
-"""`serve` and `verify`."""
+"""`serve`, `demo` and `verify`."""
 
 import sys
 from itertools import islice
@@ -6,13 +6,13 @@ from typing import Annotated
 
 import typer
 
-from meterbook.cli.options import Data, Database, Timezone, books, text
+from meterbook.cli.options import Data, Database, Listen, Timezone, books, say, text
 
 _BREACHES_SHOWN_MAX = 1_000
 
 
 def serve(
-    listen: Annotated[str | None, text("HOST:PORT", "Default: 127.0.0.1:27300.")] = None,
+    listen: Listen = None,
     timezone: Timezone = None,
     roles: Annotated[str | None, text("LIST", "Default: collector,pipeline,query.")] = None,
     data: Data = None,
@@ -25,7 +25,34 @@ def serve(
     settings = load_settings(
         listen=listen, timezone=timezone, roles=roles, data=data, database=database
     )
-    server.serve(settings, lambda line: print(line, flush=True))
+    server.serve(settings, say, is_watched=sys.stdout.isatty())
+
+
+def demo(
+    listen: Listen = None,
+    timezone: Timezone = None,
+    data: Annotated[str | None, text("DIR", "Default: demo, inside the data folder.")] = None,
+    database: Database = None,
+) -> None:
+    """Serve the dashboard on sample data, kept apart from your books."""
+    from meterbook.cli.output import progress_bar
+    from meterbook.server.demo import prepare, serve_demo
+    from meterbook.settings import Settings, load_settings
+
+    usual = load_settings(listen=listen, timezone=timezone, data=data)
+    # Every other setting is about the real books.
+    settings = Settings(
+        data=data or str(usual.folder / "demo"),
+        database=database,
+        listen=usual.listen,
+        timezone=usual.timezone,
+        service_token=usual.service_token,
+        users_see_tokens=usual.users_see_tokens,
+        log_level=usual.log_level,
+    )
+    with progress_bar("Making sample data") as progress:
+        prepare(settings, progress)
+    serve_demo(settings, say)
 
 
 def verify(data: Data = None, database: Database = None) -> None:

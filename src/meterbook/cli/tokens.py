@@ -18,7 +18,10 @@ from meterbook.cli.options import (
     text,
 )
 
-app = group("Tokens for the API.")
+Account = Annotated[str | None, text("ID", "The account that a user may read.")]
+Key = Annotated[str | None, text("ID", "Narrow a user to one key.")]
+
+app = group("Tokens for the API, and links to the dashboard.")
 
 
 @app.command()
@@ -27,8 +30,8 @@ def create(
         Literal["service", "admin", "ingest", "user"], typer.Option(help="What it may do.")
     ],
     org: Org = None,
-    account: Annotated[str | None, text("ID", "The account that a user may read.")] = None,
-    key: Annotated[str | None, text("ID", "Narrow a user to one key.")] = None,
+    account: Account = None,
+    key: Key = None,
     label: Annotated[str | None, text("TEXT", "To know it by later.")] = None,
     json: Json = False,
     data: Data = None,
@@ -47,6 +50,31 @@ def create(
     else:
         print(f"Made {new.id}. Keep the token: it cannot be shown again.", file=sys.stderr)
         print(new.token)
+
+
+@app.command()
+def link(
+    role: Annotated[
+        Literal["service", "admin", "user"], typer.Option(help="Who it signs in as.")
+    ] = "service",
+    org: Org = None,
+    account: Account = None,
+    key: Key = None,
+    url: Annotated[str | None, text("ADDRESS", "The dashboard's. Default: from `listen`.")] = None,
+    data: Data = None,
+    database: Database = None,
+) -> None:
+    """Print a link that signs in to the dashboard once, within 15 minutes."""
+    from meterbook.access.sessions import create_link
+    from meterbook.access.tokens import TokenRequest
+    from meterbook.listening import reachable, url_at
+    from meterbook.settings import load_settings, split_address
+    from meterbook.times import now_ms
+
+    request = checked(TokenRequest, role=role, org_id=org, account_id=account, key=key)
+    url = url or reachable(url_at(*split_address("listen", load_settings(data=data).listen)))
+    with books(data, database) as db:
+        print(url.rstrip("/") + create_link(db, request, now_ms()))
 
 
 @app.command("list")

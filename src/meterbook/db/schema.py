@@ -64,10 +64,13 @@ installation = _table(
     "installation",
     ["id"],
     *_of(INT, "id"),
-    *_of(TEXT, "currency", "timezone", "unknown_keys", "catalogue_multiplier", "segment_folder"),
+    *_of(TEXT, "books_id", "currency", "timezone", "unknown_keys", "catalogue_multiplier"),
+    *_of(TEXT, "segment_folder"),
     *_of(TEXT, "catalogue_exchange_rate", null=True),
     # Raised by a health check, to learn whether a write can be committed.
     *_of(INT, "probes"),
+    # Set only in books of sample data.
+    *_of(INT, "demo_began_ms", null=True),
 )
 
 tokens = _table(
@@ -77,6 +80,13 @@ tokens = _table(
     *_of(INT, "created_ms"),
     *_of(INT, "revoked_ms", null=True),
     Index("tokens_by_digest", "token_sha256", unique=True),
+)
+
+sessions = _table(
+    "sessions",
+    ["secret_sha256"],
+    *_of(TEXT, "secret_sha256", "kind", "grant_json"),
+    *_of(INT, "expires_ms"),
 )
 
 ods = _table(

@@ -26,7 +26,7 @@ from meterbook.stats.analysis import break_down, breakdowns
 from meterbook.stats.figures import TOKENS, figures_of, shown
 from meterbook.stats.ledger import entry_page
 from meterbook.stats.query import HIDDEN_FROM_USERS, Query, RangeSelection, make_query
-from meterbook.stats.requests import request_page
+from meterbook.stats.requests import Only, request_page
 from meterbook.stats.statement import Statement
 from meterbook.times import DAY_MS, HOUR_MS
 
@@ -49,6 +49,7 @@ _EXECUTION: dict[str, type] = {
 class ExportSelection(RangeSelection, kw_only=True):
     format: Format = "csv"
     by: str | None = None
+    only: Only | None = None
     basis: Basis | None = None
     kind: list[Kind] = field(default_factory=list)
 
@@ -63,8 +64,10 @@ def export(
 ) -> File:
     if (asked.by is None) == (what == "breakdown"):
         raise BadInput("by: is needed for a breakdown, and only for one")
-    if (asked.kind and what != "ledger") or (asked.basis and what in ("requests", "executions")):
-        raise BadInput("kind, basis: these are not for this export")
+    of_calls = what in ("requests", "executions")
+    for name, fits in (("kind", what == "ledger"), ("basis", not of_calls), ("only", of_calls)):
+        if getattr(asked, name) and not fits:
+            raise BadInput(f"{name}: is not for this export")
     basis = asked.basis or ("booked" if what == "ledger" else "occurred")
     with db.read() as tx:
         query = make_query(tx, scope, asked, now_ms, basis)
@@ -77,7 +80,7 @@ def export(
     elif what == "breakdown":
         sheet = _breakdown(db, scope, query, asked.by or "")
     else:
-        sheet = (_requests if what == "requests" else _executions)(db, scope, query)
+        sheet = (_requests if what == "requests" else _executions)(db, scope, query, asked.only)
     return write_file(f"meterbook-{what}", sheet, asked.format)
 
 
@@ -96,7 +99,7 @@ def export_statement(statement: Statement) -> File:
     return write_file(f"meterbook-statement-{statement.month}", Sheet(sheet.columns, rows), "csv")
 
 
-def _requests(db: Database, scope: Scope, query: Query) -> Sheet:
+def _requests(db: Database, scope: Scope, query: Query, only: Only | None) -> Sheet:
     is_user = scope.role == "user"
     dimensions = [name for name in DIMENSIONS if not (is_user and name in HIDDEN_FROM_USERS)]
     columns: dict[str, type] = {
@@ -105,11 +108,11 @@ def _requests(db: Database, scope: Scope, query: Query) -> Sheet:
         **({} if is_user else {"quality": str, "unpriced": bool}),
         **dict.fromkeys((*(TOKENS if scope.sees_tokens else ()), "amount_micros"), int),
     }
-    items = _paged(db, lambda tx, paging: request_page(tx, scope, query, paging))
+    items = _paged(db, lambda tx, paging: request_page(tx, scope, query, only, paging))
     return _with_decimals(Sheet(columns, _pick(items, columns)))
 
 
-def _executions(db: Database, scope: Scope, query: Query) -> Sheet:
+def _executions(db: Database, scope: Scope, query: Query, only: Only | None) -> Sheet:
     scope.require("admin")
     rows = (
         (
@@ -117,7 +120,7 @@ def _executions(db: Database, scope: Scope, query: Query) -> Sheet:
             request.request_id,
             *(getattr(execution, name) for name in _EXECUTION),
         )
-        for request in _paged(db, lambda tx, paging: request_page(tx, scope, query, paging))
+        for request in _paged(db, lambda tx, paging: request_page(tx, scope, query, only, paging))
         for execution in request.executions
         if all(getattr(execution, name) in values for name, values in query.filters.items())
     )

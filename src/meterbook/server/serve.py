@@ -7,17 +7,24 @@ import signal
 import socket
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 
 import uvicorn
 from msgspec.structs import replace
 
-from meterbook.access.tokens import create_first_service_token
+from meterbook.access.sessions import create_link
+from meterbook.access.tokens import TokenRequest, create_first_service_token
 from meterbook.api.app import create_app
 from meterbook.api.node import Node
-from meterbook.books import open_books, store_segment_folder, store_unknown_keys
+from meterbook.books import (
+    check_archive_is_here,
+    open_books,
+    store_segment_folder,
+    store_unknown_keys,
+)
 from meterbook.db.database import Database
-from meterbook.listening import listen, url_of
+from meterbook.errors import Unavailable
+from meterbook.listening import listen, reachable, url_of
 from meterbook.logs import configure_logging
 from meterbook.server.slow_clients import Watchdog
 from meterbook.server.supervisor import Supervisor, WorkerOrders
@@ -33,9 +40,14 @@ _CONNECTIONS_MAX = 900
 _log = logging.getLogger(__name__)
 
 
-def serve(settings: Settings, say: Say) -> None:
+def serve(settings: Settings, say: Say, is_watched: bool) -> None:
+    """A link is as good as a token, so it is shown to a person and never to a service's log."""
     with open_node(settings) as server:
-        server.serve_until_stopped(say)
+        more = []
+        if is_watched and "query" in settings.node_roles():
+            with suppress(Unavailable):  # as on a replica
+                more.append(server.invitation())
+        server.serve_until_stopped(say, *more)
 
 
 @contextmanager
@@ -44,6 +56,8 @@ def open_node(settings: Settings) -> Iterator["NodeServer"]:
     roles, address = settings.node_roles(), split_address("listen", settings.listen)
     with ExitStack() as stack:
         node = Node(stack.enter_context(open_books(settings)), settings, now_ms)
+        if roles != {"collector"}:
+            check_archive_is_here(node.db, settings)
         if settings.read_database:
             replica = Database(settings.read_database, settings.segment_folder)
             node.replica = stack.enter_context(closing(replica))
@@ -87,6 +101,12 @@ class NodeServer(uvicorn.Server):
         # stop of the other processes.
         for signal_number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(signal_number, lambda *_: setattr(self, "should_exit", True))
+
+    def link(self, request: TokenRequest) -> str:
+        return reachable(self.url) + create_link(self.node.db, request, now_ms())
+
+    def invitation(self) -> str:
+        return f"Sign in to the dashboard: {self.link(TokenRequest('service'))}"
 
     def serve_until_stopped(self, say: Say, *more: str) -> None:
         if self._needs_token and (first := create_first_service_token(self.node.db)):

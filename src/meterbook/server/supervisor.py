@@ -15,6 +15,8 @@ from meterbook.times import now_ms
 
 _CHECK_SECONDS = 0.2
 _SILENT_CHECKS_MAX = 30
+# A child is silent while it loads, which on a busy machine can take many seconds.
+_CHECKS_TO_START = 120
 _RESTART_SECONDS = 1.0
 _STOP_SECONDS = 20
 
@@ -63,7 +65,7 @@ class Supervisor:
         self._process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
         )
-        self._silent_checks: int | None = None
+        self._silent_checks = -_CHECKS_TO_START
         threading.Thread(target=self._listen, args=[self._process], daemon=True).start()
         self._send(msgspec.json.encode(self._orders) + b"\n")
         _log.info("started", extra={"child": self._name, "pid": self._process.pid})
@@ -81,7 +83,7 @@ class Supervisor:
                 self._woken.clear()
                 self._send(b".")
             # Checks are counted, not seconds, so a machine that slept has frozen nobody.
-            if time.monotonic() >= next_check and self._silent_checks is not None:
+            if time.monotonic() >= next_check:
                 next_check = time.monotonic() + _CHECK_SECONDS
                 self._silent_checks += 1
                 if self._silent_checks > _SILENT_CHECKS_MAX:

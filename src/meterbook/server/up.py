@@ -37,7 +37,7 @@ def up(settings: Settings, say: Say) -> None:
         _wait_for(
             server.senders.enter_context(Supervisor("proxy", "proxy_process", launch)), address
         )
-        server.serve_until_stopped(say, *instructions(url, config.upstreams))
+        server.serve_until_stopped(say, *instructions(url, config.upstreams), server.invitation())
 
 
 def instructions(url: str, upstreams: list[Upstream]) -> list[str]:
@@ -48,7 +48,7 @@ def instructions(url: str, upstreams: list[Upstream]) -> list[str]:
             lines.append(f"  export {variable}={url}/{firsts[protocol].name}{suffix}  # {used_by}")
     if "openai" in firsts:
         lines.append(f"  codex -c openai_base_url={url}/{firsts['openai'].name}/v1  # Codex")
-    return [*lines, "", "Then see what they cost: meterbook report --by model"]
+    return [*lines, ""]
 
 
 def _wait_for(proxy: Supervisor, address: tuple[str, int]) -> None:

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import UNSET, Struct, UnsetType, defstruct
-from sqlalchemy import select, tuple_
+from msgspec import UNSET, Meta, Struct, UnsetType, defstruct
+from sqlalchemy import ColumnElement, select, tuple_
 
 from meterbook.access.scope import Scope
 from meterbook.billing.ledger import entries_by_fact
@@ -14,6 +14,7 @@ from meterbook.db.schema import facts
 from meterbook.db.transaction import Transaction
 from meterbook.dimensions import DIMENSIONS
 from meterbook.directory.names import KINDS, Names, names_for
+from meterbook.errors import Forbidden
 from meterbook.events.usage import Quality
 from meterbook.facts import lookup
 from meterbook.facts.execution import Execution
@@ -42,7 +43,13 @@ _Described: Any = defstruct(
 )
 
 
+Only = Annotated[
+    Literal["unpriced", "unmeasured"], Meta(description="Only the requests that are so")
+]
+
+
 class RequestSelection(RangeSelection, kw_only=True):
+    only: Only | None = None
     limit: Limit = PAGE_SIZE
     cursor: str | None = None
 
@@ -90,7 +97,9 @@ class RequestPage(Struct):
 def list_requests(db: Database, scope: Scope, asked: RequestSelection, now_ms: int) -> RequestPage:
     with db.read() as tx:
         query = make_query(tx, scope, asked, now_ms)
-        items, cursor = request_page(tx, scope, query, Paging(asked.limit, asked.cursor))
+        items, cursor = request_page(
+            tx, scope, query, asked.only, Paging(asked.limit, asked.cursor)
+        )
         kinds = [k for k in KINDS if scope.role != "user" or k not in HIDDEN_FROM_USERS]
         ids = [tuple(getattr(item, kind) for kind in kinds) for item in items]
         names = names_for(tx, query.org_ids[0], kinds, ids)
@@ -98,7 +107,7 @@ def list_requests(db: Database, scope: Scope, asked: RequestSelection, now_ms: i
 
 
 def request_page(
-    tx: Transaction, scope: Scope, query: Query, paging: Paging
+    tx: Transaction, scope: Scope, query: Query, only: Only | None, paging: Paging
 ) -> tuple[list[RequestItem], str | None]:
     order = (facts.c.request_ms, facts.c.request_no)
     before = min(paging.after(tuple[int, int]) or (query.end_ms, 0), (query.end_ms, 0))
@@ -107,6 +116,7 @@ def request_page(
         .where(facts.c.org_id == query.org_ids[0], facts.c.exclusion == "")
         .where(facts.c.request_ms >= query.start_ms, tuple_(*order) < before)
         .where(*(facts.c[name].in_(values) for name, values in query.filters.items()))
+        .where(*_conditions_for(scope, only))
         .group_by(*order)
         .order_by(*(column.desc() for column in order))
         .limit(paging.limit + 1)
@@ -116,6 +126,21 @@ def request_page(
     entries = entries_by_fact(tx, [e.fact_id for members in requests for e in members])
     late = {e.fact_id for of in entries.values() for e in of if e.kind == "late_settlement"}
     return [_request_item(scope, query.filters, members, late) for members in requests], cursor
+
+
+def _conditions_for(scope: Scope, only: Only | None) -> list[ColumnElement[bool]]:
+    if only is None:
+        return []
+    if scope.role == "user":
+        raise Forbidden("only: quality is hidden from users")
+    if only == "unpriced":
+        return [facts.c.priced_by == "unpriced"]
+    other = facts.alias()
+    with_usage = select(other.c.fact_id).where(
+        *(other.c[name] == facts.c[name] for name in ("org_id", "request_ms", "request_no")),
+        *(other.c.exclusion == "", other.c.quality != "unmeasured"),
+    )
+    return [facts.c.quality == "unmeasured", ~with_usage.exists()]
 
 
 def _request_item(

@@ -17,9 +17,10 @@ def upgrade() -> None:
         "installation",
         "id",
         _of(INT, "id"),
-        _of(TEXT, "currency timezone unknown_keys catalogue_multiplier segment_folder"),
+        _of(TEXT, "books_id currency timezone unknown_keys catalogue_multiplier segment_folder"),
         _of(TEXT, "catalogue_exchange_rate", null=True),
         _of(INT, "probes"),
+        _of(INT, "demo_began_ms", null=True),
     )
     _table(
         "tokens",
@@ -29,6 +30,12 @@ def upgrade() -> None:
         _of(INT, "revoked_ms", null=True),
     )
     _index("tokens_by_digest", "tokens", "token_sha256", unique=True)
+    _table(
+        "sessions",
+        "secret_sha256",
+        _of(TEXT, "secret_sha256 kind grant_json"),
+        _of(INT, "expires_ms"),
+    )
     _table(
         "usage_event_ods",
         "ods_id",

@@ -1,0 +1,1 @@
+"""Sample books, made through the real pipeline."""

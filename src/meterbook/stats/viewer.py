@@ -1,0 +1,48 @@
+"""What the dashboard must know before it asks anything else."""
+
+from msgspec import Struct
+from sqlalchemy import select
+
+from meterbook.access.scope import Role, Scope
+from meterbook.db.database import Database
+from meterbook.db.schema import balances, orgs
+from meterbook.directory.names import names_for
+from meterbook.installation import read_installation
+
+_ORGS_MAX = 1_000
+
+
+class Viewer(Struct):
+    """`orgs` are those that the viewer may read and that have anything to show."""
+
+    role: Role
+    org_id: str
+    account_id: str
+    account_name: str | None
+    key: str
+    orgs: list[str]
+    timezone: str
+    currency: str
+    is_demo: bool
+
+
+def describe_viewer(db: Database, scope: Scope) -> Viewer:
+    scope.require("admin", "user")
+    known = select(orgs.c.org_id).union(select(balances.c.org_id)).subquery()
+    readable = select(known).order_by(known.c.org_id).limit(_ORGS_MAX)
+    if org_id := scope.org_or_all(None):
+        readable = readable.where(known.c.org_id == org_id)
+    with db.read() as tx:
+        installation, org_ids = read_installation(tx), list(tx.values(readable))
+        names = names_for(tx, scope.org(None), ["account"], [(scope.account_id,)])
+    return Viewer(
+        role=scope.role,
+        org_id=scope.org(None),
+        account_id=scope.account_id,
+        account_name=names.get("account", {}).get(scope.account_id),
+        key=scope.key,
+        orgs=org_ids,
+        timezone=installation.calendar.name,
+        currency=installation.currency,
+        is_demo=installation.is_demo,
+    )

@@ -1,0 +1,69 @@
+import { t } from "../text/language";
+import type { Answer, Body, GetPath, ListPath, Params, Posted, PostPath } from "./types";
+
+export class ApiError extends Error {
+  constructor(
+    message: string,
+    readonly status: number,
+  ) {
+    super(message);
+  }
+}
+
+export async function send(method: string, path: string, body?: unknown, signal?: AbortSignal) {
+  const response = await fetch(`.${path}`, {
+    method,
+    signal,
+    headers: { "X-Meterbook-Page": "1", "Content-Type": "application/json" },
+    body: body === undefined ? undefined : toJson(body),
+  }).catch(() => {
+    throw new ApiError(t("The server cannot be reached."), 0);
+  });
+  if (!response.ok) {
+    const failure = await response.json().catch(() => ({}));
+    throw new ApiError(failure.message ?? `HTTP ${response.status}`, response.status);
+  }
+  return response;
+}
+
+export async function get<Path extends GetPath>(path: Path, params: Params, signal?: AbortSignal) {
+  const response = await send("GET", withParams(path, params), undefined, signal);
+  return fromJson(await response.text()) as Answer<Path>;
+}
+
+export async function getAll<Path extends ListPath>(path: Path, params: Params) {
+  const items: unknown[] = [];
+  let cursor: string | undefined;
+  do {
+    const page: Answer<ListPath> = await get(path, { ...params, limit: 1000, cursor });
+    items.push(...page.items);
+    cursor = page.next_cursor ?? undefined;
+  } while (cursor);
+  return items as Answer<Path>["items"];
+}
+
+export async function post<Path extends PostPath>(path: Path, body: Body<Path>) {
+  return fromJson(await (await send("POST", path, body)).text()) as Posted<Path>;
+}
+
+export function withParams(path: string, params: Params) {
+  const query = new URLSearchParams();
+  for (const [name, given] of Object.entries(params)) {
+    for (const value of [given ?? []].flat()) query.append(name, String(value));
+  }
+  return query.size ? `${path}?${query}` : path;
+}
+
+/** Money is read from its digits, so it never passes through a float. */
+function fromJson(text: string): unknown {
+  return JSON.parse(text, (key, value, context?: { source: string }) => {
+    if (typeof value !== "number" || !/_(micros|cents)$/.test(key)) return value;
+    const digits = context?.source ?? String(value);
+    return /^-?\d+$/.test(digits) ? BigInt(digits) : value;
+  });
+}
+
+/** The API takes no amount above 10^15 micros, and below that a number is exact. */
+export function toJson(value: unknown, indent?: number) {
+  return JSON.stringify(value, (_, v) => (typeof v === "bigint" ? Number(v) : v), indent);
+}

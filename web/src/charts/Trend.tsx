@@ -1,0 +1,38 @@
+import type { Schema } from "../api/types";
+import { Empty } from "../parts/Loaded";
+import { MEASURES, type Measure, unitOf } from "../state/dimensions";
+import { t } from "../text/language";
+import type { Series } from "./Stacked";
+import { TimeChart } from "./TimeChart";
+
+interface Props {
+  now: Schema["Overview"];
+  before?: Schema["Overview"];
+  measure: Measure;
+}
+
+export function Trend({ now, before, measure }: Props) {
+  if (!now.totals.requests && !now.totals.amount_micros) return <Empty />;
+  const figuresOf = ({ series }: Schema["Overview"]) =>
+    now.series.map((_, place) => series[place]?.[measure] ?? null);
+  const label = t(MEASURES[measure]);
+  const series: Series[] = [{ name: label, color: "series-1", figures: figuresOf(now) }];
+  if (before?.totals[measure]) {
+    series.push({
+      name: t("The period before"),
+      color: "muted",
+      figures: figuresOf(before),
+      shape: "dashed",
+    });
+  }
+  return (
+    <TimeChart
+      label={label}
+      starts={now.series.map((bucket) => bucket.start)}
+      grain={now.grain}
+      series={series}
+      buckets={now.series}
+      unit={unitOf(measure)}
+    />
+  );
+}

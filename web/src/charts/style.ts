@@ -1,0 +1,67 @@
+/** How every chart looks. Colours are named by their CSS variables, so they follow the theme. */
+export function paint(variable: string) {
+  return getComputedStyle(document.documentElement).getPropertyValue(`--${variable}`);
+}
+
+export function colorAt(place: number) {
+  return `series-${(place % 7) + 1}`;
+}
+
+export function categoryAxis(data: string[]) {
+  return {
+    type: "category",
+    data,
+    axisLine: { lineStyle: { color: paint("line") } },
+    axisTick: { show: false },
+    axisLabel: { color: paint("muted"), hideOverlap: true, margin: 10 },
+  };
+}
+
+export function valueAxis(formatter: (value: number) => string) {
+  return {
+    type: "value",
+    minInterval: 1,
+    splitNumber: 4,
+    axisLine: { show: false },
+    axisTick: { show: false },
+    axisLabel: { color: paint("muted"), hideOverlap: true, formatter },
+    splitLine: { lineStyle: { color: paint("line-soft") } },
+  };
+}
+
+export interface TipLine {
+  color?: string;
+  name: string;
+  figure: string;
+}
+
+/** Built of nodes, never of markup, so that a name stays text. */
+export function tooltip(
+  trigger: "axis" | "item",
+  describe: (point: number) => [string, TipLine[]],
+) {
+  type Hovered = { dataIndex: number };
+  return {
+    trigger,
+    confine: true,
+    className: "tip",
+    backgroundColor: paint("surface"),
+    borderColor: paint("line"),
+    axisPointer: { type: "shadow", shadowStyle: { color: paint("hover") } },
+    formatter(hovered: Hovered | Hovered[]) {
+      const [title, lines] = describe([hovered].flat()[0]?.dataIndex ?? 0);
+      const rows = lines.map(({ color, name, figure }) => {
+        const swatch = node("i");
+        if (color) swatch.style.background = `var(--${color})`;
+        return node("p", swatch, node("span", name), node("b", figure));
+      });
+      return node("div", node("strong", title), ...rows);
+    },
+  };
+}
+
+function node(tag: string, ...content: (Node | string)[]) {
+  const element = document.createElement(tag);
+  element.append(...content);
+  return element;
+}

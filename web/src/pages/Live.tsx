@@ -1,0 +1,90 @@
+import { useGet } from "../api/queries";
+import { TimeChart } from "../charts/TimeChart";
+import { Card } from "../parts/Card";
+import { Caveats } from "../parts/Caveats";
+import { Export } from "../parts/Export";
+import { Empty, Loaded } from "../parts/Loaded";
+import { Spend } from "../parts/Money";
+import { Page } from "../parts/Page";
+import { Stat } from "../parts/Stat";
+import { linkTo } from "../state/location";
+import { useSelection } from "../state/viewer";
+import { t, word } from "../text/language";
+import { compact, count, percent, ratio } from "../text/numbers";
+import { RequestTable } from "./requests/RequestTable";
+
+const POLLING = { refetchInterval: 3_000 };
+const OUTCOMES = ["success", "failed", "canceled", "rejected"] as const;
+
+export function Live() {
+  const { unranged } = useSelection();
+  const query = useGet("/v1/stats/realtime", { ...unranged, minutes: 15 }, POLLING);
+  const start = query.data?.start;
+  const latest = useGet("/v1/stats/events", { ...unranged, limit: 20 }, POLLING);
+  const requests = (filters = {}) => linkTo({ start, end: undefined, ...filters }, "requests");
+  const quiet = t("No calls in the last 15 minutes.");
+  return (
+    <Page title={t("The last 15 minutes")} obeys="filters">
+      <div className="card">
+        <Loaded query={query}>
+          {({ totals, start }) => (
+            <>
+              <div className="stats">
+                <Stat
+                  lead
+                  label={t("Spend")}
+                  value={<Spend of={totals} bare />}
+                  link={requests()}
+                />
+                <Stat label={t("Requests")} value={count(totals.requests)} link={requests()} />
+                <Stat label={t("A minute")} value={count(totals.rpm)} link={requests()} />
+                <Stat
+                  label={t("Success rate")}
+                  value={percent(ratio(totals.success, totals.requests))}
+                  link={requests({ outcome: "failed" })}
+                />
+                <Stat label={t("Tokens")} value={compact(totals.total_tokens)} link={requests()} />
+              </div>
+              <Caveats totals={totals} span={{ start, end: undefined }} />
+            </>
+          )}
+        </Loaded>
+      </div>
+      <Card title={t("Requests by minute")}>
+        <Loaded query={query} tall>
+          {({ totals, series }) =>
+            totals.requests ? (
+              <TimeChart
+                label={t("Requests by minute")}
+                starts={series.map((bucket) => bucket.start)}
+                grain="minute"
+                unit="count"
+                height={220}
+                series={OUTCOMES.filter((outcome) => totals[outcome]).map((outcome) => ({
+                  name: word(outcome),
+                  color: outcome,
+                  figures: series.map((bucket) => bucket[outcome] ?? null),
+                }))}
+              />
+            ) : (
+              <Empty>{quiet}</Empty>
+            )
+          }
+        </Loaded>
+      </Card>
+      <Card
+        title={t("Latest requests")}
+        actions={<Export path="/v1/exports/requests" params={{ ...unranged, start }} />}
+      >
+        <Loaded query={latest} tall>
+          {({ items }) => (
+            <RequestTable
+              rows={items.filter((item) => Date.parse(item.occurred_at) >= Date.parse(start ?? ""))}
+              empty={quiet}
+            />
+          )}
+        </Loaded>
+      </Card>
+    </Page>
+  );
+}

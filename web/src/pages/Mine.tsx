@@ -1,0 +1,131 @@
+import { useGet, usePage } from "../api/queries";
+import type { Schema } from "../api/types";
+import { Trend } from "../charts/Trend";
+import { Card } from "../parts/Card";
+import { Caveats } from "../parts/Caveats";
+import { timeColumn } from "../parts/columns";
+import { Export } from "../parts/Export";
+import { Loaded } from "../parts/Loaded";
+import { Amount, Money, Spend } from "../parts/Money";
+import { Outcome } from "../parts/Outcome";
+import { Page } from "../parts/Page";
+import { Change, Stat } from "../parts/Stat";
+import { Table } from "../parts/Table";
+import { TopList } from "../parts/TopList";
+import { usePeriods } from "../state/periods";
+import { useSelection, useViewer } from "../state/viewer";
+import { t, word } from "../text/language";
+import { money } from "../text/money";
+import { compact, count, UNKNOWN } from "../text/numbers";
+
+/** All that a user sees. */
+export function Mine() {
+  const viewer = useViewer();
+  const { query, before } = usePeriods();
+  return (
+    <Page title={viewer.account_name ?? t("Your spend")}>
+      <div className="card">
+        <Loaded query={query}>
+          {({ totals }) => (
+            <>
+              <div className="stats">
+                <Stat
+                  lead
+                  label={t("Spend")}
+                  value={<Spend of={totals} bare />}
+                  note={
+                    before && (
+                      <Change
+                        now={totals.amount_micros}
+                        before={before.totals.amount_micros}
+                        shown={money(before.totals.amount_micros)}
+                      />
+                    )
+                  }
+                />
+                {!viewer.key && <Balance />}
+                <Stat label={t("Requests")} value={count(totals.requests)} />
+                {totals.total_tokens !== undefined && (
+                  <Stat label={t("Tokens")} value={compact(totals.total_tokens)} />
+                )}
+              </div>
+              <Caveats totals={totals} />
+            </>
+          )}
+        </Loaded>
+      </div>
+      <Card title={t("Over time")}>
+        <Loaded query={query} tall>
+          {(now) => <Trend now={now} before={before} measure="amount_micros" />}
+        </Loaded>
+      </Card>
+      <div className="halves">
+        <TopList title={t("Models")} by="model" />
+        <TopList title={t("Protocols")} by="protocol" />
+      </div>
+      <RecentRequests />
+    </Page>
+  );
+}
+
+function Balance() {
+  const { data, error } = useGet("/v1/ledger/balances", {});
+  return (
+    <Stat
+      label={t("Balance")}
+      value={data && !error ? <Money micros={data.items[0]?.balance_micros ?? 0n} /> : UNKNOWN}
+      note={error?.message ?? t("Top-ups less spend, over all time")}
+    />
+  );
+}
+
+function RecentRequests() {
+  const { selection } = useSelection();
+  const { query, paging } = usePage("/v1/stats/events", { ...selection, limit: 20 });
+  return (
+    <Card
+      title={t("Recent requests")}
+      actions={<Export path="/v1/exports/requests" params={selection} />}
+    >
+      <Loaded query={query} tall>
+        {({ items }) => (
+          <Table<Schema["RequestItem"]>
+            label={t("Recent requests")}
+            rows={items}
+            paging={paging}
+            columns={[
+              timeColumn(t("Time"), (row) => row.occurred_at),
+              { title: t("Model"), value: (row) => row.model },
+              { title: t("Project"), value: (row) => row.project, minor: true },
+              {
+                title: t("Outcome"),
+                value: (row) => row.outcome,
+                cell: (row) => <Outcome of={row.outcome} />,
+                minor: true,
+              },
+              {
+                title: t("Amount"),
+                value: (row) => row.amount_micros,
+                cell: (row) => <Marked of={row} />,
+                numeric: true,
+              },
+            ]}
+          />
+        )}
+      </Loaded>
+    </Card>
+  );
+}
+
+function Marked({ of }: { of: Schema["RequestItem"] }) {
+  const isPending = of.accounting === "pending";
+  const isMarked = isPending ? !!of.amount_micros : of.accounting !== "settled";
+  return (
+    <>
+      {isMarked && (
+        <span className={isPending ? "badge warn" : "badge"}>{word(of.accounting)}</span>
+      )}{" "}
+      <Amount of={of} />
+    </>
+  );
+}

@@ -1,0 +1,185 @@
+import { useGet } from "../../api/queries";
+import type { Params, Schema } from "../../api/types";
+import { Stacked } from "../../charts/Stacked";
+import { colorAt } from "../../charts/style";
+import { Card } from "../../parts/Card";
+import { Caveats } from "../../parts/Caveats";
+import { Select, Switch } from "../../parts/Choice";
+import { linkedColumn, rateColumn, spendColumn, tokenColumn } from "../../parts/columns";
+import { Export } from "../../parts/Export";
+import { Empty, Loaded } from "../../parts/Loaded";
+import { Spend } from "../../parts/Money";
+import { Table } from "../../parts/Table";
+import { GROUPS, type Group, MEASURES, type Measure, unitOf } from "../../state/dimensions";
+import { linkTo, useChoice } from "../../state/location";
+import { useFilterFor, useNames } from "../../state/names";
+import { useSelection } from "../../state/viewer";
+import { t } from "../../text/language";
+import { count, ratio } from "../../text/numbers";
+import { type Figure, plus } from "../../text/units";
+
+type Row = Schema["AnalysisRow"];
+
+const SECONDS = { none: "Nothing", ...GROUPS } as const;
+const ROWS_MAX = 10_000;
+const BARS_MAX = 12;
+const STACKS_MAX = 7;
+
+export function Breakdown() {
+  const first = useChoice("by", GROUPS, "model");
+  const second = useChoice("then", SECONDS, "none");
+  const measure = useChoice("measure", MEASURES, "amount_micros");
+  const by = second[0] === "none" || second[0] === first[0] ? [first[0]] : [first[0], second[0]];
+  const params = { ...useSelection().selection, by: by.join() };
+  const query = useGet("/v1/stats/analysis", { ...params, sort: measure[0], limit: ROWS_MAX });
+  // The last answer stays up while the next loads, but only if it has the same columns.
+  const fits = ({ rows }: Schema["Analysis"]) =>
+    by.every((group) => rows[0]?.[group] !== undefined);
+  return (
+    <>
+      <Card
+        title={t("Largest first")}
+        actions={
+          <>
+            <Switch label={t("Measure")} choices={MEASURES} state={measure} />
+            <Select label={t("By")} choices={GROUPS} state={first} />
+            <Select label={t("Then by")} choices={SECONDS} state={second} />
+          </>
+        }
+      >
+        <Loaded query={query} tall>
+          {(answer) =>
+            fits(answer) ? (
+              <Bars rows={answer.rows} by={by} measure={measure[0]} />
+            ) : (
+              <Empty>{answer.rows.length ? t("Loading…") : undefined}</Empty>
+            )
+          }
+        </Loaded>
+      </Card>
+      <Card
+        title={t("Every row")}
+        actions={<Export path="/v1/exports/breakdown" params={params} />}
+      >
+        <Loaded query={query}>
+          {(answer) => (fits(answer) ? <Rows answer={answer} by={by} /> : null)}
+        </Loaded>
+      </Card>
+    </>
+  );
+}
+
+function useRowLink(by: Group[]) {
+  const filterFor = useFilterFor();
+  return (ids: (string | undefined)[], page?: string, more?: Params) => {
+    // A team's filter is also by account, and the account itself must win.
+    const filters = ids.map((id, place) => filterFor(by[place] as Group, id));
+    const ordered = by[1] === "team" ? filters.toReversed() : filters;
+    return filters.every(Boolean) ? linkTo(Object.assign({}, ...ordered, more), page) : undefined;
+  };
+}
+
+function Bars({ rows, by, measure }: { rows: Row[]; by: Group[]; measure: Measure }) {
+  const [nameOf, linkFor, filterFor] = [useNames(), useRowLink(by), useFilterFor()];
+  const [first = "model", second] = by;
+  const sum = (some: Row[]) =>
+    some.reduce<Figure>((total, row) => plus(total, row[measure] ?? null), null);
+  const largest = (group: Group, most: number) =>
+    [...Map.groupBy(rows, (row) => row[group] ?? "")]
+      .map(([id, own]) => ({ id, own, size: Number(sum(own)) }))
+      .filter(({ size }) => size > 0)
+      .sort((a, b) => b.size - a.size)
+      .slice(0, most);
+  const bars = largest(first, BARS_MAX);
+  if (!bars.length) return <Empty>{t("These requests have no such figure to draw.")}</Empty>;
+
+  const stacks = second ? largest(second, STACKS_MAX).map(({ id }) => id) : [];
+  const figuresOf = (belongs: (id: string) => boolean) =>
+    bars.map(({ own }) => sum(own.filter((row) => belongs(second ? (row[second] ?? "") : ""))));
+  const series = stacks.map((id, place) => {
+    const filter = filterFor(second as Group, id);
+    const figures = figuresOf((each) => each === id);
+    return {
+      name: nameOf(second as Group, id),
+      color: colorAt(place),
+      figures,
+      link: filter && linkTo(filter),
+    };
+  });
+  const rest = figuresOf((id) => !stacks.includes(id));
+  if (rest.some(Boolean)) {
+    const [name, color] = second
+      ? [t("All the rest"), "series-rest"]
+      : [t(MEASURES[measure]), colorAt(0)];
+    series.push({ name, color, figures: rest, link: undefined });
+  }
+  return (
+    <Stacked
+      sideways
+      label={t(MEASURES[measure])}
+      categories={bars.map(({ id }) => nameOf(first, id))}
+      series={series}
+      unit={unitOf(measure)}
+      height={50 + 34 * bars.length}
+      link={(place, bar) => linkFor([bars[bar]?.id, ...stacks.slice(place, place + 1)])}
+    />
+  );
+}
+
+function Rows({
+  answer: { rows, totals, other },
+  by,
+}: {
+  answer: Schema["Analysis"];
+  by: Group[];
+}) {
+  const [nameOf, linkFor] = [useNames(), useRowLink(by)];
+  const idsOf = (row: Row) => by.map((group) => row[group]);
+  const requests = (more?: Params) => (row: Row) => linkFor(idsOf(row), "requests", more);
+  const prompt = (row: Row) => (row.total_tokens ?? 0) - (row.output_tokens ?? 0);
+  return (
+    <>
+      <p className="total">
+        {t("Total")}{" "}
+        <strong>
+          <Spend of={totals} bare />
+        </strong>
+        {!!other.requests &&
+          t("Only the first {n} rows are listed; the export has them all.", { n: count(ROWS_MAX) })}
+      </p>
+      <Caveats totals={totals} />
+      <Table<Row>
+        sortable
+        label={t("Every row")}
+        rows={rows}
+        link={(row) => linkFor(idsOf(row))}
+        columns={[
+          ...by.map((group) => ({
+            title: t(GROUPS[group]),
+            value: (row: Row) => nameOf(group, row[group]),
+          })),
+          spendColumn(),
+          rateColumn(
+            t("Share"),
+            (row) =>
+              row.amount_micros
+                ? ratio(Number(row.amount_micros), Number(totals.amount_micros))
+                : null,
+            true,
+          ),
+          linkedColumn(t("Requests"), (row) => row.requests, requests()),
+          linkedColumn(t("Failed"), (row) => row.failed, requests({ outcome: "failed" }), true),
+          linkedColumn(
+            t("Not measured"),
+            (row) => row.unmeasured,
+            requests({ only: "unmeasured" }),
+            true,
+          ),
+          tokenColumn(t("Prompt tokens"), prompt, true),
+          rateColumn(t("Cache hit rate"), (row) => ratio(row.cache_read_tokens, prompt(row)), true),
+          tokenColumn(t("Output"), (row) => row.output_tokens, true),
+        ]}
+      />
+    </>
+  );
+}

@@ -1,0 +1,99 @@
+import { useState } from "react";
+import { post } from "../../api/client";
+import { usePage } from "../../api/queries";
+import type { Schema } from "../../api/types";
+import { Card } from "../../parts/Card";
+import { exactColumn, timeColumn } from "../../parts/columns";
+import { Opener } from "../../parts/Dialog";
+import { Field, type Fields, Form, Pick } from "../../parts/Form";
+import { IdField } from "../../parts/IdField";
+import { Loaded } from "../../parts/Loaded";
+import { Money } from "../../parts/Money";
+import { Table } from "../../parts/Table";
+import { linkTo } from "../../state/location";
+import { useNames } from "../../state/names";
+import { useOrg } from "../../state/viewer";
+import { t } from "../../text/language";
+import { UNKNOWN } from "../../text/numbers";
+
+type Review = Schema["ReviewItem"];
+
+export function Reviews() {
+  const nameOf = useNames();
+  const { query, paging } = usePage("/v1/reviews", { org_id: useOrg(), limit: 10 });
+  return (
+    <Card title={t("Reviews")} note={t("Calls whose owner is in doubt.")}>
+      <Loaded query={query}>
+        {({ items }) => (
+          <Table<Review>
+            label={t("Reviews")}
+            rows={items}
+            paging={paging}
+            empty={t("No owner is in doubt.")}
+            link={(row) => linkTo({ event: row.event_id })}
+            columns={[
+              timeColumn(t("Time"), (row) => row.event_time),
+              { title: t("Key"), value: (row) => nameOf("key", row.key), minor: true },
+              {
+                title: t("Reported owner"),
+                value: (row) =>
+                  row.reported_account_id && nameOf("account", row.reported_account_id),
+                minor: true,
+              },
+              { title: t("Reason"), value: (row) => row.reason, minor: true },
+              {
+                ...exactColumn(t("Amount"), (row: Review) => row.settled_micros),
+                cell: (row) =>
+                  row.settled_micros ? <Money micros={row.settled_micros} exact /> : UNKNOWN,
+              },
+              {
+                title: t("Actions"),
+                cell: (row) => (
+                  <Opener label={t("Resolve")} kind="quiet">
+                    {(close) => <Resolution of={row} done={close} />}
+                  </Opener>
+                ),
+              },
+            ]}
+          />
+        )}
+      </Loaded>
+    </Card>
+  );
+}
+
+function Resolution({ of, done }: { of: Review; done: () => void }) {
+  const to = useState<Schema["Resolution"]["to"]>("account");
+  const resolve = (field: Fields) =>
+    post("/v1/reviews/resolve", {
+      org_id: of.org_id,
+      event_id: of.event_id,
+      to: to[0],
+      account_id: field("account").trim() || null,
+      reason: field("reason"),
+    });
+  return (
+    <Form submit={t("Book the decision")} action={resolve} done={done}>
+      <p className="muted">{of.reason}</p>
+      <Pick
+        label={t("Bill it to")}
+        state={to}
+        options={[
+          ["account", t("A person")],
+          ["org", t("The org itself")],
+          ["dismissed", t("Nobody: dismiss it")],
+        ]}
+      />
+      {to[0] === "account" && (
+        <IdField
+          of="account"
+          label={t("Account id")}
+          name="account"
+          required
+          defaultValue={of.reported_account_id}
+        />
+      )}
+      <Field label={t("Reason")} name="reason" />
+    </Form>
+  );
+}

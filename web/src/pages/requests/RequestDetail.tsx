@@ -1,0 +1,152 @@
+import { post, toJson } from "../../api/client";
+import { useGet } from "../../api/queries";
+import type { Schema } from "../../api/types";
+import { Facts } from "../../parts/Card";
+import { exactColumn, timeColumn } from "../../parts/columns";
+import { Dialog, Opener } from "../../parts/Dialog";
+import { Field, type Fields, Form, useEntryId } from "../../parts/Form";
+import { Loaded } from "../../parts/Loaded";
+import { Amount } from "../../parts/Money";
+import { Outcome } from "../../parts/Outcome";
+import { Table } from "../../parts/Table";
+import { DIMENSIONS } from "../../state/dimensions";
+import { go, linkTo } from "../../state/location";
+import { useNames } from "../../state/names";
+import { useOrg } from "../../state/viewer";
+import { books } from "../../text/books";
+import { t, word } from "../../text/language";
+import { decimalOf, exactMoney, parseMicros } from "../../text/money";
+import { count, duration, UNKNOWN } from "../../text/numbers";
+import { when } from "../../text/time";
+import { Arithmetic } from "./Arithmetic";
+
+const DESCRIBED_BY = ["model", "account", "project", "key", "upstream", "plan", "tier"] as const;
+
+export function RequestDetail({ eventId }: { eventId: string }) {
+  const query = useGet("/v1/explanation", { org_id: useOrg(), event_id: eventId });
+  return (
+    <Dialog wide title={t("Request")} close={() => go(linkTo({ event: undefined }))}>
+      <Loaded query={query} tall>
+        {({ request_id, occurred_at, amount_micros, executions }) => {
+          const attempts = executions.map(({ execution }) => execution);
+          const whole = {
+            amount_micros,
+            unpriced: attempts.some((each) => each.unpriced),
+            quality: attempts.every((each) => each.quality === "unmeasured")
+              ? ("unmeasured" as const)
+              : undefined,
+          };
+          return (
+            <>
+              <p className="stat-value">
+                <Amount of={whole} />
+              </p>
+              <p className="muted">
+                {when(occurred_at, "full")} · <code>{request_id || eventId}</code>
+              </p>
+              {executions.map((each, place) => (
+                <Attempt key={each.execution.event_id} of={each} number={place + 1} />
+              ))}
+            </>
+          );
+        }}
+      </Loaded>
+    </Dialog>
+  );
+}
+
+function Attempt({ of, number }: { of: Schema["ExplainedExecution"]; number: number }) {
+  const [{ execution: call }, nameOf] = [of, useNames()];
+  const error = [call.http_status_code, call.error_code || word(call.error_class)];
+  const tokens = (n?: number) => (call.quality === "unmeasured" ? UNKNOWN : count(n));
+  return (
+    <section className="attempt">
+      <div className="card-head">
+        <h3>
+          {t("Attempt {n}", { n: count(number) })} <Outcome of={call.outcome} />
+          {call.outcome !== "success" && (
+            <span className="muted">{error.filter(Boolean).join(" · ")}</span>
+          )}
+          {call.quality !== "measured" && <span className="badge warn">{word(call.quality)}</span>}
+          {of.excluded_as && <span className="badge warn">{word(of.excluded_as)}</span>}
+        </h3>
+        {call.amount_micros > 0n && (
+          <Opener label={t("Refund")}>{(close) => <Refund of={call} done={close} />}</Opener>
+        )}
+      </div>
+      <Facts
+        facts={[
+          ...DESCRIBED_BY.filter((name) => name === "account" || call[name]).map(
+            (name): [string, string] => [t(DIMENSIONS[name]), nameOf(name, call[name])],
+          ),
+          [t("Time to first token"), duration(call.ttft_ms)],
+          [t("Latency"), duration(call.latency_ms)],
+        ]}
+      />
+      {call.quality !== "unmeasured" && (
+        <Facts
+          facts={[
+            [word("input"), tokens(call.input_tokens)],
+            [word("cache_read"), tokens(call.cache_read_tokens)],
+            [word("cache_write"), tokens(call.cache_write_tokens)],
+            [word("output"), tokens(call.output_tokens)],
+            [t("Of which reasoning"), tokens(call.reasoning_tokens)],
+          ]}
+        />
+      )}
+      <Arithmetic of={of} />
+      {!!of.entries.length && (
+        <>
+          <h4>{t("Ledger entries")}</h4>
+          <Table<Schema["EntryItem"]>
+            label={t("Ledger entries")}
+            rows={of.entries}
+            columns={[
+              timeColumn(t("Booked"), (entry) => entry.booked_at),
+              { title: t("Kind"), value: (entry) => word(entry.kind) },
+              {
+                title: t("Person"),
+                value: (entry) => nameOf("account", entry.account_id),
+                minor: true,
+              },
+              { title: t("Reason"), value: (entry) => entry.reason, minor: true },
+              exactColumn(t("Spend"), (entry) => entry.spend_delta_micros),
+            ]}
+          />
+        </>
+      )}
+      <details>
+        <summary>{t("The event as received")}</summary>
+        <pre>{toJson(of.raw_event, 2)}</pre>
+      </details>
+    </section>
+  );
+}
+
+function Refund({ of, done }: { of: Schema["ExecutionItem"]; done: () => void }) {
+  const [org_id, entry_id] = [useOrg(), useEntryId()];
+  const refund = (field: Fields) =>
+    post("/v1/ledger/entries", {
+      org_id,
+      entry_id,
+      kind: "refund",
+      event_id: of.event_id,
+      amount_micros: parseMicros(field("amount")),
+      reason: field("reason"),
+    });
+  return (
+    <Form submit={t("Book the refund")} action={refund} done={done}>
+      <Field
+        label={t("Amount in {currency}", { currency: books.currency })}
+        name="amount"
+        inputMode="decimal"
+        required
+        defaultValue={decimalOf(of.amount_micros)}
+        hint={t("At most {amount}. An entry cannot be taken back.", {
+          amount: exactMoney(of.amount_micros),
+        })}
+      />
+      <Field label={t("Reason")} name="reason" />
+    </Form>
+  );
+}

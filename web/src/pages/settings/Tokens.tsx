@@ -1,0 +1,119 @@
+import { useState } from "react";
+import { post, send } from "../../api/client";
+import { usePage } from "../../api/queries";
+import type { Schema } from "../../api/types";
+import { Card } from "../../parts/Card";
+import { timeColumn } from "../../parts/columns";
+import { Opener } from "../../parts/Dialog";
+import { Field, type Fields, Form, Pick } from "../../parts/Form";
+import { IdField } from "../../parts/IdField";
+import { Loaded } from "../../parts/Loaded";
+import { Table } from "../../parts/Table";
+import { useNames } from "../../state/names";
+import { useOrg } from "../../state/viewer";
+import { t, word } from "../../text/language";
+
+type Token = Schema["TokenItem"];
+
+export function Tokens() {
+  const [org, nameOf] = [useOrg(), useNames()];
+  const { query, paging } = usePage("/v1/tokens", {});
+  const reach = ({ org_id, account_id, key }: Token) => {
+    const own = org_id === org;
+    const parts = [
+      account_id && (own ? nameOf("account", account_id) : account_id),
+      key && (own ? nameOf("key", key) : key),
+    ];
+    return [org_id || t("Every org"), ...parts].filter(Boolean).join(" · ");
+  };
+  return (
+    <Card
+      title={t("Access tokens")}
+      note={t("For signing in and for the API. Only their digests are stored.")}
+      actions={
+        <Opener label={t("Make a token")} kind="primary">
+          {() => <NewToken />}
+        </Opener>
+      }
+    >
+      <Loaded query={query}>
+        {({ items }) => (
+          <Table<Token>
+            sortable
+            label={t("Access tokens")}
+            rows={items}
+            paging={paging}
+            empty={t("There are none.")}
+            columns={[
+              { title: t("Label"), value: (token) => token.label || token.id },
+              { title: t("Role"), value: (token) => word(token.role) },
+              { title: t("Applies to"), value: reach, minor: true },
+              timeColumn(t("Made"), (token) => token.created_at, true),
+              { title: t("Actions"), cell: (token) => <Revoke token={token} /> },
+            ]}
+          />
+        )}
+      </Loaded>
+    </Card>
+  );
+}
+
+function Revoke({ token }: { token: Token }) {
+  if (token.revoked_at) return <span className="badge">{t("Revoked")}</span>;
+  return (
+    <Opener label={t("Revoke")} title={token.label || token.id} kind="quiet">
+      {(close) => (
+        <Form
+          submit={t("Revoke the token")}
+          action={() => send("DELETE", `/v1/tokens/${token.id}`)}
+          done={close}
+        >
+          <p>{t("It stops working at once, and whoever signed in with it is signed out.")}</p>
+        </Form>
+      )}
+    </Opener>
+  );
+}
+
+function NewToken() {
+  const [org_id, role] = [useOrg(), useState<Token["role"]>("user")];
+  const [made, setMade] = useState<string>();
+  async function make(field: Fields) {
+    const [account_id, key, label] = ["account", "key", "label"].map(
+      (name) => field(name).trim() || null,
+    );
+    setMade((await post("/v1/tokens", { org_id, role: role[0], account_id, key, label })).token);
+  }
+  if (made) {
+    return (
+      <Field
+        label={t("The new token")}
+        hint={t("Copy it now. It cannot be shown again.")}
+        value={made}
+        readOnly
+        autoFocus
+        onFocus={(event) => event.target.select()}
+      />
+    );
+  }
+  return (
+    <Form submit={t("Make the token")} action={make}>
+      <Pick
+        label={t("Role")}
+        state={role}
+        options={[
+          ["user", t("User: sees one person's spend")],
+          ["ingest", t("Sender: reports calls, and reads nothing")],
+          ["admin", t("Admin: everything in this org")],
+        ]}
+      />
+      {role[0] === "user" && (
+        <div className="pair">
+          <IdField of="account" label={t("Account id")} name="account" required />
+          <IdField of="key" label={t("Only this key")} name="key" />
+        </div>
+      )}
+      <Field label={t("Label")} name="label" />
+    </Form>
+  );
+}

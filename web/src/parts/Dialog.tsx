@@ -1,0 +1,68 @@
+import { type ReactNode, useEffect, useId, useRef, useState } from "react";
+import { createPortal } from "react-dom";
+import { t } from "../text/language";
+
+interface Props {
+  title: string;
+  close: () => void;
+  children: ReactNode;
+  wide?: boolean;
+}
+
+export function Dialog({ title, close, children, wide }: Props) {
+  const [id, dialog] = [useId(), useRef<HTMLDialogElement>(null)];
+  useEffect(() => {
+    const opener = document.activeElement as HTMLElement | null;
+    dialog.current?.showModal();
+    dialog.current?.querySelector<HTMLElement>("input:not([readonly]), select")?.focus();
+    return () => opener?.focus();
+  }, [dialog]);
+  return createPortal(
+    // biome-ignore lint/a11y/useKeyWithClickEvents: it only keeps a click from the row beneath
+    <dialog
+      ref={dialog}
+      className={wide ? "drawer" : undefined}
+      aria-labelledby={id}
+      onClose={(event) => event.target === dialog.current && close()}
+      onClick={(event) => event.stopPropagation()}
+    >
+      <div className="card-head">
+        <h2 id={id}>{title}</h2>
+        <button type="button" className="quiet icon" aria-label={t("Close")} onClick={close}>
+          ✕
+        </button>
+      </div>
+      {children}
+    </dialog>,
+    document.body,
+  );
+}
+
+interface OpenerProps {
+  label: string;
+  title?: string;
+  kind?: "primary" | "quiet";
+  children: (close: () => void) => ReactNode;
+}
+
+/** A dialog keeps the content that it opened with, even if a refresh moves the rows beneath. */
+export function Opener({ label, title, kind, children }: OpenerProps) {
+  const [open, setOpen] = useState<{ title: string; content: ReactNode }>();
+  const close = () => setOpen(undefined);
+  return (
+    <>
+      <button
+        type="button"
+        className={kind}
+        onClick={() => setOpen({ title: title ?? label, content: children(close) })}
+      >
+        {label}
+      </button>
+      {open && (
+        <Dialog title={open.title} close={close}>
+          {open.content}
+        </Dialog>
+      )}
+    </>
+  );
+}

@@ -1,0 +1,38 @@
+import { useState } from "react";
+import { download } from "../api/files";
+import type { GetPath, Params } from "../api/types";
+import { t } from "../text/language";
+import { Opener } from "./Dialog";
+import { Form, Pick } from "./Form";
+
+interface Props {
+  path: GetPath;
+  params: Params;
+}
+
+/** Every row that the server has for what is shown, not only this page of them. */
+export function Export(props: Props) {
+  return <Opener label={t("Export")}>{(close) => <ExportForm {...props} done={close} />}</Opener>;
+}
+
+function ExportForm({ path, params, done }: Props & { done: () => void }) {
+  const format = useState("csv");
+  const others: [string, string][] = [
+    ["jsonl", "JSON Lines"],
+    ["parquet", "Parquet"],
+  ];
+  return (
+    <Form
+      submit={t("Download")}
+      action={() => download(path, { ...params, format: format[0] })}
+      done={done}
+      readOnly
+    >
+      <Pick
+        label={t("Format")}
+        state={format}
+        options={[["csv", "CSV"], ...(path === "/v1/statement" ? [] : others)]}
+      />
+    </Form>
+  );
+}

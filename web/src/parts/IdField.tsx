@@ -1,0 +1,15 @@
+import type { ComponentProps } from "react";
+import { useGet } from "../api/queries";
+import type { Dimension } from "../state/dimensions";
+import { useNames } from "../state/names";
+import { ALL_TIME } from "../state/range";
+import { useOrg } from "../state/viewer";
+import { Field } from "./Form";
+
+/** A field for an id, which suggests those that the books have seen. */
+export function IdField({ of, ...field }: ComponentProps<typeof Field> & { of: Dimension }) {
+  const params = { org_id: useOrg(), ...ALL_TIME, by: of, limit: 1000 };
+  const [rows, nameOf] = [useGet("/v1/stats/analysis", params).data?.rows, useNames()];
+  const ids = rows?.map((row) => row[of] ?? "").filter(Boolean) ?? [];
+  return <Field {...field} suggestions={ids.map((id) => [id, nameOf(of, id)])} />;
+}

@@ -1,0 +1,47 @@
+import type { Measures, Schema } from "../api/types";
+import { t, word } from "../text/language";
+import { exactMoney, money } from "../text/money";
+import { count } from "../text/numbers";
+
+export function Money({ micros, exact }: { micros: bigint; exact?: boolean }) {
+  return (
+    <data value={String(micros)} title={exact ? undefined : exactMoney(micros)}>
+      {exact ? exactMoney(micros) : money(micros)}
+    </data>
+  );
+}
+
+/** Why nothing was spent, if that is only because the cost is unknown. */
+export function unknownSpend(of: Measures) {
+  if (of.amount_micros) return undefined;
+  if (of.unpriced) return t("Unpriced");
+  if (of.unmeasured) return t("Not measured");
+  return of.pending ? t("Pending") : undefined;
+}
+
+export function Spend({ of, bare }: { of: Measures; bare?: boolean }) {
+  const unknown = unknownSpend(of);
+  if (unknown) return <span className="unknown">{unknown}</span>;
+  return (
+    <>
+      {!bare && !!of.unpriced && (
+        <span className="badge warn">{t("+{n} unpriced", { n: count(of.unpriced) })}</span>
+      )}{" "}
+      <Money micros={of.amount_micros} />
+    </>
+  );
+}
+
+type Priced = Pick<Schema["RequestItem"], "amount_micros" | "unpriced" | "quality"> & {
+  accounting?: string;
+};
+
+/** The amount of one request or one attempt. */
+export function Amount({ of }: { of: Priced }) {
+  const isKnown = !of.unpriced && of.quality !== "unmeasured";
+  const pending = !of.quality && of.accounting === "pending" ? "pending" : undefined;
+  if (of.amount_micros || (isKnown && !pending)) return <Money micros={of.amount_micros} exact />;
+  return (
+    <span className="unknown">{of.unpriced ? t("Unpriced") : word(pending ?? "unmeasured")}</span>
+  );
+}

@@ -1,0 +1,77 @@
+import { useState } from "react";
+import { go, linkTo } from "../state/location";
+import { ALL_TIME, PRESETS, type Span } from "../state/range";
+import { useSelection } from "../state/viewer";
+import { t } from "../text/language";
+import { addDays, dateAt, isDate, when } from "../text/time";
+import { Dialog } from "./Dialog";
+import { Field, type Fields, Form } from "./Form";
+
+export function RangePicker() {
+  const { preset, span } = useSelection().range;
+  const [isAsking, setAsking] = useState(false);
+  const choose = (range: string) =>
+    range === "ask" ? setAsking(true) : go(linkTo({ range, start: undefined, end: undefined }));
+  const today = dateAt(Date.now());
+  return (
+    <>
+      <select
+        aria-label={t("Range")}
+        value={preset ?? "given"}
+        onChange={(event) => choose(event.target.value)}
+      >
+        {Object.entries(PRESETS).map(([id, text]) => (
+          <option key={id} value={id}>
+            {t(text)}
+          </option>
+        ))}
+        {!preset && <option value="given">{spanText(span)}</option>}
+        <option value="ask">{t("Choose dates…")}</option>
+      </select>
+      {isAsking && (
+        <Dialog title={t("Range")} close={() => setAsking(false)}>
+          <Form submit={t("Apply")} action={apply} done={() => setAsking(false)} readOnly>
+            <div className="pair">
+              <DateField
+                label={t("First day")}
+                name="first"
+                date={isDate(span.start) ? span.start : today}
+              />
+              <DateField
+                label={t("Last day")}
+                name="last"
+                date={span.end && isDate(span.end) ? addDays(span.end, -1) : today}
+              />
+            </div>
+          </Form>
+        </Dialog>
+      )}
+    </>
+  );
+}
+
+function DateField({ date, ...field }: { label: string; name: string; date: string }) {
+  return (
+    <Field
+      {...field}
+      type="date"
+      required
+      min={ALL_TIME.start}
+      max={ALL_TIME.end}
+      defaultValue={date}
+    />
+  );
+}
+
+function apply(field: Fields) {
+  if (field("last") < field("first")) throw new Error(t("The last day is before the first."));
+  go(linkTo({ range: undefined, start: field("first"), end: addDays(field("last"), 1) }));
+}
+
+function spanText({ start, end }: Span) {
+  if (start === ALL_TIME.start && end === ALL_TIME.end) return t("All time");
+  const first = when(start, isDate(start) ? "date" : "hour");
+  if (!end) return t("Since {time}", { time: first });
+  const last = isDate(end) ? when(addDays(end, -1), "date") : when(end, "hour");
+  return first === last ? first : `${first} – ${last}`;
+}

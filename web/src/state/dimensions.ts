@@ -1,0 +1,36 @@
+import type { Text } from "../text/language";
+
+export const DIMENSIONS = {
+  model: "Model",
+  account: "Person",
+  project: "Project",
+  key: "Key",
+  protocol: "Protocol",
+  provider: "Provider",
+  upstream: "Upstream",
+  outcome: "Outcome",
+  plan: "Plan",
+  alias: "Requested model",
+  tier: "Service tier",
+  endpoint: "Endpoint",
+  seat: "Seat",
+} as const satisfies Record<string, Text>;
+
+export const GROUPS = { ...DIMENSIONS, team: "Team" } as const satisfies Record<string, Text>;
+
+export const MEASURES = {
+  amount_micros: "Spend",
+  requests: "Requests",
+  total_tokens: "Tokens",
+} as const satisfies Record<string, Text>;
+
+export type Dimension = keyof typeof DIMENSIONS;
+export type Group = keyof typeof GROUPS;
+export type Measure = keyof typeof MEASURES;
+
+export const ALL_DIMENSIONS = Object.keys(DIMENSIONS) as Dimension[];
+export const USERS_DIMENSIONS: Dimension[] = ["model", "project", "key", "protocol"];
+
+export function unitOf(measure: Measure) {
+  return measure === "amount_micros" ? "money" : "count";
+}

@@ -1,0 +1,50 @@
+/** All that decides what a page shows is in the address: #/page?range=7d&model=a. */
+import { useSyncExternalStore } from "react";
+import { withParams } from "../api/client";
+import type { Params } from "../api/types";
+import { ALL_DIMENSIONS } from "./dimensions";
+
+const KEPT_BETWEEN_PAGES: string[] = ["org", "range", "start", "end", ...ALL_DIMENSIONS];
+
+export function useLocation() {
+  return parse(useSyncExternalStore(subscribe, () => location.hash));
+}
+
+/** The present address with some parameters changed; those set to undefined are removed. */
+export function linkTo(changes: Params, page?: string) {
+  const now = parse(location.hash);
+  const names = [...now.params.keys()].filter((name) => !page || KEPT_BETWEEN_PAGES.includes(name));
+  const kept = Object.fromEntries(names.map((name) => [name, now.params.getAll(name)]));
+  return withParams(`#/${page ?? now.page}`, { ...kept, ...changes });
+}
+
+/** Another page, without the present range and filters. */
+export function freshLinkTo(page: string, params: Params = {}) {
+  return withParams(`#/${page}`, { org: parse(location.hash).params.getAll("org"), ...params });
+}
+
+export function go(link: string) {
+  location.hash = link;
+}
+
+/** A parameter that is one of some choices, and the way to change it. */
+export function useChoice<Choice extends string>(
+  name: string,
+  choices: Record<Choice, unknown>,
+  usual: NoInfer<Choice>,
+) {
+  const given = useLocation().params.get(name);
+  const value = given !== null && Object.hasOwn(choices, given) ? (given as Choice) : usual;
+  const set = (next: Choice) => go(linkTo({ [name]: next === usual ? undefined : next }));
+  return [value, set] as const;
+}
+
+function parse(hash: string) {
+  const [path = "", ...query] = hash.replace(/^#\/?/, "").split("?");
+  return { page: path, params: new URLSearchParams(query.join("?")) };
+}
+
+function subscribe(listener: () => void) {
+  addEventListener("hashchange", listener);
+  return () => removeEventListener("hashchange", listener);
+}

@@ -1,0 +1,47 @@
+import { useQuery } from "@tanstack/react-query";
+import { useMemo } from "react";
+import { getAll } from "../api/client";
+import type { Names, Params } from "../api/types";
+import { t, word } from "../text/language";
+import type { Group } from "./dimensions";
+import { useOrg, useViewer } from "./viewer";
+
+export function useDirectory() {
+  const org_id = useOrg();
+  return useQuery({
+    queryKey: ["directory", org_id],
+    queryFn: () => getAll("/v1/directory", { org_id }),
+    enabled: useViewer().role !== "user",
+    staleTime: 60_000,
+  });
+}
+
+/** Gives what people call a value. Users cannot read the directory, so answers bring `names`. */
+export function useNames(names?: Names) {
+  const entries = useDirectory().data;
+  const known = useMemo(() => {
+    const all = new Map(entries?.map((entry) => [`${entry.kind}/${entry.id}`, entry.name]));
+    for (const [kind, byId] of Object.entries(names ?? {})) {
+      for (const [id, name] of Object.entries(byId)) all.set(`${kind}/${id}`, name);
+    }
+    return all;
+  }, [entries, names]);
+  return (group: Group, id = "") => known.get(`${group}/${id}`) || unnamed(group, id);
+}
+
+/** Gives the filter for a value. A team is its accounts; those with no team cannot be listed. */
+export function useFilterFor() {
+  const entries = useDirectory().data;
+  return (group: Group, id = ""): Params | undefined => {
+    if (id === "(other)") return undefined;
+    if (group !== "team") return { [group]: id };
+    const members = entries?.filter((entry) => id && entry.team === id).map((entry) => entry.id);
+    return members?.length ? { account: members } : undefined;
+  };
+}
+
+function unnamed(group: Group, id: string) {
+  if (!id) return group === "account" ? t("The org itself") : t("(none)");
+  if (group === "outcome" || group === "plan") return word(id);
+  return /^[0-9a-f]{32,}$/.test(id) ? `${id.slice(0, 10)}…` : id;
+}
