@@ -120,6 +120,13 @@ class Call:
         if tap.rewrites:
             headers.popall("content-length", None)
             headers.popall("content-encoding", None)
+        if self._is_in_hand(reply, tap):
+            body = b"".join([*tap.feed(first + reply.content.read_nowait()), tap.finish(True)])
+            self._end(attempt)
+            self._response = web.Response(
+                body=body, status=reply.status, reason=reply.reason, headers=headers
+            )
+            return
         self._response = web.StreamResponse(
             status=reply.status, reason=reply.reason, headers=headers
         )
@@ -145,6 +152,16 @@ class Call:
         last += tap.finish(is_framed(reply))
         self._end(attempt)
         await self._send(last)
+
+    def _is_in_hand(self, reply: ClientResponse, tap: Tap) -> bool:
+        """Whether all of a reply came with its headers, and so can leave in one write."""
+        return (
+            reply.content.is_eof()
+            and reply.content.exception() is None
+            and "content-length" in reply.headers
+            and self._request.method != "HEAD"
+            and not tap.rewrites
+        )
 
     async def _send(self, piece: bytes | None) -> None:
         """None sends the headers."""

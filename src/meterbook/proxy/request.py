@@ -58,11 +58,12 @@ class Asked(NamedTuple):
 def describe_request(
     caller: Caller, route: Route, path: str, headers: CIMultiDictProxy[str], body: bytes
 ) -> Asked:
-    asked = Asked(caller, route, clean_name(path), clean_name(headers.get(PROJECT_HEADER, "")))
-    fields = _decode_body(body) if body else None
-    if fields is None:
-        return asked._replace(model=clean_name(model_in_path(path)))
-    return asked._replace(
+    fields = (_decode_body(body) if body else None) or _Body()
+    return Asked(
+        caller,
+        route,
+        clean_name(path),
+        clean_name(headers.get(PROJECT_HEADER, "")),
         model=clean_name(model_in_path(path)) or name_in(fields.model),
         is_background=fields.background is True,
         lacks_usage=route.must_ask_for_usage

@@ -15,6 +15,10 @@ class EventSplitter:
         self._buffer = bytearray()
 
     def feed(self, chunk: bytes) -> list[bytes]:
+        if not self._buffer and chunk.endswith(b"\n\n") and b"\r" not in chunk:
+            *whole, rest = chunk.split(b"\n\n")  # the usual case: whole events, and no CR
+            self._buffer += rest
+            return [event + b"\n\n" for event in whole]
         buffer, events, start = self._buffer, [], 0
         searched = max(0, len(buffer) - 3)
         buffer += chunk
@@ -32,5 +36,7 @@ class EventSplitter:
 
 
 def data_of(event: bytes) -> bytes:
+    if event.startswith(b"data:") and event.find(b"\n") == len(event) - 2 and b"\r" not in event:
+        return event[5:-2].strip()
     lines = event.removeprefix(b"\xef\xbb\xbf").splitlines()
     return b"\n".join([line[5:] for line in lines if line.startswith(b"data:")]).strip()
