@@ -77,11 +77,13 @@ async def measure(seconds: float, rounds: int) -> None:
                 for name, found in rates.items():
                     found.append(len(await run(name, CONNECTIONS, seconds, streamed)) / seconds)
             for name, found in rates.items():
+                # A shared machine's speed drifts, so each round is compared with its neighbour.
+                share = median(a / b for a, b in zip(found, rates["relay"], strict=True))
                 added_ms = (median(await run(name, 1, 2, streamed)) - direct) * 1_000
                 print(
                     f"{'streamed' if streamed else 'plain':8} {name}:",
                     f"{median(found):6,.0f} calls/s,",
-                    f"{median(found) / median(rates['relay']):4.0%} of the relay;",
+                    f"{share:4.0%} of the relay;",
                     f"adds {added_ms:.2f} ms",
                 )
 
@@ -99,7 +101,7 @@ async def measure(seconds: float, rounds: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=5)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=2)
+    parser.add_argument("--rounds", type=int, default=9)
     options = parser.parse_args()
     uvloop.run(measure(options.seconds, options.rounds))

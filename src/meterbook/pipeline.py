@@ -12,7 +12,7 @@ from meterbook.db.schema import checkpoints
 from meterbook.log.head import read_head
 from meterbook.log.sealing import seal_next
 from meterbook.projector.storage import Clock
-from meterbook.projector.worker import project_page, record_idle_scan
+from meterbook.projector.worker import PAGE_SIZE, project_page, record_idle_scan
 from meterbook.rollups import runner
 from meterbook.rollups.kinds import ROLLUPS
 from meterbook.rollups.rollup import Rollup
@@ -22,6 +22,9 @@ from meterbook.times import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS
 HEARTBEAT_MS = 5 * SECOND_MS
 # Answers are current without the rollups, so under load they wait for a page worth folding.
 _FOLD_WHEN_BUSY_MS = 2 * SECOND_MS
+_QUIET_MS = 400
+# A page has a fixed cost of about a hundred events, and a sync.
+_GATHER_SECONDS = 0.2
 _FOLD_RETRY_MS = 5 * SECOND_MS
 _ARCHIVE_EVERY_MS = 12 * HOUR_MS
 _SEAL_EVERY_MS = 5 * SECOND_MS
@@ -30,6 +33,9 @@ _log = logging.getLogger(__name__)
 
 
 class Worker(ABC):
+    # How long to let work gather before the next step, even if some is waiting.
+    rest_seconds = 0.0
+
     def __init__(self, db: Database, clock: Clock) -> None:
         self._db, self._clock = db, clock
         self._last_ms: dict[str, int] = {}
@@ -49,6 +55,7 @@ class Worker(ABC):
 class Projecting(Worker):
     def step(self) -> bool:
         projected = project_page(self._db, self._clock)
+        self.rest_seconds = _GATHER_SECONDS if 0 < projected < PAGE_SIZE // 2 else 0
         if self._is_due("heartbeat", HEARTBEAT_MS) and not projected:
             record_idle_scan(self._db, self._clock())
         return projected > 0
@@ -60,7 +67,7 @@ class Folding(Worker):
     def __init__(self, db: Database, clock: Clock, archive_after_days: int | None = None) -> None:
         super().__init__(db, clock)
         self._archive_after_days = archive_after_days
-        self._seen_seq = 0
+        self._seen_seq = self._grew_ms = 0
         self._failing: set[str] = set()
         self._behind: set[str] = set()
         self._archiving: Iterator[None] | None = None
@@ -69,8 +76,10 @@ class Folding(Worker):
         with self._db.read() as tx:
             head_seq = read_head(tx).event_seq
             lags = {row.name: head_seq - row.seq for row in tx.rows(select(checkpoints))}
-        is_time = head_seq == self._seen_seq or self._is_due("fold", _FOLD_WHEN_BUSY_MS)
-        self._seen_seq = head_seq
+        if head_seq != self._seen_seq:
+            self._seen_seq, self._grew_ms = head_seq, self._clock()
+        is_quiet = not 0 <= self._clock() - self._grew_ms < _QUIET_MS
+        is_time = is_quiet or self._is_due("fold", _FOLD_WHEN_BUSY_MS)
         self._behind = {n for n, lag in lags.items() if lag >= (1 if is_time else runner.PAGE_SIZE)}
         for rollup in ROLLUPS:
             self._advance(rollup)

@@ -158,9 +158,9 @@ class Call:
         return (
             reply.content.is_eof()
             and reply.content.exception() is None
-            and "content-length" in reply.headers
+            and is_framed(reply)
             and self._request.method != "HEAD"
-            and not tap.rewrites
+            and not (tap.rewrites and "content-encoding" in reply.headers)  # it could swell
         )
 
     async def _send(self, piece: bytes | None) -> None:

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from meterbook.calendar import Calendar, Grain
 from meterbook.db.transaction import Row, Transaction
-from meterbook.log.reading import Basis
+from meterbook.log.reading import Basis, Shape, expression_of, total_of_column
 from meterbook.measures import LAST_USED, MONEY_MEASURES
 from meterbook.rollups.rollup import FIGURES_AT, KEY_SIZE, Columns, Cut, Rollup, bucket_starts
+from meterbook.times import MINUTE_MS
 
 Vector = tuple[int, ...]
 
@@ -22,6 +23,15 @@ class Additive(Rollup):
     def measures(self) -> list[str]:
         """If the time of last use is among them, it is the last."""
         return self.table.columns.keys()[FIGURES_AT:]
+
+    @property
+    def shape(self) -> Shape:
+        """Lines that differ only within a minute are added up by the store, which is faster."""
+        grouped = self.reads[: -len(self.measures)]
+        return Shape(
+            [f"{n} - {n} % {MINUTE_MS}" if n.endswith("_ms") else n for n in grouped],
+            [f"CAST({total_of_column(n, expression_of(n))} AS bigint)" for n in self.measures],
+        )
 
     def measures_by(self, basis: Basis) -> Sequence[str]:
         """Only money has a booking time that means anything."""

@@ -20,7 +20,7 @@ from meterbook.log.head import read_head
 from meterbook.log.reading import Range, Scan, read_pages, read_rows
 from meterbook.rollups.kinds import ROLLUPS
 from meterbook.rollups.rollup import KEY_SIZE, Rollup
-from meterbook.rollups.runner import read_checkpoint, shape_of
+from meterbook.rollups.runner import read_checkpoint
 from meterbook.times import MINUTE_MS
 
 # A rebuild that has written nothing for this long has died.
@@ -92,7 +92,7 @@ class Rebuild:
                 self._write(shadow, [(shadow.generation, *row[1:]) for row in rows])
             for basis in {cut.basis for cut in rollup.cuts}:
                 scan = Scan(0, live.seq, None, [(start_ms, end_ms)], basis)
-                for lines in read_pages(tx, scan, shape_of(rollup)):
+                for lines in read_pages(tx, scan, rollup.shape):
                     self._write(
                         shadow, rollup.fold(lines, self._calendar, shadow.generation, basis)
                     )
@@ -113,7 +113,7 @@ class Rebuild:
         return int(count)
 
     def _fold(self, tx: Transaction, shadow: _Shadow, through_seq: int) -> list[Row]:
-        lines = list(read_rows(tx, Scan(shadow.seq, through_seq), shape_of(shadow.rollup)))
+        lines = list(read_rows(tx, Scan(shadow.seq, through_seq), shadow.rollup.shape))
         return shadow.rollup.fold(lines, self._calendar, shadow.generation)
 
     def _write(self, shadow: _Shadow, rows: list[Row]) -> None:

@@ -12,7 +12,7 @@ from meterbook.calendar import Calendar, Grain
 from meterbook.db.schema import ROLLUP_VALUES_MAX
 from meterbook.db.transaction import Row, Transaction
 from meterbook.digests import digest64
-from meterbook.log.reading import Basis
+from meterbook.log.reading import Basis, Shape, expression_of
 from meterbook.times import MINUTE_MS
 
 # Coarsest first. The numbers are stored.
@@ -46,6 +46,10 @@ class Rollup(ABC):
         """The columns of the log that `fold` takes, in order."""
         grouped = dict.fromkeys(name for cut in self.cuts for name in cut.columns)
         return ["org_id", "occurred_ms", "booked_ms", *grouped, *self._figures_read()]
+
+    @property
+    def shape(self) -> Shape:
+        return Shape([expression_of(name) for name in self.reads])
 
     def fold(
         self, lines: Sequence[Any], calendar: Calendar, generation: int, basis: Basis | None = None

@@ -10,7 +10,7 @@ from meterbook.db.schema import checkpoints
 from meterbook.db.transaction import Transaction
 from meterbook.installation import read_installation
 from meterbook.log.head import read_head
-from meterbook.log.reading import Scan, Shape, expression_of, read_rows
+from meterbook.log.reading import Scan, read_rows
 from meterbook.rollups.rollup import Rollup
 from meterbook.text import describe
 
@@ -25,10 +25,6 @@ def read_checkpoint(tx: Transaction, rollup: Rollup) -> Any:
     return tx.row(select(checkpoints).where(checkpoints.c.name == rollup.name))
 
 
-def shape_of(rollup: Rollup) -> Shape:
-    return Shape([expression_of(name) for name in rollup.reads])
-
-
 def advance(db: Database, rollup: Rollup, now_ms: int, page_size: int = PAGE_SIZE) -> int:
     """Fold the next page, and return how many projection events are left after it."""
     with db.read() as tx:
@@ -38,9 +34,7 @@ def advance(db: Database, rollup: Rollup, now_ms: int, page_size: int = PAGE_SIZ
         calendar = read_installation(tx).calendar
         count = min(page_size, head_seq - checkpoint.seq)
         while True:
-            lines = list(
-                read_rows(tx, Scan(checkpoint.seq, checkpoint.seq + count), shape_of(rollup))
-            )
+            lines = list(read_rows(tx, Scan(checkpoint.seq, checkpoint.seq + count), rollup.shape))
             rows = rollup.fold(lines, calendar, checkpoint.generation)
             if len(rows) <= ROWS_PER_WRITE_MAX or count == 1:
                 break

@@ -48,6 +48,7 @@ def main(orders: WorkerOrders) -> None:
             try:
                 if not worker.step():
                     woken.wait(_POLL_SECONDS)
+                stopping.wait(worker.rest_seconds)
             except Unavailable as error:
                 _log.error("the pipeline is waiting for storage", extra={"cause": str(error)})
                 stopping.wait(_RETRY_SECONDS)

@@ -16,7 +16,7 @@ from meterbook.log.head import read_head
 from meterbook.log.reading import Basis, Scan, read_pages
 from meterbook.rollups.kinds import MONEY_OVERVIEW, ROLLUPS
 from meterbook.rollups.rollup import GRAINS, KEY_SIZE, Rollup
-from meterbook.rollups.runner import read_checkpoint, shape_of
+from meterbook.rollups.runner import read_checkpoint
 from meterbook.stats.planner import aggregate
 from meterbook.stats.query import RangeSelection, make_query
 from meterbook.times import LAST_MS, MINUTE_MS
@@ -54,7 +54,7 @@ def _folded(
     rows: dict[Row, Row] = {}
     for basis in {cut.basis for cut in rollup.cuts}:
         scan = day._replace(through_seq=checkpoint.seq, basis=basis)
-        for lines in read_pages(tx, scan, shape_of(rollup)):
+        for lines in read_pages(tx, scan, rollup.shape):
             for row in rollup.fold(lines, calendar, checkpoint.generation, basis):
                 earlier = rows.pop(row[:KEY_SIZE], None)
                 if merged := rollup.merge(row, earlier) if earlier else row:

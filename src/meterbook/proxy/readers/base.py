@@ -54,6 +54,10 @@ class Reader:
             self.note_error(failure.error)
         return False
 
+    def is_routine(self, event: bytes) -> bool:
+        """Whether a glance shows that an event of a stream has nothing new to read."""
+        return False
+
     def read_cut(self, body: bytes) -> None:
         """Take what can be had from a body that is not SSE, and was cut short."""
 

@@ -12,6 +12,7 @@ from meterbook.proxy.readers.base import Counts, Reader, at, count, items, lenie
 
 _NULL = Raw(b"null")
 _FINISH = re.compile(rb'"finish_reason"\s*:\s*"([^"]+)')
+_NOTABLE = re.compile(rb'"(?:usage|error|x_groq|finish_reason)"(?!: ?null)|DONE')
 _ENDED = ("completed", "incomplete", "failed", "cancelled")
 
 
@@ -80,6 +81,10 @@ class ChatReader(Reader):
         is_alone = len(chunk.choices) < 16 and not _decode_choices(chunk.choices)
         self.is_final = self.is_final or is_alone or self._has_finished
         return is_alone and not chunk.error
+
+    def is_routine(self, event: bytes) -> bool:
+        is_flowing = self.has_output and self.model and not self.is_final
+        return bool(is_flowing) and not _NOTABLE.search(event)
 
     def may_end_here(self, is_framed: bool) -> bool:
         return self.is_final or self._has_finished

@@ -101,7 +101,8 @@ class Tap:
             # Events under another content type.
             self._splitter, piece = EventSplitter(), bytes(self._body)
             self._body.clear()
-        kept = [event for event in self._splitter.feed(piece) if not self._read(data_of(event))]
+        is_routine, events = self.reader.is_routine, self._splitter.feed(piece)
+        kept = [event for event in events if is_routine(event) or not self._read(data_of(event))]
         if self.first_output_at is None and self.reader.has_output:
             self.first_output_at = time.monotonic()
         return b"".join(kept) if self.rewrites else b""
