@@ -1,8 +1,14 @@
+FROM node:22-slim AS dashboard
+WORKDIR /source/web
+COPY web .
+RUN npm ci && npm run build
+
 FROM python:3.13-slim AS build
 RUN pip install --no-cache-dir uv
 WORKDIR /source
-COPY pyproject.toml uv.lock README.md LICENSE ./
+COPY pyproject.toml uv.lock hatch_build.py README.md LICENSE ./
 COPY src src
+COPY --from=dashboard /source/src src
 RUN UV_PROJECT_ENVIRONMENT=/opt/meterbook uv sync --frozen --no-dev --no-editable --compile-bytecode
 
 FROM python:3.13-slim

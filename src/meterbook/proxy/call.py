@@ -26,8 +26,6 @@ _ERROR_BODY_SECONDS = 1
 
 
 class Call:
-    """Runs as its own task, so that it can outlive a client that leaves."""
-
     def __init__(
         self,
         session: ClientSession,
@@ -36,6 +34,7 @@ class Call:
         request_id: str,
         rest: str,
         asked: Asked,
+        body: bytes,
         drain_seconds: float,
     ) -> None:
         self._session, self._meter, self._request = session, meter, request
@@ -43,18 +42,19 @@ class Call:
         self._drain_seconds = drain_seconds
         self._attempt: Attempt | None = None
         self._response: web.StreamResponse | None = None
-        self._body = b""
+        self._body = body
         self._is_gone = False
+        self._task: asyncio.Task[object] | None = None
         self._deadline: asyncio.TimerHandle | None = None
 
-    def start(self, targets: list[Target], body: bytes) -> asyncio.Task[web.StreamResponse]:
-        self._body = body
-        self._task = asyncio.create_task(self._run(targets))
-        return self._task
+    def start(self, targets: list[Target]) -> asyncio.Task[web.StreamResponse]:
+        """Run as a task of its own, which can outlive a client that leaves."""
+        self._task = task = asyncio.create_task(self.run(targets))
+        return task
 
     def client_left(self) -> None:
         """Report what is known now. The upstream is closed when the time to drain it is over."""
-        if self._is_gone or self._task.done():
+        if self._is_gone or self._task is None or self._task.done():
             return
         self._is_gone = True
         self._deadline = asyncio.get_running_loop().call_later(
@@ -67,7 +67,8 @@ class Call:
                 attempt.tap.read_so_far()
             self._meter.record(attempt, "canceled")
 
-    async def _run(self, targets: list[Target]) -> web.StreamResponse:
+    async def run(self, targets: list[Target]) -> web.StreamResponse:
+        self._task = asyncio.current_task()
         try:
             for number, target in enumerate(targets, 1):
                 attempt = self._attempt = Attempt(self._asked, target, self._request_id, number)
@@ -82,8 +83,10 @@ class Call:
         finally:
             if self._deadline:
                 self._deadline.cancel()
-            if self._attempt:  # stopped while draining, or by the proxy's own shutdown
-                self._end(self._attempt, None if _has_said_all(self._attempt) else "canceled")
+            if last := self._attempt:  # the client left, or the proxy is stopping
+                if last.tap and not self._is_gone:
+                    last.tap.read_so_far()
+                self._end(last, None if _has_said_all(last) else "canceled")
 
     async def _try(self, attempt: Attempt, has_spare: bool) -> None:
         asked, target, request = attempt.asked, attempt.target, self._request

@@ -64,9 +64,12 @@ class Relay:
             meter.record(refused, "rejected", code_of(status))
             return refusal(protocol, status, cause)
 
-        call = Call(self._session, meter, request, request_id, rest, asked, routing.drain_seconds)
-        task = call.start(routing.attempts(caller, target), body)
+        targets, drain_seconds = routing.attempts(caller, target), routing.drain_seconds
+        call = Call(self._session, meter, request, request_id, rest, asked, body, drain_seconds)
         del body
+        if not drain_seconds:
+            return await call.run(targets)
+        task = call.start(targets)
         self._calls.add(task)
         task.add_done_callback(self._calls.discard)
         try:

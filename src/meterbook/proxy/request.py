@@ -19,7 +19,6 @@ from meterbook.text import clean_name
 PROJECT_HEADER = "x-meterbook-project"
 _CONTROL = re.compile("[\x00-\x08\x0a-\x1f\x7f]")
 _HOP_BY_HOP = (
-    "connection",
     "keep-alive",
     "proxy-authenticate",
     "proxy-authorization",
@@ -89,8 +88,10 @@ def end_to_end(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
     kept = headers.copy()
     if _CONTROL.search("".join(headers.values())):  # aiohttp would refuse to send them all
         kept = CIMultiDict((name, _CONTROL.sub(" ", value)) for name, value in headers.items())
-    named = [name.strip() for name in headers.get("connection", "").split(",")]
-    for name in (*_HOP_BY_HOP, *named):
+    for named in kept.popall("connection", ()):
+        for name in named.split(","):
+            kept.popall(name.strip(), None)
+    for name in _HOP_BY_HOP:
         kept.popall(name, None)
     return kept
 

@@ -17,8 +17,8 @@ from meterbook.text import describe
 from meterbook.times import duration_seconds, now_ms
 
 # Events are gathered this long for one write, well inside the 100 ms that a kill may lose.
-_GATHER_SECONDS = 0.01
-_WRITE_SIZE = 32
+_GATHER_SECONDS = 0.02
+_WRITE_SIZE = 128
 _SYNC_SECONDS = 1
 _RETRY_SECONDS = 0.5
 _LAST_UPLOAD_SECONDS = 5

@@ -1,6 +1,7 @@
 """Which reader a call needs. The path decides: two protocols use the same names for other sums."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from meterbook.proxy.readers.anthropic import MessagesReader
@@ -33,6 +34,7 @@ _REPEAT = Route(ResponsesReader, is_repeat=True)
 _UNREAD = Route(Reader)
 
 
+@lru_cache(maxsize=64)
 def route_of(method: str, path: str, protocol: str) -> Route:
     """`path` is decoded, and has no query."""
     path = re.sub("//+", "/", path.lower()).rstrip("/")
