@@ -63,10 +63,10 @@ ON_SUBSCRIPTION = "dev-4"
 _DEVELOPERS = ("dev-1", "dev-1", "dev-1", "dev-2", "dev-2", "dev-3", "dev-3", "dev-4")
 _ANALYSTS = ("analyst-1", "analyst-1", "analyst-2")
 HELP_DESK = Workload(
-    "help-desk", ("support-bot",), (_HAIKU, _MINI, _FLASH), 2.4, 5_000, 0.6, 260, False
+    "help-desk", ("support-bot",), (_HAIKU, _MINI, _FLASH), 1.8, 5_000, 0.6, 260, False
 )
 WORKLOADS = (
-    Workload("coding-agent", _DEVELOPERS, (_SONNET, _SONNET, _OPUS, _GPT), 13, 110_000, 0.94, 900),
+    Workload("coding-agent", _DEVELOPERS, (_SONNET, _SONNET, _OPUS, _GPT), 9, 110_000, 0.94, 900),
     Workload("code-review", _DEVELOPERS[:-1], (_GPT, _SONNET, _PRO), 3, 45_000, 0.4, 1_600),
     Workload("research", _ANALYSTS, (_PRO, _OPUS, _GPT), 2.5, 60_000, 0.3, 2_400),
     Workload("search-index", ("batch",), (_FLASH, _MINI), 1.2, 90_000, 0, 1_200, False),

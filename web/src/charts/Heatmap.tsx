@@ -26,6 +26,11 @@ export function weekdayName(weekday: number) {
   return when(addDays("2024-01-01", weekday), "weekday");
 }
 
+/** Where a year does not fit, its latest days are the ones in view. */
+function showTheEnd(scroller: HTMLElement | null) {
+  scroller?.scrollTo({ left: scroller.scrollWidth });
+}
+
 /** Seven rows, Monday first. */
 export function Heatmap({ label, squares, headings, unit }: Props) {
   const most = Math.max(1, ...squares.map((square) => Number(square.figure)));
@@ -35,7 +40,7 @@ export function Heatmap({ label, squares, headings, unit }: Props) {
   return (
     <>
       {/* biome-ignore lint/a11y: what scrolls must be reachable by keyboard */}
-      <div className="scroller" tabIndex={0} role="group" aria-label={label}>
+      <div ref={showTheEnd} className="scroller" tabIndex={0} role="group" aria-label={label}>
         <div className="heatmap" style={{ gridTemplateColumns }} aria-hidden>
           {headings.map((heading, column) => (
             <small key={column} className="heading" style={{ gridArea: `1 / ${column + 2}` }}>

@@ -37,7 +37,7 @@ export function Live() {
                   link={requests()}
                 />
                 <Stat label={t("Requests")} value={count(totals.requests)} link={requests()} />
-                <Stat label={t("A minute")} value={count(totals.rpm)} link={requests()} />
+                <Stat label={t("Requests a minute")} value={count(totals.rpm)} link={requests()} />
                 <Stat
                   label={t("Success rate")}
                   value={percent(ratio(totals.success, totals.requests))}

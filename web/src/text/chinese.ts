@@ -1,7 +1,6 @@
 export const chinese = {
   "(none)": "（无）",
   "+{n} unpriced": "另有 {n} 个未定价",
-  "A minute": "每分钟请求",
   "A person": "某位成员",
   "Access tokens": "访问令牌",
   "Account id": "账户 ID",
@@ -386,4 +385,8 @@ export const chinese = {
   "{price} a million": "{price} / 百万",
   "{price} each": "{price} / 次",
   "{share} of all requests": "占全部请求的 {share}",
+  "Requests a minute": "每分钟请求",
+  "Spend is in cents, rounded so that the lines add up.": "费用按分取整，各行之和等于合计。",
+  "No owner of this key was in force at the time": "调用发生时，该密钥没有有效的归属",
+  "The call names no key": "该调用未注明密钥",
 } as const;

@@ -27,7 +27,12 @@ export function percent(share: Known) {
   if (share == null) return UNKNOWN;
   if (share > 0 && share < 0.0005) return "<0.1%";
   if (share < 1 && share >= 0.9995) return ">99.9%";
-  return numberFormat({ style: "percent", maximumFractionDigits: 1 }).format(share);
+  const digits = Number.isInteger(share) ? 0 : 1;
+  return numberFormat({
+    style: "percent",
+    minimumFractionDigits: digits,
+    maximumFractionDigits: digits,
+  }).format(share);
 }
 
 export function duration(ms: Known) {

@@ -2,6 +2,7 @@ import { useGet } from "../../api/queries";
 import type { Schema } from "../../api/types";
 import { Card } from "../../parts/Card";
 import { Select } from "../../parts/Choice";
+import { exactColumn } from "../../parts/columns";
 import { Export } from "../../parts/Export";
 import { Loaded } from "../../parts/Loaded";
 import { Money } from "../../parts/Money";
@@ -32,7 +33,7 @@ export function Statement() {
   return (
     <Card
       title={t("Statement for {month}", { month })}
-      note={`${t("By booking time.")} ${query.data ? state : ""}`}
+      note={`${t("By booking time.")} ${query.data ? state : ""} ${t("Spend is in cents, rounded so that the lines add up.")}`}
       actions={
         <>
           <button
@@ -67,6 +68,7 @@ export function Statement() {
 function Lines({ lines, by }: { lines: Line[]; by: keyof typeof BY }) {
   const nameOf = useNames();
   const firsts = new Set(lines.filter((line, place) => line.group !== lines[place - 1]?.group));
+  const hasBalances = lines.some((line) => line.balance_micros != null);
   const groupOf = (line: Line) =>
     line.group === null ? t("The whole org") : nameOf(by, line.group);
   const counted = (title: string, name: "requests" | "unpriced" | "unmeasured"): Column<Line> => ({
@@ -107,8 +109,14 @@ function Lines({ lines, by }: { lines: Line[]; by: keyof typeof BY }) {
         counted(t("Requests"), "requests"),
         counted(t("Unpriced"), "unpriced"),
         counted(t("Not measured"), "unmeasured"),
-        { title: t("Spend"), value: (line) => line.spend_micros, cell: spend, numeric: true },
-        { title: t("Balance"), value: (line) => line.balance_micros, numeric: true },
+        {
+          title: t("Spend"),
+          value: (line) => line.spend_micros,
+          cell: spend,
+          numeric: true,
+          minor: hasBalances,
+        },
+        ...(hasBalances ? [exactColumn<Line>(t("Balance"), (line) => line.balance_micros)] : []),
       ]}
     />
   );

@@ -40,7 +40,7 @@ export function Reviews() {
                   row.reported_account_id && nameOf("account", row.reported_account_id),
                 minor: true,
               },
-              { title: t("Reason"), value: (row) => row.reason, minor: true },
+              { title: t("Reason"), value: reasonOf, minor: true },
               {
                 ...exactColumn(t("Amount"), (row: Review) => row.settled_micros),
                 cell: (row) =>
@@ -74,7 +74,7 @@ function Resolution({ of, done }: { of: Review; done: () => void }) {
     });
   return (
     <Form submit={t("Book the decision")} action={resolve} done={done}>
-      <p className="muted">{of.reason}</p>
+      <p className="muted">{reasonOf(of)}</p>
       <Pick
         label={t("Bill it to")}
         state={to}
@@ -96,4 +96,10 @@ function Resolution({ of, done }: { of: Review; done: () => void }) {
       <Field label={t("Reason")} name="reason" />
     </Form>
   );
+}
+
+function reasonOf({ reason }: { reason: string }) {
+  if (reason === "the event names no key") return t("The call names no key");
+  const isUnowned = reason === "no control event is in force";
+  return isUnowned ? t("No owner of this key was in force at the time") : reason;
 }

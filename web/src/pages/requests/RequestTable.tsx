@@ -64,6 +64,11 @@ function Marked({ of }: { of: Request }) {
   ].filter((mark) => mark !== false);
   return (
     <>
+      {of.outcome !== "success" && (
+        <span className="on-phones">
+          <Outcome of={of.outcome} />{" "}
+        </span>
+      )}
       {marks.map((mark) => (
         <span key={mark} className="badge minor">
           {mark}

@@ -1,0 +1,101 @@
+import csv
+import re
+
+from playwright.sync_api import expect
+
+from tests.dashboard.team import SCRIPT, SPEND, amounts, card, expect_spend, go, press
+from tests.harness import pick
+
+
+def test_from_the_total_to_a_request_and_its_refund(server, visit):
+    page = visit(server)
+    expect_spend(page, SPEND)
+    expect(page.locator(".stat.lead")).to_contain_text("$4.50")
+    expect(page.locator(".caveats")).to_contain_text(re.compile("1 unpriced.*1 not measured"))
+    by_model = server.get("/v1/stats/analysis", by="model")["rows"]
+    assert amounts(card(page, "Models")) == [3_000_000, 1_500_012]
+    assert [row["amount_micros"] for row in by_model] == [3_000_000, 1_500_012, 0]
+    expect(card(page, "Models").locator("li", has_text="in-house")).to_contain_text("Unpriced")
+
+    card(page, "People").get_by_role("link", name="Ana", exact=True).click()
+    page.reload()
+    expect_spend(page, server.amount(account="ana"))
+    expect(page.locator(".chip")).to_contain_text("Ana")
+    page.locator(".stat.lead").click()
+    expect(page.locator("tbody tr")).to_have_count(3)
+    assert amounts(page.locator("tbody")) == [12, 1_500_000]
+    expect(page.locator("tbody")).to_contain_text("$0.000012")
+
+    page.get_by_text("2 attempts").click()
+    drawer = page.get_by_role("dialog", name="Request", exact=True)
+    expect(drawer).to_contain_text(re.compile(r"Attempt 1.*429.*Attempt 2.*\$0\.500000", re.S))
+    press(drawer, "Refund")
+    page.get_by_label("Amount in USD").fill("0.25")
+    page.get_by_label("Reason").fill("It looped")
+    press(page, "Book the refund")
+    expect(drawer).to_contain_text("It looped")
+    assert server.postings()[-1] == ("refund", "ana", -250_000)
+
+    page.keyboard.press("Escape")
+    go(page, "overview")
+    expect_spend(page, SPEND - 250_000)
+
+
+def test_filter_sort_and_export(server, visit):
+    page = visit(server, "/#/explore?by=account")
+    table = card(page, "Every row")
+    assert amounts(table.locator("tbody")) == [3_000_000, 1_500_012]
+    press(table, "Requests")
+    assert amounts(table.locator("tbody")) == [1_500_012, 3_000_000]
+
+    press(page, "Filter")
+    page.get_by_role("checkbox", name=re.compile("^m ")).check()
+    press(page, "Apply")
+    expect(page).to_have_url(re.compile("model=m"))
+    expect(table.locator(".total data")).to_have_attribute("value", "1500012")
+    press(table, "Export")
+    with page.expect_download() as download:
+        press(page, "Download")
+
+    rows = csv.DictReader(download.value.path().read_text(encoding="utf-8-sig").splitlines())
+    assert [pick(row, "account amount_micros") for row in rows] == [("ana", "1500012"), ("bo", "0")]
+
+
+def test_price_a_model_preview_and_settle(server, visit):
+    page = visit(server, "/#/quality")
+    press(card(page, "Unpriced models"), "Set a price")
+    page.locator("[name=input]").fill("3")
+    page.locator("[name=output]").fill("7.5")
+    press(page, "Save and preview")
+    assert amounts(page.get_by_role("dialog")) == [6_750]
+    assert server.amount() == SPEND
+
+    press(page, "Settle now")
+
+    expect(card(page, "Unpriced models")).to_contain_text("Every measured call has a price.")
+    assert server.postings()[-1] == ("late_settlement", "ana", 6_750)
+
+
+def test_a_top_up_and_a_refused_amount(server, visit):
+    page = visit(server, "/#/ledger")
+    row = card(page, "Balances").locator("tr", has_text="Research")
+    press(row, "Top up")
+    page.get_by_label("Amount in USD").fill("1,5")
+    press(page, "Book the entry")
+    expect(page.get_by_role("alert")).to_contain_text("Write the amount like 12.50")
+
+    page.get_by_label("Amount in USD").fill("0.07")
+    press(page, "Book the entry")
+
+    expect(row.locator("data")).to_have_attribute("value", "8569988")
+    assert server.balances()["ana"] == 8_569_988
+
+
+def test_a_name_stays_text_in_lists_legends_and_tooltips(server, visit):
+    page = visit(server)
+    expect(card(page, "People")).to_contain_text(SCRIPT)
+    expect(card(page, "Over time").locator(".legend")).to_contain_text(SCRIPT)
+    card(page, "Over time").locator(".chart path[fill^='#']").last.hover(force=True)
+
+    expect(page.locator(".tip")).to_contain_text(SCRIPT)
+    expect(page.locator("body :is(script, img[onerror])")).to_have_count(0)

@@ -1,0 +1,40 @@
+import re
+
+from playwright.sync_api import expect
+
+from tests.dashboard.team import SPEND, amounts, card, expect_spend, press
+from tests.harness import SERVICE_TOKEN
+
+
+def test_by_the_printed_link_once_then_by_a_token_and_out(server, visit, cli):
+    link = cli("tokens", "link", "--url", server.url).out.strip()
+    page = visit(server, link, token=None, refusals=[401])
+    expect_spend(page, SPEND)
+    assert ("code" in page.url, page.evaluate("document.cookie")) == (False, "")
+
+    press(page, "Sign out")
+    expect(page.get_by_label("Token")).to_be_focused()
+    page.goto(link)
+    expect(page.get_by_role("alert")).to_contain_text("This link has been used")
+    page.get_by_label("Token").fill("wrong")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("This token is unknown")
+    page.get_by_label("Token").fill(SERVICE_TOKEN)
+    page.keyboard.press("Enter")
+    expect_spend(page, SPEND)
+
+
+def test_a_user_sees_their_own_money_and_nothing_else(server, visit):
+    made = server.post("/v1/tokens", role="user", org_id="default", account_id="ana")
+    page = visit(server, "/#/settings", token=None, refusals=[401])
+    page.get_by_label("Token").fill(made["token"])
+    press(page, "Sign in")
+
+    expect_spend(page, 1_500_012)
+    assert amounts(page.locator(".stat", has_text="Balance")) == [server.balances()["ana"]]
+    expect(card(page, "Recent requests")).to_contain_text(re.compile("Pending.*Settled late"))
+    expect(page.locator("body")).not_to_contain_text(re.compile("token|script|Settings", re.I))
+
+    server.request("DELETE", f"/v1/tokens/{made['id']}")
+    page.get_by_label("Range").select_option("7d")
+    expect(page.get_by_label("Token")).to_be_visible()
