@@ -25,4 +25,6 @@ FREE_TEXT_DIMENSIONS = ("model", "alias", "project", "endpoint")
 OUTCOMES = ("success", "failed", "canceled", "rejected")
 PLANS = ("api", "subscription")
 ORG_ACCOUNT = ""
+# As an org or a key, it marks the probes that a sender makes of the pipeline.
+CANARY = "__canary__"
 DEFAULT_ORG = "default"

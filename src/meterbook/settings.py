@@ -2,6 +2,7 @@
 
 import os
 import tomllib
+from datetime import date
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -9,8 +10,10 @@ import msgspec
 from msgspec import Meta, Struct
 from platformdirs import user_data_dir
 
+from meterbook.dimensions import DEFAULT_ORG
 from meterbook.errors import BadInput
 from meterbook.events.decoding import explain
+from meterbook.text import Id
 from meterbook.times import Duration, duration_seconds
 
 ROLES = ("collector", "pipeline", "query")
@@ -35,6 +38,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     service_token: str | None = None
     unknown_keys: UnknownKeys | None = None
     users_see_tokens: bool = False
+    key_sign_in: bool = False
     log_level: str = "info"
     archive_dir: str | None = None
     archive_after_days: Annotated[int, Meta(ge=1, le=36_500)] | None = None
@@ -46,6 +50,10 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     backup_keep: Annotated[int, Meta(ge=1)] = 7
     config: str | None = None
     proxy_listen: str | None = None
+    cpa_url: str | None = None
+    cpa_key: str | None = None
+    cpa_org: Id = DEFAULT_ORG
+    cpa_since: str | None = None
 
     @property
     def folder(self) -> Path:
@@ -105,7 +113,8 @@ def _from_file(data_folder: Path) -> dict[str, object]:
     for path in (Path(_FILE_NAME), data_folder / _FILE_NAME):
         if path.is_file():
             try:
-                return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+                found = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+                return {n: v.isoformat() if isinstance(v, date) else v for n, v in found.items()}
             except ValueError as error:
                 raise BadInput(f"{path}: is not TOML in UTF-8: {error}") from None
     return {}

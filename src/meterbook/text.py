@@ -18,6 +18,7 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _ESCAPE = re.compile(
     rb"\\(?:\\|u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(u[dD][89a-fA-F][0-9a-fA-F]{2}))"
 )
+_NON_NUMBER = re.compile(rb"(?<=[:,\[\s])(?:-?Infinity|NaN)(?=\s*[,\]}])")
 _SECRET = re.compile(
     r"""
       (?<![A-Za-z0-9]) (?:sk-|gsk_|xai-|hf_|mbk_|aikey_|AIza|ya29\.|eyJ) [\w.*-]{12,}
@@ -51,6 +52,13 @@ def without_half_pairs(json: bytes) -> bytes:
     if b"\\ud" not in json and b"\\uD" not in json:
         return json
     return _ESCAPE.sub(lambda found: rb"\u0000" if found[1] else found[0], json)
+
+
+def without_non_numbers(json: bytes) -> bytes:
+    """JSON with the NaN and Infinity that Python writes replaced by null."""
+    if b"NaN" not in json and b"Infinity" not in json:
+        return json
+    return _NON_NUMBER.sub(b"null", json)
 
 
 def clean_name(text: str) -> str:

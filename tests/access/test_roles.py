@@ -25,9 +25,18 @@ NEEDED = {
     "/v1/exports/breakdown": {"by": "key"},
     "/v1/explanation": {"event_id": "e"},
     "/v1/statement": {"month": "2026-03"},
+    "/v1/diagnostics/gaps": {"source_id": "s"},
     "/v1/quotas/history": {"upstream": "u"},
 }
-INGEST_MAY = {"POST /v1/usage-events:batch"}
+INGEST_MAY = {
+    "POST /v1/usage-events:batch",
+    "POST /v1/sources/litellm",
+    "POST /v1/traces",
+    "GET /v1/diagnostics/completeness",
+    "GET /v1/diagnostics/gaps",
+    "POST /v1/diagnostics/confirm-lost",
+    "POST /v1/diagnostics/stream-switch",
+}
 
 
 def statuses(books, caller):
@@ -58,6 +67,9 @@ def test_an_admin_cannot_reach_another_org_by_any_route(books):
         "/v1/ledger/entries": {"entry_id": "e", "kind": "topup", "amount_micros": 1, **ANA},
         "/v1/tokens": {"role": "admin"},
         "/v1/reviews/resolve": {"event_id": "e", "to": "org"},
+        "/v1/keys/assign": {"key": "k", "effective_from": "2026-01-01", **ANA},
+        "/v1/diagnostics/confirm-lost": {"source_id": "s", "seqs": [1]},
+        "/v1/diagnostics/stream-switch": {"source_id": "s", "floor_seq": 1},
         "/v1/reviews/rejudge": {"key": "k"},
         "/v1/directory": {"entries": [{"kind": "key", "id": "k"}]},
         "/v1/quotas": {"snapshots": [{"upstream": "u", "observed_at": "2026-01-01T00:00:00Z"}]},
@@ -67,7 +79,7 @@ def test_an_admin_cannot_reach_another_org_by_any_route(books):
         method, path = route.split()
         if method == "GET" and "/prices" not in path:
             assert admin.refusal(method, path, org_id="b", **NEEDED.get(path, {}))[0] == 403, route
-        elif method == "POST" and not path.endswith((":batch", "/prices")):
+        elif method == "POST" and not path.endswith((":batch", "/prices", "/litellm", "/traces")):
             body = {"org_id": "b", "start": "2026-01-01", "end": "2027-01-01"}
             body = body if path.endswith("reprice") else {"org_id": "b"} | bodies.get(path, {})
             assert admin.refusal(method, path, body)[0] == 403, route

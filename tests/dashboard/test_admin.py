@@ -99,3 +99,19 @@ def test_a_name_stays_text_in_lists_legends_and_tooltips(server, visit):
 
     expect(page.locator(".tip")).to_contain_text(SCRIPT)
     expect(page.locator("body :is(script, img[onerror])")).to_have_count(0)
+
+
+def test_a_senders_gap_is_shown_and_a_key_is_assigned(server, visit):
+    page = visit(server, "/#/quality")
+    expect(card(page, "Sources")).to_contain_text(re.compile("gateway2 missingNumbers 1.2"))
+
+    go(page, "settings?of=key")
+    press(page.locator("tr", has_text="key-bo"), "Assign")
+    page.get_by_label("Account id").fill("ana")
+    page.get_by_label("In force from").fill("2026-01-01")
+    press(page, "Preview")
+    assert amounts(page.get_by_role("dialog")) == [server.amount(account="bo")] == [3_000_000]
+    press(page, "Assign and move")
+
+    expect(page.get_by_role("dialog")).to_have_count(0)
+    assert server.amount(account="ana") == SPEND

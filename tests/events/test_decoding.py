@@ -27,7 +27,9 @@ _FIELDS = st.sampled_from([*UsageEvent.__struct_fields__, "messages", "raw_heade
 @settings(max_examples=600)
 @given(st.dictionaries(_FIELDS, _VALUES, min_size=1, max_size=3))
 def test_an_event_is_refused_or_its_copy_means_the_same_and_can_be_stored(changes):
-    odd, good = split_batch(json.dumps({"events": [call("a") | changes, call("b")]}).encode())
+    odd, good = split_batch(
+        json.dumps({"events": [call("a") | changes, call("b")]}).encode()
+    ).events
     assert decode_event(good)[0].event_id == "b"
     try:
         event, copy = decode_event(odd)
@@ -48,6 +50,6 @@ def test_an_event_is_refused_or_its_copy_means_the_same_and_can_be_stored(change
 @given(st.binary(max_size=40))
 def test_any_bytes_are_a_batch_or_a_clear_refusal(noise):
     try:
-        assert split_batch(b'{"events":[' + noise + b"]}")
+        assert split_batch(b'{"events":[' + noise + b"]}").events
     except BadInput as error:
         assert error.code in ("INVALID_JSON", "EMPTY_BATCH")  # noqa: PT017

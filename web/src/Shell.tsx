@@ -9,6 +9,7 @@ import { Mine } from "./pages/Mine";
 import { Overview } from "./pages/Overview";
 import { Performance } from "./pages/performance/Performance";
 import { Quality } from "./pages/quality/Quality";
+import { needsCare } from "./pages/quality/Sources";
 import { RequestDetail } from "./pages/requests/RequestDetail";
 import { Requests } from "./pages/requests/Requests";
 import { Settings } from "./pages/settings/Settings";
@@ -78,13 +79,15 @@ export function Shell() {
 
 function Navigation({ current }: { current?: string }) {
   const state = useDiagnostics().data;
-  const needsCare = !!(state?.dead_letters || state?.open_reviews || state?.quality?.unpriced);
+  const hasTrouble =
+    !!(state?.dead_letters || state?.open_reviews || state?.quality?.unpriced) ||
+    state?.sources.some(needsCare);
   return (
     <nav aria-label={t("Pages")}>
       {PAGES.map(({ id, title }) => (
         <a key={id} href={linkTo({}, id)} aria-current={id === current ? "page" : undefined}>
           {t(title)}
-          {id === "quality" && needsCare && (
+          {id === "quality" && hasTrouble && (
             <i className="dot" title={t("Something needs a look")} />
           )}
         </a>

@@ -36,6 +36,7 @@ class _Grant(Struct, omit_defaults=True):
     token_id: str = ""
     # For the service token of the settings, which may be weak: its digest, salted with the cookie.
     proof: str = ""
+    is_by_key: bool = False
 
 
 def create_link(db: Database, request: TokenRequest, now_ms: int) -> str:
@@ -73,6 +74,14 @@ def sign_in_by_token(db: Database, settings: Settings, token: str, now_ms: int) 
     return secret
 
 
+def sign_in_by_key(db: Database, holder: Scope, now_ms: int) -> str:
+    """Return the new session's secret."""
+    secret = secrets.token_urlsafe(32)
+    with db.write() as tx:
+        _store(tx, secret, "session", _Grant(holder, is_by_key=True), now_ms)
+    return secret
+
+
 def sign_out(db: Database, secret: str) -> None:
     with db.write() as tx:
         _forget(tx, secret)
@@ -87,6 +96,8 @@ def session_scope(db: Database, settings: Settings, secret: str, now_ms: int) ->
 
 
 def _still_holds(tx: Transaction, settings: Settings, secret: str, grant: _Grant) -> bool:
+    if grant.is_by_key:
+        return settings.key_sign_in
     if grant.proof:
         return grant.proof == digest_of(secret + (settings.service_token or ""))
     in_use = (tokens.c.token_id == grant.token_id, tokens.c.revoked_ms.is_(None))

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from meterbook import keys
 from meterbook.access import tokens
 from meterbook.api.node import Call
 from meterbook.api.routing import Router
@@ -10,7 +11,7 @@ from meterbook.billing.ledger import EntryItem
 from meterbook.collector import dead_letters
 from meterbook.directory import names
 from meterbook.paging import PAGE_SIZE, Limit, Page, Paging
-from meterbook.projector import entries, repricing, reviews
+from meterbook.projector import assigning, entries, repricing, reviews
 from meterbook.quotas import snapshots
 from meterbook.stats.query import RangeSelection, When, make_query
 
@@ -116,6 +117,12 @@ def resolve_review(call: Call, body: reviews.Resolution) -> reviews.ReviewItem:
 def rejudge_key(call: Call, body: reviews.RejudgeRequest) -> reviews.Rejudged:
     """Judge a key's open reviews again, after its control events have arrived."""
     return reviews.rejudge_key(call.db, call.scope, body, call.node.clock)
+
+
+@router.route("POST", "/v1/keys/assign", "admin")
+def assign_key(call: Call, body: assigning.Assignment) -> assigning.Assigned:
+    """Give a key an owner from some time on, and move its past spend there."""
+    return keys.assign_key(call.db, call.scope, body, call.node.clock)
 
 
 @router.route("GET", "/v1/dead-letters", "admin")

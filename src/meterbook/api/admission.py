@@ -9,8 +9,12 @@ from starlette.requests import Request
 from meterbook.errors import BadInput, Unavailable
 from meterbook.events.batch import BATCH_BYTES_MAX
 
-TOO_LARGE = f"the body is larger than {BATCH_BYTES_MAX // 2**20} MiB"
 BODY_BYTES_HELD_MAX = 8 * BATCH_BYTES_MAX
+
+
+def too_large(bytes_max: int, when: str = "") -> BadInput:
+    limit = f"{bytes_max // 2**20} MiB" if bytes_max >= 2**20 else f"{bytes_max:,} bytes"
+    return BadInput(f"the body is larger than {limit}{when}", "BATCH_TOO_LARGE")
 
 
 class Bodies:
@@ -21,13 +25,10 @@ class Bodies:
         self._held = 0
 
     @asynccontextmanager
-    async def receive(
-        self, request: Request, bytes_max: int = BATCH_BYTES_MAX
-    ) -> AsyncIterator[bytes]:
-        too_large = TOO_LARGE if bytes_max == BATCH_BYTES_MAX else "the body is too large"
+    async def receive(self, request: Request, bytes_max: int) -> AsyncIterator[bytes]:
         declared = request.headers.get("content-length", "")
         if declared.isdigit() and int(declared) > bytes_max:
-            raise BadInput(too_large, "BATCH_TOO_LARGE")
+            raise too_large(bytes_max)
         chunks: list[bytes] = []
         size = 0
         try:
@@ -35,7 +36,7 @@ class Bodies:
                 async for chunk in request.stream():
                     size, self._held = size + len(chunk), self._held + len(chunk)
                     if size > bytes_max:
-                        raise BadInput(too_large, "BATCH_TOO_LARGE")
+                        raise too_large(bytes_max)
                     if self._held > BODY_BYTES_HELD_MAX:
                         raise Unavailable("too much is being sent at once")
                     chunks.append(chunk)

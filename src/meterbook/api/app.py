@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 from anyio import CapacityLimiter, to_thread
@@ -17,6 +18,7 @@ from meterbook.api import (
     ingest_routes,
     pages,
     read_routes,
+    source_routes,
     status_routes,
     ui_routes,
 )
@@ -31,7 +33,7 @@ from meterbook.exports.formats import File
 
 ROUTES = [
     route
-    for part in (ingest_routes, read_routes, file_routes, admin_routes, ui_routes)
+    for part in (ingest_routes, source_routes, read_routes, file_routes, admin_routes, ui_routes)
     for route in part.router.routes
 ]
 # Apart, so that slow queries can never use up the threads that ingest needs.
@@ -63,6 +65,7 @@ def create_app(node: Node) -> Starlette:
             routing.Route("/openapi.json", lambda _: json_response(document)),
             routing.Route("/health", lambda _: status_routes.health(node)),
             routing.Route("/metrics", lambda _: status_routes.metrics(node)),
+            routing.Route("/internal/canary-check", partial(status_routes.canary, node)),
         ],
         exception_handlers={HTTPException: _no_such_route},
     )
@@ -85,24 +88,29 @@ def _endpoint(node: Node, route: Route, limiter: CapacityLimiter, bodies: Bodies
             arguments["params"] = params
         if route.body_type:
             encoding = request.headers.get("content-encoding", "")
-            arguments["body"] = read_body(body, encoding, route.body_type)
+            arguments["body"] = read_body(body, encoding, route.body_type, route.body_bytes_max)
         result = route.handler(call, **arguments)
         if isinstance(result, File):
             return file_response(result, limiter)
-        return json_response(result, route.status)
+        return result if isinstance(result, Response) else json_response(result, route.status)
 
     async def endpoint(request: Request) -> Response:
-        is_received = not route.body_type
+        is_received, content_type = not route.body_type, request.headers.get("content-type", "")
         try:
             scope = await to_thread.run_sync(scope_of, node, request)
             scope.require(*route.roles)
-            async with bodies.receive(request) if route.body_type else nullcontext(b"") as body:
-                call, is_received = Call(node, scope), True
+            receiving = bodies.receive(request, route.body_bytes_max)
+            async with receiving if route.body_type else nullcontext(b"") as body:
+                call, is_received = Call(node, scope, content_type), True
                 return await to_thread.run_sync(answer, call, request, body, limiter=limiter)
         except ClientDisconnect:
             return Response(status_code=400)
         except Exception as error:
-            response = error_response(error, route.path)
+            response = (
+                route.refuse(error, content_type)
+                if route.refuse
+                else error_response(error, route.path)
+            )
             return response if is_received else Lingering(response)
 
     return endpoint

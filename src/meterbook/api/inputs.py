@@ -9,10 +9,9 @@ from typing import Any, get_origin
 
 import msgspec
 
-from meterbook.api.admission import TOO_LARGE
+from meterbook.api.admission import too_large
 from meterbook.dimensions import DIMENSIONS
 from meterbook.errors import BadInput
-from meterbook.events.batch import BATCH_BYTES_MAX
 from meterbook.events.decoding import explain
 from meterbook.text import check_storable
 
@@ -54,9 +53,9 @@ def read_params(pairs: Iterable[tuple[str, str]], params_type: Any) -> Any:
     return params
 
 
-def read_body(body: bytes, encoding: str, body_type: Any) -> Any:
+def read_body(body: bytes, encoding: str, body_type: Any, bytes_max: int) -> Any:
     if encoding.lower() in ("gzip", "x-gzip"):
-        body = _gunzip(body)
+        body = _gunzip(body, bytes_max)
     elif encoding.lower() not in ("", "identity"):
         raise BadInput("Content-Encoding: must be gzip or absent")
     if body_type is bytes:
@@ -69,11 +68,11 @@ def read_body(body: bytes, encoding: str, body_type: Any) -> Any:
         raise BadInput("the body is not valid JSON", "INVALID_JSON") from None
 
 
-def _gunzip(body: bytes) -> bytes:
+def _gunzip(body: bytes, bytes_max: int) -> bytes:
     try:
-        plain = gzip.GzipFile(fileobj=io.BytesIO(body)).read(BATCH_BYTES_MAX + 1)
+        plain = gzip.GzipFile(fileobj=io.BytesIO(body)).read(bytes_max + 1)
     except (OSError, EOFError, zlib.error):
         raise BadInput("the body is not valid gzip", "INVALID_JSON") from None
-    if len(plain) > BATCH_BYTES_MAX:
-        raise BadInput(f"{TOO_LARGE} once unzipped", "BATCH_TOO_LARGE")
+    if len(plain) > bytes_max:
+        raise too_large(bytes_max, " once unzipped")
     return plain

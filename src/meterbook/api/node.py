@@ -7,6 +7,7 @@ from meterbook.access.scope import Scope
 from meterbook.db.database import Database
 from meterbook.projector.storage import Clock
 from meterbook.settings import Settings
+from meterbook.sources.otel.spans import SpanUsage
 
 
 class WorkerHandle(Protocol):
@@ -24,6 +25,7 @@ class Node:
     clock: Clock
     replica: Database | None = None
     workers: dict[str, WorkerHandle] = field(default_factory=dict)
+    span_usage: SpanUsage = field(default_factory=SpanUsage)
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Call:
 
     node: Node
     scope: Scope
+    content_type: str = ""
 
     @property
     def db(self) -> Database:

@@ -48,8 +48,9 @@ def _operation(route: Route, content: dict[Any, Json]) -> Json:
     files: Json = {MEDIA_TYPES[name].partition(";")[0]: {} for name in route.files}
     if answers := content.get(route.answer_type, {}) | files:
         success["content"] = answers
+    errors = content[route.answer_type if route.refuse else ErrorBody]
     failures = {
-        str(status): {"description": error.__name__, "content": content[ErrorBody]}
+        str(status): {"description": error.__name__, "content": errors}
         for error, status in STATUSES.items()
     }
     operation: Json = {

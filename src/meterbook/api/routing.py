@@ -9,9 +9,14 @@ from dataclasses import dataclass, field
 from types import NoneType
 from typing import Any, TypeVar, get_type_hints
 
+from starlette.responses import Response
+
 from meterbook.access.scope import Role
+from meterbook.events.batch import BATCH_BYTES_MAX
 from meterbook.exports.formats import Format
 
+# For a route whose errors have another shape. It is told the content type of the request.
+Refuse = Callable[[Exception, str], Response]
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
 
@@ -28,6 +33,8 @@ class Route:
     documented_body: Any
     answer_type: Any
     files: tuple[Format, ...]
+    body_bytes_max: int
+    refuse: Refuse | None
 
 
 @dataclass
@@ -46,6 +53,8 @@ class Router:
         documented_body: Any = None,
         documented_answer: Any = None,
         files: tuple[Format, ...] = (),
+        body_bytes_max: int = BATCH_BYTES_MAX,
+        refuse: Refuse | None = None,
     ) -> Callable[[Handler], Handler]:
         """`roles` are turned away before the body is read; each operation checks again itself."""
 
@@ -64,6 +73,8 @@ class Router:
                     documented_body=documented_body or hints.get("body"),
                     answer_type=documented_answer or (NoneType if files else hints["return"]),
                     files=files,
+                    body_bytes_max=body_bytes_max,
+                    refuse=refuse,
                 )
             )
             return handler

@@ -17,6 +17,7 @@ from meterbook.api.answers import error_response, json_response
 from meterbook.api.inputs import read_body
 from meterbook.api.node import Node
 from meterbook.errors import BadInput, Forbidden, TooManyAttempts, Unauthorized
+from meterbook.keys import holder_of
 from meterbook.times import MINUTE_MS, SECOND_MS
 
 # A page of another origin cannot add a header without asking first, and it is never allowed.
@@ -62,7 +63,7 @@ class SignIn:
         try:
             _require_own_page(request)
             async with self._bodies.receive(request, _BODY_BYTES_MAX) as body:
-                given = read_body(body, "", Credentials)
+                given = read_body(body, "", Credentials, _BODY_BYTES_MAX)
             with self._attempt(request.client.host if request.client else ""):
                 secret = await to_thread.run_sync(self._admit, given)
         except Exception as error:
@@ -84,7 +85,12 @@ class SignIn:
             return sessions.sign_in_by_link(node.db, given.code, node.clock())
         if given.token:
             token = given.token.strip()
-            return sessions.sign_in_by_token(node.db, node.settings, token, node.clock())
+            try:
+                return sessions.sign_in_by_token(node.db, node.settings, token, node.clock())
+            except Unauthorized:
+                if not (node.settings.key_sign_in and (holder := holder_of(node.db, token))):
+                    raise
+                return sessions.sign_in_by_key(node.db, holder, node.clock())
         raise BadInput("token: is required")
 
     @contextmanager

@@ -12,11 +12,13 @@ from prometheus_client.core import (
     SummaryMetricFamily,
 )
 from sqlalchemy import select, update
+from starlette.requests import Request
 from starlette.responses import Response
 
-from meterbook.api.answers import json_response
+from meterbook.api.answers import error_response, json_response
 from meterbook.api.node import Node
 from meterbook.backups.schedule import last_backup_ms
+from meterbook.collector.completeness import check_canary
 from meterbook.db.schema import UNPROJECTED, installation, ods, projector_tasks
 from meterbook.errors import Unavailable
 from meterbook.log.head import read_head
@@ -137,3 +139,11 @@ def _read_state(node: Node) -> _State:
             tx.row(select(projector_tasks)),
             read_checkpoints(tx, read_head(tx).event_seq, node.clock()),
         )
+
+
+def canary(node: Node, request: Request) -> Response:
+    """aikey's proxy asks this, with no token."""
+    try:
+        return json_response(check_canary(node.db, request.query_params.get("event_id", "")))
+    except Exception as error:
+        return error_response(error, request.url.path)

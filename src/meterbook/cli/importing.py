@@ -3,89 +3,113 @@
 import sys
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
 from meterbook.cli.options import Data, Database, Org, Timezone, pairs, text
 from meterbook.errors import BadInput
 
-if TYPE_CHECKING:
-    from meterbook.calendar import Calendar
-    from meterbook.importer import Imported
-    from meterbook.stats.diagnostics import Diagnostics
+Format = Literal["table", "cpa", "keeper", "claude-code", "codex"]
 
 
 def import_(
-    path: Annotated[Path, typer.Argument(help="A CSV, JSON Lines or Parquet file.")],
+    path: Annotated[
+        Path | None,
+        typer.Argument(help="A file or a folder. Default: your Claude Code and Codex logs."),
+    ] = None,
     format_: Annotated[
-        Literal["table"], typer.Option("--format", help="What the file holds.")
-    ] = "table",
+        Format | None,
+        typer.Option("--format", help="What it holds. Default: a table, in CSV, JSONL or Parquet."),
+    ] = None,
     org: Org = None,
     map_: Annotated[
         list[str] | None, text("FIELD=COLUMN", "Read a field from this column.", "--map")
     ] = None,
     set_: Annotated[
-        list[str] | None, text("FIELD=VALUE", "Give every row this value.", "--set")
+        list[str] | None, text("FIELD=VALUE", "Give every call this value.", "--set")
     ] = None,
-    since: Annotated[str | None, text("TIME", "Leave out rows before this.")] = None,
-    until: Annotated[str | None, text("TIME", "Leave out rows from this on.")] = None,
+    since: Annotated[str | None, text("TIME", "Leave out calls before this.")] = None,
+    until: Annotated[str | None, text("TIME", "Leave out calls from this on.")] = None,
     date_order: Annotated[
         Literal["dmy", "mdy"] | None, typer.Option(help="How to read a date like 01/02/2026.")
     ] = None,
     decimal_mark: Annotated[
         Literal[".", ","] | None, typer.Option(help="How to read a number like 1,234.")
     ] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the rows; store none.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check it; store nothing.")] = False,
+    watch: Annotated[bool, typer.Option("--watch", help="Go on as the logs grow.")] = False,
+    to: Annotated[str | None, text("URL", "Send to this server, not into books here.")] = None,
+    token: Annotated[
+        str | None,
+        typer.Option("--token", envvar="METERBOOK_TOKEN", metavar="TOKEN", help="For --to."),
+    ] = None,
     timezone: Timezone = None,
     data: Data = None,
     database: Database = None,
 ) -> None:
-    """Load calls from a file. Running it again adds nothing."""
-    from meterbook.access.scope import SERVICE
-    from meterbook.books import first_calendar, open_books, store_unknown_keys
-    from meterbook.cli.output import printable, progress_bar
-    from meterbook.importer import import_records
-    from meterbook.installation import read_installation
+    """Load calls from logs or a file. Running it again adds nothing."""
+    from meterbook.cli import import_runs
+    from meterbook.cli.output import printable
+    from meterbook.importing.job import ALL_TIME, Job
     from meterbook.settings import load_settings
-    from meterbook.sources.table.events import TableOptions, read_table
+    from meterbook.sources.table.events import TableOptions
     from meterbook.sources.table.mapping import FieldMap
-    from meterbook.stats.diagnostics import diagnostics
-    from meterbook.stats.query import RangeSelection
-    from meterbook.times import LAST_MS, now_ms
 
-    def warn(line: str) -> None:
+    def note(line: str) -> None:
         print(printable(line), file=sys.stderr)
 
+    is_logs = format_ in ("claude-code", "codex") or (path is None and format_ is None)
+    if path:
+        path.stat()
+    for is_wrong, problem in (
+        (not (path or is_logs), f"--format {format_}: needs the path of a file"),
+        (watch and not is_logs, "--watch: is for the logs of Claude Code and Codex"),
+        (map_ and (is_logs or format_ not in (None, "table")), "--map: is only for a table"),
+        (to and not token, "--to: needs --token, or METERBOOK_TOKEN"),
+        (to and format_ == "keeper", "--to: cannot send Keeper's prices; import on the server"),
+    ):
+        if is_wrong:
+            raise BadInput(problem)
+    if path and not is_logs:
+        _check_file(path, is_format_given=format_ is not None)
     settings = load_settings(data=data, database=database, timezone=timezone)
-    fixed = _one_each("--set", set_) | ({"org_id": org} if org else {})
-    fields = FieldMap(_one_each("--map", map_), fixed)
-    path.stat()
+    fields = FieldMap(
+        _one_each("--map", map_), _one_each("--set", set_) | ({"org_id": org} if org else {})
+    )
+    places = import_runs.log_places(path, format_, watch) if is_logs else []
     with ExitStack() as stack:
-        db = None
-        if dry_run and not settings.database and not settings.sqlite_path.exists():
-            calendar = first_calendar(settings)
+        destination, calendar = import_runs.open_destination(stack, settings, to, token, dry_run)
+        within = (
+            calendar.parse("--since", since) if since else ALL_TIME[0],
+            calendar.parse("--until", until) if until else ALL_TIME[1],
+        )
+        options = TableOptions(fields, calendar.zone, date_order, decimal_mark)
+        run = import_runs.Run(Job(destination, options, within, note), calendar)
+        if path and not is_logs:
+            run.load_file(format_ or "table", path)
         else:
-            db = stack.enter_context(open_books(settings))
-            with db.read() as tx:
-                calendar = read_installation(tx).calendar
-        db = None if dry_run else db
-        if db and settings.unknown_keys:
-            store_unknown_keys(db, settings.unknown_keys)
-        since_ms = calendar.parse("--since", since) if since else 0
-        until_ms = calendar.parse("--until", until) if until else LAST_MS
-        before = diagnostics(db, SERVICE, RangeSelection(), now_ms()) if db else None
-        with progress_bar(printable(path.name)) as progress:
-            options = TableOptions(fields, calendar.zone, date_order, decimal_mark)
-            records = read_table(path, options, progress, warn)
-            result = import_records(
-                db, records, (since_ms, until_ms), now_ms, lambda at, why: warn(f"{at}: {why}")
-            )
-        _summarize(result, calendar, dry_run)
-        if db and before:
-            _point_out(before, diagnostics(db, SERVICE, RangeSelection(), now_ms()))
-    if result.rejected:
+            run.load_logs(places, run.job.log_loader(stack, settings.folder / "imports"), watch)
+    if run.has_failed:
         raise typer.Exit(1)
+
+
+def _check_file(path: Path, is_format_given: bool) -> None:
+    """Read as a table, a log would lose its counts or repeat them."""
+    if path.is_dir():
+        raise BadInput(f"{path}: is a folder; for logs, add --format claude-code or codex")
+    if is_format_given or not path.is_file():
+        return
+    with path.open("rb") as file:
+        start = file.read(2**16)
+    for format_, signs in {
+        "keeper": [b"SQLite format 3\x00"],
+        "cpa": [b'"auth_index"', b'"tokens"'],
+        "claude-code": [b'"parentUuid"', b'"sessionId"'],
+        "codex": [b'"session_meta"', b'"payload"'],
+    }.items():
+        if all(sign in start for sign in signs):
+            raise BadInput(f"{path.name}: add --format {format_}, or --format table if it is one")
 
 
 def _one_each(option: str, given: list[str] | None) -> dict[str, str]:
@@ -94,34 +118,3 @@ def _one_each(option: str, given: list[str] | None) -> dict[str, str]:
         if len(values) > 1:
             raise BadInput(f"{option}: {name} is given twice")
     return {name: values[0] for name, values in found.items()}
-
-
-def _summarize(result: "Imported", calendar: "Calendar", dry_run: bool) -> None:
-    from meterbook.cli.output import count
-
-    sound = result.read - result.rejected - result.out_of_range
-    parts = [f"{sound:,} sound, none stored"]
-    if not dry_run:
-        parts = [f"{result.added:,} added", f"{result.already_there:,} already there"]
-    parts.append(f"{result.rejected:,} rejected")
-    if result.out_of_range:
-        parts.append(f"{result.out_of_range:,} outside the range")
-    print(f"Read {count(result.read, 'row')}: {', '.join(parts)}.")
-    if result.first_ms and result.last_ms:
-        first, last = (calendar.local(ms) for ms in (result.first_ms, result.last_ms))
-        print(
-            f"They hold {count(result.tokens, 'token')}, from {first:%Y-%m-%d %H:%M:%S} "
-            f"to {last:%Y-%m-%d %H:%M:%S} ({calendar.name})."
-        )
-
-
-def _point_out(before: "Diagnostics", after: "Diagnostics") -> None:
-    """What was stored, but is not in the totals as the file has it."""
-    for name, meaning in (
-        ("dead_letters", "became dead letters; see: meterbook dead-letters list"),
-        ("retrying_events", "could not be projected, and will be tried again"),
-        ("open_reviews", "need a review; see: meterbook reviews list"),
-        ("conflicts", "differ from the stored event with the same id, which stands"),
-    ):
-        if (more := getattr(after, name) - getattr(before, name)) > 0:
-            print(f"{more:,} {meaning}")

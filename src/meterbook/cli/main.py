@@ -12,6 +12,7 @@ from meterbook.cli import (
     directory,
     exporting,
     importing,
+    keys,
     ledger,
     maintenance,
     prices,
@@ -41,6 +42,7 @@ app.command()(maintenance.restore)
 app.add_typer(prices.app, name="prices")
 app.add_typer(ledger.app, name="ledger")
 app.add_typer(directory.app, name="directory")
+app.add_typer(keys.app, name="keys")
 app.add_typer(tokens.app, name="tokens")
 app.add_typer(reviews.app, name="reviews")
 app.add_typer(dead_letters.app, name="dead-letters")

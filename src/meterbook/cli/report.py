@@ -19,6 +19,7 @@ from meterbook.cli.options import (
 )
 
 if TYPE_CHECKING:
+    from meterbook.stats.analysis import Analysis
     from meterbook.stats.query import AnswerMeta
 
 
@@ -49,30 +50,36 @@ def report(
         "filters": pairs("--where", where),
     }
     answer: Analysis | Overview
-    rows: list[tuple[list[str], Any]]
     with books(data, database) as db:
         if by is None:
             answer = overview(db, SERVICE, checked(OverviewSelection, **asked), now_ms())
-            rows = [([str(bucket.start.date())], bucket) for bucket in answer.series]
         else:
             selection = checked(AnalysisSelection, by=by, limit=limit, **asked)
             answer = analysis(db, SERVICE, selection, now_ms())
-            names = by.split(",")
-            rows = [
-                ([_label(answer.names, name, getattr(row, name)) for name in names], row)
-                for row in answer.rows
-            ]
-            rows.append((["(all others)", ""][: len(names)], answer.other))
     if json:
         print_json(answer)
-        return
-    rows = [row for row in rows if row[1].requests or row[1].executions or row[1].amount_micros]
-    if rows:
-        _print_report((by or "day").split(","), rows, answer.totals, answer.meta)
+    elif isinstance(answer, Analysis) and any(map(_has_usage, answer.rows)):
+        print_analysis(answer, (by or "").split(","))
+    elif isinstance(answer, Overview) and any(map(_has_usage, answer.series)):
+        days = [([str(bucket.start.date())], bucket) for bucket in answer.series]
+        _print_report(["day"], days, answer.totals, answer.meta)
     elif start or end:
         print("No usage in this range.")
     else:
         print("No usage in the last 30 days. Choose another range with --start and --end.")
+
+
+def print_analysis(answer: "Analysis", by: list[str]) -> None:
+    rows: list[tuple[list[str], Any]] = [
+        ([_label(answer.names, name, getattr(row, name)) for name in by], row)
+        for row in answer.rows
+    ]
+    rows.append((["(all others)", ""][: len(by)], answer.other))
+    _print_report(by, rows, answer.totals, answer.meta)
+
+
+def _has_usage(figures: Any) -> bool:
+    return bool(figures.requests or figures.executions or figures.amount_micros)
 
 
 def _label(names: dict[str, dict[str, str]], dimension: str, value: str) -> str:
@@ -103,7 +110,7 @@ def _print_report(
 
     print_table(
         "|".join([*(name.capitalize() for name in names), *columns, f"Cost ({meta.currency})>"]),
-        ([*labels, *cells(figures)] for labels, figures in rows),
+        ([*labels, *cells(figures)] for labels, figures in rows if _has_usage(figures)),
         ["Total", *[""] * (len(names) - 1), *cells(totals)],
     )
     if names == ["day"]:

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import msgspec
 from msgspec import Raw, Struct
 
-from meterbook.access.scope import Scope
+from meterbook.access.scope import SERVICE, Scope
 from meterbook.db.database import Database
 from meterbook.db.schema import control_events
-from meterbook.db.transaction import Row
+from meterbook.db.transaction import Row, Transaction
 from meterbook.errors import BadInput, Forbidden
 from meterbook.events.batch import Receipt
 from meterbook.events.decoding import explain
@@ -46,11 +46,19 @@ def ingest_control_events(db: Database, scope: Scope, raws: Sequence[bytes | Raw
         except (BadInput, Forbidden) as error:
             receipt.reject(index, error)
     with db.write() as tx:
-        ids = tx.next_ids(control_events, len(rows))
-        numbered = [(number, *row) for number, row in zip(ids, rows, strict=True)]
-        receipt.accepted = tx.insert_new(control_events, numbered, ("org_id", "event_id"))
+        receipt.accepted = _store(tx, rows)
     receipt.duplicated = len(rows) - receipt.accepted
     return receipt
+
+
+def store_control_event(tx: Transaction, raw: bytes) -> None:
+    _store(tx, [_row(SERVICE, raw)])
+
+
+def _store(tx: Transaction, rows: list[Row]) -> int:
+    ids = tx.next_ids(control_events, len(rows))
+    numbered = [(number, *row) for number, row in zip(ids, rows, strict=True)]
+    return tx.insert_new(control_events, numbered, ("org_id", "event_id"))
 
 
 def _row(scope: Scope, raw: bytes | Raw) -> Row:

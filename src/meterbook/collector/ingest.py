@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from msgspec import Raw
+from msgspec import UNSET, Raw
 from prometheus_client import Counter
 from sqlalchemy import select
 
 from meterbook.access.scope import Scope
+from meterbook.collector.senders import SenderId, note_arrivals
 from meterbook.db.database import Database
 from meterbook.db.schema import conflicts, ods
 from meterbook.db.transaction import Row, Transaction
 from meterbook.digests import digest64
+from meterbook.dimensions import CANARY
 from meterbook.errors import BadInput, Forbidden
 from meterbook.events.batch import Receipt
 from meterbook.events.decoding import decode_event, hash_is_wrong
@@ -45,20 +47,30 @@ class _Arrival(NamedTuple):
     raw_event_json: str
 
 
-def ingest(db: Database, scope: Scope, raws: Sequence[bytes | Raw], now_ms: int) -> Receipt:
+def ingest(
+    db: Database, scope: Scope, raws: Sequence[bytes | Raw], now_ms: int, allocated_seq: int = 0
+) -> Receipt:
     scope.require("admin", "ingest")
     receipt, arrivals = Receipt(), []
+    numbers: dict[SenderId, list[int]] = {}
     for index, raw in enumerate(raws):
         try:
             event, copy = decode_event(raw)
-            if scope.role != "service":
+            if scope.role != "service" and event.org_id != CANARY:
                 scope.org(event.org_id)
             arrivals.append(_arrival(event, copy, now_ms))
         except (BadInput, Forbidden) as error:
             receipt.reject(index, error)
+            continue
+        if event.source_id and event.org_id != CANARY:
+            of_sender = numbers.setdefault(SenderId(event.source_id, event.org_id), [])
+            of_sender += [event.source_seq] if event.source_seq else []
     if arrivals:
         with db.write() as tx:
             receipt.accepted = _store(tx, arrivals)
+            if numbers:
+                reached = note_arrivals(tx, numbers, allocated_seq, scope.role == "service", now_ms)
+                receipt.contiguous_seq = reached or UNSET
         receipt.duplicated = len(arrivals) - receipt.accepted
     _ACCEPTED.inc(receipt.accepted)
     _DUPLICATED.inc(receipt.duplicated)

@@ -112,6 +112,14 @@ conflicts = _table(
     *_of(INT, "copies"),
 )
 
+senders = _table(
+    "senders",
+    ["source_id", "org_id"],
+    *_of(TEXT, "source_id", "org_id"),
+    *_of(INT, "last_seen_ms"),
+    *_of(TEXT, "state_json"),
+)
+
 control_events = _table(
     "managed_key_control_events",
     ["control_no"],

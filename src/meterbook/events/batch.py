@@ -1,13 +1,14 @@
 """The envelope of a batch, and the answer to it."""
 
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import UNSET, Raw, Struct, UnsetType
 
 from meterbook.errors import BadInput
 from meterbook.events.decoding import explain
+from meterbook.events.event import Sequence
 from meterbook.text import without_half_pairs
 
 BATCH_EVENTS_MAX = 5_000
@@ -21,44 +22,56 @@ class Rejection(Struct):
 
 
 class Receipt(Struct):
+    """`contiguous_seq` says, for each `source_id`, up to which `source_seq` none is missing."""
+
     accepted: int = 0
     duplicated: int = 0
     rejected: int = 0
     errors: list[Rejection] = []
+    contiguous_seq: dict[str, int] | UnsetType = UNSET
 
     def reject(self, index: int, cause: Exception) -> None:
         self.rejected += 1
         self.errors.append(Rejection(index, str(cause)))
 
 
-class _Envelope(Struct):
+class Batch(NamedTuple):
+    """The events are still undecoded, so that a bad one spoils no other."""
+
     events: list[Raw]
+    allocated_seq: int
+
+
+class _Envelope(Struct):
+    events: Raw
+    allocated_seq: Sequence | None = None
 
 
 _decode_envelope = msgspec.json.Decoder(_Envelope).decode
+_decode_items = msgspec.json.Decoder(list[Raw]).decode
 
 
 @cache
-def _bounded_envelope() -> msgspec.json.Decoder[Any]:
+def _bounded_decoder() -> msgspec.json.Decoder[Any]:
     places = [(f"e{n}", Raw, None) for n in range(BATCH_EVENTS_MAX + 1)]
-    events = msgspec.defstruct("Events", places, array_like=True)
-    return msgspec.json.Decoder(msgspec.defstruct("Envelope", [("events", events)]))
+    return msgspec.json.Decoder(msgspec.defstruct("Items", places, array_like=True))
 
 
-def _first_events(body: bytes) -> list[Raw]:
-    """At most one event too many. A list of millions of tiny items would take gigabytes."""
-    events = msgspec.structs.astuple(_bounded_envelope().decode(body).events)
-    return [event for event in events if event is not None]
+def first_items(array: bytes) -> list[Raw]:
+    """Enough to tell if there are too many. A list of millions of tiny items takes gigabytes."""
+    if array.count(b",") <= _COMMAS_MAX:
+        return _decode_items(array)
+    items = msgspec.structs.astuple(_bounded_decoder().decode(array))
+    return [item for item in items if item is not None]
 
 
-def split_batch(body: bytes) -> list[Raw]:
-    """The batch's events, still undecoded, so that a bad one spoils no other."""
+def split_batch(body: bytes) -> Batch:
     try:
         # Half a surrogate pair would fail the whole batch. As a NUL it fails only an id.
-        body = without_half_pairs(body)
-        events = (
-            _first_events(body) if body.count(b",") > _COMMAS_MAX else _decode_envelope(body).events
-        )
+        envelope = _decode_envelope(without_half_pairs(body))
+        if not (array := bytes(envelope.events)).startswith(b"["):
+            raise BadInput("events: must be an array", "INVALID_JSON")
+        events = first_items(array)
     except msgspec.DecodeError as error:
         raise BadInput(explain(error), "INVALID_JSON") from None
     except (RecursionError, UnicodeDecodeError):
@@ -67,4 +80,4 @@ def split_batch(body: bytes) -> list[Raw]:
         raise BadInput("events: the batch is empty", "EMPTY_BATCH")
     if len(events) > BATCH_EVENTS_MAX:
         raise BadInput(f"events: a batch has at most {BATCH_EVENTS_MAX:,}", "BATCH_TOO_LARGE")
-    return events
+    return Batch(events, envelope.allocated_seq or 0)

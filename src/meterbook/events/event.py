@@ -14,6 +14,7 @@ BILLABLE_AMOUNT_MAX = 1_000_000
 COUNT_MAX = 10**10
 
 Count = Annotated[int, Meta(ge=0, le=COUNT_MAX)]
+Sequence = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Time = Annotated[int | str, Meta(description="RFC 3339 or epoch milliseconds, from 2000 on")]
 Duration = Annotated[float, Meta(ge=-(10**12), le=10**12)]
 
@@ -25,7 +26,7 @@ class UsageEvent(Struct, kw_only=True, omit_defaults=True, gc=False):
     org_id: Id
     event_time: Time
     request_status: Id
-    revision: Annotated[int, Meta(ge=0, le=2**63 - 1)] | None = None
+    revision: Sequence | None = None
     occurred_at: Time | None = None
     request_id: Name | None = None
 
@@ -70,6 +71,8 @@ class UsageEvent(Struct, kw_only=True, omit_defaults=True, gc=False):
     billable_amount: Decimal | None = None
     currency: Name | None = None
     content_hash: str | None = None
+    source_id: Name | None = None
+    source_seq: Sequence | None = None
 
     virtual_key_hash: str | None = None
     real_key_hash: str | None = None

@@ -7,7 +7,7 @@ import msgspec
 
 from meterbook.billing.price_book import PriceBook
 from meterbook.billing.rates import amount_micros
-from meterbook.dimensions import ORG_ACCOUNT, Dimensions
+from meterbook.dimensions import CANARY, ORG_ACCOUNT, Dimensions
 from meterbook.events.event import UsageEvent, times_of
 from meterbook.events.outcome import error_class_of, outcome_of
 from meterbook.events.paths import is_free_path
@@ -15,8 +15,6 @@ from meterbook.events.usage import Usage, usage_of
 from meterbook.facts.execution import Exclusion, Execution, Verdict
 from meterbook.money import AMOUNT_MICROS_MAX, to_micros
 from meterbook.projector.ownership import Claim, Control, judge
-
-CANARY = "__canary__"
 
 # A rejected call never reached an upstream, so it is known to have used nothing.
 _NOTHING_USED = Usage(0, 0, 0, 0, 0, 0, 0, "measured")

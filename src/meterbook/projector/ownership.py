@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from meterbook.facts.execution import Verdict
 
+# The kind of control event that an admin makes by assigning a key to an account.
+ASSIGNED = "key_assigned"
 _LOCAL_KEYS = ("personal:", "oauth:", "app:", "probe:")
 _LATE = "late_report_abnormal_charge"
 
@@ -36,11 +38,19 @@ def judge(
     key: str, claim: Claim, event_ms: int, controls: Sequence[Control], trust_unknown: bool
 ) -> tuple[Claim, Verdict]:
     """The claim with its gaps filled, and the verdict. `controls` are the key's, as stored."""
+    control = in_force(controls, claim.binding_id, event_ms) if controls else None
+    if control and control.change_type == ASSIGNED:
+        # It overrules the sender, which often knows only the key, and gives that as the account.
+        verdict = _BELIEVED._replace(
+            completion_source="control_event",
+            quality_status="completed_from_control_event",
+            control_event_id=control.event_id,
+        )
+        return claim._replace(account_id=control.claim.account_id), verdict
     if key.startswith(_LOCAL_KEYS):
         return claim, _LOCAL
-    if not controls and trust_unknown:
+    if trust_unknown and all(each.change_type == ASSIGNED for each in controls):
         return claim, _BELIEVED
-    control = _in_force(controls, claim.binding_id, event_ms)
     if control is None:
         source = "no_control_event" if key else "no_virtual_key"
         reason = "no control event is in force" if key else "the event names no key"
@@ -66,17 +76,17 @@ def judge(
     return filled, Verdict(*row, source, quality, control.event_id)
 
 
-def _in_force(controls: Sequence[Control], binding_id: str, event_ms: int) -> Control | None:
-    in_force = [
+def in_force(controls: Sequence[Control], binding_id: str, event_ms: int) -> Control | None:
+    current = [
         control
         for control in controls
         if control.effective_from <= event_ms
         and (control.effective_to is None or event_ms < control.effective_to)
     ]
-    if binding_id and any(control.claim.binding_id == binding_id for control in in_force):
-        in_force = [control for control in in_force if control.claim.binding_id in ("", binding_id)]
+    if binding_id and any(control.claim.binding_id == binding_id for control in current):
+        current = [control for control in current if control.claim.binding_id in ("", binding_id)]
     # `max` keeps the first of equals, and the last stored must win a tie.
-    return max(reversed(in_force), key=lambda control: control.effective_from, default=None)
+    return max(reversed(current), key=lambda control: control.effective_from, default=None)
 
 
 def _difference(claim: Claim, owner: Claim, *fields: str) -> str:

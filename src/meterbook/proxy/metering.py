@@ -1,7 +1,6 @@
 """Turns an attempt at an upstream into usage events."""
 
 import logging
-import re
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -10,19 +9,15 @@ from hashlib import sha256
 from msgspec import structs
 
 from meterbook.events.event import UsageEvent
+from meterbook.events.quota_headers import quota_headers
 from meterbook.proxy.readers.base import Counts, Reader
 from meterbook.proxy.readers.openai import ResponsesReader
 from meterbook.proxy.readers.tap import Tap
 from meterbook.proxy.request import Asked
 from meterbook.proxy.routing import Target
-from meterbook.text import clean_name
 from meterbook.times import now_ms
 
-_QUOTA_HEADER = re.compile(
-    r"ratelimit|^retry-after$|^x-codex-(primary|secondary|plan)", re.IGNORECASE
-)
 _ENDINGS = {"failed": "error", "cancelled": "canceled"}
-_QUOTA_HEADERS_MAX = 32
 _BACKGROUND_IDS_MAX = 10_000
 
 _log = logging.getLogger(__name__)
@@ -137,7 +132,7 @@ def _event(attempt: Attempt, asked: Asked, status: str, error_code: str) -> Usag
         generate=asked.route.generates,
         ttft_ms=_since_ms(attempt.started_at, first_at) if first_at else None,
         latency_ms=_since_ms(attempt.started_at, time.monotonic()),
-        quota_headers=_quota_headers(attempt.headers) or None,
+        quota_headers=quota_headers(attempt.headers.items()),
     )
 
 
@@ -150,8 +145,3 @@ def _add_counts(event: UsageEvent, counts: Counts) -> None:
 
 def _since_ms(start: float, end: float) -> int:
     return max(1, round((end - start) * 1_000))
-
-
-def _quota_headers(headers: Mapping[str, str]) -> dict[str, str]:
-    found = [(name, value) for name, value in headers.items() if _QUOTA_HEADER.search(name)]
-    return {clean_name(n.lower()): clean_name(value) for n, value in found[:_QUOTA_HEADERS_MAX]}

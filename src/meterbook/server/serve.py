@@ -29,7 +29,8 @@ from meterbook.logs import configure_logging
 from meterbook.server.slow_clients import Watchdog
 from meterbook.server.supervisor import Supervisor, WorkerOrders
 from meterbook.settings import Settings, split_address
-from meterbook.times import now_ms
+from meterbook.sources.cpa.management import Management
+from meterbook.times import now_ms, parse_time
 
 # Speaks to the operator. A new token goes there, and never to the log.
 Say = Callable[[str], None]
@@ -71,8 +72,18 @@ def open_node(settings: Settings) -> Iterator["NodeServer"]:
             for work in (*["backups"] * bool(settings.backup_dir), "rollups", "projector"):
                 orders = WorkerOrders(work, replace(settings, service_token=None))
                 node.workers[work] = stack.enter_context(Supervisor(work, "worker_process", orders))
+            if settings.cpa_url:
+                node.workers["cpa"] = stack.enter_context(_fetching_from_cpa(node))
         yield server
     _log.info("stopped")
+
+
+def _fetching_from_cpa(node: Node) -> Supervisor:
+    """A fault in its settings is one line here, and not a child that dies."""
+    settings = replace(node.settings, service_token=None)
+    Management(settings.cpa_url or "", settings.cpa_key or "")
+    parse_time("cpa_since", settings.cpa_since or 0)
+    return Supervisor("cpa", "cpa_process", WorkerOrders("cpa", settings))
 
 
 class NodeServer(uvicorn.Server):

@@ -8,6 +8,8 @@ from meterbook.events.event import UsageEvent
 
 # Told how much of the input has been read, from 0 to 1.
 Progress = Callable[[float], None]
+# Told, in one line, of something that was passed over.
+Note = Callable[[str], None]
 
 
 class Record(NamedTuple):

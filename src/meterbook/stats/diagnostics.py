@@ -8,6 +8,7 @@ from msgspec import Struct, structs
 from sqlalchemy import ColumnElement, Table, func, select
 
 from meterbook.access.scope import Scope
+from meterbook.collector.completeness import Source, list_sources
 from meterbook.db.database import Database
 from meterbook.db.schema import (
     NOTABLE,
@@ -96,6 +97,7 @@ class Diagnostics(Struct):
     segments: Segments
     recent_cache: Literal["not_used"]
     checkpoints: list[Checkpoint]
+    sources: list[Source]
     meta: AnswerMeta
 
 
@@ -116,7 +118,7 @@ def diagnostics(db: Database, scope: Scope, asked: RangeSelection, now_ms: int) 
         )
         copies = tx.value(select(func.sum(conflicts.c.copies)).where(*of_org(conflicts)))
         task = tx.row(select(projector_tasks))
-        states = read_checkpoints(tx, head_seq, now_ms)
+        states, sources = read_checkpoints(tx, head_seq, now_ms), list_sources(tx, org_id, now_ms)
         files, quality = _segments(tx, head_seq), _quality(tx, query, asked, org_id is None)
     excluded: Counter[str] = Counter()
     for exclusion, _, count in notable:
@@ -146,6 +148,7 @@ def diagnostics(db: Database, scope: Scope, asked: RangeSelection, now_ms: int) 
         segments=files,
         recent_cache="not_used",
         checkpoints=states,
+        sources=sources,
         meta=meta_of(query, lag),
     )
 

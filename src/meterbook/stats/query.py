@@ -97,8 +97,9 @@ def scoped_filters(scope: Scope, asked: Filters) -> Filters:
             if check_name(name, value) not in _CHOICES.get(name, (value,)):
                 raise BadInput(f"{name}: must be one of {', '.join(_CHOICES[name])}")
     if scope.role == "user":
-        own = {"account": scope.account_id} | ({"key": scope.key} if scope.key else {})
-        for name, value in own.items():
+        # The holder of a key has no account, and sees that key's spend in whichever it is.
+        own = {"account": scope.account_id} if scope.account_id or not scope.key else {}
+        for name, value in (own | ({"key": scope.key} if scope.key else {})).items():
             if set(filters.get(name, ())) - {value}:
                 raise Forbidden(f"{name}: this token is for another {name}")
             filters[name] = [value]

@@ -150,7 +150,7 @@ def _request_item(
     seen = [
         e
         for e in sorted(members, key=lambda e: (e.event_time, e.event_id))
-        if not e.exclusion and (not is_user or e.dimensions.account == scope.account_id)
+        if not e.exclusion and scope.account_id in ("", e.dimensions.account)
     ]
     matching = [e for e in seen if all(getattr(e.dimensions, n) in v for n, v in filters.items())]
     decider = deciding(seen)

@@ -34,12 +34,13 @@ def describe_viewer(db: Database, scope: Scope) -> Viewer:
         readable = readable.where(known.c.org_id == org_id)
     with db.read() as tx:
         installation, org_ids = read_installation(tx), list(tx.values(readable))
-        names = names_for(tx, scope.org(None), ["account"], [(scope.account_id,)])
+        kind, named = ("account", scope.account_id) if scope.account_id else ("key", scope.key)
+        names = names_for(tx, scope.org(None), [kind], [(named,)])
     return Viewer(
         role=scope.role,
         org_id=scope.org(None),
         account_id=scope.account_id,
-        account_name=names.get("account", {}).get(scope.account_id),
+        account_name=names.get(kind, {}).get(named),
         key=scope.key,
         orgs=org_ids,
         timezone=installation.calendar.name,

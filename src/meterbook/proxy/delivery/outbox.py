@@ -11,6 +11,7 @@ from meterbook.events.event import UsageEvent
 from meterbook.proxy.config import Events
 from meterbook.proxy.delivery.collector import Collector
 from meterbook.proxy.delivery.metrics import Metrics
+from meterbook.proxy.delivery.numbering import Numbering
 from meterbook.proxy.delivery.uploader import Uploader
 from meterbook.proxy.delivery.wal import Wal
 from meterbook.text import describe
@@ -35,6 +36,7 @@ class Outbox:
         self.metrics = Metrics()
         self._capacity = config.queue_capacity
         self._wal = Wal(Path(config.wal_dir or "."), config.wal_max_bytes, now_ms)
+        self._numbering = Numbering(self._wal.folder, "proxy")
         # Less the time that an event can spend in the queue.
         interval_seconds = max(
             _GATHER_SECONDS, duration_seconds(config.upload_interval) - 2 * _GATHER_SECONDS
@@ -64,6 +66,7 @@ class Outbox:
         self._syncer.join()
         self.uploader.stop()
         self._sender.join(_LAST_UPLOAD_SECONDS)
+        self._numbering.close()
         self._wal.close()
         if self._queue:
             _log.error(
@@ -72,6 +75,7 @@ class Outbox:
 
     def put(self, event: UsageEvent) -> None:
         self.metrics.generated.inc()
+        self._numbering.number(event)  # first, so that one which is dropped leaves a gap
         if len(self._queue) >= self._capacity:
             self.metrics.dropped.inc()
             return

@@ -9,12 +9,10 @@ import msgspec
 from msgspec import Struct
 
 from meterbook.events.event import COUNT_MAX
-from meterbook.text import clean_name, without_half_pairs
+from meterbook.text import clean_name, without_half_pairs, without_non_numbers
 
 Shape = TypeVar("Shape")
 
-# Python servers write these for log probabilities.
-_NOT_JSON = re.compile(rb"-?Infinity|NaN")
 _CODE = re.compile(r"[\w.-]{1,64}", re.ASCII)
 
 
@@ -94,7 +92,7 @@ def lenient_decoder(shape: type[Shape]) -> Callable[[bytes | msgspec.Raw], Shape
             except msgspec.ValidationError:
                 return None
             except msgspec.DecodeError:
-                return decode(_NOT_JSON.sub(b"null", without_half_pairs(bytes(document))))
+                return decode(without_non_numbers(without_half_pairs(bytes(document))))
         except (ValueError, msgspec.DecodeError, RecursionError):
             return None
 

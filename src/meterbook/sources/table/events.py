@@ -1,6 +1,5 @@
 """Turns a table's rows into usage events."""
 
-import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from meterbook.errors import BadInput
 from meterbook.events.decoding import explain
 from meterbook.events.event import BILLABLE_AMOUNT_MAX, UsageEvent
 from meterbook.money import check_decimal, plain
+from meterbook.sources.copies import Copies
 from meterbook.sources.records import Progress, Record
 from meterbook.sources.table import cells
 from meterbook.sources.table.files import open_table
@@ -46,10 +46,8 @@ class TableOptions:
 def read_table(
     path: Path, options: TableOptions, progress: Progress, note: Callable[[str], None]
 ) -> Iterator[Record]:
-    fixed: Fields = {}
-    for field, text in options.fields.fixed.items():
-        _read_cell(fixed, field, f"--set {field}", text, options, ".")
-    with open_table(path, options.fields.is_header, progress) as table, closing(_Ids()) as ids:
+    fixed = fixed_fields(options)
+    with open_table(path, options.fields.is_header, progress) as table, closing(Copies()) as seen:
         if unused := options.fields.check(table.columns):
             note(f"Columns not used: {', '.join(repr(name[:40]) for name in unused[:30])}")
         for place, row in table.rows:
@@ -59,9 +57,16 @@ def read_table(
                 fields = dict(fixed)
                 for field, column in options.fields.columns_by_field(row).items():
                     _read_cell(fields, field, column, row[column], options, table.decimal_mark)
-                yield Record(place, _event(fields, options.zone, ids))
+                yield Record(place, _event(fields, options.zone, seen))
             except BadInput as error:
                 yield Record(place, error)
+
+
+def fixed_fields(options: TableOptions) -> Fields:
+    fixed: Fields = {}
+    for field, text in options.fields.fixed.items():
+        _read_cell(fixed, field, f"--set {field}", text, options, ".")
+    return fixed
 
 
 def _read_cell(
@@ -91,11 +96,11 @@ def _read_cell(
         raise BadInput(f"{column}: {clean_message(text, 40)!r} {error}") from None
 
 
-def _event(fields: Fields, zone: tzinfo, ids: "_Ids") -> UsageEvent:
+def _event(fields: Fields, zone: tzinfo, copies: Copies) -> UsageEvent:
     if "event_time" not in fields:
         raise BadInput("event_time: is empty")
     if "event_id" not in fields:
-        fields["event_id"] = ids.next_for(fields)
+        fields["event_id"] = _row_id(fields, copies)
     for field in _TIMES:
         if isinstance(moment := fields.get(field), datetime):
             fields[field] = _in_ms(moment, zone)
@@ -111,35 +116,18 @@ def _in_ms(moment: datetime, zone: tzinfo) -> int:
     return to_ms(moment if moment.tzinfo else moment.replace(tzinfo=zone))
 
 
-class _Ids:
-    """Ids from content: a digest of the row, and which copy of that row this is in the file.
+def _row_id(fields: Fields, copies: Copies) -> str:
+    """From content: a digest of the row, and which copy of that row this is in the file.
 
     The recipe is frozen. To change it would book every imported row a second time.
     """
-
-    def __init__(self) -> None:
-        # A temporary database spills to disk, so a long file needs no more memory than a short.
-        self._seen = sqlite3.connect("")
-        self._seen.execute(
-            "CREATE TABLE seen (org, digest, copies, PRIMARY KEY (org, digest)) WITHOUT ROWID"
-        )
-
-    def next_for(self, fields: Fields) -> str:
-        content = {
-            # A time without a zone counts as written, so the id outlives a change of zone.
-            field: _in_ms(value, UTC) if isinstance(value, datetime) else value
-            for field, value in fields.items()
-            if field not in ("org_id", "revision")
-            and (field, value) not in _NOT_IN_ID
-            and (value or field not in COUNTS)
-        }
-        digest = sha256(msgspec.json.encode(content, order="sorted")).hexdigest()[:24]
-        (copies,) = self._seen.execute(
-            "INSERT INTO seen VALUES (?, ?, 1) "
-            "ON CONFLICT DO UPDATE SET copies = copies + 1 RETURNING copies",
-            (fields.get("org_id", DEFAULT_ORG), digest),
-        ).fetchone()
-        return f"row-{digest}-{copies}"
-
-    def close(self) -> None:
-        self._seen.close()
+    content = {
+        # A time without a zone counts as written, so the id outlives a change of zone.
+        field: _in_ms(value, UTC) if isinstance(value, datetime) else value
+        for field, value in fields.items()
+        if field not in ("org_id", "revision")
+        and (field, value) not in _NOT_IN_ID
+        and (value or field not in COUNTS)
+    }
+    digest = sha256(msgspec.json.encode(content, order="sorted")).hexdigest()[:24]
+    return f"row-{digest}-{copies.count(digest + str(fields.get('org_id', DEFAULT_ORG)))}"

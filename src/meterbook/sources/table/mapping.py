@@ -8,7 +8,9 @@ from functools import lru_cache
 from meterbook.errors import BadInput
 from meterbook.events.event import UsageEvent
 
-FIELDS = tuple(f for f in UsageEvent.__struct_fields__ if not f.endswith(("_hash", "_headers")))
+FIELDS = tuple(
+    f for f in UsageEvent.__struct_fields__ if not re.search("^source|_hash|_headers", f)
+)
 COUNTS = (*(name for name in FIELDS if name.endswith("_tokens")), "web_search_requests")
 
 _ALSO_CALLED = {

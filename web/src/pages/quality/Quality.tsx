@@ -14,6 +14,7 @@ import { when } from "../../text/time";
 import { Conflicts } from "./Conflicts";
 import { DeadLetters } from "./DeadLetters";
 import { Reviews } from "./Reviews";
+import { Sources } from "./Sources";
 import { Unpriced } from "./Unpriced";
 
 export function Quality() {
@@ -25,6 +26,7 @@ export function Quality() {
       </div>
       <Unpriced />
       <Reviews />
+      <Sources />
       <div className="halves">
         <DeadLetters />
         <Conflicts />

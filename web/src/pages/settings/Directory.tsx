@@ -12,6 +12,7 @@ import { useDirectory } from "../../state/names";
 import { ALL_TIME } from "../../state/range";
 import { useOrg } from "../../state/viewer";
 import { t } from "../../text/language";
+import { AssignKey } from "./AssignKey";
 
 type Entry = Schema["DirectoryEntry"];
 
@@ -44,6 +45,11 @@ export function Directory() {
   const edit = (entry: Entry) => (
     <>
       {entry.deleted && <span className="badge">{t("Deleted")}</span>}
+      {kind === "key" && (
+        <Opener label={t("Assign")} title={entry.name || entry.id} kind="quiet">
+          {(close) => <AssignKey id={entry.id} done={close} />}
+        </Opener>
+      )}
       <Opener label={t("Edit")} title={entry.name || entry.id} kind="quiet">
         {(close) => <EntryForm entry={entry} done={close} />}
       </Opener>

@@ -63,6 +63,13 @@ def upgrade() -> None:
         _of(INT, "copies"),
     )
     _table(
+        "senders",
+        "source_id org_id",
+        _of(TEXT, "source_id org_id"),
+        _of(INT, "last_seen_ms"),
+        _of(TEXT, "state_json"),
+    )
+    _table(
         "managed_key_control_events",
         "control_no",
         _of(INT, "control_no", serial=True),

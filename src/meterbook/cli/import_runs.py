@@ -1,0 +1,168 @@
+"""Runs an import, and tells how it went."""
+
+import re
+import signal
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from typing import get_args
+
+from meterbook.access.scope import SERVICE
+from meterbook.books import first_calendar, open_books, store_unknown_keys
+from meterbook.calendar import Calendar
+from meterbook.cli.options import say
+from meterbook.cli.output import amount, count, printable, progress_bar
+from meterbook.cli.report import print_analysis
+from meterbook.errors import BadInput, NotFound, Unavailable
+from meterbook.importing.destinations import Books, Destination, Server
+from meterbook.importing.job import Job
+from meterbook.importing.loading import Imported
+from meterbook.installation import read_installation
+from meterbook.proxy.delivery.collector import Collector
+from meterbook.proxy.delivery.wal import DEAD_LETTERS
+from meterbook.settings import Settings
+from meterbook.sources.fields import derived_id
+from meterbook.sources.logs.folders import Place, Tool, usual_places
+from meterbook.sources.records import Progress
+from meterbook.stats.analysis import AnalysisSelection, analysis
+from meterbook.stats.diagnostics import Diagnostics, diagnostics
+from meterbook.stats.query import RangeSelection
+from meterbook.times import now_ms
+
+_WATCH_SECONDS = 2
+_NOT_AS_GIVEN = {
+    "dead_letters": "became dead letters; see: meterbook dead-letters list",
+    "retrying_events": "could not be projected, and will be tried again",
+    "open_reviews": "need a review; see: meterbook reviews list",
+    "conflicts": "differ from the stored event with the same id, which stands",
+}
+
+
+def log_places(path: Path | None, format_: str | None, may_appear: bool) -> list[Place]:
+    if path:
+        return [Place(tool, path) for tool in get_args(Tool) if tool == format_]
+    usual = [place for place in usual_places() if format_ in (None, place.tool)]
+    if not (may_appear or any(place.path.is_dir() for place in usual)):
+        raise NotFound(f"there are no logs in {', '.join(str(place.path) for place in usual)}")
+    return usual
+
+
+def open_destination(
+    stack: ExitStack, settings: Settings, url: str | None, token: str | None, is_dry: bool
+) -> tuple[Destination | None, Calendar]:
+    if url and not re.match(r"https?://[^/\s]", url):
+        raise BadInput("--to: must begin with http:// or https://")
+    if url and not is_dry:
+        collector = Collector(url.rstrip("/"), token or "")
+        folder = settings.folder / "imports" / derived_id("wal", collector.url)
+        server = stack.enter_context(closing(Server(collector, folder, now_ms)))
+        return server, first_calendar(settings)
+    if url or (is_dry and not settings.database and not settings.sqlite_path.exists()):
+        return None, first_calendar(settings)
+    db = stack.enter_context(open_books(settings))
+    if settings.unknown_keys and not is_dry:
+        store_unknown_keys(db, settings.unknown_keys)
+    with db.read() as tx:
+        calendar = read_installation(tx).calendar
+    return None if is_dry else Books(db, now_ms), calendar
+
+
+class Run:
+    def __init__(self, job: Job, calendar: Calendar) -> None:
+        self.job, self._calendar, self.has_failed = job, calendar, False
+        self._refused, self._problem = 0, ""
+
+    def load_file(self, format_: str, path: Path) -> None:
+        self._load(path.name, "row", lambda progress: self.job.load_file(format_, path, progress))
+        self._deliver()
+
+    def load_logs(
+        self,
+        places: list[Place],
+        load: Callable[[Sequence[Place], Progress], Imported],
+        watch: bool,
+    ) -> None:
+        def present() -> list[Place]:
+            return [place for place in places if place.path.exists()]
+
+        for place in present():
+            say(printable(f"{place.path}: {count(len(place.files()), 'log')}"))
+        self._load("Logs", "new call", lambda progress: load(present(), progress))
+        self.job.note("A call that also went through Meterbook's proxy or a gateway counts twice.")
+        self._report()
+        if not watch:
+            self._deliver()
+            return
+        say("Watching for new calls. Ctrl-C stops.")
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        with suppress(KeyboardInterrupt):
+            while True:
+                self._watch(lambda: load(present(), lambda _: None))
+                time.sleep(_WATCH_SECONDS)
+
+    def _watch(self, load: Callable[[], Imported]) -> None:
+        try:
+            if (result := load()).read:
+                say(self._summary(result, "new call"))
+            self._deliver()
+            self._problem = ""
+        except Unavailable as error:
+            if str(error) != self._problem:
+                self.job.note(str(error))
+            self._problem = str(error)
+
+    def _load(self, title: str, noun: str, load: Callable[[Progress], Imported]) -> None:
+        before = self._diagnostics()
+        with progress_bar(printable(title)) as progress:
+            result = load(progress)
+        self.has_failed = result.rejected > 0
+        say(self._summary(result, noun))
+        if result.first_ms and result.last_ms:
+            first, last = (self._calendar.local(ms) for ms in (result.first_ms, result.last_ms))
+            say(
+                f"They hold {count(result.tokens, 'token')}, from {first:%Y-%m-%d %H:%M:%S} "
+                f"to {last:%Y-%m-%d %H:%M:%S} ({self._calendar.name})."
+            )
+        after = self._diagnostics()
+        for name, meaning in _NOT_AS_GIVEN.items():
+            if before and (more := getattr(after, name) - getattr(before, name)) > 0:
+                say(f"{more:,} {meaning}")
+
+    def _summary(self, result: Imported, noun: str) -> str:
+        sound = result.read - result.rejected - result.out_of_range
+        parts = [f"{sound:,} sound, none stored"]
+        if isinstance(self.job.destination, Books):
+            parts = [f"{result.added:,} added", f"{sound - result.added:,} already there"]
+        elif self.job.destination:
+            parts = [f"{sound:,} for the server"]
+        parts.append(f"{result.rejected:,} rejected")
+        if result.out_of_range:
+            parts.append(f"{result.out_of_range:,} outside the range")
+        return f"Read {count(result.read, noun)}: {', '.join(parts)}."
+
+    def _diagnostics(self) -> Diagnostics | None:
+        if isinstance(books := self.job.destination, Books):
+            return diagnostics(books.db, SERVICE, RangeSelection(), now_ms())
+        return None
+
+    def _report(self) -> None:
+        if isinstance(books := self.job.destination, Books):
+            org_id = self.job.options.fields.fixed.get("org_id")
+            asked = AnalysisSelection(by="model", org_id=org_id, start="2000-01-01")
+            if (answer := analysis(books.db, SERVICE, asked, now_ms())).rows:
+                say("\nAll that is in the books:")
+                print_analysis(answer, ["model"])
+                asked.filters = {"plan": ["subscription"]}
+                if on_plan := analysis(books.db, SERVICE, asked, now_ms()).totals.amount_micros:
+                    say(f"Of this, {amount(on_plan)} is what subscriptions' use would have cost.")
+
+    def _deliver(self) -> None:
+        if isinstance(server := self.job.destination, Server):
+            server.deliver()
+            if more := server.refused() - self._refused:
+                self.job.note(
+                    f"The server rejected {count(more, 'call')}; is --org the token's org? "
+                    f"The reasons are in {server.folder / DEAD_LETTERS}"
+                )
+                self._refused, self.has_failed = self._refused + more, True

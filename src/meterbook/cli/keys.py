@@ -1,0 +1,83 @@
+"""`keys`."""
+
+from collections import Counter
+from typing import Annotated
+
+import typer
+
+from meterbook.cli.options import (
+    Data,
+    Database,
+    Json,
+    Limit,
+    Org,
+    Reason,
+    books,
+    checked,
+    group,
+    text,
+)
+
+app = group("The keys that calls were made with, and their owners.")
+
+
+@app.command("list")
+def list_(
+    org: Org = None,
+    limit: Limit = 100,
+    json: Json = False,
+    data: Data = None,
+    database: Database = None,
+) -> None:
+    """Show each key, and the accounts that its spend is billed to, over all time."""
+    from meterbook.cli.report import report
+
+    report(org, "2000-01-01", "9999-01-01", "key,account", None, limit, None, json, data, database)
+
+
+@app.command()
+def assign(
+    key: Annotated[str, typer.Argument(help="Its id as listed, its name, or the key itself.")],
+    account: Annotated[str, text("ID", "Its owner.")],
+    from_: Annotated[str, text("TIME", "From this time, or the beginning of this date.", "--from")],
+    commit: Annotated[bool, typer.Option("--commit", help="Do it.")] = False,
+    org: Org = None,
+    reason: Reason = None,
+    json: Json = False,
+    data: Data = None,
+    database: Database = None,
+) -> None:
+    """Give a key an owner, and move its past spend there. Shows a preview."""
+    from meterbook.access.scope import SERVICE
+    from meterbook.cli.output import amount, count, label, print_json, print_table, printable
+    from meterbook.keys import assign_key
+    from meterbook.projector.assigning import Assigned, Assignment, Moved
+    from meterbook.times import now_ms
+
+    fields = {"key": key, "account_id": account, "effective_from": from_, "org_id": org}
+    request = checked(Assignment, commit=commit, reason=reason, **fields)
+    executions, micros = Counter[str](), Counter[str]()
+    with books(data, database) as db:
+        while True:
+            result = assign_key(db, SERVICE, request, now_ms)
+            for part in result.moved:
+                executions[part.from_account_id] += part.executions
+                micros[part.from_account_id] += part.amount_micros
+            request.cursor = result.next_cursor
+            if request.cursor is None:
+                break
+    if json:
+        moved = [Moved(old, executions[old], micros[old]) for old in executions]
+        print_json(Assigned(commit, result.key, moved, None))
+        return
+    if executions:
+        rows = [(label("account", old), n, amount(micros[old])) for old, n in executions.items()]
+        print_table("From|Executions>|Amount>", rows)
+    change = f"{amount(micros.total())} on {count(executions.total(), 'execution')} to {account}"
+    print(
+        printable(
+            f"Moved {change}, who is billed for this key from now on too."
+            if commit
+            else f"This would move {change}, and bill later calls there. To do it, add --commit."
+        )
+    )

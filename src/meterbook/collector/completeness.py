@@ -1,0 +1,181 @@
+"""Says what each sender has yet to deliver, and takes its word for what it never will."""
+
+import logging
+from datetime import datetime
+from itertools import chain, islice
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct, structs
+from sqlalchemy import select
+
+from meterbook.access.scope import Scope
+from meterbook.collector.senders import Link, SenderId, Senders, lock_senders
+from meterbook.collector.sequences import of_numbers, size, union, up_to, without
+from meterbook.db.database import Database
+from meterbook.db.schema import ods, senders
+from meterbook.db.transaction import Transaction
+from meterbook.dimensions import CANARY
+from meterbook.events.event import Sequence
+from meterbook.text import Id, Name, check_name
+from meterbook.times import DAY_MS, MINUTE_MS, to_datetime_or_none, to_ms
+
+SOURCES_SHOWN_MAX = 1_000
+NUMBERS_MAX = 10_000
+_RANGES_SHOWN_MAX = 20
+
+_log = logging.getLogger(__name__)
+
+
+class Source(Struct):
+    """`missing` has the first ranges of numbers that have not come, both ends included."""
+
+    org_id: str
+    source_id: str
+    status: Literal["ok", "middle_gap", "tail_gap", "silent"]
+    last_seen_at: datetime | None
+    contiguous_seq: int
+    max_seen_seq: int
+    client_allocated_seq: int
+    gap_count: int
+    tail_pending: int
+    known_loss_count: int
+    missing: list[list[int]]
+    link: Link | None
+
+
+class Completeness(Struct):
+    sources: list[Source]
+    gap_sources: int
+    healthy: bool
+
+
+class _OfSource(Struct, kw_only=True):
+    source_id: Id
+    org_id: Name | None = None
+
+
+class GapsRequest(_OfSource, kw_only=True):
+    limit: Annotated[int, Meta(ge=1)] = NUMBERS_MAX
+
+
+class Gaps(Struct):
+    org_id: str
+    source_id: str
+    missing_seqs: list[int]
+    truncated: bool
+
+
+class LossReport(_OfSource, kw_only=True):
+    seqs: Annotated[list[Sequence], Meta(max_length=NUMBERS_MAX)]
+
+
+class LossConfirmed(Struct):
+    promoted: int
+    contiguous_seq: int
+
+
+class StreamSwitch(_OfSource, kw_only=True):
+    floor_seq: Annotated[int, Meta(ge=1, le=2**63 - 1)]
+
+
+class StreamSwitched(Struct):
+    applied: bool
+    contiguous_seq: int
+
+
+class CanaryCheck(Struct):
+    ods_received: bool
+    dwd_projected: bool
+    query_readable: bool
+
+
+def list_sources(tx: Transaction, org_id: str | None, now_ms: int) -> list[Source]:
+    """Those heard from last come first."""
+    latest = select(senders.c.source_id, senders.c.org_id).order_by(
+        senders.c.last_seen_ms.desc(), *senders.primary_key.columns
+    )
+    if org_id is not None:
+        latest = latest.where(senders.c.org_id == org_id)
+    keys = [SenderId(*row) for row in tx.rows(latest.limit(SOURCES_SHOWN_MAX))]
+    found = Senders(tx, {key.source_id for key in keys})
+    return [_source(found, key, now_ms) for key in keys]
+
+
+def completeness(db: Database, scope: Scope, org_id: str | None, now_ms: int) -> Completeness:
+    scope.require("admin", "ingest")
+    with db.read() as tx:
+        listed = list_sources(tx, scope.org_or_all(org_id), now_ms)
+    numbered = [each for each in listed if each.max_seen_seq or each.contiguous_seq]
+    with_gaps = sum(bool(each.missing) for each in numbered)
+    return Completeness(numbered, with_gaps, not with_gaps)
+
+
+def gaps(db: Database, scope: Scope, asked: GapsRequest) -> Gaps:
+    key, limit = _key(scope, asked), min(asked.limit, NUMBERS_MAX)
+    with db.read() as tx:
+        missing = Senders(tx, [key.source_id]).missing(key)
+    numbers = chain.from_iterable(range(first, last + 1) for first, last in missing)
+    return Gaps(key.org_id, key.source_id, list(islice(numbers, limit)), size(missing) > limit)
+
+
+def confirm_lost(db: Database, scope: Scope, report: LossReport) -> LossConfirmed:
+    """Only a number that is missing can be lost."""
+    key, named = _key(scope, report), of_numbers(report.seqs)
+    with db.write() as tx:
+        found = Senders(tx, [key.source_id], lock=True)
+        lost = without(named, without(named, found.missing(key)))
+        if lost:
+            found[key].lost = union(found[key].lost, lost)
+            found.store(tx, [key])
+    if lost:
+        _log.warning("a sender has lost events", extra={**key._asdict(), "count": size(lost)})
+    return LossConfirmed(size(lost), found.contiguous(key))
+
+
+def switch_stream(db: Database, scope: Scope, switch: StreamSwitch) -> StreamSwitched:
+    key = _key(scope, switch)
+    with db.write() as tx:
+        found = lock_senders(tx, [key])
+        if applied := switch.floor_seq > found.contiguous(key):
+            found[key].floor = switch.floor_seq
+            found.store(tx, [key])
+    return StreamSwitched(applied, found.contiguous(key))
+
+
+def check_canary(db: Database, event_id: str) -> CanaryCheck:
+    """Needs no token, so it looks at nothing but the canaries' own org."""
+    of_canary = (ods.c.org_id == CANARY, ods.c.event_id == check_name("event_id", event_id))
+    with db.read() as tx:
+        status = tx.value(select(ods.c.dwd_status).where(*of_canary))
+    return CanaryCheck(status is not None, status == "projected", status == "projected")
+
+
+def _key(scope: Scope, asked: _OfSource) -> SenderId:
+    scope.require("admin", "ingest")
+    return SenderId(check_name("source_id", asked.source_id), scope.org(asked.org_id))
+
+
+def _source(found: Senders, key: SenderId, now_ms: int) -> Source:
+    sender, missing, link = found[key], found.missing(key), found[key].link
+    tail = size(without(missing, up_to(sender.max_seen)))
+    status: Literal["ok", "middle_gap", "tail_gap", "silent"] = "ok"
+    if missing:
+        status = "middle_gap" if size(missing) > tail else "tail_gap"
+    elif now_ms - sender.last_seen_ms > DAY_MS:
+        status = "silent"
+    if link and now_ms - to_ms(link.checked_at) > MINUTE_MS:
+        link = structs.replace(link, transport="none", problem="no node is fetching from it")
+    return Source(
+        org_id=key.org_id,
+        source_id=key.source_id,
+        status=status,
+        last_seen_at=to_datetime_or_none(sender.last_seen_ms or None),
+        contiguous_seq=found.contiguous(key),
+        max_seen_seq=sender.max_seen,
+        client_allocated_seq=sender.allocated,
+        gap_count=size(missing) - tail,
+        tail_pending=tail,
+        known_loss_count=size(sender.lost) + sender.lost_below_floor,
+        missing=[list(each) for each in missing[:_RANGES_SHOWN_MAX]],
+        link=link,
+    )

@@ -1,0 +1,85 @@
+"""Where imported events go: into these books, or to a server."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+import msgspec
+from sqlalchemy import select
+
+from meterbook.access.scope import SERVICE
+from meterbook.collector.ingest import ingest
+from meterbook.db.database import Database
+from meterbook.db.schema import installation, ods
+from meterbook.errors import Unavailable
+from meterbook.events.event import UsageEvent
+from meterbook.pipeline import fold_all
+from meterbook.projector.storage import Clock
+from meterbook.projector.worker import project_all
+from meterbook.proxy.delivery.collector import Collector
+from meterbook.proxy.delivery.metrics import Metrics
+from meterbook.proxy.delivery.numbering import Numbering
+from meterbook.proxy.delivery.uploader import Uploader
+from meterbook.proxy.delivery.wal import Wal
+
+_WAL_BYTES_MAX = 2**30
+_UPLOAD_SIZE = 1_000
+
+
+class Books:
+    def __init__(self, db: Database, clock: Clock) -> None:
+        self.db, self._clock = db, clock
+        with db.read() as tx:
+            self.name: str = tx.value(select(installation.c.books_id))
+
+    def store(self, events: Sequence[UsageEvent]) -> int:
+        """Return how many were new, once the books show them."""
+        raws = [msgspec.json.encode(event) for event in events]
+        accepted = ingest(self.db, SERVICE, raws, self._clock()).accepted
+        project_all(self.db, self._clock)
+        fold_all(self.db, self._clock)
+        return accepted
+
+    def lacks(self, org_id: str, event_id: str) -> bool:
+        stored = select(ods.c.ods_id).where(ods.c.org_id == org_id, ods.c.event_id == event_id)
+        with self.db.read() as tx:
+            return tx.row(stored) is None
+
+
+class Server:
+    """Through a WAL, as the proxy sends: what cannot be delivered now goes with the next run."""
+
+    def __init__(self, collector: Collector, folder: Path, clock: Clock) -> None:
+        self.name, self.folder, self._metrics = collector.url, folder, Metrics()
+        self._wal = Wal(folder, _WAL_BYTES_MAX, clock)
+        self._numbering = Numbering(folder, "import")
+        self._uploader = Uploader(self._wal, self._metrics, collector, _UPLOAD_SIZE, 0)
+
+    def close(self) -> None:
+        with closing(self._wal):
+            self._numbering.close()
+
+    def store(self, events: Sequence[UsageEvent]) -> int:
+        for event in events:
+            self._numbering.number(event)
+        self._wal.append(events)
+        self._wal.sync()
+        if not self._uploader.problem:
+            self._uploader.step()
+        return len(events)
+
+    def lacks(self, org_id: str, event_id: str) -> bool:
+        """It cannot be asked."""
+        return False
+
+    def deliver(self) -> None:
+        self._uploader.step()
+        if problem := self._uploader.problem:
+            problem = problem.replace("collector_token", "--token").replace("collector_url", "--to")
+            raise Unavailable(f"{problem}; the calls are kept, and go with the next run")
+
+    def refused(self) -> int:
+        return self._metrics.figures()["usage_events_dead_letter_total"]
+
+
+Destination = Books | Server

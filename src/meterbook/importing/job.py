@@ -1,0 +1,102 @@
+"""One import: its source, what is set on each event, and its destination."""
+
+import getpass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+from msgspec.structs import replace
+
+from meterbook.dimensions import DEFAULT_ORG
+from meterbook.errors import BadInput
+from meterbook.events.event import UsageEvent
+from meterbook.importing.destinations import Books, Destination
+from meterbook.importing.keeper_extras import take_extras
+from meterbook.importing.loading import Imported, import_records
+from meterbook.log.reading import Range
+from meterbook.sources.cpa.keeper import open_keeper
+from meterbook.sources.cpa.record import Converter
+from meterbook.sources.cpa.saved import read_saved
+from meterbook.sources.fields import derived_id
+from meterbook.sources.logs.folders import Place
+from meterbook.sources.logs.notebook import Notebook
+from meterbook.sources.logs.scanning import read_logs
+from meterbook.sources.records import Progress, Record
+from meterbook.sources.table.events import TableOptions, fixed_fields, read_table
+from meterbook.times import LAST_MS, now_ms
+
+ALL_TIME = (0, LAST_MS)
+# What a source other than a table may be told. The rest it knows, or its ids rest on.
+_SETTABLE = ("org_id", "account_id", "seat_id", "virtual_key_id", "project", "subscription")
+# Raised when a reader's saved state changes its shape.
+_NOTEBOOK_VERSION = 1
+
+
+@dataclass
+class Job:
+    """With no destination, the records are only checked and counted."""
+
+    destination: Destination | None
+    options: TableOptions
+    within: Range
+    note: Callable[[str], None]
+
+    def load_file(self, format_: str, path: Path, progress: Progress) -> Imported:
+        if format_ == "table":
+            return self._load(read_table(path, self.options, progress, self.note))
+        fixed = self._fixed()
+        converter = Converter(fixed["org_id"], self.options.zone)
+        if format_ == "cpa":
+            return self._load(_with(fixed, read_saved(path, converter, progress)))
+        with open_keeper(path) as keeper:
+            if isinstance(self.destination, Books):
+                take_extras(self.destination.db, keeper, fixed["org_id"], now_ms(), self.note)
+            return self._load(_with(fixed, keeper.records(converter, progress)))
+
+    def log_loader(
+        self, stack: ExitStack, folder: Path
+    ) -> Callable[[Sequence[Place], Progress], Imported]:
+        """Gives a function that loads what is new since it was last called, or last run."""
+        fixed: dict[str, Any] = {"account_id": _login_name()} | self._fixed()
+        destination, path = self.destination, None
+        if destination and self.within == ALL_TIME:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            name = derived_id("logs", _NOTEBOOK_VERSION, destination.name, fixed["org_id"])
+            path = folder / f"{name}.db"
+        turn = FileLock(f"{path}.lock") if path else ExitStack()
+        with turn:
+            notebook = stack.enter_context(closing(Notebook(path)))
+
+        def load(places: Sequence[Place], progress: Progress) -> Imported:
+            with turn:
+                sent = notebook.last_sent() if path else None
+                if destination and sent and destination.lacks(fixed["org_id"], sent):
+                    notebook.forget_all()  # as after a restore
+                result = self._load(_with(fixed, read_logs(places, notebook, progress, self.note)))
+                notebook.mark_sent()
+            return result
+
+        return load
+
+    def _load(self, records: Iterable[Record]) -> Imported:
+        return import_records(self.destination, records, self.within, self.note)
+
+    def _fixed(self) -> dict[str, Any]:
+        fixed = fixed_fields(self.options)
+        if others := fixed.keys() - set(_SETTABLE):
+            raise BadInput(f"--set: {min(others)} can be set only on a table's rows")
+        return {"org_id": DEFAULT_ORG} | fixed
+
+
+def _with(fixed: dict[str, Any], records: Iterable[Record]) -> Iterator[Record]:
+    for place, event in records:
+        yield Record(place, replace(event, **fixed) if isinstance(event, UsageEvent) else event)
+
+
+def _login_name() -> str | None:
+    with suppress(KeyError, OSError):
+        return getpass.getuser()
+    return None

@@ -1,0 +1,58 @@
+"""Finds a key that the books have seen, by whatever a person has of it."""
+
+from msgspec.structs import replace
+from sqlalchemy import select
+
+from meterbook.access.scope import SERVICE, Scope
+from meterbook.db.database import Database
+from meterbook.db.schema import orgs
+from meterbook.db.transaction import Transaction
+from meterbook.directory.names import names_for
+from meterbook.errors import Conflict, NotFound
+from meterbook.projector.assigning import Assigned, Assignment, assign
+from meterbook.projector.storage import Clock
+from meterbook.rollups.kinds import IDENTITY
+from meterbook.sources.fields import is_key_id, key_id
+from meterbook.stats.planner import aggregate
+from meterbook.stats.query import RangeSelection, make_query
+from meterbook.times import LAST_MS
+
+_PREFIX_LENGTH_MIN = 8
+
+
+def assign_key(db: Database, scope: Scope, request: Assignment, clock: Clock) -> Assigned:
+    with db.read() as tx:
+        key = _find_key(tx, scope.administered(request.org_id), request.key)
+    return assign(db, scope, replace(request, key=key), clock)
+
+
+def holder_of(db: Database, clear_key: str) -> Scope | None:
+    """What the holder of a key may see: that key's spend, whoever it was billed to."""
+    key = key_id(clear_key)
+    with db.read() as tx:
+        org_ids = tx.values(select(orgs).order_by(orgs.c.org_id))
+        return next((Scope("user", org, "", key) for org in org_ids if _used(tx, org, key)), None)
+
+
+def _find_key(tx: Transaction, org_id: str, given: str) -> str:
+    """By its id, the key itself, its name, or the beginning of its id. It is never repeated."""
+    known = _used(tx, org_id)
+    for exact in (given, key_id(given.strip())):
+        if exact in known:
+            return exact
+    names = names_for(tx, org_id, ["key"], [(key,) for key in known]).get("key", {})
+    start = given.removesuffix("...")
+    found = [key for key, name in names.items() if name == given] or [
+        key for key in known if len(start) >= _PREFIX_LENGTH_MIN and key.startswith(start)
+    ]
+    if len(found) > 1:
+        raise Conflict("key: more than one key fits; give its whole id")
+    if not (found or is_key_id(given)):
+        raise NotFound("key: no call has used it; for one not used yet, give its SHA-256")
+    return found[0] if found else given
+
+
+def _used(tx: Transaction, org_id: str, only: str | None = None) -> set[str]:
+    asked = RangeSelection(org_id=org_id, filters={"key": [only]} if only else {})
+    query = replace(make_query(tx, SERVICE, asked, LAST_MS // 2), start_ms=0, end_ms=LAST_MS)
+    return {key[1] for key in aggregate(tx, query, IDENTITY, None, ["key"]).sums} - {""}

@@ -1,0 +1,128 @@
+"""Gives a key an owner from some time on, and moves its past spend by corrections."""
+
+import secrets
+from collections.abc import Sequence
+from copy import copy
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
+from sqlalchemy import select
+
+from meterbook.access.scope import Scope
+from meterbook.collector.control import ControlEvent, store_control_event
+from meterbook.db.database import Database
+from meterbook.db.schema import facts
+from meterbook.db.transaction import unindexed
+from meterbook.facts import lookup
+from meterbook.facts.execution import Execution
+from meterbook.installation import read_installation
+from meterbook.log.head import lock_head
+from meterbook.paging import Paging, cursor_of
+from meterbook.projector.controls import load_controls
+from meterbook.projector.decide import exclusion_of
+from meterbook.projector.entries import Reason
+from meterbook.projector.ownership import ASSIGNED, Claim, Control, in_force, judge
+from meterbook.projector.storage import Clock, begin_booking, load_draft, store_draft
+from meterbook.text import Id, Name, check_storable
+
+_PAGE_SIZE = 500
+
+
+class Assignment(Struct, forbid_unknown_fields=True):
+    """A preview unless `commit` is true. One call looks at up to `limit` executions."""
+
+    key: Id
+    account_id: Id
+    effective_from: str
+    org_id: Name | None = None
+    commit: bool = False
+    reason: Reason | None = None
+    limit: Annotated[int, Meta(ge=1, le=100_000)] = 20_000
+    cursor: str | None = None
+
+
+class Moved(Struct):
+    from_account_id: str
+    executions: int = 0
+    amount_micros: int = 0
+
+
+class Assigned(Struct):
+    committed: bool
+    key: str
+    moved: list[Moved]
+    next_cursor: str | None
+
+
+def assign(db: Database, scope: Scope, request: Assignment, clock: Clock) -> Assigned:
+    """`key` is an id. Each page commits alone and is passed over once done, so it can resume."""
+    org_id, key = scope.administered(request.org_id), request.key
+    for field in request.__struct_fields__:
+        check_storable(field, getattr(request, field))
+    (after,) = Paging(cursor=request.cursor).after(tuple[int]) or (0,)
+    controls, from_ms = _with_assignment(db, org_id, request)
+    of_key = (facts.c.key == key, facts.c.event_time >= from_ms, facts.c.fact_id > after)
+    chosen = select(facts.c.fact_id).where(unindexed(facts.c.org_id) == org_id, *of_key)
+    with db.read() as tx:
+        found = tx.values(chosen.order_by(facts.c.fact_id).limit(request.limit + 1))
+    fact_ids, moved = [(each,) for each in found[: request.limit]], dict[str, Moved]()
+    for first in range(0, len(fact_ids), _PAGE_SIZE):
+        with db.write(background=True) if request.commit else db.read() as tx:
+            head = begin_booking(tx, clock) if request.commit else None
+            if head:
+                controls = load_controls(tx, [(org_id, key)])[org_id, key]
+            in_page = tx.among([facts.c.fact_id], fact_ids[first : first + _PAGE_SIZE])
+            page = lookup.load(tx, select(facts).where(in_page).order_by(facts.c.fact_id))
+            changes = [(old, new) for old in page if (new := _assigned(old, controls))]
+            if head and changes:
+                draft = load_draft(tx, head, [old for old, _ in changes])
+                for old, new in changes:
+                    draft.change(old, new, "review", reason=request.reason or "")
+                store_draft(tx, draft)
+        for old, new in changes:
+            each = moved.setdefault(old.dimensions.account, Moved(old.dimensions.account))
+            each.executions += not new.exclusion
+            each.amount_micros += new.net_micros
+    cursor = cursor_of(fact_ids[-1]) if len(found) > len(fact_ids) else None
+    return Assigned(request.commit, key, [m for m in moved.values() if m.executions], cursor)
+
+
+def _with_assignment(db: Database, org_id: str, request: Assignment) -> tuple[list[Control], int]:
+    """The key's control events with this one, which is stored if it is to be committed."""
+    with db.write() if request.commit else db.read() as tx:
+        if request.commit:
+            lock_head(tx)  # each page of the projector is then wholly before it or after it
+        from_ms = read_installation(tx).calendar.parse("effective_from", request.effective_from)
+        controls = load_controls(tx, [(org_id, request.key)]).get((org_id, request.key), [])
+        owner = Claim(request.account_id, "", "", "", "", "")
+        new = Control(f"mb:{secrets.token_hex(12)}", ASSIGNED, from_ms, None, owner)
+        standing = in_force(controls, "", from_ms)
+        if standing and standing[1:] == new[1:]:
+            return controls, from_ms
+        if request.commit:
+            event = ControlEvent(
+                event_id=new.event_id,
+                org_id=org_id,
+                virtual_key_id=request.key,
+                change_type=ASSIGNED,
+                effective_from=from_ms,
+                account_id=request.account_id,
+            )
+            store_control_event(tx, msgspec.json.encode(event))
+    return [*controls, new], from_ms
+
+
+def _assigned(old: Execution, controls: Sequence[Control]) -> Execution | None:
+    """An admin's decision on one execution stands, and so does a later owner of the key."""
+    control = in_force(controls, "", old.event_time)
+    if not control or control.change_type != ASSIGNED or old.review in ("resolved", "dismissed"):
+        return None
+    if (old.dimensions.account, old.verdict.anomaly_type) == (control.claim.account_id, "valid"):
+        return None
+    new = copy(old)
+    _, new.verdict = judge(old.dimensions.key, control.claim, old.event_time, [control], True)
+    new.dimensions = old.dimensions._replace(account=control.claim.account_id)
+    new.review, new.claim_json = "", ""
+    new.exclusion = exclusion_of(new, old.exclusion == "non_generation")
+    return new

@@ -1,0 +1,1 @@
+"""CLIProxyAPI: its usage records, live or saved, and the database of cpa-usage-keeper."""

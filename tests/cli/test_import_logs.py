@@ -1,0 +1,89 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.harness import pick
+from tests.processes import Process, environment, wait_until
+from tests.sources.logs import reply, session, totals, write
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "XDG_CONFIG_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("LOGNAME", "ana")
+    return tmp_path / "home"
+
+
+def test_a_bare_import_finds_both_tools_reports_and_settles_growth_late(books, cli, home):
+    assert "there are no logs in" in cli("import").err
+    log = write(home / ".claude/projects/shop/a.jsonl", reply(5), reply(5))
+    write(home / ".claude.json", {"oauthAccount": {"billingType": "stripe_subscription"}})
+    history = [totals(1_000, 100), totals(1_000, 100, 1), totals(2_500, 300, 2)]
+    write(home / ".codex/sessions/2026/rollout-p.jsonl", *session("p"), *history)
+
+    first = cli("import")
+    write(log, reply(200), mode="a")
+    fork = [*session("c", forked_from_id="p"), *history, totals(3_000, 350, 3)]
+    write(home / ".codex/archived_sessions/rollout-c.jsonl", *fork)
+    cli("import")
+
+    assert ("0.008070" in first.out, "counts twice" in first.err) == (True, True)
+    assert books.postings(plan="subscription") == [
+        ("charge", "ana", 70),
+        ("late_settlement", "ana", 1_950),
+    ]
+    assert pick(books.totals(plan="api", project="shop"), "requests amount_micros") == (3, 9_500)
+    assert "Read 0 new calls" in cli("import").out
+    shutil.rmtree(Path(books.settings.data) / "imports")
+    assert "0 added, 4 already there" in cli("import").out
+    assert "SECRET" not in str(books.sql("SELECT * FROM usage_event_ods"))
+
+
+@pytest.mark.parametrize("engine", ["sqlite"])
+def test_a_dry_run_a_range_or_a_restore_hides_nothing_from_the_next_import(cli, home, tmp_path):
+    def requests():
+        return json.loads(cli("report", "--start", "2026-03-01", "--json").out)["totals"][
+            "requests"
+        ]
+
+    write(home / ".claude/projects/a.jsonl", reply(1, "a"), reply(1, "b", second=60))
+    assert "2 sound" in cli("import", "--dry-run").out
+    cli("import", "--until", "2026-03-01T10:00:30Z")
+    cli("backup", tmp_path / "backup")
+    assert (requests(), cli("import").code, requests()) == (1, 0, 2)
+
+    for each in (tmp_path / "data").glob("meterbook.db*"):
+        each.unlink()
+    cli("restore", tmp_path / "backup")
+
+    assert (requests(), cli("import").code, requests()) == (1, 0, 2)
+
+
+@pytest.mark.parametrize("engine", ["sqlite"])
+def test_logs_go_to_a_server_after_a_wrong_token_and_as_they_grow(serve, cli, home, settings):
+    server = serve()
+    server.price()
+    token = server.post("/v1/tokens", role="ingest", org_id="acme")["token"]
+    log = write(home / ".claude/projects/a.jsonl", reply(5))
+    sending = ["import", "--to", server.url, "--data", home / "data", "--set", "account=bo"]
+
+    refused = cli(*sending, "--org", "acme", "--token", "wrong")
+    assert (refused.code, "check --token" in refused.err) == (1, True)
+    env = environment(settings, METERBOOK_TOKEN=token)
+    watching = Process(home / "watch", [*sending, "--org", "acme", "--watch"], env)
+    try:
+        wait_until(lambda: server.amount(org_id="acme", account="bo") == 70)
+        write(log, reply(200), mode="a")
+        wait_until(lambda: server.amount(org_id="acme") == 2_020)
+    finally:
+        assert watching.stop() == 0
+
+    (source,) = server.diagnostics()["sources"]
+    assert pick(source, "status contiguous_seq") == ("ok", 2)
+    assert not (home / "data/meterbook.db").exists()
+    elsewhere = cli(*sending, "--token", token)
+    assert (elsewhere.code, "is --org the token's org?" in elsewhere.err) == (1, True)
