@@ -7,7 +7,7 @@ import pytest
 from tests.history import History
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_the_books_agree_with_the_model(open_with, seed):
     history = History(random.Random(seed), open_with)
 

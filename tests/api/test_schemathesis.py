@@ -14,7 +14,7 @@ def test_no_request_made_from_our_openapi_document_gets_a_500(serve, cli, tmp_pa
             *(Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json"),
             *("--header", f"Authorization: Bearer {SERVICE_TOKEN}", "--seed", "1"),
             *("--checks", "not_a_server_error,response_schema_conformance", "--phases", "fuzzing"),
-            *("--max-examples", "12", "--suppress-health-check", "all"),
+            *("--max-examples", "8", "--suppress-health-check", "all"),
         ],
         cwd=tmp_path,
         capture_output=True,

@@ -50,7 +50,7 @@ def test_a_dry_run_a_range_or_a_restore_hides_nothing_from_the_next_import(cli, 
             "requests"
         ]
 
-    write(home / ".claude/projects/a.jsonl", reply(1, "a"), reply(1, "b", second=60))
+    write(home / ".claude/projects/a.jsonl", reply(1, "a", "1"), reply(1, "b", "2", second=60))
     assert "2 sound" in cli("import", "--dry-run").out
     cli("import", "--until", "2026-03-01T10:00:30Z")
     cli("backup", tmp_path / "backup")

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from meterbook.sources.litellm import events_in
-from tests.harness import pick, sample_data
+from tests.harness import ms, pick, sample_data
 
 ROUTE = "/v1/sources/litellm"
 BUCKETS = "input_tokens cache_read_tokens cache_write_tokens output_tokens reasoning_tokens"
@@ -22,6 +22,7 @@ def post(caller, body):
 
 def test_the_recorded_batch_gives_the_documented_results(books):
     body = sample_data("litellm-records.json").read_bytes()
+    books.now_ms = ms("2026-12-26T00:00:00Z")
 
     receipts = [pick(post(books, body).json(), "accepted duplicated") for _ in range(2)]
     books.project()
