@@ -192,6 +192,8 @@ def test_calls_outlive_a_stopped_collector_and_a_killed_proxy(serve, start_proxy
     server = serve("--listen", address)
     start_proxy(server.url)
     assert booked(server, 23) == (23, 6_900)
+    (sender,) = server.diagnostics()["sources"]
+    assert (sender["status"], sender["contiguous_seq"], sender["missing"]) == ("ok", 23, [])
 
 
 def test_a_wrong_token_loses_nothing_and_rejects_can_be_replayed(serve, start_proxy, upstream, cli):
