@@ -157,3 +157,10 @@ def test_codex_markers_compactions_tiers_and_plans(scan, tmp_path):
     assert counts(events) == [(9, 0), (20, 1), (30, 1)]
     said = (events[-1].service_tier, events[-1].subscription, events[-1].project)
     assert (usage_of(events[-1])[:2], said) == ((5, 4), ("priority", True, "shop"))
+
+
+def test_a_count_may_be_respelled_but_a_null_total_is_not_zero(scan, tmp_path):
+    lines = [totals(1_000.0, "100"), totals(None, 100, 1), totals(1_000, 100, 2)]
+    write(tmp_path / "a.jsonl", *session("a"), *lines)
+
+    assert counts(scan("codex")) == [(1_000, 100)]

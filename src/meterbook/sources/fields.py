@@ -43,7 +43,8 @@ def protocol_of(path: str) -> str | None:
 
 def reader_of(shape: type[Shape]) -> Callable[[bytes | Raw], Shape]:
     """Gives a function that decodes one record, and whose failures name the field at fault."""
-    decode = msgspec.json.Decoder(shape).decode
+    # A file that has been through other tools may have 100.0 or "100" for 100.
+    decode = msgspec.json.Decoder(shape, strict=False).decode
 
     def read(record: bytes | Raw) -> Shape:
         try:

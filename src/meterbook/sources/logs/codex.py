@@ -19,19 +19,19 @@ _TIERS = {"fast": "priority", "standard": "default"}
 
 
 class _Usage(Struct):
-    input_tokens: int | None = None
+    input_tokens: int = 0
     cached_input_tokens: int | None = None
     cache_write_input_tokens: int | None = None
-    output_tokens: int | None = None
+    output_tokens: int = 0
     reasoning_output_tokens: int | None = None
 
     @property
     def counts(self) -> Counts:
         return (
-            self.input_tokens or 0,
+            self.input_tokens,
             self.cached_input_tokens or 0,
             self.cache_write_input_tokens or 0,
-            self.output_tokens or 0,
+            self.output_tokens,
             self.reasoning_output_tokens or 0,
         )
 
