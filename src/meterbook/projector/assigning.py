@@ -23,7 +23,7 @@ from meterbook.projector.controls import load_controls
 from meterbook.projector.decide import exclusion_of
 from meterbook.projector.entries import Reason
 from meterbook.projector.ownership import ASSIGNED, Claim, Control, in_force, judge
-from meterbook.projector.storage import Clock, begin_booking, load_draft, store_draft
+from meterbook.projector.storage import Clock, begin_booking, book_changes
 from meterbook.text import Id, Name, check_storable
 
 _PAGE_SIZE = 500
@@ -76,10 +76,7 @@ def assign(db: Database, scope: Scope, request: Assignment, clock: Clock) -> Ass
             page = lookup.load(tx, select(facts).where(in_page).order_by(facts.c.fact_id))
             changes = [(old, new) for old in page if (new := _assigned(old, controls))]
             if head and changes:
-                draft = load_draft(tx, head, [old for old, _ in changes])
-                for old, new in changes:
-                    draft.change(old, new, "review", reason=request.reason or "")
-                store_draft(tx, draft)
+                book_changes(tx, head, changes, "review", request.reason)
         for old, new in changes:
             each = moved.setdefault(old.dimensions.account, Moved(old.dimensions.account))
             each.executions += not new.exclusion

@@ -18,7 +18,7 @@ from meterbook.installation import read_installation
 from meterbook.paging import Paging, cursor_of
 from meterbook.projector.decide import repriced
 from meterbook.projector.entries import Reason
-from meterbook.projector.storage import Clock, begin_booking, load_draft, store_draft
+from meterbook.projector.storage import Clock, begin_booking, book_changes
 from meterbook.text import Name, check_storable
 from meterbook.times import LAST_MS
 
@@ -106,11 +106,8 @@ def _run(
             page = [e for e in stored if e.priced_by in priced_by and not e.exclusion]
             prices, changes = _changes(tx, page, models)
             if head and changes:
-                draft = load_draft(tx, head, [old for old, _ in changes])
-                for old, new in changes:
-                    draft.change(old, new, "pricing", reason=request.reason or "")
                 prices.store_cards(tx)
-                store_draft(tx, draft)
+                book_changes(tx, head, changes, "pricing", request.reason)
     cursor = cursor_of(tuple(keys[-1])) if len(found) > len(keys) else None
     return summarize(request.commit, list(models.values()), cursor)
 

@@ -21,7 +21,7 @@ from meterbook.projector.controls import load_controls
 from meterbook.projector.decide import billed_account, exclusion_of
 from meterbook.projector.entries import Reason
 from meterbook.projector.ownership import Claim, Control, judge
-from meterbook.projector.storage import Clock, begin_booking, load_draft, store_draft
+from meterbook.projector.storage import Clock, begin_booking, book_changes
 from meterbook.text import Id, Name, check_name, check_storable
 from meterbook.times import to_datetime
 
@@ -82,9 +82,7 @@ def resolve_review(db: Database, scope: Scope, decision: Resolution, clock: Cloc
         if old.verdict.anomaly_type == "valid":
             raise Conflict("event_id: the execution's owner was never in doubt")
         new = _resolved(old, decision)
-        draft = load_draft(tx, head, [old])
-        draft.change(old, new, "review", reason=decision.reason or "")
-        store_draft(tx, draft)
+        book_changes(tx, head, [(old, new)], "review", decision.reason)
     return _item(new)
 
 
@@ -101,13 +99,11 @@ def rejudge_key(db: Database, scope: Scope, request: RejudgeRequest, clock: Cloc
                 return result
             controls = load_controls(tx, [(org_id, key)]).get((org_id, key), [])
             trust_unknown = read_installation(tx).trusts_unknown_keys
-            draft = load_draft(tx, head, page)
-            for old in page:
-                new = _judged_again(old, controls, trust_unknown)
-                draft.change(old, new, "review")
-                result.still_open += new.review == "open"
-                result.closed += new.review != "open"
-            store_draft(tx, draft)
+            changes = [(old, _judged_again(old, controls, trust_unknown)) for old in page]
+            book_changes(tx, head, changes, "review")
+        for _, new in changes:
+            result.still_open += new.review == "open"
+            result.closed += new.review != "open"
         after = page[-1].fact_id
 
 

@@ -1,6 +1,6 @@
 """Loads what a draft needs, and writes what it decided, in a fixed number of statements."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 
 from sqlalchemy import select
 
@@ -13,7 +13,7 @@ from meterbook.facts.execution import Execution, to_row
 from meterbook.facts.lookup import RequestRef
 from meterbook.log.append import append_lines
 from meterbook.log.head import Head, lock_head, store_head
-from meterbook.projector.draft import Draft, RequestName, request_name
+from meterbook.projector.draft import Cause, Draft, RequestName, request_name
 
 Clock = Callable[[], int]
 
@@ -45,6 +45,20 @@ def store_draft(tx: Transaction, draft: Draft) -> None:
     append_entries(tx, draft.entries)
     append_lines(tx, draft.lines)
     store_head(tx, draft.head)
+
+
+def book_changes(
+    tx: Transaction,
+    head: Head,
+    changes: Sequence[tuple[Execution, Execution]],
+    cause: Cause,
+    reason: str | None = None,
+) -> None:
+    """Each change is a stored execution, and what it becomes."""
+    draft = load_draft(tx, head, [old for old, _ in changes])
+    for old, new in changes:
+        draft.change(old, new, cause, reason=reason or "")
+    store_draft(tx, draft)
 
 
 def _last_opened(tx: Transaction, names: Collection[RequestName]) -> dict[RequestName, RequestRef]:
