@@ -46,6 +46,21 @@ export async function post<Path extends PostPath>(path: Path, body: Body<Path>) 
   return fromJson(await (await send("POST", path, body)).text()) as Posted<Path>;
 }
 
+/** For work that the server does in parts: every part's answer. */
+export async function postAll<Path extends "/v1/ledger/settle" | "/v1/keys/assign">(
+  path: Path,
+  body: Body<Path>,
+) {
+  const parts: Posted<Path>[] = [];
+  let cursor: string | null = null;
+  do {
+    const part: Posted<Path> = await post(path, { ...body, cursor });
+    parts.push(part);
+    cursor = part.next_cursor;
+  } while (cursor);
+  return parts;
+}
+
 export function withParams(path: string, params: Params) {
   const query = new URLSearchParams();
   for (const [name, given] of Object.entries(params)) {

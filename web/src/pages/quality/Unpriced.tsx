@@ -1,6 +1,6 @@
 import { useQuery } from "@tanstack/react-query";
 import { useState } from "react";
-import { post } from "../../api/client";
+import { postAll } from "../../api/client";
 import { useGet } from "../../api/queries";
 import type { Schema } from "../../api/types";
 import { Card, Facts } from "../../parts/Card";
@@ -81,19 +81,11 @@ export function Unpriced() {
 
 async function settle(org_id: string, model: string, commit: boolean) {
   const total = { executions: 0, without_price: 0, micros: 0n };
-  let cursor: string | null = null;
-  do {
-    const part: Schema["PricingResult"] = await post("/v1/ledger/settle", {
-      org_id,
-      model,
-      commit,
-      cursor,
-    });
+  for (const part of await postAll("/v1/ledger/settle", { org_id, model, commit })) {
     total.executions += part.executions;
     total.without_price += part.without_price;
     total.micros += part.spend_delta_micros;
-    cursor = part.next_cursor;
-  } while (cursor);
+  }
   return total;
 }
 

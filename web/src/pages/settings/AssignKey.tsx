@@ -1,5 +1,5 @@
 import { useState } from "react";
-import { post } from "../../api/client";
+import { postAll } from "../../api/client";
 import type { Schema } from "../../api/types";
 import { Facts } from "../../parts/Card";
 import { Field, type Fields, Form } from "../../parts/Form";
@@ -15,15 +15,12 @@ type Asked = Schema["Assignment"];
 
 async function assign(asked: Asked) {
   const total = { asked, executions: 0, micros: 0n };
-  let cursor: string | null = null;
-  do {
-    const part: Schema["Assigned"] = await post("/v1/keys/assign", { ...asked, cursor });
+  for (const part of await postAll("/v1/keys/assign", asked)) {
     for (const { executions = 0, amount_micros = 0n } of part.moved) {
       total.executions += executions;
       total.micros += amount_micros;
     }
-    cursor = part.next_cursor;
-  } while (cursor);
+  }
   return total;
 }
 
