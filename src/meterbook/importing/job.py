@@ -24,7 +24,7 @@ from meterbook.sources.fields import derived_id
 from meterbook.sources.logs.folders import Place
 from meterbook.sources.logs.notebook import Notebook
 from meterbook.sources.logs.scanning import read_logs
-from meterbook.sources.records import Progress, Record
+from meterbook.sources.records import Note, Progress, Record
 from meterbook.sources.table.events import TableOptions, fixed_fields, read_table
 from meterbook.times import LAST_MS, now_ms
 
@@ -42,7 +42,7 @@ class Job:
     destination: Destination | None
     options: TableOptions
     within: Range
-    note: Callable[[str], None]
+    note: Note
 
     def load_file(self, format_: str, path: Path, progress: Progress) -> Imported:
         if format_ == "table":

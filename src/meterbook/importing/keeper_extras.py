@@ -1,7 +1,5 @@
 """Takes over Keeper's names and prices, but never in place of one that is set here."""
 
-from collections.abc import Callable
-
 from sqlalchemy import select
 
 from meterbook.access.scope import SERVICE
@@ -11,11 +9,10 @@ from meterbook.db.schema import prices
 from meterbook.directory.names import Changes, change_directory, names_for
 from meterbook.installation import read_installation
 from meterbook.sources.cpa.keeper import Keeper
+from meterbook.sources.records import Note
 
 
-def take_extras(
-    db: Database, keeper: Keeper, org_id: str, now_ms: int, note: Callable[[str], None]
-) -> None:
+def take_extras(db: Database, keeper: Keeper, org_id: str, now_ms: int, note: Note) -> None:
     with db.read() as tx:
         currency, priced = read_installation(tx).currency, set(tx.values(select(prices.c.model)))
         unnamed = [c for c in keeper.names() if not names_for(tx, org_id, [c.kind], [(c.id,)])]

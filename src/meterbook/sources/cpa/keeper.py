@@ -1,7 +1,7 @@
 """The database of cpa-usage-keeper: its calls, its names and its prices. It is only read."""
 
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from decimal import Decimal, InvalidOperation
 from pathlib import Path
@@ -19,7 +19,7 @@ from meterbook.sources.copies import Copies
 from meterbook.sources.cpa.record import Attempt, Converter
 from meterbook.sources.cpa.tokens import add_native_usage
 from meterbook.sources.fields import key_id, name
-from meterbook.sources.records import Progress, Record
+from meterbook.sources.records import Note, Progress, Record
 from meterbook.text import redact
 
 # Until these have run, its rows count tokens as each provider does.
@@ -88,7 +88,7 @@ class Keeper:
             if label and (identity := name(str(row.get("identity") or ""))):
                 yield Change("upstream", identity, label, deleted=bool(row.get("is_deleted")))
 
-    def prices(self, note: Callable[[str], None]) -> list[Price]:
+    def prices(self, note: Note) -> list[Price]:
         """Keeper's have no dates, so they hold from the beginning."""
         found = {row["id"]: _price(row) for row in self._rows("model_price_settings")}
         prices = list(found.values())

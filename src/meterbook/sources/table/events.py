@@ -1,6 +1,6 @@
 """Turns a table's rows into usage events."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
@@ -16,7 +16,7 @@ from meterbook.events.decoding import explain
 from meterbook.events.event import BILLABLE_AMOUNT_MAX, UsageEvent
 from meterbook.money import check_decimal, plain
 from meterbook.sources.copies import Copies
-from meterbook.sources.records import Progress, Record
+from meterbook.sources.records import Note, Progress, Record
 from meterbook.sources.table import cells
 from meterbook.sources.table.files import open_table
 from meterbook.sources.table.mapping import COUNTS, FieldMap
@@ -44,7 +44,7 @@ class TableOptions:
 
 
 def read_table(
-    path: Path, options: TableOptions, progress: Progress, note: Callable[[str], None]
+    path: Path, options: TableOptions, progress: Progress, note: Note
 ) -> Iterator[Record]:
     fixed = fixed_fields(options)
     with open_table(path, options.fields.is_header, progress) as table, closing(Copies()) as seen:
