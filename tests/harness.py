@@ -3,6 +3,7 @@
 import json
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from msgspec.structs import replace
@@ -13,6 +14,7 @@ from meterbook.api.app import create_app
 from meterbook.api.node import Node
 from meterbook.archive.archiving import Archived, archive_steps, seal_so_far
 from meterbook.books import open_books, store_unknown_keys
+from meterbook.log import scan
 from meterbook.pipeline import fold_all
 from meterbook.projector.worker import project_page
 from meterbook.rollups.kinds import ROLLUPS
@@ -189,6 +191,8 @@ class Books(Caller):
 
 def opener(stack, settings):
     """Gives a function that opens books, with changes to the settings, until the stack closes."""
+    # So that a few calls are enough to reach each way of reading the log.
+    stack.enter_context(patch.multiple(scan, _LINES_PER_START=2, _LINES_PER_FILE=0))
 
     def open_with(**changes):
         changed = replace(settings, **{"timezone": "UTC"} | changes)

@@ -20,6 +20,8 @@ class Dimensions(NamedTuple):
 
 
 DIMENSIONS = Dimensions._fields
+# All the text that an execution is counted under.
+LABELS = (*DIMENSIONS, "billing_scope", "user_usage_scope", "error_class", "http_status")
 # Senders choose these freely, so the log bounds how many values each can take.
 FREE_TEXT_DIMENSIONS = ("model", "alias", "project", "endpoint")
 OUTCOMES = ("success", "failed", "canceled", "rejected")

@@ -12,7 +12,7 @@ from meterbook.billing.price_book import load_cards
 from meterbook.billing.rates import RateCard, band_for, exact_micros, terms_of
 from meterbook.collector.raw import raw_events
 from meterbook.db.database import Database
-from meterbook.db.schema import ods
+from meterbook.db.schema import event_keys
 from meterbook.facts import lookup
 from meterbook.facts.execution import Exclusion, Execution
 from meterbook.installation import read_installation
@@ -68,9 +68,9 @@ def explain_request(db: Database, scope: Scope, org_id: str | None, event_id: st
         members = lookup.by_request(tx, [request])[request] if named.request_no else [named]
         cards = load_cards(tx, [e.card_id for e in members])
         entries = entries_by_fact(tx, [e.fact_id for e in members])
-        key = (ods.c.org_id, ods.c.event_id, ods.c.revision)
-        current = tx.among(key, [(org_id, e.event_id, e.revision) for e in members])
-        event_ids = dict(map(tuple, tx.rows(select(ods.c.ods_id, ods.c.event_id).where(current))))
+        keys = [(org_id, e.event_id, e.revision) for e in members]
+        current = select(event_keys).where(tx.among(list(event_keys.primary_key.columns), keys))
+        event_ids = {row.ods_id: row.event_id for row in tx.rows(current)}
         raws = {event_ids[ods_id]: raw for ods_id, raw in raw_events(tx, event_ids).items()}
         currency = read_installation(tx).currency
     return Explanation(

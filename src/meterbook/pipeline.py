@@ -81,19 +81,20 @@ class Folding(Worker):
         is_quiet = not 0 <= self._clock() - self._grew_ms < _QUIET_MS
         is_time = is_quiet or self._is_due("fold", _FOLD_WHEN_BUSY_MS)
         self._behind = {n for n, lag in lags.items() if lag >= (1 if is_time else runner.PAGE_SIZE)}
+        read: runner.Read = {}
         for rollup in ROLLUPS:
-            self._advance(rollup)
+            self._advance(rollup, read)
         has_more_files = self._keep_files()
         return bool(self._behind - self._failing) or has_more_files
 
-    def _advance(self, rollup: Rollup) -> None:
+    def _advance(self, rollup: Rollup, read: runner.Read) -> None:
         name = rollup.name
         if name not in self._behind or (
             name in self._failing and not self._is_due(name, _FOLD_RETRY_MS)
         ):
             return
         try:
-            if not runner.advance(self._db, rollup, self._clock()):
+            if not runner.advance(self._db, rollup, self._clock(), read=read):
                 self._behind.discard(name)
             self._failing.discard(name)
         except Exception as error:
@@ -129,12 +130,15 @@ class Folding(Worker):
 
 def fold_all(db: Database, clock: Clock) -> list[str]:
     """Bring every rollup up to the head of the log. Return its failures, also recorded."""
-    failures = []
-    for rollup in ROLLUPS:
-        try:
-            while runner.advance(db, rollup, clock()):
-                pass
-        except Exception as error:
-            runner.record_failure(db, rollup, error, clock())
-            failures.append(f"the rollup {rollup.name} cannot advance: {describe(error)}")
+    failures, behind = [], list(ROLLUPS)
+    while behind:
+        read: runner.Read = {}
+        for rollup in tuple(behind):
+            try:
+                if runner.advance(db, rollup, clock(), read=read):
+                    continue
+            except Exception as error:
+                runner.record_failure(db, rollup, error, clock())
+                failures.append(f"the rollup {rollup.name} cannot advance: {describe(error)}")
+            behind.remove(rollup)
     return failures

@@ -49,7 +49,7 @@ def test_every_answer_is_the_same_at_each_step_and_afterwards(books, history, mo
 
     assert result == archiving.Archived(segments=1, projection_events=2, raw_events=2)
     assert books.sql("SELECT event_seq FROM projection_events ORDER BY 1") == [(3,), (4,)]
-    assert books.sql("SELECT count(*) FROM usage_event_ods WHERE raw_event_json = ''") == [(2,)]
+    assert books.sql("SELECT event_id FROM usage_event_ods ORDER BY 1") == [("c",), ("d",)]
     books.rebuild()
     assert answers(books) == before
 
@@ -66,6 +66,20 @@ def test_an_archived_month_takes_a_resend_a_refund_and_late_usage(books, history
     march = books.totals(start="2026-03-01", end="2026-04-01", project="p", plan="api")
     assert pick(march, "requests amount_micros") == (2, 220)
     assert books.all("/v1/conflicts")[0]["stored"]["zz"] == "kept"
+
+
+def test_archiving_gives_the_space_back(books, engine):
+    def pages():
+        return books.sql("PRAGMA page_count")[0][0]
+
+    if engine != "sqlite":
+        pytest.skip("PostgreSQL keeps the space for new rows")
+    books.send(*(call(str(n), zz="x" * 4_000) for n in range(500)))
+    before = pages()
+
+    books.archive("2026-06-01")
+
+    assert (before - pages() > 500, books.sql("PRAGMA freelist_count")) == (True, [(0,)])
 
 
 def test_an_archive_cut_short_is_finished_by_the_next(books, history, monkeypatch):
@@ -102,7 +116,7 @@ def test_a_harmed_archive_is_503_never_a_smaller_total(books, history, cli, harm
     else:
         archived.write_bytes(whole[:50] + bytes([whole[50] ^ 1]) + whole[51:])
 
-    assert books.refusal("GET", "/v1/stats/overview", **RAGGED)[0] == 503
+    assert books.refusal("GET", "/v1/stats/analysis", **RAGGED, by="model")[0] == 503
     assert books.amount(start="2026-03-01", end="2026-06-01") == 400
     assert f"segment: {archived.name}" in cli("verify").out
     assert archived.name in cli("rebuild").err

@@ -93,7 +93,7 @@ def test_projection_a_rollup_sealing_a_switch_and_archiving(books, cli, kill):
         [("archiving",)],
     )
     kill("meterbook.archive.archiving:_remove_raw_events", 1, *ARCHIVE)
-    assert books.sql("SELECT count(*) FROM usage_event_ods WHERE raw_size > 0") == [(50,)]
+    assert books.sql("SELECT count(*) FROM usage_event_ods") == [(50,)]
 
     assert cli("rebuild").code == 0
     assert books.sql("SELECT DISTINCT generation FROM money_overview") == [(2,)]
@@ -101,7 +101,7 @@ def test_projection_a_rollup_sealing_a_switch_and_archiving(books, cli, kill):
 
 
 def test_a_migration(open_with, cli, kill):
-    kill("alembic.op:create_index", 5, "verify")
+    kill("alembic.op:create_index", 5, "ledger", "topup", "ana", "1")
 
     books = open_with()
     books.collect(*EVENTS)

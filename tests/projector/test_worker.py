@@ -50,9 +50,9 @@ def test_a_hundred_failing_events_do_not_hold_up_a_good_one(books, too_dear):
 
 
 def test_an_event_that_the_database_refuses_fails_alone(books):
-    books.sql("CREATE UNIQUE INDEX one_for_each_project ON usage_fact_dwd (project)")
+    books.sql("CREATE UNIQUE INDEX one_for_each_code ON usage_fact_dwd (error_code)")
 
-    books.send(call("a", project="x"), call("b", project="x"), call("c", project="y"))
+    books.send(call("a", error_code="x"), call("b", error_code="x"), call("c", error_code="y"))
 
     assert (books.totals()["requests"], books.diagnostics()["retrying_events"]) == (2, 1)
 

@@ -25,11 +25,16 @@ UNLOCK_LEDGER = {
         ("DELETE FROM ledger_entries WHERE kind = 'topup'", "ledger: 3 entries were written"),
         ("UPDATE balances SET balance_micros = balance_micros + 1", "balance: default/'ana'"),
         ("DELETE FROM balances", "balance: default/'ana'"),
-        ("UPDATE projection_events SET model = 'x' WHERE event_seq = 1", "log: "),
+        ("UPDATE projection_events SET label_no = 2 WHERE event_seq = 1", "log: "),
+        ("UPDATE projection_events SET label_no = 9 WHERE event_seq = 1", "labels: "),
+        ("UPDATE label_sets SET project = 'x'", "labels: 2 rows of label_sets"),
+        ("UPDATE rulings SET card_id = 1", "labels: 2 rows of rulings"),
+        ("DELETE FROM rulings", "labels: 2 rows of usage_fact_dwd"),
         ("DELETE FROM projection_events WHERE event_seq = 1", "log: 2 projection events"),
         ("UPDATE usage_fact_dwd SET output_tokens = 0", "output_tokens"),
         ("DELETE FROM usage_fact_dwd WHERE event_id = 'a'", "events: default/a"),
-        ("DELETE FROM usage_event_ods WHERE event_id = 'a'", "events: the execution default/a"),
+        ("DELETE FROM usage_event_ods WHERE event_id = 'a'", "events: 2 were stored, but 1"),
+        ("DELETE FROM usage_event_keys WHERE event_id = 'a'", "events: the execution default/a"),
     ],
 )
 def test_verify_names_what_was_tampered_with(open_with, cli, engine, tampering, named):

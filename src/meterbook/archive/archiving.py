@@ -4,7 +4,7 @@ Executions, the ledger and the keys of raw events stay, so a resend, a refund or
 settlement works the same on an archived month.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate, zip_longest
 from typing import Any
@@ -12,17 +12,20 @@ from typing import Any
 from sqlalchemy import delete, func, select, update
 
 from meterbook.db.database import Database
-from meterbook.db.files import is_intact, store_file
+from meterbook.db.files import as_arrays, is_intact, store_file
 from meterbook.db.schema import checkpoints, log, ods, raw_archives, segments
-from meterbook.db.transaction import Transaction
+from meterbook.db.transaction import Row, Transaction
 from meterbook.errors import Conflict
 from meterbook.log.head import read_head
-from meterbook.log.sealing import lines_in_database, seal_lost_again, seal_next, sealed_through
+from meterbook.log.scan import sealed_through
+from meterbook.log.sealing import lines_in_database, seal_lost_again, seal_next
 
 _ROWS_PER_WRITE = 2_000
 _RAW_FILE_EVENTS = 30_000
 _RAW_FILE_BYTES = 12 * 2**20
-_RAW_COLUMNS = (ods.c.ods_id, ods.c.org_id, ods.c.event_id, ods.c.revision, ods.c.raw_event_json)
+_RAW_COLUMNS = (ods.c.ods_id, ods.c.collector_time, ods.c.raw_event_json)
+# Raw events are written once and seldom read, so they are worth compressing hard.
+_RAW_COMPRESSION = 9
 
 
 @dataclass
@@ -64,6 +67,8 @@ def archive_steps(db: Database, before_ms: int, result: Archived) -> Iterator[No
             result.segments += 1
             result.projection_events += segment.last_seq - segment.first_seq + 1
     yield from _archive_raw_events(db, before_ms, result)
+    if result.segments or result.raw_events:
+        yield from _shrink(db)
 
 
 def _archive_segment(db: Database, first_seq: int) -> Iterator[None]:
@@ -87,6 +92,7 @@ def _archive_segment(db: Database, first_seq: int) -> Iterator[None]:
         last_seq = min(seq + _ROWS_PER_WRITE - 1, segment.last_seq)
         with db.write(background=True) as tx:
             _remove_lines(tx, segment, seq, last_seq)
+            tx.release_free_space()
         yield
 
 
@@ -99,9 +105,9 @@ def _remove_lines(tx: Transaction, segment: Any, first_seq: int, last_seq: int) 
 
 def _archive_raw_events(db: Database, before_ms: int, result: Archived) -> Iterator[None]:
     with db.read() as tx:
-        last_id = tx.value(select(func.max(ods.c.ods_id))) or 0
-    is_old = (ods.c.raw_size > 0, ods.c.event_time < before_ms, ods.c.dwd_status == "projected")
-    after_id = 0
+        first_id, last_id = (tx.value(select(f(ods.c.ods_id))) or 0 for f in (func.min, func.max))
+    is_old = (ods.c.event_time < before_ms, ods.c.dwd_status == "projected")
+    after_id = first_id - 1
     while after_id < last_id:
         stretch = ods.c.ods_id.between(after_id + 1, after_id + _RAW_FILE_EVENTS)
         with db.read() as tx:
@@ -117,21 +123,32 @@ def _archive_raw_events(db: Database, before_ms: int, result: Archived) -> Itera
             if ids:
                 old = select(*_RAW_COLUMNS).where(ods.c.ods_id.between(ids[0], ids[-1]), *is_old)
                 old, stem = old.order_by(ods.c.ods_id), f"raw-{ids[0]:012}-{ids[-1]:012}"
-                file = store_file(db.segment_folder, stem, _RAW_COLUMNS, tx.each(old), "")
+                raw = {"raw": as_arrays(_RAW_COLUMNS, tx.pages(old))}
+                file = store_file(db.segment_folder, stem, "FROM raw", raw, _RAW_COMPRESSION)
                 _check_holds(db, file.file_name, "", tx.each(old))
         yield
         for first in range(0, len(ids), _ROWS_PER_WRITE):
             with db.write(background=True) as tx:
-                tx.insert_new(raw_archives, [(*file, ids[0], ids[-1])])
-                _remove_raw_events(tx, ids[first : first + _ROWS_PER_WRITE])
+                _remove_raw_events(
+                    tx, ids[first : first + _ROWS_PER_WRITE], (*file, ids[0], ids[-1])
+                )
+                tx.release_free_space()
             yield
         result.raw_events += len(ids)
         after_id = ids[-1] if len(ids) < len(found) else after_id + _RAW_FILE_EVENTS
 
 
-def _remove_raw_events(tx: Transaction, ods_ids: Sequence[int]) -> None:
-    page = tx.among([ods.c.ods_id], [(ods_id,) for ods_id in ods_ids])
-    tx.execute(update(ods).where(page).values(raw_event_json="", raw_size=0))
+def _remove_raw_events(tx: Transaction, ods_ids: Sequence[int], archive: Row) -> None:
+    removed = tx.execute(delete(ods).where(tx.one_of(ods.c.ods_id, ods_ids)))
+    tx.accumulate(raw_archives, [(*archive, removed)], ["events"])
+
+
+def _shrink(db: Database) -> Iterator[None]:
+    has_more = True
+    while has_more:
+        with db.write(background=True) as tx:
+            has_more = tx.release_free_space()
+        yield
 
 
 def _check_holds(db: Database, file_name: str, order_by: str, rows: Iterator[Any]) -> None:

@@ -6,7 +6,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 
 from meterbook.backups.manifest import BOOKS_FILE, SEGMENT_FOLDER, check_backup, write_manifest
 from meterbook.db import schema
@@ -21,7 +21,13 @@ from meterbook.times import to_datetime
 from meterbook.verify.invariants import find_breaches
 
 # Books that have none of these have only been started, and a restore may replace them.
-_SIGNS_OF_USE = (schema.ods, schema.ledger, schema.control_events, schema.prices, schema.directory)
+_SIGNS_OF_USE = (
+    schema.event_keys,
+    schema.ledger,
+    schema.control_events,
+    schema.prices,
+    schema.directory,
+)
 
 
 def make_backup(db: Database, target: Path, now_ms: int) -> str | None:
@@ -99,7 +105,10 @@ def _copy_tables(source: Transaction, target: Transaction) -> None:
             target.execute(table.delete())
         for page in source.pages(select(table), 2_000):
             target.insert(table, [tuple(row) for row in page])
-        target.note_bulk_load(table)
+        # The ids of archived events must not be given again.
+        serial = schema.event_keys.c.ods_id if table is schema.ods else table.autoincrement_column
+        last_id = None if serial is None else source.value(select(func.max(serial)))
+        target.note_bulk_load(table, last_id)
 
 
 def _copy_files(books: Database, source: Path, target: Path) -> None:

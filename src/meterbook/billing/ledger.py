@@ -65,7 +65,7 @@ def entry_item(entry: Entry, event_id: str | None) -> EntryItem:
 def entries_by_fact(tx: Transaction, fact_ids: Collection[int]) -> dict[int, list[Entry]]:
     found: dict[int, list[Entry]] = {fact_id: [] for fact_id in fact_ids}
     if found:
-        wanted = tx.among([ledger.c.fact_id], [(fact_id,) for fact_id in found])
+        wanted = tx.one_of(ledger.c.fact_id, found)
         for entry in sorted(map(Entry._make, tx.rows(select(ledger).where(wanted)))):
             found[entry.fact_id].append(entry)
     return found

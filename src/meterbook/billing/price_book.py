@@ -32,7 +32,7 @@ class PriceBook:
         self._stored = load_cards(tx, card_ids)
         self._found: dict[int, RateCard] = {}
         self._by_model: dict[str, list[Any]] = {}
-        wanted = tx.among([prices.c.model], [(model,) for model in models])
+        wanted = tx.one_of(prices.c.model, models)
         best_first = sorted(
             tx.rows(select(prices).where(wanted)),
             key=lambda row: (bool(row.provider) + bool(row.tier), row.effective_from, row.price_no),
@@ -68,10 +68,10 @@ class PriceBook:
 
 
 def load_cards(tx: Transaction, card_ids: Collection[int]) -> dict[int, RateCard]:
-    keys = {(card_id,) for card_id in card_ids if card_id}
+    keys = set(card_ids) - {0}
     if not keys:
         return {}
-    rows = tx.rows(select(rate_cards).where(tx.among([rate_cards.c.card_id], keys)))
+    rows = tx.rows(select(rate_cards).where(tx.one_of(rate_cards.c.card_id, keys)))
     return {row.card_id: _decode_card(row.card_json) for row in rows}
 
 

@@ -90,7 +90,7 @@ def add_prices(db: Database, scope: Scope, given: Sequence[Price], now_ms: int) 
             _check(f"prices[{index}]", price)
         stored = tx.rows(
             select(prices)
-            .where(tx.among([prices.c.model], {(price.model,) for price in given}))
+            .where(tx.one_of(prices.c.model, {price.model for price in given}))
             .order_by(prices.c.price_no)
         )
         latest = {row[1:5]: _decode_price(row.price_json) for row in stored}

@@ -9,10 +9,11 @@ from msgspec import Meta, Struct, structs
 from sqlalchemy import select
 
 from meterbook.access.scope import Scope
+from meterbook.collector.raw import status_of
 from meterbook.collector.senders import Link, SenderId, Senders, lock_senders
 from meterbook.collector.sequences import of_numbers, size, union, up_to, without
 from meterbook.db.database import Database
-from meterbook.db.schema import ods, senders
+from meterbook.db.schema import senders
 from meterbook.db.transaction import Transaction
 from meterbook.dimensions import CANARY
 from meterbook.events.event import Sequence
@@ -144,9 +145,8 @@ def switch_stream(db: Database, scope: Scope, switch: StreamSwitch) -> StreamSwi
 
 def check_canary(db: Database, event_id: str) -> CanaryCheck:
     """Needs no token, so it looks at nothing but the canaries' own org."""
-    of_canary = (ods.c.org_id == CANARY, ods.c.event_id == check_name("event_id", event_id))
     with db.read() as tx:
-        status = tx.value(select(ods.c.dwd_status).where(*of_canary))
+        status = status_of(tx, CANARY, check_name("event_id", event_id))
     return CanaryCheck(status is not None, status == "projected", status == "projected")
 
 

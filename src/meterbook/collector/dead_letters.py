@@ -91,10 +91,10 @@ def replay_dead_letters(
     while True:
         with db.write(background=True) as tx:
             rows = tx.rows(chosen.where(ods.c.ods_id > after))
-            fit = [(r.ods_id,) for r in rows if request.force or _is_fit(r.raw_event_json, now_ms)]
+            fit = [r.ods_id for r in rows if request.force or _is_fit(r.raw_event_json, now_ms)]
             tx.execute(
                 update(ods)
-                .where(tx.among([ods.c.ods_id], fit), ods.c.dwd_status == "dead_letter")
+                .where(tx.one_of(ods.c.ods_id, fit), ods.c.dwd_status == "dead_letter")
                 .values(dwd_status="pending", dwd_retry_count=0)
             )
         if not rows:
@@ -120,12 +120,7 @@ def list_conflicts(
 ) -> Page[ConflictingCopy]:
     scope.require("admin")
     order = (conflicts.c.ods_id, conflicts.c.fingerprint)
-    statement = (
-        select(conflicts, ods.c.event_id, ods.c.revision)
-        .join(ods, ods.c.ods_id == conflicts.c.ods_id)
-        .order_by(*order)
-        .limit(paging.limit + 1)
-    )
+    statement = select(conflicts).order_by(*order).limit(paging.limit + 1)
     if org_id := scope.org_or_all(org_id):
         statement = statement.where(conflicts.c.org_id == org_id)
     if after := paging.after(tuple[int, int]):

@@ -10,7 +10,7 @@ from sqlalchemy import select
 from meterbook.access.scope import Scope
 from meterbook.collector.senders import SenderId, note_arrivals
 from meterbook.db.database import Database
-from meterbook.db.schema import conflicts, ods
+from meterbook.db.schema import conflicts, event_keys, ods
 from meterbook.db.transaction import Row, Transaction
 from meterbook.digests import digest64
 from meterbook.dimensions import CANARY
@@ -26,18 +26,17 @@ from meterbook.times import DAY_MS
 _ACCEPTED = Counter("ingest_events_accepted", "Events stored for the first time")
 _DUPLICATED = Counter("ingest_events_duplicated", "Events that were already stored")
 _REJECTED = Counter("ingest_events_rejected", "Events refused as invalid")
-_KEY = ("org_id", "event_id", "revision")
+_KEY = list(event_keys.primary_key.columns)
 
 
 class _Arrival(NamedTuple):
-    """A row of `usage_event_ods`, less its id."""
+    """A row of `usage_event_ods` less its id, then the fingerprint."""
 
     org_id: str
     event_id: str
     revision: int
     event_time: int
     collector_time: int
-    fingerprint: int
     raw_size: int
     dwd_status: str
     dwd_retry_count: int
@@ -45,6 +44,7 @@ class _Arrival(NamedTuple):
     dwd_last_error_code: str
     dwd_last_error_msg: str
     raw_event_json: str
+    fingerprint: int
 
 
 def ingest(
@@ -96,7 +96,6 @@ def _arrival(event: UsageEvent, copy: str, now_ms: int) -> _Arrival:
         event.revision or 0,
         event_ms,
         now_ms,
-        _fingerprint(event),
         len(copy),
         "dead_letter" if code else "pending",
         0,
@@ -104,6 +103,7 @@ def _arrival(event: UsageEvent, copy: str, now_ms: int) -> _Arrival:
         code,
         reason,
         copy,
+        _fingerprint(event),
     )
 
 
@@ -112,33 +112,31 @@ def _fingerprint(event: UsageEvent) -> int:
     amount = None
     if event.billable_amount is not None:
         amount = (event.billable_amount.normalize(EXACT) or 0, (event.currency or "USD").upper())
-    return digest64((usage_of(event), outcome_of(event), amount))
+    return digest64((usage_of(event), outcome_of(event), amount)) >> 32
 
 
 def _store(tx: Transaction, arrivals: list[_Arrival]) -> int:
-    ids = tx.next_ids(ods, len(arrivals))
-    rows = [(ods_id, *arrival) for ods_id, arrival in zip(ids, arrivals, strict=True)]
-    accepted = tx.insert_new(ods, rows, _KEY)
-    if accepted < len(rows):
-        _count_conflicts(tx, arrivals)
-    return accepted
+    numbered = list(zip(tx.next_ids(ods, len(arrivals)), arrivals, strict=True))
+    keys = [(*arrival[:3], ods_id, arrival.fingerprint) for ods_id, arrival in numbered]
+    if tx.insert_new(event_keys, keys) < len(keys):
+        found = tx.rows(select(event_keys).where(tx.among(_KEY, {key[:3] for key in keys})))
+        first_copies = {row[:3]: row[3:] for row in found}
+        _count_conflicts(tx, arrivals, first_copies)
+        numbered = [(n, arrival) for n, arrival in numbered if first_copies[arrival[:3]][0] == n]
+    tx.insert(ods, [(ods_id, *arrival[:-1]) for ods_id, arrival in numbered])
+    return len(numbered)
 
 
-def _count_conflicts(tx: Transaction, arrivals: list[_Arrival]) -> None:
-    key = [ods.c[name] for name in _KEY]
-    found = tx.rows(
-        select(*key, ods.c.ods_id, ods.c.fingerprint).where(
-            tx.among(key, {arrival[:3] for arrival in arrivals})
-        )
-    )
-    stored = {row[:3]: row[3:] for row in found}
+def _count_conflicts(
+    tx: Transaction, arrivals: list[_Arrival], first_copies: dict[Row, Row]
+) -> None:
     copies: dict[Row, list[_Arrival]] = {}
     for arrival in arrivals:
-        ods_id, fingerprint = stored[arrival[:3]]
+        ods_id, fingerprint = first_copies[arrival[:3]]
         if arrival.fingerprint != fingerprint:
             copies.setdefault((ods_id, arrival.fingerprint), []).append(arrival)
     rows = [
-        (*conflict, same[0].org_id, same[0].collector_time, same[0].raw_event_json, len(same))
+        (*conflict, *same[0][:3], same[0].collector_time, same[0].raw_event_json, len(same))
         for conflict, same in copies.items()
     ]
     tx.accumulate(conflicts, rows, ["copies"])

@@ -2,20 +2,28 @@
 
 from collections.abc import Collection
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 
 from meterbook.db.files import is_intact
-from meterbook.db.schema import ods, raw_archives
+from meterbook.db.schema import event_keys, ods, raw_archives
 from meterbook.db.transaction import Transaction
 from meterbook.errors import Unavailable
 
 
-def raw_events(tx: Transaction, ods_ids: Collection[int]) -> dict[int, str]:
-    wanted = tx.among([ods.c.ods_id], [(ods_id,) for ods_id in ods_ids])
-    found: dict[int, str] = dict(
-        map(tuple, tx.rows(select(ods.c.ods_id, ods.c.raw_event_json).where(wanted)))
+def status_of(tx: Transaction, org_id: str, event_id: str) -> str | None:
+    """The `dwd_status` of some revision of an event; None if none is stored."""
+    found: str | None = tx.value(
+        select(func.coalesce(ods.c.dwd_status, "projected"))
+        .select_from(event_keys.outerjoin(ods, ods.c.ods_id == event_keys.c.ods_id))
+        .where(event_keys.c.org_id == org_id, event_keys.c.event_id == event_id)
     )
-    archived = [ods_id for ods_id, raw in found.items() if not raw]
+    return found
+
+
+def raw_events(tx: Transaction, ods_ids: Collection[int]) -> dict[int, str]:
+    stored = select(ods.c.ods_id, ods.c.raw_event_json).where(tx.one_of(ods.c.ods_id, ods_ids))
+    found: dict[int, str] = dict(map(tuple, tx.rows(stored)))
+    archived = [ods_id for ods_id in ods_ids if ods_id not in found]
     if not archived:
         return found
     from meterbook.db import duck

@@ -103,6 +103,8 @@ class Database:
         """A write transaction that no other of its kind runs beside, on a database of any age."""
         if self.is_sqlite:
             with self._reporting_failures(), self._turn(False), self._engine.connect() as outside:
+                # Only a file that is still empty can be made able to shrink.
+                outside.exec_driver_sql("PRAGMA auto_vacuum = INCREMENTAL")
                 outside.exec_driver_sql("PRAGMA journal_mode = WAL")
         with self.write() as tx:
             if not self.is_sqlite:

@@ -18,6 +18,7 @@ from meterbook.text import describe
 QUERY_SECONDS_MAX = 30.0
 PARQUET_FILES = "read_parquet(?, hive_partitioning = false)"
 
+_PARQUET = "FORMAT parquet, COMPRESSION zstd, ROW_GROUP_SIZE 32768"
 _CONFIG: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
@@ -58,10 +59,24 @@ def pages(sql: str, parameters: Sequence[object], page_size: int = 5_000) -> Ite
             yield page
 
 
-def write_parquet(
-    path: Path, types: Mapping[str, str], rows: Iterable[Sequence[Any]], order_by: str = ""
-) -> None:
-    """`types` are DuckDB's, by column. Rows go through a file, which it reads far faster."""
+def arrays(sql: str, parameters: Sequence[object]) -> list[Any]:
+    """A whole result, as a NumPy array for each column."""
+    with _connected() as connection:
+        return list(connection.execute(sql, parameters).fetchnumpy().values())
+
+
+def write_query(path: Path, sql: str, tables: Mapping[str, Mapping[str, Any]], level: int) -> None:
+    """Write as Parquet a query over some tables, each a NumPy array for each column."""
+    with _connected() as connection:
+        for name, columns in tables.items():
+            connection.register(name, columns)
+        # The second version of the format stores a rising number in a few bits.
+        options = f"{_PARQUET}, PARQUET_VERSION v2, COMPRESSION_LEVEL {level:d}"
+        connection.execute(f"COPY ({sql}) TO ? ({options})", [str(path)])
+
+
+def write_rows(path: Path, types: Mapping[str, str], rows: Iterable[Sequence[Any]]) -> None:
+    """Write any number of rows as Parquet, by way of a file. `types` are DuckDB's, by column."""
     record, encoder = msgspec.defstruct("Record", list(types)), msgspec.json.Encoder()
     with tempfile.TemporaryDirectory(prefix=".writing-", dir=path.parent) as folder:
         lines, longest = Path(folder) / "rows.jsonl", 2**20
@@ -74,8 +89,7 @@ def write_parquet(
         )
         with _connected() as connection:
             connection.execute(
-                f"COPY (FROM {source} {order_by and f'ORDER BY {order_by}'}) TO $target"
-                " (FORMAT parquet, COMPRESSION zstd, ROW_GROUP_SIZE 32768)",
+                f"COPY (FROM {source}) TO $target ({_PARQUET})",
                 {"source": literal_path(lines), "types": dict(types), "target": str(path)},
             )
 

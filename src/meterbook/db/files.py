@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from hashlib import file_digest
 from pathlib import Path
@@ -17,12 +17,18 @@ class StoredFile(NamedTuple):
     size_bytes: int
 
 
+def as_arrays(columns: Sequence[Column[Any]], pages: Iterable[Sequence[Any]]) -> dict[str, Any]:
+    """Pages of rows as a table for `store_file`."""
+    import numpy as np
+
+    kinds = [np.int64 if isinstance(column.type, Integer) else object for column in columns]
+    parts = [list(map(np.array, zip(*page, strict=True), kinds)) for page in pages]
+    names = (column.name for column in columns)
+    return dict(zip(names, map(np.concatenate, zip(*parts, strict=True)), strict=True))
+
+
 def store_file(
-    folder: Path,
-    stem: str,
-    columns: Iterable[Column[Any]],
-    rows: Iterable[Sequence[Any]],
-    order_by: str,
+    folder: Path, stem: str, sql: str, tables: Mapping[str, Mapping[str, Any]], level: int = 3
 ) -> StoredFile:
     """On disk when this returns. Its name holds its checksum, so no writer replaces another's."""
     from meterbook.db import duck
@@ -30,10 +36,7 @@ def store_file(
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     draft = folder / f".writing-{secrets.token_hex(8)}"
     try:
-        types = {
-            str(c.name): "BIGINT" if isinstance(c.type, Integer) else "VARCHAR" for c in columns
-        }
-        duck.write_parquet(draft, types, rows, order_by)
+        duck.write_query(draft, sql, tables, level)
         checksum = checksum_of(draft)
         stored = StoredFile(f"{stem}-{checksum[:12]}.parquet", checksum, draft.stat().st_size)
         draft.replace(folder / stored.file_name)

@@ -1,6 +1,6 @@
 """PostgreSQL: many writers, which take their row locks in key order and so cannot deadlock."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -111,15 +111,16 @@ def _type_name(column: ColumnElement[Any]) -> str:
     return "bigint" if isinstance(column.type, Integer) else "text"
 
 
+def _array(like: ColumnElement[Any], values: list[Any]) -> ColumnElement[Any]:
+    return literal(values, ARRAY(BigInteger) if _type_name(like) == "bigint" else ARRAY(Text))
+
+
 class PostgresTransaction(Transaction):
+    def one_of(self, column: ColumnElement[Any], values: Iterable[Any]) -> ColumnElement[bool]:
+        return column.in_(select(func.unnest(_array(column, list(values)))))
+
     def table_of(self, like: Columns, rows: Collection[Row]) -> Subquery:
-        arrays = [
-            literal(
-                [row[n] for row in rows],
-                ARRAY(BigInteger) if _type_name(column) == "bigint" else ARRAY(Text),
-            )
-            for n, column in enumerate(like)
-        ]
+        arrays = [_array(column, [row[n] for row in rows]) for n, column in enumerate(like)]
         names = [f"c{n}" for n in range(len(like))]
         return select(func.unnest(*arrays).table_valued(*names).render_derived()).subquery()
 
@@ -135,10 +136,10 @@ class PostgresTransaction(Transaction):
         names = ", ".join(table.name for table in tables)
         self.connection.exec_driver_sql(f"LOCK {names} IN EXCLUSIVE MODE")
 
-    def note_bulk_load(self, table: Table) -> None:
-        if (serial := table.autoincrement_column) is not None:
-            sequence = func.pg_get_serial_sequence(table.name, serial.name)
-            self.value(select(func.setval(sequence, func.max(serial))))
+    def note_bulk_load(self, table: Table, last_id: int | None) -> None:
+        if last_id:
+            sequence = func.pg_get_serial_sequence(table.name, table.primary_key.columns[0].name)
+            self.value(select(func.setval(sequence, last_id)))
         self.connection.exec_driver_sql(f"ANALYZE {table.name}")
 
     def _write(

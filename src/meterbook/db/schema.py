@@ -10,7 +10,7 @@ from sqlalchemy.schema import SchemaItem
 from sqlalchemy.types import TypeEngine
 
 from meterbook.db.types import FLAG, INT, TEXT
-from meterbook.dimensions import DIMENSIONS
+from meterbook.dimensions import LABELS
 from meterbook.measures import HEALTH_MEASURES, IDENTITY_MEASURES, MEASURES, SUMMED_MEASURES
 
 metadata = MetaData()
@@ -28,11 +28,21 @@ def _of(kind: TypeEngine[Any], *names: str, null: bool = False) -> list[Column[A
 
 
 def _table(name: str, key: list[str], *items: SchemaItem) -> Table:
-    key_constraint = PrimaryKeyConstraint(*key, name=f"{name}_pkey")
-    # On SQLite a table without row ids is stored once, in the order of its key.
     return Table(
-        name, metadata, *items, key_constraint, sqlite_strict=True, sqlite_with_rowid=len(key) == 1
+        name,
+        metadata,
+        *items,
+        PrimaryKeyConstraint(*key, name=f"{name}_pkey"),
+        sqlite_strict=True,
+        # A table without row ids is stored once, in the order of its key.
+        sqlite_with_rowid=len(key) == 1,
+        sqlite_autoincrement=any(isinstance(i, Column) and i.autoincrement for i in items),
     )
+
+
+def _interned(name: str, number: str, *columns: Column[Any]) -> Table:
+    by_digest = Index(f"{name}_by_digest", "digest", unique=True)
+    return _table(name, [number], *_of(INT, number), *_of(TEXT, "digest"), *columns, by_digest)
 
 
 def _partial(name: str, *columns: str, where: str, unique: bool = False) -> Index:
@@ -89,16 +99,23 @@ sessions = _table(
     *_of(INT, "expires_ms"),
 )
 
+# For ever. A raw event leaves the database when it is archived; its key does not.
+event_keys = _table(
+    "usage_event_keys",
+    ["org_id", "event_id", "revision"],
+    *_of(TEXT, "org_id", "event_id"),
+    *_of(INT, "revision", "ods_id", "fingerprint"),
+)
+
 ods = _table(
     "usage_event_ods",
     ["ods_id"],
     Column("ods_id", INT, nullable=False, autoincrement=True),
     *_of(TEXT, "org_id", "event_id"),
-    *_of(INT, "revision", "event_time", "collector_time", "fingerprint", "raw_size"),
+    *_of(INT, "revision", "event_time", "collector_time", "raw_size"),
     *_of(TEXT, "dwd_status"),
     *_of(INT, "dwd_retry_count", "dwd_next_retry_at"),
     *_of(TEXT, "dwd_last_error_code", "dwd_last_error_msg", "raw_event_json"),
-    Index("ods_by_key", "org_id", "event_id", "revision", unique=True),
     _partial("ods_unprojected", "dwd_status", "ods_id", "org_id", where=UNPROJECTED.text),
 )
 
@@ -106,8 +123,8 @@ conflicts = _table(
     "usage_event_conflicts",
     ["ods_id", "fingerprint"],
     *_of(INT, "ods_id", "fingerprint"),
-    *_of(TEXT, "org_id"),
-    *_of(INT, "first_seen_ms"),
+    *_of(TEXT, "org_id", "event_id"),
+    *_of(INT, "revision", "first_seen_ms"),
     *_of(TEXT, "raw_event_json"),
     *_of(INT, "copies"),
 )
@@ -145,27 +162,33 @@ prices = _table(
 
 rate_cards = _table("rate_cards", ["card_id"], *_of(INT, "card_id"), *_of(TEXT, "card_json"))
 
+# Executions and lines of the log repeat few combinations of text, so each is stored once.
+label_sets = _interned("label_sets", "label_no", *_of(TEXT, "of_org", *LABELS))
+
+rulings = _interned(
+    "rulings",
+    "ruling_no",
+    *_of(TEXT, "reported_account"),
+    *_of(FLAG, "generate", "had_usage", "sampled"),
+    *_of(TEXT, "priced_by"),
+    *_of(INT, "card_id"),
+    *_of(TEXT, "quality", "anomaly_type", "anomaly_reason"),
+    *_of(TEXT, "completion_source", "quality_status", "control_event_id"),
+)
+
 facts = _table(
     "usage_fact_dwd",
     ["fact_id"],
-    *_of(INT, "fact_id"),
-    *_of(TEXT, "org_id", "event_id"),
-    *_of(INT, "revision", "event_time", "occurred_ms"),
-    *_of(TEXT, "request_id", "reported_account"),
-    *_of(INT, "http_status"),
-    *_of(TEXT, "error_class", "error_code"),
-    *_of(INT, "ttft_ms", "latency_ms"),
-    *_of(FLAG, "generate", "had_usage", "sampled"),
-    *_of(TEXT, "priced_by"),
-    *_of(INT, "card_id", "settled_micros", "refunded_micros"),
-    *_of(TEXT, "exclusion", "review", "claim_json"),
-    *_of(INT, "request_no", "request_ms", "request_digest", "change_no", "last_seq"),
-    *_of(TEXT, *DIMENSIONS),
+    *_of(INT, "fact_id", "label_no", "ruling_no"),
+    *_of(TEXT, "org_id", "event_id", "request_id"),
+    *_of(INT, "revision", "request_no", "request_ms", "request_digest"),
+    # From `request_ms`, which they nearly always equal. SQLite stores a zero in no bytes.
+    *_of(INT, "event_offset_ms", "occurred_offset_ms"),
+    *_of(TEXT, "exclusion", "review", "claim_json", "error_code"),
+    *_of(INT, "ttft_ms", "latency_ms", "settled_micros", "refunded_micros"),
+    *_of(INT, "change_no", "last_seq"),
     *_of(INT, "input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens"),
     *_of(INT, "reasoning_tokens", "cache_write_1h_tokens", "web_searches"),
-    *_of(TEXT, "quality"),
-    *_of(TEXT, "anomaly_type", "anomaly_reason", "billing_scope", "user_usage_scope"),
-    *_of(TEXT, "completion_source", "quality_status", "control_event_id"),
     Index("facts_by_request", "org_id", "request_ms", "request_no"),
     _partial("facts_by_request_id", "request_digest", "request_no", where=OPENS_REQUEST.text),
     _partial("facts_notable", "org_id", "review", "exclusion", "fact_id", where=NOTABLE.text),
@@ -179,8 +202,8 @@ ledger = _table(
     *_of(INT, "fact_id", "spend_delta_micros", "balance_delta_micros", "occurred_ms", "booked_ms"),
     *_of(TEXT, "given_id", "reason"),
     Index("ledger_by_fact", "fact_id"),
-    Index("ledger_by_booked", "org_id", "booked_ms", "entry_no"),
-    Index("ledger_by_occurred", "org_id", "occurred_ms", "entry_no"),
+    Index("ledger_by_booked", "org_id", "booked_ms"),
+    Index("ledger_by_occurred", "org_id", "occurred_ms"),
     _partial("ledger_by_given_id", "org_id", "given_id", where=HAS_GIVEN_ID.text, unique=True),
 )
 
@@ -206,12 +229,9 @@ log = _table(
     # A hash of the usage event's id. The latency samples with the lowest are the ones drawn.
     *_of(INT, "sample_rank"),
     *_of(TEXT, "org_id"),
-    *_of(INT, "occurred_ms", "booked_ms"),
-    *_of(TEXT, *DIMENSIONS, "billing_scope", "user_usage_scope", "error_class", "http_status"),
+    *_of(INT, "occurred_ms", "booked_ms", "label_no"),
     *_of(INT, *MEASURES),
-    Index("log_by_id", "fact_id", "change_no", "line_no", unique=True),
     Index("log_by_occurred", "org_id", "occurred_ms"),
-    Index("log_by_booked", "org_id", "booked_ms"),
 )
 
 orgs = _table("orgs", ["org_id"], *_of(TEXT, "org_id"))
@@ -261,6 +281,8 @@ raw_archives = _table(
     ["file_name"],
     *_of(TEXT, "file_name", "sha256"),
     *_of(INT, "size_bytes", "first_ods_id", "last_ods_id"),
+    # How many of its events have left the database.
+    *_of(INT, "events"),
 )
 
 directory = _table(

@@ -3,7 +3,7 @@
 import sqlite3
 import threading
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ import msgspec
 from filelock import FileLock, Timeout
 from sqlalchemy import (
     URL,
+    ColumnElement,
     Connection,
     Engine,
     Subquery,
@@ -21,6 +22,7 @@ from sqlalchemy import (
     func,
     literal_column,
     select,
+    text,
 )
 
 from meterbook.db.transaction import Columns, Row, Transaction
@@ -30,6 +32,7 @@ _WAIT_SECONDS_MAX = 10.0
 _POLL_SECONDS = 0.001
 _PATIENCE_SECONDS = 0.1
 _STEPS_BETWEEN_CHECKS = 200_000
+_PAGES_PER_RELEASE = 2_000
 _PRAGMAS = (
     "synchronous = FULL",
     # Without this, INSERT OR REPLACE deletes ledger entries past the triggers that forbid it.
@@ -117,6 +120,10 @@ class WriteLock:
 
 
 class SqliteTransaction(Transaction):
+    def one_of(self, column: ColumnElement[Any], values: Iterable[Any]) -> ColumnElement[bool]:
+        each = func.json_each(msgspec.json.encode(list(values)).decode()).table_valued("value")
+        return column.in_(select(each.c.value.cast(column.type)))
+
     def table_of(self, like: Columns, rows: Collection[Row]) -> Subquery:
         each = func.json_each(msgspec.json.encode(list(rows)).decode()).table_valued("value")
         # Without the cast, SQLite would not look an integer up in an index.
@@ -127,14 +134,25 @@ class SqliteTransaction(Transaction):
         return select(*columns).select_from(each).subquery()
 
     def next_ids(self, table: Table, count: int) -> Sequence[int]:
-        last: int = self.value(select(func.max(*table.primary_key.columns))) or 0
+        stored = text("SELECT seq FROM sqlite_sequence WHERE name = :name")
+        last: int = self.value(stored.bindparams(name=table.name)) or 0
         return range(last + 1, last + 1 + count)
 
     def keep_writers_out(self, tables: Sequence[Table]) -> None:
         """There is only ever one writer."""
 
-    def note_bulk_load(self, table: Table) -> None:
-        """The next id is always found from the rows."""
+    def note_bulk_load(self, table: Table, last_id: int | None) -> None:
+        if last_id:
+            run = self.connection.exec_driver_sql
+            run("DELETE FROM sqlite_sequence WHERE name = ?", (table.name,))
+            run("INSERT INTO sqlite_sequence VALUES (?, ?)", (table.name, last_id))
+
+    def release_free_space(self) -> bool:
+        driver: Any = self.connection.connection.driver_connection
+        (free,) = driver.execute("PRAGMA freelist_count").fetchone()
+        # The driver steps this pragma once, which releases one page.
+        driver.executemany("PRAGMA incremental_vacuum(1)", [()] * min(free, _PAGES_PER_RELEASE))
+        return bool(free > _PAGES_PER_RELEASE)
 
     def _write(
         self, table: Table, rows: Sequence[Row], on_conflict: str, key: Sequence[str] = ()

@@ -1,7 +1,7 @@
 """What a transaction can do. Bulk work is one statement, whatever the number of rows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -113,12 +113,16 @@ class Transaction(ABC):
             self._write(table, rows, on_conflict, key)
 
     @abstractmethod
+    def one_of(self, column: ColumnElement[Any], values: Iterable[Any]) -> ColumnElement[bool]:
+        """A condition that the column equals one of any number of values."""
+
+    @abstractmethod
     def table_of(self, like: Columns, rows: Collection[Row]) -> Subquery:
         """The rows as a table with columns c0, c1..., typed like the given ones."""
 
     @abstractmethod
     def next_ids(self, table: Table, count: int) -> Sequence[int]:
-        """Rising values for a table's serial key."""
+        """Rising values for a table's serial key, above any that it ever held."""
 
     def is_read_only(self) -> bool:
         """Whether the database is a replica."""
@@ -129,8 +133,12 @@ class Transaction(ABC):
         """Until this transaction ends."""
 
     @abstractmethod
-    def note_bulk_load(self, table: Table) -> None:
-        """The table has been filled with rows that brought their own ids."""
+    def note_bulk_load(self, table: Table, last_id: int | None) -> None:
+        """The table was filled with rows that brought their own ids, up to `last_id` if serial."""
+
+    def release_free_space(self) -> bool:
+        """Shrink the database by a bounded amount, and say whether there is more to release."""
+        return False
 
     @abstractmethod
     def _write(

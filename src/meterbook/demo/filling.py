@@ -12,7 +12,7 @@ from meterbook.calendar import Calendar
 from meterbook.collector.control import ControlEvent, ingest_control_events
 from meterbook.collector.ingest import ingest
 from meterbook.db.database import Database
-from meterbook.db.schema import installation, ods
+from meterbook.db.schema import event_keys, installation
 from meterbook.demo import company, traffic
 from meterbook.dimensions import DEFAULT_ORG
 from meterbook.directory.names import Change, Changes, change_directory
@@ -66,7 +66,7 @@ def _claim(db: Database, now_ms: int) -> tuple[Calendar, int, int]:
     with db.write() as tx:
         head, stored = read_head(tx), read_installation(tx)
         if not stored.is_demo:
-            if head.entry_no or tx.row(select(ods.c.ods_id).limit(1)):
+            if head.entry_no or tx.row(select(event_keys).limit(1)):
                 raise Conflict("these books are in use; give the demo a folder of its own")
             tx.execute(update(installation).values(demo_began_ms=now_ms))
         return stored.calendar, tx.value(select(installation.c.demo_began_ms)), head.booked_ms

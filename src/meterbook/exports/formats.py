@@ -82,7 +82,7 @@ def _parquet(sheet: Sheet) -> Iterator[bytes]:
     types = {name: _PARQUET_TYPES[kind] for name, kind in sheet.columns.items()}
     with tempfile.TemporaryDirectory(prefix="meterbook-export-") as folder:
         path = Path(folder) / "export.parquet"
-        duck.write_parquet(path, types, sheet.rows)
+        duck.write_rows(path, types, sheet.rows)
         with path.open("rb") as file:
             while chunk := file.read(2**20):
                 yield chunk

@@ -19,7 +19,7 @@ from meterbook.dimensions import DIMENSIONS
 from meterbook.directory.names import KINDS, names_for
 from meterbook.errors import BadInput
 from meterbook.exports.formats import File, Format, Sheet, write_file
-from meterbook.log.reading import Basis
+from meterbook.log.scan import Basis
 from meterbook.money import from_micros
 from meterbook.paging import PAGE_SIZE_MAX, Paging
 from meterbook.stats.analysis import break_down, breakdowns

@@ -1,11 +1,10 @@
-"""One attempt at an upstream, as the projector has decided it: a row of `usage_fact_dwd`."""
+"""One attempt at an upstream, as the projector has decided it."""
 
-from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
-from meterbook.dimensions import DIMENSIONS, Dimensions
+from meterbook.dimensions import Dimensions
 from meterbook.events.usage import Usage
 
 # Why an execution is in no total.
@@ -34,7 +33,7 @@ class Execution(Struct, gc=False):
     occurred_ms: int
     request_id: str
     reported_account: str
-    http_status: int
+    http_status: str
     error_class: str
     error_code: str
     ttft_ms: int
@@ -63,21 +62,14 @@ class Execution(Struct, gc=False):
         return 0 if self.exclusion else max(0, self.settled_micros - self.refunded_micros)
 
 
-_DIMENSIONS_AT = len(Execution.__struct_fields__) - 3
-_USAGE_AT = _DIMENSIONS_AT + len(DIMENSIONS)
-_VERDICT_AT = _USAGE_AT + len(Usage._fields)
-
-
-def to_row(execution: Execution) -> tuple[Any, ...]:
-    own = structs.astuple(execution)[:_DIMENSIONS_AT]
-    return own + execution.dimensions + execution.usage + execution.verdict
-
-
-def from_row(row: Sequence[Any]) -> Execution:
-    values: tuple[Any, ...] = (
-        *row[:_DIMENSIONS_AT],
-        Dimensions._make(row[_DIMENSIONS_AT:_USAGE_AT]),
-        Usage._make(row[_USAGE_AT:_VERDICT_AT]),
-        Verdict._make(row[_VERDICT_AT:]),
+def labels_of(execution: Execution) -> tuple[Any, ...]:
+    """Its org, then its value for each of `LABELS`."""
+    e, verdict = execution, execution.verdict
+    return (
+        e.org_id,
+        *e.dimensions,
+        verdict.billing_scope,
+        verdict.user_usage_scope,
+        e.error_class,
+        e.http_status,
     )
-    return Execution(*values)

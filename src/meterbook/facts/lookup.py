@@ -4,32 +4,41 @@ from collections.abc import Collection
 
 from sqlalchemy import Select, select
 
-from meterbook.db.schema import facts, ods
+from meterbook.db.schema import event_keys, facts
 from meterbook.db.transaction import Transaction
 from meterbook.errors import Conflict, NotFound
-from meterbook.facts.execution import Execution, from_row
+from meterbook.facts.execution import Execution
+from meterbook.facts.rows import SELECT_EXECUTIONS, from_row
 from meterbook.text import check_name
 
 # An org, the request's time and its number.
 RequestRef = tuple[str, int, int]
 
 REQUEST_COLUMNS = (facts.c.org_id, facts.c.request_ms, facts.c.request_no)
+_EVENT = (event_keys.c.org_id, event_keys.c.event_id)
 
 
 def load(tx: Transaction, statement: Select[*tuple[object, ...]]) -> list[Execution]:
     return [from_row(row) for row in tx.rows(statement)]
 
 
+def by_id(tx: Transaction, fact_ids: Collection[int]) -> list[Execution]:
+    wanted = tx.one_of(facts.c.fact_id, fact_ids)
+    return load(tx, SELECT_EXECUTIONS.where(wanted).order_by(facts.c.fact_id))
+
+
 def by_event(tx: Transaction, keys: Collection[tuple[str, str]]) -> list[Execution]:
-    """Found through the raw events' unique index, which spares the facts one of their own."""
-    revisions = select(ods.c.ods_id).where(tx.among([ods.c.org_id, ods.c.event_id], keys))
-    return load(tx, select(facts).where(facts.c.fact_id.in_(revisions)))
+    """Found through the events' keys, which spares the facts an index of their own."""
+    if not keys:
+        return []
+    revisions = select(event_keys.c.ods_id).where(tx.among(_EVENT, keys))
+    return load(tx, SELECT_EXECUTIONS.where(facts.c.fact_id.in_(revisions)))
 
 
 def one_by_event(tx: Transaction, org_id: str, event_id: str) -> Execution:
     if found := by_event(tx, [(org_id, check_name("event_id", event_id))]):
         return found[0]
-    if tx.row(select(ods.c.ods_id).where(ods.c.org_id == org_id, ods.c.event_id == event_id)):
+    if tx.row(select(event_keys).where(tx.among(_EVENT, [(org_id, event_id)]))):
         raise Conflict("event_id: the event is stored but not projected yet")
     raise NotFound("event_id: there is no such event")
 
@@ -40,7 +49,7 @@ def by_request(
     """Every execution of each request, those that have left the totals included."""
     found: dict[RequestRef, list[Execution]] = {request: [] for request in requests}
     if found:
-        for execution in load(tx, select(facts).where(tx.among(REQUEST_COLUMNS, found))):
+        for execution in load(tx, SELECT_EXECUTIONS.where(tx.among(REQUEST_COLUMNS, found))):
             found[request_of(execution)].append(execution)
     return found
 

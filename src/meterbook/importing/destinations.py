@@ -9,8 +9,9 @@ from sqlalchemy import select
 
 from meterbook.access.scope import SERVICE
 from meterbook.collector.ingest import ingest
+from meterbook.collector.raw import status_of
 from meterbook.db.database import Database
-from meterbook.db.schema import installation, ods
+from meterbook.db.schema import installation
 from meterbook.errors import Unavailable
 from meterbook.events.event import UsageEvent
 from meterbook.pipeline import fold_all
@@ -41,9 +42,8 @@ class Books:
         return accepted
 
     def lacks(self, org_id: str, event_id: str) -> bool:
-        stored = select(ods.c.ods_id).where(ods.c.org_id == org_id, ods.c.event_id == event_id)
         with self.db.read() as tx:
-            return tx.row(stored) is None
+            return status_of(tx, org_id, event_id) is None
 
 
 class Server:

@@ -16,7 +16,7 @@ from meterbook.events.event import UsageEvent
 from meterbook.importing.destinations import Books, Destination
 from meterbook.importing.keeper_extras import take_extras
 from meterbook.importing.loading import Imported, import_records
-from meterbook.log.reading import Range
+from meterbook.log.scan import Range
 from meterbook.sources.cpa.keeper import open_keeper
 from meterbook.sources.cpa.record import Converter
 from meterbook.sources.cpa.saved import read_saved

@@ -11,7 +11,7 @@ from meterbook.events.decoding import decode_event
 from meterbook.events.event import UsageEvent, times_of
 from meterbook.events.usage import usage_of
 from meterbook.importing.destinations import Destination
-from meterbook.log.reading import Range
+from meterbook.log.scan import Range
 from meterbook.sources.records import Note, Record
 
 _BATCH_SIZE = 5_000

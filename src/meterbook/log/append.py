@@ -1,33 +1,39 @@
 """Appends lines to the log, bounding the values that each free-text dimension takes."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from sqlalchemy import func, select
 
-from meterbook.db.schema import dimension_values, log, orgs
+from meterbook.db.interning import intern
+from meterbook.db.schema import dimension_values, label_sets, log, orgs
 from meterbook.db.transaction import Row, Transaction
-from meterbook.dimensions import FREE_TEXT_DIMENSIONS
+from meterbook.dimensions import FREE_TEXT_DIMENSIONS, LABELS
 
 FORMAT_VERSION = 1
 DISTINCT_VALUES_MAX = 10_000
 OTHER = "(other)"
 
-_ORG = log.columns.keys().index("org_id")
-_FREE_TEXT = {name: log.columns.keys().index(name) for name in FREE_TEXT_DIMENSIONS}
+# The log's columns before `label_no`; an org and its labels; the measures.
+Line = tuple[Row, Row, Row]
+
+_FREE_TEXT = {name: 1 + LABELS.index(name) for name in FREE_TEXT_DIMENSIONS}
 
 
-def append_lines(tx: Transaction, lines: Sequence[Row]) -> None:
-    """The caller holds the log's lock."""
+def append_lines(tx: Transaction, lines: Sequence[Line], known: Mapping[Row, int]) -> None:
+    """The caller holds the log's lock. `known` has the numbers of any labels that it has stored."""
     if not lines:
         return
-    if refused := _admit_values(tx, lines):
-        lines = [_with_other(line, refused) for line in lines]
-    tx.insert_new(orgs, list({(line[_ORG],) for line in lines}))
-    tx.insert(log, lines)
+    given = dict.fromkeys([line[1] for line in lines])
+    refused = _admit_values(tx, given)
+    logged = {labels: _with_other(labels, refused) if refused else labels for labels in given}
+    others = intern(tx, label_sets, [labels for labels in logged.values() if labels not in known])
+    numbers = {labels: known.get(kept) or others[kept] for labels, kept in logged.items()}
+    tx.insert_new(orgs, list({labels[:1] for labels in given}))
+    tx.insert(log, [(*start, numbers[labels], *measures) for start, labels, measures in lines])
 
 
-def _admit_values(tx: Transaction, lines: Sequence[Row]) -> set[Row]:
+def _admit_values(tx: Transaction, given: Collection[Row]) -> set[Row]:
     """Record new values in the order seen, and return those for which there is no room.
 
     A value is admitted or refused for good, so a line that is taken back later lands where the
@@ -36,7 +42,7 @@ def _admit_values(tx: Transaction, lines: Sequence[Row]) -> set[Row]:
     seen = [
         (org_id, name, value)
         for name, place in _FREE_TEXT.items()
-        for org_id, value in dict.fromkeys([(line[_ORG], line[place]) for line in lines])
+        for org_id, value in dict.fromkeys([(labels[0], labels[place]) for labels in given])
         if value
     ]
     columns = list(dimension_values.columns)
@@ -56,9 +62,9 @@ def _admit_values(tx: Transaction, lines: Sequence[Row]) -> set[Row]:
     return set(new).difference(admitted)
 
 
-def _with_other(line: Row, refused: set[Row]) -> Row:
-    values = list(line)
+def _with_other(labels: Row, refused: set[Row]) -> Row:
+    values = list(labels)
     for name, place in _FREE_TEXT.items():
-        if (line[_ORG], name, line[place]) in refused:
+        if (labels[0], name, labels[place]) in refused:
             values[place] = OTHER
     return tuple(values)

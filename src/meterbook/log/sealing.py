@@ -3,20 +3,17 @@
 from collections.abc import Iterator
 from typing import Any
 
-from sqlalchemy import func, select, update
+from sqlalchemy import select, update
 
 from meterbook.db.database import Database
-from meterbook.db.files import StoredFile, is_intact, store_file
-from meterbook.db.schema import log, segments
+from meterbook.db.files import StoredFile, as_arrays, is_intact, store_file
+from meterbook.db.schema import label_sets, log, segments
 from meterbook.db.transaction import Transaction
+from meterbook.dimensions import LABELS
 from meterbook.log.head import read_head
+from meterbook.log.scan import sealed_through
 
 SEGMENT_EVENTS = 30_000
-
-
-def sealed_through(tx: Transaction) -> int:
-    last = select(segments.c.last_seq).order_by(segments.c.first_seq.desc()).limit(1)
-    return tx.value(last) or 0
 
 
 def seal_next(db: Database, through_seq: int | None = None) -> bool:
@@ -28,13 +25,7 @@ def seal_next(db: Database, through_seq: int | None = None) -> bool:
             last_seq = min(last_seq, through_seq)
         if not first_seq <= last_seq <= read_head(tx).event_seq:
             return False
-        file = _write(tx, first_seq, last_seq)
-        ends = [
-            end(time)
-            for time in (log.c.occurred_ms, log.c.booked_ms)
-            for end in (func.min, func.max)
-        ]
-        times = tx.row(select(*ends).where(log.c.event_seq.between(first_seq, last_seq)))
+        file, times = _write(tx, first_seq, last_seq)
     row = (first_seq, last_seq, file.file_name, file.sha256, "sealed", file.size_bytes, *times)
     with db.write(background=True) as tx:
         tx.insert_new(segments, [row])
@@ -58,21 +49,33 @@ def _seal_again(db: Database, segment: Any) -> None:
     with db.read() as tx:
         if tx.row(select(segments).where(*same)) is None:
             return
-        file = _write(tx, segment.first_seq, segment.last_seq)
+        file, _ = _write(tx, segment.first_seq, segment.last_seq)
     with db.write(background=True) as tx:
         tx.execute(update(segments).where(*same).values(file._asdict()))
 
 
 def lines_in_database(tx: Transaction, first_seq: int, last_seq: int) -> Iterator[Any]:
-    wanted = select(log).where(log.c.event_seq.between(first_seq, last_seq))
+    """With the columns that a segment has."""
+    wanted = (
+        select(log, *(label_sets.c[name] for name in LABELS))
+        .outerjoin(label_sets, label_sets.c.label_no == log.c.label_no)
+        .where(log.c.event_seq.between(first_seq, last_seq))
+    )
     return tx.each(wanted.order_by(*log.primary_key.columns))
 
 
-def _write(tx: Transaction, first_seq: int, last_seq: int) -> StoredFile:
-    lines, order = (
-        lines_in_database(tx, first_seq, last_seq),
-        "org_id, occurred_ms, event_seq, line_no",
+def _write(tx: Transaction, first_seq: int, last_seq: int) -> tuple[StoredFile, list[int]]:
+    """The file, and the least and the greatest of its lines' two times."""
+    wanted = select(log).where(log.c.event_seq.between(first_seq, last_seq))
+    lines = as_arrays(list(log.columns), tx.pages(wanted, 2_000))
+    used = select(label_sets).where(tx.one_of(label_sets.c.label_no, {*lines["label_no"].tolist()}))
+    file = store_file(
+        tx.segment_folder,
+        f"log-{first_seq:012}-{last_seq:012}",
+        # A segment spells its labels out, so that it can be read without the database.
+        f"SELECT lines.*, {', '.join(LABELS)} FROM lines JOIN labels USING (label_no)"
+        " ORDER BY org_id, occurred_ms, event_seq, line_no",
+        {"lines": lines, "labels": as_arrays(list(label_sets.columns), tx.pages(used))},
     )
-    return store_file(
-        tx.segment_folder, f"log-{first_seq:012}-{last_seq:012}", log.columns, lines, order
-    )
+    times = (lines["occurred_ms"], lines["booked_ms"])
+    return file, [int(end) for each in times for end in (each.min(), each.max())]

@@ -12,10 +12,11 @@ from sqlalchemy import select
 from meterbook.access.scope import Scope
 from meterbook.collector.control import ControlEvent, store_control_event
 from meterbook.db.database import Database
-from meterbook.db.schema import facts
+from meterbook.db.schema import facts, label_sets
 from meterbook.db.transaction import unindexed
 from meterbook.facts import lookup
 from meterbook.facts.execution import Execution
+from meterbook.facts.rows import EVENT_TIME, EXECUTIONS
 from meterbook.installation import read_installation
 from meterbook.log.head import lock_head
 from meterbook.paging import Paging, cursor_of
@@ -62,18 +63,21 @@ def assign(db: Database, scope: Scope, request: Assignment, clock: Clock) -> Ass
         check_storable(field, getattr(request, field))
     (after,) = Paging(cursor=request.cursor).after(tuple[int]) or (0,)
     controls, from_ms = _with_assignment(db, org_id, request)
-    of_key = (facts.c.key == key, facts.c.event_time >= from_ms, facts.c.fact_id > after)
-    chosen = select(facts.c.fact_id).where(unindexed(facts.c.org_id) == org_id, *of_key)
+    chosen = (
+        select(facts.c.fact_id)
+        .select_from(EXECUTIONS)
+        .where(unindexed(facts.c.org_id) == org_id, facts.c.fact_id > after)
+        .where(label_sets.c.key == key, from_ms <= EVENT_TIME)
+    )
     with db.read() as tx:
         found = tx.values(chosen.order_by(facts.c.fact_id).limit(request.limit + 1))
-    fact_ids, moved = [(each,) for each in found[: request.limit]], dict[str, Moved]()
+    fact_ids, moved = found[: request.limit], dict[str, Moved]()
     for first in range(0, len(fact_ids), _PAGE_SIZE):
         with db.write(background=True) if request.commit else db.read() as tx:
             head = begin_booking(tx, clock) if request.commit else None
             if head:
                 controls = load_controls(tx, [(org_id, key)])[org_id, key]
-            in_page = tx.among([facts.c.fact_id], fact_ids[first : first + _PAGE_SIZE])
-            page = lookup.load(tx, select(facts).where(in_page).order_by(facts.c.fact_id))
+            page = lookup.by_id(tx, fact_ids[first : first + _PAGE_SIZE])
             changes = [(old, new) for old in page if (new := _assigned(old, controls))]
             if head and changes:
                 book_changes(tx, head, changes, "review", request.reason)
@@ -81,7 +85,7 @@ def assign(db: Database, scope: Scope, request: Assignment, clock: Clock) -> Ass
             each = moved.setdefault(old.dimensions.account, Moved(old.dimensions.account))
             each.executions += not new.exclusion
             each.amount_micros += new.net_micros
-    cursor = cursor_of(fact_ids[-1]) if len(found) > len(fact_ids) else None
+    cursor = cursor_of((fact_ids[-1],)) if len(found) > len(fact_ids) else None
     return Assigned(request.commit, key, [m for m in moved.values() if m.executions], cursor)
 
 

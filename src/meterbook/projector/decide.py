@@ -40,7 +40,7 @@ def first_projection(
         occurred_ms=occurred_ms,
         request_id=event.request_id or "",
         reported_account=claim.account_id,
-        http_status=0,
+        http_status="",
         error_class="",
         error_code="",
         ttft_ms=0,
@@ -136,7 +136,7 @@ def _take_report(execution: Execution, event: UsageEvent, usage: Usage, prices: 
     """Set all that each revision says anew."""
     outcome, measured = execution.dimensions.outcome, usage.quality != "unmeasured"
     execution.revision = event.revision or 0
-    execution.http_status = event.http_status_code or 0
+    execution.http_status = str(event.http_status_code or "")
     execution.error_class = error_class_of(event, outcome)
     execution.error_code = str(event.error_code or "")
     execution.ttft_ms = _whole_ms(event.ttft_ms)

@@ -7,13 +7,13 @@ same two calls, with opposite signs.
 from collections.abc import Iterable, Sequence
 
 from meterbook.billing.ledger import Entry
-from meterbook.dimensions import Dimensions
-from meterbook.facts.execution import Execution
+from meterbook.db.transaction import Row
+from meterbook.facts.execution import Execution, labels_of
 from meterbook.facts.request import deciding, is_pending, is_unpriced, quality_of
 from meterbook.measures import Sums
 
-# The booking time, the dimensions, both scopes, the error class and the HTTP status.
-LineKey = tuple[int, Dimensions, str, str, str, str]
+# The booking time and the labels.
+LineKey = tuple[int, Row]
 
 
 class Delta:
@@ -62,24 +62,14 @@ class Delta:
         line.samples, line.ttft_ms, line.latency_ms = 1, execution.ttft_ms, execution.latency_ms
 
     def _line(self, execution: Execution, entry: Entry | None = None) -> Sums:
-        key: LineKey = (entry.booked_ms if entry else self._booked_ms, *labels_of(execution))
-        if entry and entry.account_id != execution.dimensions.account:
-            key = (key[0], key[1]._replace(account=entry.account_id), *key[2:])
+        key = (self._booked_ms, labels_of(execution))
+        if entry:
+            org_id, _, *others = key[1]
+            key = (entry.booked_ms, (org_id, entry.account_id, *others))
         line = self.lines.get(key)
         if line is None:
             line = self.lines[key] = Sums()
         return line
-
-
-def labels_of(execution: Execution) -> tuple[Dimensions, str, str, str, str]:
-    e, verdict = execution, execution.verdict
-    return (
-        e.dimensions,
-        verdict.billing_scope,
-        verdict.user_usage_scope,
-        e.error_class,
-        str(e.http_status or ""),
-    )
 
 
 def _add(line: Sums, measure: str, amount: int) -> None:

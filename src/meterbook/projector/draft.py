@@ -9,13 +9,12 @@ from typing import Literal
 from msgspec import structs
 
 from meterbook.billing.ledger import Entry, Kind
-from meterbook.db.transaction import Row
 from meterbook.digests import digest64
-from meterbook.facts.execution import Execution
+from meterbook.facts.execution import Execution, labels_of
 from meterbook.facts.lookup import RequestRef, request_of
-from meterbook.log.append import FORMAT_VERSION
+from meterbook.log.append import FORMAT_VERSION, Line
 from meterbook.log.head import Head
-from meterbook.projector.delta import Delta, labels_of
+from meterbook.projector.delta import Delta
 from meterbook.times import HOUR_MS
 
 Cause = Literal["projection", "revision", "refund", "pricing", "review"]
@@ -46,7 +45,7 @@ class Draft:
         self.created: dict[int, Execution] = {}
         self.updated: dict[int, Execution] = {}
         self.entries: list[Entry] = []
-        self.lines: list[Row] = []
+        self.lines: list[Line] = []
 
     def change(
         self,
@@ -125,7 +124,7 @@ class Draft:
 
     def _log(self, execution: Execution, cause: Cause, delta: Delta, sample_rank: int) -> None:
         lines = [
-            (key[0], *key[1], *key[2:], *measures)
+            (*key, measures)
             for key, sums in delta.lines.items()
             if any(measures := structs.astuple(sums))
         ]
@@ -138,8 +137,8 @@ class Draft:
             *(execution.last_seq, sample_rank, execution.org_id, execution.request_ms),
         )
         execution.last_seq = self.head.event_seq
-        for line_no, line in enumerate(lines):
-            self.lines.append((execution.last_seq, line_no, *header, *line))
+        for line_no, (booked_ms, labels, measures) in enumerate(lines):
+            self.lines.append(((execution.last_seq, line_no, *header, booked_ms), labels, measures))
 
 
 def _postings(old: Execution | None, new: Execution, cause: Cause) -> list[tuple[Kind, str, int]]:

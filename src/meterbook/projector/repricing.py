@@ -9,11 +9,12 @@ from sqlalchemy import select, tuple_
 from meterbook.access.scope import Scope
 from meterbook.billing.price_book import PriceBook
 from meterbook.db.database import Database
-from meterbook.db.schema import facts
+from meterbook.db.schema import facts, label_sets, rulings
 from meterbook.db.transaction import Transaction
 from meterbook.errors import BadInput, Conflict
 from meterbook.facts import lookup
 from meterbook.facts.execution import Execution
+from meterbook.facts.rows import EXECUTIONS
 from meterbook.installation import read_installation
 from meterbook.paging import Paging, cursor_of
 from meterbook.projector.decide import repriced
@@ -85,12 +86,13 @@ def _run(
         raise BadInput("start: is after end")
     chosen = (
         select(*_ORDER)
+        .select_from(EXECUTIONS)
         .where(facts.c.org_id == org_id, facts.c.request_ms < end_ms)
-        .where(facts.c.exclusion == "", facts.c.priced_by.in_(priced_by))
+        .where(facts.c.exclusion == "", rulings.c.priced_by.in_(priced_by))
         .order_by(*_ORDER)
     )
     if request.model is not None:
-        chosen = chosen.where(facts.c.model == request.model)
+        chosen = chosen.where(label_sets.c.model == request.model)
     after = max(Paging(cursor=request.cursor).after(tuple[int, int, int]) or (), (start_ms, 0, 0))
     # Found in a snapshot, so that the search for few among many holds up no writer.
     with db.read() as tx:
@@ -99,10 +101,10 @@ def _run(
 
     models: dict[str, ModelChange] = {}
     for first in range(0, len(keys), _PAGE_SIZE):
-        fact_ids = [(key.fact_id,) for key in keys[first : first + _PAGE_SIZE]]
+        fact_ids = [key.fact_id for key in keys[first : first + _PAGE_SIZE]]
         with db.write(background=True) if request.commit else db.read() as tx:
             head = begin_booking(tx, clock) if request.commit else None
-            stored = lookup.load(tx, select(facts).where(tx.among([facts.c.fact_id], fact_ids)))
+            stored = lookup.by_id(tx, fact_ids)
             page = [e for e in stored if e.priced_by in priced_by and not e.exclusion]
             prices, changes = _changes(tx, page, models)
             if head and changes:

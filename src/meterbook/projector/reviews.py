@@ -6,15 +6,16 @@ from typing import Literal
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import Select, select
+from sqlalchemy import Select
 
 from meterbook.access.scope import Scope
 from meterbook.db.database import Database
-from meterbook.db.schema import NOTABLE, facts
+from meterbook.db.schema import NOTABLE, facts, label_sets
 from meterbook.dimensions import ORG_ACCOUNT
 from meterbook.errors import BadInput, Conflict
 from meterbook.facts import lookup
 from meterbook.facts.execution import Execution
+from meterbook.facts.rows import SELECT_EXECUTIONS
 from meterbook.installation import read_installation
 from meterbook.paging import PAGE_SIZE_MAX, Page, Paging
 from meterbook.projector.controls import load_controls
@@ -93,7 +94,7 @@ def rejudge_key(db: Database, scope: Scope, request: RejudgeRequest, clock: Cloc
     while True:
         with db.write(background=True) as tx:
             head = begin_booking(tx, clock)
-            of_key = _open_reviews(org_id, after).where(facts.c.key == key)
+            of_key = _open_reviews(org_id, after).where(label_sets.c.key == key)
             page = lookup.load(tx, of_key.limit(PAGE_SIZE_MAX))
             if not page:
                 return result
@@ -109,8 +110,7 @@ def rejudge_key(db: Database, scope: Scope, request: RejudgeRequest, clock: Cloc
 
 def _open_reviews(org_id: str, after_fact_id: int) -> Select[*tuple[object, ...]]:
     return (
-        select(facts)
-        .where(NOTABLE, facts.c.org_id == org_id, facts.c.review == "open")
+        SELECT_EXECUTIONS.where(NOTABLE, facts.c.org_id == org_id, facts.c.review == "open")
         .where(facts.c.exclusion.in_(["", "held"]), facts.c.fact_id > after_fact_id)
         .order_by(facts.c.fact_id)
     )

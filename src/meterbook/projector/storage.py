@@ -5,12 +5,14 @@ from collections.abc import Callable, Collection, Sequence
 from sqlalchemy import select
 
 from meterbook.billing.ledger import append_entries, entries_by_fact
-from meterbook.db.schema import OPENS_REQUEST, facts
+from meterbook.db.interning import intern
+from meterbook.db.schema import OPENS_REQUEST, facts, label_sets
 from meterbook.db.transaction import Transaction
 from meterbook.digests import digest64
 from meterbook.facts import lookup
-from meterbook.facts.execution import Execution, to_row
+from meterbook.facts.execution import Execution, labels_of
 from meterbook.facts.lookup import RequestRef
+from meterbook.facts.rows import SELECT_EXECUTIONS, to_rows
 from meterbook.log.append import append_lines
 from meterbook.log.head import Head, lock_head, store_head
 from meterbook.projector.draft import Cause, Draft, RequestName, request_name
@@ -40,10 +42,14 @@ def load_draft(
 
 
 def store_draft(tx: Transaction, draft: Draft) -> None:
-    tx.insert(facts, [to_row(execution) for execution in draft.created.values()])
-    tx.replace(facts, [to_row(execution) for execution in draft.updated.values()])
+    executions = [*draft.created.values(), *draft.updated.values()]
+    labels = [labels_of(execution) for execution in executions]
+    label_nos = intern(tx, label_sets, dict.fromkeys(labels))
+    rows = to_rows(tx, executions, [label_nos[each] for each in labels])
+    tx.insert(facts, rows[: len(draft.created)])
+    tx.replace(facts, rows[len(draft.created) :])
     append_entries(tx, draft.entries)
-    append_lines(tx, draft.lines)
+    append_lines(tx, draft.lines, label_nos)
     store_head(tx, draft.head)
 
 
@@ -75,5 +81,5 @@ def _last_opened(tx: Transaction, names: Collection[RequestName]) -> dict[Reques
         .scalar_subquery()
     )
     openers = select(last_opener).select_from(asked)
-    found = lookup.load(tx, select(facts).where(facts.c.fact_id.in_(openers)))
+    found = lookup.load(tx, SELECT_EXECUTIONS.where(facts.c.fact_id.in_(openers)))
     return {request_name(opener): lookup.request_of(opener) for opener in found}

@@ -105,15 +105,13 @@ def _project(db: Database, ods_ids: list[int], clock: Clock) -> None:
         started_ns = time.perf_counter_ns()
         head = begin_booking(tx, clock)
         # Another process may have projected some of these before we had the lock.
-        in_page = tx.among([ods.c.ods_id], [(ods_id,) for ods_id in ods_ids])
+        in_page = tx.one_of(ods.c.ods_id, ods_ids)
         found = tx.rows(select(ods.c.ods_id, ods.c.dwd_status, ods.c.raw_event_json).where(in_page))
         rows = sorted((r[0], r[2]) for r in found if r[1] in ("pending", "retry"))
         if not rows:
             return
         _apply(tx, head, [(ods_id, decode_stored(raw)) for ods_id, raw in rows])
-        done = (
-            in_page if len(rows) == len(found) else tx.among([ods.c.ods_id], [r[:1] for r in rows])
-        )
+        done = tx.one_of(ods.c.ods_id, [ods_id for ods_id, _ in rows])
         if tx.execute(update(ods).where(done).values(dwd_status="projected")) != len(rows):
             raise RuntimeError("a projected event could not be marked")
         microseconds = (time.perf_counter_ns() - started_ns) // 1_000

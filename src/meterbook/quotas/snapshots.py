@@ -15,7 +15,7 @@ from meterbook.db.transaction import Row, Transaction
 from meterbook.errors import BadInput
 from meterbook.events.event import UsageEvent, times_of
 from meterbook.log.head import lock_head
-from meterbook.log.reading import Range
+from meterbook.log.scan import Range
 from meterbook.paging import Page, Paging
 from meterbook.quotas.state import State, state_from_headers
 from meterbook.text import Id, Name, check_storable

@@ -1,15 +1,17 @@
 """The fold that adds lines up. Four of the five rollups are declarations over it."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
 
 from meterbook.calendar import Calendar, Grain
 from meterbook.db.transaction import Row, Transaction
-from meterbook.log.reading import Basis, Shape, expression_of, total_of_column
+from meterbook.log.lines import Array, Lines
+from meterbook.log.scan import Basis
 from meterbook.measures import LAST_USED, MONEY_MEASURES
-from meterbook.rollups.rollup import FIGURES_AT, KEY_SIZE, Columns, Cut, Rollup, bucket_starts
-from meterbook.times import MINUTE_MS
+from meterbook.rollups.rollup import FIGURES_AT, KEY_SIZE, Cut, Groups, Rollup
 
 Vector = tuple[int, ...]
 
@@ -19,19 +21,10 @@ _SIGNED = ("correction_micros", "refund_micros")
 
 @dataclass(frozen=True)
 class Additive(Rollup):
-    @property
+    @cached_property
     def measures(self) -> list[str]:
         """If the time of last use is among them, it is the last."""
         return self.table.columns.keys()[FIGURES_AT:]
-
-    @property
-    def shape(self) -> Shape:
-        """Lines that differ only within a minute are added up by the store, which is faster."""
-        grouped = self.reads[: -len(self.measures)]
-        return Shape(
-            [f"{n} - {n} % {MINUTE_MS}" if n.endswith("_ms") else n for n in grouped],
-            [f"CAST({total_of_column(n, expression_of(n))} AS bigint)" for n in self.measures],
-        )
 
     def measures_by(self, basis: Basis) -> Sequence[str]:
         """Only money has a booking time that means anything."""
@@ -54,33 +47,35 @@ class Additive(Rollup):
         figures = combine([a[FIGURES_AT:], b[FIGURES_AT:]], LAST_USED in self.table.c)
         return (*a[:FIGURES_AT], *figures) if any(figures) else None
 
-    def _figures_read(self) -> Sequence[str]:
-        return self.measures
-
     def _fold(
-        self, columns: Columns, calendar: Calendar, only: Basis | None
-    ) -> Iterator[tuple[Cut, Grain, Row, Row]]:
-        bases: dict[Basis, None] = dict.fromkeys(cut.basis for cut in self.cuts)
-        for basis in [only] if only else bases:
+        self, lines: Lines, calendar: Calendar, only: Basis | None
+    ) -> Iterator[tuple[Cut, Grain, Groups]]:
+        for basis in [only] if only else ("occurred", "booked"):
+            cuts = [cut for cut in self.cuts if cut.basis == basis]
             # Most measures are zero throughout a page, and need no adding.
-            live = [name for name in self.measures_by(basis) if any(columns[name])]
-            lines = list(zip(*(columns[name] for name in live), strict=True))
-            places = [live.index(name) if name in live else len(live) for name in self.measures]
-            cuts = [cut for cut in self.cuts if cut.basis == basis and live]
-            finest = {cut.grains[-1] for cut in cuts}
-            starts = {g: bucket_starts(calendar, g, columns[f"{basis}_ms"]) for g in finest}
-            for cut in cuts:
-                values = [columns[name] for name in ("org_id", *cut.columns)]
-                keys = zip(starts[cut.grains[-1]], *values, strict=True)
-                sums = _combine_by(keys, lines, LAST_USED in live)
-                for grain in reversed(cut.grains):
-                    if grain != cut.grains[-1]:
-                        wider = bucket_starts(calendar, grain, [key[0] for key in sums])
-                        coarse = [(ms, *key[1:]) for ms, key in zip(wider, sums, strict=True)]
-                        sums = _combine_by(coarse, sums.values(), LAST_USED in live)
-                    for key, vector in sums.items():
-                        if any(vector):
-                            yield cut, grain, key, tuple(map((*vector, 0).__getitem__, places))
+            live = [name for name in self.measures_by(basis) if lines.columns[name].any()]
+            if not (cuts and live):
+                continue
+            figures = _wide_enough(np.stack([lines.columns[name] for name in live]))
+            places, has_last_use = [self.measures.index(name) for name in live], LAST_USED in live
+            values = {cut: lines.values(cut.columns) for cut in cuts}
+            for grain in dict.fromkeys(grain for cut in cuts for grain in cut.grains):
+                starts, bucket_at = lines.buckets(calendar, grain, basis)
+                # First by whole label sets, which leaves each cut far less to add.
+                bucket_at, labels_at, sums = _add_up(
+                    bucket_at, lines.labels_at, figures, has_last_use
+                )
+                for cut in (cut for cut in cuts if grain in cut.grains):
+                    distinct, at = values[cut]
+                    buckets, which, totals = _add_up(bucket_at, at[labels_at], sums, has_last_use)
+                    rows = np.zeros((len(which), len(self.measures)), totals.dtype)
+                    rows[:, places] = totals.T
+                    named = map(distinct.__getitem__, which.tolist())
+                    yield (
+                        cut,
+                        grain,
+                        zip(starts[buckets].tolist(), named, rows.tolist(), strict=True),
+                    )
 
 
 def combine(vectors: Sequence[Vector], ends_in_last_use: bool) -> Vector:
@@ -92,10 +87,23 @@ def combine(vectors: Sequence[Vector], ends_in_last_use: bool) -> Vector:
     return (*map(sum, summed), max(last_uses))
 
 
-def _combine_by(
-    keys: Iterable[Row], vectors: Iterable[Vector], ends_in_last_use: bool
-) -> dict[Row, Vector]:
-    groups: dict[Row, list[Vector]] = defaultdict(list)
-    for key, vector in zip(keys, vectors, strict=True):
-        groups[key].append(vector)
-    return {key: combine(group, ends_in_last_use) for key, group in groups.items()}
+def _wide_enough(figures: Array) -> Array:
+    """NumPy's integers wrap round silently, so Python's take over where a sum could."""
+    largest = max(int(figures.max()), -int(figures.min()))
+    return figures if largest * figures.shape[1] < 2**63 else figures.astype(object)
+
+
+def _add_up(
+    major: Array, minor: Array, figures: Array, ends_in_last_use: bool
+) -> tuple[Array, Array, Array]:
+    """The distinct pairs of two keys whose figures come to something, and those figures."""
+    keys = major << 32 | minor
+    order = np.argsort(keys)
+    keys, figures = keys[order], figures.take(order, axis=1)
+    firsts = np.flatnonzero(np.diff(keys, prepend=-1))
+    totals = np.add.reduceat(figures, firsts, axis=1)
+    if ends_in_last_use:
+        totals[-1] = np.maximum.reduceat(figures[-1], firsts)
+    kept = (totals != 0).any(axis=0)
+    keys = keys[firsts][kept]
+    return keys >> 32, keys & 2**32 - 1, totals[:, kept]

@@ -10,26 +10,28 @@ from meterbook.rollups.latency import Latency
 from meterbook.rollups.rollup import Cut, Rollup
 
 _DOWN_TO_MINUTES: tuple[Grain, ...] = ("day", "hour", "minute")
+# An hour has nearly as many rows of a wide cut as it has calls. The log serves part of a day.
+_DAYS: tuple[Grain, ...] = ("day",)
 
 MONEY_OVERVIEW = Additive(
     "money_overview",
     version=1,
     table=schema.money_overview,
     cuts=(
-        Cut(0, ()),
+        Cut(0, (), grains=_DOWN_TO_MINUTES),
         Cut(1, ("plan", "outcome", "tier")),
         Cut(2, ("provider", "protocol", "endpoint")),
         Cut(3, ("model",)),
-        Cut(4, ("alias",)),
+        Cut(4, ("alias",), grains=_DAYS),
         Cut(5, ("project",)),
         Cut(6, ("upstream",)),
         Cut(7, ("account", "key")),
-        Cut(8, ("account", "seat", "protocol", "billing_scope", "user_usage_scope")),
-        Cut(9, ("account", "key", "model")),
+        Cut(8, ("account", "seat", "protocol", "billing_scope", "user_usage_scope"), grains=_DAYS),
+        Cut(9, ("account", "key", "model"), grains=_DAYS),
         Cut(10, ("plan",), "booked"),
         Cut(11, ("account", "key"), "booked"),
-        Cut(12, ("model",), "booked"),
-        Cut(13, ("project",), "booked"),
+        Cut(12, ("model",), "booked", grains=_DAYS),
+        Cut(13, ("project",), "booked", grains=_DAYS),
     ),
 )
 REQUEST_HEALTH = Additive(
@@ -38,8 +40,8 @@ REQUEST_HEALTH = Additive(
     table=schema.request_health,
     cuts=(
         Cut(0, ("provider", "outcome", "error_class", "http_status")),
-        Cut(1, ("model", "outcome", "error_class", "http_status")),
-        Cut(2, ("upstream", "outcome", "error_class", "http_status")),
+        Cut(1, ("model", "outcome", "error_class", "http_status"), grains=_DAYS),
+        Cut(2, ("upstream", "outcome", "error_class", "http_status"), grains=_DAYS),
     ),
 )
 ACTIVITY = Additive(
@@ -52,7 +54,7 @@ LATENCY = Latency(
     "latency",
     version=1,
     table=schema.latency,
-    cuts=(Cut(0, ()), Cut(1, ("model",)), Cut(2, ("upstream",))),
+    cuts=(Cut(0, ()), Cut(1, ("model",), grains=_DAYS), Cut(2, ("upstream",), grains=_DAYS)),
 )
 IDENTITY = Additive(
     "identity",
@@ -60,9 +62,9 @@ IDENTITY = Additive(
     table=schema.identity,
     cuts=(
         Cut(0, ("provider",)),
-        Cut(1, ("model",)),
-        Cut(2, ("account", "key")),
-        Cut(3, ("upstream",)),
+        Cut(1, ("model",), grains=_DAYS),
+        Cut(2, ("account", "key"), grains=_DAYS),
+        Cut(3, ("upstream",), grains=_DAYS),
     ),
 )
 

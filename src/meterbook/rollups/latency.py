@@ -1,22 +1,32 @@
 """The fold that merges latency samples into sketches, and keeps a few of each day to draw."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from heapq import nsmallest
-from itertools import compress
+from itertools import pairwise
 
+import numpy as np
 from sqlalchemy import and_, select
 
 from meterbook.calendar import Calendar, Grain
 from meterbook.db.transaction import Row, Transaction
-from meterbook.log.reading import Basis
-from meterbook.rollups.rollup import KEY_SIZE, Columns, Cut, Rollup, bucket_starts
-from meterbook.rollups.sketch import POINTS_MAX, Point, Sketch, decode_sketch, encode_sketch
+from meterbook.log.lines import Array, Lines
+from meterbook.log.scan import Basis
+from meterbook.rollups.rollup import KEY_SIZE, Cut, Groups, Rollup
+from meterbook.rollups.sketch import (
+    POINTS_MAX,
+    Histogram,
+    Point,
+    Sketch,
+    bin_of,
+    decode_sketch,
+    encode_sketch,
+)
 
 POINT_COLUMNS = ("sample_rank", "fact_id", "occurred_ms", "ttft_ms", "latency_ms")
 # In rows of their own, so that percentiles are read without them.
 POINTS = Cut(100, (), grains=("day",))
+# A timing is at most 10^12.
+_BIN_BITS = 40
 
 
 @dataclass(frozen=True)
@@ -42,35 +52,51 @@ class Latency(Rollup):
         sketch.absorb(decode_sketch(a[-1]))
         return (*a[:-1], encode_sketch(sketch))
 
-    def _figures_read(self) -> Sequence[str]:
-        return "samples", "sample_rank", "fact_id", "ttft_ms", "latency_ms"
-
     def _fold(
-        self, columns: Columns, calendar: Calendar, only: Basis | None
-    ) -> Iterator[tuple[Cut, Grain, Row, Row]]:
-        sampled = {name: list(compress(each, columns["samples"])) for name, each in columns.items()}
-        points: list[Point] = list(zip(*(sampled[name] for name in POINT_COLUMNS), strict=True))
-        starts = {
-            g: bucket_starts(calendar, g, sampled["occurred_ms"]) for g in self.cuts[0].grains
-        }
+        self, lines: Lines, calendar: Calendar, only: Basis | None
+    ) -> Iterator[tuple[Cut, Grain, Groups]]:
+        sampled = np.flatnonzero(lines.columns["samples"])
+        if not len(sampled):
+            return
+        points = np.stack([lines.columns[name][sampled] for name in POINT_COLUMNS])
+        timings = [(values, _bins_of(values)) for values in points[-2:]]
         for cut in (*self.cuts, POINTS):
+            distinct, at = lines.values(cut.columns)
             for grain in cut.grains:
-                values = [sampled[name] for name in ("org_id", *cut.columns)]
-                groups: dict[Row, list[Point]] = defaultdict(list)
-                for key, point in zip(
-                    zip(starts[grain], *values, strict=True), points, strict=True
-                ):
-                    groups[key].append(point)
-                for key, group in groups.items():
-                    sketch = (
-                        Sketch(points=nsmallest(POINTS_MAX, group)) if cut is POINTS else _of(group)
-                    )
-                    yield cut, grain, key, (encode_sketch(sketch),)
+                starts, bucket_at = lines.buckets(calendar, grain, "occurred")
+                keys = (bucket_at * len(distinct) + at[lines.labels_at])[sampled]
+                keys, group_at = np.unique(keys, return_inverse=True)
+                sketches = (
+                    (Sketch(points=kept) for kept in _lowest(group_at, points))
+                    if cut is POINTS
+                    else map(Sketch, *(_histograms(group_at, *each) for each in timings))
+                )
+                buckets, which = np.divmod(keys, len(distinct))
+                named = map(distinct.__getitem__, which.tolist())
+                figures = ([encode_sketch(sketch)] for sketch in sketches)
+                yield cut, grain, zip(starts[buckets].tolist(), named, figures, strict=True)
 
 
-def _of(points: list[Point]) -> Sketch:
-    sketch = Sketch()
-    for point in points:
-        sketch.ttft.add(point[3])
-        sketch.latency.add(point[4])
-    return sketch
+def _bins_of(values: Array) -> Array:
+    distinct, at = np.unique(values, return_inverse=True)
+    return np.array(list(map(bin_of, distinct.tolist())), np.int64)[at]
+
+
+def _spans(group_at: Array) -> Iterator[tuple[int, int]]:
+    """Where each group begins and ends, once they are in order."""
+    return pairwise([0, *np.bincount(group_at).cumsum().tolist()])
+
+
+def _histograms(group_at: Array, values: Array, bins: Array) -> Iterator[Histogram]:
+    maxima = np.zeros(group_at.max() + 1, np.int64)
+    np.maximum.at(maxima, group_at, values)
+    cells, counted = np.unique(group_at << _BIN_BITS | bins, return_counts=True)
+    names, counts = (cells & 2**_BIN_BITS - 1).tolist(), counted.tolist()
+    for max_ms, (a, b) in zip(maxima.tolist(), _spans(cells >> _BIN_BITS), strict=True):
+        yield Histogram(max_ms, dict(zip(names[a:b], counts[a:b], strict=True)))
+
+
+def _lowest(group_at: Array, points: Array) -> Iterator[list[Point]]:
+    order = np.lexsort((points[1], points[0], group_at))
+    for first, end in _spans(group_at):
+        yield list(map(tuple, points[:, order[first:end][:POINTS_MAX]].T.tolist()))

@@ -17,7 +17,8 @@ from meterbook.db.transaction import Row, Transaction
 from meterbook.errors import BadInput, Conflict
 from meterbook.installation import read_installation
 from meterbook.log.head import read_head
-from meterbook.log.reading import Range, Scan, read_pages, read_rows
+from meterbook.log.lines import pages_of_lines, read_lines
+from meterbook.log.scan import Range, Scan
 from meterbook.rollups.kinds import ROLLUPS
 from meterbook.rollups.rollup import KEY_SIZE, Rollup
 from meterbook.rollups.runner import read_checkpoint
@@ -25,8 +26,8 @@ from meterbook.times import MINUTE_MS
 
 # A rebuild that has written nothing for this long has died.
 SILENCE_MS_MAX = MINUTE_MS
-PAGE_SIZE = 20_000
-_ROWS_PER_WRITE = 2_000
+PAGE_SIZE = 120_000
+_ROWS_PER_WRITE = 4_000
 # So few that the switch can fold them while it holds the lock.
 _LAST_EVENTS_MAX = 200
 _CATCH_UP_ROUNDS_MAX = 50
@@ -60,7 +61,7 @@ class Rebuild:
                 self._fill_range(shadow, within)
         for _ in range(_CATCH_UP_ROUNDS_MAX):
             # The live rollups move on meanwhile, so each round leaves less to the next.
-            if max(self._catch_up(shadow) for shadow in self._shadows) <= _LAST_EVENTS_MAX:
+            if self._catch_up() <= _LAST_EVENTS_MAX:
                 break
         self._switch()
         for shadow in self._shadows:
@@ -92,29 +93,29 @@ class Rebuild:
                 self._write(shadow, [(shadow.generation, *row[1:]) for row in rows])
             for basis in {cut.basis for cut in rollup.cuts}:
                 scan = Scan(0, live.seq, None, [(start_ms, end_ms)], basis)
-                for lines in read_pages(tx, scan, rollup.shape):
+                for lines in pages_of_lines(tx, scan):
                     self._write(
                         shadow, rollup.fold(lines, self._calendar, shadow.generation, basis)
                     )
             shadow.seq = min(live.seq, read_head(tx).event_seq)
 
-    def _catch_up(self, shadow: _Shadow) -> int:
-        """Fold up to where the live rollup is now, and return how many events that was."""
+    def _catch_up(self) -> int:
+        """Fold up to where the live rollups are now, and return how many events that was."""
         with self._db.read() as tx:
-            target_seq = min(read_checkpoint(tx, shadow.rollup).seq, read_head(tx).event_seq)
-        count = target_seq - shadow.seq
-        while shadow.seq < target_seq:
-            through_seq = min(shadow.seq + PAGE_SIZE, target_seq)
+            head_seq = read_head(tx).event_seq
+            targets = [(s, min(read_checkpoint(tx, s.rollup).seq, head_seq)) for s in self._shadows]
+        count: int = max(target_seq - shadow.seq for shadow, target_seq in targets)
+        while behind := [(shadow, seq) for shadow, seq in targets if shadow.seq < seq]:
+            after_seq = min(shadow.seq for shadow, _ in behind)
+            together = [(shadow, seq) for shadow, seq in behind if shadow.seq == after_seq]
+            through_seq = min(after_seq + PAGE_SIZE, *(seq for _, seq in together))
             with self._db.read() as tx:
-                rows = self._fold(tx, shadow, through_seq)
-            self._write(shadow, rows)
-            shadow.seq = through_seq
-            self._progress(sum(each.seq for each in self._shadows) / self._total)
-        return int(count)
-
-    def _fold(self, tx: Transaction, shadow: _Shadow, through_seq: int) -> list[Row]:
-        lines = list(read_rows(tx, Scan(shadow.seq, through_seq), shadow.rollup.shape))
-        return shadow.rollup.fold(lines, self._calendar, shadow.generation)
+                lines = read_lines(tx, Scan(after_seq, through_seq))
+            for shadow, _ in together:
+                self._write(shadow, shadow.rollup.fold(lines, self._calendar, shadow.generation))
+                shadow.seq = through_seq
+                self._progress(sum(each.seq for each in self._shadows) / self._total)
+        return count
 
     def _write(self, shadow: _Shadow, rows: list[Row]) -> None:
         rows.sort(key=lambda row: row[:KEY_SIZE])
@@ -139,7 +140,9 @@ class Rebuild:
             locked, head_seq = self._hold(tx), read_head(tx).event_seq
             for shadow in self._shadows:
                 rollup, seq = shadow.rollup, min(locked[shadow.rollup.name].seq, head_seq)
-                rollup.store(tx, rollup.prepare(tx, self._fold(tx, shadow, seq)))
+                lines = read_lines(tx, Scan(shadow.seq, seq))
+                rows = rollup.fold(lines, self._calendar, shadow.generation)
+                rollup.store(tx, rollup.prepare(tx, rows))
                 tx.execute(
                     update(checkpoints)
                     .where(checkpoints.c.name == rollup.name)

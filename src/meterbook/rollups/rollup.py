@@ -1,7 +1,7 @@
 """What every rollup is: rows of figures, keyed by a bucket and a few values of the log's lines."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -12,8 +12,8 @@ from meterbook.calendar import Calendar, Grain
 from meterbook.db.schema import ROLLUP_VALUES_MAX
 from meterbook.db.transaction import Row, Transaction
 from meterbook.digests import digest64
-from meterbook.log.reading import Basis, Shape, expression_of
-from meterbook.times import MINUTE_MS
+from meterbook.log.lines import Lines
+from meterbook.log.scan import Basis
 
 # Coarsest first. The numbers are stored.
 GRAINS: dict[Grain, int] = {"day": 1, "hour": 2, "minute": 3}
@@ -21,8 +21,8 @@ GRAINS: dict[Grain, int] = {"day": 1, "hour": 2, "minute": 3}
 KEY_SIZE = 6
 FIGURES_AT = KEY_SIZE + ROLLUP_VALUES_MAX
 
-# Columns of some lines, by name.
-Columns = dict[str, Sequence[Any]]
+# Each group's bucket, its org and values, and its figures.
+Groups = Iterable[tuple[int, Row, Sequence[Any]]]
 
 
 class Cut(NamedTuple):
@@ -41,29 +41,17 @@ class Rollup(ABC):
     table: Table
     cuts: tuple[Cut, ...]  # smallest first; a query takes the first that has all its columns
 
-    @property
-    def reads(self) -> list[str]:
-        """The columns of the log that `fold` takes, in order."""
-        grouped = dict.fromkeys(name for cut in self.cuts for name in cut.columns)
-        return ["org_id", "occurred_ms", "booked_ms", *grouped, *self._figures_read()]
-
-    @property
-    def shape(self) -> Shape:
-        return Shape([expression_of(name) for name in self.reads])
-
     def fold(
-        self, lines: Sequence[Any], calendar: Calendar, generation: int, basis: Basis | None = None
+        self, lines: Lines, calendar: Calendar, generation: int, basis: Basis | None = None
     ) -> list[Row]:
         """The rows that these lines alone would make, of one basis or of both.
 
         Pure, so any paging gives the same.
         """
-        if not lines:
-            return []
-        columns: Columns = dict(zip(self.reads, zip(*lines, strict=True), strict=True))
         return [
-            (generation, key[1], cut.number, GRAINS[grain], key[0], *_stored(key[2:]), *figures)
-            for cut, grain, key, figures in self._fold(columns, calendar, basis)
+            (generation, values[0], cut.number, GRAINS[grain], start_ms, *_stored(values), *figures)
+            for cut, grain, groups in self._fold(lines, calendar, basis)
+            for start_ms, values, figures in groups
         ]
 
     def prepare(self, tx: Transaction, rows: list[Row]) -> list[Row]:
@@ -79,25 +67,12 @@ class Rollup(ABC):
         """Two rows with one key as one; None if they come to nothing."""
 
     @abstractmethod
-    def _figures_read(self) -> Sequence[str]: ...
-
-    @abstractmethod
     def _fold(
-        self, columns: Columns, calendar: Calendar, only: Basis | None
-    ) -> Iterator[tuple[Cut, Grain, Row, Row]]:
-        """Each row's cut, grain, key (bucket, org, values) and figures."""
-
-
-def bucket_starts(calendar: Calendar, grain: Grain, times: Sequence[int]) -> list[int]:
-    return [_floor(calendar, grain, ms // MINUTE_MS) for ms in times]
+        self, lines: Lines, calendar: Calendar, only: Basis | None
+    ) -> Iterator[tuple[Cut, Grain, Groups]]: ...
 
 
 @lru_cache(maxsize=20_000)
-def _floor(calendar: Calendar, grain: Grain, minute: int) -> int:
-    """Since 2000 every zone's buckets have begun on a whole minute."""
-    return calendar.floor(grain, minute * MINUTE_MS)
-
-
-@lru_cache(maxsize=20_000)
-def _stored(values: Row) -> Row:
+def _stored(org_and_values: Row) -> Row:
+    values = org_and_values[1:]
     return digest64(values), *values, *[""] * (ROLLUP_VALUES_MAX - len(values))

@@ -10,13 +10,17 @@ from meterbook.db.schema import checkpoints
 from meterbook.db.transaction import Transaction
 from meterbook.installation import read_installation
 from meterbook.log.head import read_head
-from meterbook.log.reading import Scan, read_rows
+from meterbook.log.lines import Lines, read_lines
+from meterbook.log.scan import Scan
 from meterbook.rollups.rollup import Rollup
 from meterbook.text import describe
 
-PAGE_SIZE = 5_000
+PAGE_SIZE = 20_000
 # Usage spread thinly over time makes many rows from few events, and ingest waits for the write.
 ROWS_PER_WRITE_MAX = 12_000
+
+# By checkpoint, a number of events and their lines. Rollups that move together share one reading.
+Read = dict[int, tuple[int, Lines]]
 
 _log = logging.getLogger(__name__)
 
@@ -25,20 +29,24 @@ def read_checkpoint(tx: Transaction, rollup: Rollup) -> Any:
     return tx.row(select(checkpoints).where(checkpoints.c.name == rollup.name))
 
 
-def advance(db: Database, rollup: Rollup, now_ms: int, page_size: int = PAGE_SIZE) -> int:
+def advance(
+    db: Database, rollup: Rollup, now_ms: int, page_size: int = PAGE_SIZE, read: Read | None = None
+) -> int:
     """Fold the next page, and return how many projection events are left after it."""
+    read = {} if read is None else read
     with db.read() as tx:
         checkpoint, head_seq = read_checkpoint(tx, rollup), read_head(tx).event_seq
         if checkpoint.seq >= head_seq:
             return 0
         calendar = read_installation(tx).calendar
-        count = min(page_size, head_seq - checkpoint.seq)
+        count, lines = read.get(checkpoint.seq, (min(page_size, head_seq - checkpoint.seq), None))
         while True:
-            lines = list(read_rows(tx, Scan(checkpoint.seq, checkpoint.seq + count), rollup.shape))
+            lines = lines or read_lines(tx, Scan(checkpoint.seq, checkpoint.seq + count))
+            read[checkpoint.seq] = count, lines
             rows = rollup.fold(lines, calendar, checkpoint.generation)
             if len(rows) <= ROWS_PER_WRITE_MAX or count == 1:
                 break
-            count = max(1, count * ROWS_PER_WRITE_MAX * 3 // (4 * len(rows)))
+            count, lines = max(1, count * ROWS_PER_WRITE_MAX * 3 // (4 * len(rows))), None
         rows = rollup.prepare(tx, rows)
 
     with db.write(background=True) as tx:

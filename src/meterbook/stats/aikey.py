@@ -11,7 +11,7 @@ from meterbook.db.database import Database
 from meterbook.db.schema import facts, orgs
 from meterbook.db.transaction import Transaction
 from meterbook.errors import BadInput
-from meterbook.log.reading import Filters
+from meterbook.log.scan import Filters
 from meterbook.measures import Sums
 from meterbook.money import from_micros
 from meterbook.rollups.kinds import MONEY_OVERVIEW

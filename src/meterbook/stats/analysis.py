@@ -11,7 +11,7 @@ from meterbook.db.transaction import Row, Transaction
 from meterbook.dimensions import DIMENSIONS
 from meterbook.directory.names import Names, names_for, teams_at
 from meterbook.errors import BadInput, Forbidden
-from meterbook.log.reading import Basis
+from meterbook.log.scan import Basis
 from meterbook.measures import Sums
 from meterbook.rollups.kinds import MONEY_OVERVIEW
 from meterbook.stats.figures import Measures, Rate, cache_hit_rate, figures_of, shown, total_of

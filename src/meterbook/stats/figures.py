@@ -6,7 +6,7 @@ from msgspec import UNSET, Struct, UnsetType, structs
 
 from meterbook.access.scope import Scope
 from meterbook.dimensions import OUTCOMES
-from meterbook.log.reading import Basis
+from meterbook.log.scan import Basis
 from meterbook.measures import MEASURES, MONEY_MEASURES, Sums
 
 Figure = int | UnsetType

@@ -15,7 +15,8 @@ from meterbook.db.database import Database
 from meterbook.db.schema import facts
 from meterbook.db.transaction import Row, Transaction
 from meterbook.directory.names import Names, names_for
-from meterbook.log.reading import Scan, Shape, read_rows
+from meterbook.log.reading import Shape, read_rows
+from meterbook.log.scan import Scan
 from meterbook.rollups.kinds import LATENCY
 from meterbook.rollups.latency import POINT_COLUMNS, POINTS
 from meterbook.rollups.rollup import GRAINS
@@ -153,6 +154,6 @@ def _lowest(tx: Transaction, scan: Scan) -> list[Point]:
 
 
 def _samples(tx: Transaction, points: list[Point]) -> list[Sample]:
-    wanted = tx.among([facts.c.fact_id], [(point[1],) for point in points])
+    wanted = tx.one_of(facts.c.fact_id, [point[1] for point in points])
     event_ids = dict(map(tuple, tx.rows(select(facts.c.fact_id, facts.c.event_id).where(wanted))))
     return [Sample(event_ids[point[1]], point[3], point[4]) for point in points]

@@ -7,10 +7,11 @@ from meterbook.access.scope import Scope
 from meterbook.billing.ledger import Entry, EntryItem, Kind, entry_item
 from meterbook.calendar import calendar_for
 from meterbook.db.database import Database
-from meterbook.db.schema import balances, facts, ledger
+from meterbook.db.schema import balances, facts, label_sets, ledger
 from meterbook.db.transaction import Transaction
 from meterbook.errors import BadInput, Forbidden
-from meterbook.log.reading import Basis
+from meterbook.facts.rows import HAS_LABELS
+from meterbook.log.scan import Basis
 from meterbook.paging import PAGE_SIZE, Limit, Page, Paging
 from meterbook.stats.query import Query, RangeSelection, Selection, make_query, scoped_filters
 
@@ -47,13 +48,14 @@ def entry_page(
     statement = (
         select(ledger, facts.c.event_id)
         .outerjoin(facts, facts.c.fact_id == ledger.c.fact_id)
+        .outerjoin(label_sets, HAS_LABELS)
         .where(ledger.c.org_id == query.org_ids[0], order[0] >= query.start_ms)
         .where(tuple_(*order) < before)
         .order_by(*(column.desc() for column in order))
         .limit(paging.limit + 1)
     )
     for name, values in query.filters.items():
-        column = ledger.c.account_id if name == "account" else facts.c[name]
+        column = ledger.c.account_id if name == "account" else label_sets.c[name]
         statement = statement.where(column.in_(values))
     if kinds:
         statement = statement.where(ledger.c.kind.in_(set(kinds)))

@@ -10,7 +10,7 @@ from meterbook.calendar import Grain
 from meterbook.db.database import Database
 from meterbook.db.transaction import Transaction
 from meterbook.errors import BadInput
-from meterbook.log.reading import Basis
+from meterbook.log.scan import Basis
 from meterbook.measures import Sums
 from meterbook.rollups.additive import Additive
 from meterbook.rollups.kinds import ACTIVITY, MONEY_OVERVIEW

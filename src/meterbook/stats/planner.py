@@ -12,15 +12,18 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import and_, func, literal_column, select
 
-from meterbook.calendar import Calendar, Grain
+from meterbook.calendar import LAST_BUCKET_MS, Calendar, Grain
 from meterbook.db.transaction import Row, Transaction
 from meterbook.errors import BadInput
-from meterbook.log.reading import Range, Scan, Shape, expression_of, read_rows, total_of_column
+from meterbook.log.head import read_head
+from meterbook.log.reading import Shape, expression_of, read_rows, total_of_column
+from meterbook.log.scan import Range, Scan, silent_until
 from meterbook.measures import LAST_USED, Folded
 from meterbook.rollups.additive import Additive, combine
 from meterbook.rollups.rollup import GRAINS, Cut, Rollup
 from meterbook.rollups.runner import read_checkpoint
 from meterbook.stats.query import Query
+from meterbook.times import DAY_MS
 
 GROUPS_MAX = 200_000
 
@@ -46,7 +49,10 @@ class Plan:
         self.lag = max(0, query.head_seq - self.checkpoint.seq)
         self._cut = _narrowest_cut(rollup, query, by)
         is_usable = self.checkpoint.seq and not self.checkpoint.last_error
-        self._cover = _cover(query, self._cut, grain, edges) if self._cut and is_usable else {}
+        self._cover: Cover = {}
+        if self._cut and is_usable:
+            end_ms = _reach(tx, query, self.checkpoint.seq)
+            self._cover = _cover(query, self._cut, grain, [query.start_ms, *edges[1:-1], end_ms])
         self.whole = Scan(0, query.head_seq, query.org_ids, [within], query.basis, query.filters)
 
     @property
@@ -141,13 +147,24 @@ def _narrowest_cut(rollup: Rollup, query: Query, by: Sequence[str]) -> Cut | Non
     return next((c for c in rollup.cuts if c.basis == query.basis and needed <= {*c.columns}), None)
 
 
+def _reach(tx: Transaction, query: Query, checkpoint_seq: int) -> int:
+    """How far past its end a range can be read from a rollup, as nothing is folded there.
+
+    Most ranges end now. This lets the rollup serve the current hour, however busy that is.
+    """
+    if not query.start_ms < query.end_ms < LAST_BUCKET_MS - DAY_MS:
+        return query.end_ms
+    midnight_ms = query.installation.calendar.ceiling("day", query.end_ms)
+    if query.basis == "booked":
+        return midnight_ms if read_head(tx).booked_ms < query.end_ms else query.end_ms
+    return silent_until(tx, checkpoint_seq, query.org_ids, (query.end_ms, midnight_ms))
+
+
 def _cover(query: Query, cut: Cut, grain: Grain | None, edges: list[int]) -> Cover:
     stored = query.installation.calendar
     grains = [each for each in cut.grains if grain is None or GRAINS[each] >= GRAINS[grain]]
-    pieces = [(query.start_ms, query.end_ms)]
-    if query.calendar.name != stored.name:
-        # A stored bucket serves another zone only where it falls inside one of that zone's.
-        pieces = [(max(a, query.start_ms), min(b, query.end_ms)) for a, b in pairwise(edges)]
+    # A stored bucket serves another zone only where it falls inside one of that zone's.
+    pieces = pairwise(edges if query.calendar.name != stored.name else (edges[0], edges[-1]))
     cover: Cover = {}
     for piece in pieces:
         _split(cover, stored, grains, *piece)

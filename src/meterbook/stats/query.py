@@ -11,7 +11,7 @@ from meterbook.dimensions import DIMENSIONS, OUTCOMES, PLANS
 from meterbook.errors import BadInput, Forbidden
 from meterbook.installation import Installation, read_installation
 from meterbook.log.head import read_head
-from meterbook.log.reading import Basis, Filters
+from meterbook.log.scan import Basis, Filters
 from meterbook.text import check_name
 from meterbook.times import DAY_MS
 

@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, select, tuple_
 from meterbook.access.scope import Scope
 from meterbook.billing.ledger import entries_by_fact
 from meterbook.db.database import Database
-from meterbook.db.schema import facts
+from meterbook.db.schema import facts, label_sets, rulings
 from meterbook.db.transaction import Transaction
 from meterbook.dimensions import DIMENSIONS
 from meterbook.directory.names import KINDS, Names, names_for
@@ -19,7 +19,8 @@ from meterbook.events.usage import Quality
 from meterbook.facts import lookup
 from meterbook.facts.execution import Execution
 from meterbook.facts.request import deciding, is_pending, is_unpriced, quality_of
-from meterbook.log.reading import Filters
+from meterbook.facts.rows import EXECUTIONS
+from meterbook.log.scan import Filters
 from meterbook.paging import PAGE_SIZE, Limit, Paging
 from meterbook.stats.figures import TOKENS, Tokens
 from meterbook.stats.query import (
@@ -113,9 +114,10 @@ def request_page(
     before = min(paging.after(tuple[int, int]) or (query.end_ms, 0), (query.end_ms, 0))
     found = tx.rows(
         select(*order)
+        .select_from(EXECUTIONS)
         .where(facts.c.org_id == query.org_ids[0], facts.c.exclusion == "")
         .where(facts.c.request_ms >= query.start_ms, tuple_(*order) < before)
-        .where(*(facts.c[name].in_(values) for name, values in query.filters.items()))
+        .where(*(label_sets.c[name].in_(values) for name, values in query.filters.items()))
         .where(*_conditions_for(scope, only))
         .group_by(*order)
         .order_by(*(column.desc() for column in order))
@@ -134,13 +136,14 @@ def _conditions_for(scope: Scope, only: Only | None) -> list[ColumnElement[bool]
     if scope.role == "user":
         raise Forbidden("only: quality is hidden from users")
     if only == "unpriced":
-        return [facts.c.priced_by == "unpriced"]
-    other = facts.alias()
+        return [rulings.c.priced_by == "unpriced"]
+    other, its = facts.alias(), rulings.alias()
     with_usage = select(other.c.fact_id).where(
         *(other.c[name] == facts.c[name] for name in ("org_id", "request_ms", "request_no")),
-        *(other.c.exclusion == "", other.c.quality != "unmeasured"),
+        *(other.c.exclusion == "", its.c.ruling_no == other.c.ruling_no),
+        its.c.quality != "unmeasured",
     )
-    return [facts.c.quality == "unmeasured", ~with_usage.exists()]
+    return [rulings.c.quality == "unmeasured", ~with_usage.exists()]
 
 
 def _request_item(
@@ -183,7 +186,7 @@ def execution_item(execution: Execution) -> ExecutionItem:
         unpriced=execution.priced_by == "unpriced",
         cache_write_1h_tokens=execution.usage.cache_write_1h_tokens,
         web_searches=execution.usage.web_searches,
-        http_status_code=execution.http_status or None,
+        http_status_code=int(execution.http_status) if execution.http_status else None,
         error_class=execution.error_class,
         error_code=execution.error_code,
         ttft_ms=execution.ttft_ms or None,

@@ -15,7 +15,8 @@ from meterbook.db.schema import ledger
 from meterbook.db.transaction import Transaction, unindexed
 from meterbook.dimensions import PLANS
 from meterbook.directory.names import names_for, teams_at
-from meterbook.log.reading import Scan, Shape, read_rows
+from meterbook.log.reading import Shape, read_rows
+from meterbook.log.scan import Scan
 from meterbook.measures import MONEY_MEASURES
 from meterbook.rollups.kinds import MONEY_OVERVIEW
 from meterbook.stats.planner import aggregate

@@ -5,8 +5,9 @@ from typing import Any
 
 from sqlalchemy import and_, case, exists, func, or_, select, union_all
 
-from meterbook.db.schema import balances, facts, ledger, ods
-from meterbook.db.transaction import Transaction
+from meterbook.db.schema import balances, event_keys, facts, label_sets, ledger, ods, raw_archives
+from meterbook.db.transaction import Transaction, unindexed
+from meterbook.facts.rows import HAS_LABELS
 
 NET_MICROS = case(
     (
@@ -22,26 +23,37 @@ def events_are_projected_once(tx: Transaction) -> Iterator[str]:
     for org_id, event_id in tx.each(select(ods.c.org_id, ods.c.event_id).where(unknown)):
         yield f"events: {org_id}/{event_id} is neither projected, waiting nor a dead letter"
 
-    highest, executions = func.max(ods.c.revision), func.count(facts.c.fact_id)
+    keys, status = event_keys.c, func.coalesce(ods.c.dwd_status, "projected")
+    stored = event_keys.outerjoin(ods, ods.c.ods_id == keys.ods_id)
+    highest, executions = func.max(keys.revision), func.count(facts.c.fact_id)
+    is_its = (facts.c[name] == keys[name] for name in ("org_id", "event_id"))
     wrong = (
-        select(ods.c.org_id, ods.c.event_id, executions, highest)
-        .outerjoin(facts, facts.c.fact_id == ods.c.ods_id)
-        .where(ods.c.dwd_status == "projected")
-        .group_by(ods.c.org_id, ods.c.event_id)
+        select(keys.org_id, keys.event_id, executions, highest)
+        .select_from(stored.outerjoin(facts, and_(facts.c.fact_id == keys.ods_id, *is_its)))
+        .where(status == "projected")
+        .group_by(keys.org_id, keys.event_id)
         .having(or_(executions != 1, func.max(facts.c.revision) != highest))
     )
     for org_id, event_id, count, revision in tx.each(wrong):
         problem = f"has {count} executions" if count != 1 else f"lacks revision {revision}"
         yield f"events: {org_id}/{event_id} is marked projected but {problem}"
 
-    source = exists().where(
-        ods.c.ods_id == facts.c.fact_id,
-        ods.c.org_id == facts.c.org_id,
-        ods.c.event_id == facts.c.event_id,
-        ods.c.dwd_status == "projected",
-    )
-    for org_id, event_id in tx.each(select(facts.c.org_id, facts.c.event_id).where(~source)):
+    of_fact = (keys.org_id == facts.c.org_id, keys.event_id == facts.c.event_id)
+    source = select(keys.ods_id).select_from(stored).where(*of_fact, status == "projected")
+    orphans = ~source.where(unindexed(keys.ods_id) == facts.c.fact_id).exists()
+    for org_id, event_id in tx.each(select(facts.c.org_id, facts.c.event_id).where(orphans)):
         yield f"events: the execution {org_id}/{event_id} has no projected event"
+
+
+def raw_events_match_keys(tx: Transaction) -> Iterator[str]:
+    keys, archives = event_keys.c, raw_archives.c
+    has_key = exists().where(*(keys[n] == ods.c[n] for n in ("org_id", "event_id", "revision")))
+    for org_id, event_id in tx.each(select(ods.c.org_id, ods.c.event_id).where(~has_key)):
+        yield f"events: {org_id}/{event_id} has no key, so a copy of it would be stored again"
+    known, kept = (tx.value(select(func.count()).select_from(t)) for t in (event_keys, ods))
+    archived = tx.value(select(func.coalesce(func.sum(archives.events), 0)))
+    if known != kept + archived:
+        yield f"events: {known} were stored, but {kept + archived} are there or archived"
 
 
 def entries_equal_net_spend(tx: Transaction) -> Iterator[str]:
@@ -49,9 +61,11 @@ def entries_equal_net_spend(tx: Transaction) -> Iterator[str]:
         summed = select(func.coalesce(func.sum(ledger.c.spend_delta_micros), 0))
         return summed.where(ledger.c.fact_id == facts.c.fact_id, *conditions).scalar_subquery()
 
-    on_account = total(ledger.c.account_id == facts.c.account)
-    wrong = select(facts.c.org_id, facts.c.event_id, total(), on_account, NET_MICROS).where(
-        or_(total() != NET_MICROS, on_account != NET_MICROS)
+    on_account = total(ledger.c.account_id == label_sets.c.account)
+    wrong = (
+        select(facts.c.org_id, facts.c.event_id, total(), on_account, NET_MICROS)
+        .outerjoin(label_sets, HAS_LABELS)
+        .where(or_(total() != NET_MICROS, on_account != NET_MICROS))
     )
     for org_id, event_id, booked, on_its_account, net in tx.each(wrong):
         yield (

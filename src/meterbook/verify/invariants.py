@@ -4,16 +4,20 @@ from collections.abc import Generator
 
 from meterbook.db.database import Database
 from meterbook.errors import Unavailable
-from meterbook.verify import facts, log, rollups
+from meterbook.verify import facts, labels, log, rollups
 
 
 def find_breaches(db: Database) -> Generator[str, None, None]:
     """One line for each breach, beginning with the part of the books that it is in."""
     with db.read() as tx:
         yield from facts.events_are_projected_once(tx)
+        yield from facts.raw_events_match_keys(tx)
         yield from facts.entries_equal_net_spend(tx)
         yield from facts.balances_equal_entries(tx)
         yield from log.files_match_checksums(tx)
+        if unreadable := list(labels.labels_are_whole(tx)):
+            yield from unreadable
+            return
         try:
             yield from log.log_has_no_gaps(tx)
             yield from log.log_equals_facts(tx)

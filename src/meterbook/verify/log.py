@@ -11,17 +11,19 @@ from meterbook.billing.ledger import entries_by_fact
 from meterbook.db.files import is_intact
 from meterbook.db.schema import dimension_values, facts, ledger, log, raw_archives, segments
 from meterbook.db.transaction import Row, Transaction
-from meterbook.dimensions import DIMENSIONS, FREE_TEXT_DIMENSIONS
+from meterbook.dimensions import FREE_TEXT_DIMENSIONS, LABELS
 from meterbook.facts import lookup
-from meterbook.facts.execution import Execution, from_row
+from meterbook.facts.execution import Execution
+from meterbook.facts.rows import SELECT_EXECUTIONS, from_row
 from meterbook.log.append import OTHER
 from meterbook.log.head import read_head
-from meterbook.log.reading import Basis, Scan, Shape, read_rows
+from meterbook.log.reading import Shape, read_rows
+from meterbook.log.scan import Basis, Scan
 from meterbook.measures import MEASURES, MONEY_MEASURES, SUMMED_MEASURES
 from meterbook.projector.delta import Delta
 from meterbook.times import DAY_MS, to_datetime
 
-_KEY = ("booked_ms", *DIMENSIONS, "billing_scope", "user_usage_scope", "error_class", "http_status")
+_KEY = ("booked_ms", *LABELS)
 _CHECKED = [(place, name) for place, name in enumerate(MEASURES) if name in SUMMED_MEASURES]
 
 
@@ -88,7 +90,7 @@ def _weigh(gaps: Counter[str], occurred_ms: int, key: Row, measures: Row, sign: 
 
 def _contributions(tx: Transaction, org_id: str, start_ms: int) -> Iterator[tuple[int, Row, Row]]:
     day = (facts.c.org_id == org_id, facts.c.request_ms.between(start_ms, start_ms + DAY_MS - 1))
-    pages = tx.pages(select(facts).where(*day).order_by(*lookup.REQUEST_COLUMNS))
+    pages = tx.pages(SELECT_EXECUTIONS.where(*day).order_by(*lookup.REQUEST_COLUMNS))
     members: list[Execution] = []
     delta = Delta(0)
     for page in pages:
@@ -106,7 +108,7 @@ def _contributions(tx: Transaction, org_id: str, start_ms: int) -> Iterator[tupl
 def _lines_of(delta: Delta, members: Sequence[Execution]) -> Iterator[tuple[int, Row, Row]]:
     delta.add_request(members, 1)
     for key, sums in delta.lines.items():
-        yield members[0].request_ms, (key[0], *key[1], *key[2:]), structs.astuple(sums)
+        yield members[0].request_ms, (key[0], *key[1][1:]), structs.astuple(sums)
 
 
 def _as_logged(key: Row, admitted: set[Row]) -> Row:

@@ -9,11 +9,13 @@ from sqlalchemy import func, select
 
 from meterbook.access.scope import SERVICE
 from meterbook.calendar import Calendar
-from meterbook.db.schema import facts, ledger, orgs
+from meterbook.db.schema import facts, label_sets, ledger, orgs
 from meterbook.db.transaction import Row, Transaction
+from meterbook.facts.rows import EXECUTIONS
 from meterbook.installation import read_installation
 from meterbook.log.head import read_head
-from meterbook.log.reading import Basis, Scan, read_pages
+from meterbook.log.lines import pages_of_lines
+from meterbook.log.scan import Basis, Scan
 from meterbook.rollups.kinds import MONEY_OVERVIEW, ROLLUPS
 from meterbook.rollups.rollup import GRAINS, KEY_SIZE, Rollup
 from meterbook.rollups.runner import read_checkpoint
@@ -54,7 +56,7 @@ def _folded(
     rows: dict[Row, Row] = {}
     for basis in {cut.basis for cut in rollup.cuts}:
         scan = day._replace(through_seq=checkpoint.seq, basis=basis)
-        for lines in read_pages(tx, scan, rollup.shape):
+        for lines in pages_of_lines(tx, scan):
             for row in rollup.fold(lines, calendar, checkpoint.generation, basis):
                 earlier = rows.pop(row[:KEY_SIZE], None)
                 if merged := rollup.merge(row, earlier) if earlier else row:
@@ -65,10 +67,12 @@ def _folded(
 def overview_equals_ledger_and_requests(tx: Transaction) -> Iterator[str]:
     for org_id in tx.values(select(orgs)):
         booked = select(ledger.c.account_id, func.sum(ledger.c.spend_delta_micros))
-        listed = select(facts.c.account, func.sum(NET_MICROS))
+        listed = select(label_sets.c.account, func.sum(NET_MICROS)).select_from(EXECUTIONS)
         others = {
             "the ledger": booked.where(ledger.c.org_id == org_id).group_by(ledger.c.account_id),
-            "the request list": listed.where(facts.c.org_id == org_id).group_by(facts.c.account),
+            "the request list": listed.where(facts.c.org_id == org_id).group_by(
+                label_sets.c.account
+            ),
         }
         amounts = {name: Counter(dict(map(tuple, tx.rows(s)))) for name, s in others.items()}
         for basis in ("occurred", "booked"):

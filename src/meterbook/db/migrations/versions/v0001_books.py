@@ -11,6 +11,17 @@ from meterbook.db.types import FLAG, INT, TEXT
 revision = "0001"
 down_revision = None
 
+_REQUESTS = (
+    "requests success failed canceled rejected measured partial unmeasured inconsistent unpriced"
+)
+_USER_REQUESTS = "user_requests user_success user_failed user_canceled user_rejected user_pending"
+_USAGE = (
+    "executions input_tokens cache_read_tokens cache_write_tokens output_tokens reasoning_tokens "
+    "charge_micros late_settlement_micros correction_micros refund_micros late_settlements "
+    "corrections refunds"
+)
+_SAMPLES = "samples ttft_ms latency_ms"
+
 
 def upgrade() -> None:
     _table(
@@ -37,16 +48,21 @@ def upgrade() -> None:
         _of(INT, "expires_ms"),
     )
     _table(
+        "usage_event_keys",
+        "org_id event_id revision",
+        _of(TEXT, "org_id event_id"),
+        _of(INT, "revision ods_id fingerprint"),
+    )
+    _table(
         "usage_event_ods",
         "ods_id",
         _of(INT, "ods_id", serial=True),
         _of(TEXT, "org_id event_id"),
-        _of(INT, "revision event_time collector_time fingerprint raw_size"),
+        _of(INT, "revision event_time collector_time raw_size"),
         _of(TEXT, "dwd_status"),
         _of(INT, "dwd_retry_count dwd_next_retry_at"),
         _of(TEXT, "dwd_last_error_code dwd_last_error_msg raw_event_json"),
     )
-    _index("ods_by_key", "usage_event_ods", "org_id event_id revision", unique=True)
     _index(
         "ods_unprojected",
         "usage_event_ods",
@@ -57,8 +73,8 @@ def upgrade() -> None:
         "usage_event_conflicts",
         "ods_id fingerprint",
         _of(INT, "ods_id fingerprint"),
-        _of(TEXT, "org_id"),
-        _of(INT, "first_seen_ms"),
+        _of(TEXT, "org_id event_id"),
+        _of(INT, "revision first_seen_ms"),
         _of(TEXT, "raw_event_json"),
         _of(INT, "copies"),
     )
@@ -95,34 +111,43 @@ def upgrade() -> None:
     _index("prices_by_model", "prices", "model")
     _table("rate_cards", "card_id", _of(INT, "card_id"), _of(TEXT, "card_json"))
     _table(
-        "usage_fact_dwd",
-        "fact_id",
-        _of(INT, "fact_id"),
-        _of(TEXT, "org_id event_id"),
-        _of(INT, "revision event_time occurred_ms"),
-        _of(TEXT, "request_id reported_account"),
-        _of(INT, "http_status"),
-        _of(TEXT, "error_class error_code"),
-        _of(INT, "ttft_ms latency_ms"),
-        _of(FLAG, "generate had_usage sampled"),
-        _of(TEXT, "priced_by"),
-        _of(INT, "card_id settled_micros refunded_micros"),
-        _of(TEXT, "exclusion review claim_json"),
-        _of(INT, "request_no request_ms request_digest change_no last_seq"),
+        "label_sets",
+        "label_no",
+        _of(INT, "label_no"),
         _of(
             TEXT,
-            "account seat key model alias project plan provider upstream protocol tier "
-            "endpoint outcome",
+            "digest of_org account seat key model alias project plan provider upstream protocol "
+            "tier endpoint outcome billing_scope user_usage_scope error_class http_status",
         ),
+    )
+    _index("label_sets_by_digest", "label_sets", "digest", unique=True)
+    _table(
+        "rulings",
+        "ruling_no",
+        _of(INT, "ruling_no"),
+        _of(TEXT, "digest reported_account"),
+        _of(FLAG, "generate had_usage sampled"),
+        _of(TEXT, "priced_by"),
+        _of(INT, "card_id"),
+        _of(
+            TEXT,
+            "quality anomaly_type anomaly_reason completion_source quality_status control_event_id",
+        ),
+    )
+    _index("rulings_by_digest", "rulings", "digest", unique=True)
+    _table(
+        "usage_fact_dwd",
+        "fact_id",
+        _of(INT, "fact_id label_no ruling_no"),
+        _of(TEXT, "org_id event_id request_id"),
+        _of(INT, "revision request_no request_ms request_digest"),
+        _of(INT, "event_offset_ms occurred_offset_ms"),
+        _of(TEXT, "exclusion review claim_json error_code"),
+        _of(INT, "ttft_ms latency_ms settled_micros refunded_micros change_no last_seq"),
         _of(
             INT,
             "input_tokens cache_read_tokens cache_write_tokens output_tokens reasoning_tokens "
             "cache_write_1h_tokens web_searches",
-        ),
-        _of(
-            TEXT,
-            "quality anomaly_type anomaly_reason billing_scope user_usage_scope "
-            "completion_source quality_status control_event_id",
         ),
     )
     _index("facts_by_request", "usage_fact_dwd", "org_id request_ms request_no")
@@ -146,7 +171,7 @@ def upgrade() -> None:
         _of(INT, "fact_id spend_delta_micros balance_delta_micros occurred_ms booked_ms"),
         _of(TEXT, "given_id reason"),
     )
-    _index("ledger_by_booked", "ledger_entries", "org_id booked_ms entry_no")
+    _index("ledger_by_booked", "ledger_entries", "org_id booked_ms")
     _index("ledger_by_fact", "ledger_entries", "fact_id")
     _index(
         "ledger_by_given_id",
@@ -155,7 +180,7 @@ def upgrade() -> None:
         unique=True,
         where="given_id <> ''",
     )
-    _index("ledger_by_occurred", "ledger_entries", "org_id occurred_ms entry_no")
+    _index("ledger_by_occurred", "ledger_entries", "org_id occurred_ms")
     _table(
         "balances", "org_id account_id", _of(TEXT, "org_id account_id"), _of(INT, "balance_micros")
     )
@@ -167,24 +192,9 @@ def upgrade() -> None:
         _of(TEXT, "cause"),
         _of(INT, "fact_id change_no revision supersedes_seq sample_rank"),
         _of(TEXT, "org_id"),
-        _of(INT, "occurred_ms booked_ms"),
-        _of(
-            TEXT,
-            "account seat key model alias project plan provider upstream protocol tier "
-            "endpoint outcome billing_scope user_usage_scope error_class http_status",
-        ),
-        _of(
-            INT,
-            "requests success failed canceled rejected measured partial unmeasured "
-            "inconsistent unpriced user_requests user_success user_failed user_canceled "
-            "user_rejected user_pending executions input_tokens cache_read_tokens "
-            "cache_write_tokens output_tokens reasoning_tokens charge_micros "
-            "late_settlement_micros correction_micros refund_micros late_settlements "
-            "corrections refunds samples ttft_ms latency_ms",
-        ),
+        _of(INT, "occurred_ms booked_ms label_no"),
+        _of(INT, f"{_REQUESTS} {_USER_REQUESTS} {_USAGE} {_SAMPLES}"),
     )
-    _index("log_by_booked", "projection_events", "org_id booked_ms")
-    _index("log_by_id", "projection_events", "fact_id change_no line_no", unique=True)
     _index("log_by_occurred", "projection_events", "org_id occurred_ms")
     _table("orgs", "org_id", _of(TEXT, "org_id"))
     _table("dimension_values", "org_id dimension value", _of(TEXT, "org_id dimension value"))
@@ -208,77 +218,11 @@ def upgrade() -> None:
         _of(TEXT, "last_error", null=True),
         _of(INT, "shadow_generation shadow_seen_ms"),
     )
-    _table(
-        "money_overview",
-        "generation org_id cut grain bucket_ms values_digest",
-        _of(INT, "generation"),
-        _of(TEXT, "org_id"),
-        _of(INT, "cut grain bucket_ms values_digest"),
-        _of(TEXT, "value_0 value_1 value_2 value_3 value_4"),
-        _of(
-            INT,
-            "requests success failed canceled rejected measured partial unmeasured "
-            "inconsistent unpriced user_requests user_success user_failed user_canceled "
-            "user_rejected user_pending executions input_tokens cache_read_tokens "
-            "cache_write_tokens output_tokens reasoning_tokens charge_micros "
-            "late_settlement_micros correction_micros refund_micros late_settlements "
-            "corrections refunds",
-        ),
-    )
-    _table(
-        "request_health",
-        "generation org_id cut grain bucket_ms values_digest",
-        _of(INT, "generation"),
-        _of(TEXT, "org_id"),
-        _of(INT, "cut grain bucket_ms values_digest"),
-        _of(TEXT, "value_0 value_1 value_2 value_3 value_4"),
-        _of(
-            INT,
-            "requests success failed canceled rejected measured partial unmeasured "
-            "inconsistent unpriced executions",
-        ),
-    )
-    _table(
-        "usage_activity",
-        "generation org_id cut grain bucket_ms values_digest",
-        _of(INT, "generation"),
-        _of(TEXT, "org_id"),
-        _of(INT, "cut grain bucket_ms values_digest"),
-        _of(TEXT, "value_0 value_1 value_2 value_3 value_4"),
-        _of(
-            INT,
-            "requests success failed canceled rejected measured partial unmeasured "
-            "inconsistent unpriced user_requests user_success user_failed user_canceled "
-            "user_rejected user_pending executions input_tokens cache_read_tokens "
-            "cache_write_tokens output_tokens reasoning_tokens charge_micros "
-            "late_settlement_micros correction_micros refund_micros late_settlements "
-            "corrections refunds",
-        ),
-    )
-    _table(
-        "identity_stats",
-        "generation org_id cut grain bucket_ms values_digest",
-        _of(INT, "generation"),
-        _of(TEXT, "org_id"),
-        _of(INT, "cut grain bucket_ms values_digest"),
-        _of(TEXT, "value_0 value_1 value_2 value_3 value_4"),
-        _of(
-            INT,
-            "requests success failed canceled rejected measured partial unmeasured "
-            "inconsistent unpriced executions input_tokens cache_read_tokens "
-            "cache_write_tokens output_tokens reasoning_tokens charge_micros "
-            "late_settlement_micros correction_micros refund_micros late_settlements "
-            "corrections refunds samples ttft_ms latency_ms last_used_ms",
-        ),
-    )
-    _table(
-        "latency_stats",
-        "generation org_id cut grain bucket_ms values_digest",
-        _of(INT, "generation"),
-        _of(TEXT, "org_id"),
-        _of(INT, "cut grain bucket_ms values_digest"),
-        _of(TEXT, "value_0 value_1 value_2 value_3 value_4 sketch_json"),
-    )
+    _rollup("money_overview", _of(INT, f"{_REQUESTS} {_USER_REQUESTS} {_USAGE}"))
+    _rollup("request_health", _of(INT, f"{_REQUESTS} executions"))
+    _rollup("usage_activity", _of(INT, f"{_REQUESTS} {_USER_REQUESTS} {_USAGE}"))
+    _rollup("identity_stats", _of(INT, f"{_REQUESTS} {_USAGE} {_SAMPLES} last_used_ms"))
+    _rollup("latency_stats", _of(TEXT, "sketch_json"))
     _table(
         "log_segments",
         "first_seq",
@@ -290,7 +234,7 @@ def upgrade() -> None:
         "raw_archives",
         "file_name",
         _of(TEXT, "file_name sha256"),
-        _of(INT, "size_bytes first_ods_id last_ods_id"),
+        _of(INT, "size_bytes first_ods_id last_ods_id events"),
     )
     _table(
         "directory",
@@ -344,12 +288,26 @@ def _of(
 
 
 def _table(name: str, key: str, *groups: list[Column[Any]]) -> None:
+    columns = [column for group in groups for column in group]
     op.create_table(
         name,
-        *(column for group in groups for column in group),
+        *columns,
         PrimaryKeyConstraint(*key.split(), name=f"{name}_pkey"),
         sqlite_strict=True,
         sqlite_with_rowid=" " not in key,
+        sqlite_autoincrement=any(column.autoincrement for column in columns),
+    )
+
+
+def _rollup(name: str, figures: list[Column[Any]]) -> None:
+    _table(
+        name,
+        "generation org_id cut grain bucket_ms values_digest",
+        _of(INT, "generation"),
+        _of(TEXT, "org_id"),
+        _of(INT, "cut grain bucket_ms values_digest"),
+        _of(TEXT, "value_0 value_1 value_2 value_3 value_4"),
+        figures,
     )
 
 

@@ -1,0 +1,97 @@
+"""An execution as it is stored: a row of `usage_fact_dwd`, its labels and its ruling."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import ColumnElement, select
+
+from meterbook.db.interning import intern
+from meterbook.db.schema import facts, label_sets, rulings
+from meterbook.db.transaction import Row, Transaction, unindexed
+from meterbook.dimensions import DIMENSIONS, Dimensions
+from meterbook.events.usage import Usage
+from meterbook.facts.execution import Execution, Verdict
+
+# `unindexed` and the outer joins keep the facts as the outer loop.
+HAS_LABELS = label_sets.c.label_no == unindexed(facts.c.label_no)
+EXECUTIONS = facts.outerjoin(label_sets, HAS_LABELS).outerjoin(
+    rulings, rulings.c.ruling_no == unindexed(facts.c.ruling_no)
+)
+EVENT_TIME = facts.c.request_ms + facts.c.event_offset_ms
+
+_OWN = Execution.__struct_fields__[:-3]
+_USAGE_AT = len(_OWN) + len(DIMENSIONS)
+_VERDICT_AT = _USAGE_AT + len(Usage._fields)
+_COLUMNS: dict[str, ColumnElement[Any]] = {
+    **{column.name: column for column in (*label_sets.c, *rulings.c, *facts.c)},
+    "event_time": EVENT_TIME.label("event_time"),
+    "occurred_ms": (facts.c.request_ms + facts.c.occurred_offset_ms).label("occurred_ms"),
+}
+SELECT_EXECUTIONS = select(
+    *(_COLUMNS[name] for name in (*_OWN, *DIMENSIONS, *Usage._fields, *Verdict._fields))
+).select_from(EXECUTIONS)
+
+
+def from_row(row: Sequence[Any]) -> Execution:
+    """From a row of `SELECT_EXECUTIONS`."""
+    values: Row = (
+        *row[: len(_OWN)],
+        Dimensions._make(row[len(_OWN) : _USAGE_AT]),
+        Usage._make(row[_USAGE_AT:_VERDICT_AT]),
+        Verdict._make(row[_VERDICT_AT:]),
+    )
+    return Execution(*values)
+
+
+def to_rows(
+    tx: Transaction, executions: Sequence[Execution], label_nos: Sequence[int]
+) -> list[Row]:
+    """Rows of `usage_fact_dwd`. The rulings that they name are stored here."""
+    ruled = [_ruling_of(execution) for execution in executions]
+    ruling_nos = intern(tx, rulings, dict.fromkeys(ruled))
+    return [
+        (
+            e.fact_id,
+            label_no,
+            ruling_nos[ruling],
+            e.org_id,
+            e.event_id,
+            e.request_id,
+            e.revision,
+            e.request_no,
+            e.request_ms,
+            e.request_digest,
+            e.event_time - e.request_ms,
+            e.occurred_ms - e.request_ms,
+            e.exclusion,
+            e.review,
+            e.claim_json,
+            e.error_code,
+            e.ttft_ms,
+            e.latency_ms,
+            e.settled_micros,
+            e.refunded_micros,
+            e.change_no,
+            e.last_seq,
+            *e.usage[:-1],
+        )
+        for e, label_no, ruling in zip(executions, label_nos, ruled, strict=True)
+    ]
+
+
+def _ruling_of(e: Execution) -> Row:
+    verdict = e.verdict
+    return (
+        e.reported_account,
+        e.generate,
+        e.had_usage,
+        e.sampled,
+        e.priced_by,
+        e.card_id,
+        e.usage.quality,
+        verdict.anomaly_type,
+        verdict.anomaly_reason,
+        verdict.completion_source,
+        verdict.quality_status,
+        verdict.control_event_id,
+    )
