@@ -1,5 +1,6 @@
 from datetime import UTC
 from decimal import Decimal
+from hashlib import sha256
 from zoneinfo import ZoneInfo
 
 import duckdb
@@ -8,7 +9,7 @@ import pytest
 from meterbook.errors import BadInput
 from meterbook.sources.table.cells import read_count, read_number, read_time
 from meterbook.sources.table.events import TableOptions, read_table
-from meterbook.sources.table.mapping import FieldMap
+from meterbook.sources.table.mapping import FIELD_BY_NAME, FieldMap
 from tests.harness import ms
 
 PLAIN = """\
@@ -28,9 +29,10 @@ def read(tmp_path):
         else:
             path.write_bytes(content if isinstance(content, bytes) else content.encode())
         chosen = TableOptions(FieldMap(dict(mapped), dict(fixed)), zone, **options)
-        records = read_table(path, chosen, lambda _: None, lambda _: None)
+        records = read_table(path, chosen, lambda _: None, read_file.notes.append)
         return [f"{at}: {e}" if isinstance(e, BadInput) else e for at, e in records]
 
+    read_file.notes = []
     return read_file
 
 
@@ -40,6 +42,12 @@ def test_the_recipe_for_ids_is_frozen(read):
         "row-89681f75974fb0023f734e59-1",
         "row-89681f75974fb0023f734e59-2",
     ]
+
+
+def test_the_columns_that_are_read_by_themselves_are_frozen_with_it():
+    digest = sha256(str(sorted(FIELD_BY_NAME.items())).encode()).hexdigest()
+
+    assert (len(FIELD_BY_NAME), digest[:16]) == (56, "30e2fd10fe110fec")
 
 
 def write_parquet(path):
@@ -130,6 +138,37 @@ def test_bad_rows_are_named_by_line_and_the_rest_are_read(read):
         "line 11: its quotes do not match",
         4,
     ]
+
+
+def test_a_databases_null_is_no_id_currency_or_outcome_but_nan_is_a_name(read):
+    header = "timestamp,event_id,request_id,currency,outcome,project,account,billable_amount\n"
+    rows = "2026-03-14,NULL,\\N,N/A,null,NULL,Nan,1.5\n" * 2
+
+    assert read(header + rows) == read(
+        "timestamp,account,billable_amount\n" + "2026-03-14,Nan,1.5\n" * 2
+    )
+    assert read(header + rows)[0].account_id == "Nan"
+
+
+def test_neither_a_clear_key_nor_a_reply_is_taken(read):
+    key = "sk-proj-abcdefghijklmnopqrstuv"
+    header = "timestamp,key,account,upstream,completion,input_tokens\n"
+
+    (event,) = read(f"{header}2026-03-14,{key},{key},spare,A SECRET REPLY,1")
+
+    digest = sha256(key.encode()).hexdigest()
+    assert (event.virtual_key_id, event.account_id, event.credential_id) == (
+        digest,
+        digest,
+        "spare",
+    )
+    assert (event.completion, read.notes) == (None, ["Columns not used: 'completion'"])
+
+
+def test_an_unknown_outcome_is_named(read):
+    read("timestamp,outcome\n2026-03-14,OK\n2026-03-14,error\n2026-03-14,200\n2026-03-14,ok")
+
+    assert read.notes == ["These outcomes are not 'success', and count as failed: '200', 'ok'"]
 
 
 def test_a_list_is_not_a_count(read):

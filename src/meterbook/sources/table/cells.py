@@ -13,7 +13,9 @@ from meterbook.times import ISO_TIME, LAST_MS, to_datetime
 
 DateOrder = Literal["dmy", "mdy"]
 
-NO_VALUE = {"", "-", "na", "n/a", "#n/a", "nan", "none", "null", "\\n"}
+NO_NAME = {"", "#n/a", "null", "\\n"}
+# Somebody can be called Nan, and a project NA.
+NO_VALUE = {*NO_NAME, "-", "na", "n/a", "nan", "none"}
 _BOOLEANS = {
     **dict.fromkeys(("true", "t", "yes", "y", "1"), True),
     **dict.fromkeys(("false", "f", "no", "n", "0"), False),

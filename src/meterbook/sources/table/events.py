@@ -16,19 +16,16 @@ from meterbook.events.decoding import explain
 from meterbook.events.event import BILLABLE_AMOUNT_MAX, UsageEvent
 from meterbook.money import check_decimal, plain
 from meterbook.sources.copies import Copies
+from meterbook.sources.fields import key_id
 from meterbook.sources.records import Note, Progress, Record
-from meterbook.sources.table import cells
+from meterbook.sources.table import cells, mapping
 from meterbook.sources.table.files import open_table
-from meterbook.sources.table.mapping import COUNTS, FieldMap
-from meterbook.text import clean_message, is_storable
+from meterbook.sources.table.mapping import FieldMap
+from meterbook.text import clean_message, is_storable, redact
 from meterbook.times import to_ms
 
-_TIMES = ("event_time", "occurred_at")
-_WHOLE_NUMBERS = (*COUNTS, "revision", "http_status_code")
-_DURATIONS = ("ttft_ms", "latency_ms")
-_BOOLEANS = ("subscription", "generate", "input_includes_cache")
-_NOT_TEXT = {*_TIMES, *_WHOLE_NUMBERS, *_DURATIONS, *_BOOLEANS, "billable_amount"}
-_LOWER_CASE = ("request_status", "usage_quality", "completion", "currency")
+_OUTCOMES = ("success", "failed", "error", "canceled", "cancelled", "rejected")
+_ODD_OUTCOMES_NOTED_MAX = 10
 # A row that spells out a default is the same row. Its org and revision are beside its id.
 _NOT_IN_ID = {("request_status", "success"), ("subscription", False), ("generate", True)}
 
@@ -46,7 +43,7 @@ class TableOptions:
 def read_table(
     path: Path, options: TableOptions, progress: Progress, note: Note
 ) -> Iterator[Record]:
-    fixed = fixed_fields(options)
+    fixed, odd = fixed_fields(options), set[str]()
     with open_table(path, options.fields.is_header, progress) as table, closing(Copies()) as seen:
         if unused := options.fields.check(table.columns):
             note(f"Columns not used: {', '.join(repr(name[:40]) for name in unused[:30])}")
@@ -57,9 +54,15 @@ def read_table(
                 fields = dict(fixed)
                 for field, column in options.fields.columns_by_field(row).items():
                     _read_cell(fields, field, column, row[column], options, table.decimal_mark)
-                yield Record(place, _event(fields, options.zone, seen))
+                event = _event(fields, options.zone, seen)
             except BadInput as error:
                 yield Record(place, error)
+                continue
+            if event.request_status not in _OUTCOMES and len(odd) < _ODD_OUTCOMES_NOTED_MAX:
+                odd.add(clean_message(event.request_status, 40))
+            yield Record(place, event)
+    if odd:
+        note(f"These outcomes are not 'success', and count as failed: {str(sorted(odd))[1:-1]}")
 
 
 def fixed_fields(options: TableOptions) -> Fields:
@@ -74,24 +77,26 @@ def _read_cell(
 ) -> None:
     if not is_storable(text):
         raise BadInput(f"{column}: is not UTF-8 text; save the file with that encoding")
-    if not text or (field in _NOT_TEXT and text.lower() in cells.NO_VALUE):
+    if text.lower() in (cells.NO_NAME if field in mapping.NAMES else cells.NO_VALUE):
         return
     try:
-        if field in _WHOLE_NUMBERS:
+        if field in mapping.WHOLE_NUMBERS:
             fields[field] = cells.read_count(text, options.decimal_mark, mark)
-        elif field in _TIMES:
+        elif field in mapping.TIMES:
             fields[field] = cells.read_time(text, options.date_order)
-        elif field in _DURATIONS:
+        elif field in mapping.DURATIONS:
             fields[field] = float(cells.read_number(text, options.decimal_mark, mark))
-        elif field in _BOOLEANS:
+        elif field in mapping.BOOLEANS:
             fields[field] = cells.read_boolean(text)
         elif field == "billable_amount":
             amount = cells.read_number(text, options.decimal_mark, mark)
             fields[field] = plain(amount)
             check_decimal("as an amount", amount, BILLABLE_AMOUNT_MAX)
+        elif field in mapping.MAY_BE_KEYS and redact(text) == "[redacted]":
+            fields[field] = key_id(text)
         else:
             # macOS can save é as two characters; it must stay the same name, and the same row.
-            fields[field] = normalize("NFC", text.lower() if field in _LOWER_CASE else text)
+            fields[field] = normalize("NFC", text.lower() if field in mapping.WORDS else text)
     except BadInput as error:
         raise BadInput(f"{column}: {clean_message(text, 40)!r} {error}") from None
 
@@ -101,7 +106,7 @@ def _event(fields: Fields, zone: tzinfo, copies: Copies) -> UsageEvent:
         raise BadInput("event_time: is empty")
     if "event_id" not in fields:
         fields["event_id"] = _row_id(fields, copies)
-    for field in _TIMES:
+    for field in mapping.TIMES:
         if isinstance(moment := fields.get(field), datetime):
             fields[field] = _in_ms(moment, zone)
     try:
@@ -127,7 +132,7 @@ def _row_id(fields: Fields, copies: Copies) -> str:
         for field, value in fields.items()
         if field not in ("org_id", "revision")
         and (field, value) not in _NOT_IN_ID
-        and (value or field not in COUNTS)
+        and (value or field not in mapping.COUNTS)
     }
     digest = sha256(msgspec.json.encode(content, order="sorted")).hexdigest()[:24]
     return f"row-{digest}-{copies.count(digest + str(fields.get('org_id', DEFAULT_ORG)))}"

@@ -6,13 +6,50 @@ from difflib import get_close_matches
 from functools import lru_cache
 
 from meterbook.errors import BadInput
-from meterbook.events.event import UsageEvent
 
-FIELDS = tuple(
-    f for f in UsageEvent.__struct_fields__ if not re.search("^source|_hash|_headers", f)
+# These names are frozen with the recipe for ids. A column that a later version began to read
+# would change its rows' ids, and book them a second time.
+COUNTS = (
+    "input_tokens",
+    "output_tokens",
+    "cache_read_input_tokens",
+    "cached_input_tokens",
+    "cache_creation_input_tokens",
+    "cache_creation_1h_input_tokens",
+    "reasoning_tokens",
+    "total_tokens",
+    "web_search_requests",
 )
-COUNTS = (*(name for name in FIELDS if name.endswith("_tokens")), "web_search_requests")
-
+WHOLE_NUMBERS = (*COUNTS, "revision", "http_status_code")
+TIMES = ("event_time", "occurred_at")
+DURATIONS = ("ttft_ms", "latency_ms")
+BOOLEANS = ("subscription", "generate", "input_includes_cache")
+WORDS = ("request_status", "usage_quality", "currency")
+MAY_BE_KEYS = ("virtual_key_id", "account_id", "credential_id")
+NAMES = (
+    *MAY_BE_KEYS,
+    "org_id",
+    "seat_id",
+    "project",
+    "app_slug",
+    "provider_code",
+    "protocol_type",
+    "model",
+    "requested_model",
+    "service_tier",
+    "request_path",
+)
+_OTHERS = (
+    "billable_amount",
+    "event_id",
+    "request_id",
+    "virtual_key_revision",
+    "binding_id",
+    "provider_id",
+    "error_code",
+    "error_message",
+)
+FIELDS = (*TIMES, *NAMES, *WHOLE_NUMBERS, *DURATIONS, *BOOLEANS, *WORDS, *_OTHERS)
 _ALSO_CALLED = {
     "timestamp": "event_time",
     "org": "org_id",
@@ -37,12 +74,12 @@ def _bare(name: str) -> str:
     return re.sub(r"[\s_-]+", "", name).casefold()
 
 
-_FIELD_BY_NAME = {_bare(name): field for name, field in _ALSO_CALLED.items()}
-_FIELD_BY_NAME |= {_bare(field): field for field in FIELDS}
+FIELD_BY_NAME = {_bare(name): field for name, field in _ALSO_CALLED.items()}
+FIELD_BY_NAME |= {_bare(field): field for field in FIELDS}
 
 
-def field_named(option: str, name: str) -> str:
-    if field := _FIELD_BY_NAME.get(_bare(name)):
+def _field_named(option: str, name: str) -> str:
+    if field := FIELD_BY_NAME.get(_bare(name)):
         return field
     close = get_close_matches(name, FIELDS, n=1)
     hint = f"did you mean {close[0]}?" if close else f"choose from {', '.join(FIELDS)}"
@@ -51,8 +88,8 @@ def field_named(option: str, name: str) -> str:
 
 class FieldMap:
     def __init__(self, mapped: Mapping[str, str], fixed: Mapping[str, str]) -> None:
-        self._mapped = {field_named("--map", name): column for name, column in mapped.items()}
-        self.fixed = {field_named("--set", name): value for name, value in fixed.items()}
+        self._mapped = {_field_named("--map", name): column for name, column in mapped.items()}
+        self.fixed = {_field_named("--set", name): value for name, value in fixed.items()}
         if both := self._mapped.keys() & self.fixed.keys():
             raise BadInput(f"{min(both)}: is given by both --map and --set")
         self._last: tuple[tuple[str, ...], dict[str, str]] = ((), {})
@@ -61,7 +98,7 @@ class FieldMap:
         names = set(map(_bare, cells))
         if self._mapped:
             return all(_bare(column) in names for column in self._mapped.values())
-        fields = {_FIELD_BY_NAME.get(name) for name in names}
+        fields = {FIELD_BY_NAME.get(name) for name in names}
         return "event_time" in fields or not fields.isdisjoint(COUNTS)
 
     def columns_by_field(self, columns: Iterable[str]) -> dict[str, str]:
@@ -93,7 +130,7 @@ class FieldMap:
             for field, wanted in self._mapped.items()
         }
         for column in columns:
-            field = _FIELD_BY_NAME.get(_bare(column))
+            field = FIELD_BY_NAME.get(_bare(column))
             if field and field not in {*self._mapped, *self.fixed} and _bare(column) not in claimed:
                 candidates.setdefault(field, []).append(column)
         found = {}
