@@ -62,6 +62,25 @@ def test_behind_a_relay_that_reuses_one_id_blocks_merge_and_calls_do_not(scan, t
     assert counts(scan("claude-code")) == [(10, 3), (20, 4), (20, 5)]
 
 
+@pytest.mark.parametrize(
+    "message", ["chatcmpl-68c2f1a09be3d47c55e01b7a", "0b9e6a52-7c1d-4f3e-9a48-d2c5b7e1f604"]
+)
+def test_another_providers_reply_counts_once_though_its_blocks_differ(scan, tmp_path, message):
+    empty = reply(0, message, None, 0, {"input_tokens": 0})
+    wrapped = {"type": "progress", "data": {"message": reply(9, message, None, 2)}}
+    write(tmp_path / "a.jsonl", empty, reply(9, message, None, 1), wrapped)
+    write(tmp_path / "b.jsonl", *(reply(n, "msg_" + "0" * 24, None, n) for n in (1, 2)))
+
+    assert counts(scan("claude-code")) == [(10, 1), (10, 2), (10, 9)]
+
+
+def test_a_side_threads_copy_without_the_requests_id_counts_once(scan, tmp_path):
+    message = "msg_01Xq7TbK2mWc9RzL4nVd8HsP"
+    write(tmp_path / "a.jsonl", reply(5, message, None, isSidechain=True), reply(9, message))
+
+    assert counts(scan("claude-code")) == [(10, 9)]
+
+
 def test_what_one_reply_of_claude_code_says(scan, tmp_path):
     advice = {"type": "advisor_message", "model": "big", "input_tokens": 7, "output_tokens": 8}
     usage = {
@@ -157,6 +176,19 @@ def test_codex_markers_compactions_tiers_and_plans(scan, tmp_path):
     assert counts(events) == [(9, 0), (20, 1), (30, 1)]
     said = (events[-1].service_tier, events[-1].subscription, events[-1].project)
     assert (usage_of(events[-1])[:2], said) == ((5, 4), ("priority", True, "shop"))
+
+
+@pytest.mark.parametrize("order", list(permutations(range(3))))
+def test_a_compaction_that_the_totals_cover_counts_once_in_any_order(scan, tmp_path, order):
+    lines = [
+        item("token_usage_record", response_id="r", usage={"input_tokens": 30, "output_tokens": 1}),
+        item("compacted", compaction_response_id="r"),
+        totals(1_030, 101),
+    ]
+    begun = [*session("a", source={"subagent": "review"}), HISTORY[0]]
+    write(tmp_path / "a.jsonl", *begun, *(lines[n] for n in order), totals(1_070, 102))
+
+    assert counts(scan("codex")) == [(30, 1), (40, 1), (1_000, 100)]
 
 
 def test_a_count_may_be_respelled_but_a_null_total_is_not_zero(scan, tmp_path):

@@ -14,8 +14,8 @@ from meterbook.sources.fields import Tokens, derived_id, name, reader_of
 from meterbook.sources.logs.sighting import Sighting, project_of
 from meterbook.times import parse_time
 
-# Anthropic never repeats one of these. A relay may give every reply the same id.
-_UNIQUE_ID = re.compile(r"msg_(bdrk_|vrtx_)?01[A-Za-z0-9]{22}")
+# Providers draw their ids at random. A relay may give every reply the same short word.
+_RANDOM_PART = re.compile(r"[A-Za-z0-9]{20,}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 class _Writes(Struct):
@@ -104,15 +104,15 @@ class ClaudeCode(Struct):
             event.model = name(part.model if number else message.model)
             if entry.cost and not number:
                 event.billable_amount, event.currency = entry.cost, "USD"
-            # A side thread repeats a reply of the main one under a new request's id.
-            likeness = f"{message.id}{suffix}" if message.id and entry.request_id else None
+            # A side thread repeats a reply of the main one under a new request's id, or none.
+            likeness = f"{message.id}{suffix}" if message.id and _is_named(entry, message) else None
             if entry.is_sidechain:
                 yield Sighting(event, 0, likeness, parent=likeness)
             else:
                 yield Sighting(event, 1, likeness, owner=likeness)
 
     def _reply_id(self, entry: _Line, message: _Message, usage: _Usage, at_ms: int) -> str:
-        if entry.request_id or _UNIQUE_ID.fullmatch(message.id or ""):
+        if _is_named(entry, message):
             return derived_id("claude", message.id, entry.request_id or None)
         counts = (
             usage.input_tokens,
@@ -150,3 +150,9 @@ class ClaudeCode(Struct):
         # So that the fullest sighting wins, whenever and in whatever order they come.
         event.revision = usage_of(event).total_tokens + (event.web_search_requests or 0)
         return event
+
+
+def _is_named(entry: _Line, message: _Message) -> bool:
+    """Whether its ids alone tell this reply from every other."""
+    found = _RANDOM_PART.search(message.id or "")
+    return bool(entry.request_id or (found and found[0].strip("0-")))

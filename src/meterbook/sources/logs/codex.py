@@ -1,9 +1,8 @@
 """Codex writes running totals, writes them again unchanged, and copies them into each fork."""
 
 from collections.abc import Iterator
-from typing import Any
 
-from msgspec import Raw, Struct
+from msgspec import UNSET, Raw, Struct, UnsetType
 
 from meterbook.dimensions import DEFAULT_ORG
 from meterbook.events.event import UsageEvent
@@ -41,17 +40,38 @@ class _Info(Struct):
     last_token_usage: _Usage | None = None
 
 
+class _Spawn(Struct):
+    parent_thread_id: str | None = None
+
+
+class _Subagent(Struct):
+    thread_spawn: _Spawn | None = None
+
+
+class _Source(Struct):
+    subagent: _Subagent | str | None = None
+
+
+class _Settings(Struct):
+    service_tier: str | UnsetType | None = UNSET
+
+
+class _Limits(Struct):
+    plan_type: object = None
+    primary: object = None
+
+
 class _Payload(Struct):
     id: str | None = None
     cwd: str | None = None
     model: str | None = None
     model_provider: str | None = None
     forked_from_id: str | None = None
-    source: Any = None
+    source: _Source | str | None = None
     thread_id: str | None = None
-    thread_settings: dict[str, Any] | None = None
+    thread_settings: _Settings | None = None
     info: _Info | None = None
-    rate_limits: dict[str, Any] | None = None
+    rate_limits: _Limits | None = None
     usage: _Usage | None = None
     response_id: str | None = None
     compaction_response_id: str | None = None
@@ -64,7 +84,7 @@ class _Line(Struct):
 
 
 class _Typed(Struct):
-    type: Any = None
+    type: object = None
 
 
 class _Response(Struct):
@@ -86,7 +106,8 @@ class Codex(Struct):
     is_on_plan: bool = False
     is_replaying: bool = False
     totals: Counts = _NOTHING
-    # A compaction can be missing from the totals. Its two lines come in either order.
+    # A compaction can be missing from the totals. Its lines come in any order.
+    last_counted: Counts = _NOTHING
     uncounted: _Response | None = None
     compaction_id: str | None = None
 
@@ -103,17 +124,16 @@ class Codex(Struct):
             self._take_settings(_read_payload(entry.payload))
 
     def _begin(self, meta: _Payload) -> None:
-        spawned_by = meta.source
-        for step in ("subagent", "thread_spawn", "parent_thread_id"):
-            spawned_by = spawned_by.get(step) if isinstance(spawned_by, dict) else None
         self.session, self.provider, self.folder = meta.id, meta.model_provider, meta.cwd or ""
-        self.parent = meta.forked_from_id or (spawned_by if isinstance(spawned_by, str) else None)
+        self.parent = meta.forked_from_id
+        match meta.source:
+            case _Source(subagent=_Subagent(thread_spawn=_Spawn(parent_thread_id=spawned_by))):
+                self.parent = self.parent or spawned_by
 
     def _take_settings(self, payload: _Payload) -> None:
         self.model, self.folder = payload.model or self.model, payload.cwd or self.folder
-        if "service_tier" in (settings := payload.thread_settings or {}):
-            tier = str(settings["service_tier"] or "")
-            self.tier = _TIERS.get(tier, tier)
+        if (tier := (payload.thread_settings or _Settings()).service_tier) is not UNSET:
+            self.tier = _TIERS.get(tier or "", tier)
         self._note_thread(payload)
 
     def _note_thread(self, payload: _Payload) -> None:
@@ -121,8 +141,8 @@ class Codex(Struct):
             self.is_replaying = payload.thread_id != self.session
 
     def _count(self, payload: _Payload, timestamp: str | int) -> Iterator[Sighting]:
-        limits, info = payload.rate_limits or {}, payload.info or _Info()
-        self.is_on_plan = self.is_on_plan or bool(limits.get("plan_type") or limits.get("primary"))
+        limits, info = payload.rate_limits or _Limits(), payload.info or _Info()
+        self.is_on_plan = self.is_on_plan or bool(limits.plan_type or limits.primary)
         before, used = self.totals, info.last_token_usage.counts if info.last_token_usage else None
         if info.total_token_usage:
             self.totals = info.total_token_usage.counts
@@ -131,8 +151,11 @@ class Codex(Struct):
             used = used or _since(before, self.totals)
         if not (used and any(used)):
             return
-        if self.uncounted and self.uncounted.counts == used:
+        self.last_counted = used
+        if (response := self.uncounted) and response.counts == used:
             self.uncounted = None
+            if response.id == self.compaction_id:
+                return  # it was given as a compaction
         # Where the totals stand names a call within its session, whatever time a copy is given.
         place = self.totals if info.total_token_usage else (timestamp, used)
         self.session = self.session or derived_id("session", timestamp, used)
@@ -143,7 +166,7 @@ class Codex(Struct):
     def _compaction(self, payload: _Payload, timestamp: str | int) -> Iterator[Sighting]:
         self._note_thread(payload)
         self.compaction_id = payload.compaction_response_id or self.compaction_id
-        if payload.response_id and payload.usage:
+        if payload.response_id and payload.usage and payload.usage.counts != self.last_counted:
             self.uncounted = _Response(payload.response_id, timestamp, payload.usage.counts)
         response = self.uncounted
         if response and response.id == self.compaction_id and not self.is_replaying:
