@@ -1,5 +1,6 @@
 import json
 from datetime import UTC
+from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -85,6 +86,15 @@ def test_a_request_id_means_one_request():
         )
         == "ABBBCB"
     )
+
+
+def test_an_id_outlives_a_change_of_zone_and_an_image_has_its_own():
+    old = json.dumps(record(timestamp="2026-03-01 10:00:00")).encode()
+    here, there = (Converter("default", z).convert(old) for z in (UTC, ZoneInfo("Asia/Tokyo")))
+    text, image = converted(record(execution_id="x"), record(execution_id="x", model="gpt-image"))
+
+    assert (here.event_id, here.event_time - 9 * 3_600_000) == (there.event_id, there.event_time)
+    assert text.event_id != image.event_id
 
 
 def test_cancellations_quota_headers_and_warm_ups():

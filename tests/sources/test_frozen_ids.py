@@ -33,7 +33,7 @@ def test_the_recipes_are_frozen():
         last_id(Codex(), compacted, response),
     ] == [
         "cpa-f71f946f2367948d497b2e664641a22b",
-        "cpa-cd65ea2c2ad99e94a85b1b6df72efef9",
+        "cpa-c3d0ced69e315eb00882b8993e2a1e7b",
         "litellm-cf8fc249ad2be5e39c3a4462dd6c5dab",
         "claude-f71a1715afbf991f61a53aecd97a0fb9",
         "claude-ad70e7f3097ae48b16f25817d9395bb5",

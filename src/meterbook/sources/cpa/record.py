@@ -1,7 +1,7 @@
 """One usage record of CLIProxyAPI as an event. No clear key, address or error text is kept."""
 
 import re
-from datetime import tzinfo
+from datetime import UTC, tzinfo
 
 from msgspec import Struct
 
@@ -85,7 +85,7 @@ class Converter:
         headers = [(n, values[0]) for n, values in (a.response_headers or {}).items() if values]
         is_warm_up = a.executor_type == "CodexWebsocketsExecutor" and not a.tokens.total_tokens
         return UsageEvent(
-            event_id=_event_id(a, start_ms, key),
+            event_id=_event_id(a, key),
             org_id=self._org_id,
             source_id=SOURCE_ID,
             event_time=start_ms,
@@ -117,16 +117,18 @@ class Converter:
         )
 
 
-def _event_id(attempt: Attempt, start_ms: int, key: str | None) -> str:
+def _event_id(attempt: Attempt, key: str | None) -> str:
     """From what Keeper stores too, so that a call in both is one event."""
     a = attempt
     if a.execution_id:
-        return derived_id("cpa", a.execution_id)
+        # An image that the attempt made is a second record, under another model.
+        return derived_id("cpa", a.execution_id, a.model or "")
     finer = _FRACTION.search(a.timestamp)
     texts = (a.request_id, key, a.auth_index, a.provider, a.model, a.endpoint)
     return derived_id(
         "cpa",
-        start_ms,
+        # A time without a zone counts as written, so the id outlives a change of zone.
+        parse_time("timestamp", a.timestamp, UTC),
         int(finer[1].ljust(6, "0")) if finer else 0,
         [text or "" for text in texts],
         a.latency_ms or 0,
