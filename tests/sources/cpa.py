@@ -50,6 +50,7 @@ class StandIn(socketserver.ThreadingTCPServer):
         self.lock = threading.Lock()
         self.queued, self.subscribers = [], []
         self.failures, self.refused_during_ban, self.ban = 0, 0, None
+        self.pops_to_cut = 0
         self.has_resp = self.has_statistics = self.answers_pings = True
         self.flowing = threading.Event()
         self.flowing.set()
@@ -131,6 +132,9 @@ class _Connection(socketserver.StreamRequestHandler):
             refusal = cpa.refusal_of(given[-1] if name == "AUTH" else "")
         self.wfile.write(b"-ERR %b\r\n" % refusal[1].encode() if refusal else b"+OK\r\n")
         for command in () if refusal else commands:
+            if command[0] == "LPOP" and cpa.pops_to_cut:
+                cpa.pops_to_cut -= 1
+                break
             if command[:2] == ["LPOP", "usage"]:
                 self.wfile.write(_bulk(*cpa.pop(int(command[2]))))
             elif command == ["SUBSCRIBE", "usage"]:

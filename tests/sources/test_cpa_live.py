@@ -41,8 +41,9 @@ def start(cpa, monkeypatch):
         yield start_feed
 
 
-def test_it_drains_the_backlog_and_subscribes_beside_another(cpa, start):
+def test_it_drains_the_backlog_despite_a_cut_and_subscribes_beside_another(cpa, start):
     cpa.publish(*range(450))
+    cpa.pops_to_cut = 1
     ours = start()
     wait_until(lambda: len(ours.kept) == 450)
     other = start()

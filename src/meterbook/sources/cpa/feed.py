@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
+from itertools import chain, repeat
 from typing import Literal
 
 from msgspec.structs import replace
@@ -20,7 +21,7 @@ _POLL_SECONDS = 0.5
 _POP_SIZE = 200
 _GAPS_KEPT = 20
 _STATISTICS_OFF = "usage-statistics-enabled is off in CLIProxyAPI, so it publishes nothing"
-_REFUSED = "the management key was refused; mend cpa_key, and start again"
+_REFUSED = "the management key was refused; correct cpa_key, and restart"
 
 _log = logging.getLogger(__name__)
 
@@ -74,10 +75,12 @@ class Feed:
         with closing(subscription):
             self._note_up("resp")
             # Beside the listening, since a subscriber that falls 256 records behind is dropped.
-            helper = self._beside(self._drain)
+            has_ended = threading.Event()
+            helper = self._beside(lambda: self._drain(has_ended))
             try:
                 self._listen(subscription)
             finally:
+                has_ended.set()
                 helper.join()
 
     def _subscribe(self) -> Resp:
@@ -119,15 +122,25 @@ class Feed:
         if any(record.startswith(b'{"refresh"') for record in records):
             self._beside(self._check_statistics)
 
-    def _drain(self) -> None:
-        """What was queued while nobody subscribed."""
+    def _drain(self, has_ended: threading.Event) -> None:
+        """What was queued while nobody subscribed. It would expire before the next subscription."""
+        for seconds in chain(RETRY_SECONDS, repeat(RETRY_SECONDS[-1])):
+            try:
+                self._pop_all()
+                break
+            except Unreachable as error:
+                _log.warning("the backlog could not be fetched", extra={"cause": str(error)})
+            if has_ended.wait(seconds):
+                return
+        self._check_statistics()
+
+    def _pop_all(self) -> None:
         with closing(self._cpa.resp()) as connection:
             while not self._stopping.is_set():
                 records = connection.ask("LPOP", "usage", str(_POP_SIZE))
                 if not (records and isinstance(records, list)):
                     break
                 self._keep([record for record in records if isinstance(record, bytes)])
-        self._check_statistics()
 
     def _poll(self) -> None:
         """Until it is time to try a subscription again."""
@@ -152,8 +165,10 @@ class Feed:
         def run() -> None:
             try:
                 work()
-            except (Unreachable, Denied, KeyRefused) as error:
-                _log.warning("a second connection failed", extra={"cause": str(error) or _REFUSED})
+            except (Denied, KeyRefused) as error:
+                _log.warning(
+                    "a second connection was refused", extra={"cause": str(error) or _REFUSED}
+                )
 
         thread = threading.Thread(target=run, daemon=True)
         thread.start()
