@@ -99,6 +99,15 @@ def test_a_call_with_tokens_of_its_own_counts_beside_the_one_inside_it(books):
     assert pick(books.totals(), "requests amount_micros") == (2, 314)
 
 
+@pytest.mark.parametrize("tokens_in", [100, 107])
+def test_a_span_around_a_search_and_a_chat_only_repeats_them(books, tokens_in):
+    inside = [span(2, chat(7, 0, "embeddings"), parent=1), span(3, chat(), parent=1)]
+
+    export(books, span(1, chat(tokens_in)), *inside)
+
+    assert pick(books.totals(), "requests amount_micros") == (2, 314)
+
+
 def test_an_emitter_that_leaves_the_cache_out_is_flagged_unless_it_says_so(books):
     used = chat(10, 0, cache_read_input_tokens=500)
 
