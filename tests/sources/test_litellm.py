@@ -62,7 +62,7 @@ def test_what_one_record_says():
     usage = {"prompt_tokens_details": {"cached_tokens": 0}, "cache_read_input_tokens": 80}
     metadata = {"user_api_key_hash": "sk-in-the-clear", "usage_object": usage}
     given = [
-        record(stream=True, metadata=metadata, response_cost=0),
+        record(stream=True, metadata=metadata, response_cost=0, end_user=42),
         record(call_type="aget_responses", response_cost=1.5),
     ]
 
@@ -70,4 +70,5 @@ def test_what_one_record_says():
 
     assert (streamed.ttft_ms, streamed.latency_ms, streamed.billable_amount) == (750, 2_250, None)
     assert (streamed.cache_read_input_tokens, len(streamed.account_id)) == (80, 64)
+    assert streamed.seat_id == "42"
     assert (fetched.input_tokens, fetched.billable_amount, fetched.ttft_ms) == (None, None, None)

@@ -35,6 +35,10 @@ def name(text: str | None) -> str | None:
     return clean_name(text or "") or None
 
 
+def status_code(given: str | int | None) -> int | None:
+    return int(given) if given and re.fullmatch("[1-9][0-9][0-9]", str(given)) else None
+
+
 def protocol_of(path: str) -> str | None:
     if "/messages" in path:
         return "anthropic"

@@ -18,6 +18,7 @@ from meterbook.sources.fields import (
     name,
     protocol_of,
     reader_of,
+    status_code,
 )
 from meterbook.text import without_half_pairs, without_non_numbers
 
@@ -85,7 +86,7 @@ class _Record(Struct, kw_only=True):
     completion_tokens: Tokens = None
     response_cost: Decimal | None = None
     cost_breakdown: _Costs | None = None
-    end_user: str | None = None
+    end_user: str | int | None = None
     request_tags: list[object] | None = None
     metadata: _Metadata | None = None
     error_information: _Failure | None = None
@@ -147,12 +148,10 @@ def _event(record: _Record, org_id: str) -> UsageEvent:
         occurred_at=start_us // 1_000,
         request_id=name(record.litellm_call_id),
         request_status=status,
-        http_status_code=int(code)
-        if code.isascii() and code.isdigit() and len(code) == 3
-        else None,
+        http_status_code=status_code(code),
         error_code=name(failure.error_class),
         account_id=name(metadata.user_api_key_user_id) or (None if status == "rejected" else key),
-        seat_id=name(record.end_user),
+        seat_id=name(str(record.end_user or "")),
         virtual_key_id=key,
         project=name(_tagged_project(record) or metadata.user_api_key_project_alias),
         provider_code=name(record.custom_llm_provider),

@@ -10,7 +10,7 @@ from meterbook.events.event import UsageEvent
 from meterbook.events.quota_headers import quota_headers
 from meterbook.sources.cpa.grouping import Requests
 from meterbook.sources.cpa.tokens import Breakdown, Native, add_usage
-from meterbook.sources.fields import derived_id, key_id, name, protocol_of, reader_of
+from meterbook.sources.fields import derived_id, key_id, name, protocol_of, reader_of, status_code
 from meterbook.times import parse_time
 
 SOURCE_ID = "cliproxyapi"
@@ -97,7 +97,7 @@ class Converter:
                 has_turns=method == "GET",
             ),
             request_status=status,
-            http_status_code=code if 100 <= (code := fail.status_code or 0) < 1_000 else None,
+            http_status_code=status_code(fail.status_code),
             error_code=codes[0] if codes else None,
             account_id=key,
             virtual_key_id=key,

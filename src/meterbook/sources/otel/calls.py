@@ -6,7 +6,7 @@ from decimal import Decimal, InvalidOperation
 
 from meterbook.errors import BadInput
 from meterbook.events.event import COUNT_MAX, UsageEvent
-from meterbook.sources.fields import name
+from meterbook.sources.fields import name, status_code
 from meterbook.sources.otel.wire import Span
 
 _GENERATING = ("chat", "text_completion", "generate_content", "completion")
@@ -64,7 +64,7 @@ def _event(span: Span, org_id: str) -> UsageEvent:
         occurred_at=start_ns // 1_000_000,
         request_status="error" if span.has_failed or error else "success",
         error_code=error,
-        http_status_code=int(code) if re.fullmatch("[1-5][0-9][0-9]", code) else None,
+        http_status_code=status_code(code),
         account_id=_text(span, "meterbook.account", "user.id", "enduser.id"),
         project=_text(span, "meterbook.project")
         or (None if service.startswith("unknown_service") else service or None),
