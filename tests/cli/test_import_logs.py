@@ -83,7 +83,14 @@ def test_logs_go_to_a_server_after_a_wrong_token_and_as_they_grow(serve, cli, ho
         assert watching.stop() == 0
 
     (source,) = server.diagnostics()["sources"]
-    assert pick(source, "status contiguous_seq") == ("ok", 2)
+    assert pick(source, "status contiguous_seq") == ("ok", 3)
     assert not (home / "data/meterbook.db").exists()
     elsewhere = cli(*sending, "--token", token)
     assert (elsewhere.code, "is --org the token's org?" in elsewhere.err) == (1, True)
+    assert (
+        cli(
+            *sending, "--token", server.post("/v1/tokens", role="ingest", org_id="default")["token"]
+        ).code
+        == 0
+    )
+    wait_until(lambda: server.amount() == 2_020)

@@ -21,6 +21,7 @@ from meterbook.proxy.delivery.metrics import Metrics
 from meterbook.proxy.delivery.numbering import Numbering
 from meterbook.proxy.delivery.uploader import Uploader
 from meterbook.proxy.delivery.wal import Wal
+from meterbook.sources.fields import derived_id
 
 _WAL_BYTES_MAX = 2**30
 _UPLOAD_SIZE = 1_000
@@ -50,7 +51,9 @@ class Server:
     """Through a WAL, as the proxy sends: what cannot be delivered now goes with the next run."""
 
     def __init__(self, collector: Collector, folder: Path, clock: Clock) -> None:
-        self.name, self.folder, self._metrics = collector.url, folder, Metrics()
+        # What one token had rejected, or sent to books that are gone, another must send again.
+        self.name = derived_id("server", collector.url, collector.token)
+        self.folder, self._metrics = folder, Metrics()
         self._wal = Wal(folder, _WAL_BYTES_MAX, clock)
         self._numbering = Numbering(folder, "import")
         self._uploader = Uploader(self._wal, self._metrics, collector, _UPLOAD_SIZE, 0)
