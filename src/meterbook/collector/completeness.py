@@ -9,7 +9,7 @@ from msgspec import Meta, Struct, structs
 from sqlalchemy import select
 
 from meterbook.access.scope import Scope
-from meterbook.collector.senders import Link, SenderId, Senders, lock_senders
+from meterbook.collector.senders import Link, Sender, SenderId, Senders, Standing, lock_senders
 from meterbook.collector.sequences import of_numbers, size, union, up_to, without
 from meterbook.db.database import Database
 from meterbook.db.schema import ods, senders
@@ -98,7 +98,7 @@ def list_sources(tx: Transaction, org_id: str | None, now_ms: int) -> list[Sourc
         latest = latest.where(senders.c.org_id == org_id)
     keys = [SenderId(*row) for row in tx.rows(latest.limit(SOURCES_SHOWN_MAX))]
     found = Senders(tx, {key.source_id for key in keys})
-    return [_source(found, key, now_ms) for key in keys]
+    return [_source(key, found[key], each, now_ms) for key, each in found.standings(keys).items()]
 
 
 def completeness(db: Database, scope: Scope, org_id: str | None, now_ms: int) -> Completeness:
@@ -113,7 +113,7 @@ def completeness(db: Database, scope: Scope, org_id: str | None, now_ms: int) ->
 def gaps(db: Database, scope: Scope, asked: GapsRequest) -> Gaps:
     key, limit = _key(scope, asked), min(asked.limit, NUMBERS_MAX)
     with db.read() as tx:
-        missing = Senders(tx, [key.source_id]).missing(key)
+        missing = Senders(tx, [key.source_id]).standing(key).missing
     numbers = chain.from_iterable(range(first, last + 1) for first, last in missing)
     return Gaps(key.org_id, key.source_id, list(islice(numbers, limit)), size(missing) > limit)
 
@@ -123,23 +123,23 @@ def confirm_lost(db: Database, scope: Scope, report: LossReport) -> LossConfirme
     key, named = _key(scope, report), of_numbers(report.seqs)
     with db.write() as tx:
         found = Senders(tx, [key.source_id], lock=True)
-        lost = without(named, without(named, found.missing(key)))
+        lost = without(named, without(named, found.standing(key).missing))
         if lost:
             found[key].lost = union(found[key].lost, lost)
             found.store(tx, [key])
     if lost:
         _log.warning("a sender has lost events", extra={**key._asdict(), "count": size(lost)})
-    return LossConfirmed(size(lost), found.contiguous(key))
+    return LossConfirmed(size(lost), found.standing(key).contiguous)
 
 
 def switch_stream(db: Database, scope: Scope, switch: StreamSwitch) -> StreamSwitched:
     key = _key(scope, switch)
     with db.write() as tx:
         found = lock_senders(tx, [key])
-        if applied := switch.floor_seq > found.contiguous(key):
+        if applied := switch.floor_seq > found.standing(key).contiguous:
             found[key].floor = switch.floor_seq
             found.store(tx, [key])
-    return StreamSwitched(applied, found.contiguous(key))
+    return StreamSwitched(applied, found.standing(key).contiguous)
 
 
 def check_canary(db: Database, event_id: str) -> CanaryCheck:
@@ -155,8 +155,8 @@ def _key(scope: Scope, asked: _OfSource) -> SenderId:
     return SenderId(check_name("source_id", asked.source_id), scope.org(asked.org_id))
 
 
-def _source(found: Senders, key: SenderId, now_ms: int) -> Source:
-    sender, missing, link = found[key], found.missing(key), found[key].link
+def _source(key: SenderId, sender: Sender, standing: Standing, now_ms: int) -> Source:
+    missing, link = standing.missing, sender.link
     tail = size(without(missing, up_to(sender.max_seen)))
     status: Literal["ok", "middle_gap", "tail_gap", "silent"] = "ok"
     if missing:
@@ -170,7 +170,7 @@ def _source(found: Senders, key: SenderId, now_ms: int) -> Source:
         source_id=key.source_id,
         status=status,
         last_seen_at=to_datetime_or_none(sender.last_seen_ms or None),
-        contiguous_seq=found.contiguous(key),
+        contiguous_seq=standing.contiguous,
         max_seen_seq=sender.max_seen,
         client_allocated_seq=sender.allocated,
         gap_count=size(missing) - tail,

@@ -53,6 +53,17 @@ class Sender(Struct, omit_defaults=True):
     def max_seen(self) -> int:
         return self.seen[-1][1] if self.seen else 0
 
+    @property
+    def accounted(self) -> Ranges:
+        return union(self.seen, self.lost, up_to(self.floor))
+
+
+class Standing(NamedTuple):
+    """The numbers that have not come, and how far none is missing."""
+
+    missing: Ranges
+    contiguous: int
+
 
 class Senders:
     """The rows of some sources, in all their orgs."""
@@ -67,12 +78,21 @@ class Senders:
     def __getitem__(self, key: SenderId) -> Sender:
         return self._by_source.setdefault(key.source_id, {}).setdefault(key.org_id, Sender())
 
-    def missing(self, key: SenderId) -> Ranges:
-        return without(up_to(max(self[key].max_seen, self[key].allocated)), self._accounted(key))
+    def standing(self, key: SenderId) -> Standing:
+        return self.standings([key])[key]
 
-    def contiguous(self, key: SenderId) -> int:
-        accounted = self._accounted(key)
-        return accounted[0][1] if accounted and accounted[0][0] == 1 else 0
+    def standings(self, keys: Collection[SenderId]) -> dict[SenderId, Standing]:
+        sources = {key.source_id for key in keys if self[key].has_every_org}
+        shared = {source_id: self._shared_count(source_id) for source_id in sources}
+        found = {}
+        for key in keys:
+            sender = self[key]
+            accounted = (sender.has_every_org and shared[key.source_id]) or sender.accounted
+            found[key] = Standing(
+                without(up_to(max(sender.max_seen, sender.allocated)), accounted),
+                accounted[0][1] if accounted and accounted[0][0] == 1 else 0,
+            )
+        return found
 
     def store(self, tx: Transaction, keys: Collection[SenderId]) -> None:
         for key in keys:
@@ -85,14 +105,12 @@ class Senders:
             ],
         )
 
-    def _accounted(self, key: SenderId) -> Ranges:
+    def _shared_count(self, source_id: str) -> Ranges | None:
         """Some of aikey's proxies count for each org, and some once for all. No overlap tells."""
-        own = self[key]
-        peers = [each for each in self._by_source[key.source_id].values() if each.has_every_org]
+        peers = [each for each in self._by_source[source_id].values() if each.has_every_org]
         seen = [peer.seen for peer in peers]
-        is_one_count = own.has_every_org and size(union(*seen)) == sum(map(size, seen))
-        group = peers if is_one_count else [own]
-        return union(*(each.seen + each.lost + up_to(each.floor) for each in group))
+        is_one_count = size(union(*seen)) == sum(map(size, seen))
+        return union(*(peer.accounted for peer in peers)) if is_one_count else None
 
     def _keep_small(self, key: SenderId) -> None:
         """Past the limit the floor rises, and what is still missing under it is lost."""
@@ -100,7 +118,7 @@ class Senders:
         if len(sender.seen) + len(sender.lost) <= RANGES_MAX:
             return
         floor = sorted(sender.seen + sender.lost)[-RANGES_MAX // 2][0] - 1
-        gone = union(self.missing(key), sender.lost)
+        gone = union(self.standing(key).missing, sender.lost)
         sender.lost_below_floor += size(gone) - size(without(gone, up_to(floor)))
         sender.floor = max(sender.floor, floor)
         sender.seen, sender.lost = (without(r, up_to(floor)) for r in (sender.seen, sender.lost))
@@ -132,7 +150,6 @@ def note_arrivals(
             sender.allocated = max(sender.allocated, allocated)
     found.store(tx, numbers)
     contiguous: dict[str, int] = {}
-    for key in numbered:
-        reached = found.contiguous(key)
+    for key, (_, reached) in found.standings(numbered).items():
         contiguous[key.source_id] = min(reached, contiguous.get(key.source_id, reached))
     return contiguous
