@@ -32,10 +32,10 @@ from meterbook.times import now_ms
 
 _WATCH_SECONDS = 2
 _NOT_AS_GIVEN = {
-    "dead_letters": "became dead letters; see: meterbook dead-letters list",
-    "retrying_events": "could not be projected, and will be tried again",
-    "open_reviews": "need a review; see: meterbook reviews list",
-    "conflicts": "differ from the stored event with the same id, which stands",
+    "dead_letters": "Dead letters (see: meterbook dead-letters list)",
+    "retrying_events": "Not booked yet, and to be tried again",
+    "open_reviews": "To be reviewed (see: meterbook reviews list)",
+    "conflicts": "Left out, since a different event is stored under the same id",
 }
 
 
@@ -127,7 +127,7 @@ class Run:
         after = self._diagnostics()
         for name, meaning in _NOT_AS_GIVEN.items():
             if before and (more := getattr(after, name) - getattr(before, name)) > 0:
-                say(f"{more:,} {meaning}")
+                say(f"{meaning}: {more:,}")
 
     def _summary(self, result: Imported, noun: str) -> str:
         sound = result.read - result.rejected - result.out_of_range
@@ -148,8 +148,7 @@ class Run:
 
     def _report(self) -> None:
         if isinstance(books := self.job.destination, Books):
-            org_id = self.job.options.fields.fixed.get("org_id")
-            asked = AnalysisSelection(by="model", org_id=org_id, start="2000-01-01")
+            asked = AnalysisSelection(by="model", org_id=self.job.org_id, start="2000-01-01")
             if (answer := analysis(books.db, SERVICE, asked, now_ms())).rows:
                 say("\nAll that is in the books:")
                 print_analysis(answer, ["model"])

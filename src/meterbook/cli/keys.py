@@ -32,7 +32,16 @@ def list_(
     """Show each key, and the accounts that its spend is billed to, over all time."""
     from meterbook.cli.report import report
 
-    report(org, "2000-01-01", "9999-01-01", "key,account", None, limit, None, json, data, database)
+    report(
+        org,
+        start="2000-01-01",
+        end="9999-01-01",
+        by="key,account",
+        limit=limit,
+        json=json,
+        data=data,
+        database=database,
+    )
 
 
 @app.command()

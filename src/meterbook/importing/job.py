@@ -2,10 +2,10 @@
 
 import getpass
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, nullcontext, suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock
 from msgspec.structs import replace
@@ -25,7 +25,7 @@ from meterbook.sources.logs.folders import Place
 from meterbook.sources.logs.notebook import Notebook
 from meterbook.sources.logs.scanning import read_logs
 from meterbook.sources.records import Note, Progress, Record
-from meterbook.sources.table.events import TableOptions, fixed_fields, read_table
+from meterbook.sources.table.events import Fields, TableOptions, fixed_fields, read_table
 from meterbook.times import LAST_MS, now_ms
 
 ALL_TIME = (0, LAST_MS)
@@ -44,38 +44,44 @@ class Job:
     within: Range
     note: Note
 
+    @property
+    def org_id(self) -> str:
+        return str(fixed_fields(self.options).get("org_id", DEFAULT_ORG))
+
     def load_file(self, format_: str, path: Path, progress: Progress) -> Imported:
         if format_ == "table":
             return self._load(read_table(path, self.options, progress, self.note))
         fixed = self._fixed()
-        converter = Converter(fixed["org_id"], self.options.zone)
+        converter = Converter(self.org_id, self.options.zone)
         if format_ == "cpa":
             return self._load(_with(fixed, read_saved(path, converter, progress)))
         with open_keeper(path) as keeper:
             if isinstance(self.destination, Books):
-                take_extras(self.destination.db, keeper, fixed["org_id"], now_ms(), self.note)
+                take_extras(self.destination.db, keeper, self.org_id, now_ms(), self.note)
             return self._load(_with(fixed, keeper.records(converter, progress)))
 
     def log_loader(
         self, stack: ExitStack, folder: Path
     ) -> Callable[[Sequence[Place], Progress], Imported]:
         """Gives a function that loads what is new since it was last called, or last run."""
-        fixed: dict[str, Any] = {"account_id": _login_name()} | self._fixed()
+        fixed: Fields = {"account_id": _login_name()} | self._fixed()
         destination, path = self.destination, None
         if destination and self.within == ALL_TIME:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            name = derived_id("logs", _NOTEBOOK_VERSION, destination.name, fixed["org_id"])
+            name = derived_id("logs", _NOTEBOOK_VERSION, destination.name, self.org_id)
             path = folder / f"{name}.db"
-        turn = FileLock(f"{path}.lock") if path else ExitStack()
+        turn = FileLock(f"{path}.lock") if path else nullcontext()
         with turn:
             notebook = stack.enter_context(closing(Notebook(path)))
+        # Under --watch, a file that cannot be read is met again and again.
+        note_once = lru_cache(maxsize=1_000)(self.note)
 
         def load(places: Sequence[Place], progress: Progress) -> Imported:
             with turn:
                 sent = notebook.last_sent() if path else None
-                if destination and sent and destination.lacks(fixed["org_id"], sent):
+                if destination and sent and destination.lacks(self.org_id, sent):
                     notebook.forget_all()  # as after a restore
-                result = self._load(_with(fixed, read_logs(places, notebook, progress, self.note)))
+                result = self._load(_with(fixed, read_logs(places, notebook, progress, note_once)))
                 notebook.mark_sent()
             return result
 
@@ -84,14 +90,14 @@ class Job:
     def _load(self, records: Iterable[Record]) -> Imported:
         return import_records(self.destination, records, self.within, self.note)
 
-    def _fixed(self) -> dict[str, Any]:
+    def _fixed(self) -> Fields:
         fixed = fixed_fields(self.options)
         if others := fixed.keys() - set(_SETTABLE):
             raise BadInput(f"--set: {min(others)} can be set only on a table's rows")
-        return {"org_id": DEFAULT_ORG} | fixed
+        return fixed | {"org_id": self.org_id}
 
 
-def _with(fixed: dict[str, Any], records: Iterable[Record]) -> Iterator[Record]:
+def _with(fixed: Fields, records: Iterable[Record]) -> Iterator[Record]:
     for place, event in records:
         yield Record(place, replace(event, **fixed) if isinstance(event, UsageEvent) else event)
 

@@ -4,15 +4,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-import msgspec
-
 from meterbook.errors import BadInput
-from meterbook.events.decoding import decode_event
-from meterbook.events.event import UsageEvent, times_of
+from meterbook.events.event import UsageEvent
 from meterbook.events.usage import usage_of
 from meterbook.importing.destinations import Destination
 from meterbook.log.reading import Range
-from meterbook.sources.records import Note, Record
+from meterbook.sources.records import Note, Record, check_event
 
 _BATCH_SIZE = 5_000
 
@@ -46,7 +43,7 @@ def _sound(
         try:
             if isinstance(event, BadInput):
                 raise event
-            event_ms, _ = times_of(decode_event(msgspec.json.encode(event))[0])
+            event_ms = check_event(event)
         except BadInput as error:
             result.rejected += 1
             note(f"{place}: {error}")

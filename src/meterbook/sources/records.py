@@ -3,8 +3,11 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import msgspec
+
 from meterbook.errors import BadInput
-from meterbook.events.event import UsageEvent
+from meterbook.events.decoding import decode_event
+from meterbook.events.event import UsageEvent, times_of
 
 # Told how much of the input has been read, from 0 to 1.
 Progress = Callable[[float], None]
@@ -17,3 +20,8 @@ class Record(NamedTuple):
 
     place: str
     event: UsageEvent | BadInput
+
+
+def check_event(event: UsageEvent) -> int:
+    """Refuse what the collector would reject. Return its `event_time` in milliseconds."""
+    return times_of(decode_event(msgspec.json.encode(event))[0])[0]

@@ -11,15 +11,13 @@ import msgspec
 import zstandard
 
 from meterbook.errors import BadInput
-from meterbook.events.decoding import decode_event
-from meterbook.events.event import times_of
 from meterbook.sources.lines import read_lines, too_long
 from meterbook.sources.logs.claude_code import ClaudeCode
 from meterbook.sources.logs.codex import Codex
 from meterbook.sources.logs.folders import Place, is_on_subscription
 from meterbook.sources.logs.notebook import Mark, Notebook
 from meterbook.sources.logs.sighting import Sighting
-from meterbook.sources.records import Note, Progress, Record
+from meterbook.sources.records import Note, Progress, Record, check_event
 
 _READERS: dict[str, type[ClaudeCode | Codex]] = {"claude-code": ClaudeCode, "codex": Codex}
 _ENDING_BYTES = 1_024
@@ -99,7 +97,7 @@ class _Scan:
 
     def _checked(self, sighting: Sighting) -> Sighting:
         """One that the collector would reject must not stand in for a sound one."""
-        times_of(decode_event(msgspec.json.encode(sighting.event))[0])
+        check_event(sighting.event)
         if self._is_on_plan:
             sighting.event.subscription = True
         return sighting
