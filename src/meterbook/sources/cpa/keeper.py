@@ -3,19 +3,18 @@
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from decimal import Decimal, InvalidOperation
 from pathlib import Path
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
 
 from meterbook.billing.prices import Price
 from meterbook.directory.names import Change
 from meterbook.errors import BadInput
 from meterbook.events.decoding import explain
-from meterbook.events.event import YEAR_2000_MS, UsageEvent
+from meterbook.events.event import UsageEvent
 from meterbook.sources.copies import Copies
+from meterbook.sources.cpa.keeper_prices import prices_from
 from meterbook.sources.cpa.record import Attempt, Converter
 from meterbook.sources.cpa.tokens import add_native_usage
 from meterbook.sources.fields import key_id, name
@@ -29,7 +28,6 @@ _MIGRATIONS = {
     "20260710_backfill_cache_read_tokens",
 }
 _CALLS = ("usage_events_archive", "usage_events")
-_TIER_RULES = ("service_tier", "response_service_tier")
 _OAUTH = 1
 
 Row = dict[str, Any]
@@ -89,22 +87,8 @@ class Keeper:
                 yield Change("upstream", identity, label, deleted=bool(row.get("is_deleted")))
 
     def prices(self, note: Note) -> list[Price]:
-        """Keeper's have no dates, so they hold from the beginning."""
-        found = {row["id"]: _price(row) for row in self._rows("model_price_settings")}
-        prices = list(found.values())
-        for rule in self._rows("model_price_rules"):
-            if price := found.get(rule.get("model_price_setting_id")):
-                if rule.get("key") in _TIER_RULES:
-                    prices += _with_tier_rule(price, rule, prices)
-                else:
-                    note(f"The price rule on {rule.get('key')} for {price.model} is not imported.")
-        by_model: dict[str, list[Price]] = {}
-        for price in {(each.model, each.tier): each for each in prices}.values():
-            by_model.setdefault(price.model, []).append(price)
-        for model, alias in self._aliases():
-            if model not in by_model and alias in by_model:
-                by_model[model] = [replace(price, model=model) for price in by_model[alias]]
-        return [price for of_model in by_model.values() for price in of_model]
+        settings, rules = self._rows("model_price_settings"), self._rows("model_price_rules")
+        return prices_from(settings, rules, self._aliases(), note)
 
     def _aliases(self) -> Iterator[tuple[str, str]]:
         """Keeper prices a model that has no price by the alias it was asked for."""
@@ -152,34 +136,3 @@ def _event(row: Row, converter: Converter) -> UsageEvent:
     attempt.tokens.cache_read_tokens_present = True
     add_native_usage(event, attempt.tokens, "openai")
     return event
-
-
-def _price(row: Row) -> Price:
-    return Price(
-        model=name(str(row.get("model", ""))) or "unknown",
-        effective_from=YEAR_2000_MS,
-        input=_decimal(row, "prompt_price_per1_m") or Decimal(0),
-        output=_decimal(row, "completion_price_per1_m") or Decimal(0),
-        cache_read=_decimal(row, "cache_read_price_per1_m", "cache_price_per1_m"),
-        cache_write=_decimal(row, "cache_creation_price_per1_m"),
-        multiplier=_decimal(row, "price_multiplier"),
-    )
-
-
-def _with_tier_rule(price: Price, rule: Row, so_far: list[Price]) -> list[Price]:
-    """Every rule that matches multiplies."""
-    tier, factor = name(str(rule.get("value", ""))), _decimal(rule, "multiplier")
-    if tier is None or factor is None:
-        return []
-    base = next((p for p in reversed(so_far) if (p.model, p.tier) == (price.model, tier)), price)
-    before = 1 if base.multiplier is None else base.multiplier
-    return [replace(base, tier=tier, multiplier=before * factor)]
-
-
-def _decimal(row: Row, *columns: str) -> Decimal | None:
-    """Keeper stores floats. The shortest decimal that gives each is what was typed."""
-    column = next((column for column in columns if column in row), None)
-    try:
-        return None if column is None else Decimal(str(row[column]))
-    except InvalidOperation:
-        raise BadInput(f"{column}: a price of Keeper's is not a number") from None
