@@ -52,6 +52,7 @@ def test_a_dry_run_a_range_or_a_restore_hides_nothing_from_the_next_import(cli, 
 
     write(home / ".claude/projects/a.jsonl", reply(1, "a", "1"), reply(1, "b", "2", second=60))
     assert "2 sound" in cli("import", "--dry-run").out
+    assert "must be later" in cli("import", "--since", "2026-04-01", "--until", "2026-03-01").err
     cli("import", "--until", "2026-03-01T10:00:30Z")
     cli("backup", tmp_path / "backup")
     assert (requests(), cli("import").code, requests()) == (1, 0, 2)

@@ -1,12 +1,16 @@
 from datetime import UTC
 from decimal import Decimal
 from hashlib import sha256
+from types import SimpleNamespace
 from zoneinfo import ZoneInfo
 
 import duckdb
 import pytest
 
 from meterbook.errors import BadInput
+from meterbook.importing.job import ALL_TIME
+from meterbook.importing.loading import import_records
+from meterbook.sources.records import Record
 from meterbook.sources.table.cells import read_count, read_number, read_time
 from meterbook.sources.table.events import TableOptions, read_table
 from meterbook.sources.table.mapping import FIELD_BY_NAME, FieldMap
@@ -251,3 +255,13 @@ def test_the_order_of_a_date_can_be_given():
     ):
         with pytest.raises(BadInput):
             read_time(text, None)
+
+
+def test_a_key_in_an_error_is_hidden_before_any_destination_sees_it(read):
+    (event,) = read("timestamp,error_message\n2026-03-14,bad key sk-abcdefghijklmnop")
+    stored = []
+    destination = SimpleNamespace(store=lambda events: stored.extend(events) or 0)
+
+    import_records(destination, [Record("line 2", event)], ALL_TIME, print)
+
+    assert [each.error_message for each in stored] == ["bad key [redacted]"]

@@ -84,6 +84,8 @@ def import_(
             calendar.parse("--since", since) if since else ALL_TIME[0],
             calendar.parse("--until", until) if until else ALL_TIME[1],
         )
+        if within[0] >= within[1]:
+            raise BadInput("--until: must be later than --since")
         options = TableOptions(fields, calendar.zone, date_order, decimal_mark)
         run = import_runs.Run(Job(destination, options, within, note), calendar)
         if path and not is_logs:

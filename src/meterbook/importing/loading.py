@@ -43,7 +43,7 @@ def _sound(
         try:
             if isinstance(event, BadInput):
                 raise event
-            event_ms = check_event(event)
+            event, event_ms = check_event(event)
         except BadInput as error:
             result.rejected += 1
             note(f"{place}: {error}")

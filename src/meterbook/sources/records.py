@@ -22,6 +22,7 @@ class Record(NamedTuple):
     event: UsageEvent | BadInput
 
 
-def check_event(event: UsageEvent) -> int:
-    """Refuse what the collector would reject. Return its `event_time` in milliseconds."""
-    return times_of(decode_event(msgspec.json.encode(event))[0])[0]
+def check_event(event: UsageEvent) -> tuple[UsageEvent, int]:
+    """Refuse what the collector would reject. Return what it would keep, and its time."""
+    kept, _ = decode_event(msgspec.json.encode(event))
+    return kept, times_of(kept)[0]
