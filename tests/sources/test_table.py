@@ -1,14 +1,19 @@
 from datetime import UTC
 from decimal import Decimal
+from hashlib import sha256
+from types import SimpleNamespace
 from zoneinfo import ZoneInfo
 
 import duckdb
 import pytest
 
 from meterbook.errors import BadInput
+from meterbook.importing.job import ALL_TIME
+from meterbook.importing.loading import import_records
+from meterbook.sources.records import Record
 from meterbook.sources.table.cells import read_count, read_number, read_time
 from meterbook.sources.table.events import TableOptions, read_table
-from meterbook.sources.table.mapping import FieldMap
+from meterbook.sources.table.mapping import FIELD_BY_NAME, FieldMap
 from tests.harness import ms
 
 PLAIN = """\
@@ -28,9 +33,10 @@ def read(tmp_path):
         else:
             path.write_bytes(content if isinstance(content, bytes) else content.encode())
         chosen = TableOptions(FieldMap(dict(mapped), dict(fixed)), zone, **options)
-        records = read_table(path, chosen, lambda _: None, lambda _: None)
+        records = read_table(path, chosen, lambda _: None, read_file.notes.append)
         return [f"{at}: {e}" if isinstance(e, BadInput) else e for at, e in records]
 
+    read_file.notes = []
     return read_file
 
 
@@ -40,6 +46,12 @@ def test_the_recipe_for_ids_is_frozen(read):
         "row-89681f75974fb0023f734e59-1",
         "row-89681f75974fb0023f734e59-2",
     ]
+
+
+def test_the_columns_that_are_read_by_themselves_are_frozen_with_it():
+    digest = sha256(str(sorted(FIELD_BY_NAME.items())).encode()).hexdigest()
+
+    assert (len(FIELD_BY_NAME), digest[:16]) == (56, "30e2fd10fe110fec")
 
 
 def write_parquet(path):
@@ -132,6 +144,37 @@ def test_bad_rows_are_named_by_line_and_the_rest_are_read(read):
     ]
 
 
+def test_a_databases_null_is_no_id_currency_or_outcome_but_nan_is_a_name(read):
+    header = "timestamp,event_id,request_id,currency,outcome,project,account,billable_amount\n"
+    rows = "2026-03-14,NULL,\\N,N/A,null,NULL,Nan,1.5\n" * 2
+
+    assert read(header + rows) == read(
+        "timestamp,account,billable_amount\n" + "2026-03-14,Nan,1.5\n" * 2
+    )
+    assert read(header + rows)[0].account_id == "Nan"
+
+
+def test_neither_a_clear_key_nor_a_reply_is_taken(read):
+    key = "sk-proj-abcdefghijklmnopqrstuv"
+    header = "timestamp,key,account,upstream,completion,input_tokens\n"
+
+    (event,) = read(f"{header}2026-03-14,{key},{key},spare,A SECRET REPLY,1")
+
+    digest = sha256(key.encode()).hexdigest()
+    assert (event.virtual_key_id, event.account_id, event.credential_id) == (
+        digest,
+        digest,
+        "spare",
+    )
+    assert (event.completion, read.notes) == (None, ["Columns not used: 'completion'"])
+
+
+def test_an_unknown_outcome_is_named(read):
+    read("timestamp,outcome\n2026-03-14,OK\n2026-03-14,error\n2026-03-14,200\n2026-03-14,ok")
+
+    assert read.notes == ["These outcomes are not 'success', and count as failed: '200', 'ok'"]
+
+
 def test_a_list_is_not_a_count(read):
     found = read('{"event_time":"2026-03-14","input_tokens":[7]}')
 
@@ -212,3 +255,13 @@ def test_the_order_of_a_date_can_be_given():
     ):
         with pytest.raises(BadInput):
             read_time(text, None)
+
+
+def test_a_key_in_an_error_is_hidden_before_any_destination_sees_it(read):
+    (event,) = read("timestamp,error_message\n2026-03-14,bad key sk-abcdefghijklmnop")
+    stored = []
+    destination = SimpleNamespace(store=lambda events: stored.extend(events) or 0)
+
+    import_records(destination, [Record("line 2", event)], ALL_TIME, print)
+
+    assert [each.error_message for each in stored] == ["bad key [redacted]"]

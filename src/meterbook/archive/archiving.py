@@ -4,7 +4,7 @@ Executions, the ledger and the keys of raw events stay, so a resend, a refund or
 settlement works the same on an archived month.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, zip_longest
 from typing import Any

@@ -1,7 +1,7 @@
 """One usage record of CLIProxyAPI as an event. No clear key, address or error text is kept."""
 
 import re
-from datetime import tzinfo
+from datetime import UTC, tzinfo
 
 from msgspec import Struct
 
@@ -10,7 +10,7 @@ from meterbook.events.event import UsageEvent
 from meterbook.events.quota_headers import quota_headers
 from meterbook.sources.cpa.grouping import Requests
 from meterbook.sources.cpa.tokens import Breakdown, Native, add_usage
-from meterbook.sources.fields import derived_id, key_id, name, protocol_of, reader_of
+from meterbook.sources.fields import derived_id, key_id, name, protocol_of, reader_of, status_code
 from meterbook.times import parse_time
 
 SOURCE_ID = "cliproxyapi"
@@ -85,7 +85,7 @@ class Converter:
         headers = [(n, values[0]) for n, values in (a.response_headers or {}).items() if values]
         is_warm_up = a.executor_type == "CodexWebsocketsExecutor" and not a.tokens.total_tokens
         return UsageEvent(
-            event_id=_event_id(a, start_ms, key),
+            event_id=_event_id(a, key),
             org_id=self._org_id,
             source_id=SOURCE_ID,
             event_time=start_ms,
@@ -97,7 +97,7 @@ class Converter:
                 has_turns=method == "GET",
             ),
             request_status=status,
-            http_status_code=code if 100 <= (code := fail.status_code or 0) < 1_000 else None,
+            http_status_code=status_code(fail.status_code),
             error_code=codes[0] if codes else None,
             account_id=key,
             virtual_key_id=key,
@@ -117,16 +117,18 @@ class Converter:
         )
 
 
-def _event_id(attempt: Attempt, start_ms: int, key: str | None) -> str:
+def _event_id(attempt: Attempt, key: str | None) -> str:
     """From what Keeper stores too, so that a call in both is one event."""
     a = attempt
     if a.execution_id:
-        return derived_id("cpa", a.execution_id)
+        # An image that the attempt made is a second record, under another model.
+        return derived_id("cpa", a.execution_id, a.model or "")
     finer = _FRACTION.search(a.timestamp)
     texts = (a.request_id, key, a.auth_index, a.provider, a.model, a.endpoint)
     return derived_id(
         "cpa",
-        start_ms,
+        # A time without a zone counts as written, so the id outlives a change of zone.
+        parse_time("timestamp", a.timestamp, UTC),
         int(finer[1].ljust(6, "0")) if finer else 0,
         [text or "" for text in texts],
         a.latency_ms or 0,
