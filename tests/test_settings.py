@@ -32,7 +32,12 @@ def test_the_file_is_also_found_in_the_data_folder(tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [('lisen = "x"', "lisen"), ('unknown_keys = "maybe"', "unknown_keys"), ("= =", "not TOML")],
+    [
+        ('lisen = "x"', "lisen"),
+        ('unknown_keys = "maybe"', "unknown_keys: must be one of review, trust$"),
+        ('backup_every = "1d"', "backup_every: must be a duration such as 30s, 15m or 24h$"),
+        ("= =", "not TOML"),
+    ],
 )
 def test_a_bad_file_names_its_fault(tmp_path, content, cause):
     (tmp_path / "meterbook.toml").write_text(content)

@@ -84,7 +84,7 @@ def run(arguments: list[str]) -> int:
         if message.startswith("Usage:"):
             print(message, file=sys.stderr)
             return code
-    print(f"error: {' '.join(message.splitlines())}", file=sys.stderr)
+    print(f"error: {' '.join(map(str.strip, message.splitlines()))}", file=sys.stderr)
     return code
 
 

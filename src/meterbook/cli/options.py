@@ -70,14 +70,9 @@ def pairs(option: str, given: list[str] | None) -> dict[str, list[str]]:
 
 def checked(kind: type[Checked], /, **fields: object) -> Checked:
     """A request built from options, held to the same limits as one sent to the API."""
-    import msgspec
-
-    from meterbook.events.decoding import explain
+    from meterbook.settings import convert
     from meterbook.text import check_storable
 
     for name, value in fields.items():
         check_storable(name, value)
-    try:
-        return msgspec.convert({k: v for k, v in fields.items() if v is not None}, kind)
-    except msgspec.ValidationError as error:
-        raise BadInput(explain(error)) from None
+    return convert({name: value for name, value in fields.items() if value is not None}, kind)

@@ -4,7 +4,6 @@ from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import msgspec
 import yaml
 from msgspec import Meta, Struct, field
 from yarl import URL
@@ -12,7 +11,7 @@ from yarl import URL
 from meterbook.dimensions import DEFAULT_ORG
 from meterbook.errors import BadInput
 from meterbook.events.batch import BATCH_EVENTS_MAX
-from meterbook.events.decoding import explain
+from meterbook.settings import convert
 from meterbook.text import Id, Name
 from meterbook.times import Duration
 
@@ -34,7 +33,7 @@ class Listen(_Section):
 
 
 class Upstream(_Section):
-    name: Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", max_length=255)]
+    name: Annotated[Id, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", examples=["openai-eu"])]
     protocol: Protocol
     base_url: str
     provider: Name | None = None
@@ -104,7 +103,7 @@ def read_config(path: Path | None) -> Config:
         document = yaml.load(path.read_text(encoding="utf-8-sig"), _TextLoader)
         if not document:
             raise BadInput("is empty")
-        config = msgspec.convert(document, Config, strict=False)
+        config = convert(document, Config)
         _check(config)
     except yaml.MarkedYAMLError as error:
         # Not the error's own text, which quotes the line, and the line may hold a token.
@@ -112,8 +111,6 @@ def read_config(path: Path | None) -> Config:
         raise BadInput(f"{path.name}: line {line}: {error.problem}") from None
     except (yaml.YAMLError, UnicodeDecodeError):
         raise BadInput(f"{path.name}: is not YAML in UTF-8") from None
-    except msgspec.ValidationError as error:
-        raise BadInput(f"{path.name}: {explain(error)}") from None
     except BadInput as error:
         raise BadInput(f"{path.name}: {error}") from None
 
