@@ -83,3 +83,16 @@ def test_over_http_a_year_at_most_and_by_command_any_range(books, history, cli, 
 
     assert len(rows_of((tmp_path / "all.parquet").read_bytes(), "parquet", tmp_path)) == 5
     assert cli("export", "breakdown", "--by", "team", "--start", "2026-01-01").out.count("\n") == 2
+
+
+def test_an_export_writes_through_a_link_and_refuses_a_misleading_name(books, cli, tmp_path):
+    (tmp_path / "latest").symlink_to("real")
+
+    assert cli("export", "ledger", "-o", "latest").code == 0
+
+    assert (tmp_path / "real").read_text("utf-8-sig").startswith("booked_at,occurred_at,")
+    assert [cli("export", "ledger", "-o", name).err for name in ("a.xlsx", "no/a.csv", "data")] == [
+        "error: --output: end it in .csv or .jsonl or .parquet, or give --format\n",
+        "error: --output: there is no folder no\n",
+        "error: data: Is a directory\n",
+    ]

@@ -1,8 +1,10 @@
 """`export` and `statement`."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, BinaryIO, Literal
 
 import typer
 
@@ -22,7 +24,6 @@ from meterbook.cli.options import (
 from meterbook.errors import BadInput
 
 if TYPE_CHECKING:
-    from meterbook.exports.formats import File
     from meterbook.stats.statement import Statement
 
 Output = Annotated[Path | None, text("FILE", "Default: standard output.", "--output", "-o")]
@@ -55,6 +56,8 @@ def export(
     from meterbook.times import now_ms
 
     ending = output.suffix[1:].lower() if output else ""
+    if ending and ending not in MEDIA_TYPES and not format_:
+        raise BadInput(f"--output: end it in .{' or .'.join(MEDIA_TYPES)}, or give --format")
     asked = checked(
         sheets.ExportSelection,
         org_id=org,
@@ -63,12 +66,14 @@ def export(
         filters=pairs("--where", where),
         by=by,
         basis=basis,
-        format=format_ or (ending if ending in MEDIA_TYPES else None),
+        format=format_ or ending or None,
     )
     if asked.format == "parquet" and output is None and sys.stdout.isatty():
         raise BadInput("Parquet is not text; give --output")
     with books(data, database) as db:
-        _save(sheets.export(db, SERVICE, what, asked, now_ms(), None), output)
+        file = sheets.export(db, SERVICE, what, asked, now_ms(), None)
+        with _opened(output) as written:
+            written.writelines(file.chunks)
 
 
 def statement(
@@ -77,9 +82,6 @@ def statement(
     org: Org = None,
     csv: Annotated[bool, typer.Option("--csv", help="Write CSV.")] = False,
     json: Json = False,
-    output: Annotated[
-        Path | None, text("FILE", "Write CSV to this file.", "--output", "-o")
-    ] = None,
     data: Data = None,
     database: Database = None,
 ) -> None:
@@ -90,27 +92,35 @@ def statement(
     from meterbook.stats import statement as statements
     from meterbook.times import now_ms
 
+    if csv and json:
+        raise BadInput("give only one of --csv and --json")
     asked = checked(statements.StatementSelection, month=month, by=by, org_id=org)
     with books(data, database) as db:
         answer = statements.statement(db, SERVICE, asked, now_ms())
-    if csv or output:
-        _save(export_statement(answer), output)
+    if csv:
+        sys.stdout.buffer.writelines(export_statement(answer).chunks)
     else:
         (print_json if json else _print_statement)(answer)
 
 
-def _save(file: "File", output: Path | None) -> None:
-    """A file appears whole or not at all."""
+@contextmanager
+def _opened(output: Path | None) -> Iterator[BinaryIO]:
+    """A file appears whole or not at all. A link, a pipe or a device is written, not replaced."""
     if output is None:
-        sys.stdout.buffer.writelines(file.chunks)
-        return
-    draft = output.with_name(f"{output.name}.part")
-    try:
-        with draft.open("wb") as written:
-            written.writelines(file.chunks)
-        draft.replace(output)
-    finally:
-        draft.unlink(missing_ok=True)
+        yield sys.stdout.buffer
+    elif not output.parent.is_dir():
+        raise BadInput(f"--output: there is no folder {output.parent}")
+    elif output.is_symlink() or (output.exists() and not output.is_file()):
+        with output.open("wb") as written:
+            yield written
+    else:
+        draft = output.with_name(f"{output.name}.part")
+        try:
+            with draft.open("wb") as written:
+                yield written
+            draft.replace(output)
+        finally:
+            draft.unlink(missing_ok=True)
 
 
 def _print_statement(answer: "Statement") -> None:
