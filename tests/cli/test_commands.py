@@ -141,6 +141,8 @@ def test_an_error_is_one_line_that_names_its_cause(cli, file):
         "month: must be like 2026-11": ("statement", "--month", "11/2026"),
         "must be one of adjustment, charge,": ("ledger", "entries", "--kind", "bill"),
         "Choose from: service, admin, ingest, user": ("tokens", "create"),
+        "0123456789ab... is cut short": ("ledger", "topup", "0123456789ab...", "5"),
+        "0123456789ab… is cut short": ("report", "--where", "key=0123456789ab…"),
         "--bogus": ("report", "--bogus"),
         "six places": ("ledger", "topup", "ana", "0.0000001"),
         "no such event": ("ledger", "refund", "nothing", "1"),
@@ -153,3 +155,10 @@ def test_an_error_is_one_line_that_names_its_cause(cli, file):
     for cause, command in commands.items():
         ran = cli(*command)
         assert (ran.code > 0, ran.err.count("\n"), cause in ran.err) == (True, 1, True), ran.err
+
+
+@pytest.mark.parametrize("engine", ["sqlite"])
+def test_a_mistyped_folder_is_pointed_out(cli, tmp_path):
+    told = [cli("verify", "--data", "typo").err for _ in range(2)]
+
+    assert told == [f"There were no books in {tmp_path / 'typo'}, so new ones were begun.\n", ""]

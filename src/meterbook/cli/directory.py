@@ -10,7 +10,7 @@ from meterbook.cli.options import Data, Database, Json, Limit, Org, books, check
 if TYPE_CHECKING:
     from meterbook.directory.names import Change
 
-app = group("Display names for accounts, keys, upstreams and providers, and teams.")
+app = group("Display names and teams. Accounts, keys, upstreams and providers can be named.")
 
 Since = Annotated[str | None, text("TIME", "When teams change. Default: now.")]
 
@@ -38,7 +38,7 @@ def set_(
 
 @app.command()
 def load(
-    file: Annotated[Path, typer.Argument(help="A CSV with the columns kind, id, name and team.")],
+    file: Annotated[Path, typer.Argument(help="A CSV: id, and any of kind, name, team.")],
     since: Since = None,
     org: Org = None,
     data: Data = None,

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, BinaryIO, Literal
 import typer
 
 from meterbook.cli.options import (
+    By,
     Data,
     Database,
     End,
@@ -37,7 +38,7 @@ def export(
     start: Start = None,
     end: End = None,
     where: Where = None,
-    by: Annotated[str | None, text("DIMENSION", "For a breakdown: one, or two as a,b.")] = None,
+    by: By = None,
     basis: Annotated[
         Literal["booked", "occurred"] | None, typer.Option(help="For the ledger or a breakdown.")
     ] = None,
@@ -85,7 +86,7 @@ def statement(
     data: Data = None,
     database: Database = None,
 ) -> None:
-    """Show what a month booked, between its opening and closing balances."""
+    """Show what a month booked. It lies between the opening and closing balances."""
     from meterbook.access.scope import SERVICE
     from meterbook.cli.output import print_json
     from meterbook.exports.sheets import export_statement

@@ -103,14 +103,14 @@ def balances(
 
 
 def _add_posting(name: str, kind: str, meaning: str) -> None:
+    field, about = (
+        ("event_id", "The id of a usage event.")
+        if kind == "refund"
+        else ("account_id", 'The account; "" is the org\'s own.')
+    )
+
     def post(
-        target: Annotated[
-            str,
-            typer.Argument(
-                metavar="TARGET",
-                help='An account ("" is the org\'s own); for a refund, an event id.',
-            ),
-        ],
+        target: Annotated[str, typer.Argument(metavar=field, help=about)],
         amount: Amount,
         org: Org = None,
         entry_id: EntryId = None,
@@ -132,7 +132,7 @@ def _add_posting(name: str, kind: str, meaning: str) -> None:
             amount_micros=_micros(amount),
             org_id=org,
             reason=reason,
-            **{"event_id" if kind == "refund" else "account_id": target},
+            **{field: target},
         )
         with books(data, database) as db:
             entry = post_entry(db, SERVICE, request, now_ms)

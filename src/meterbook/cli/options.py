@@ -1,11 +1,14 @@
 """The options that commands share, and what they open."""
 
+import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
+from meterbook.dimensions import DIMENSIONS
 from meterbook.errors import BadInput
 
 if TYPE_CHECKING:
@@ -29,6 +32,10 @@ AnyOrg = Annotated[str | None, text("ID", "The org. Default: all.")]
 Start = Annotated[str | None, text("TIME", "From this time, or the beginning of this date.")]
 End = Annotated[str | None, text("TIME", "Up to, but not including, this time or date.")]
 Where = Annotated[list[str] | None, text("DIMENSION=VALUE", "Only what matches. Can be repeated.")]
+By = Annotated[
+    str | None,
+    text("DIMENSION", f"Break down by one, or two as a,b: {', '.join(DIMENSIONS)} or team."),
+]
 Reason = Annotated[str | None, text("TEXT", "Kept with each ledger entry made.")]
 Limit = Annotated[int, typer.Option(min=1, metavar="N", help="At most this many.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, as the API gives it.")]
@@ -51,11 +58,23 @@ def group(meaning: str) -> typer.Typer:
 
 @contextmanager
 def books(data: str | None, database: str | None) -> Iterator["Books"]:
+    """Empty books answer as well as any, so a mistyped folder would otherwise go unnoticed."""
     from meterbook.books import open_books
     from meterbook.settings import load_settings
 
-    with open_books(load_settings(data=data, database=database)) as db:
+    settings = load_settings(data=data, database=database)
+    is_new = not (settings.database or settings.sqlite_path.exists())
+    with open_books(settings) as db:
         yield db
+    if is_new:
+        print(f"There were no books in {settings.folder}, so new ones were begun.", file=sys.stderr)
+
+
+def whole(id_: str) -> str:
+    """A digest copied from a table, where it is cut short, would name a new account or key."""
+    if re.fullmatch(r"[0-9a-f]{12}(\.\.\.|…)", id_):
+        raise BadInput(f"{id_} is cut short; meterbook keys list --json has the whole id")
+    return id_
 
 
 def pairs(option: str, given: list[str] | None) -> dict[str, list[str]]:
@@ -64,7 +83,7 @@ def pairs(option: str, given: list[str] | None) -> dict[str, list[str]]:
         name, equals, value = pair.partition("=")
         if not equals:
             raise BadInput(f"{option}: {pair!r} is not NAME=VALUE")
-        found.setdefault(name, []).append(value)
+        found.setdefault(name, []).append(whole(value))
     return found
 
 
@@ -75,4 +94,6 @@ def checked(kind: type[Checked], /, **fields: object) -> Checked:
 
     for name, value in fields.items():
         check_storable(name, value)
+        if name in ("id", "account_id") and isinstance(value, str):
+            whole(value)
     return convert({name: value for name, value in fields.items() if value is not None}, kind)

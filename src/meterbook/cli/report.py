@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from meterbook.cli.options import (
+    By,
     Data,
     Database,
     End,
@@ -17,6 +18,7 @@ from meterbook.cli.options import (
     pairs,
     text,
 )
+from meterbook.dimensions import DEFAULT_ORG
 
 if TYPE_CHECKING:
     from meterbook.stats.analysis import Analysis
@@ -27,7 +29,7 @@ def report(
     org: Org = None,
     start: Start = None,
     end: End = None,
-    by: Annotated[str | None, text("DIMENSION", "Break down by this, or by two: a,b.")] = None,
+    by: By = None,
     where: Where = None,
     limit: Annotated[int, typer.Option(metavar="N", help="Rows shown with --by.")] = 50,
     tz: Annotated[str | None, text("ZONE", "Count days in this zone.")] = None,
@@ -63,10 +65,9 @@ def report(
     elif isinstance(answer, Overview) and any(map(_has_usage, answer.series)):
         days = [([str(bucket.start.date())], bucket) for bucket in answer.series]
         _print_report(["day"], days, answer.totals, answer.meta)
-    elif start or end:
-        print("No usage in this range.")
     else:
-        print("No usage in the last 30 days. Choose another range with --start and --end.")
+        within = "this range" if start or end else "the last 30 days"
+        print(f"No usage in {within} for the org {org or DEFAULT_ORG}. See --start, --end, --org.")
 
 
 def print_analysis(answer: "Analysis", by: list[str]) -> None:

@@ -15,6 +15,7 @@ from meterbook.cli.options import (
     checked,
     group,
     text,
+    whole,
 )
 from meterbook.errors import BadInput
 
@@ -99,6 +100,7 @@ def rejudge(
     from meterbook.projector.reviews import RejudgeRequest, rejudge_key
     from meterbook.times import now_ms
 
+    request = checked(RejudgeRequest, key=whole(key), org_id=org)
     with books(data, database) as db:
-        result = rejudge_key(db, SERVICE, checked(RejudgeRequest, key=key, org_id=org), now_ms)
+        result = rejudge_key(db, SERVICE, request, now_ms)
     print(f"Closed {count(result.closed, 'review')}; {result.still_open:,} still open.")

@@ -34,7 +34,7 @@ def demo(
     data: Annotated[str | None, text("DIR", "Default: demo, inside the data folder.")] = None,
     database: Database = None,
 ) -> None:
-    """Serve the dashboard on sample data, kept apart from your books."""
+    """Serve the dashboard on sample data. It is kept apart from your books."""
     from meterbook.cli.output import progress_bar
     from meterbook.server.demo import prepare, serve_demo
     from meterbook.settings import Settings, load_settings

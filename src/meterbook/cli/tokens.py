@@ -16,6 +16,7 @@ from meterbook.cli.options import (
     checked,
     group,
     text,
+    whole,
 )
 
 Account = Annotated[str | None, text("ID", "The account that a user may read.")]
@@ -42,7 +43,9 @@ def create(
     from meterbook.access.tokens import TokenRequest, create_token
     from meterbook.cli.output import print_json
 
-    request = checked(TokenRequest, role=role, org_id=org, account_id=account, key=key, label=label)
+    request = checked(
+        TokenRequest, role=role, org_id=org, account_id=account, key=key and whole(key), label=label
+    )
     with books(data, database) as db:
         new = create_token(db, SERVICE, request)
     if json:
@@ -71,7 +74,9 @@ def link(
     from meterbook.settings import load_settings, split_address
     from meterbook.times import now_ms
 
-    request = checked(TokenRequest, role=role, org_id=org, account_id=account, key=key)
+    request = checked(
+        TokenRequest, role=role, org_id=org, account_id=account, key=key and whole(key)
+    )
     url = url or reachable(url_at(*split_address("listen", load_settings(data=data).listen)))
     with books(data, database) as db:
         print(url.rstrip("/") + create_link(db, request, now_ms()))
