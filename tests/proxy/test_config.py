@@ -46,6 +46,8 @@ def test_values_stay_as_they_were_written(read, tmp_path):
         (UPSTREAM.replace("openai", "gpt") % "", "must be one of anthropic, gemini, openai"),
         (UPSTREAM.replace("a,", "a b,") % "", "name: must be like openai-eu"),
         ("events: {collector_url: 'localhost:1'}", "events.collector_url"),
+        ("events: {collector_url: 'http://a:SECRET@localhost'}", "must name no user"),
+        (UPSTREAM % ", proxy_url: 'a:SECRET@localhost:3128'", "proxy_url: must be an http"),
         (UPSTREAM % ", api_key_env: NOT_SET" + "keys: [{id: a, token: t}]", "NOT_SET is not set"),
         (UPSTREAM % ", api_key_env: sk-SECRET" + "keys: [{id: a, token: t}]", "is not set"),
     ],

@@ -387,6 +387,9 @@ def test_failover_is_one_request_with_an_event_for_each_attempt(keyed, upstream)
         1,
         6,
     )
+    failure = next(line for line in proxy.logs() if line["message"] == "an upstream failed")
+    assert failure["upstream"] == "dead"
+    assert failure["cause"].startswith("ClientConnectorError: Cannot connect to host 127.0.0.1:")
 
 
 def test_what_the_proxy_refuses_never_reaches_an_upstream(keyed, upstream):

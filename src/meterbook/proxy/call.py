@@ -1,10 +1,11 @@
 """One call: tried at each upstream in turn, and relayed chunk by chunk."""
 
 import asyncio
+import logging
 import zlib
 from contextlib import suppress
 
-from aiohttp import ClientError, ClientResponse, ClientSession, web
+from aiohttp import ClientConnectorError, ClientError, ClientResponse, ClientSession, web
 from aiohttp.http import HttpProcessingError, HttpVersion11
 
 from meterbook.proxy.metering import Attempt, Meter
@@ -19,10 +20,13 @@ from meterbook.proxy.request import (
     with_usage_asked,
 )
 from meterbook.proxy.routing import Target
+from meterbook.text import describe
 
 REQUEST_ID_HEADER = "X-Meterbook-Request-Id"
 _UPSTREAM_FAILURES = (ClientError, HttpProcessingError, TimeoutError, OSError, zlib.error)
 _ERROR_BODY_SECONDS = 1
+
+_log = logging.getLogger(__name__)
 
 
 class Call:
@@ -76,7 +80,7 @@ class Call:
                 try:
                     await self._try(attempt, has_spare)
                 except _UPSTREAM_FAILURES as error:
-                    self._fail(attempt, 504 if isinstance(error, TimeoutError) else 502, has_spare)
+                    self._fail(attempt, error, has_spare)
                 if self._response is not None or self._is_gone:
                     break
             return web.Response(status=499) if self._response is None else self._response
@@ -180,7 +184,11 @@ class Call:
         except ConnectionError:
             self.client_left()
 
-    def _fail(self, attempt: Attempt, status: int, has_spare: bool) -> None:
+    def _fail(self, attempt: Attempt, error: Exception, has_spare: bool) -> None:
+        upstream, status = attempt.target.upstream, 504 if isinstance(error, TimeoutError) else 502
+        # Any other failure's text can quote the address with its query, or the reply.
+        cause = describe(error) if isinstance(error, ClientConnectorError) else type(error).__name__
+        _log.warning("an upstream failed", extra={"upstream": upstream.name, "cause": cause})
         if attempt.tap:
             attempt.tap.read_so_far()
         if self._response is None:
@@ -191,7 +199,6 @@ class Call:
             if self._request.transport:
                 self._request.transport.close()
         elif not has_spare:
-            upstream = attempt.target.upstream
             problem = "did not answer in time" if status == 504 else "could not be reached"
             self._response = refusal(upstream.protocol, status, f"{upstream.name} {problem}")
             self._response.headers[REQUEST_ID_HEADER] = self._request_id

@@ -132,6 +132,8 @@ def _check(config: Config) -> None:
         raise BadInput("listen: tls_key needs tls_cert")
     for upstream in config.upstreams:
         _check_url(f"upstream {upstream.name}: base_url", upstream.base_url)
+        if upstream.proxy_url:
+            _check_url(f"upstream {upstream.name}: proxy_url", upstream.proxy_url, may_log_in=True)
         if upstream.name in _OWN_PATHS:
             raise BadInput(f"upstreams: /{upstream.name} is the proxy's own")
     protocols = {upstream.name: upstream.protocol for upstream in config.upstreams}
@@ -151,10 +153,12 @@ def _check_unique(what: str, names: list[str]) -> None:
             raise BadInput(f"{what} {name!r} is used twice")
 
 
-def _check_url(name: str, text: str) -> None:
+def _check_url(name: str, text: str, may_log_in: bool = False) -> None:
     try:
         url = URL(text)
     except ValueError:
         url = URL()
-    if url.scheme not in ("http", "https") or not url.host or url.user or url.query or url.fragment:
-        raise BadInput(f"{name}: must be an http or https URL with no user and no query")
+    if url.scheme not in ("http", "https") or not url.host or url.query or url.fragment:
+        raise BadInput(f"{name}: must be an http or https URL with no query")
+    if url.user and not may_log_in:
+        raise BadInput(f"{name}: must name no user")

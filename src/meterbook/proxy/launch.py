@@ -22,7 +22,7 @@ class Launch(Struct):
         config = read_config(self.path)
         events = config.events
         if address := self.settings.proxy_listen:
-            config.listen.host, config.listen.port = split_address("listen", address)
+            config.listen.host, config.listen.port = split_address("proxy_listen", address)
         if self.own_collector_url:
             events.collector_url, events.collector_token = self.own_collector_url, None
             events.upload_interval = "250ms"
@@ -31,6 +31,6 @@ class Launch(Struct):
         if not events.collector_token:
             raise BadInput(
                 "the proxy needs a token for the collector: set events.collector_token or "
-                "SERVICE_TOKEN, or run both with: meterbook up"
+                "SERVICE_TOKEN to one from `meterbook tokens create`, or run `meterbook up`"
             )
         return config

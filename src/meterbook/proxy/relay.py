@@ -46,7 +46,8 @@ class Relay:
         name = request.raw_path.partition("?")[0][1:].partition("/")[0]
         target = routing.targets.get(name) if request.raw_path.startswith("/") else None
         if target is None:
-            return refusal(None, 404, f"a path begins with one of /{', /'.join(routing.targets)}")
+            known = ", /".join(routing.targets)
+            return refusal(None, 404, f"the path must begin with an upstream's name: /{known}")
         protocol, caller = target.upstream.protocol, routing.caller(request)
         if caller is None:
             return refusal(protocol, 401, "the key is missing or unknown")

@@ -7,7 +7,7 @@ import time
 from msgspec.structs import replace
 
 from meterbook.errors import Conflict
-from meterbook.listening import listen, url_of
+from meterbook.listening import listen, reachable, url_of
 from meterbook.proxy.config import Upstream
 from meterbook.proxy.launch import Launch
 from meterbook.proxy.routing import Routing
@@ -23,17 +23,17 @@ _EXPORTS = {
 
 
 def up(settings: Settings, say: Say) -> None:
+    # Known only to the two processes, and only for this run.
+    token = settings.service_token or secrets.token_urlsafe(32)
+    config = Launch(replace(settings, service_token=token)).load()
+    Routing(config)  # a fault in the file is then one line here, not a child that dies
     with open_node(replace(settings, roles=list(ROLES))) as server, server.senders:
-        # Known only to the two processes, and only for this run.
-        token = settings.service_token or secrets.token_urlsafe(32)
         server.node.settings = replace(server.node.settings, service_token=token)
-        launch = Launch(server.node.settings, server.url)
-        config = launch.load()
-        Routing(config)  # a fault in the file is then one line here, not a child that dies
         with listen(config.listen.host, config.listen.port) as trial:
-            url = url_of(trial, "https" if config.listen.tls_cert else "http")
+            url = reachable(url_of(trial, "https" if config.listen.tls_cert else "http"))
             address = trial.getsockname()[:2]
-        launch.settings = replace(launch.settings, proxy_listen=f"{address[0]}:{address[1]}")
+        of_proxy = replace(server.node.settings, proxy_listen=f"{address[0]}:{address[1]}")
+        launch = Launch(of_proxy, server.url)
         _wait_for(
             server.senders.enter_context(Supervisor("proxy", "proxy_process", launch)), address
         )
