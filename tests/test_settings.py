@@ -46,6 +46,15 @@ def test_a_bad_file_names_its_fault(tmp_path, content, cause):
         load_settings()
 
 
+def test_a_terminal_gets_only_warnings_unless_asked(monkeypatch):
+    assert load_settings().log_level == "info"
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    assert (load_settings().log_level, load_settings(log_level="info").log_level) == (
+        "warning",
+        "info",
+    )
+
+
 def test_addresses():
     assert split_address("listen", ":27300") == ("0.0.0.0", 27300)
     assert split_address("listen", "[::1]:80") == ("::1", 80)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 import tomllib
 from datetime import date
 from pathlib import Path
@@ -93,8 +94,10 @@ def load_settings(**flags: object) -> Settings:
     given = _from_environment() | {name: v for name, v in flags.items() if v is not None}
     default_folder = user_data_dir("meterbook", appauthor=False)
     from_file = _from_file(Path(str(given.get("data", default_folder))).expanduser())
+    # At a terminal, routine log lines would bury the links and addresses that are printed there.
+    defaults = {"data": default_folder} | ({"log_level": "warning"} if sys.stderr.isatty() else {})
     try:
-        return convert({"data": default_folder} | from_file | given, Settings)
+        return convert(defaults | from_file | given, Settings)
     except BadInput as error:
         raise BadInput(f"settings: {error}") from None
 
