@@ -4,6 +4,7 @@ import pytest
 
 from meterbook.access.scope import Scope
 from meterbook.access.tokens import TokenRequest, create_token
+from meterbook.api.app import ROUTES
 from meterbook.errors import Forbidden
 from meterbook.stats.overview import OverviewSelection, overview
 from tests.harness import Caller, call, control, pick
@@ -19,11 +20,13 @@ USERS_MAY = {
     "GET /v1/exports/breakdown",
     "GET /v1/ledger/entries",
     "GET /v1/ledger/balances",
+    "GET /ui/stacks",
 }
 NEEDED = {
     "/v1/stats/analysis": {"by": "model"},
+    "/ui/stacks": {"by": "model"},
     "/v1/exports/breakdown": {"by": "key"},
-    "/v1/explanation": {"event_id": "e"},
+    "/ui/explanation": {"event_id": "e"},
     "/v1/statement": {"month": "2026-03"},
     "/v1/diagnostics/gaps": {"source_id": "s"},
     "/v1/quotas/history": {"upstream": "u"},
@@ -39,22 +42,19 @@ INGEST_MAY = {
 }
 
 
-def statuses(books, caller):
-    """What every documented route answers to a call with no parameters."""
-    paths = books.client.get("/openapi.json").json()["paths"]
+def statuses(caller):
+    """What every route, the dashboard's too, answers to a call with no parameters."""
     return {
-        f"{method.upper()} {path}": caller.request(method.upper(), path, {}).status_code
-        for path, operations in paths.items()
-        for method in operations
+        f"{r.method} {r.path}": caller.request(r.method, r.path, {}).status_code for r in ROUTES
     }
 
 
 def test_each_role_against_every_route(books):
     def allowed(caller):
-        return {route for route, status in statuses(books, caller).items() if status != 403}
+        return {route for route, status in statuses(caller).items() if status != 403}
 
-    assert set(statuses(books, Caller(books.client, "wrong")).values()) == {401}
-    assert allowed(books.as_("user", **ANA)) == USERS_MAY
+    assert set(statuses(Caller(books.client, "wrong")).values()) == {401}
+    assert allowed(books.as_("user", **ANA)) == USERS_MAY | {"GET /ui/viewer"}
     assert allowed(books.as_("ingest")) == INGEST_MAY
     everything = allowed(books)
     assert everything - allowed(books.as_("admin")) == {r for r in everything if "/prices" in r}
@@ -75,9 +75,9 @@ def test_an_admin_cannot_reach_another_org_by_any_route(books):
         "/v1/quotas": {"snapshots": [{"upstream": "u", "observed_at": "2026-01-01T00:00:00Z"}]},
     }
 
-    for route in statuses(books, admin):
+    for route in statuses(admin):
         method, path = route.split()
-        if method == "GET" and "/prices" not in path:
+        if method == "GET" and "/prices" not in path and path != "/ui/viewer":
             assert admin.refusal(method, path, org_id="b", **NEEDED.get(path, {}))[0] == 403, route
         elif method == "POST" and not path.endswith((":batch", "/prices", "/litellm", "/traces")):
             body = {"org_id": "b", "start": "2026-01-01", "end": "2027-01-01"}

@@ -65,7 +65,7 @@ def test_an_archived_month_takes_a_resend_a_refund_and_late_usage(books, history
     assert pick(receipt, "accepted duplicated") == (1, 2)
     march = books.totals(start="2026-03-01", end="2026-04-01", project="p", plan="api")
     assert pick(march, "requests amount_micros") == (2, 220)
-    assert books.all("/v1/conflicts")[0]["stored"]["zz"] == "kept"
+    assert books.all("/ui/conflicts")[0]["stored"]["zz"] == "kept"
 
 
 def test_an_archive_cut_short_is_finished_by_the_next(books, history, monkeypatch):
@@ -129,7 +129,7 @@ def test_large_raw_events_go_into_several_files(books):
 
     assert len(books.sql("SELECT * FROM raw_archives")) == 4
     assert (
-        books.get("/v1/explanation", event_id="399")["executions"][0]["raw_event"]["zz"][:5]
+        books.get("/ui/explanation", event_id="399")["executions"][0]["raw_event"]["zz"][:5]
         == "00399"
     )
 

@@ -180,7 +180,7 @@ def test_an_admin_sees_the_arithmetic_of_the_whole_request(books):
     )
     books.entry("r1", "refund", 4, event_id="a")
 
-    request = books.get("/v1/explanation", event_id="b")
+    request = books.get("/ui/explanation", event_id="b")
 
     first, second = request["executions"]
     assert request["amount_micros"] == 31 - 4 + 1_000

@@ -51,7 +51,7 @@ def test_a_copy_that_differs_is_a_conflict_and_the_first_stands(books):
 
     assert (receipt["duplicated"], books.amount()) == (4, 100_000)
     assert (books.diagnostics()["conflicts"], books.diagnostics(org_id="b")["conflicts"]) == (3, 0)
-    shown = books.all("/v1/conflicts", limit=2)
+    shown = books.all("/ui/conflicts", limit=2)
     assert sorted(c["copy"]["input_tokens"] for c in shown) == [100, 100, 999]
     assert {c["stored"]["billable_amount"] for c in shown} == {"0.10"}
 

@@ -35,7 +35,7 @@ def test_no_everyday_operation_reads_more_as_the_books_grow(books):
             "entries": lambda: books.get("/v1/ledger/entries", limit=1),
             "reviews": lambda: books.get("/v1/reviews"),
             "dead letters": lambda: books.get("/v1/dead-letters", org_id="default"),
-            "explanation": lambda: books.get("/v1/explanation", event_id=name),
+            "explanation": lambda: books.get("/ui/explanation", event_id=name),
         }
         found = {}
         for operation, run in operations.items():

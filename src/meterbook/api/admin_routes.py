@@ -1,34 +1,20 @@
 """The routes that administer the books."""
 
-from msgspec import Struct
-
 from meterbook import keys
 from meterbook.access import tokens
+from meterbook.api.inputs import Listing, OrgListing
 from meterbook.api.node import Call
 from meterbook.api.routing import Router
 from meterbook.billing import prices
 from meterbook.billing.ledger import EntryItem
 from meterbook.collector import dead_letters
 from meterbook.directory import names
-from meterbook.paging import PAGE_SIZE, Limit, Page, Paging
+from meterbook.paging import Page
 from meterbook.projector import assigning, entries, repricing, reviews
 from meterbook.quotas import snapshots
 from meterbook.stats.query import RangeSelection, When, make_query
 
 router = Router("query")
-
-
-class Listing(Struct, kw_only=True):
-    limit: Limit = PAGE_SIZE
-    cursor: str | None = None
-
-    @property
-    def paging(self) -> Paging:
-        return Paging(self.limit, self.cursor)
-
-
-class OrgListing(Listing, kw_only=True):
-    org_id: str | None = None
 
 
 class QuotaListing(OrgListing, kw_only=True):
@@ -135,12 +121,6 @@ def list_dead_letters(call: Call, params: OrgListing) -> Page[dead_letters.DeadL
 def replay_dead_letters(call: Call, body: dead_letters.ReplayRequest) -> dead_letters.Replayed:
     """Give dead letters back to the projector."""
     return dead_letters.replay_dead_letters(call.db, call.scope, body, call.now_ms)
-
-
-@router.route("GET", "/v1/conflicts", "admin")
-def list_conflicts(call: Call, params: OrgListing) -> Page[dead_letters.ConflictingCopy]:
-    """Copies that disagreed with the event already stored, beside it."""
-    return dead_letters.list_conflicts(call.db, call.scope, params.org_id, params.paging)
 
 
 @router.route("POST", "/v1/directory", "admin")

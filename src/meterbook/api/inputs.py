@@ -8,12 +8,27 @@ from functools import cache
 from typing import Any, get_origin
 
 import msgspec
+from msgspec import Struct
 
 from meterbook.api.admission import too_large
 from meterbook.dimensions import DIMENSIONS
 from meterbook.errors import BadInput
 from meterbook.events.decoding import explain
+from meterbook.paging import PAGE_SIZE, Limit, Paging
 from meterbook.text import check_storable
+
+
+class Listing(Struct, kw_only=True):
+    limit: Limit = PAGE_SIZE
+    cursor: str | None = None
+
+    @property
+    def paging(self) -> Paging:
+        return Paging(self.limit, self.cursor)
+
+
+class OrgListing(Listing, kw_only=True):
+    org_id: str | None = None
 
 
 @cache

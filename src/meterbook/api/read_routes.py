@@ -1,11 +1,8 @@
 """The routes that answer questions."""
 
-from msgspec import Struct
-
 from meterbook.api.node import Call
 from meterbook.api.routing import Router
 from meterbook.billing.ledger import EntryItem
-from meterbook.explain import Explanation, explain_request
 from meterbook.paging import Page
 from meterbook.stats import (
     aikey,
@@ -21,11 +18,6 @@ from meterbook.stats import (
 from meterbook.stats.query import RangeSelection
 
 router = Router("query")
-
-
-class OfEvent(Struct, kw_only=True):
-    event_id: str
-    org_id: str | None = None
 
 
 @router.route("GET", "/v1/stats/overview", "admin", "user")
@@ -92,12 +84,6 @@ def list_entries(call: Call, params: ledger.EntrySelection) -> Page[EntryItem]:
 def list_balances(call: Call, params: ledger.BalanceSelection) -> Page[ledger.Balance]:
     """Each account's balance, over all time."""
     return ledger.list_balances(call.reader, call.scope, params)
-
-
-@router.route("GET", "/v1/explanation", "admin")
-def get_explanation(call: Call, params: OfEvent) -> Explanation:
-    """The rates, arithmetic and entries behind the request that an event belongs to."""
-    return explain_request(call.reader, call.scope, params.org_id, params.event_id)
 
 
 def _add_usage_route(name: str, view: aikey.View) -> None:

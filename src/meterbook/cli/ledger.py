@@ -167,20 +167,16 @@ def _micros(amount: str) -> int:
 def explain(
     event_id: EventId,
     org: Org = None,
-    json: Json = False,
     data: Data = None,
     database: Database = None,
 ) -> None:
     """Show the rates and the arithmetic behind a request's amount."""
     from meterbook.access.scope import SERVICE
-    from meterbook.cli.output import amount, print_json
+    from meterbook.cli.output import amount
     from meterbook.explain import explain_request
 
     with books(data, database) as db:
         request = explain_request(db, SERVICE, org, event_id)
-    if json:
-        print_json(request)
-        return
     for execution in request.executions:
         _print_execution(execution)
     print(f"The request: {amount(request.amount_micros)} {request.currency}")

@@ -12,7 +12,7 @@ import { t } from "../../text/language";
 type Conflict = Schema["ConflictingCopy"];
 
 export function Conflicts() {
-  const { query, paging } = usePage("/v1/conflicts", { org_id: useOrg(), limit: 10 });
+  const { query, paging } = usePage("/ui/conflicts", { org_id: useOrg(), limit: 10 });
   return (
     <Card
       title={t("Conflicts")}

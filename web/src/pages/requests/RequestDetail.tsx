@@ -23,7 +23,7 @@ import { Arithmetic } from "./Arithmetic";
 const DESCRIBED_BY = ["model", "account", "project", "key", "upstream", "plan", "tier"] as const;
 
 export function RequestDetail({ eventId }: { eventId: string }) {
-  const query = useGet("/v1/explanation", { org_id: useOrg(), event_id: eventId });
+  const query = useGet("/ui/explanation", { org_id: useOrg(), event_id: eventId });
   return (
     <Dialog wide title={t("Request")} close={() => go(linkTo({ event: undefined }))}>
       <Loaded query={query} tall>
