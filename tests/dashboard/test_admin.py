@@ -1,10 +1,12 @@
 import csv
 import re
+import socket
 
 from playwright.sync_api import expect
 
 from tests.dashboard.team import SCRIPT, SPEND, amounts, card, expect_spend, go, press
-from tests.harness import pick
+from tests.harness import call, pick
+from tests.processes import wait_until
 
 
 def test_from_the_total_to_a_request_and_its_refund(server, visit):
@@ -115,3 +117,22 @@ def test_a_senders_gap_is_shown_and_a_key_is_assigned(server, visit):
 
     expect(page.get_by_role("dialog")).to_have_count(0)
     assert server.amount(account="ana") == SPEND
+
+
+def test_a_digest_and_a_network_failure_are_shown_for_people(serve, visit):
+    digest = "0123456789abcdef" * 4
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{unheard.getsockname()[1]}"
+        server = serve(METERBOOK_CPA_URL=url, METERBOOK_CPA_KEY="k")
+        server.collect(call("a", virtual_key_id=digest))
+        server.catch_up()
+        wait_until(lambda: "Connection refused" in str(server.diagnostics()["sources"]))
+
+        page = visit(server, "/#/quality")
+        expect(card(page, "Sources")).to_contain_text("It cannot be reached (Connection refused).")
+    go(page, "settings?of=key")
+    press(page.locator("tr", has_text="0123456789ab…"), "Edit")
+
+    dialog = page.get_by_role("dialog", name="0123456789ab…", exact=True)
+    expect(dialog.get_by_label("Id", exact=True)).to_have_value(digest)

@@ -1,3 +1,4 @@
+import re
 import time
 from pathlib import Path
 
@@ -95,3 +96,9 @@ def test_live_polls_only_while_it_is_seen(server, visit):
     expect_spend(page, SPEND + 10)
     with page.expect_request("**/v1/stats/realtime*"):
         page.clock.run_for(3_500)
+
+    page.get_by_label("Refresh", exact=True).select_option("paused")
+    expect(page).to_have_url(re.compile("every=paused"))
+    page.evaluate("calls = 0")
+    page.clock.run_for(10_000)
+    assert page.evaluate("calls") == 0

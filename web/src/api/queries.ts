@@ -24,7 +24,7 @@ export function forgetSession() {
 
 interface Options {
   enabled?: boolean;
-  refetchInterval?: number;
+  refetchInterval?: number | false;
 }
 
 export function useGet<Path extends GetPath>(path: Path, params: Params, options: Options = {}) {

@@ -22,7 +22,7 @@ interface Props {
 }
 
 /** A day leads to its hours, and anything shorter to its requests. */
-export function useBucketLink() {
+function useBucketLink() {
   const isUser = useViewer().role === "user";
   return (start: string, grain: Grain) =>
     linkTo(bucketParams(start, grain), grain === "day" || isUser ? undefined : "requests");

@@ -2,25 +2,28 @@ import { useGet } from "../api/queries";
 import { TimeChart } from "../charts/TimeChart";
 import { Card } from "../parts/Card";
 import { Caveats } from "../parts/Caveats";
+import { Select } from "../parts/Choice";
 import { Export } from "../parts/Export";
 import { Empty, Loaded } from "../parts/Loaded";
 import { Spend } from "../parts/Money";
 import { Page } from "../parts/Page";
 import { Stat } from "../parts/Stat";
-import { linkTo } from "../state/location";
+import { linkTo, useChoice } from "../state/location";
 import { useSelection } from "../state/viewer";
 import { t, word } from "../text/language";
 import { compact, count, percent, ratio } from "../text/numbers";
 import { RequestTable } from "./requests/RequestTable";
 
-const POLLING = { refetchInterval: 3_000 };
+const PACES = { "3": "Every 3 seconds", "30": "Every 30 seconds", paused: "Paused" } as const;
 const OUTCOMES = ["success", "failed", "canceled", "rejected"] as const;
 
 export function Live() {
   const { unranged } = useSelection();
-  const query = useGet("/v1/stats/realtime", { ...unranged, minutes: 15 }, POLLING);
+  const pace = useChoice("every", PACES, "3");
+  const polling = { refetchInterval: pace[0] !== "paused" && Number(pace[0]) * 1_000 };
+  const query = useGet("/v1/stats/realtime", { ...unranged, minutes: 15 }, polling);
   const start = query.data?.start;
-  const latest = useGet("/v1/stats/events", { ...unranged, limit: 20 }, POLLING);
+  const latest = useGet("/v1/stats/events", { ...unranged, limit: 20 }, polling);
   const requests = (filters = {}) => linkTo({ start, end: undefined, ...filters }, "requests");
   const quiet = t("No calls in the last 15 minutes.");
   return (
@@ -50,7 +53,10 @@ export function Live() {
           )}
         </Loaded>
       </div>
-      <Card title={t("Requests by minute")}>
+      <Card
+        title={t("Requests by minute")}
+        actions={<Select label={t("Refresh")} choices={PACES} state={pace} />}
+      >
         <Loaded query={query} tall>
           {({ totals, series }) =>
             totals.requests ? (

@@ -43,5 +43,10 @@ export function useFilterFor() {
 function unnamed(group: Group, id: string) {
   if (!id) return group === "account" ? t("The org itself") : t("(none)");
   if (group === "outcome" || group === "plan") return word(id);
-  return /^[0-9a-f]{32,}$/.test(id) ? `${id.slice(0, 10)}…` : id;
+  return shortId(id);
+}
+
+/** A key's digest is cut to what tells it apart, as the commands cut it. */
+export function shortId(id: string) {
+  return /^[0-9a-f]{32,}$/.test(id) ? `${id.slice(0, 12)}…` : id;
 }

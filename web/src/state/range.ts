@@ -15,7 +15,7 @@ export const PRESETS = {
 
 export const ALL_TIME = { start: "2000-01-01", end: "2100-01-01" };
 
-export type Preset = keyof typeof PRESETS;
+type Preset = keyof typeof PRESETS;
 export type Grain = "minute" | "hour" | "day";
 export type Span = { start: string; end?: string };
 

@@ -47,12 +47,18 @@ function stateOf(source: Source) {
   return t("All {n} have come", { n: count(source.max_seen_seq) });
 }
 
+/** A network failure comes as the log has it: "ConnectionRefusedError: [Errno 111] Connection…". */
+function inWords(problem: string) {
+  const cause = problem.match(/^\w*(?:error|disconnected): (?:\[.*?\] )?(.+)/i)?.[1];
+  return cause ? t("It cannot be reached ({cause}). Is it running?", { cause }) : problem;
+}
+
 function State({ of }: { of: Source }) {
   const ranges = of.missing.map(([first, last]) => (first === last ? first : `${first}–${last}`));
   const { problem, warning, unreadable_records, possible_gaps = [] } = of.link ?? {};
   const details = [
     ranges.length && t("Numbers {ranges}", { ranges: ranges.join(", ") }),
-    problem,
+    problem && inWords(problem),
     warning,
     unreadable_records && t("{n} records could not be read", { n: count(unreadable_records) }),
     ...possible_gaps

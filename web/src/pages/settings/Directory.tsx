@@ -8,7 +8,7 @@ import { Field, type Fields, Form } from "../../parts/Form";
 import { Loaded } from "../../parts/Loaded";
 import { Table } from "../../parts/Table";
 import { useChoice } from "../../state/location";
-import { useDirectory } from "../../state/names";
+import { shortId, useDirectory } from "../../state/names";
 import { ALL_TIME } from "../../state/range";
 import { useOrg } from "../../state/viewer";
 import { t } from "../../text/language";
@@ -46,11 +46,11 @@ export function Directory() {
     <>
       {entry.deleted && <span className="badge">{t("Deleted")}</span>}
       {kind === "key" && (
-        <Opener label={t("Assign")} title={entry.name || entry.id} kind="quiet">
+        <Opener label={t("Assign")} title={entry.name || shortId(entry.id)} kind="quiet">
           {(close) => <AssignKey id={entry.id} done={close} />}
         </Opener>
       )}
-      <Opener label={t("Edit")} title={entry.name || entry.id} kind="quiet">
+      <Opener label={t("Edit")} title={entry.name || shortId(entry.id)} kind="quiet">
         {(close) => <EntryForm entry={entry} done={close} />}
       </Opener>
     </>
@@ -72,7 +72,11 @@ export function Directory() {
                 rows={rowsOf(entries)}
                 empty={t("They appear here with their first call.")}
                 columns={[
-                  { title: t("Id"), value: (entry) => entry.id },
+                  {
+                    title: t("Id"),
+                    value: (entry) => entry.id,
+                    cell: (entry) => shortId(entry.id),
+                  },
                   { title: t("Name"), value: (entry) => entry.name },
                   ...(kind === "account"
                     ? [{ title: t("Team"), value: (entry: Entry) => entry.team, minor: true }]
@@ -105,6 +109,7 @@ function EntryForm({ entry: { kind, id, name, team }, done }: { entry: Entry; do
     });
   return (
     <Form submit={t("Save")} action={save} done={done}>
+      <Field label={t("Id")} value={id} readOnly />
       <Field label={t("Name")} name="name" defaultValue={name} maxLength={255} />
       {kind === "account" && (
         <Field

@@ -9,7 +9,7 @@ import { Field, type Fields, Form, Pick } from "../../parts/Form";
 import { IdField } from "../../parts/IdField";
 import { Loaded } from "../../parts/Loaded";
 import { Table } from "../../parts/Table";
-import { useNames } from "../../state/names";
+import { shortId, useNames } from "../../state/names";
 import { useOrg } from "../../state/viewer";
 import { t, word } from "../../text/language";
 
@@ -21,8 +21,8 @@ export function Tokens() {
   const reach = ({ org_id, account_id, key }: Token) => {
     const own = org_id === org;
     const parts = [
-      account_id && (own ? nameOf("account", account_id) : account_id),
-      key && (own ? nameOf("key", key) : key),
+      account_id && (own ? nameOf("account", account_id) : shortId(account_id)),
+      key && (own ? nameOf("key", key) : shortId(key)),
     ];
     return [org_id || t("Every org"), ...parts].filter(Boolean).join(" · ");
   };
