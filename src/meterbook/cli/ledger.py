@@ -1,10 +1,10 @@
 """`ledger`."""
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
-from meterbook.cli import pricing
+from meterbook.cli import explaining, pricing
 from meterbook.cli.options import (
     Data,
     Database,
@@ -23,13 +23,9 @@ from meterbook.cli.options import (
 )
 from meterbook.errors import BadInput
 
-if TYPE_CHECKING:
-    from meterbook.explain import ExplainedExecution
-
 app = group("Entries, balances, and the ways to put money right.")
 
 Amount = Annotated[str, typer.Argument(help="In the books' currency, such as 12.50.")]
-EventId = Annotated[str, typer.Argument(help="The id of a usage event.")]
 EntryId = Annotated[
     str | None, text("ID", "An entry with this id is booked only once. Default: a new id.", "--id")
 ]
@@ -150,6 +146,7 @@ _add_posting("topup", "topup", "Add credit to an account.")
 _add_posting("adjust", "adjustment", "Change an account's balance, up or down.")
 _add_posting("refund", "refund", "Return some of an execution's net spend.")
 pricing.add_commands(app)
+app.command()(explaining.explain)
 
 
 def _micros(amount: str) -> int:
@@ -161,50 +158,3 @@ def _micros(amount: str) -> int:
     if not re.fullmatch(r"[+-]?[0-9]{1,15}(\.[0-9]{1,6})?", amount):
         raise BadInput(f"amount: {amount!r} is not a decimal like 12.50, with at most six places")
     return to_micros(Decimal(amount))
-
-
-@app.command()
-def explain(
-    event_id: EventId,
-    org: Org = None,
-    data: Data = None,
-    database: Database = None,
-) -> None:
-    """Show the rates and the arithmetic behind a request's amount."""
-    from meterbook.access.scope import SERVICE
-    from meterbook.cli.output import amount
-    from meterbook.explain import explain_request
-
-    with books(data, database) as db:
-        request = explain_request(db, SERVICE, org, event_id)
-    for execution in request.executions:
-        _print_execution(execution)
-    print(f"The request: {amount(request.amount_micros)} {request.currency}")
-
-
-def _print_execution(explained: "ExplainedExecution") -> None:
-    from meterbook.cli.output import account, amount, print_table, printable
-
-    item, sums = explained.execution, explained.arithmetic
-    print(printable(f"{item.event_id}: {item.model or 'no model'}, {item.outcome}, {item.quality}"))
-    if sums:
-        above = (
-            f", above {sums.above_input_tokens:,} input tokens" if sums.above_input_tokens else ""
-        )
-        print(f"Priced by {sums.version}{above}:")
-        rows = [(t.name, t.count, f"{t.micros_each:,f}", f"{t.micros:,f}") for t in sums.terms]
-        footer = (f"times {sums.multiplier}", "", "", f"{sums.exact_micros:,f}")
-        print_table("For|Count>|Micros each>|Micros>", rows, footer)
-    else:
-        ways = {"reported": "The sender reported the amount.", "unpriced": "It has no price."}
-        print(ways.get(explained.priced_by, "It has no usage to price."))
-    if explained.excluded_as:
-        print(f"It is in no total: {explained.excluded_as}.")
-    for entry in explained.entries:
-        spend = amount(entry.spend_delta_micros, signed=True)
-        print(
-            printable(
-                f"{entry.booked_at:%Y-%m-%d} {entry.kind} {spend} to {account(entry.account_id)}"
-            )
-        )
-    print()

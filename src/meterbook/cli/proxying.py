@@ -59,9 +59,7 @@ def proxy(
     launch = Launch(settings)
     if replay_dead_letters:
         events = launch.load().events
-        taken, rejected = collector.replay_dead_letters(
-            collector_of(events), Path(events.wal_dir or "")
-        )
+        taken, rejected = collector.replay_dead_letters(collector_of(events), Path(events.wal_dir))
         print(f"The collector took {taken:,} and rejected {rejected:,}.")
         raise typer.Exit(1 if rejected else 0)
     running = Proxy(launch.load, launch.path)

@@ -1,6 +1,7 @@
 """`report`."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -22,6 +23,7 @@ from meterbook.dimensions import DEFAULT_ORG
 
 if TYPE_CHECKING:
     from meterbook.stats.analysis import Analysis
+    from meterbook.stats.figures import Measures
     from meterbook.stats.query import AnswerMeta
 
 
@@ -71,7 +73,7 @@ def report(
 
 
 def print_analysis(answer: "Analysis", by: list[str]) -> None:
-    rows: list[tuple[list[str], Any]] = [
+    rows: list[tuple[list[str], Measures]] = [
         ([_label(answer.names, name, getattr(row, name)) for name in by], row)
         for row in answer.rows
     ]
@@ -79,7 +81,7 @@ def print_analysis(answer: "Analysis", by: list[str]) -> None:
     _print_report(by, rows, answer.totals, answer.meta)
 
 
-def _has_usage(figures: Any) -> bool:
+def _has_usage(figures: "Measures") -> bool:
     return bool(figures.requests or figures.executions or figures.amount_micros)
 
 
@@ -90,7 +92,10 @@ def _label(names: dict[str, dict[str, str]], dimension: str, value: str) -> str:
 
 
 def _print_report(
-    names: list[str], rows: list[tuple[list[str], Any]], totals: Any, meta: "AnswerMeta"
+    names: list[str],
+    rows: Iterable[tuple[list[str], "Measures"]],
+    totals: "Measures",
+    meta: "AnswerMeta",
 ) -> None:
     from meterbook.cli.output import amount, count, print_table
 
@@ -103,7 +108,7 @@ def _print_report(
             columns[heading] = measure
     columns["Output>"] = "output_tokens"
 
-    def cells(figures: Any) -> list[object]:
+    def cells(figures: "Measures") -> list[object]:
         cost = amount(figures.amount_micros)
         if not figures.amount_micros and (figures.unpriced or figures.unmeasured):
             cost = "unpriced" if figures.unpriced else "unmeasured"

@@ -91,11 +91,7 @@ def export_statement(statement: Statement) -> File:
         **dict.fromkeys(("spend_micros", "balance_micros"), int),
     }
     sheet = _with_decimals(Sheet(columns, _pick(statement.lines, columns)))
-    whole_org = [line.group is None for line in statement.lines]
-    rows = [
-        ("(all)", *row[1:]) if is_all else row
-        for row, is_all in zip(sheet.rows, whole_org, strict=True)
-    ]
+    rows = (("(all)" if group is None else group, *rest) for group, *rest in sheet.rows)
     return write_file(f"meterbook-statement-{statement.month}", Sheet(sheet.columns, rows), "csv")
 
 

@@ -28,8 +28,8 @@ class _Section(Struct, kw_only=True, forbid_unknown_fields=True):
 class Listen(_Section):
     host: str = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, lt=2**16)] = 27200
-    tls_cert: str | None = None
-    tls_key: str | None = None
+    tls_cert: str = ""
+    tls_key: str = ""
 
 
 class Upstream(_Section):
@@ -58,8 +58,8 @@ class Key(_Section):
 
 class Events(_Section):
     collector_url: str = "http://127.0.0.1:27300"
-    collector_token: str | None = None
-    wal_dir: str | None = None
+    collector_token: str = ""
+    wal_dir: str = ""
     wal_max_bytes: Annotated[int, Meta(ge=2**16)] = 2**30
     queue_capacity: Annotated[int, Meta(ge=1)] = 10_000
     batch_size: BatchSize = 100
@@ -114,7 +114,7 @@ def read_config(path: Path | None) -> Config:
     except BadInput as error:
         raise BadInput(f"{path.name}: {error}") from None
 
-    def beside(given: str | None) -> str | None:
+    def beside(given: str) -> str:
         return given and str(path.absolute().parent / Path(given).expanduser())
 
     listen, events = config.listen, config.events

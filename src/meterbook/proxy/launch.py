@@ -24,9 +24,9 @@ class Launch(Struct):
         if address := self.settings.proxy_listen:
             config.listen.host, config.listen.port = split_address("proxy_listen", address)
         if self.own_collector_url:
-            events.collector_url, events.collector_token = self.own_collector_url, None
+            events.collector_url, events.collector_token = self.own_collector_url, ""
             events.upload_interval = "250ms"
-        events.collector_token = events.collector_token or self.settings.service_token
+        events.collector_token = events.collector_token or self.settings.service_token or ""
         events.wal_dir = events.wal_dir or str(self.settings.folder / "usage-wal")
         if not events.collector_token:
             raise BadInput(

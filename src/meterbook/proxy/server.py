@@ -127,11 +127,11 @@ class Proxy:
 
 
 def _tls_context(address: Listen) -> ssl.SSLContext | None:
-    if address.tls_cert is None:
+    if not address.tls_cert:
         return None
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     try:
-        context.load_cert_chain(address.tls_cert, address.tls_key)
+        context.load_cert_chain(address.tls_cert, address.tls_key or None)
     except OSError as error:
         raise BadInput(f"listen: tls_cert and tls_key cannot be used: {describe(error)}") from None
     return context

@@ -28,14 +28,14 @@ _log = logging.getLogger(__name__)
 
 
 def collector_of(config: Events) -> Collector:
-    return Collector(config.collector_url, config.collector_token or "")
+    return Collector(config.collector_url, config.collector_token)
 
 
 class Outbox:
     def __init__(self, config: Events) -> None:
         self.metrics = Metrics()
         self._capacity = config.queue_capacity
-        self._wal = Wal(Path(config.wal_dir or "."), config.wal_max_bytes, now_ms)
+        self._wal = Wal(Path(config.wal_dir), config.wal_max_bytes, now_ms)
         self._numbering = Numbering(self._wal.folder, "proxy")
         # Less the time that an event can spend in the queue.
         interval_seconds = max(
