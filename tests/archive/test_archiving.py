@@ -32,10 +32,10 @@ def answers(books):
             for name in ("latency", "health", "rankings", "activity", "events")
         ),
         ("ledger/entries", {}),
-        ("explanation", {"event_id": "a"}),
         ("statement", {"month": "2026-08"}),
     ]
     found = [books.get(f"/v1/{path}", **params) for path, params in asked]
+    found.append(books.get("/ui/explanation", event_id="a"))
     return [answer | {"meta": None} for answer in found]
 
 
