@@ -32,13 +32,27 @@ def test_the_file_is_also_found_in_the_data_folder(tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [('lisen = "x"', "lisen"), ('unknown_keys = "maybe"', "unknown_keys"), ("= =", "not TOML")],
+    [
+        ('lisen = "x"', "lisen"),
+        ('unknown_keys = "maybe"', "unknown_keys: must be one of review, trust$"),
+        ('backup_every = "1d"', "backup_every: must be a duration such as 30s, 15m or 24h$"),
+        ("= =", "not TOML"),
+    ],
 )
 def test_a_bad_file_names_its_fault(tmp_path, content, cause):
     (tmp_path / "meterbook.toml").write_text(content)
 
     with pytest.raises(BadInput, match=cause):
         load_settings()
+
+
+def test_a_terminal_gets_only_warnings_unless_asked(monkeypatch):
+    assert load_settings().log_level == "info"
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    assert (load_settings().log_level, load_settings(log_level="info").log_level) == (
+        "warning",
+        "info",
+    )
 
 
 def test_addresses():

@@ -1,10 +1,12 @@
 """`report`."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from meterbook.cli.options import (
+    By,
     Data,
     Database,
     End,
@@ -17,9 +19,11 @@ from meterbook.cli.options import (
     pairs,
     text,
 )
+from meterbook.dimensions import DEFAULT_ORG
 
 if TYPE_CHECKING:
     from meterbook.stats.analysis import Analysis
+    from meterbook.stats.figures import Measures
     from meterbook.stats.query import AnswerMeta
 
 
@@ -27,7 +31,7 @@ def report(
     org: Org = None,
     start: Start = None,
     end: End = None,
-    by: Annotated[str | None, text("DIMENSION", "Break down by this, or by two: a,b.")] = None,
+    by: By = None,
     where: Where = None,
     limit: Annotated[int, typer.Option(metavar="N", help="Rows shown with --by.")] = 50,
     tz: Annotated[str | None, text("ZONE", "Count days in this zone.")] = None,
@@ -63,14 +67,13 @@ def report(
     elif isinstance(answer, Overview) and any(map(_has_usage, answer.series)):
         days = [([str(bucket.start.date())], bucket) for bucket in answer.series]
         _print_report(["day"], days, answer.totals, answer.meta)
-    elif start or end:
-        print("No usage in this range.")
     else:
-        print("No usage in the last 30 days. Choose another range with --start and --end.")
+        within = "this range" if start or end else "the last 30 days"
+        print(f"No usage in {within} for the org {org or DEFAULT_ORG}. See --start, --end, --org.")
 
 
 def print_analysis(answer: "Analysis", by: list[str]) -> None:
-    rows: list[tuple[list[str], Any]] = [
+    rows: list[tuple[list[str], Measures]] = [
         ([_label(answer.names, name, getattr(row, name)) for name in by], row)
         for row in answer.rows
     ]
@@ -78,7 +81,7 @@ def print_analysis(answer: "Analysis", by: list[str]) -> None:
     _print_report(by, rows, answer.totals, answer.meta)
 
 
-def _has_usage(figures: Any) -> bool:
+def _has_usage(figures: "Measures") -> bool:
     return bool(figures.requests or figures.executions or figures.amount_micros)
 
 
@@ -89,7 +92,10 @@ def _label(names: dict[str, dict[str, str]], dimension: str, value: str) -> str:
 
 
 def _print_report(
-    names: list[str], rows: list[tuple[list[str], Any]], totals: Any, meta: "AnswerMeta"
+    names: list[str],
+    rows: Iterable[tuple[list[str], "Measures"]],
+    totals: "Measures",
+    meta: "AnswerMeta",
 ) -> None:
     from meterbook.cli.output import amount, count, print_table
 
@@ -102,7 +108,7 @@ def _print_report(
             columns[heading] = measure
     columns["Output>"] = "output_tokens"
 
-    def cells(figures: Any) -> list[object]:
+    def cells(figures: "Measures") -> list[object]:
         cost = amount(figures.amount_micros)
         if not figures.amount_micros and (figures.unpriced or figures.unmeasured):
             cost = "unpriced" if figures.unpriced else "unmeasured"

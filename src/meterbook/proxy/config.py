@@ -4,7 +4,6 @@ from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import msgspec
 import yaml
 from msgspec import Meta, Struct, field
 from yarl import URL
@@ -12,7 +11,7 @@ from yarl import URL
 from meterbook.dimensions import DEFAULT_ORG
 from meterbook.errors import BadInput
 from meterbook.events.batch import BATCH_EVENTS_MAX
-from meterbook.events.decoding import explain
+from meterbook.settings import convert
 from meterbook.text import Id, Name
 from meterbook.times import Duration
 
@@ -29,12 +28,12 @@ class _Section(Struct, kw_only=True, forbid_unknown_fields=True):
 class Listen(_Section):
     host: str = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, lt=2**16)] = 27200
-    tls_cert: str | None = None
-    tls_key: str | None = None
+    tls_cert: str = ""
+    tls_key: str = ""
 
 
 class Upstream(_Section):
-    name: Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", max_length=255)]
+    name: Annotated[Id, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", examples=["openai-eu"])]
     protocol: Protocol
     base_url: str
     provider: Name | None = None
@@ -59,8 +58,8 @@ class Key(_Section):
 
 class Events(_Section):
     collector_url: str = "http://127.0.0.1:27300"
-    collector_token: str | None = None
-    wal_dir: str | None = None
+    collector_token: str = ""
+    wal_dir: str = ""
     wal_max_bytes: Annotated[int, Meta(ge=2**16)] = 2**30
     queue_capacity: Annotated[int, Meta(ge=1)] = 10_000
     batch_size: BatchSize = 100
@@ -104,7 +103,7 @@ def read_config(path: Path | None) -> Config:
         document = yaml.load(path.read_text(encoding="utf-8-sig"), _TextLoader)
         if not document:
             raise BadInput("is empty")
-        config = msgspec.convert(document, Config, strict=False)
+        config = convert(document, Config)
         _check(config)
     except yaml.MarkedYAMLError as error:
         # Not the error's own text, which quotes the line, and the line may hold a token.
@@ -112,12 +111,10 @@ def read_config(path: Path | None) -> Config:
         raise BadInput(f"{path.name}: line {line}: {error.problem}") from None
     except (yaml.YAMLError, UnicodeDecodeError):
         raise BadInput(f"{path.name}: is not YAML in UTF-8") from None
-    except msgspec.ValidationError as error:
-        raise BadInput(f"{path.name}: {explain(error)}") from None
     except BadInput as error:
         raise BadInput(f"{path.name}: {error}") from None
 
-    def beside(given: str | None) -> str | None:
+    def beside(given: str) -> str:
         return given and str(path.absolute().parent / Path(given).expanduser())
 
     listen, events = config.listen, config.events
@@ -135,6 +132,8 @@ def _check(config: Config) -> None:
         raise BadInput("listen: tls_key needs tls_cert")
     for upstream in config.upstreams:
         _check_url(f"upstream {upstream.name}: base_url", upstream.base_url)
+        if upstream.proxy_url:
+            _check_url(f"upstream {upstream.name}: proxy_url", upstream.proxy_url, may_log_in=True)
         if upstream.name in _OWN_PATHS:
             raise BadInput(f"upstreams: /{upstream.name} is the proxy's own")
     protocols = {upstream.name: upstream.protocol for upstream in config.upstreams}
@@ -154,10 +153,12 @@ def _check_unique(what: str, names: list[str]) -> None:
             raise BadInput(f"{what} {name!r} is used twice")
 
 
-def _check_url(name: str, text: str) -> None:
+def _check_url(name: str, text: str, may_log_in: bool = False) -> None:
     try:
         url = URL(text)
     except ValueError:
         url = URL()
-    if url.scheme not in ("http", "https") or not url.host or url.user or url.query or url.fragment:
-        raise BadInput(f"{name}: must be an http or https URL with no user and no query")
+    if url.scheme not in ("http", "https") or not url.host or url.query or url.fragment:
+        raise BadInput(f"{name}: must be an http or https URL with no query")
+    if url.user and not may_log_in:
+        raise BadInput(f"{name}: must name no user")

@@ -22,15 +22,15 @@ class Launch(Struct):
         config = read_config(self.path)
         events = config.events
         if address := self.settings.proxy_listen:
-            config.listen.host, config.listen.port = split_address("listen", address)
+            config.listen.host, config.listen.port = split_address("proxy_listen", address)
         if self.own_collector_url:
-            events.collector_url, events.collector_token = self.own_collector_url, None
+            events.collector_url, events.collector_token = self.own_collector_url, ""
             events.upload_interval = "250ms"
-        events.collector_token = events.collector_token or self.settings.service_token
+        events.collector_token = events.collector_token or self.settings.service_token or ""
         events.wal_dir = events.wal_dir or str(self.settings.folder / "usage-wal")
         if not events.collector_token:
             raise BadInput(
                 "the proxy needs a token for the collector: set events.collector_token or "
-                "SERVICE_TOKEN, or run both with: meterbook up"
+                "SERVICE_TOKEN to one from `meterbook tokens create`, or run `meterbook up`"
             )
         return config
