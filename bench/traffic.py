@@ -1,68 +1,140 @@
-"""Seeded traffic of a busy team: 50 keys, 50 models and 500 upstream accounts."""
+"""Traffic shaped like cpa-usage-keeper's `reference-3m`: 50 keys, 50 models, 500 upstreams."""
 
-import json
 import random
-from itertools import accumulate
+from datetime import datetime
+from functools import lru_cache
+from itertools import accumulate, cycle, islice, pairwise
+from zoneinfo import ZoneInfo
 
-KEYS = 50
-MODELS = 50
-EVENTS_PER_DAY = 40_000
+import msgspec
+
+ZONE = "Asia/Shanghai"
+HOUR_MS = 3_600_000
+DAY_MS = 24 * HOUR_MS
+KEYS = MODELS = 50
+
+_SHARE_OF_LAST_30_DAYS = 1_226_326 / 3_205_740
+_HOURLY = (35, 28, 25, 25, 35, 60, 90, 120, 150, 170, 180, 170)
+_HOURLY += (160, 150, 150, 160, 180, 200, 220, 200, 160, 120, 80, 50)
+# The first key, how many there are, how many are in use at once, and the hours until those move.
+_TIERS = ((0, 15, 15, 24), (15, 25, 9, 6), (40, 10, 1, 24))
+_TIER_WEIGHTS = list(accumulate((150, 75, 10)))
+_ENDPOINTS = ("/v1/responses", "/v1/chat/completions", "/v1/messages")
+
+
+def _cents(number: int) -> tuple[int, int, int, int]:
+    """A model's prices for a million tokens: input, cache read, cache write, output."""
+    return 100 + number % 7 * 10, 10, 125, 400 + number % 11 * 10
+
+
 PRICES = [
-    {
-        "model": f"bench-model-{n:03}",
-        "effective_from": "2000-01-01",
-        "input": f"1.{n % 7}",
-        "output": f"{4 + n % 11 // 10}.{n % 11 % 10}",
-        "cache_read": "0.1",
-        "cache_write": "1.25",
+    {"model": f"bench-model-{number:03}", "effective_from": "2000-01-01"}
+    | {
+        name: f"{cents // 100}.{cents % 100:02}"
+        for name, cents in zip(
+            ("input", "cache_read", "cache_write", "output"), _cents(number), strict=True
+        )
     }
-    for n in range(1, MODELS + 1)
+    for number in range(1, MODELS + 1)
 ]
 
-_KEY_WEIGHTS = list(accumulate([10] * 15 + [3] * 25 + [1] * 10))
-_ENDPOINTS = ("/v1/responses", "/v1/chat/completions", "/v1/messages")
+
+def amount_micros(event: dict) -> int:
+    """Worked out here, so that a run can check the books."""
+    read, write = event["cache_read_input_tokens"], event["cache_creation_input_tokens"]
+    counts = (event["input_tokens"] - read - write, read, write, event["output_tokens"])
+    cents = _cents(int(event["model"][-3:]))
+    micros, rest = divmod(sum(a * b for a, b in zip(counts, cents, strict=True)), 100)
+    return micros + (rest > 50 or (rest == 50 and micros % 2))
+
+
+@lru_cache(maxsize=4_096)
+def _scattered(*numbers: int) -> int:
+    return random.Random(str(numbers)).getrandbits(32)
 
 
 def event(rng: random.Random, at_ms: int) -> dict:
     """A key mostly keeps to one upstream account and one model, with a long tail of others."""
-    (key,) = rng.choices(range(KEYS), cum_weights=_KEY_WEIGHTS)
-    pool = key if rng.random() < 0.8 else (key + 1) % KEYS
-    rank = int(10 * rng.random() ** 10)
-    upstream = pool + KEYS * rank
-    model = (7 * pool + (rank if rng.random() < 0.85 else rank + 1 + rank % 3) % 15) % MODELS
-    fresh, output = rng.randint(80, 4_079), rng.randint(20, 1_219)
-    latency_ms = rng.randint(250, 45_249)
+    draw = rng.random
+    ((first, count, active, hours),) = rng.choices(_TIERS, cum_weights=_TIER_WEIGHTS)
+    key = first + (_scattered(at_ms // (hours * HOUR_MS), first) + int(draw() * active)) % count
+    pool = key if draw() < 0.8 else (key + 1) % KEYS
+    if rank := int(10 * draw() ** 10):
+        rank = 1 + (_scattered(at_ms // (7 * DAY_MS), pool) + (rank - 1) % 2) % 9
+    upstream, odds = pool + KEYS * rank, draw()
+    offset = rank + (0 if odds < 0.85 else 1 + rank % 3 if odds < 0.99 else 3 + rank % 5)
+    model = (7 * pool + offset % 15) % MODELS
+    tier, is_switched = (model % 10 >= 2) + (model % 10 >= 8), draw() < 0.005
+    prompt, output = 80 + int(draw() * 4_000), 20 + int(draw() * 1_200)
+    latency_ms = 250 + int(draw() * 45_000)
     return {
         "event_id": f"{rng.getrandbits(128):032x}",
         "request_id": f"{rng.getrandbits(64):016x}",
-        "org_id": "default",
         "event_time": at_ms,
-        "request_status": "error" if rng.random() < 0.01 else "success",
+        "org_id": "default",
+        "request_status": "error" if draw() < 0.01 else "success",
         "account_id": f"user-{key + 1:03}",
         "virtual_key_id": f"bench-key-{key + 1:03}",
         "credential_id": f"bench-auth-{upstream + 1:04}",
         "provider_code": "codex" if (upstream + 1) % 4 else "openai",
         "model": f"bench-model-{model + 1:03}",
         "requested_model": f"bench-alias-{model + 1:03}",
-        "request_path": _ENDPOINTS[model % 3],
-        "service_tier": ("", "default", "priority")[(model % 10 >= 2) + (model % 10 >= 8)],
-        "input_tokens": fresh,
+        "request_path": _ENDPOINTS[(model + is_switched) % 3],
+        "service_tier": ("", "default", "priority")[2 - tier // 2 if is_switched else tier],
+        "input_tokens": prompt,
         "output_tokens": output,
-        "reasoning_tokens": rng.randint(0, output),
-        "cache_read_input_tokens": rng.randrange(fresh // 2),
-        "cache_creation_input_tokens": rng.randrange(fresh // 5),
-        "input_includes_cache": True,
+        "reasoning_tokens": int(draw() * (output + 1)),
+        "cache_read_input_tokens": int(draw() * (prompt // 2)),
+        "cache_creation_input_tokens": int(draw() * (prompt // 5)),
+        "total_tokens": prompt + output,
         "latency_ms": latency_ms,
-        "ttft_ms": 50 + rng.randrange(min(latency_ms, 8_000)),
+        "ttft_ms": 50 + int(draw() * min(latency_ms, 8_000)),
     }
 
 
-def history(count: int, end_ms: int, seed: int = 1):
-    """`count` events in the order of their times, ending at `end_ms`."""
-    rng, step_ms = random.Random(seed), 86_400_000 / EVENTS_PER_DAY
-    for n in range(count):
-        yield event(rng, end_ms - int((count - n) * step_ms))
+def history(count: int, end_ms: int):
+    """`count` events over the 90 days before `end_ms`, in the order of their times."""
+    rng, recent = random.Random(20260806), round(count * _SHARE_OF_LAST_30_DAYS)
+    for days_ago, days, events in ((90, 60, count - recent), (30, 30, recent)):
+        starts = [end_ms - days_ago * DAY_MS + n * HOUR_MS for n in range(days * 24)]
+        weights = list(accumulate((_weight(rng, start_ms) for start_ms in starts), initial=0))
+        ends = [round(events * weight / weights[-1]) for weight in weights]
+        for start_ms, (a, b) in zip(starts, pairwise(ends), strict=True):
+            for n in range(b - a):
+                yield event(rng, start_ms + int((n + 0.5) * HOUR_MS / (b - a)))
 
 
-def body(events) -> bytes:
-    return json.dumps({"events": list(events)}, separators=(",", ":")).encode()
+def _weight(rng: random.Random, start_ms: int) -> float:
+    local = datetime.fromtimestamp(start_ms / 1_000, ZoneInfo(ZONE))
+    weekend, burst = local.weekday() >= 5, rng.randrange(97) == 0
+    return _HOURLY[local.hour] * (0.78 if weekend else 1) * (3.5 if burst else 1)
+
+
+class Batch(msgspec.Struct):
+    body: bytes
+    events: int
+    amount_micros: int
+
+
+def batches(events, size: int):
+    while some := list(islice(events, size)):
+        yield Batch(msgspec.json.encode({"events": some}), len(some), sum(map(amount_micros, some)))
+
+
+class Live:
+    """Batches of calls made just now. Only ids and times are new, to spare the cores."""
+
+    def __init__(self, now_ms: int) -> None:
+        self._rng = random.Random()
+        events = [event(self._rng, now_ms) for _ in range(20_000)]
+        rests = [msgspec.json.encode(dict(islice(e.items(), 3, None)))[1:] for e in events]
+        self._calls = cycle(zip(rests, map(amount_micros, events), strict=True))
+
+    def batch(self, size: int, now_ms: int) -> Batch:
+        calls, bits = list(islice(self._calls, size)), self._rng.getrandbits
+        events = b",".join(
+            b'{"event_id":"%032x","request_id":"%016x","event_time":%d,%b'
+            % (bits(128), bits(64), now_ms - n % 100, rest)
+            for n, (rest, _) in enumerate(calls)
+        )
+        return Batch(b'{"events":[%b]}' % events, size, sum(micros for _, micros in calls))
