@@ -1,29 +1,114 @@
-"""A server for a benchmark, in a folder that is removed afterwards."""
+"""Servers for a benchmark, in a folder that is removed afterwards, and a light client."""
 
+import http.client
+import re
+import subprocess
 import tempfile
+import threading
+import time
 from contextlib import ExitStack, closing, contextmanager
+from itertools import count
 from pathlib import Path
+from urllib.parse import urlencode, urlsplit
 
+import msgspec
+
+from bench import traffic
 from meterbook.settings import Settings
+from tests.harness import SERVICE_TOKEN
 from tests.postgres import Postgres
-from tests.processes import Server, environment
+from tests.processes import COMMAND, Server, environment, wait_until
+
+
+def now_ms() -> int:
+    return time.time_ns() // 10**6
+
+
+def peak_mib(pid: int) -> float:
+    """The peaks of a process and of its children, added up as if they had come at once."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    threads = Path(f"/proc/{pid}/task").glob("*/children")
+    children = [int(child) for thread in threads for child in thread.read_text().split()]
+    return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) / 1024 + sum(map(peak_mib, children))
+
+
+class Books:
+    """One set of books and its nodes. Requests go to each node in turn."""
+
+    def __init__(self, folder: Path, database: str | None = None) -> None:
+        self.folder, self.settings = folder, Settings(data=str(folder / "data"), database=database)
+        self.nodes: list[Server] = []
+        self.events = self.amount_micros = 0
+        self._turns, self._counting, self._connections = count(), threading.Lock(), {}
+
+    def start_node(self) -> None:
+        arguments = ["serve", "--listen", "127.0.0.1:0", "--timezone", traffic.ZONE]
+        out = self.folder / f"out-{time.time_ns()}"
+        self.nodes.append(Server(out, arguments, environment(self.settings)))
+        self.nodes[-1].ready()
+
+    def close(self) -> None:
+        while self._connections:
+            self._connections.popitem()[1].close()
+        while self.nodes:
+            self.nodes.pop().close()
+
+    def command(self, *arguments: str) -> subprocess.Popen:
+        env = environment(self.settings)
+        return subprocess.Popen([*COMMAND, *arguments], env=env, stdout=subprocess.DEVNULL)
+
+    def get(self, path: str, **params):
+        return msgspec.json.decode(self.request(f"{path}?{urlencode(params, doseq=True)}"))
+
+    def send(self, batch: traffic.Batch) -> None:
+        receipt = msgspec.json.decode(self.request("/v1/usage-events:batch", batch.body))
+        if receipt["accepted"] != batch.events:
+            raise SystemExit(f"a batch was not accepted whole: {receipt}")
+        with self._counting:
+            self.events += batch.events
+            self.amount_micros += batch.amount_micros
+
+    def request(self, target: str, body: bytes | None = None) -> bytes:
+        url = self.nodes[next(self._turns) % len(self.nodes)].url
+        key = (threading.current_thread(), url)
+        if key not in self._connections:
+            self._connections[key] = http.client.HTTPConnection(urlsplit(url).netloc, timeout=60)
+        connection, headers = self._connections[key], {"Authorization": f"Bearer {SERVICE_TOKEN}"}
+        try:
+            connection.request("POST" if body else "GET", target, body, headers)
+            response = connection.getresponse()
+        except ConnectionError:  # the server closes one that has been idle
+            connection.close()
+            connection.request("POST" if body else "GET", target, body, headers)
+            response = connection.getresponse()
+        answer = response.read()
+        if response.status != 200:
+            raise SystemExit(f"{target} answered {response.status}: {answer!r}")
+        return answer
+
+    def waiting(self) -> int:
+        """Events that are not yet in every rollup."""
+        health = self.get("/health")
+        return health["queue_depth"] + health["rollup_lag"]
+
+    def catch_up(self) -> None:
+        wait_until(lambda: not self.waiting(), seconds=600, every=0.1)
+
+    def check(self) -> None:
+        """Every event that was sent is in the totals once, at its price."""
+        self.catch_up()
+        totals = self.get("/v1/stats/analysis", by="plan", start="2001-01-01")["totals"]
+        if (totals["requests"], totals["amount_micros"]) != (self.events, self.amount_micros):
+            raise SystemExit(f"{self.events} events cost {self.amount_micros}, not {totals}")
 
 
 @contextmanager
-def running_server(postgresql: bool = False):
+def new_books(postgresql: bool = False):
+    """With one node running, and the prices set."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="meterbook-bench-")))
         url = stack.enter_context(Postgres(durable=True)).new_database() if postgresql else None
-        settings = Settings(data=str(folder / "data"), database=url)
-        arguments = ["serve", "--listen", "127.0.0.1:0"]
-        server = stack.enter_context(
-            closing(Server(folder / "out", arguments, environment(settings)))
-        )
-        server.settings = settings
-        yield server.ready()
-
-
-def post_batch(server: Server, body: bytes) -> dict:
-    response = server.client.post("/v1/usage-events:batch", content=body, headers=server.headers)
-    response.raise_for_status()
-    return response.json()
+        books = stack.enter_context(closing(Books(folder, url)))
+        books.start_node()
+        books.nodes[0].post("/v1/prices", prices=traffic.PRICES)
+        yield books

@@ -1,11 +1,10 @@
 """Finds a key that the books have seen, by whatever a person has of it."""
 
 from msgspec.structs import replace
-from sqlalchemy import select
 
 from meterbook.access.scope import SERVICE, Scope
 from meterbook.db.database import Database
-from meterbook.db.schema import orgs
+from meterbook.db.orgs import all_org_ids
 from meterbook.db.transaction import Transaction
 from meterbook.directory.names import names_for
 from meterbook.errors import Conflict, NotFound
@@ -30,7 +29,7 @@ def holder_of(db: Database, clear_key: str) -> Scope | None:
     """What the holder of a key may see: that key's spend, whoever it was billed to."""
     key = key_id(clear_key)
     with db.read() as tx:
-        org_ids = tx.values(select(orgs).order_by(orgs.c.org_id))
+        org_ids = all_org_ids(tx)
         return next((Scope("user", org, "", key) for org in org_ids if _used(tx, org, key)), None)
 
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from meterbook.errors import BadInput
 from meterbook.events.batch import split_batch
-from meterbook.events.decoding import decode_event, decode_stored
+from meterbook.events.decoding import decode_checked, decode_event
 from meterbook.events.event import UsageEvent, times_of
 from meterbook.events.outcome import error_class_of, outcome_of
 from meterbook.events.usage import usage_of
@@ -37,7 +37,7 @@ def test_an_event_is_refused_or_its_copy_means_the_same_and_can_be_stored(change
     except BadInput:
         return
 
-    again = decode_stored(copy.encode())
+    again = decode_checked(copy.encode())
 
     assert "\0" not in copy + again.event_id + (again.model or "") + (again.error_message or "")
     assert (times_of(again), usage_of(again)) == (times, usage_of(event))

@@ -1,12 +1,13 @@
 """The ledger's entries, which are only ever appended, and the balances that they add up to."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
 from sqlalchemy import select
 
+from meterbook.db.orgs import org_id_of
 from meterbook.db.schema import balances, ledger
 from meterbook.db.transaction import Transaction
 from meterbook.errors import Conflict
@@ -32,6 +33,9 @@ class Entry(NamedTuple):
     booked_ms: int
     given_id: str = ""
     reason: str = ""
+
+
+SELECT_ENTRIES = select(ledger.c.entry_no, org_id_of(ledger), *list(ledger.c)[2:])
 
 
 class EntryItem(Struct):
@@ -66,12 +70,12 @@ def entries_by_fact(tx: Transaction, fact_ids: Collection[int]) -> dict[int, lis
     found: dict[int, list[Entry]] = {fact_id: [] for fact_id in fact_ids}
     if found:
         wanted = tx.one_of(ledger.c.fact_id, found)
-        for entry in sorted(map(Entry._make, tx.rows(select(ledger).where(wanted)))):
+        for entry in sorted(map(Entry._make, tx.rows(SELECT_ENTRIES.where(wanted)))):
             found[entry.fact_id].append(entry)
     return found
 
 
-def append_entries(tx: Transaction, entries: Sequence[Entry]) -> None:
+def append_entries(tx: Transaction, entries: Sequence[Entry], org_nos: Mapping[str, int]) -> None:
     """The caller holds the log's lock, which also guards the balances."""
     if not entries:
         return
@@ -84,5 +88,5 @@ def append_entries(tx: Transaction, entries: Sequence[Entry]) -> None:
         totals[org_id, account_id] += micros
     if any(abs(micros) > _BALANCE_MICROS_MAX for micros in totals.values()):
         raise Conflict("the account's balance would not fit in 64 bits")
-    tx.insert(ledger, entries)
+    tx.insert(ledger, [(e.entry_no, org_nos[e.org_id], *e[2:]) for e in entries])
     tx.replace(balances, [(*account, micros) for account, micros in totals.items()])

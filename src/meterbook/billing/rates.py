@@ -1,6 +1,10 @@
 """Rates, and the one piece of arithmetic that turns usage into an amount."""
 
-from decimal import ROUND_HALF_EVEN, Decimal
+from decimal import Decimal
+from fractions import Fraction
+from functools import cached_property
+from math import lcm
+from operator import mul
 
 from msgspec import Struct
 
@@ -9,6 +13,17 @@ from meterbook.events.usage import Usage
 from meterbook.money import EXACT
 
 _ZERO = Decimal(0)
+# In the order of `_counts` and `_micros`.
+_TERMS = (
+    "input",
+    "cache_read",
+    "cache_write",
+    "cache_write_1h",
+    "output",
+    "reasoning",
+    "web_search",
+    "request",
+)
 
 
 class Rates(Struct, frozen=True, omit_defaults=True):
@@ -23,7 +38,7 @@ class Rates(Struct, frozen=True, omit_defaults=True):
     reasoning: Decimal | None = None
 
 
-class RateCard(Struct, frozen=True, omit_defaults=True):
+class RateCard(Struct, frozen=True, omit_defaults=True, dict=True):
     """All that is needed to price any revision of an execution. Stored, and never changed."""
 
     version: str
@@ -31,6 +46,16 @@ class RateCard(Struct, frozen=True, omit_defaults=True):
     multiplier: Decimal
     web_search_micros: Decimal = _ZERO
     request_micros: Decimal = _ZERO
+
+    @cached_property
+    def fractions(self) -> list[tuple[list[int], int]]:
+        """For each band, its micros times the multiplier, over one denominator."""
+        found = []
+        for band in self.bands:
+            exact = [Fraction(each) * Fraction(self.multiplier) for each in _micros(self, band)]
+            common = lcm(*(each.denominator for each in exact))
+            found.append(([int(each * common) for each in exact], common))
+        return found
 
 
 # A card and its stored id.
@@ -53,21 +78,12 @@ def band_for(card: RateCard, usage: Usage) -> Rates:
 
 def terms_of(card: RateCard, usage: Usage) -> list[Term]:
     rates = band_for(card, usage)
-    apart = 0 if rates.reasoning is None else min(usage.reasoning_tokens, usage.output_tokens)
-    terms = (
-        ("input", usage.input_tokens, rates.input),
-        ("cache_read", usage.cache_read_tokens, rates.cache_read),
-        ("cache_write", usage.cache_write_tokens - usage.cache_write_1h_tokens, rates.cache_write),
-        ("cache_write_1h", usage.cache_write_1h_tokens, rates.cache_write_1h),
-        ("output", usage.output_tokens - apart, rates.output),
-        ("reasoning", apart, rates.reasoning or _ZERO),
-        ("web_search", usage.web_searches, card.web_search_micros),
-        ("request", 1 if card.request_micros else 0, card.request_micros),
-    )
+    terms = zip(_TERMS, _counts(card, rates, usage), _micros(card, rates), strict=True)
     return [term for term in terms if term[1]]
 
 
 def exact_micros(card: RateCard, usage: Usage) -> Decimal:
+    """Before rounding, to explain an amount."""
     total = _ZERO
     for _, count, micros_each in terms_of(card, usage):
         total = EXACT.fma(micros_each, count, total)
@@ -75,4 +91,27 @@ def exact_micros(card: RateCard, usage: Usage) -> Decimal:
 
 
 def amount_micros(card: RateCard, usage: Usage) -> int:
-    return int(exact_micros(card, usage).to_integral_value(ROUND_HALF_EVEN))
+    """The exact amount, rounded half to even. Integers do this several times faster."""
+    rates = band_for(card, usage)
+    numerators, denominator = card.fractions[card.bands.index(rates)]
+    total: int = sum(map(mul, _counts(card, rates, usage), numerators))
+    micros, rest = divmod(total, denominator)
+    return micros + (2 * rest + micros % 2 > denominator)
+
+
+def _counts(card: RateCard, rates: Rates, usage: Usage) -> tuple[int, ...]:
+    fresh, read, write, output, reasoning, write_1h, searches, _ = usage
+    apart = 0 if rates.reasoning is None else min(reasoning, output)
+    requests = 1 if card.request_micros else 0
+    return fresh, read, write - write_1h, write_1h, output - apart, apart, searches, requests
+
+
+def _micros(card: RateCard, rates: Rates) -> tuple[Decimal, ...]:
+    prompt = (rates.input, rates.cache_read, rates.cache_write, rates.cache_write_1h)
+    return (
+        *prompt,
+        rates.output,
+        rates.reasoning or _ZERO,
+        card.web_search_micros,
+        card.request_micros,
+    )

@@ -8,11 +8,11 @@ from sqlalchemy import select, tuple_, update
 from meterbook.access.scope import Scope
 from meterbook.collector.ingest import objection_to
 from meterbook.collector.raw import raw_events
+from meterbook.collector.stored_form import decode_stored, spell_out
 from meterbook.db.database import Database
 from meterbook.db.schema import UNPROJECTED, conflicts, ods
 from meterbook.db.transaction import unindexed
 from meterbook.errors import NotFound
-from meterbook.events.decoding import decode_stored
 from meterbook.events.event import times_of
 from meterbook.paging import PAGE_SIZE_MAX, Page, Paging
 from meterbook.text import Id, Name, check_name
@@ -132,7 +132,7 @@ def list_conflicts(
         ConflictingCopy(
             *(row.org_id, row.event_id, row.revision, to_datetime(row.first_seen_ms), row.copies),
             stored=Raw(stored[row.ods_id]),
-            copy=Raw(row.raw_event_json),
+            copy=Raw(spell_out(row.raw_event_json)),
         )
         for row in rows
     ]

@@ -9,6 +9,7 @@ from sqlalchemy import select
 
 from meterbook.access.scope import Scope
 from meterbook.collector.senders import SenderId, note_arrivals
+from meterbook.collector.stored_form import shorten
 from meterbook.db.database import Database
 from meterbook.db.schema import conflicts, event_keys, ods
 from meterbook.db.transaction import Row, Transaction
@@ -89,6 +90,7 @@ def objection_to(event: UsageEvent, latest_ms: int, now_ms: int) -> tuple[str, s
 
 def _arrival(event: UsageEvent, copy: str, now_ms: int) -> _Arrival:
     event_ms, occurred_ms = times_of(event)
+    copy = shorten(copy)
     code, reason = objection_to(event, max(event_ms, occurred_ms), now_ms)
     return _Arrival(
         event.org_id,

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from sqlalchemy import func, select
 
+from meterbook.collector.stored_form import spell_out
 from meterbook.db.files import is_intact
 from meterbook.db.schema import event_keys, ods, raw_archives
 from meterbook.db.transaction import Transaction
@@ -24,8 +25,12 @@ def raw_events(tx: Transaction, ods_ids: Collection[int]) -> dict[int, str]:
     stored = select(ods.c.ods_id, ods.c.raw_event_json).where(tx.one_of(ods.c.ods_id, ods_ids))
     found: dict[int, str] = dict(map(tuple, tx.rows(stored)))
     archived = [ods_id for ods_id in ods_ids if ods_id not in found]
-    if not archived:
-        return found
+    if archived:
+        found |= _from_archive(tx, archived)
+    return {ods_id: spell_out(stored) for ods_id, stored in found.items()}
+
+
+def _from_archive(tx: Transaction, archived: list[int]) -> dict[int, str]:
     from meterbook.db import duck
 
     paths = []
@@ -35,6 +40,4 @@ def raw_events(tx: Transaction, ods_ids: Collection[int]) -> dict[int, str]:
                 raise Unavailable(f"an archived file is missing or damaged: {file.file_name}")
             paths.append(duck.literal_path(tx.segment_folder / file.file_name))
     sql = f"SELECT ods_id, raw_event_json FROM {duck.PARQUET_FILES} WHERE list_contains(?, ods_id)"
-    for page in duck.pages(sql, [paths, archived]):
-        found.update(page)
-    return found
+    return dict(row for page in duck.pages(sql, [paths, archived]) for row in page)

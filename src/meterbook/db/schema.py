@@ -162,8 +162,16 @@ prices = _table(
 
 rate_cards = _table("rate_cards", ["card_id"], *_of(INT, "card_id"), *_of(TEXT, "card_json"))
 
+orgs = _table(
+    "orgs",
+    ["org_no"],
+    *_of(INT, "org_no"),
+    *_of(TEXT, "org_id"),
+    Index("orgs_by_id", "org_id", unique=True),
+)
+
 # Executions and lines of the log repeat few combinations of text, so each is stored once.
-label_sets = _interned("label_sets", "label_no", *_of(TEXT, "of_org", *LABELS))
+label_sets = _interned("label_sets", "label_no", *_of(TEXT, "org_id", *LABELS))
 
 rulings = _interned(
     "rulings",
@@ -179,8 +187,8 @@ rulings = _interned(
 facts = _table(
     "usage_fact_dwd",
     ["fact_id"],
-    *_of(INT, "fact_id", "label_no", "ruling_no"),
-    *_of(TEXT, "org_id", "event_id", "request_id"),
+    *_of(INT, "fact_id", "org_no", "label_no", "ruling_no"),
+    *_of(TEXT, "event_id", "request_id"),
     *_of(INT, "revision", "request_no", "request_ms", "request_digest"),
     # From `request_ms`, which they nearly always equal. SQLite stores a zero in no bytes.
     *_of(INT, "event_offset_ms", "occurred_offset_ms"),
@@ -189,22 +197,22 @@ facts = _table(
     *_of(INT, "change_no", "last_seq"),
     *_of(INT, "input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens"),
     *_of(INT, "reasoning_tokens", "cache_write_1h_tokens", "web_searches"),
-    Index("facts_by_request", "org_id", "request_ms", "request_no"),
+    Index("facts_by_request", "org_no", "request_ms", "request_no"),
     _partial("facts_by_request_id", "request_digest", "request_no", where=OPENS_REQUEST.text),
-    _partial("facts_notable", "org_id", "review", "exclusion", "fact_id", where=NOTABLE.text),
+    _partial("facts_notable", "org_no", "review", "exclusion", "fact_id", where=NOTABLE.text),
 )
 
 ledger = _table(
     "ledger_entries",
     ["entry_no"],
-    *_of(INT, "entry_no"),
-    *_of(TEXT, "org_id", "kind", "account_id"),
+    *_of(INT, "entry_no", "org_no"),
+    *_of(TEXT, "kind", "account_id"),
     *_of(INT, "fact_id", "spend_delta_micros", "balance_delta_micros", "occurred_ms", "booked_ms"),
     *_of(TEXT, "given_id", "reason"),
     Index("ledger_by_fact", "fact_id"),
-    Index("ledger_by_booked", "org_id", "booked_ms"),
-    Index("ledger_by_occurred", "org_id", "occurred_ms"),
-    _partial("ledger_by_given_id", "org_id", "given_id", where=HAS_GIVEN_ID.text, unique=True),
+    Index("ledger_by_booked", "org_no", "booked_ms"),
+    Index("ledger_by_occurred", "org_no", "occurred_ms"),
+    _partial("ledger_by_given_id", "org_no", "given_id", where=HAS_GIVEN_ID.text, unique=True),
 )
 
 balances = _table(
@@ -228,13 +236,10 @@ log = _table(
     *_of(INT, "revision", "supersedes_seq"),
     # A hash of the usage event's id. The latency samples with the lowest are the ones drawn.
     *_of(INT, "sample_rank"),
-    *_of(TEXT, "org_id"),
-    *_of(INT, "occurred_ms", "booked_ms", "label_no"),
+    *_of(INT, "occurred_ms", "booked_ms", "org_no", "label_no"),
     *_of(INT, *MEASURES),
-    Index("log_by_occurred", "org_id", "occurred_ms"),
+    Index("log_by_occurred", "org_no", "occurred_ms"),
 )
-
-orgs = _table("orgs", ["org_id"], *_of(TEXT, "org_id"))
 
 dimension_values = _table(
     "dimension_values", ["org_id", "dimension", "value"], *_of(TEXT, "org_id", "dimension", "value")

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -159,9 +160,15 @@ class SqliteTransaction(Transaction):
     ) -> int:
         names = table.columns.keys()
         driver: Any = self.connection.connection.driver_connection
-        cursor: sqlite3.Cursor = driver.executemany(
-            f"INSERT INTO {table.name} ({', '.join(names)}) "
-            f"VALUES ({', '.join('?' * len(names))}) {on_conflict}",
-            rows,
-        )
-        return cursor.rowcount
+        row, written, changed = f"({', '.join('?' * len(names))})", 0, 0
+        # Many rows to a statement halve the time. Few sizes keep the statements prepared.
+        for size in (64, 8, 1):
+            firsts = range(written, len(rows) - size + 1, size)
+            # A failure undoes the transaction, so a statement need not be able to undo itself.
+            sql = f"INSERT OR FAIL INTO {table.name} ({', '.join(names)}) VALUES "
+            if firsts:
+                values = (list(chain.from_iterable(rows[n : n + size])) for n in firsts)
+                sql += f"{', '.join([row] * size)} {on_conflict}"
+                changed += driver.executemany(sql, values).rowcount
+            written += size * len(firsts)
+        return changed

@@ -34,7 +34,7 @@ class _Received(UsageEvent, kw_only=True, gc=False):
 
 _decode_received = msgspec.json.Decoder(_Received).decode
 _decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
-decode_stored = msgspec.json.Decoder(UsageEvent).decode
+decode_checked = msgspec.json.Decoder(UsageEvent).decode
 
 
 def decode_event(raw: bytes | Raw) -> tuple[UsageEvent, str]:
@@ -57,7 +57,7 @@ def decode_event(raw: bytes | Raw) -> tuple[UsageEvent, str]:
     if changes := _changes_to_copy(event):
         fields: dict[str, object] = {**_decode_fields(raw), **changes}
         copy = msgspec.json.encode(fields).decode()
-        return decode_stored(copy), copy
+        return decode_checked(copy), copy
     return event, copy
 
 

@@ -25,37 +25,37 @@ class Verdict(NamedTuple):
 
 
 class Execution(Struct, gc=False):
-    fact_id: int  # the `ods_id` of the first revision projected
-    org_id: str
-    event_id: str
-    revision: int
-    event_time: int
-    occurred_ms: int
-    request_id: str
-    reported_account: str
-    http_status: str
-    error_class: str
-    error_code: str
-    ttft_ms: int
-    latency_ms: int
-    generate: bool
-    had_usage: bool
-    sampled: bool
-    priced_by: PricedBy
-    card_id: int  # 0 until rates are first found; later revisions keep them
-    settled_micros: int
-    refunded_micros: int
-    exclusion: Exclusion
-    review: Review
-    claim_json: str  # what the event said of its owner, kept while a review is open
-    request_no: int  # 0 until it is first in the totals; then it and `request_ms` never change
-    request_ms: int
-    request_digest: int  # set on the execution that opened a request which others can join
-    change_no: int
-    last_seq: int
     dimensions: Dimensions
     usage: Usage
     verdict: Verdict
+    fact_id: int  # the `ods_id` of the first revision projected
+    org_id: str
+    event_id: str
+    request_id: str
+    reported_account: str
+    event_time: int
+    occurred_ms: int
+    generate: bool
+    revision: int = 0
+    http_status: str = ""
+    error_class: str = ""
+    error_code: str = ""
+    ttft_ms: int = 0
+    latency_ms: int = 0
+    had_usage: bool = False
+    sampled: bool = False
+    priced_by: PricedBy = ""
+    card_id: int = 0  # until rates are first found; later revisions keep them
+    settled_micros: int = 0
+    refunded_micros: int = 0
+    exclusion: Exclusion = ""
+    review: Review = ""
+    claim_json: str = ""  # what the event said of its owner, kept while a review is open
+    request_no: int = 0  # until it is first in the totals; then it and `request_ms` never change
+    request_ms: int = 0
+    request_digest: int = 0  # set on the execution that opened a request which others can join
+    change_no: int = 0
+    last_seq: int = 0
 
     @property
     def net_micros(self) -> int:

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection
 
-from sqlalchemy import Select, select
+from sqlalchemy import Select, select, tuple_
 
-from meterbook.db.schema import event_keys, facts
+from meterbook.db.schema import event_keys, facts, orgs
 from meterbook.db.transaction import Transaction
 from meterbook.errors import Conflict, NotFound
 from meterbook.facts.execution import Execution
@@ -14,7 +14,7 @@ from meterbook.text import check_name
 # An org, the request's time and its number.
 RequestRef = tuple[str, int, int]
 
-REQUEST_COLUMNS = (facts.c.org_id, facts.c.request_ms, facts.c.request_no)
+REQUEST_COLUMNS = (facts.c.org_no, facts.c.request_ms, facts.c.request_no)
 _EVENT = (event_keys.c.org_id, event_keys.c.event_id)
 
 
@@ -49,7 +49,10 @@ def by_request(
     """Every execution of each request, those that have left the totals included."""
     found: dict[RequestRef, list[Execution]] = {request: [] for request in requests}
     if found:
-        for execution in load(tx, SELECT_EXECUTIONS.where(tx.among(REQUEST_COLUMNS, found))):
+        asked = tx.table_of([orgs.c.org_id, *REQUEST_COLUMNS[1:]], found)
+        org_no = select(orgs.c.org_no).where(orgs.c.org_id == asked.c.c0).scalar_subquery()
+        wanted = tuple_(*REQUEST_COLUMNS).in_(select(org_no, asked.c.c1, asked.c.c2))
+        for execution in load(tx, SELECT_EXECUTIONS.where(wanted)):
             found[request_of(execution)].append(execution)
     return found
 

@@ -1,6 +1,6 @@
 """An execution as it is stored: a row of `usage_fact_dwd`, its labels and its ruling."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sqlalchemy import ColumnElement, select
@@ -19,32 +19,33 @@ EXECUTIONS = facts.outerjoin(label_sets, HAS_LABELS).outerjoin(
 )
 EVENT_TIME = facts.c.request_ms + facts.c.event_offset_ms
 
-_OWN = Execution.__struct_fields__[:-3]
-_USAGE_AT = len(_OWN) + len(DIMENSIONS)
+_USAGE_AT = len(DIMENSIONS)
 _VERDICT_AT = _USAGE_AT + len(Usage._fields)
+_OWN_AT = _VERDICT_AT + len(Verdict._fields)
+_NAMES = (*DIMENSIONS, *Usage._fields, *Verdict._fields, *Execution.__struct_fields__[3:])
 _COLUMNS: dict[str, ColumnElement[Any]] = {
     **{column.name: column for column in (*label_sets.c, *rulings.c, *facts.c)},
     "event_time": EVENT_TIME.label("event_time"),
     "occurred_ms": (facts.c.request_ms + facts.c.occurred_offset_ms).label("occurred_ms"),
 }
-SELECT_EXECUTIONS = select(
-    *(_COLUMNS[name] for name in (*_OWN, *DIMENSIONS, *Usage._fields, *Verdict._fields))
-).select_from(EXECUTIONS)
+SELECT_EXECUTIONS = select(*(_COLUMNS[name] for name in _NAMES)).select_from(EXECUTIONS)
 
 
 def from_row(row: Sequence[Any]) -> Execution:
     """From a row of `SELECT_EXECUTIONS`."""
-    values: Row = (
-        *row[: len(_OWN)],
-        Dimensions._make(row[len(_OWN) : _USAGE_AT]),
+    return Execution(
+        Dimensions._make(row[:_USAGE_AT]),
         Usage._make(row[_USAGE_AT:_VERDICT_AT]),
-        Verdict._make(row[_VERDICT_AT:]),
+        Verdict._make(row[_VERDICT_AT:_OWN_AT]),
+        *row[_OWN_AT:],
     )
-    return Execution(*values)
 
 
 def to_rows(
-    tx: Transaction, executions: Sequence[Execution], label_nos: Sequence[int]
+    tx: Transaction,
+    executions: Sequence[Execution],
+    org_nos: Mapping[str, int],
+    label_nos: Sequence[int],
 ) -> list[Row]:
     """Rows of `usage_fact_dwd`. The rulings that they name are stored here."""
     ruled = [_ruling_of(execution) for execution in executions]
@@ -52,9 +53,9 @@ def to_rows(
     return [
         (
             e.fact_id,
+            org_nos[e.org_id],
             label_no,
             ruling_nos[ruling],
-            e.org_id,
             e.event_id,
             e.request_id,
             e.revision,

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from sqlalchemy import func, select
 
 from meterbook.db.interning import intern
-from meterbook.db.schema import dimension_values, label_sets, log, orgs
+from meterbook.db.schema import dimension_values, label_sets, log
 from meterbook.db.transaction import Row, Transaction
 from meterbook.dimensions import FREE_TEXT_DIMENSIONS, LABELS
 
@@ -14,13 +14,15 @@ FORMAT_VERSION = 1
 DISTINCT_VALUES_MAX = 10_000
 OTHER = "(other)"
 
-# The log's columns before `label_no`; an org and its labels; the measures.
+# The log's columns before `org_no`; an org and its labels; the measures.
 Line = tuple[Row, Row, Row]
 
 _FREE_TEXT = {name: 1 + LABELS.index(name) for name in FREE_TEXT_DIMENSIONS}
 
 
-def append_lines(tx: Transaction, lines: Sequence[Line], known: Mapping[Row, int]) -> None:
+def append_lines(
+    tx: Transaction, lines: Sequence[Line], org_nos: Mapping[str, int], known: Mapping[Row, int]
+) -> None:
     """The caller holds the log's lock. `known` has the numbers of any labels that it has stored."""
     if not lines:
         return
@@ -28,9 +30,11 @@ def append_lines(tx: Transaction, lines: Sequence[Line], known: Mapping[Row, int
     refused = _admit_values(tx, given)
     logged = {labels: _with_other(labels, refused) if refused else labels for labels in given}
     others = intern(tx, label_sets, [labels for labels in logged.values() if labels not in known])
-    numbers = {labels: known.get(kept) or others[kept] for labels, kept in logged.items()}
-    tx.insert_new(orgs, list({labels[:1] for labels in given}))
-    tx.insert(log, [(*start, numbers[labels], *measures) for start, labels, measures in lines])
+    numbers = {
+        labels: (org_nos[labels[0]], known.get(kept) or others[kept])
+        for labels, kept in logged.items()
+    }
+    tx.insert(log, [start + numbers[labels] + measures for start, labels, measures in lines])
 
 
 def _admit_values(tx: Transaction, given: Collection[Row]) -> set[Row]:

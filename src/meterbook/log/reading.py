@@ -48,7 +48,7 @@ def read_rows(tx: Transaction, scan: Scan, shape: Shape) -> Iterator[Any]:
 
 def query_of_stretch(stretch: Stretch, scan: Scan, shape: Shape) -> Select[*tuple[Any, ...]]:
     source = stretch.source
-    if scan.filters or any(name in LABELS for name in shape.columns):
+    if scan.filters or any(name in ("org_id", *LABELS) for name in shape.columns):
         source = source.outerjoin(label_sets, label_sets.c.label_no == unindexed(log.c.label_no))
     statement = _select((*shape.columns, *shape.aggregates)).select_from(source)
     statement = statement.where(

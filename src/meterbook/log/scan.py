@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 from sqlalchemy import ColumnElement, FromClause, and_, func, or_, select, text
 
 from meterbook.db.files import is_intact
+from meterbook.db.orgs import is_of
 from meterbook.db.schema import log, segments
 from meterbook.db.transaction import Transaction, unindexed
 from meterbook.errors import Unavailable
@@ -60,7 +61,7 @@ def locate(tx: Transaction, scan: Scan) -> tuple[list[str], list[Stretch]]:
     is_short = scan.through_seq - scan.after_seq <= few
     if not is_short and scan.ranges and scan.org_ids and scan.basis == "occurred":
         stretch = _by_time(tx, scan, [s for s in archived if s.state == "archiving"])
-        counted = select(log.c.org_id).select_from(stretch.source).where(*stretch.conditions)
+        counted = select(log.c.org_no).select_from(stretch.source).where(*stretch.conditions)
         if tx.row(counted.offset(few).limit(1)) is None:
             return [segment.file_name for segment in archived], [stretch]
 
@@ -120,7 +121,7 @@ def _by_time(tx: Transaction, scan: Scan, half_removed: Sequence[Any]) -> Stretc
     conditions = [
         seq > scan.after_seq,
         seq <= scan.through_seq,
-        log.c.org_id.in_(scan.org_ids or ()),
+        is_of(log.c.org_no, scan.org_ids or ()),
         *(~seq.between(s.first_seq, s.last_seq) for s in half_removed),
     ]
     if len(scan.ranges) == 1:
@@ -136,5 +137,5 @@ def _by_sequence(scan: Scan, after_seq: int, last_seq: int) -> Stretch:
     if scan.ranges is not None:
         conditions.append(text(within(f"{scan.basis}_ms + 0", scan.ranges)))
     if scan.org_ids is not None:
-        conditions.append(unindexed(log.c.org_id).in_(scan.org_ids))
+        conditions.append(is_of(unindexed(log.c.org_no), scan.org_ids))
     return Stretch(log, conditions)

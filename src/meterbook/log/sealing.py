@@ -14,6 +14,8 @@ from meterbook.log.head import read_head
 from meterbook.log.scan import sealed_through
 
 SEGMENT_EVENTS = 30_000
+# A segment spells these out, so that it can be read without the database.
+_SPELLED = ("org_id", *LABELS)
 
 
 def seal_next(db: Database, through_seq: int | None = None) -> bool:
@@ -57,7 +59,7 @@ def _seal_again(db: Database, segment: Any) -> None:
 def lines_in_database(tx: Transaction, first_seq: int, last_seq: int) -> Iterator[Any]:
     """With the columns that a segment has."""
     wanted = (
-        select(log, *(label_sets.c[name] for name in LABELS))
+        select(log, *(label_sets.c[name] for name in _SPELLED))
         .outerjoin(label_sets, label_sets.c.label_no == log.c.label_no)
         .where(log.c.event_seq.between(first_seq, last_seq))
     )
@@ -72,8 +74,7 @@ def _write(tx: Transaction, first_seq: int, last_seq: int) -> tuple[StoredFile, 
     file = store_file(
         tx.segment_folder,
         f"log-{first_seq:012}-{last_seq:012}",
-        # A segment spells its labels out, so that it can be read without the database.
-        f"SELECT lines.*, {', '.join(LABELS)} FROM lines JOIN labels USING (label_no)"
+        f"SELECT lines.*, {', '.join(_SPELLED)} FROM lines JOIN labels USING (label_no)"
         " ORDER BY org_id, occurred_ms, event_seq, line_no",
         {"lines": lines, "labels": as_arrays(list(label_sets.columns), tx.pages(used))},
     )

@@ -12,6 +12,7 @@ from sqlalchemy import select
 from meterbook.access.scope import Scope
 from meterbook.collector.control import ControlEvent, store_control_event
 from meterbook.db.database import Database
+from meterbook.db.orgs import is_of
 from meterbook.db.schema import facts, label_sets
 from meterbook.db.transaction import unindexed
 from meterbook.facts import lookup
@@ -66,7 +67,7 @@ def assign(db: Database, scope: Scope, request: Assignment, clock: Clock) -> Ass
     chosen = (
         select(facts.c.fact_id)
         .select_from(EXECUTIONS)
-        .where(unindexed(facts.c.org_id) == org_id, facts.c.fact_id > after)
+        .where(is_of(unindexed(facts.c.org_no), [org_id]), facts.c.fact_id > after)
         .where(label_sets.c.key == key, from_ms <= EVENT_TIME)
     )
     with db.read() as tx:

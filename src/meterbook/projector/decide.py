@@ -30,54 +30,36 @@ def first_projection(
     event_ms, occurred_ms = times_of(event)
     key, claim, usage = event.virtual_key_id or "", _claim_of(event), usage_of(event)
     owner, verdict = judge(key, claim, event_ms, controls, trust_unknown)
-    in_review = verdict.anomaly_type == "pending_review"
-    execution = Execution(
-        fact_id=fact_id,
-        org_id=event.org_id,
-        event_id=event.event_id,
-        revision=0,
-        event_time=event_ms,
-        occurred_ms=occurred_ms,
-        request_id=event.request_id or "",
-        reported_account=claim.account_id,
-        http_status="",
-        error_class="",
-        error_code="",
-        ttft_ms=0,
-        latency_ms=0,
-        generate=event.generate is not False,
-        had_usage=False,
-        sampled=False,
-        priced_by="",
-        card_id=0,
-        settled_micros=0,
-        refunded_micros=0,
-        exclusion="",
-        review="open" if in_review else "",
-        claim_json=msgspec.json.encode(claim).decode() if in_review else "",
-        request_no=0,
-        request_ms=0,
-        request_digest=0,
-        change_no=0,
-        last_seq=0,
-        dimensions=Dimensions(
-            billed_account(owner, verdict),
-            owner.seat_id,
-            key,
-            event.model or "",
-            event.requested_model or "",
-            event.project or event.app_slug or "",
-            "subscription" if event.subscription else "api",
-            event.provider_code or "",
-            owner.credential_id,
-            event.protocol_type or "",
-            event.service_tier or "",
-            event.request_path or "",
-            outcome_of(event),
-        ),
-        usage=usage,
-        verdict=verdict,
+    dimensions = Dimensions(
+        billed_account(owner, verdict),
+        owner.seat_id,
+        key,
+        event.model or "",
+        event.requested_model or "",
+        event.project or event.app_slug or "",
+        "subscription" if event.subscription else "api",
+        event.provider_code or "",
+        owner.credential_id,
+        event.protocol_type or "",
+        event.service_tier or "",
+        event.request_path or "",
+        outcome_of(event),
     )
+    execution = Execution(
+        dimensions,
+        usage,
+        verdict,
+        fact_id,
+        event.org_id,
+        event.event_id,
+        event.request_id or "",
+        claim.account_id,
+        event_ms,
+        occurred_ms,
+        event.generate is not False,
+    )
+    if verdict.anomaly_type == "pending_review":
+        execution.review, execution.claim_json = "open", msgspec.json.encode(claim).decode()
     _take_report(execution, event, usage, prices)
     return execution
 

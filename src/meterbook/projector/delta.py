@@ -8,12 +8,15 @@ from collections.abc import Iterable, Sequence
 
 from meterbook.billing.ledger import Entry
 from meterbook.db.transaction import Row
+from meterbook.dimensions import OUTCOMES
 from meterbook.facts.execution import Execution, labels_of
 from meterbook.facts.request import deciding, is_pending, is_unpriced, quality_of
 from meterbook.measures import Sums
 
 # The booking time and the labels.
 LineKey = tuple[int, Row]
+
+_OF_USERS = {outcome: f"user_{outcome}" for outcome in OUTCOMES}
 
 
 class Delta:
@@ -38,7 +41,7 @@ class Delta:
             own = deciding([e for e in counted if e.dimensions.account == account])
             own_line = line if own is decider else self._line(own)
             own_line.user_requests += sign
-            _add(own_line, f"user_{own.dimensions.outcome}", sign)
+            _add(own_line, _OF_USERS[own.dimensions.outcome], sign)
             own_line.user_pending += sign * is_pending(own)
 
     def add_execution(self, execution: Execution, entries: Sequence[Entry], sign: int) -> None:
@@ -70,6 +73,26 @@ class Delta:
         if line is None:
             line = self.lines[key] = Sums()
         return line
+
+
+def sole_line(execution: Execution, is_sample: bool) -> Sums:
+    """What a Delta makes of a new execution that opens a request, as nearly all do, but faster."""
+    e, usage, outcome = execution, execution.usage, execution.dimensions.outcome
+    line = Sums()
+    line.requests = 1
+    line.user_requests, line.charge_micros = 1, e.settled_micros
+    setattr(line, outcome, 1)
+    setattr(line, _OF_USERS[outcome], 1)
+    setattr(line, usage.quality, 1)
+    line.unpriced, line.user_pending = int(e.priced_by == "unpriced"), int(is_pending(e))
+    if outcome != "rejected":
+        line.executions, line.input_tokens = 1, usage.input_tokens
+        line.cache_read_tokens = usage.cache_read_tokens
+        line.cache_write_tokens = usage.cache_write_tokens
+        line.output_tokens, line.reasoning_tokens = usage.output_tokens, usage.reasoning_tokens
+    if is_sample:
+        line.samples, line.ttft_ms, line.latency_ms = 1, e.ttft_ms, e.latency_ms
+    return line
 
 
 def _add(line: Sums, measure: str, amount: int) -> None:

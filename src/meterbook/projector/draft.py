@@ -14,10 +14,11 @@ from meterbook.facts.execution import Execution, labels_of
 from meterbook.facts.lookup import RequestRef, request_of
 from meterbook.log.append import FORMAT_VERSION, Line
 from meterbook.log.head import Head
-from meterbook.projector.delta import Delta
+from meterbook.measures import Sums
+from meterbook.projector.delta import Delta, LineKey, sole_line
 from meterbook.times import HOUR_MS
 
-Cause = Literal["projection", "revision", "refund", "pricing", "review"]
+Cause = Literal["new", "revision", "refund", "pricing", "review"]
 # The org, the reported account, the key and the request id.
 RequestName = tuple[str, str, str, str]
 
@@ -34,12 +35,14 @@ class Draft:
         self,
         head: Head,
         requests: dict[RequestRef, list[Execution]],
+        digests: dict[RequestName, int],
         last_opened: dict[RequestName, RequestRef],
         entries_by_fact: dict[int, list[Entry]],
     ) -> None:
         """Takes all that is stored of the executions to be changed, and of their requests."""
         self.head = head
         self._requests = requests
+        self._digests = digests
         self._last_opened = last_opened
         self._entries_by_fact = entries_by_fact
         self.created: dict[int, Execution] = {}
@@ -57,13 +60,21 @@ class Draft:
     ) -> None:
         is_created = old is None or new.fact_id in self.created
         (self.created if is_created else self.updated)[new.fact_id] = new
-        if not new.request_no:
-            if new.exclusion:
-                return
-            self._join_request(new)
+        if new.exclusion and not new.request_no:
+            return
+        members = self._requests[request_of(new)] if new.request_no else self._join_request(new)
+        is_sample = _gives_sample(new)
+        new.sampled |= is_sample
+        if old is None and not members:
+            members.append(new)
+            if micros := new.settled_micros:
+                charge = self._book(new, "charge", new.dimensions.account, micros, "", "")
+                self._entries_by_fact[new.fact_id] = [charge]
+            line = (self.head.booked_ms, labels_of(new)), sole_line(new, is_sample)
+            self._log(new, cause, [line], is_sample)
+            return
 
         delta = Delta(self.head.booked_ms)
-        members = self._requests[request_of(new)]
         entries = self._entries_by_fact.setdefault(new.fact_id, [])
         # Entries that stay on their lines would cancel out, and there can be thousands.
         unmoved = len(entries) if old and labels_of(old) == labels_of(new) else 0
@@ -78,25 +89,26 @@ class Draft:
                 entries.append(self._book(new, kind, account_id, spend_micros, given_id, reason))
         delta.add_request(members, 1)
         delta.add_execution(new, entries[unmoved:], 1)
-        sample_rank = 0
-        if _gives_sample(new):
-            new.sampled, sample_rank = True, digest64(new.event_id) % 2**31
+        if is_sample:
             delta.add_sample(new)
-        self._log(new, cause, delta, sample_rank)
+        lines = [line for line in delta.lines.items() if any(structs.astuple(line[1]))]
+        if lines:
+            self._log(new, cause, lines, is_sample)
 
-    def _join_request(self, execution: Execution) -> None:
+    def _join_request(self, execution: Execution) -> list[Execution]:
+        """Return the executions that were there before it."""
         name = request_name(execution)
         last = self._last_opened.get(name)
         if last and self._has_room(last, execution):
             _, execution.request_ms, execution.request_no = last
-            return
+            return self._requests[last]
         self.head.request_no += 1
         execution.request_ms, execution.request_no = execution.occurred_ms, self.head.request_no
         opened = request_of(execution)
-        self._requests[opened] = []
         if execution.request_id:
-            execution.request_digest = digest64(name)
+            execution.request_digest = self._digests[name]
             self._last_opened[name] = opened
+        return self._requests.setdefault(opened, [])
 
     def _has_room(self, request: RequestRef, execution: Execution) -> bool:
         is_near = abs(execution.occurred_ms - request[1]) <= HOUR_MS
@@ -122,23 +134,28 @@ class Draft:
         self.entries.append(entry)
         return entry
 
-    def _log(self, execution: Execution, cause: Cause, delta: Delta, sample_rank: int) -> None:
-        lines = [
-            (*key, measures)
-            for key, sums in delta.lines.items()
-            if any(measures := structs.astuple(sums))
-        ]
-        if not lines:
-            return
-        self.head.event_seq += 1
-        execution.change_no += 1
-        header = (
-            *(FORMAT_VERSION, cause, execution.fact_id, execution.change_no, execution.revision),
-            *(execution.last_seq, sample_rank, execution.org_id, execution.request_ms),
-        )
-        execution.last_seq = self.head.event_seq
-        for line_no, (booked_ms, labels, measures) in enumerate(lines):
-            self.lines.append(((execution.last_seq, line_no, *header, booked_ms), labels, measures))
+    def _log(
+        self, e: Execution, cause: Cause, lines: list[tuple[LineKey, Sums]], is_sample: bool
+    ) -> None:
+        seq = self.head.event_seq = self.head.event_seq + 1
+        e.change_no += 1
+        sample_rank = digest64(e.event_id) % 2**31 if is_sample else 0
+        for line_no, ((booked_ms, labels), sums) in enumerate(lines):
+            start = (
+                seq,
+                line_no,
+                FORMAT_VERSION,
+                cause,
+                e.fact_id,
+                e.change_no,
+                e.revision,
+                e.last_seq,
+                sample_rank,
+                e.request_ms,
+                booked_ms,
+            )
+            self.lines.append((start, labels, structs.astuple(sums)))
+        e.last_seq = seq
 
 
 def _postings(old: Execution | None, new: Execution, cause: Cause) -> list[tuple[Kind, str, int]]:

@@ -4,17 +4,18 @@ from copy import copy
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
-from sqlalchemy import select
 
 from meterbook.access.scope import Scope
 from meterbook.billing.ledger import (
     GENERATED_ID_PREFIX,
+    SELECT_ENTRIES,
     Entry,
     EntryItem,
     append_entries,
     entry_item,
 )
 from meterbook.db.database import Database
+from meterbook.db.orgs import is_of, number_orgs
 from meterbook.db.schema import HAS_GIVEN_ID, facts, ledger
 from meterbook.db.transaction import Transaction
 from meterbook.errors import BadInput, Conflict
@@ -69,9 +70,11 @@ def _check(request: EntryRequest) -> None:
 
 def _already_booked(tx: Transaction, org_id: str, request: EntryRequest) -> EntryItem | None:
     row = tx.row(
-        select(ledger, facts.c.event_id)
-        .outerjoin(facts, facts.c.fact_id == ledger.c.fact_id)
-        .where(HAS_GIVEN_ID, ledger.c.org_id == org_id, ledger.c.given_id == request.entry_id)
+        SELECT_ENTRIES.add_columns(facts.c.event_id)
+        .outerjoin_from(ledger, facts, facts.c.fact_id == ledger.c.fact_id)
+        .where(
+            HAS_GIVEN_ID, is_of(ledger.c.org_no, [org_id]), ledger.c.given_id == request.entry_id
+        )
     )
     if row is None:
         return None
@@ -98,7 +101,7 @@ def _change_balance(tx: Transaction, head: Head, org_id: str, request: EntryRequ
         given_id=request.entry_id,
         reason=request.reason or "",
     )
-    append_entries(tx, [entry])
+    append_entries(tx, [entry], number_orgs(tx, [org_id]))
     store_head(tx, head)
     return entry
 

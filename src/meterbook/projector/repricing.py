@@ -9,6 +9,7 @@ from sqlalchemy import select, tuple_
 from meterbook.access.scope import Scope
 from meterbook.billing.price_book import PriceBook
 from meterbook.db.database import Database
+from meterbook.db.orgs import is_of
 from meterbook.db.schema import facts, label_sets, rulings
 from meterbook.db.transaction import Transaction
 from meterbook.errors import BadInput, Conflict
@@ -87,7 +88,7 @@ def _run(
     chosen = (
         select(*_ORDER)
         .select_from(EXECUTIONS)
-        .where(facts.c.org_id == org_id, facts.c.request_ms < end_ms)
+        .where(is_of(facts.c.org_no, [org_id]), facts.c.request_ms < end_ms)
         .where(facts.c.exclusion == "", rulings.c.priced_by.in_(priced_by))
         .order_by(*_ORDER)
     )

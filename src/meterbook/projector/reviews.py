@@ -10,6 +10,7 @@ from sqlalchemy import Select
 
 from meterbook.access.scope import Scope
 from meterbook.db.database import Database
+from meterbook.db.orgs import is_of
 from meterbook.db.schema import NOTABLE, facts, label_sets
 from meterbook.dimensions import ORG_ACCOUNT
 from meterbook.errors import BadInput, Conflict
@@ -110,7 +111,7 @@ def rejudge_key(db: Database, scope: Scope, request: RejudgeRequest, clock: Cloc
 
 def _open_reviews(org_id: str, after_fact_id: int) -> Select[*tuple[object, ...]]:
     return (
-        SELECT_EXECUTIONS.where(NOTABLE, facts.c.org_id == org_id, facts.c.review == "open")
+        SELECT_EXECUTIONS.where(NOTABLE, is_of(facts.c.org_no, [org_id]), facts.c.review == "open")
         .where(facts.c.exclusion.in_(["", "held"]), facts.c.fact_id > after_fact_id)
         .order_by(facts.c.fact_id)
     )

@@ -6,6 +6,7 @@ from sqlalchemy import select
 
 from meterbook.billing.ledger import append_entries, entries_by_fact
 from meterbook.db.interning import intern
+from meterbook.db.orgs import number_orgs
 from meterbook.db.schema import OPENS_REQUEST, facts, label_sets
 from meterbook.db.transaction import Transaction
 from meterbook.digests import digest64
@@ -35,21 +36,25 @@ def load_draft(
 ) -> Draft:
     """`changing` are stored executions; `arriving` names the requests that new ones may join."""
     names = {*arriving, *(request_name(e) for e in changing if e.request_id and not e.request_no)}
-    last_opened = _last_opened(tx, names)
+    digests = {name: digest64(name) for name in names}
+    last_opened = _last_opened(tx, digests.values())
     joined = {lookup.request_of(e) for e in changing if e.request_no}
     requests = lookup.by_request(tx, joined.union(last_opened.values()))
-    return Draft(head, requests, last_opened, entries_by_fact(tx, [e.fact_id for e in changing]))
+    return Draft(
+        head, requests, digests, last_opened, entries_by_fact(tx, [e.fact_id for e in changing])
+    )
 
 
 def store_draft(tx: Transaction, draft: Draft) -> None:
     executions = [*draft.created.values(), *draft.updated.values()]
     labels = [labels_of(execution) for execution in executions]
     label_nos = intern(tx, label_sets, dict.fromkeys(labels))
-    rows = to_rows(tx, executions, [label_nos[each] for each in labels])
+    org_nos = number_orgs(tx, {each[0] for each in label_nos})
+    rows = to_rows(tx, executions, org_nos, [label_nos[each] for each in labels])
     tx.insert(facts, rows[: len(draft.created)])
     tx.replace(facts, rows[len(draft.created) :])
-    append_entries(tx, draft.entries)
-    append_lines(tx, draft.lines, label_nos)
+    append_entries(tx, draft.entries, org_nos)
+    append_lines(tx, draft.lines, org_nos, label_nos)
     store_head(tx, draft.head)
 
 
@@ -67,11 +72,11 @@ def book_changes(
     store_draft(tx, draft)
 
 
-def _last_opened(tx: Transaction, names: Collection[RequestName]) -> dict[RequestName, RequestRef]:
-    if not names:
+def _last_opened(tx: Transaction, digests: Collection[int]) -> dict[RequestName, RequestRef]:
+    if not digests:
         return {}
     # One probe of the index for each name, however often a sender has reused it.
-    asked = tx.table_of([facts.c.request_digest], [(digest64(name),) for name in names])
+    asked = tx.table_of([facts.c.request_digest], [(digest,) for digest in sorted(digests)])
     last_opener = (
         select(facts.c.fact_id)
         .where(OPENS_REQUEST, facts.c.request_digest == asked.c.c0)

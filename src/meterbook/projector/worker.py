@@ -8,11 +8,11 @@ from typing import Any
 from sqlalchemy import func, select, update
 
 from meterbook.billing.price_book import PriceBook
+from meterbook.collector.stored_form import decode_stored
 from meterbook.db.database import Database
 from meterbook.db.schema import UNPROJECTED, ods, projector_tasks
 from meterbook.db.transaction import Transaction
 from meterbook.errors import Unavailable
-from meterbook.events.decoding import decode_stored
 from meterbook.events.event import UsageEvent
 from meterbook.facts import lookup
 from meterbook.installation import read_installation
@@ -24,7 +24,7 @@ from meterbook.quotas.snapshots import store_observed_quotas
 from meterbook.text import describe
 from meterbook.times import HOUR_MS, MINUTE_MS
 
-PAGE_SIZE = 1_000
+PAGE_SIZE = 2_000
 PAGE_BYTES_MAX = 16 * 2**20
 FAILURES_MAX = 20
 
@@ -151,7 +151,7 @@ def _apply(tx: Transaction, head: Head, page: Sequence[tuple[int, UsageEvent]]) 
             new = revised(old, event, prices)
         else:
             continue
-        draft.change(old, new, "revision" if old else "projection")
+        draft.change(old, new, "revision" if old else "new")
         executions[event.org_id, event.event_id] = new
 
     prices.store_cards(tx)

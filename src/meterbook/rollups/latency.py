@@ -25,8 +25,7 @@ from meterbook.rollups.sketch import (
 POINT_COLUMNS = ("sample_rank", "fact_id", "occurred_ms", "ttft_ms", "latency_ms")
 # In rows of their own, so that percentiles are read without them.
 POINTS = Cut(100, (), grains=("day",))
-# A timing is at most 10^12.
-_BIN_BITS = 40
+_BIN_BITS = 16
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from sqlalchemy import func, select
 
 from meterbook.access.scope import Scope
 from meterbook.db.database import Database
+from meterbook.db.orgs import all_org_ids
 from meterbook.db.schema import facts, orgs
 from meterbook.db.transaction import Transaction
 from meterbook.errors import BadInput
@@ -117,7 +118,7 @@ def _query(tx: Transaction, scope: Scope, view: View, asked: UsageSelection, now
         tx, scope, RangeSelection(org_id=org_id, tz=asked.tz, filters=filters), now_ms
     )
 
-    org_ids = (org_id,) if org_id else tuple(tx.values(select(orgs)))
+    org_ids = (org_id,) if org_id else all_org_ids(tx)
     last_day = asked.end_date or query.calendar.local(now_ms).date()
     last_day = min(max(last_day, date(1999, 1, 1)), date(9999, 1, 1))
     start_ms = query.calendar.start_of(asked.start_date or last_day - timedelta(days=30))
@@ -137,13 +138,14 @@ def _query(tx: Transaction, scope: Scope, view: View, asked: UsageSelection, now
 
 
 def _span_of_requests(tx: Transaction, org_ids: tuple[str, ...]) -> tuple[int, int]:
-    of_org = (facts.c.org_id == orgs.c.org_id, facts.c.request_ms > 0)
+    of_org = (facts.c.org_no == orgs.c.org_no, facts.c.request_ms > 0)
     ends = [
         select(end(facts.c.request_ms)).where(*of_org).scalar_subquery()
         for end in (func.min, func.max)
     ]
     spans = tx.rows(select(*ends).select_from(orgs).where(orgs.c.org_id.in_(org_ids)))
-    return min((span[0] for span in spans), default=0), max((span[1] for span in spans), default=0)
+    times = [ms for span in spans for ms in span if ms is not None]
+    return min(times, default=0), max(times, default=0)
 
 
 def _row(sums: Sums, currency: str) -> UsageRow:

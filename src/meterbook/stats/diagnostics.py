@@ -5,11 +5,12 @@ from datetime import datetime
 from typing import Literal
 
 from msgspec import Struct, structs
-from sqlalchemy import ColumnElement, Table, func, select
+from sqlalchemy import func, select
 
 from meterbook.access.scope import Scope
 from meterbook.collector.completeness import Source, list_sources
 from meterbook.db.database import Database
+from meterbook.db.orgs import all_org_ids, is_of
 from meterbook.db.schema import (
     NOTABLE,
     UNPROJECTED,
@@ -17,7 +18,6 @@ from meterbook.db.schema import (
     conflicts,
     facts,
     ods,
-    orgs,
     projector_tasks,
     raw_archives,
     segments,
@@ -104,19 +104,15 @@ class Diagnostics(Struct):
 def diagnostics(db: Database, scope: Scope, asked: RangeSelection, now_ms: int) -> Diagnostics:
     scope.require("admin")
     org_id = scope.org_or_all(asked.org_id)
-
-    def of_org(table: Table) -> list[ColumnElement[bool]]:
-        return [] if org_id is None else [table.c.org_id == org_id]
-
+    of_facts = [is_of(facts.c.org_no, [org_id])] if org_id else []
+    of_conflicts = [conflicts.c.org_id == org_id] if org_id else []
     with db.read() as tx:
         query = make_query(tx, scope, asked, now_ms)
         head_seq = query.head_seq
         statuses = count_unprojected(tx, org_id)
         groups = (facts.c.exclusion, facts.c.review)
-        notable = tx.rows(
-            select(*groups, func.count()).where(NOTABLE, *of_org(facts)).group_by(*groups)
-        )
-        copies = tx.value(select(func.sum(conflicts.c.copies)).where(*of_org(conflicts)))
+        notable = tx.rows(select(*groups, func.count()).where(NOTABLE, *of_facts).group_by(*groups))
+        copies = tx.value(select(func.sum(conflicts.c.copies)).where(*of_conflicts))
         task = tx.row(select(projector_tasks))
         states, sources = read_checkpoints(tx, head_seq, now_ms), list_sources(tx, org_id, now_ms)
         files, quality = _segments(tx, head_seq), _quality(tx, query, asked, org_id is None)
@@ -158,7 +154,7 @@ def _quality(
 ) -> DataQuality | None:
     query = structs.replace(
         query,
-        org_ids=tuple(tx.values(select(orgs))) if of_all else query.org_ids,
+        org_ids=all_org_ids(tx) if of_all else query.org_ids,
         start_ms=query.start_ms if asked.start else 0,
         end_ms=query.end_ms if asked.end else LAST_MS,
     )

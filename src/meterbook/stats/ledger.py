@@ -4,9 +4,10 @@ from msgspec import Struct, field
 from sqlalchemy import select, tuple_
 
 from meterbook.access.scope import Scope
-from meterbook.billing.ledger import Entry, EntryItem, Kind, entry_item
+from meterbook.billing.ledger import SELECT_ENTRIES, Entry, EntryItem, Kind, entry_item
 from meterbook.calendar import calendar_for
 from meterbook.db.database import Database
+from meterbook.db.orgs import is_of
 from meterbook.db.schema import balances, facts, label_sets, ledger
 from meterbook.db.transaction import Transaction
 from meterbook.errors import BadInput, Forbidden
@@ -46,10 +47,10 @@ def entry_page(
     order = (ledger.c[f"{query.basis}_ms"], ledger.c.entry_no)
     before = min(paging.after(tuple[int, int]) or (query.end_ms, 0), (query.end_ms, 0))
     statement = (
-        select(ledger, facts.c.event_id)
-        .outerjoin(facts, facts.c.fact_id == ledger.c.fact_id)
+        SELECT_ENTRIES.add_columns(facts.c.event_id)
+        .outerjoin_from(ledger, facts, facts.c.fact_id == ledger.c.fact_id)
         .outerjoin(label_sets, HAS_LABELS)
-        .where(ledger.c.org_id == query.org_ids[0], order[0] >= query.start_ms)
+        .where(is_of(ledger.c.org_no, query.org_ids), order[0] >= query.start_ms)
         .where(tuple_(*order) < before)
         .order_by(*(column.desc() for column in order))
         .limit(paging.limit + 1)

@@ -10,6 +10,7 @@ from sqlalchemy import ColumnElement, select, tuple_
 from meterbook.access.scope import Scope
 from meterbook.billing.ledger import entries_by_fact
 from meterbook.db.database import Database
+from meterbook.db.orgs import is_of
 from meterbook.db.schema import facts, label_sets, rulings
 from meterbook.db.transaction import Transaction
 from meterbook.dimensions import DIMENSIONS
@@ -115,7 +116,7 @@ def request_page(
     found = tx.rows(
         select(*order)
         .select_from(EXECUTIONS)
-        .where(facts.c.org_id == query.org_ids[0], facts.c.exclusion == "")
+        .where(is_of(facts.c.org_no, query.org_ids), facts.c.exclusion == "")
         .where(facts.c.request_ms >= query.start_ms, tuple_(*order) < before)
         .where(*(label_sets.c[name].in_(values) for name, values in query.filters.items()))
         .where(*_conditions_for(scope, only))
@@ -139,7 +140,7 @@ def _conditions_for(scope: Scope, only: Only | None) -> list[ColumnElement[bool]
         return [rulings.c.priced_by == "unpriced"]
     other, its = facts.alias(), rulings.alias()
     with_usage = select(other.c.fact_id).where(
-        *(other.c[name] == facts.c[name] for name in ("org_id", "request_ms", "request_no")),
+        *(other.c[name] == facts.c[name] for name in ("org_no", "request_ms", "request_no")),
         *(other.c.exclusion == "", its.c.ruling_no == other.c.ruling_no),
         its.c.quality != "unmeasured",
     )

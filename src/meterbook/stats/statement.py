@@ -11,6 +11,7 @@ from sqlalchemy import func, select
 from meterbook.access.scope import Scope
 from meterbook.calendar import Calendar
 from meterbook.db.database import Database
+from meterbook.db.orgs import is_of
 from meterbook.db.schema import ledger
 from meterbook.db.transaction import Transaction, unindexed
 from meterbook.dimensions import PLANS
@@ -155,7 +156,7 @@ def _balances(tx: Transaction, query: Query) -> tuple[dict[str, Counter[str]], i
     by = (ledger.c.account_id, ledger.c.kind)
     posted = (
         select(*by, func.sum(ledger.c.balance_delta_micros))
-        .where(ledger.c.fact_id == 0, unindexed(ledger.c.org_id) == query.org_ids[0])
+        .where(ledger.c.fact_id == 0, is_of(unindexed(ledger.c.org_no), query.org_ids))
         .group_by(*by)
     )
     for account, _, micros in tx.rows(posted.where(ledger.c.booked_ms < query.start_ms)):

@@ -5,7 +5,8 @@ from sqlalchemy import select
 
 from meterbook.access.scope import Role, Scope
 from meterbook.db.database import Database
-from meterbook.db.schema import balances, orgs
+from meterbook.db.schema import orgs
+from meterbook.dimensions import CANARY
 from meterbook.directory.names import names_for
 from meterbook.installation import read_installation
 
@@ -28,12 +29,11 @@ class Viewer(Struct):
 
 def describe_viewer(db: Database, scope: Scope) -> Viewer:
     scope.require("admin", "user")
-    known = select(orgs.c.org_id).union(select(balances.c.org_id)).subquery()
-    readable = select(known).order_by(known.c.org_id).limit(_ORGS_MAX)
+    readable = select(orgs.c.org_id).where(orgs.c.org_id != CANARY).order_by(orgs.c.org_id)
     if org_id := scope.org_or_all(None):
-        readable = readable.where(known.c.org_id == org_id)
+        readable = readable.where(orgs.c.org_id == org_id)
     with db.read() as tx:
-        installation, org_ids = read_installation(tx), list(tx.values(readable))
+        installation, org_ids = read_installation(tx), list(tx.values(readable.limit(_ORGS_MAX)))
         kind, named = ("account", scope.account_id) if scope.account_id else ("key", scope.key)
         names = names_for(tx, scope.org(None), [kind], [(named,)])
     return Viewer(

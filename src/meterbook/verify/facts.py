@@ -5,6 +5,7 @@ from typing import Any
 
 from sqlalchemy import and_, case, exists, func, or_, select, union_all
 
+from meterbook.db.orgs import org_id_of
 from meterbook.db.schema import balances, event_keys, facts, label_sets, ledger, ods, raw_archives
 from meterbook.db.transaction import Transaction, unindexed
 from meterbook.facts.rows import HAS_LABELS
@@ -26,10 +27,10 @@ def events_are_projected_once(tx: Transaction) -> Iterator[str]:
     keys, status = event_keys.c, func.coalesce(ods.c.dwd_status, "projected")
     stored = event_keys.outerjoin(ods, ods.c.ods_id == keys.ods_id)
     highest, executions = func.max(keys.revision), func.count(facts.c.fact_id)
-    is_its = (facts.c[name] == keys[name] for name in ("org_id", "event_id"))
+    of_fact = (keys.org_id == org_id_of(facts), keys.event_id == facts.c.event_id)
     wrong = (
         select(keys.org_id, keys.event_id, executions, highest)
-        .select_from(stored.outerjoin(facts, and_(facts.c.fact_id == keys.ods_id, *is_its)))
+        .select_from(stored.outerjoin(facts, facts.c.fact_id == keys.ods_id))
         .where(status == "projected")
         .group_by(keys.org_id, keys.event_id)
         .having(or_(executions != 1, func.max(facts.c.revision) != highest))
@@ -38,10 +39,9 @@ def events_are_projected_once(tx: Transaction) -> Iterator[str]:
         problem = f"has {count} executions" if count != 1 else f"lacks revision {revision}"
         yield f"events: {org_id}/{event_id} is marked projected but {problem}"
 
-    of_fact = (keys.org_id == facts.c.org_id, keys.event_id == facts.c.event_id)
     source = select(keys.ods_id).select_from(stored).where(*of_fact, status == "projected")
     orphans = ~source.where(unindexed(keys.ods_id) == facts.c.fact_id).exists()
-    for org_id, event_id in tx.each(select(facts.c.org_id, facts.c.event_id).where(orphans)):
+    for org_id, event_id in tx.each(select(org_id_of(facts), facts.c.event_id).where(orphans)):
         yield f"events: the execution {org_id}/{event_id} has no projected event"
 
 
@@ -63,8 +63,8 @@ def entries_equal_net_spend(tx: Transaction) -> Iterator[str]:
 
     on_account = total(ledger.c.account_id == label_sets.c.account)
     wrong = (
-        select(facts.c.org_id, facts.c.event_id, total(), on_account, NET_MICROS)
-        .outerjoin(label_sets, HAS_LABELS)
+        select(org_id_of(facts), facts.c.event_id, total(), on_account, NET_MICROS)
+        .outerjoin_from(facts, label_sets, HAS_LABELS)
         .where(or_(total() != NET_MICROS, on_account != NET_MICROS))
     )
     for org_id, event_id, booked, on_its_account, net in tx.each(wrong):
@@ -79,14 +79,14 @@ def entries_equal_net_spend(tx: Transaction) -> Iterator[str]:
         and_(is_usage, ~exists().where(facts.c.fact_id == ledger.c.fact_id)),
         and_(~is_usage, ledger.c.spend_delta_micros != 0),
     )
-    for org_id, entry_no in tx.each(select(ledger.c.org_id, ledger.c.entry_no).where(unsound)):
+    for org_id, entry_no in tx.each(select(org_id_of(ledger), ledger.c.entry_no).where(unsound)):
         yield f"ledger: entry {entry_no} of {org_id} has no execution, or the wrong deltas"
 
 
 def balances_equal_entries(tx: Transaction) -> Iterator[str]:
     both = union_all(
         select(balances),
-        select(ledger.c.org_id, ledger.c.account_id, -ledger.c.balance_delta_micros),
+        select(org_id_of(ledger), ledger.c.account_id, -ledger.c.balance_delta_micros),
     ).subquery()
     gap, account = func.sum(both.c.balance_micros), (both.c.org_id, both.c.account_id)
     wrong = select(*account, gap).group_by(*account).having(gap != 0)

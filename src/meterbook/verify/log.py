@@ -9,6 +9,7 @@ from sqlalchemy import func, select
 
 from meterbook.billing.ledger import entries_by_fact
 from meterbook.db.files import is_intact
+from meterbook.db.orgs import is_of, org_id_of
 from meterbook.db.schema import dimension_values, facts, ledger, log, raw_archives, segments
 from meterbook.db.transaction import Row, Transaction
 from meterbook.dimensions import FREE_TEXT_DIMENSIONS, LABELS
@@ -56,7 +57,7 @@ def slots_in_log(tx: Transaction, through_seq: int, basis: Basis, slot_ms: int) 
 def log_equals_facts(tx: Transaction) -> Iterator[str]:
     """Line by line, to the millisecond, a UTC day at a time."""
     head_seq = read_head(tx).event_seq
-    of_facts = select(facts.c.org_id, facts.c.request_ms // DAY_MS * DAY_MS).distinct()
+    of_facts = select(org_id_of(facts), facts.c.request_ms // DAY_MS * DAY_MS).distinct()
     days = slots_in_log(tx, head_seq, "occurred", DAY_MS)
     days.update(map(tuple, tx.rows(of_facts.where(facts.c.request_no != 0))))
     for org_id, of_org in groupby(sorted(days), key=lambda row: row[0]):
@@ -89,7 +90,10 @@ def _weigh(gaps: Counter[str], occurred_ms: int, key: Row, measures: Row, sign: 
 
 
 def _contributions(tx: Transaction, org_id: str, start_ms: int) -> Iterator[tuple[int, Row, Row]]:
-    day = (facts.c.org_id == org_id, facts.c.request_ms.between(start_ms, start_ms + DAY_MS - 1))
+    day = (
+        is_of(facts.c.org_no, [org_id]),
+        facts.c.request_ms.between(start_ms, start_ms + DAY_MS - 1),
+    )
     pages = tx.pages(SELECT_EXECUTIONS.where(*day).order_by(*lookup.REQUEST_COLUMNS))
     members: list[Execution] = []
     delta = Delta(0)

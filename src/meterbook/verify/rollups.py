@@ -9,7 +9,8 @@ from sqlalchemy import func, select
 
 from meterbook.access.scope import SERVICE
 from meterbook.calendar import Calendar
-from meterbook.db.schema import facts, label_sets, ledger, orgs
+from meterbook.db.orgs import all_org_ids, is_of
+from meterbook.db.schema import facts, label_sets, ledger
 from meterbook.db.transaction import Row, Transaction
 from meterbook.facts.rows import EXECUTIONS
 from meterbook.installation import read_installation
@@ -65,12 +66,14 @@ def _folded(
 
 
 def overview_equals_ledger_and_requests(tx: Transaction) -> Iterator[str]:
-    for org_id in tx.values(select(orgs)):
+    for org_id in all_org_ids(tx):
         booked = select(ledger.c.account_id, func.sum(ledger.c.spend_delta_micros))
         listed = select(label_sets.c.account, func.sum(NET_MICROS)).select_from(EXECUTIONS)
         others = {
-            "the ledger": booked.where(ledger.c.org_id == org_id).group_by(ledger.c.account_id),
-            "the request list": listed.where(facts.c.org_id == org_id).group_by(
+            "the ledger": booked.where(is_of(ledger.c.org_no, [org_id])).group_by(
+                ledger.c.account_id
+            ),
+            "the request list": listed.where(is_of(facts.c.org_no, [org_id])).group_by(
                 label_sets.c.account
             ),
         }

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from meterbook.events.decoding import decode_stored
+from meterbook.events.decoding import decode_checked
 from meterbook.events.event import UsageEvent
 from meterbook.sources.logs.sighting import Sighting
 
@@ -103,7 +103,7 @@ class Notebook:
 
     def waiting(self) -> Iterator[tuple[str, UsageEvent]]:
         found = self._db.execute("SELECT place, event FROM calls WHERE event IS NOT NULL")
-        return ((place, decode_stored(event)) for place, event in found)
+        return ((place, decode_checked(event)) for place, event in found)
 
     def mark_sent(self) -> None:
         self._db.execute(

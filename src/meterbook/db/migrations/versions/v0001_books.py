@@ -116,7 +116,7 @@ def upgrade() -> None:
         _of(INT, "label_no"),
         _of(
             TEXT,
-            "digest of_org account seat key model alias project plan provider upstream protocol "
+            "digest org_id account seat key model alias project plan provider upstream protocol "
             "tier endpoint outcome billing_scope user_usage_scope error_class http_status",
         ),
     )
@@ -138,8 +138,8 @@ def upgrade() -> None:
     _table(
         "usage_fact_dwd",
         "fact_id",
-        _of(INT, "fact_id label_no ruling_no"),
-        _of(TEXT, "org_id event_id request_id"),
+        _of(INT, "fact_id org_no label_no ruling_no"),
+        _of(TEXT, "event_id request_id"),
         _of(INT, "revision request_no request_ms request_digest"),
         _of(INT, "event_offset_ms occurred_offset_ms"),
         _of(TEXT, "exclusion review claim_json error_code"),
@@ -150,7 +150,7 @@ def upgrade() -> None:
             "cache_write_1h_tokens web_searches",
         ),
     )
-    _index("facts_by_request", "usage_fact_dwd", "org_id request_ms request_no")
+    _index("facts_by_request", "usage_fact_dwd", "org_no request_ms request_no")
     _index(
         "facts_by_request_id",
         "usage_fact_dwd",
@@ -160,27 +160,27 @@ def upgrade() -> None:
     _index(
         "facts_notable",
         "usage_fact_dwd",
-        "org_id review exclusion fact_id",
+        "org_no review exclusion fact_id",
         where="(exclusion <> '' OR review <> '')",
     )
     _table(
         "ledger_entries",
         "entry_no",
-        _of(INT, "entry_no"),
-        _of(TEXT, "org_id kind account_id"),
+        _of(INT, "entry_no org_no"),
+        _of(TEXT, "kind account_id"),
         _of(INT, "fact_id spend_delta_micros balance_delta_micros occurred_ms booked_ms"),
         _of(TEXT, "given_id reason"),
     )
-    _index("ledger_by_booked", "ledger_entries", "org_id booked_ms")
+    _index("ledger_by_booked", "ledger_entries", "org_no booked_ms")
     _index("ledger_by_fact", "ledger_entries", "fact_id")
     _index(
         "ledger_by_given_id",
         "ledger_entries",
-        "org_id given_id",
+        "org_no given_id",
         unique=True,
         where="given_id <> ''",
     )
-    _index("ledger_by_occurred", "ledger_entries", "org_id occurred_ms")
+    _index("ledger_by_occurred", "ledger_entries", "org_no occurred_ms")
     _table(
         "balances", "org_id account_id", _of(TEXT, "org_id account_id"), _of(INT, "balance_micros")
     )
@@ -191,12 +191,12 @@ def upgrade() -> None:
         _of(INT, "event_seq line_no format_version"),
         _of(TEXT, "cause"),
         _of(INT, "fact_id change_no revision supersedes_seq sample_rank"),
-        _of(TEXT, "org_id"),
-        _of(INT, "occurred_ms booked_ms label_no"),
+        _of(INT, "occurred_ms booked_ms org_no label_no"),
         _of(INT, f"{_REQUESTS} {_USER_REQUESTS} {_USAGE} {_SAMPLES}"),
     )
-    _index("log_by_occurred", "projection_events", "org_id occurred_ms")
-    _table("orgs", "org_id", _of(TEXT, "org_id"))
+    _index("log_by_occurred", "projection_events", "org_no occurred_ms")
+    _table("orgs", "org_no", _of(INT, "org_no"), _of(TEXT, "org_id"))
+    _index("orgs_by_id", "orgs", "org_id", unique=True)
     _table("dimension_values", "org_id dimension value", _of(TEXT, "org_id dimension value"))
     _table(
         "usage_dwd_projector_tasks",
