@@ -12,7 +12,7 @@ from meterbook.db.schema import checkpoints
 from meterbook.log.head import read_head
 from meterbook.log.sealing import seal_next
 from meterbook.projector.storage import Clock
-from meterbook.projector.worker import PAGE_SIZE, project_page, record_idle_scan
+from meterbook.projector.worker import project_page, record_idle_scan
 from meterbook.rollups import runner
 from meterbook.rollups.kinds import ROLLUPS
 from meterbook.rollups.rollup import Rollup
@@ -25,6 +25,7 @@ _FOLD_WHEN_BUSY_MS = 2 * SECOND_MS
 _QUIET_MS = 400
 # A page has a fixed cost of about a hundred events, and a sync.
 _GATHER_SECONDS = 0.2
+_WORTH_A_PAGE = 500
 _FOLD_RETRY_MS = 5 * SECOND_MS
 _ARCHIVE_EVERY_MS = 12 * HOUR_MS
 _SEAL_EVERY_MS = 5 * SECOND_MS
@@ -55,7 +56,7 @@ class Worker(ABC):
 class Projecting(Worker):
     def step(self) -> bool:
         projected = project_page(self._db, self._clock)
-        self.rest_seconds = _GATHER_SECONDS if 0 < projected < PAGE_SIZE // 2 else 0
+        self.rest_seconds = _GATHER_SECONDS if 0 < projected < _WORTH_A_PAGE else 0
         if self._is_due("heartbeat", HEARTBEAT_MS) and not projected:
             record_idle_scan(self._db, self._clock())
         return projected > 0

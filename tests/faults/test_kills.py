@@ -72,7 +72,7 @@ def test_projection_a_rollup_sealing_a_switch_and_archiving(books, cli, kill):
 
     books.collect(*EVENTS)
 
-    kill("meterbook.projector.worker:store_draft", 1, *ARCHIVE)
+    kill("meterbook.projector.page:store_draft", 1, *ARCHIVE)
     assert state() == (50, 0, 0, 0)
     kill("meterbook.log.sealing:_write", 1, *ARCHIVE)
     assert state() == (0, 50, 0, 0)

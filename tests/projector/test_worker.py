@@ -1,7 +1,7 @@
 import pytest
 
 from meterbook.errors import Unavailable
-from meterbook.projector import worker
+from meterbook.projector import page, worker
 from tests.harness import call, pick
 
 
@@ -62,10 +62,10 @@ def test_a_page_cut_short_by_storage_leaves_nothing_and_blames_no_event(books, m
         store_draft(tx, draft)
         raise Unavailable("the disk is full")
 
-    store_draft = worker.store_draft
+    store_draft = page.store_draft
     books.collect(call("a", output_tokens=1))
     with monkeypatch.context() as patch:
-        patch.setattr(worker, "store_draft", store_then_fail)
+        patch.setattr(page, "store_draft", store_then_fail)
         with pytest.raises(Unavailable):
             books.project()
     assert pick(books.diagnostics(), "head_seq pending_events retrying_events") == (0, 1, 0)

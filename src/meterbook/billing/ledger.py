@@ -75,7 +75,9 @@ def entries_by_fact(tx: Transaction, fact_ids: Collection[int]) -> dict[int, lis
     return found
 
 
-def append_entries(tx: Transaction, entries: Sequence[Entry], org_nos: Mapping[str, int]) -> None:
+def append_entries(
+    tx: Transaction, entries: Sequence[Entry], org_nos: Mapping[str, int], booked_ms: int
+) -> None:
     """The caller holds the log's lock, which also guards the balances."""
     if not entries:
         return
@@ -88,5 +90,5 @@ def append_entries(tx: Transaction, entries: Sequence[Entry], org_nos: Mapping[s
         totals[org_id, account_id] += micros
     if any(abs(micros) > _BALANCE_MICROS_MAX for micros in totals.values()):
         raise Conflict("the account's balance would not fit in 64 bits")
-    tx.insert(ledger, [(e.entry_no, org_nos[e.org_id], *e[2:]) for e in entries])
+    tx.insert(ledger, [(e[0], org_nos[e.org_id], *e[2:8], booked_ms, *e[9:]) for e in entries])
     tx.replace(balances, [(*account, micros) for account, micros in totals.items()])

@@ -14,19 +14,25 @@ FORMAT_VERSION = 1
 DISTINCT_VALUES_MAX = 10_000
 OTHER = "(other)"
 
-# The log's columns before `org_no`; an org and its labels; the measures.
-Line = tuple[Row, Row, Row]
+# The log's columns before `booked_ms`; that time; an org and its labels; the measures.
+Line = tuple[Row, int, Row, Row]
+# As a booking time, it stands for the time at which the line is stored.
+NOW = -1
 
 _FREE_TEXT = {name: 1 + LABELS.index(name) for name in FREE_TEXT_DIMENSIONS}
 
 
 def append_lines(
-    tx: Transaction, lines: Sequence[Line], org_nos: Mapping[str, int], known: Mapping[Row, int]
+    tx: Transaction,
+    lines: Sequence[Line],
+    org_nos: Mapping[str, int],
+    known: Mapping[Row, int],
+    now_ms: int,
 ) -> None:
     """The caller holds the log's lock. `known` has the numbers of any labels that it has stored."""
     if not lines:
         return
-    given = dict.fromkeys([line[1] for line in lines])
+    given = dict.fromkeys([line[2] for line in lines])
     refused = _admit_values(tx, given)
     logged = {labels: _with_other(labels, refused) if refused else labels for labels in given}
     others = intern(tx, label_sets, [labels for labels in logged.values() if labels not in known])
@@ -34,7 +40,13 @@ def append_lines(
         labels: (org_nos[labels[0]], known.get(kept) or others[kept])
         for labels, kept in logged.items()
     }
-    tx.insert(log, [start + numbers[labels] + measures for start, labels, measures in lines])
+    tx.insert(
+        log,
+        [
+            (*start, now_ms if ms == NOW else ms, *numbers[labels], *measures)
+            for start, ms, labels, measures in lines
+        ],
+    )
 
 
 def _admit_values(tx: Transaction, given: Collection[Row]) -> set[Row]:

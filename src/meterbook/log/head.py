@@ -18,10 +18,12 @@ class Head(Struct):
     entry_no: int
     request_no: int
     booked_ms: int
+    turn: int  # how often the lock has been taken
 
 
-_SELECT = select(*(log_head.c[name] for name in Head.__struct_fields__))
-_LOCK = _SELECT.with_for_update()
+_COLUMNS = [log_head.c[name] for name in Head.__struct_fields__]
+_SELECT = select(*_COLUMNS)
+_LOCK = update(log_head).values(turn=log_head.c.turn + 1).returning(*_COLUMNS)
 
 
 def read_head(tx: Transaction) -> Head:
@@ -30,7 +32,7 @@ def read_head(tx: Transaction) -> Head:
 
 def lock_head(tx: Transaction) -> Head:
     """Held until the transaction ends. On SQLite, being the writer is the lock."""
-    return Head(*tx.row(_LOCK))
+    return Head(*tx.rows(_LOCK)[0])
 
 
 def store_head(tx: Transaction, head: Head) -> None:

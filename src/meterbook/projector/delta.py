@@ -11,6 +11,7 @@ from meterbook.db.transaction import Row
 from meterbook.dimensions import OUTCOMES
 from meterbook.facts.execution import Execution, labels_of
 from meterbook.facts.request import deciding, is_pending, is_unpriced, quality_of
+from meterbook.log.append import NOW
 from meterbook.measures import Sums
 
 # The booking time and the labels.
@@ -22,8 +23,7 @@ _OF_USERS = {outcome: f"user_{outcome}" for outcome in OUTCOMES}
 class Delta:
     """Signed sums for one request, by the line of the log that each belongs on."""
 
-    def __init__(self, booked_ms: int) -> None:
-        self._booked_ms = booked_ms
+    def __init__(self) -> None:
         self.lines: dict[LineKey, Sums] = {}
 
     def add_request(self, members: Iterable[Execution], sign: int) -> None:
@@ -65,7 +65,7 @@ class Delta:
         line.samples, line.ttft_ms, line.latency_ms = 1, execution.ttft_ms, execution.latency_ms
 
     def _line(self, execution: Execution, entry: Entry | None = None) -> Sums:
-        key = (self._booked_ms, labels_of(execution))
+        key = (NOW, labels_of(execution))
         if entry:
             org_id, _, *others = key[1]
             key = (entry.booked_ms, (org_id, entry.account_id, *others))

@@ -12,7 +12,7 @@ from meterbook.billing.ledger import Entry, Kind
 from meterbook.digests import digest64
 from meterbook.facts.execution import Execution, labels_of
 from meterbook.facts.lookup import RequestRef, request_of
-from meterbook.log.append import FORMAT_VERSION, Line
+from meterbook.log.append import FORMAT_VERSION, NOW, Line
 from meterbook.log.head import Head
 from meterbook.measures import Sums
 from meterbook.projector.delta import Delta, LineKey, sole_line
@@ -70,11 +70,11 @@ class Draft:
             if micros := new.settled_micros:
                 charge = self._book(new, "charge", new.dimensions.account, micros, "", "")
                 self._entries_by_fact[new.fact_id] = [charge]
-            line = (self.head.booked_ms, labels_of(new)), sole_line(new, is_sample)
+            line = (NOW, labels_of(new)), sole_line(new, is_sample)
             self._log(new, cause, [line], is_sample)
             return
 
-        delta = Delta(self.head.booked_ms)
+        delta = Delta()
         entries = self._entries_by_fact.setdefault(new.fact_id, [])
         # Entries that stay on their lines would cancel out, and there can be thousands.
         unmoved = len(entries) if old and labels_of(old) == labels_of(new) else 0
@@ -127,7 +127,7 @@ class Draft:
             micros,
             -micros,
             of.request_ms,
-            self.head.booked_ms,
+            NOW,
             given_id,
             reason,
         )
@@ -152,9 +152,8 @@ class Draft:
                 e.last_seq,
                 sample_rank,
                 e.request_ms,
-                booked_ms,
             )
-            self.lines.append((start, labels, structs.astuple(sums)))
+            self.lines.append((start, booked_ms, labels, structs.astuple(sums)))
         e.last_seq = seq
 
 

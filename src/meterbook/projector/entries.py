@@ -101,7 +101,7 @@ def _change_balance(tx: Transaction, head: Head, org_id: str, request: EntryRequ
         given_id=request.entry_id,
         reason=request.reason or "",
     )
-    append_entries(tx, [entry], number_orgs(tx, [org_id]))
+    append_entries(tx, [entry], number_orgs(tx, [org_id]), head.booked_ms)
     store_head(tx, head)
     return entry
 
@@ -117,4 +117,4 @@ def _refund(tx: Transaction, head: Head, org_id: str, request: EntryRequest) -> 
     draft = load_draft(tx, head, [old])
     draft.change(old, new, "refund", request.entry_id, request.reason or "")
     store_draft(tx, draft)
-    return draft.entries[0]
+    return draft.entries[0]._replace(booked_ms=head.booked_ms)

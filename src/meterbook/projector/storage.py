@@ -53,8 +53,8 @@ def store_draft(tx: Transaction, draft: Draft) -> None:
     rows = to_rows(tx, executions, org_nos, [label_nos[each] for each in labels])
     tx.insert(facts, rows[: len(draft.created)])
     tx.replace(facts, rows[len(draft.created) :])
-    append_entries(tx, draft.entries, org_nos)
-    append_lines(tx, draft.lines, org_nos, label_nos)
+    append_entries(tx, draft.entries, org_nos, draft.head.booked_ms)
+    append_lines(tx, draft.lines, org_nos, label_nos, draft.head.booked_ms)
     store_head(tx, draft.head)
 
 

@@ -2,25 +2,17 @@
 
 import logging
 import time
-from collections.abc import Sequence
 from typing import Any
 
 from sqlalchemy import func, select, update
 
-from meterbook.billing.price_book import PriceBook
-from meterbook.collector.stored_form import decode_stored
 from meterbook.db.database import Database
 from meterbook.db.schema import UNPROJECTED, ods, projector_tasks
 from meterbook.db.transaction import Transaction
 from meterbook.errors import Unavailable
-from meterbook.events.event import UsageEvent
-from meterbook.facts import lookup
-from meterbook.installation import read_installation
-from meterbook.log.head import Head
-from meterbook.projector.controls import load_controls
-from meterbook.projector.decide import first_projection, revised
-from meterbook.projector.storage import Clock, begin_booking, load_draft, store_draft
-from meterbook.quotas.snapshots import store_observed_quotas
+from meterbook.log.head import read_head
+from meterbook.projector.page import decide_page, store_page
+from meterbook.projector.storage import Clock, begin_booking
 from meterbook.text import describe
 from meterbook.times import HOUR_MS, MINUTE_MS
 
@@ -101,62 +93,30 @@ def _project_or_isolate(db: Database, ods_ids: list[int], clock: Clock) -> None:
 
 
 def _project(db: Database, ods_ids: list[int], clock: Clock) -> None:
+    started_ns, page = time.perf_counter_ns(), None
+    if db.is_sqlite:
+        # Ingest waits for the one writer, so the deciding is done before becoming it.
+        with db.read() as tx:
+            page = decide_page(tx, read_head(tx), ods_ids)
     with db.write(background=True) as tx:
-        started_ns = time.perf_counter_ns()
         head = begin_booking(tx, clock)
-        # Another process may have projected some of these before we had the lock.
-        in_page = tx.one_of(ods.c.ods_id, ods_ids)
-        found = tx.rows(select(ods.c.ods_id, ods.c.dwd_status, ods.c.raw_event_json).where(in_page))
-        rows = sorted((r[0], r[2]) for r in found if r[1] in ("pending", "retry"))
-        if not rows:
+        if page is None or page.draft.head.turn + 1 != head.turn:
+            page = decide_page(tx, head, ods_ids)
+        if not page.ods_ids:  # another process got here first
             return
-        _apply(tx, head, [(ods_id, decode_stored(raw)) for ods_id, raw in rows])
-        done = tx.one_of(ods.c.ods_id, [ods_id for ods_id, _ in rows])
-        if tx.execute(update(ods).where(done).values(dwd_status="projected")) != len(rows):
-            raise RuntimeError("a projected event could not be marked")
+        page.draft.head.turn, page.draft.head.booked_ms = head.turn, head.booked_ms
+        store_page(tx, page)
         microseconds = (time.perf_counter_ns() - started_ns) // 1_000
         tx.execute(
             update(projector_tasks).values(
-                last_scanned_ods_id=rows[-1][0],
+                last_scanned_ods_id=page.ods_ids[-1],
                 last_scanned_at=clock(),
                 last_success_at=clock(),
-                projected_total=_task.projected_total + len(rows),
+                projected_total=_task.projected_total + len(page.ods_ids),
                 scan_total=_task.scan_total + 1,
                 scan_microseconds_total=_task.scan_microseconds_total + microseconds,
             )
         )
-
-
-def _apply(tx: Transaction, head: Head, page: Sequence[tuple[int, UsageEvent]]) -> None:
-    events = [event for _, event in page]
-    installation = read_installation(tx)
-    stored = lookup.by_event(tx, {(e.org_id, e.event_id) for e in events})
-    controls = load_controls(tx, {(e.org_id, e.virtual_key_id) for e in events if e.virtual_key_id})
-    models = {e.model or "" for e in events} | {e.dimensions.model for e in stored}
-    prices = PriceBook(tx, installation, models, [e.card_id for e in stored])
-    arriving = {
-        (e.org_id, e.account_id or "", e.virtual_key_id or "", e.request_id)
-        for e in events
-        if e.request_id
-    }
-    draft = load_draft(tx, head, stored, arriving)
-
-    executions = {(e.org_id, e.event_id): e for e in stored}
-    for ods_id, event in page:
-        old = executions.get((event.org_id, event.event_id))
-        if old is None:
-            of_key = controls.get((event.org_id, event.virtual_key_id or ""), ())
-            new = first_projection(ods_id, event, of_key, installation.trusts_unknown_keys, prices)
-        elif (event.revision or 0) > old.revision:
-            new = revised(old, event, prices)
-        else:
-            continue
-        draft.change(old, new, "revision" if old else "new")
-        executions[event.org_id, event.event_id] = new
-
-    prices.store_cards(tx)
-    store_observed_quotas(tx, events)
-    store_draft(tx, draft)
 
 
 def _record_failure(db: Database, ods_id: int, cause: str, now_ms: int) -> None:

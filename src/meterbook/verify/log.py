@@ -96,14 +96,14 @@ def _contributions(tx: Transaction, org_id: str, start_ms: int) -> Iterator[tupl
     )
     pages = tx.pages(SELECT_EXECUTIONS.where(*day).order_by(*lookup.REQUEST_COLUMNS))
     members: list[Execution] = []
-    delta = Delta(0)
+    delta = Delta()
     for page in pages:
         executions = [from_row(row) for row in page]
         entries = entries_by_fact(tx, [e.fact_id for e in executions])
         for execution in executions:
             if members and members[0].request_no != execution.request_no:
                 yield from _lines_of(delta, members)
-                members, delta = [], Delta(0)
+                members, delta = [], Delta()
             members.append(execution)
             delta.add_execution(execution, entries[execution.fact_id], 1)
     yield from _lines_of(delta, members)
