@@ -15,7 +15,7 @@ from meterbook.api.node import Node
 from meterbook.archive.archiving import Archived, archive_steps, seal_so_far
 from meterbook.books import open_books, store_unknown_keys
 from meterbook.log import scan
-from meterbook.pipeline import fold_all
+from meterbook.pipeline.folding import fold_all
 from meterbook.projector.worker import project_page
 from meterbook.rollups.kinds import ROLLUPS
 from meterbook.rollups.rebuild import Rebuild

@@ -25,6 +25,8 @@ class Calendar:
     def __init__(self, zone: ZoneInfo) -> None:
         self.zone = zone
         self.name = zone.key
+        # Series keep asking for the same edges.
+        self._edge_after = lru_cache(maxsize=2 * BUCKETS_MAX)(lambda *at: self.bucket(*at)[1])
 
     def parse(self, field: str, value: int | str) -> int:
         """Read a time, or a date meaning its local beginning."""
@@ -65,7 +67,7 @@ class Calendar:
                 raise BadInput(
                     f"start, end: the range has more than {BUCKETS_MAX:,} buckets of one {grain}"
                 )
-            edges.append(self.bucket(grain, edges[-1])[1])
+            edges.append(self._edge_after(grain, edges[-1]))
         return edges
 
     def _day(self, instant_ms: int) -> tuple[int, int]:

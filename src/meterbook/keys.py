@@ -9,12 +9,11 @@ from meterbook.db.transaction import Transaction
 from meterbook.directory.names import names_for
 from meterbook.errors import Conflict, NotFound
 from meterbook.projector.assigning import Assigned, Assignment, assign
-from meterbook.projector.storage import Clock
 from meterbook.rollups.kinds import IDENTITY
 from meterbook.sources.fields import is_key_id, key_id
 from meterbook.stats.planner import aggregate
 from meterbook.stats.query import RangeSelection, make_query
-from meterbook.times import LAST_MS
+from meterbook.times import LAST_MS, Clock
 
 _PREFIX_LENGTH_MIN = 8
 

@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Annotated
 
@@ -27,6 +28,8 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 # Go's default spelling, which aikey's proxy can send: 2026-03-01 10:00:00.5 +0800 CST
 _GO_OFFSET = re.compile(r" ([+-]\d{4})(?: [A-Z0-9+-]+)?$")
+
+Clock = Callable[[], int]
 
 
 def now_ms() -> int:

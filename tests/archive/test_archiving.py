@@ -5,7 +5,7 @@ import pytest
 from meterbook.archive import archiving
 from meterbook.books import store_segment_folder
 from meterbook.log import sealing
-from meterbook.pipeline import Folding
+from meterbook.pipeline.folding import Folding
 from tests.harness import call, ms, pick
 
 RAGGED = {"start": "2026-03-01T09:30:00Z", "end": "2026-05-01T10:00:00.001Z"}

@@ -2,7 +2,8 @@ import random
 
 import pytest
 
-from meterbook.pipeline import Folding, Projecting
+from meterbook.pipeline.folding import Folding
+from meterbook.pipeline.projecting import Projecting
 from meterbook.rollups import runner
 from meterbook.rollups.additive import Additive
 from meterbook.rollups.kinds import MONEY_OVERVIEW, ROLLUPS

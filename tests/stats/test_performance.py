@@ -2,10 +2,11 @@
 
 import random
 
+import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from meterbook.rollups.sketch import bin_of, middle_of
+from meterbook.rollups.sketch import bins_of, middle_of
 from tests.harness import call, ms, pick
 
 DAY = {"start": "2026-03-01", "end": "2026-03-02"}
@@ -42,7 +43,7 @@ def test_health_counts_requests_beside_executions(books):
 
 @given(st.integers(1, 10**12))
 def test_a_bin_is_within_one_percent_of_its_values(value_ms):
-    assert abs(middle_of(bin_of(value_ms)) - value_ms) * 100 < value_ms
+    assert abs(middle_of(int(bins_of(np.array(value_ms)))) - value_ms) * 100 < value_ms
 
 
 def test_percentiles_are_by_nearest_rank_and_the_maximum_is_exact(books):

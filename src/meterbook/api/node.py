@@ -5,9 +5,9 @@ from typing import Protocol
 
 from meterbook.access.scope import Scope
 from meterbook.db.database import Database
-from meterbook.projector.storage import Clock
 from meterbook.settings import Settings
 from meterbook.sources.otel.spans import SpanUsage
+from meterbook.times import Clock
 
 
 class WorkerHandle(Protocol):

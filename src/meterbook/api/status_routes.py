@@ -22,7 +22,7 @@ from meterbook.collector.completeness import check_canary
 from meterbook.db.schema import UNPROJECTED, installation, ods, projector_tasks
 from meterbook.errors import Unavailable
 from meterbook.log.head import read_head
-from meterbook.pipeline import HEARTBEAT_MS
+from meterbook.pipeline.projecting import HEARTBEAT_MS
 from meterbook.stats.diagnostics import Checkpoint, count_unprojected, read_checkpoints
 from meterbook.times import SECOND_MS
 

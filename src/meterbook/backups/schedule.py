@@ -9,11 +9,10 @@ from meterbook.backups.copying import make_backup
 from meterbook.backups.manifest import Manifest, read_manifest
 from meterbook.db.database import Database
 from meterbook.errors import BadInput
-from meterbook.pipeline import Worker
-from meterbook.projector.storage import Clock
+from meterbook.pipeline.worker import Worker
 from meterbook.settings import Settings
 from meterbook.text import describe
-from meterbook.times import MINUTE_MS, SECOND_MS, duration_seconds, to_datetime, to_ms
+from meterbook.times import MINUTE_MS, SECOND_MS, Clock, duration_seconds, to_datetime, to_ms
 
 _NAME = "meterbook-%Y%m%dT%H%M%SZ"
 _PATTERN = f"meterbook-{'[0-9]' * 8}T{'[0-9]' * 6}Z"

@@ -7,7 +7,6 @@ from typing import Any
 import msgspec
 from sqlalchemy import select
 
-from meterbook.billing.catalogue import catalogue_card
 from meterbook.billing.prices import operator_card
 from meterbook.billing.rates import Priced, RateCard
 from meterbook.db.schema import prices, rate_cards
@@ -27,6 +26,10 @@ class PriceBook:
         models: Collection[str],
         card_ids: Collection[int],
     ) -> None:
+        # The catalogue takes 12 MB, which a process that prices nothing can save.
+        from meterbook.billing.catalogue import catalogue_card
+
+        self._catalogue_card = catalogue_card
         self.currency = installation.currency
         self._catalogue_multiplier = _catalogue_multiplier(installation)
         self._stored = load_cards(tx, card_ids)
@@ -46,7 +49,7 @@ class PriceBook:
     def find(self, call: Dimensions, event_ms: int) -> Priced | None:
         priced = self._operators(call, event_ms)
         if priced is None and self._catalogue_multiplier is not None and call.model:
-            priced = catalogue_card(
+            priced = self._catalogue_card(
                 call.provider, call.model, call.tier, event_ms, self._catalogue_multiplier
             )
         if priced is not None:

@@ -46,7 +46,7 @@ def replay(
     from meterbook.access.scope import SERVICE
     from meterbook.cli.output import count
     from meterbook.collector.dead_letters import ReplayRequest, replay_dead_letters
-    from meterbook.pipeline import fold_all
+    from meterbook.pipeline.folding import fold_all
     from meterbook.projector.worker import project_all
     from meterbook.times import now_ms
 

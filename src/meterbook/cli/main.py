@@ -1,5 +1,6 @@
 """The `meterbook` command."""
 
+import gc
 import io
 import os
 import sys
@@ -89,6 +90,8 @@ def run(arguments: list[str]) -> int:
 
 
 def main() -> None:
+    # Long commands make many short-lived rows and no cycles.
+    gc.set_threshold(50_000)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(run(sys.argv[1:]))

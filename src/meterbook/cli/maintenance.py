@@ -24,7 +24,7 @@ def rebuild(
     from meterbook.calendar import calendar_for
     from meterbook.cli.output import progress_bar
     from meterbook.installation import read_installation
-    from meterbook.pipeline import fold_all
+    from meterbook.pipeline.folding import fold_all
     from meterbook.rollups.kinds import ROLLUPS
     from meterbook.rollups.rebuild import Rebuild
     from meterbook.settings import load_settings
@@ -60,7 +60,7 @@ def archive(
     from meterbook.books import check_segment_folder, open_books
     from meterbook.cli.output import count
     from meterbook.installation import read_installation
-    from meterbook.pipeline import fold_all
+    from meterbook.pipeline.folding import fold_all
     from meterbook.projector.worker import project_all
     from meterbook.settings import load_settings
     from meterbook.times import now_ms

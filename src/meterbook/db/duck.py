@@ -48,7 +48,7 @@ def literal_path(path: Path) -> str:
 
 
 def pages(sql: str, parameters: Sequence[object], page_size: int = 5_000) -> Iterator[list[Any]]:
-    with _connected() as connection:
+    with _reporting_failures(), connect() as connection:
         alarm = threading.Timer(QUERY_SECONDS_MAX, connection.interrupt)
         alarm.start()
         try:
@@ -61,13 +61,15 @@ def pages(sql: str, parameters: Sequence[object], page_size: int = 5_000) -> Ite
 
 def arrays(sql: str, parameters: Sequence[object]) -> list[Any]:
     """A whole result, as a NumPy array for each column."""
-    with _connected() as connection:
+    with _reporting_failures(), connect() as connection:
         return list(connection.execute(sql, parameters).fetchnumpy().values())
 
 
 def write_query(path: Path, sql: str, tables: Mapping[str, Mapping[str, Any]], level: int) -> None:
     """Write as Parquet a query over some tables, each a NumPy array for each column."""
-    with _connected() as connection:
+    # An instance of its own, with one thread, needs less memory and gives it back.
+    with _reporting_failures(), duckdb.connect(config=_CONFIG | {"threads": 1}) as connection:
+        connection.execute("SET enable_progress_bar = false")
         for name, columns in tables.items():
             connection.register(name, columns)
         # The second version of the format stores a rising number in a few bits.
@@ -87,7 +89,7 @@ def write_rows(path: Path, types: Mapping[str, str], rows: Iterable[Sequence[Any
             "read_json($source, format = 'newline_delimited', columns = $types,"
             f" hive_partitioning = false, maximum_object_size = {2 * longest})"
         )
-        with _connected() as connection:
+        with _reporting_failures(), connect() as connection:
             connection.execute(
                 f"COPY (FROM {source}) TO $target ({_PARQUET})",
                 {"source": literal_path(lines), "types": dict(types), "target": str(path)},
@@ -95,10 +97,9 @@ def write_rows(path: Path, types: Mapping[str, str], rows: Iterable[Sequence[Any
 
 
 @contextmanager
-def _connected() -> Iterator[duckdb.DuckDBPyConnection]:
+def _reporting_failures() -> Iterator[None]:
     try:
-        with connect() as connection:
-            yield connection
+        yield
     except (duckdb.InterruptException, duckdb.OutOfMemoryException):
         raise Unavailable("the query needs too much time or memory; ask for less") from None
     except duckdb.IOException as error:

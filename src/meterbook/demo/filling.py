@@ -21,7 +21,7 @@ from meterbook.events.event import UsageEvent
 from meterbook.facts import lookup
 from meterbook.installation import read_installation
 from meterbook.log.head import read_head
-from meterbook.pipeline import fold_all
+from meterbook.pipeline.folding import fold_all
 from meterbook.projector.entries import EntryRequest, post_entry
 from meterbook.projector.worker import project_all
 from meterbook.quotas.snapshots import Snapshot, Snapshots, add_snapshots

@@ -23,7 +23,7 @@ from meterbook.log.scan import Basis
 from meterbook.money import from_micros
 from meterbook.paging import PAGE_SIZE_MAX, Paging
 from meterbook.stats.analysis import break_down, breakdowns
-from meterbook.stats.figures import TOKENS, figures_of, shown
+from meterbook.stats.figures import TOKENS, shown
 from meterbook.stats.ledger import entry_page
 from meterbook.stats.query import HIDDEN_FROM_USERS, Query, RangeSelection, make_query
 from meterbook.stats.requests import Only, request_page
@@ -134,7 +134,7 @@ def _breakdown(db: Database, scope: Scope, query: Query, asked_by: str) -> Sheet
         (
             *values,
             *(names.get(name, {}).get(values[place]) for place, name in named),
-            *figures_of(sums, figures).values(),
+            *(getattr(sums, source) for source in figures.values()),
         )
         for values, sums in groups
     )

@@ -14,8 +14,7 @@ from meterbook.db.database import Database
 from meterbook.db.schema import installation
 from meterbook.errors import Unavailable
 from meterbook.events.event import UsageEvent
-from meterbook.pipeline import fold_all
-from meterbook.projector.storage import Clock
+from meterbook.pipeline.folding import fold_all
 from meterbook.projector.worker import project_all
 from meterbook.proxy.delivery.collector import Collector
 from meterbook.proxy.delivery.metrics import Metrics
@@ -23,6 +22,7 @@ from meterbook.proxy.delivery.numbering import Numbering
 from meterbook.proxy.delivery.uploader import Uploader
 from meterbook.proxy.delivery.wal import Wal
 from meterbook.sources.fields import derived_id
+from meterbook.times import Clock
 
 _WAL_BYTES_MAX = 2**30
 _UPLOAD_SIZE = 1_000

@@ -3,22 +3,19 @@
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from operator import itemgetter
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from sqlalchemy import select
 
 from meterbook.calendar import Calendar, Grain
 from meterbook.db.schema import label_sets
 from meterbook.db.transaction import Row, Transaction
 from meterbook.dimensions import LABELS
+from meterbook.log.cells import Array, Cells, add_up
 from meterbook.log.reading import Shape, query_of_files, query_of_stretch
 from meterbook.log.scan import Basis, Scan, locate
-from meterbook.measures import LAST_USED, MEASURES
+from meterbook.measures import LAST_USED, MEASURES, MONEY_MEASURES
 from meterbook.times import MINUTE_MS
-
-Array = NDArray[Any]
 
 _COLUMNS = ("label_no", "occurred_ms", "booked_ms", "fact_id", "sample_rank", *MEASURES)
 _SHAPE = Shape(_COLUMNS)
@@ -37,6 +34,7 @@ class Lines:
         found = {row[0]: row[2:] for row in tx.rows(wanted)}
         self.labels: list[Row] = [found[number] for number in label_nos.tolist()]
         self._buckets: dict[Row, tuple[Array, Array]] = {}
+        self._summed: dict[Row, Cells] = {}
 
     def values(self, names: Sequence[str]) -> tuple[list[Row], Array]:
         """Each distinct org with its values of some labels, and which one each of `labels` has."""
@@ -58,6 +56,16 @@ class Lines:
             at = np.searchsorted(starts, times, side="right") - 1
             self._buckets[calendar, grain, basis] = np.array(starts, np.int64), at
         return self._buckets[calendar, grain, basis]
+
+    def summed(self, calendar: Calendar, grain: Grain, basis: Basis) -> Cells:
+        """By bucket and by `labels`. This leaves each cut of each rollup far less to add."""
+        if (calendar, grain, basis) not in self._summed:
+            names = MONEY_MEASURES if basis == "booked" else (*MEASURES, LAST_USED)
+            # Most measures are zero throughout a page.
+            live = {name: self.columns[name] for name in names if self.columns[name].any()}
+            each = Cells(self.buckets(calendar, grain, basis)[1], self.labels_at, live)
+            self._summed[calendar, grain, basis] = add_up(each)
+        return self._summed[calendar, grain, basis]
 
 
 def read_lines(tx: Transaction, scan: Scan) -> Lines:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import Select, literal_column, select, text
+from sqlalchemy import ColumnElement, Select, literal_column, select, text
 
 from meterbook.db.schema import label_sets, log
 from meterbook.db.transaction import Transaction, unindexed
@@ -32,7 +32,8 @@ def expression_of(name: str) -> str:
 
 
 def total_of_column(name: str, of: str | None = None) -> str:
-    return f"{'max' if name == LAST_USED else 'sum'}({of or name})"
+    # PostgreSQL's sums are decimals.
+    return f"CAST({'max' if name == LAST_USED else 'sum'}({of or name}) AS bigint)"
 
 
 def read_rows(tx: Transaction, scan: Scan, shape: Shape) -> Iterator[Any]:
@@ -50,7 +51,7 @@ def query_of_stretch(stretch: Stretch, scan: Scan, shape: Shape) -> Select[*tupl
     source = stretch.source
     if scan.filters or any(name in ("org_id", *LABELS) for name in shape.columns):
         source = source.outerjoin(label_sets, label_sets.c.label_no == unindexed(log.c.label_no))
-    statement = _select((*shape.columns, *shape.aggregates)).select_from(source)
+    statement = select(*outputs((*shape.columns, *shape.aggregates))).select_from(source)
     statement = statement.where(
         *stretch.conditions,
         *(label_sets.c[name].in_(values) for name, values in scan.filters.items()),
@@ -91,8 +92,8 @@ def query_of_files(
 
 
 @lru_cache(maxsize=256)
-def _select(outputs: tuple[str, ...]) -> Select[*tuple[Any, ...]]:
-    return select(*map(literal_column, outputs))
+def outputs(expressions: tuple[str, ...]) -> list[ColumnElement[Any]]:
+    return [literal_column(sql) for sql in expressions]
 
 
 def _places(shape: Shape) -> str:

@@ -135,7 +135,10 @@ def _by_time(tx: Transaction, scan: Scan, half_removed: Sequence[Any]) -> Stretc
 def _by_sequence(scan: Scan, after_seq: int, last_seq: int) -> Stretch:
     conditions: list[Any] = [log.c.event_seq > after_seq, log.c.event_seq <= last_seq]
     if scan.ranges is not None:
-        conditions.append(text(within(f"{scan.basis}_ms + 0", scan.ranges)))
+        time = unindexed(log.c[f"{scan.basis}_ms"])
+        conditions += [time >= scan.ranges[0][0], time < scan.ranges[-1][1]]
+        if len(scan.ranges) > 1:
+            conditions.append(text(within(f"{scan.basis}_ms", scan.ranges)))
     if scan.org_ids is not None:
         conditions.append(is_of(unindexed(log.c.org_no), scan.org_ids))
     return Stretch(log, conditions)

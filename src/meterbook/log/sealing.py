@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 from sqlalchemy import select, update
 
 from meterbook.db.database import Database
@@ -70,12 +71,14 @@ def _write(tx: Transaction, first_seq: int, last_seq: int) -> tuple[StoredFile, 
     """The file, and the least and the greatest of its lines' two times."""
     wanted = select(log).where(log.c.event_seq.between(first_seq, last_seq))
     lines = as_arrays(list(log.columns), tx.pages(wanted, 2_000))
+    order = np.lexsort((lines["occurred_ms"], lines["org_no"]))
+    for name in lines:
+        lines[name] = lines[name][order]
     used = select(label_sets).where(tx.one_of(label_sets.c.label_no, {*lines["label_no"].tolist()}))
     file = store_file(
         tx.segment_folder,
         f"log-{first_seq:012}-{last_seq:012}",
-        f"SELECT lines.*, {', '.join(_SPELLED)} FROM lines JOIN labels USING (label_no)"
-        " ORDER BY org_id, occurred_ms, event_seq, line_no",
+        f"SELECT lines.*, {', '.join(_SPELLED)} FROM lines LEFT JOIN labels USING (label_no)",
         {"lines": lines, "labels": as_arrays(list(label_sets.columns), tx.pages(used))},
     )
     times = (lines["occurred_ms"], lines["booked_ms"])

@@ -25,8 +25,9 @@ from meterbook.projector.controls import load_controls
 from meterbook.projector.decide import exclusion_of
 from meterbook.projector.entries import Reason
 from meterbook.projector.ownership import ASSIGNED, Claim, Control, in_force, judge
-from meterbook.projector.storage import Clock, begin_booking, book_changes
+from meterbook.projector.storage import begin_booking, book_changes
 from meterbook.text import Id, Name, check_storable
+from meterbook.times import Clock
 
 _PAGE_SIZE = 500
 

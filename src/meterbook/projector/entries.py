@@ -22,8 +22,9 @@ from meterbook.errors import BadInput, Conflict
 from meterbook.facts import lookup
 from meterbook.log.head import Head, store_head
 from meterbook.money import AMOUNT_MICROS_MAX
-from meterbook.projector.storage import Clock, begin_booking, load_draft, store_draft
+from meterbook.projector.storage import begin_booking, load_draft, store_draft
 from meterbook.text import MESSAGE_LENGTH_MAX, Id, Name, check_storable
+from meterbook.times import Clock
 
 Reason = Annotated[str, Meta(max_length=MESSAGE_LENGTH_MAX)]
 

@@ -20,9 +20,9 @@ from meterbook.installation import read_installation
 from meterbook.paging import Paging, cursor_of
 from meterbook.projector.decide import repriced
 from meterbook.projector.entries import Reason
-from meterbook.projector.storage import Clock, begin_booking, book_changes
+from meterbook.projector.storage import begin_booking, book_changes
 from meterbook.text import Name, check_storable
-from meterbook.times import LAST_MS
+from meterbook.times import LAST_MS, Clock
 
 _PAGE_SIZE = 500
 _ORDER = (facts.c.request_ms, facts.c.request_no, facts.c.fact_id)

@@ -23,9 +23,9 @@ from meterbook.projector.controls import load_controls
 from meterbook.projector.decide import billed_account, exclusion_of
 from meterbook.projector.entries import Reason
 from meterbook.projector.ownership import Claim, Control, judge
-from meterbook.projector.storage import Clock, begin_booking, book_changes
+from meterbook.projector.storage import begin_booking, book_changes
 from meterbook.text import Id, Name, check_name, check_storable
-from meterbook.times import to_datetime
+from meterbook.times import Clock, to_datetime
 
 
 class ReviewItem(Struct):

@@ -1,6 +1,6 @@
 """Loads what a draft needs, and writes what it decided, in a fixed number of statements."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 
 from sqlalchemy import select
 
@@ -17,8 +17,7 @@ from meterbook.facts.rows import SELECT_EXECUTIONS, to_rows
 from meterbook.log.append import append_lines
 from meterbook.log.head import Head, lock_head, store_head
 from meterbook.projector.draft import Cause, Draft, RequestName, request_name
-
-Clock = Callable[[], int]
+from meterbook.times import Clock
 
 
 def begin_booking(tx: Transaction, clock: Clock) -> Head:

@@ -12,9 +12,9 @@ from meterbook.db.transaction import Transaction
 from meterbook.errors import Unavailable
 from meterbook.log.head import read_head
 from meterbook.projector.page import decide_page, store_page
-from meterbook.projector.storage import Clock, begin_booking
+from meterbook.projector.storage import begin_booking
 from meterbook.text import describe
-from meterbook.times import HOUR_MS, MINUTE_MS
+from meterbook.times import HOUR_MS, MINUTE_MS, Clock
 
 PAGE_SIZE = 2_000
 PAGE_BYTES_MAX = 16 * 2**20

@@ -9,17 +9,21 @@ from sqlalchemy import and_, select
 
 from meterbook.calendar import Calendar, Grain
 from meterbook.db.transaction import Row, Transaction
-from meterbook.log.lines import Array, Lines
+from meterbook.log.cells import Array
+from meterbook.log.lines import Lines
 from meterbook.log.scan import Basis
-from meterbook.rollups.rollup import KEY_SIZE, Cut, Groups, Rollup
+from meterbook.rollups.rollup import CUT_AT, KEY_SIZE, Cut, Groups, Rollup
 from meterbook.rollups.sketch import (
     POINTS_MAX,
     Histogram,
     Point,
     Sketch,
-    bin_of,
+    bins_of,
+    decode_points,
     decode_sketch,
+    encode_points,
     encode_sketch,
+    merged_sketches,
 )
 
 POINT_COLUMNS = ("sample_rank", "fact_id", "occurred_ms", "ttft_ms", "latency_ms")
@@ -47,9 +51,10 @@ class Latency(Rollup):
         tx.replace(self.table, rows)
 
     def merge(self, a: Row, b: Row) -> Row:
-        sketch = decode_sketch(b[-1])
-        sketch.absorb(decode_sketch(a[-1]))
-        return (*a[:-1], encode_sketch(sketch))
+        if a[CUT_AT] == POINTS.number:
+            return (*a[:-1], encode_points(decode_points(a[-1])[0], decode_points(b[-1])[0]))
+        both = [decode_sketch(a[-1]), decode_sketch(b[-1])]
+        return (*a[:-1], encode_sketch(merged_sketches(both)))
 
     def _fold(
         self, lines: Lines, calendar: Calendar, only: Basis | None
@@ -58,27 +63,21 @@ class Latency(Rollup):
         if not len(sampled):
             return
         points = np.stack([lines.columns[name][sampled] for name in POINT_COLUMNS])
-        timings = [(values, _bins_of(values)) for values in points[-2:]]
+        timings = [(values, bins_of(values)) for values in points[-2:]]
         for cut in (*self.cuts, POINTS):
             distinct, at = lines.values(cut.columns)
             for grain in cut.grains:
                 starts, bucket_at = lines.buckets(calendar, grain, "occurred")
                 keys = (bucket_at * len(distinct) + at[lines.labels_at])[sampled]
                 keys, group_at = np.unique(keys, return_inverse=True)
-                sketches = (
-                    (Sketch(points=kept) for kept in _lowest(group_at, points))
-                    if cut is POINTS
-                    else map(Sketch, *(_histograms(group_at, *each) for each in timings))
-                )
+                if cut is POINTS:
+                    texts = map(encode_points, _lowest(group_at, points))
+                else:
+                    histograms = (_histograms(group_at, *each) for each in timings)
+                    texts = map(encode_sketch, map(Sketch, *histograms))
                 buckets, which = np.divmod(keys, len(distinct))
                 named = map(distinct.__getitem__, which.tolist())
-                figures = ([encode_sketch(sketch)] for sketch in sketches)
-                yield cut, grain, zip(starts[buckets].tolist(), named, figures, strict=True)
-
-
-def _bins_of(values: Array) -> Array:
-    distinct, at = np.unique(values, return_inverse=True)
-    return np.array(list(map(bin_of, distinct.tolist())), np.int64)[at]
+                yield cut, grain, zip(starts[buckets].tolist(), named, zip(texts), strict=True)
 
 
 def _spans(group_at: Array) -> Iterator[tuple[int, int]]:
@@ -89,10 +88,10 @@ def _spans(group_at: Array) -> Iterator[tuple[int, int]]:
 def _histograms(group_at: Array, values: Array, bins: Array) -> Iterator[Histogram]:
     maxima = np.zeros(group_at.max() + 1, np.int64)
     np.maximum.at(maxima, group_at, values)
-    cells, counted = np.unique(group_at << _BIN_BITS | bins, return_counts=True)
-    names, counts = (cells & 2**_BIN_BITS - 1).tolist(), counted.tolist()
+    cells, counts = np.unique(group_at << _BIN_BITS | bins, return_counts=True)
+    used = cells & 2**_BIN_BITS - 1
     for max_ms, (a, b) in zip(maxima.tolist(), _spans(cells >> _BIN_BITS), strict=True):
-        yield Histogram(max_ms, dict(zip(names[a:b], counts[a:b], strict=True)))
+        yield Histogram(max_ms, used[a:b], counts[a:b])
 
 
 def _lowest(group_at: Array, points: Array) -> Iterator[list[Point]]:

@@ -22,7 +22,7 @@ from meterbook.log.scan import Range, Scan
 from meterbook.rollups.kinds import ROLLUPS
 from meterbook.rollups.rollup import KEY_SIZE, Rollup
 from meterbook.rollups.runner import read_checkpoint
-from meterbook.times import MINUTE_MS
+from meterbook.times import MINUTE_MS, Clock
 
 # A rebuild that has written nothing for this long has died.
 SILENCE_MS_MAX = MINUTE_MS
@@ -31,8 +31,6 @@ _ROWS_PER_WRITE = 4_000
 # So few that the switch can fold them while it holds the lock.
 _LAST_EVENTS_MAX = 200
 _CATCH_UP_ROUNDS_MAX = 50
-
-Clock = Callable[[], int]
 
 
 @dataclass

@@ -18,6 +18,7 @@ from meterbook.log.scan import Basis
 # Coarsest first. The numbers are stored.
 GRAINS: dict[Grain, int] = {"day": 1, "hour": 2, "minute": 3}
 # A row is its primary key, the values that the key's digest stands for, then the figures.
+CUT_AT = 2
 KEY_SIZE = 6
 FIGURES_AT = KEY_SIZE + ROLLUP_VALUES_MAX
 

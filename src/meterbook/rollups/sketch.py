@@ -1,11 +1,14 @@
 """Latency as histograms that merge exactly, in any order. Pure."""
 
-from heapq import nsmallest
-from itertools import accumulate
-from operator import sub
+from collections.abc import Iterable, Iterator, Sequence
+from heapq import merge
+from itertools import islice
+from typing import NamedTuple
 
 import msgspec
-from msgspec import Struct
+import numpy as np
+
+from meterbook.log.cells import Array
 
 POINTS_MAX = 1_000
 
@@ -13,10 +16,10 @@ POINTS_MAX = 1_000
 Point = tuple[int, int, int, int, int]
 
 
-def bin_of(value_ms: int) -> int:
+def bins_of(values_ms: Array) -> Array:
     """Values that share their first seven bits share a bin. The bins are numbered with no gap."""
-    shift = max(0, value_ms.bit_length() - 7)
-    return 64 * shift + (value_ms >> shift)
+    shifts = np.maximum(0, np.frexp(values_ms)[1].astype(np.int64) - 7)
+    return np.asarray(64 * shifts + (values_ms >> shifts))
 
 
 def middle_of(bin_no: int) -> int:
@@ -25,66 +28,72 @@ def middle_of(bin_no: int) -> int:
     return (bin_no - 64 * shift << shift) + (1 << shift >> 1)
 
 
-class Histogram(Struct, gc=False):
-    max_ms: int = 0
-    counts: dict[int, int] = {}
-
-    def add(self, value_ms: int, count: int = 1) -> None:
-        bin_no = bin_of(value_ms)
-        self.counts[bin_no] = self.counts.get(bin_no, 0) + count
-        self.max_ms = max(self.max_ms, value_ms)
-
-    def absorb(self, other: "Histogram") -> None:
-        counts = self.counts
-        for bin_no, count in other.counts.items():
-            counts[bin_no] = counts.get(bin_no, 0) + count
-        self.max_ms = max(self.max_ms, other.max_ms)
+class Histogram(NamedTuple):
+    max_ms: int
+    bins: Array
+    counts: Array
 
     def percentile(self, percent: int) -> int | None:
-        """By nearest rank."""
-        total = sum(self.counts.values())
+        """By nearest rank, of a histogram whose bins are in order."""
+        total = int(self.counts.sum())
         rank = -(-total * percent // 100)
         if rank == total:
             return self.max_ms or None
-        for bin_no in sorted(self.counts):
-            rank -= self.counts[bin_no]
-            if rank <= 0:
-                break
+        bin_no = int(self.bins[self.counts.cumsum().searchsorted(rank)])
         return min(middle_of(bin_no), self.max_ms)
 
 
-class Sketch(Struct, gc=False):
-    ttft: Histogram = msgspec.field(default_factory=Histogram)
-    latency: Histogram = msgspec.field(default_factory=Histogram)
-    points: list[Point] = []
+class Sketch(NamedTuple):
+    ttft: Histogram
+    latency: Histogram
 
-    def absorb(self, other: "Sketch") -> None:
-        self.ttft.absorb(other.ttft)
-        self.latency.absorb(other.latency)
-        if other.points:
-            self.points = nsmallest(POINTS_MAX, self.points + other.points)
+
+NO_SAMPLES = Histogram(0, np.zeros(0, np.int64), np.zeros(0, np.int64))
+
+
+def merged(histograms: Sequence[Histogram]) -> Histogram:
+    """With each bin once, and in order."""
+    maxima, bins, counts = zip(NO_SAMPLES, *histograms, strict=True)
+    every_bin = np.concatenate(bins)
+    totals = np.zeros(every_bin.max(initial=0) + 1, np.int64)
+    np.add.at(totals, every_bin, np.concatenate(counts))
+    used = np.flatnonzero(totals)
+    return Histogram(max(maxima), used, totals[used])
+
+
+def merged_sketches(sketches: Sequence[Sketch]) -> Sketch:
+    return Sketch(merged([s.ttft for s in sketches]), merged([s.latency for s in sketches]))
 
 
 # A histogram is stored as its maximum, the gaps between the numbers of its bins, and their counts.
-_Packed = tuple[int, list[int], list[int]]
-_decode = msgspec.json.Decoder(tuple[_Packed, _Packed, list[Point]]).decode
+_decode_histograms = msgspec.json.Decoder(list[tuple[int, list[int], list[int]]]).decode
+_decode_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
+_decode_point = msgspec.json.Decoder(Point).decode
 
 
 def encode_sketch(sketch: Sketch) -> str:
-    """Equal sketches give equal text."""
-    return msgspec.json.encode((_pack(sketch.ttft), _pack(sketch.latency), sketch.points)).decode()
+    packed = []
+    for max_ms, bins, counts in sketch:
+        gaps = bins.copy()
+        gaps[1:] -= bins[:-1]
+        packed.append((max_ms, gaps.tolist(), counts.tolist()))
+    return msgspec.json.encode(packed).decode()
 
 
 def decode_sketch(text: str) -> Sketch:
-    ttft, latency, points = _decode(text)
-    return Sketch(_unpack(*ttft), _unpack(*latency), points)
+    return Sketch._make(
+        Histogram(max_ms, np.array(gaps, np.int64).cumsum(), np.array(counts, np.int64))
+        for max_ms, gaps, counts in _decode_histograms(text)
+    )
 
 
-def _pack(histogram: Histogram) -> _Packed:
-    bins = sorted(histogram.counts)
-    gaps = list(map(sub, bins, [0, *bins]))
-    return histogram.max_ms, gaps, list(map(histogram.counts.__getitem__, bins))
+def encode_points(*runs: Iterable[Point]) -> str:
+    """The lowest points of some runs, each of which is in order."""
+    return msgspec.json.encode(list(islice(merge(*runs), POINTS_MAX))).decode()
 
 
-def _unpack(max_ms: int, gaps: list[int], counts: list[int]) -> Histogram:
-    return Histogram(max_ms, dict(zip(accumulate(gaps), counts, strict=True)))
+def decode_points(text: str) -> tuple[Iterator[Point], Point | None]:
+    """The points in order, decoded as they are needed; and the last, if later ones were dropped."""
+    items = _decode_items(text)
+    last = _decode_point(items[-1]) if len(items) == POINTS_MAX else None
+    return map(_decode_point, items), last

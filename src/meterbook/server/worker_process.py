@@ -8,12 +8,10 @@ import threading
 import time
 from contextlib import closing, suppress
 
-from meterbook.backups.schedule import BackingUp
-from meterbook.billing.catalogue import load_catalogue
 from meterbook.db.database import Database
 from meterbook.errors import Unavailable
 from meterbook.logs import configure_logging
-from meterbook.pipeline import Folding, Projecting, Worker
+from meterbook.pipeline.worker import Worker
 from meterbook.server.child import run_child, watch_parent
 from meterbook.server.supervisor import WorkerOrders
 from meterbook.times import now_ms
@@ -36,13 +34,11 @@ def main(orders: WorkerOrders) -> None:
     watch_parent(stopping, woken)
     if hasattr(os, "nice"):
         os.nice(_NICENESS)
-    if orders.work == "projector":
-        load_catalogue()
-    # A page makes many short-lived objects and no cycles; frequent collections only slow it.
-    gc.freeze()
-    gc.set_threshold(100_000)
     with closing(Database(settings.database_url, settings.segment_folder)) as db:
         worker = _worker(orders, db)
+        # A page makes many short-lived objects and no cycles; frequent collections only slow it.
+        gc.freeze()
+        gc.set_threshold(100_000)
         while not stopping.is_set():
             woken.clear()
             try:
@@ -60,10 +56,19 @@ def main(orders: WorkerOrders) -> None:
 
 
 def _worker(orders: WorkerOrders, db: Database) -> Worker:
+    """Each process loads only what its own work needs, to save memory."""
     if orders.work == "backups":
+        from meterbook.backups.schedule import BackingUp
+
         return BackingUp(db, now_ms, orders.settings)
     if orders.work == "rollups":
+        from meterbook.pipeline.folding import Folding
+
         return Folding(db, now_ms, orders.settings.archive_after_days)
+    from meterbook.billing.catalogue import load_catalogue
+    from meterbook.pipeline.projecting import Projecting
+
+    load_catalogue()
     return Projecting(db, now_ms)
 
 

@@ -1,6 +1,7 @@
 """Usage broken down by one or two dimensions."""
 
 from collections.abc import Collection, Sequence
+from operator import attrgetter
 from typing import Annotated, Any
 
 from msgspec import UNSET, Meta, Struct, UnsetType, defstruct
@@ -14,7 +15,7 @@ from meterbook.errors import BadInput, Forbidden
 from meterbook.log.scan import Basis
 from meterbook.measures import Sums
 from meterbook.rollups.kinds import MONEY_OVERVIEW
-from meterbook.stats.figures import Measures, Rate, cache_hit_rate, figures_of, shown, total_of
+from meterbook.stats.figures import Measures, Rate, cache_hit_rate, measures_of, shown, total_of
 from meterbook.stats.planner import aggregate
 from meterbook.stats.query import (
     AnswerMeta,
@@ -65,10 +66,7 @@ def analysis(db: Database, scope: Scope, asked: AnalysisSelection, now_ms: int) 
     scope.require("admin", "user")
     by, figures = breakdowns(scope, asked.by), shown(scope, asked.basis)
     check_sort(scope, asked.sort, figures)
-
-    def measures(sums: Sums) -> Measures:
-        return Measures(**figures_of(sums, figures))
-
+    measures = measures_of(figures)
     with db.read() as tx:
         query = make_query(tx, scope, asked, now_ms, asked.basis)
         ranked, lag = break_down(tx, query, by, figures, asked.sort)
@@ -81,19 +79,21 @@ def analysis(db: Database, scope: Scope, asked: AnalysisSelection, now_ms: int) 
         )
     total, earlier = total_of(sums for _, sums in ranked), dict(before)
     return Analysis(
-        totals=measures(total),
+        totals=Measures(*measures(total)),
         rows=[
             AnalysisRow(
+                *measures(sums),
                 **dict(zip(by, values, strict=True)),
-                **figures_of(sums, figures),
-                previous=measures(earlier.get(values, Sums())) if asked.compare else UNSET,
+                previous=Measures(*measures(earlier.get(values, Sums())))
+                if asked.compare
+                else UNSET,
             )
             for values, sums in listed
         ],
-        other=measures(total_of(sums for _, sums in ranked[asked.limit :])),
+        other=Measures(*measures(total_of(sums for _, sums in ranked[asked.limit :]))),
         names=names,
         cache_hit_rate=cache_hit_rate(total) if "input_tokens" in figures else UNSET,
-        previous=measures(total_of(earlier.values())) if asked.compare else UNSET,
+        previous=Measures(*measures(total_of(earlier.values()))) if asked.compare else UNSET,
         meta=meta_of(query, lag),
     )
 
@@ -103,7 +103,7 @@ def break_down(
 ) -> tuple[list[tuple[Row, Sums]], int]:
     """Every group that has a figure to show, largest first, and the rollup's lag."""
     columns = list(dict.fromkeys("account" if name == "team" else name for name in by))
-    table = aggregate(tx, query, MONEY_OVERVIEW, None, columns)
+    table = aggregate(tx, query, MONEY_OVERVIEW, None, columns, figures.values())
     teams = teams_at(tx, query.org_ids[0], query.end_ms, or_first=True) if "team" in by else {}
     parts: dict[Row, list[Sums]] = {}
     for key, sums in table.sums.items():
@@ -111,7 +111,8 @@ def break_down(
         value["team"] = teams.get(value.get("account", ""), "")
         parts.setdefault(tuple(value[name] for name in by), []).append(sums)
     groups = [(key, each[0] if len(each) == 1 else total_of(each)) for key, each in parts.items()]
-    visible = [group for group in groups if any(getattr(group[1], f) for f in figures.values())]
+    shown_of = attrgetter(*figures.values())
+    visible = [group for group in groups if any(shown_of(group[1]))]
     return sorted(visible, key=lambda row: (-getattr(row[1], figures[sort]), row[0])), table.lag
 
 

@@ -1,6 +1,8 @@
 """Sums as a caller sees them. What a role may not see is left out, never shown as zero."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from operator import attrgetter, itemgetter
+from typing import Any
 
 from msgspec import UNSET, Struct, UnsetType, structs
 
@@ -26,16 +28,7 @@ _REQUESTS = ("requests", *OUTCOMES)
 _DETAIL = ("executions", "measured", "partial", "unmeasured", "inconsistent", "unpriced")
 
 
-class Tokens(Struct, kw_only=True):
-    input_tokens: Figure = UNSET
-    cache_read_tokens: Figure = UNSET
-    cache_write_tokens: Figure = UNSET
-    output_tokens: Figure = UNSET
-    reasoning_tokens: Figure = UNSET
-    total_tokens: Figure = UNSET
-
-
-class Measures(Tokens, kw_only=True):
+class Measures(Struct):
     amount_micros: int
     charge_micros: int
     late_settlement_micros: int
@@ -53,6 +46,12 @@ class Measures(Tokens, kw_only=True):
     inconsistent: Figure = UNSET
     unpriced: Figure = UNSET
     pending: Figure = UNSET
+    input_tokens: Figure = UNSET
+    cache_read_tokens: Figure = UNSET
+    cache_write_tokens: Figure = UNSET
+    output_tokens: Figure = UNSET
+    reasoning_tokens: Figure = UNSET
+    total_tokens: Figure = UNSET
 
 
 def shown(scope: Scope, basis: Basis) -> dict[str, str]:
@@ -67,8 +66,11 @@ def shown(scope: Scope, basis: Basis) -> dict[str, str]:
     return figures | {name: name for name in TOKENS if scope.sees_tokens}
 
 
-def figures_of(sums: Sums, figures: dict[str, str]) -> dict[str, int]:
-    return {name: getattr(sums, source) for name, source in figures.items()}
+def measures_of(figures: dict[str, str]) -> Callable[[Sums], tuple[Any, ...]]:
+    """What gives the fields of `Measures` in order, for a caller who is shown these figures."""
+    names, read = list(figures), attrgetter(*figures.values())
+    spread = itemgetter(*(names.index(n) if n in names else -1 for n in Measures.__struct_fields__))
+    return lambda sums: spread((*read(sums), UNSET))
 
 
 def total_of(parts: Iterable[Sums]) -> Sums:

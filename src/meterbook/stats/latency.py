@@ -3,9 +3,12 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
-from heapq import nsmallest
+from functools import cache
+from heapq import merge, nsmallest
+from itertools import islice
 from typing import Any, Literal
 
+import numpy as np
 from msgspec import UNSET, Struct, UnsetType
 from sqlalchemy import select
 
@@ -20,7 +23,17 @@ from meterbook.log.scan import Scan
 from meterbook.rollups.kinds import LATENCY
 from meterbook.rollups.latency import POINT_COLUMNS, POINTS
 from meterbook.rollups.rollup import GRAINS
-from meterbook.rollups.sketch import POINTS_MAX, Histogram, Point, Sketch, decode_sketch
+from meterbook.rollups.sketch import (
+    NO_SAMPLES,
+    POINTS_MAX,
+    Histogram,
+    Point,
+    Sketch,
+    bins_of,
+    decode_points,
+    decode_sketch,
+    merged_sketches,
+)
 from meterbook.stats.analysis import RowLimit
 from meterbook.stats.planner import Plan, check_group_count
 from meterbook.stats.query import (
@@ -31,6 +44,9 @@ from meterbook.stats.query import (
     make_query,
     meta_of,
 )
+
+_NOTHING = Sketch(NO_SAMPLES, NO_SAMPLES)
+_PARTS_MAX = 200
 
 
 class LatencySelection(RangeSelection, kw_only=True):
@@ -85,12 +101,12 @@ def latency(db: Database, scope: Scope, asked: LatencySelection, now_ms: int) ->
             rows = [Timings(id=key[1], **_figures(sketch)) for key, sketch in groups[: asked.limit]]
             names = names_for(tx, query.org_ids[0], [asked.by], [(row.id,) for row in rows])
     series = [
-        Timings(start=query.calendar.local(start_ms), **_figures(by_bucket[start_ms,]))
+        Timings(
+            start=query.calendar.local(start_ms), **_figures(by_bucket.get((start_ms,), _NOTHING))
+        )
         for start_ms in (plan.bucket_starts if asked.grain else ())
     ]
-    whole = Sketch()
-    for sketch in by_bucket.values():
-        whole.absorb(sketch)
+    whole = merged_sketches(list(by_bucket.values()))
     meta = meta_of(query, plan.lag)
     return LatencyAnswer(
         **_figures(whole), points=points, series=series, rows=rows, names=names, meta=meta
@@ -98,20 +114,42 @@ def latency(db: Database, scope: Scope, asked: LatencySelection, now_ms: int) ->
 
 
 def _most_first(group: tuple[Row, Sketch]) -> Row:
-    return -sum(group[1].ttft.counts.values()), group[0]
+    return -int(group[1].ttft.counts.sum()), group[0]
 
 
 def _sketches(
     tx: Transaction, query: Query, grain: Grain | None, by: Sequence[str]
 ) -> tuple[Plan, dict[Row, Sketch]]:
-    plan, sketches = Plan(tx, query, LATENCY, grain, by), defaultdict[Row, Sketch](Sketch)
+    plan, parts = Plan(tx, query, LATENCY, grain, by), defaultdict[Row, list[Sketch]](list)
+
+    def add(key: Row, sketch: Sketch) -> None:
+        parts[key].append(sketch)
+        if len(parts[key]) > _PARTS_MAX:
+            parts[key] = [merged_sketches(parts[key])]
+        check_group_count(len(parts))
+
     for row in plan.rollup_rows(["sketch_json"], summed=False):
-        sketches[plan.key_of(row)].absorb(decode_sketch(row[-1]))
-    for timing in ("ttft", "latency"):
-        for row in plan.log_rows([f"{timing}_ms"], ["count(*)"], only_samples=True):
-            getattr(sketches[plan.key_of(row)], timing).add(row[-2], row[-1])
-            check_group_count(len(sketches))
-    return plan, sketches
+        add(plan.key_of(row), decode_sketch(row[-1]))
+    for timing in Sketch._fields:
+        column = f"{timing}_ms"
+        # Each bin's greatest value stands for it, and keeps the maximum exact.
+        rows = plan.log_rows([_bin_sql(column)], [f"max({column})", "count(*)"], only_samples=True)
+        while page := list(islice(rows, 50_000)):
+            groups = defaultdict[Row, list[Row]](list)
+            for row in page:
+                groups[plan.key_of(row)].append(row[-2:])
+            for key, found in groups.items():
+                values, counts = np.array(found, np.int64).T
+                histogram = Histogram(int(values.max()), bins_of(values), counts)
+                add(key, _NOTHING._replace(**{timing: histogram}))
+    return plan, {key: merged_sketches(each) for key, each in parts.items()}
+
+
+@cache
+def _bin_sql(column: str) -> str:
+    """Equal only for values in one bin."""
+    cases = (f"WHEN {column} < {128 << n} THEN ({column} >> {n}) + {64 * n}" for n in range(16))
+    return f"CASE {' '.join(cases)} ELSE {column} END"
 
 
 def _figures(sketch: Sketch) -> dict[str, Any]:
@@ -119,7 +157,7 @@ def _figures(sketch: Sketch) -> dict[str, Any]:
         return Percentiles(*map(histogram.percentile, (50, 95, 99, 100)))
 
     return {
-        "samples": sum(sketch.ttft.counts.values()),
+        "samples": int(sketch.ttft.counts.sum()),
         "ttft_ms": percentiles(sketch.ttft),
         "latency_ms": percentiles(sketch.latency),
     }
@@ -135,13 +173,11 @@ def _points(tx: Transaction, query: Query, plan: Plan) -> list[Point]:
         *(stored.cut == POINTS.number, stored.grain == GRAINS["day"]),
         stored.bucket_ms.between(calendar.floor("day", query.start_ms), query.end_ms - 1),
     )
-    found = _lowest(tx, plan.whole._replace(after_seq=plan.checkpoint.seq))
-    cut_offs = []
-    for (text,) in tx.each(days):
-        kept = decode_sketch(text).points
-        cut_offs += kept[POINTS_MAX - 1 :]
-        found += [point for point in kept if query.start_ms <= point[2] < query.end_ms]
-    found = nsmallest(POINTS_MAX, found)
+    kept = [decode_points(text) for text in tx.values(days)]
+    cut_offs = [last for _, last in kept if last]
+    tail = _lowest(tx, plan.whole._replace(after_seq=plan.checkpoint.seq))
+    in_order = merge(tail, *(points for points, _ in kept))
+    found = list(islice((p for p in in_order if query.start_ms <= p[2] < query.end_ms), POINTS_MAX))
     # A day that is only partly in the range may have dropped samples that belong here.
     if cut_offs and (len(found) < POINTS_MAX or found[-1] > min(cut_offs)):
         return _lowest(tx, plan.whole)

@@ -14,7 +14,7 @@ from meterbook.log.scan import Basis
 from meterbook.measures import Sums
 from meterbook.rollups.additive import Additive
 from meterbook.rollups.kinds import ACTIVITY, MONEY_OVERVIEW
-from meterbook.stats.figures import Measures, Rate, cache_hit_rate, figures_of, shown, total_of
+from meterbook.stats.figures import Measures, Rate, cache_hit_rate, measures_of, shown, total_of
 from meterbook.stats.planner import aggregate
 from meterbook.stats.query import (
     AnswerMeta,
@@ -112,16 +112,14 @@ def activity(db: Database, scope: Scope, asked: ActivitySelection, now_ms: int) 
 def _over_time(
     tx: Transaction, scope: Scope, query: Query, rollup: Additive, grain: Grain
 ) -> Overview:
-    table = aggregate(tx, query, rollup, grain)
-    figures, nothing, total = shown(scope, query.basis), Sums(), total_of(table.sums.values())
+    figures = shown(scope, query.basis)
+    table = aggregate(tx, query, rollup, grain, only=figures.values())
+    measures, nothing, total = measures_of(figures), Sums(), total_of(table.sums.values())
     series = [
-        Bucket(
-            start=query.calendar.local(start_ms),
-            **figures_of(table.sums.get((start_ms,), nothing), figures),
-        )
-        for start_ms in table.bucket_starts
+        Bucket(*measures(table.sums.get((ms,), nothing)), start=query.calendar.local(ms))
+        for ms in table.bucket_starts
     ]
-    totals = Totals(**figures_of(total, figures))
+    totals = Totals(*measures(total))
     if totals.requests is not UNSET:
         totals.rpm = per_minute(totals.requests, query.start_ms, query.end_ms, query.now_ms)
     return Overview(

@@ -5,27 +5,30 @@ in the caller's one snapshot. So the answer is current however far the rollup la
 """
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from itertools import chain, pairwise
 from math import gcd
+from operator import itemgetter
 from typing import Any, NamedTuple
 
-from sqlalchemy import and_, func, literal_column, select
+from sqlalchemy import and_, func, select
 
 from meterbook.calendar import LAST_BUCKET_MS, Calendar, Grain
 from meterbook.db.transaction import Row, Transaction
 from meterbook.errors import BadInput
 from meterbook.log.head import read_head
-from meterbook.log.reading import Shape, expression_of, read_rows, total_of_column
+from meterbook.log.reading import Shape, expression_of, outputs, read_rows, total_of_column
 from meterbook.log.scan import Range, Scan, silent_until
 from meterbook.measures import LAST_USED, Folded
-from meterbook.rollups.additive import Additive, combine
+from meterbook.rollups.additive import Additive, Vector, combine
 from meterbook.rollups.rollup import GRAINS, Cut, Rollup
 from meterbook.rollups.runner import read_checkpoint
 from meterbook.stats.query import Query
 from meterbook.times import DAY_MS
 
 GROUPS_MAX = 200_000
+_PARTS_MAX = 16
 
 # The ranges to read at each grain of the rollup; under None, those to read from the log.
 Cover = dict[Grain | None, list[Range]]
@@ -78,31 +81,35 @@ class Plan:
             yield from read_rows(self._tx, scan, shape)
 
     def rollup_rows(self, columns: Sequence[str], summed: bool) -> Iterator[Any]:
+        ranges = [(GRAINS[g], *each) for g, of in self._cover.items() if g for each in of]
+        if not ranges or self._cut is None:
+            return
         stored, query = self._rollup.table.c, self._query
-        for grain, ranges in self._cover.items():
-            if grain is None or self._cut is None:
-                continue
-            value = {name: stored[f"value_{n}"] for n, name in enumerate(self._cut.columns)}
-            # An outer join fixes the order of the loops: each range is one scan of the key.
-            wanted = self._tx.table_of([stored.bucket_ms, stored.bucket_ms], ranges)
-            rows = wanted.outerjoin(
-                self._rollup.table,
-                and_(
-                    stored.generation == self.checkpoint.generation,
-                    stored.org_id.in_(query.org_ids),
-                    stored.cut == self._cut.number,
-                    stored.grain == GRAINS[grain],
-                    stored.bucket_ms >= wanted.c.c0,
-                    stored.bucket_ms < wanted.c.c1,
-                    *(value[name].in_(values) for name, values in query.filters.items()),
-                ),
+        value = {name: stored[f"value_{n}"] for n, name in enumerate(self._cut.columns)}
+        # An outer join fixes the order of the loops: each range is one scan of the key.
+        wanted = self._tx.table_of([stored.bucket_ms] * 3, ranges)
+        rows = wanted.outerjoin(
+            self._rollup.table,
+            and_(
+                stored.generation == self.checkpoint.generation,
+                stored.org_id.in_(query.org_ids),
+                stored.cut == self._cut.number,
+                stored.grain == wanted.c.c0,
+                stored.bucket_ms >= wanted.c.c1,
+                stored.bucket_ms < wanted.c.c2,
+                *(value[name].in_(values) for name, values in query.filters.items()),
+            ),
+        )
+        groups = [value[name] for name in self._by]
+        # Grouping sorts, which is wasted where each row is a group of its own.
+        if summed and not (self._by_time and value.keys() <= {*self._by}):
+            totals = outputs(tuple(map(total_of_column, columns)))
+            statement = select(func.min(stored.bucket_ms), *groups, *totals).group_by(
+                *[stored.bucket_ms] * self._by_time, *groups
             )
-            groups = [value[name] for name in self._by]
-            time = func.min(stored.bucket_ms) if summed else stored.bucket_ms
-            statement = select(time, *groups, *map(literal_column, columns)).select_from(rows)
-            if summed:
-                statement = statement.group_by(*[stored.bucket_ms] * self._by_time, *groups)
-            yield from (row for row in self._tx.each(statement) if row[0] is not None)
+        else:
+            statement = select(stored.bucket_ms, *groups, *outputs(tuple(columns)))
+        yield from (row for row in self._tx.each(statement.select_from(rows)) if row[0] is not None)
 
 
 class Table(NamedTuple):
@@ -114,26 +121,32 @@ class Table(NamedTuple):
 
 
 def aggregate(
-    tx: Transaction, query: Query, rollup: Additive, grain: Grain | None, by: Sequence[str] = ()
+    tx: Transaction,
+    query: Query,
+    rollup: Additive,
+    grain: Grain | None,
+    by: Sequence[str] = (),
+    only: Collection[str] | None = None,
 ) -> Table:
-    plan, measures = Plan(tx, query, rollup, grain, by), rollup.measures_by(query.basis)
-    ends_in_last_use, totals = LAST_USED in measures, dict[Row, tuple[int, ...]]()
-    for rows in (
-        plan.rollup_rows([total_of_column(name) for name in measures], summed=True),
+    """Time goes by the number of measures. `only` names those needed; the rest are left at 0."""
+    plan = Plan(tx, query, rollup, grain, by)
+    measures = [name for name in rollup.measures_by(query.basis) if not only or name in only]
+    ends_in_last_use, parts = LAST_USED in measures, defaultdict[Row, list[Vector]](list)
+    for row in chain(
+        plan.rollup_rows(measures, summed=True),
         plan.log_rows((), [total_of_column(name, expression_of(name)) for name in measures]),
     ):
-        for row in rows:
-            # PostgreSQL's sums are decimals.
-            key, vector = plan.key_of(row), tuple(map(int, row[1 + len(by) :]))
-            totals[key] = (
-                combine([totals[key], vector], ends_in_last_use) if key in totals else vector
-            )
-            check_group_count(len(totals))
-    sums = {
-        key: Folded(**dict(zip(measures, vector, strict=True)))
-        for key, vector in totals.items()
-        if any(vector[:-1] if ends_in_last_use else vector)
-    }
+        vectors = parts[plan.key_of(row)]
+        vectors.append(row[1 + len(by) :])
+        if len(vectors) > _PARTS_MAX:
+            vectors[:] = [combine(vectors, ends_in_last_use)]
+        check_group_count(len(parts))
+    places = (measures.index(n) if n in measures else -1 for n in Folded.__struct_fields__)
+    spread, sums = itemgetter(*places), {}
+    for key, vectors in parts.items():
+        vector = combine(vectors, ends_in_last_use)
+        if any(vector[:-1] if ends_in_last_use else vector):
+            sums[key] = Folded(*spread((*vector, 0)))
     return Table(sums, plan.bucket_starts, plan.lag)
 
 

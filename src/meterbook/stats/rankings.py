@@ -10,7 +10,7 @@ from meterbook.db.database import Database
 from meterbook.directory.names import names_for
 from meterbook.rollups.kinds import IDENTITY
 from meterbook.stats.analysis import RowLimit, Sort, check_sort
-from meterbook.stats.figures import Measures, Rate, cache_hit_rate, figures_of, ratio, shown
+from meterbook.stats.figures import Measures, Rate, cache_hit_rate, measures_of, ratio, shown
 from meterbook.stats.planner import aggregate
 from meterbook.stats.query import AnswerMeta, RangeSelection, make_query, meta_of
 from meterbook.times import to_datetime_or_none
@@ -50,8 +50,10 @@ def rankings(db: Database, scope: Scope, asked: RankingSelection, now_ms: int) -
         top = sorted(table.sums.items(), key=lambda row: (-getattr(row[1], asked.sort), row[0]))
         top = top[: asked.limit]
         names = names_for(tx, query.org_ids[0], [asked.by], [key[1:] for key, _ in top])
+    measures = measures_of(figures)
     rows = [
         Ranked(
+            *measures(sums),
             id=key[1],
             name=names.get(asked.by, {}).get(key[1]),
             last_used_at=to_datetime_or_none(sums.last_used_ms or None),
@@ -61,7 +63,6 @@ def rankings(db: Database, scope: Scope, asked: RankingSelection, now_ms: int) -
             latency_samples=sums.samples,
             mean_ttft_ms=ratio(sums.ttft_ms, sums.samples),
             mean_latency_ms=ratio(sums.latency_ms, sums.samples),
-            **figures_of(sums, figures),
         )
         for key, sums in top
     ]

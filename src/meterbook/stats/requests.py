@@ -23,7 +23,7 @@ from meterbook.facts.request import deciding, is_pending, is_unpriced, quality_o
 from meterbook.facts.rows import EXECUTIONS
 from meterbook.log.scan import Filters
 from meterbook.paging import PAGE_SIZE, Limit, Paging
-from meterbook.stats.figures import TOKENS, Tokens
+from meterbook.stats.figures import TOKENS, Figure
 from meterbook.stats.query import (
     HIDDEN_FROM_USERS,
     AnswerMeta,
@@ -37,10 +37,9 @@ from meterbook.times import to_datetime
 _Described: Any = defstruct(
     "Described",
     [
-        (name, str | UnsetType, UNSET) if name in HIDDEN_FROM_USERS else (name, str)
-        for name in DIMENSIONS
+        *((name, Figure, UNSET) for name in TOKENS),
+        *((n, str | UnsetType, UNSET) if n in HIDDEN_FROM_USERS else (n, str) for n in DIMENSIONS),
     ],
-    bases=(Tokens,),
     kw_only=True,
 )
 

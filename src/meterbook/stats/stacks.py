@@ -50,14 +50,18 @@ def stacks(db: Database, scope: Scope, asked: StackSelection, now_ms: int) -> St
         query = make_query(tx, scope, asked, now_ms)
         ranked, _ = break_down(tx, query, [asked.by], figures, asked.measure)
         top = [key[0] for key, sums in ranked[:STACKS_MAX] if getattr(sums, source)]
-        whole = aggregate(tx, query, MONEY_OVERVIEW, asked.grain)
+        whole = aggregate(tx, query, MONEY_OVERVIEW, asked.grain, only=figures.values())
         if asked.by == "team":
             teams = teams_at(tx, query.org_ids[0], query.end_ms, or_first=True)
             column, narrowed = "account", query
         else:
             column = asked.by
             narrowed = structs.replace(query, filters={**query.filters, column: top})
-        parts = aggregate(tx, narrowed, MONEY_OVERVIEW, asked.grain, [column]).sums if top else {}
+        parts = (
+            aggregate(tx, narrowed, MONEY_OVERVIEW, asked.grain, [column], figures.values()).sums
+            if top
+            else {}
+        )
         names = names_for(tx, query.org_ids[0], [asked.by], [(value,) for value in top])
 
     by_value = {value: Counter[int]() for value in top}

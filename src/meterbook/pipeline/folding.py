@@ -1,7 +1,6 @@
-"""The background work. Any number of workers can run at once: locks and checkpoints order them."""
+"""Keeps the rollups current, and the log sealed and archived."""
 
 import logging
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
 from sqlalchemy import select
@@ -11,60 +10,24 @@ from meterbook.db.database import Database
 from meterbook.db.schema import checkpoints
 from meterbook.log.head import read_head
 from meterbook.log.sealing import seal_next
-from meterbook.projector.storage import Clock
-from meterbook.projector.worker import project_page, record_idle_scan
+from meterbook.pipeline.worker import Worker
 from meterbook.rollups import runner
 from meterbook.rollups.kinds import ROLLUPS
 from meterbook.rollups.rollup import Rollup
 from meterbook.text import describe
-from meterbook.times import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS
+from meterbook.times import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS, Clock
 
-HEARTBEAT_MS = 5 * SECOND_MS
 # Answers are current without the rollups, so under load they wait for a page worth folding.
 _FOLD_WHEN_BUSY_MS = 2 * SECOND_MS
 _QUIET_MS = 400
-# A page has a fixed cost of about a hundred events, and a sync.
-_GATHER_SECONDS = 0.2
-_WORTH_A_PAGE = 500
 _FOLD_RETRY_MS = 5 * SECOND_MS
 _ARCHIVE_EVERY_MS = 12 * HOUR_MS
-_SEAL_EVERY_MS = 5 * SECOND_MS
+_SEAL_EVERY_MS = 2 * SECOND_MS
 
 _log = logging.getLogger(__name__)
 
 
-class Worker(ABC):
-    # How long to let work gather before the next step, even if some is waiting.
-    rest_seconds = 0.0
-
-    def __init__(self, db: Database, clock: Clock) -> None:
-        self._db, self._clock = db, clock
-        self._last_ms: dict[str, int] = {}
-
-    @abstractmethod
-    def step(self) -> bool:
-        """Do a bounded amount of work, and say whether more is waiting."""
-
-    def _is_due(self, task: str, every_ms: int) -> bool:
-        now_ms = self._clock()
-        if 0 <= now_ms - self._last_ms.get(task, -every_ms) < every_ms:
-            return False
-        self._last_ms[task] = now_ms
-        return True
-
-
-class Projecting(Worker):
-    def step(self) -> bool:
-        projected = project_page(self._db, self._clock)
-        self.rest_seconds = _GATHER_SECONDS if 0 < projected < _WORTH_A_PAGE else 0
-        if self._is_due("heartbeat", HEARTBEAT_MS) and not projected:
-            record_idle_scan(self._db, self._clock())
-        return projected > 0
-
-
 class Folding(Worker):
-    """Advances each rollup, and seals and archives the log."""
-
     def __init__(self, db: Database, clock: Clock, archive_after_days: int | None = None) -> None:
         super().__init__(db, clock)
         self._archive_after_days = archive_after_days
