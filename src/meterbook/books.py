@@ -94,7 +94,7 @@ def _begin(db: Database, settings: Settings) -> None:
         tx.insert_new(
             installation, [(1, books_id, currency, zone, "trust", "1", "", None, 0, None)]
         )
-        tx.insert_new(log_head, [(1, 0, 0, 0, 0, 0)])
+        tx.insert_new(log_head, [(1, 0, 0, 0, 0, 0, 0)])
         tx.insert_new(projector_tasks, [("default", 0, None, None, None, None, 0, 0, 0, 0, 0)])
         tx.insert_new(
             checkpoints, [(r.name, 0, r.version, 0, None, None, None, 0, 0) for r in ROLLUPS]

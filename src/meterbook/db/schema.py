@@ -223,7 +223,9 @@ balances = _table(
 )
 
 log_head = _table(
-    "log_head", ["id"], *_of(INT, "id", "event_seq", "entry_no", "request_no", "booked_ms", "turn")
+    "log_head",
+    ["id"],
+    *_of(INT, "id", "event_seq", "entry_no", "request_no", "booked_ms", "turn", "measures_used"),
 )
 
 log = _table(

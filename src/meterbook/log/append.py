@@ -9,6 +9,7 @@ from meterbook.db.interning import intern
 from meterbook.db.schema import dimension_values, label_sets, log
 from meterbook.db.transaction import Row, Transaction
 from meterbook.dimensions import FREE_TEXT_DIMENSIONS, LABELS
+from meterbook.log.head import Head
 
 FORMAT_VERSION = 1
 DISTINCT_VALUES_MAX = 10_000
@@ -24,14 +25,16 @@ _FREE_TEXT = {name: 1 + LABELS.index(name) for name in FREE_TEXT_DIMENSIONS}
 
 def append_lines(
     tx: Transaction,
+    head: Head,
     lines: Sequence[Line],
     org_nos: Mapping[str, int],
     known: Mapping[Row, int],
-    now_ms: int,
 ) -> None:
     """The caller holds the log's lock. `known` has the numbers of any labels that it has stored."""
     if not lines:
         return
+    for bit, column in enumerate(zip(*(line[3] for line in lines), strict=True)):
+        head.measures_used |= any(column) << bit
     given = dict.fromkeys([line[2] for line in lines])
     refused = _admit_values(tx, given)
     logged = {labels: _with_other(labels, refused) if refused else labels for labels in given}
@@ -43,7 +46,7 @@ def append_lines(
     tx.insert(
         log,
         [
-            (*start, now_ms if ms == NOW else ms, *numbers[labels], *measures)
+            (*start, head.booked_ms if ms == NOW else ms, *numbers[labels], *measures)
             for start, ms, labels, measures in lines
         ],
     )

@@ -9,6 +9,7 @@ from sqlalchemy import select, update
 
 from meterbook.db.schema import log_head
 from meterbook.db.transaction import Transaction
+from meterbook.measures import MEASURES
 
 
 class Head(Struct):
@@ -19,6 +20,11 @@ class Head(Struct):
     request_no: int
     booked_ms: int
     turn: int  # how often the lock has been taken
+    measures_used: int  # a bit for each of `MEASURES` that any line has held
+
+    def unused_measures(self) -> set[str]:
+        """Most books never use half of them, and a query's time goes by how many it sums."""
+        return {name for bit, name in enumerate(MEASURES) if not self.measures_used >> bit & 1}
 
 
 _COLUMNS = [log_head.c[name] for name in Head.__struct_fields__]

@@ -1,6 +1,6 @@
 """Reads the log as arrays, for the rollups to fold."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from operator import itemgetter
 
@@ -25,7 +25,7 @@ _FILES_PER_PAGE = 2
 class Lines:
     """Some lines, in no order. Each has a number in each of `columns`, and an org and labels."""
 
-    def __init__(self, tx: Transaction, numbers: Array) -> None:
+    def __init__(self, tx: Transaction, numbers: Iterable[Array]) -> None:
         self.columns: dict[str, Array] = dict(zip(_COLUMNS, numbers, strict=True))
         is_use = (self.columns["requests"] > 0) | (self.columns["executions"] > 0)
         self.columns[LAST_USED] = self.columns["occurred_ms"] * is_use
@@ -69,7 +69,8 @@ class Lines:
 
 
 def read_lines(tx: Transaction, scan: Scan) -> Lines:
-    return Lines(tx, np.hstack([np.empty((len(_COLUMNS), 0), np.int64), *_numbers(tx, scan)]))
+    nothing = np.empty((len(_COLUMNS), 0), np.int64)
+    return Lines(tx, map(np.concatenate, zip(nothing, *_numbers(tx, scan), strict=True)))
 
 
 def pages_of_lines(tx: Transaction, scan: Scan) -> Iterator[Lines]:
@@ -77,13 +78,14 @@ def pages_of_lines(tx: Transaction, scan: Scan) -> Iterator[Lines]:
     return (Lines(tx, numbers) for numbers in _numbers(tx, scan))
 
 
-def _numbers(tx: Transaction, scan: Scan) -> Iterator[Array]:
+def _numbers(tx: Transaction, scan: Scan) -> Iterator[Iterable[Array]]:
+    """Pages, each an array for each column."""
     file_names, stretches = locate(tx, scan)
     for first in range(0, len(file_names), _FILES_PER_PAGE):
         from meterbook.db import duck
 
         page = file_names[first : first + _FILES_PER_PAGE]
-        yield np.stack(duck.arrays(*query_of_files(tx, page, scan, _SHAPE)))
+        yield duck.arrays(*query_of_files(tx, page, scan, _SHAPE))
     for stretch in stretches:
         for rows in tx.pages(query_of_stretch(stretch, scan, _SHAPE)):
             flat = np.fromiter(chain.from_iterable(rows), np.int64, len(rows) * len(_COLUMNS))

@@ -18,7 +18,7 @@ from meterbook.text import describe
 from meterbook.times import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS, Clock
 
 # Answers are current without the rollups, so under load they wait for a page worth folding.
-_FOLD_WHEN_BUSY_MS = 2 * SECOND_MS
+_FOLD_WHEN_BUSY_MS = SECOND_MS
 _QUIET_MS = 400
 _FOLD_RETRY_MS = 5 * SECOND_MS
 _ARCHIVE_EVERY_MS = 12 * HOUR_MS

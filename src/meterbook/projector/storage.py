@@ -53,7 +53,7 @@ def store_draft(tx: Transaction, draft: Draft) -> None:
     tx.insert(facts, rows[: len(draft.created)])
     tx.replace(facts, rows[len(draft.created) :])
     append_entries(tx, draft.entries, org_nos, draft.head.booked_ms)
-    append_lines(tx, draft.lines, org_nos, label_nos, draft.head.booked_ms)
+    append_lines(tx, draft.head, draft.lines, org_nos, label_nos)
     store_head(tx, draft.head)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, select, tuple_, update
+from sqlalchemy import ColumnElement, and_, select, tuple_, update
 
 from meterbook.calendar import LAST_BUCKET_MS, Calendar
 from meterbook.db.database import Database
@@ -28,6 +28,7 @@ from meterbook.times import MINUTE_MS, Clock
 SILENCE_MS_MAX = MINUTE_MS
 PAGE_SIZE = 120_000
 _ROWS_PER_WRITE = 4_000
+_ROWS_PER_REMOVAL = 10_000
 # So few that the switch can fold them while it holds the lock.
 _LAST_EVENTS_MAX = 200
 _CATCH_UP_ROUNDS_MAX = 50
@@ -165,11 +166,14 @@ def _remove_older_rows(db: Database, rollup: Rollup, generation: int) -> None:
         stored.generation.between(live + 1, generation - 1),
     ]
     for condition in stale:
+        in_order = select(*key).where(condition).order_by(*key).limit(1)
         while True:
             with db.read() as tx:
-                keys = tx.rows(select(*key).where(condition).order_by(*key).limit(_ROWS_PER_WRITE))
-            if not keys:
+                first, beyond = tx.row(in_order), tx.row(in_order.offset(_ROWS_PER_REMOVAL))
+            if first is None:
                 break
+            page = stored.generation == first.generation
+            if beyond and beyond.generation == first.generation:
+                page = and_(tuple_(*key) >= tuple(first), tuple_(*key) < tuple(beyond))
             with db.write(background=True) as tx:
-                page = (tuple_(*key) >= tuple(keys[0]), tuple_(*key) <= tuple(keys[-1]))
-                tx.execute(rollup.table.delete().where(*page))
+                tx.execute(rollup.table.delete().where(page))

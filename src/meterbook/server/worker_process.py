@@ -19,7 +19,7 @@ from meterbook.times import now_ms
 # Other nodes and imports store events without waking us.
 _POLL_SECONDS = 0.1
 # On a busy machine, calls and answers come first.
-_NICENESS = 5
+_NICENESS = 10
 _RETRY_SECONDS = 1.0
 _LAST_WORK_SECONDS = 1.0
 

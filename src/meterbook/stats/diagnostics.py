@@ -108,7 +108,7 @@ def diagnostics(db: Database, scope: Scope, asked: RangeSelection, now_ms: int) 
     of_conflicts = [conflicts.c.org_id == org_id] if org_id else []
     with db.read() as tx:
         query = make_query(tx, scope, asked, now_ms)
-        head_seq = query.head_seq
+        head_seq = query.head.event_seq
         statuses = count_unprojected(tx, org_id)
         groups = (facts.c.exclusion, facts.c.review)
         notable = tx.rows(select(*groups, func.count()).where(NOTABLE, *of_facts).group_by(*groups))

@@ -17,7 +17,6 @@ from sqlalchemy import and_, func, select
 from meterbook.calendar import LAST_BUCKET_MS, Calendar, Grain
 from meterbook.db.transaction import Row, Transaction
 from meterbook.errors import BadInput
-from meterbook.log.head import read_head
 from meterbook.log.reading import Shape, expression_of, outputs, read_rows, total_of_column
 from meterbook.log.scan import Range, Scan, silent_until
 from meterbook.measures import LAST_USED, Folded
@@ -49,14 +48,16 @@ class Plan:
         # The longest stretch of the log that cannot straddle two buckets.
         self._slot_ms = gcd(*edges) if self._by_time else 2**62
         self.checkpoint = read_checkpoint(tx, rollup)
-        self.lag = max(0, query.head_seq - self.checkpoint.seq)
+        self.lag = max(0, query.head.event_seq - self.checkpoint.seq)
         self._cut = _narrowest_cut(rollup, query, by)
         is_usable = self.checkpoint.seq and not self.checkpoint.last_error
         self._cover: Cover = {}
         if self._cut and is_usable:
             end_ms = _reach(tx, query, self.checkpoint.seq)
             self._cover = _cover(query, self._cut, grain, [query.start_ms, *edges[1:-1], end_ms])
-        self.whole = Scan(0, query.head_seq, query.org_ids, [within], query.basis, query.filters)
+        self.whole = Scan(
+            0, query.head.event_seq, query.org_ids, [within], query.basis, query.filters
+        )
 
     @property
     def uses_rollup(self) -> bool:
@@ -128,9 +129,11 @@ def aggregate(
     by: Sequence[str] = (),
     only: Collection[str] | None = None,
 ) -> Table:
-    """Time goes by the number of measures. `only` names those needed; the rest are left at 0."""
+    """`only` names the measures that are needed; the rest are left at 0."""
     plan = Plan(tx, query, rollup, grain, by)
-    measures = [name for name in rollup.measures_by(query.basis) if not only or name in only]
+    wanted = [name for name in rollup.measures_by(query.basis) if not only or name in only]
+    unused = query.head.unused_measures()
+    measures = [name for name in wanted if name not in unused] or wanted
     ends_in_last_use, parts = LAST_USED in measures, defaultdict[Row, list[Vector]](list)
     for row in chain(
         plan.rollup_rows(measures, summed=True),
@@ -169,7 +172,7 @@ def _reach(tx: Transaction, query: Query, checkpoint_seq: int) -> int:
         return query.end_ms
     midnight_ms = query.installation.calendar.ceiling("day", query.end_ms)
     if query.basis == "booked":
-        return midnight_ms if read_head(tx).booked_ms < query.end_ms else query.end_ms
+        return midnight_ms if query.head.booked_ms < query.end_ms else query.end_ms
     return silent_until(tx, checkpoint_seq, query.org_ids, (query.end_ms, midnight_ms))
 
 

@@ -10,7 +10,7 @@ from meterbook.db.transaction import Transaction
 from meterbook.dimensions import DIMENSIONS, OUTCOMES, PLANS
 from meterbook.errors import BadInput, Forbidden
 from meterbook.installation import Installation, read_installation
-from meterbook.log.head import read_head
+from meterbook.log.head import Head, read_head
 from meterbook.log.scan import Basis, Filters
 from meterbook.text import check_name
 from meterbook.times import DAY_MS
@@ -49,7 +49,7 @@ class Query(Struct, frozen=True):
     calendar: Calendar
     now_ms: int
     installation: Installation
-    head_seq: int
+    head: Head
 
 
 class AnswerMeta(Struct):
@@ -75,9 +75,8 @@ def make_query(
         start_ms = end_ms - DEFAULT_RANGE_MS
     if start_ms > end_ms:
         raise BadInput("start: is after end")
-    head_seq = read_head(tx).event_seq
     return Query(
-        (org_id,), filters, start_ms, end_ms, basis, calendar, now_ms, installation, head_seq
+        (org_id,), filters, start_ms, end_ms, basis, calendar, now_ms, installation, read_head(tx)
     )
 
 
@@ -114,4 +113,4 @@ def check_dimension(scope: Scope, name: str, field: str) -> None:
 
 
 def meta_of(query: Query, lag: int) -> AnswerMeta:
-    return AnswerMeta(query.head_seq, lag, query.calendar.name, query.installation.currency)
+    return AnswerMeta(query.head.event_seq, lag, query.calendar.name, query.installation.currency)

@@ -113,7 +113,9 @@ def _month_after(first: date) -> date:
 def _usage(
     tx: Transaction, query: Query, asked: StatementSelection, teams: Mapping[str, str] | None
 ) -> dict[str, list[Line]]:
-    booked = Scan(0, query.head_seq, query.org_ids, [(query.start_ms, query.end_ms)], "booked")
+    booked = Scan(
+        0, query.head.event_seq, query.org_ids, [(query.start_ms, query.end_ms)], "booked"
+    )
     column = "project" if asked.by == "project" else "account"
     sums = [f"sum({name})" for name in (*_COUNTED, " + ".join(MONEY_MEASURES))]
     shape = Shape([column, "plan", _month_of_usage(query.calendar, query.end_ms)], sums)

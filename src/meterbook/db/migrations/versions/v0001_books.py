@@ -184,7 +184,9 @@ def upgrade() -> None:
     _table(
         "balances", "org_id account_id", _of(TEXT, "org_id account_id"), _of(INT, "balance_micros")
     )
-    _table("log_head", "id", _of(INT, "id event_seq entry_no request_no booked_ms turn"))
+    _table(
+        "log_head", "id", _of(INT, "id event_seq entry_no request_no booked_ms turn measures_used")
+    )
     _table(
         "projection_events",
         "event_seq line_no",
