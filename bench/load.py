@@ -6,6 +6,7 @@ import re
 import time
 from urllib.parse import urlsplit
 
+KEY = "sk-bench-0123456789abcdef0123456789abcdef"
 _USAGE = {"prompt_tokens": 100, "completion_tokens": 20, "total_tokens": 120}
 _HEAD = {"id": "chatcmpl-1", "created": 1, "model": "gpt-4o-mini"}
 _MESSAGE = {
@@ -48,6 +49,9 @@ class Provider:
         try:
             while True:
                 head = await reader.readuntil(b"\r\n\r\n")
+                if not head.startswith(b"POST"):  # LiteLLM asks for a list of models
+                    writer.write(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n")
+                    continue
                 request = json.loads(await reader.readexactly(int(_LENGTH.search(head)[1])))
                 start = b"HTTP/1.1 200 OK\r\nContent-Type: "
                 if not request.get("stream"):
@@ -76,7 +80,7 @@ async def call_for(
     body = json.dumps({"model": "gpt-4o-mini", "messages": messages, "stream": streamed})
     request = (
         f"POST {target.path}/v1/chat/completions HTTP/1.1\r\nHost: {target.netloc}\r\n"
-        f"Authorization: Bearer sk-bench\r\nContent-Type: application/json\r\n"
+        f"Authorization: Bearer {KEY}\r\nContent-Type: application/json\r\n"
         f"Content-Length: {len(body)}\r\n\r\n{body}"
     ).encode()
     reader, writer = await asyncio.open_connection(target.hostname, target.port)

@@ -1,15 +1,15 @@
 """The time and memory that importing coding tools' logs takes, and then importing them again."""
 
-import argparse
 import json
 import os
 import random
-import resource
 import subprocess
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
+from bench.node import peak_mib
 from tests.processes import COMMAND
 from tests.sources.logs import item, reply, session, totals, write
 
@@ -31,28 +31,27 @@ def write_session(home: Path, number: int, rng: random.Random) -> Path:
     return write(home / folder / f"{number}.jsonl", *lines)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--megabytes", type=int, default=1_000)
-    size_wanted = parser.parse_args().megabytes * 10**6
-
-    with tempfile.TemporaryDirectory() as home:
+def measure(size_wanted: int) -> tuple[int, list[float], float]:
+    """The calls in that many bytes of logs, the seconds of each of two runs, and the peak MiB."""
+    seconds, peak = [], 0.0
+    with tempfile.TemporaryDirectory(prefix="meterbook-bench-") as home:
         rng, size, files = random.Random(1), 0, 0
         while size < size_wanted:
             size, files = size + write_session(Path(home), files, rng).stat().st_size, files + 1
         env = {"PATH": os.environ["PATH"], "HOME": home, "METERBOOK_DATA": f"{home}/data"}
-        for run in ("first", "second"):
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        for _ in range(2):
             started = time.perf_counter()
-            subprocess.run([*COMMAND, "import"], env=env, check=True, capture_output=True)
-            print(f"{run} run: {time.perf_counter() - started:.1f} s")
-        peak_mib = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1_024
+            with subprocess.Popen([*COMMAND, "import"], env=env, **quiet) as importing:
+                # The kernel's own figure at exit would include this process's memory.
+                with suppress(FileNotFoundError, TypeError):
+                    while importing.poll() is None:
+                        peak = max(peak, peak_mib(importing.pid))
+                        time.sleep(0.02)
+            seconds.append(time.perf_counter() - started)
         report = [*COMMAND, "report", "--start", "2026-03-01", "--end", "2026-03-03", "--json"]
         booked = json.loads(subprocess.check_output(report, env=env))["totals"]
     calls = files * CALLS_PER_FILE
     if (booked["requests"], booked["output_tokens"]) != (calls, 100 * calls):
         raise SystemExit("the books are wrong")
-    print(f"{size / 10**6:,.0f} MB, {files:,} files, {calls:,} calls; peak {peak_mib:.0f} MiB")
-
-
-if __name__ == "__main__":
-    main()
+    return calls, seconds, peak

@@ -50,12 +50,16 @@ def microseconds_per_event(books: Books, count: int) -> float:
     return seconds_to_catch_up(books, batches) / count * 1e6
 
 
-def against_bare_insert(count: int, postgresql: bool) -> tuple[float, float]:
+def against_bare_insert(
+    count: int, postgresql: bool = False, nodes: int = 1
+) -> tuple[float, float]:
     """The seconds that new books take, and one SQLite table, for the same events."""
     events = list(islice(traffic.history(REFERENCE_EVENTS, now_ms()), count))
     rows = [(event["event_id"], msgspec.json.encode(event).decode()) for event in events]
     batches = list(traffic.batches(iter(events), BATCH_SIZE))
     with new_books(postgresql) as books:
+        for _ in range(nodes - 1):
+            books.start_node()
         time.sleep(5)  # the pipeline's processes are still loading
         before = _bare_insert(rows)
         seconds = seconds_to_catch_up(books, batches)

@@ -51,7 +51,7 @@ def _by_name(timings: Iterable[tuple[str, float]]) -> dict[str, list[float]]:
 
 
 def when_idle(books: Books) -> dict[str, list[float]]:
-    ask = ask_in_turn(books, [*DASHBOARD, "latency"])
+    ask = ask_in_turn(books, ["overview", "activity", "analysis", "latency"])
     return _by_name(ask() for _ in range(600))
 
 

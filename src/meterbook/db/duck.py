@@ -19,6 +19,8 @@ QUERY_SECONDS_MAX = 30.0
 PARQUET_FILES = "read_parquet(?, hive_partitioning = false)"
 
 _PARQUET = "FORMAT parquet, COMPRESSION zstd, ROW_GROUP_SIZE 32768"
+# The second version of the format stores a rising number in a few bits.
+_COMPACT = "PARQUET_VERSION v2, DICTIONARY_SIZE_LIMIT 2048, WRITE_BLOOM_FILTER false"
 _CONFIG: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
@@ -72,8 +74,7 @@ def write_query(path: Path, sql: str, tables: Mapping[str, Mapping[str, Any]], l
         connection.execute("SET enable_progress_bar = false")
         for name, columns in tables.items():
             connection.register(name, columns)
-        # The second version of the format stores a rising number in a few bits.
-        options = f"{_PARQUET}, PARQUET_VERSION v2, COMPRESSION_LEVEL {level:d}"
+        options = f"{_PARQUET}, {_COMPACT}, COMPRESSION_LEVEL {level:d}"
         connection.execute(f"COPY ({sql}) TO ? ({options})", [str(path)])
 
 

@@ -39,7 +39,8 @@ _PRAGMAS = (
     # Without this, INSERT OR REPLACE deletes ledger entries past the triggers that forbid it.
     "recursive_triggers = ON",
     "temp_store = MEMORY",
-    "cache_size = -8000",
+    # Each connection has its own, and empties it whenever another one commits.
+    "cache_size = -3000",
     "wal_autocheckpoint = 8000",
     "journal_size_limit = 67108864",
 )

@@ -15,7 +15,7 @@ from meterbook.log.scan import Scan
 from meterbook.rollups.rollup import Rollup
 from meterbook.text import describe
 
-PAGE_SIZE = 20_000
+PAGE_SIZE = 10_000
 # Usage spread thinly over time makes many rows from few events, and ingest waits for the write.
 ROWS_PER_WRITE_MAX = 12_000
 
