@@ -42,12 +42,12 @@ def measure(size_wanted: int) -> tuple[int, list[float], float]:
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         for _ in range(2):
             started = time.perf_counter()
-            with subprocess.Popen([*COMMAND, "import"], env=env, **quiet) as importing:
-                # The kernel's own figure at exit would include this process's memory.
-                with suppress(FileNotFoundError, TypeError):
-                    while importing.poll() is None:
-                        peak = max(peak, peak_mib(importing.pid))
-                        time.sleep(0.02)
+            importing = subprocess.Popen([*COMMAND, "import"], env=env, **quiet)
+            # The kernel's own figure at exit would include this process's memory.
+            while importing.poll() is None:
+                with suppress(FileNotFoundError, TypeError):  # it has just ended
+                    peak = max(peak, peak_mib(importing.pid))
+                time.sleep(0.02)
             seconds.append(time.perf_counter() - started)
         report = [*COMMAND, "report", "--start", "2026-03-01", "--end", "2026-03-03", "--json"]
         booked = json.loads(subprocess.check_output(report, env=env))["totals"]

@@ -4,6 +4,7 @@ import threading
 
 import pytest
 
+from meterbook.collector.stored_form import spell_out
 from tests.harness import call, ms, pick
 
 BATCH = "/v1/usage-events:batch"
@@ -27,9 +28,10 @@ def test_an_event_is_stored_once_with_both_times_and_as_received(books):
     books.project()
 
     assert [pick(r, "accepted duplicated rejected") for r in receipts] == [(1, 1, 0), (0, 2, 0)]
-    assert stored(books, "event_time, collector_time, raw_event_json, dwd_status") == [
-        (ms("2026-03-01T10:00Z"), books.now_ms, raw, "projected")
+    assert stored(books, "event_time, collector_time, dwd_status") == [
+        (ms("2026-03-01T10:00Z"), books.now_ms, "projected")
     ]
+    assert raw.replace(" ", "") in books.request("GET", "/ui/explanation", event_id="a").text
     assert books.totals()["cache_read_tokens"] == 5
 
 
@@ -106,7 +108,7 @@ def test_an_event_that_is_not_utf8_fails_alone(books):
 def test_diagnostic_text_is_cut_and_cleaned_instead(books):
     books.send(call("a", status="error", error_message="é\0\ud83d" + "x" * 3_000, zz="\0😀\\ud800"))
 
-    raw = json.loads(stored(books, "raw_event_json")[0][0])
+    raw = json.loads(spell_out(stored(books, "raw_event_json")[0][0]))
 
     assert (raw["error_message"], raw["zz"]) == ("é" + "x" * 1_023, "\0😀\\ud800")
 
