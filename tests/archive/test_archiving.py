@@ -68,12 +68,11 @@ def test_an_archived_month_takes_a_resend_a_refund_and_late_usage(books, history
     assert books.all("/ui/conflicts")[0]["stored"]["zz"] == "kept"
 
 
-def test_archiving_gives_the_space_back(books, engine):
+@pytest.mark.parametrize("engine", ["sqlite"])
+def test_archiving_gives_the_space_back(books):
     def pages():
         return books.sql("PRAGMA page_count")[0][0]
 
-    if engine != "sqlite":
-        pytest.skip("PostgreSQL keeps the space for new rows")
     books.send(*(call(str(n), zz="x" * 4_000) for n in range(500)))
     before = pages()
 

@@ -56,6 +56,17 @@ def test_restored_books_have_every_row_and_go_on_from_there(open_with, cli, targ
     assert "these books are in use" in restore(cli, target).err
 
 
+def test_the_ids_of_archived_events_are_not_given_again(books, cli, target):
+    books.send(call("a", output_tokens=1), call("b", output_tokens=2))
+    books.archive("2027-01-01")
+    assert (cli("backup", "backup").code, restore(cli, target).code) == (0, 0)
+
+    with ExitStack() as stack:
+        for each in (books, opener(stack, target)()):
+            each.send(call("c", output_tokens=4))
+            assert (each.amount(), each.breaches()) == (70, [])
+
+
 def test_a_backup_taken_while_events_arrive_adds_up(books, tmp_path):
     numbers, is_done = count(), False
 

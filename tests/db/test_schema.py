@@ -37,7 +37,7 @@ def test_the_migrations_give_exactly_the_declared_schema(books, engine, postgres
 
 def test_rows_are_built_in_the_order_of_their_columns():
     assert schema.facts.columns.keys()[-7:] == list(Usage._fields[:-1])
-    assert schema.ledger.columns.keys() == list(Entry._fields)
+    assert schema.ledger.columns.keys() == ["entry_no", "org_no", *Entry._fields[2:]]
 
 
 def test_a_database_newer_than_the_code_is_refused(books):

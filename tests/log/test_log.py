@@ -11,8 +11,8 @@ def test_a_revision_is_one_event_of_signed_differences_that_supersedes_the_last(
         "SELECT event_seq, cause, fact_id, change_no, revision, supersedes_seq, requests,"
         " unmeasured, measured, late_settlement_micros FROM projection_events ORDER BY 1"
     ) == [
-        (1, "projection", 1, 1, 0, 0, 1, 1, 0, 0),
-        (2, "projection", 2, 1, 0, 0, 1, 1, 0, 0),
+        (1, "new", 1, 1, 0, 0, 1, 1, 0, 0),
+        (2, "new", 2, 1, 0, 0, 1, 1, 0, 0),
         (3, "revision", 1, 2, 1, 1, 0, -1, 1, 3_000),
     ]
 

@@ -77,3 +77,23 @@ def test_a_page_cut_short_by_storage_leaves_nothing_and_blames_no_event(books, m
         "SELECT last_scanned_ods_id, last_success_at, projected_total"
         " FROM usage_dwd_projector_tasks"
     ) == [(1, books.now_ms, 1)]
+
+
+@pytest.mark.parametrize("rival", ["a refund", "another projector"])
+def test_a_page_is_decided_by_what_is_stored_when_it_is_written(books, monkeypatch, rival):
+    books.send(call("a", output_tokens=10))
+    books.collect(call("a", revision=1, output_tokens=20))
+    write = books.db.write
+
+    def let_the_rival_go_first(**options):
+        monkeypatch.undo()
+        books.entry("r", "refund", 30, event_id="a") if rival == "a refund" else books.project()
+        books.now_ms += 1_000
+        return write(**options)
+
+    monkeypatch.setattr(books.db, "write", let_the_rival_go_first)
+    books.project()
+
+    refund = [("refund", "", -30)] if rival == "a refund" else []
+    assert books.postings() == [("charge", "", 100), *refund, ("late_settlement", "", 100)]
+    assert books.diagnostics()["retrying_events"] == 0

@@ -123,6 +123,19 @@ def test_whole_days_are_read_from_the_rollup_alone(open_with):
     assert (keys["other"]["amount_micros"], keys["totals"]["amount_micros"]) == (810_000, 900_000)
 
 
+def test_a_range_that_ends_inside_an_hour_needs_the_log_only_if_calls_follow(open_with):
+    books = open_with()
+    books.price()
+    books.send(*(call(at, at=f"2026-04-01T10:{at}Z", output_tokens=1) for at in ("05", "20")))
+
+    def until(end):
+        return books.amount(start="2026-04-01", end=f"2026-04-01T10:{end}Z", model="m")
+
+    assert (until("20"), until("21")) == (10, 20)
+    books.sql("DELETE FROM projection_events")
+    assert until("21") == 20
+
+
 def test_every_dimension_filters_and_text_stays_text(books):
     odd = "x' OR 1=1 --%_\"\\"
     fields = {

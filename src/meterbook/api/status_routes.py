@@ -18,8 +18,9 @@ from starlette.responses import Response
 from meterbook.api.answers import error_response, json_response
 from meterbook.api.node import Node
 from meterbook.backups.schedule import last_backup_ms
+from meterbook.collector.backlog import with_status
 from meterbook.collector.completeness import check_canary
-from meterbook.db.schema import UNPROJECTED, installation, ods, projector_tasks
+from meterbook.db.schema import installation, ods, projector_tasks
 from meterbook.errors import Unavailable
 from meterbook.log.head import read_head
 from meterbook.pipeline.projecting import HEARTBEAT_MS
@@ -128,10 +129,10 @@ class _Stored:
 
 
 def _read_state(node: Node) -> _State:
-    pending = select(ods.c.collector_time).where(UNPROJECTED, ods.c.dwd_status == "pending")
+    pending = with_status("pending", ods.c.collector_time)
     with node.db.read() as tx:
         statuses = count_unprojected(tx)
-        oldest_ms = tx.value(pending.order_by(ods.c.ods_id).limit(1))
+        oldest_ms = tx.value(pending.limit(1))
         return _State(
             statuses["pending"] + statuses["retry"],
             statuses["dead_letter"],

@@ -6,19 +6,18 @@ from msgspec import Raw, Struct
 from sqlalchemy import select, tuple_, update
 
 from meterbook.access.scope import Scope
+from meterbook.collector.backlog import with_status
 from meterbook.collector.ingest import objection_to
 from meterbook.collector.raw import raw_events
 from meterbook.collector.stored_form import decode_stored, spell_out
 from meterbook.db.database import Database
-from meterbook.db.schema import UNPROJECTED, conflicts, ods
+from meterbook.db.schema import conflicts, ods
 from meterbook.db.transaction import unindexed
 from meterbook.errors import NotFound
 from meterbook.events.event import times_of
 from meterbook.paging import PAGE_SIZE_MAX, Page, Paging
 from meterbook.text import Id, Name, check_name
 from meterbook.times import to_datetime
-
-_DEAD = (UNPROJECTED, ods.c.dwd_status == "dead_letter")
 
 
 class DeadLetter(Struct):
@@ -61,7 +60,7 @@ def list_dead_letters(
     scope.require("admin")
     (after,) = paging.after(tuple[int]) or (0,)
     columns = [column for column in ods.columns if column.name != "raw_event_json"]
-    statement = select(*columns).where(*_DEAD, ods.c.ods_id > after).order_by(ods.c.ods_id)
+    statement = with_status("dead_letter", *columns, after_id=after)
     if org_id := scope.org_or_all(org_id):
         statement = statement.where(unindexed(ods.c.org_id) == org_id)
     with db.read() as tx:
@@ -82,15 +81,16 @@ def replay_dead_letters(
 ) -> Replayed:
     """Give dead letters back to the projector, with their count of failures at zero."""
     scope.require("admin")
-    chosen = select(ods).where(*_DEAD).order_by(ods.c.ods_id).limit(PAGE_SIZE_MAX)
+    chosen = []
     if org_id := scope.org_or_all(request.org_id):
-        chosen = chosen.where(unindexed(ods.c.org_id) == org_id)
+        chosen.append(unindexed(ods.c.org_id) == org_id)
     if request.event_id:
-        chosen = chosen.where(ods.c.event_id == check_name("event_id", request.event_id))
+        chosen.append(ods.c.event_id == check_name("event_id", request.event_id))
     result, after = Replayed(), 0
     while True:
         with db.write(background=True) as tx:
-            rows = tx.rows(chosen.where(ods.c.ods_id > after))
+            dead = with_status("dead_letter", *ods.columns, after_id=after)
+            rows = tx.rows(dead.where(*chosen).limit(PAGE_SIZE_MAX))
             fit = [r.ods_id for r in rows if request.force or _is_fit(r.raw_event_json, now_ms)]
             tx.execute(
                 update(ods)

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import msgspec
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 from sqlalchemy import (
@@ -17,6 +18,8 @@ from sqlalchemy import (
     Subquery,
     Table,
     Text,
+    any_,
+    cast,
     create_engine,
     func,
     literal,
@@ -34,6 +37,10 @@ _SESSION = (
     " WHERE current_setting('synchronous_commit') = 'off'",
     "SET lock_timeout = '4s'",
     "SET jit = off",
+    # Every query is written as loops over indexes, as SQLite runs it. Left to choose, PostgreSQL
+    # scans whole tables whenever its statistics lag behind a burst of events.
+    *(f"SET enable_{plan} = off" for plan in ("seqscan", "bitmapscan", "hashjoin", "mergejoin")),
+    "SET max_parallel_workers_per_gather = 0",
 )
 # Without these, a server that vanished would be waited for until the kernel gave up.
 _OPTIONS = {"connect_timeout": 5, "keepalives_idle": 10, "tcp_user_timeout": 20_000}
@@ -111,13 +118,20 @@ def _type_name(column: ColumnElement[Any]) -> str:
     return "bigint" if isinstance(column.type, Integer) else "text"
 
 
-def _array(like: ColumnElement[Any], values: list[Any]) -> ColumnElement[Any]:
-    return literal(values, ARRAY(BigInteger) if _type_name(like) == "bigint" else ARRAY(Text))
+def _array(like: ColumnElement[Any], values: Sequence[Any]) -> ColumnElement[Any]:
+    if _type_name(like) == "bigint":
+        return cast(literal(_integers(values)), ARRAY(BigInteger))
+    return literal(values, ARRAY(Text))
+
+
+def _integers(values: Sequence[Any]) -> str:
+    """An array's text. The driver would take ten times as long to write it."""
+    return f"{{{msgspec.json.encode(values).decode()[1:-1]}}}"
 
 
 class PostgresTransaction(Transaction):
     def one_of(self, column: ColumnElement[Any], values: Iterable[Any]) -> ColumnElement[bool]:
-        return column.in_(select(func.unnest(_array(column, list(values)))))
+        return column == any_(_array(column, list(values)))
 
     def table_of(self, like: Columns, rows: Collection[Row]) -> Subquery:
         arrays = [_array(column, [row[n] for row in rows]) for n, column in enumerate(like)]
@@ -149,13 +163,17 @@ class PostgresTransaction(Transaction):
         driver: Any = self.connection.connection.driver_connection
         with driver.cursor() as cursor:
             if on_conflict:
-                arrays = ", ".join(f"%b::{_type_name(column)}[]" for column in table.columns)
+                kinds = [_type_name(column) for column in table.columns]
+                arrays = ", ".join(f"%{'t' if k == 'bigint' else 'b'}::{k}[]" for k in kinds)
                 # The last term keeps rows with one key in the order given: the first one wins.
                 cursor.execute(
                     f"INSERT INTO {table.name} ({names}) SELECT {names} FROM unnest({arrays}) "
                     f"WITH ORDINALITY AS given ({names}, place) "
                     f"ORDER BY {', '.join(key)}, place {on_conflict}",
-                    [list(values) for values in zip(*rows, strict=True)],
+                    [
+                        _integers(values) if kind == "bigint" else list(values)
+                        for kind, values in zip(kinds, zip(*rows, strict=True), strict=True)
+                    ],
                 )
             else:
                 with cursor.copy(f"COPY {table.name} ({names}) FROM STDIN") as copy:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from sqlalchemy import (
+    Boolean,
     ColumnElement,
     Connection,
     Executable,
@@ -14,6 +15,8 @@ from sqlalchemy import (
     Subquery,
     Table,
     bindparam,
+    false,
+    func,
     literal_column,
     tuple_,
 )
@@ -27,6 +30,11 @@ def unindexed(column: ColumnElement[Any]) -> ColumnElement[Any]:
     if isinstance(column.type, Integer):
         return column + literal_column("0")
     return column.concat(literal_column("''"))
+
+
+def after_join(condition: ColumnElement[bool]) -> ColumnElement[bool]:
+    """The same condition on an outer join's inner table, but the planner cannot start from it."""
+    return func.coalesce(condition, false(), type_=Boolean)
 
 
 class Transaction(ABC):

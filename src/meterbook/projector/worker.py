@@ -6,8 +6,9 @@ from typing import Any
 
 from sqlalchemy import func, select, update
 
+from meterbook.collector.backlog import with_status
 from meterbook.db.database import Database
-from meterbook.db.schema import UNPROJECTED, ods, projector_tasks
+from meterbook.db.schema import ods, projector_tasks
 from meterbook.db.transaction import Transaction
 from meterbook.errors import Unavailable
 from meterbook.log.head import read_head
@@ -22,6 +23,7 @@ FAILURES_MAX = 20
 
 _log = logging.getLogger(__name__)
 _task = projector_tasks.c
+_PENDING, _RETRIES = (with_status(s, ods.c.ods_id, ods.c.raw_size) for s in ("pending", "retry"))
 
 
 def retry_delay_ms(failures: int) -> int:
@@ -59,11 +61,9 @@ def record_idle_scan(db: Database, now_ms: int) -> None:
 
 def _next_page(tx: Transaction, now_ms: int, page_size: int) -> list[int]:
     """By status, not by a cursor, which would skip retries and late commits."""
-    waiting = select(ods.c.ods_id, ods.c.raw_size).where(UNPROJECTED).order_by(ods.c.ods_id)
-    due = (ods.c.dwd_status == "retry", ods.c.dwd_next_retry_at <= now_ms)
     rows = [
-        *map(tuple, tx.rows(waiting.where(ods.c.dwd_status == "pending").limit(page_size))),
-        *map(tuple, tx.rows(waiting.where(*due).limit(page_size))),
+        *map(tuple, tx.rows(_PENDING.limit(page_size))),
+        *map(tuple, tx.rows(_RETRIES.where(ods.c.dwd_next_retry_at <= now_ms).limit(page_size))),
     ]
     page: list[int] = []
     page_bytes = 0

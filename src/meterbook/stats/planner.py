@@ -82,22 +82,26 @@ class Plan:
             yield from read_rows(self._tx, scan, shape)
 
     def rollup_rows(self, columns: Sequence[str], summed: bool) -> Iterator[Any]:
-        ranges = [(GRAINS[g], *each) for g, of in self._cover.items() if g for each in of]
+        generation = self.checkpoint.generation
+        ranges = [
+            (generation, GRAINS[g], *each) for g, of in self._cover.items() if g for each in of
+        ]
         if not ranges or self._cut is None:
             return
         stored, query = self._rollup.table.c, self._query
         value = {name: stored[f"value_{n}"] for n, name in enumerate(self._cut.columns)}
-        # An outer join fixes the order of the loops: each range is one scan of the key.
-        wanted = self._tx.table_of([stored.bucket_ms] * 3, ranges)
+        # An outer join fixes the order of the loops: each range is one scan of the key. As
+        # the ranges bring the key's first column too, no planner is tempted to scan it just once.
+        wanted = self._tx.table_of([stored.bucket_ms] * 4, ranges)
         rows = wanted.outerjoin(
             self._rollup.table,
             and_(
-                stored.generation == self.checkpoint.generation,
+                stored.generation == wanted.c.c0,
                 stored.org_id.in_(query.org_ids),
                 stored.cut == self._cut.number,
-                stored.grain == wanted.c.c0,
-                stored.bucket_ms >= wanted.c.c1,
-                stored.bucket_ms < wanted.c.c2,
+                stored.grain == wanted.c.c1,
+                stored.bucket_ms >= wanted.c.c2,
+                stored.bucket_ms < wanted.c.c3,
                 *(value[name].in_(values) for name, values in query.filters.items()),
             ),
         )

@@ -12,7 +12,7 @@ from meterbook.billing.ledger import entries_by_fact
 from meterbook.db.database import Database
 from meterbook.db.orgs import is_of
 from meterbook.db.schema import facts, label_sets, rulings
-from meterbook.db.transaction import Transaction
+from meterbook.db.transaction import Transaction, after_join, unindexed
 from meterbook.dimensions import DIMENSIONS
 from meterbook.directory.names import KINDS, Names, names_for
 from meterbook.errors import Forbidden
@@ -117,7 +117,9 @@ def request_page(
         .select_from(EXECUTIONS)
         .where(is_of(facts.c.org_no, query.org_ids), facts.c.exclusion == "")
         .where(facts.c.request_ms >= query.start_ms, tuple_(*order) < before)
-        .where(*(label_sets.c[name].in_(values) for name, values in query.filters.items()))
+        .where(
+            *(after_join(label_sets.c[name].in_(values)) for name, values in query.filters.items())
+        )
         .where(*_conditions_for(scope, only))
         .group_by(*order)
         .order_by(*(column.desc() for column in order))
@@ -136,14 +138,14 @@ def _conditions_for(scope: Scope, only: Only | None) -> list[ColumnElement[bool]
     if scope.role == "user":
         raise Forbidden("only: quality is hidden from users")
     if only == "unpriced":
-        return [rulings.c.priced_by == "unpriced"]
+        return [after_join(rulings.c.priced_by == "unpriced")]
     other, its = facts.alias(), rulings.alias()
     with_usage = select(other.c.fact_id).where(
         *(other.c[name] == facts.c[name] for name in ("org_no", "request_ms", "request_no")),
-        *(other.c.exclusion == "", its.c.ruling_no == other.c.ruling_no),
+        *(other.c.exclusion == "", its.c.ruling_no == unindexed(other.c.ruling_no)),
         its.c.quality != "unmeasured",
     )
-    return [rulings.c.quality == "unmeasured", ~with_usage.exists()]
+    return [after_join(rulings.c.quality == "unmeasured"), ~with_usage.exists()]
 
 
 def _request_item(
