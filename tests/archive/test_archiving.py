@@ -1,9 +1,12 @@
+import sqlite3
+from contextlib import closing
 from itertools import islice
 
 import pytest
 
 from meterbook.archive import archiving
 from meterbook.books import store_segment_folder
+from meterbook.db import sqlite
 from meterbook.log import sealing
 from meterbook.pipeline.folding import Folding
 from tests.harness import call, ms, pick
@@ -80,6 +83,18 @@ def test_archiving_gives_the_space_back(books, engine):
     books.archive("2026-06-01")
 
     assert (before - pages() > 500, books.sql("PRAGMA freelist_count")) == (True, [(0,)])
+
+
+@pytest.mark.parametrize("engine", ["sqlite"])
+def test_archiving_ends_on_a_file_that_cannot_shrink(books, history, monkeypatch):
+    monkeypatch.setattr(sqlite, "_PAGES_PER_RELEASE", 1)
+    books.send(call("large", zz="x" * 50_000))
+    with closing(sqlite3.connect(books.sql("PRAGMA database_list")[0][2])) as other:
+        other.executescript("PRAGMA auto_vacuum = NONE; VACUUM")
+
+    steps = archiving.archive_steps(books.db, ms("2026-06-01"), archiving.Archived())
+
+    assert len(list(islice(steps, 100))) < 100
 
 
 def test_an_archive_cut_short_is_finished_by_the_next(books, history, monkeypatch):

@@ -34,6 +34,7 @@ _POLL_SECONDS = 0.001
 _PATIENCE_SECONDS = 0.1
 _STEPS_BETWEEN_CHECKS = 200_000
 _PAGES_PER_RELEASE = 2_000
+_INCREMENTAL = 2
 _PRAGMAS = (
     "synchronous = FULL",
     # Without this, INSERT OR REPLACE deletes ledger entries past the triggers that forbid it.
@@ -151,6 +152,9 @@ class SqliteTransaction(Transaction):
 
     def release_free_space(self) -> bool:
         driver: Any = self.connection.connection.driver_connection
+        # A file that another tool made or vacuumed may be unable to shrink.
+        if driver.execute("PRAGMA auto_vacuum").fetchone() != (_INCREMENTAL,):
+            return False
         (free,) = driver.execute("PRAGMA freelist_count").fetchone()
         # The driver steps this pragma once, which releases one page.
         driver.executemany("PRAGMA incremental_vacuum(1)", [()] * min(free, _PAGES_PER_RELEASE))
