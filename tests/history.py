@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from meterbook.calendar import calendar_for
 from meterbook.log.sealing import seal_next
 from meterbook.rollups.kinds import ROLLUPS
-from meterbook.rollups.runner import advance
+from meterbook.rollups.runner import Pages, advance
 from tests.harness import ms, pick
 from tests.model import Model
 
@@ -247,7 +247,9 @@ class History:
     def fold_some(self):
         for rollup in ROLLUPS:
             for _ in range(self.rng.randrange(4)):
-                advance(self.books.db, rollup, self.books.now_ms, self.rng.choice([1, 7, 60]))
+                advance(
+                    self.books.db, rollup, self.books.now_ms, Pages(self.rng.choice([1, 7, 60]))
+                )
 
     def rebuild(self):
         if self.rng.random() < 0.3:

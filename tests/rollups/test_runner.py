@@ -4,7 +4,7 @@ import pytest
 
 from meterbook.pipeline.folding import Folding
 from meterbook.pipeline.projecting import Projecting
-from meterbook.rollups import runner
+from meterbook.rollups import rebuild, runner
 from meterbook.rollups.additive import Additive
 from meterbook.rollups.kinds import MONEY_OVERVIEW, ROLLUPS
 from tests.harness import call, pick
@@ -29,12 +29,30 @@ def test_any_paging_and_a_rebuild_give_the_same_rows_before_and_after_archiving(
 
     for rows_max in (10**9, 600):
         monkeypatch.setattr(runner, "ROWS_PER_WRITE_MAX", rows_max)
+        monkeypatch.setattr(rebuild, "_ROWS_HELD_MAX", rows_max)
         for build in (build_from_nothing, books.rebuild):
             build()
             assert books.rollup_rows() == built_in_steps
         books.archive("2027-01-01")
     assert all(built_in_steps.values())
     assert books.sql("SELECT * FROM projection_events") == []
+
+
+def test_usage_spread_thinly_is_not_read_over_and_over(books, monkeypatch):
+    books.collect(*(call(str(day), at=f"2026-03-{day:02}T10:00Z") for day in range(1, 31)))
+    books.project()
+    read_lines, counts = runner.read_lines, []
+
+    def counting(tx, scan):
+        counts.append(scan.through_seq - scan.after_seq)
+        return read_lines(tx, scan)
+
+    monkeypatch.setattr(runner, "ROWS_PER_WRITE_MAX", 80)
+    monkeypatch.setattr(runner, "read_lines", counting)
+    books.fold()
+
+    # Each event makes 18 rows, so after the first try a page is three events.
+    assert counts == [30] + [3] * 10
 
 
 def test_two_runners_that_fold_the_same_page_add_it_once(books, monkeypatch):
@@ -48,7 +66,7 @@ def test_two_runners_that_fold_the_same_page_add_it_once(books, monkeypatch):
         return write(**options)
 
     monkeypatch.setattr(books.db, "write", let_the_other_go_first)
-    runner.advance(books.db, MONEY_OVERVIEW, books.now_ms)
+    runner.advance(books.db, MONEY_OVERVIEW, books.now_ms, runner.Pages())
 
     assert books.amount() == 10
 

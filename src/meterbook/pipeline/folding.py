@@ -34,6 +34,7 @@ class Folding(Worker):
         self._seen_seq = self._grew_ms = 0
         self._failing: set[str] = set()
         self._behind: set[str] = set()
+        self._pages = runner.Pages()
         self._archiving: Iterator[None] | None = None
 
     def step(self) -> bool:
@@ -45,20 +46,20 @@ class Folding(Worker):
         is_quiet = not 0 <= self._clock() - self._grew_ms < _QUIET_MS
         is_time = is_quiet or self._is_due("fold", _FOLD_WHEN_BUSY_MS)
         self._behind = {n for n, lag in lags.items() if lag >= (1 if is_time else runner.PAGE_SIZE)}
-        read: runner.Read = {}
         for rollup in ROLLUPS:
-            self._advance(rollup, read)
+            self._advance(rollup)
+        self._pages.read.clear()
         has_more_files = self._keep_files()
         return bool(self._behind - self._failing) or has_more_files
 
-    def _advance(self, rollup: Rollup, read: runner.Read) -> None:
+    def _advance(self, rollup: Rollup) -> None:
         name = rollup.name
         if name not in self._behind or (
             name in self._failing and not self._is_due(name, _FOLD_RETRY_MS)
         ):
             return
         try:
-            if not runner.advance(self._db, rollup, self._clock(), read=read):
+            if not runner.advance(self._db, rollup, self._clock(), self._pages):
                 self._behind.discard(name)
             self._failing.discard(name)
         except Exception as error:
@@ -94,12 +95,12 @@ class Folding(Worker):
 
 def fold_all(db: Database, clock: Clock) -> list[str]:
     """Bring every rollup up to the head of the log. Return its failures, also recorded."""
-    failures, behind = [], list(ROLLUPS)
+    failures, behind, pages = [], list(ROLLUPS), runner.Pages()
     while behind:
-        read: runner.Read = {}
+        pages.read.clear()
         for rollup in tuple(behind):
             try:
-                if runner.advance(db, rollup, clock(), read=read):
+                if runner.advance(db, rollup, clock(), pages):
                     continue
             except Exception as error:
                 runner.record_failure(db, rollup, error, clock())

@@ -4,8 +4,9 @@ Shadow rows are a new generation in the same table, which no reader looks at unt
 names it. So the switch is one small write, however large the rollup.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from sqlalchemy import ColumnElement, and_, select, tuple_, update
@@ -27,6 +28,8 @@ from meterbook.times import MINUTE_MS, Clock
 # A rebuild that has written nothing for this long has died.
 SILENCE_MS_MAX = MINUTE_MS
 PAGE_SIZE = 120_000
+# Usage spread thinly over time makes up to two dozen rows from each event.
+_ROWS_HELD_MAX = 60_000
 _ROWS_PER_WRITE = 4_000
 _ROWS_PER_REMOVAL = 10_000
 # So few that the switch can fold them while it holds the lock.
@@ -89,7 +92,7 @@ class Rebuild:
             outside = (stored.bucket_ms < start_ms) | (stored.bucket_ms >= end_ms)
             kept = select(rollup.table).where(stored.generation == live.generation, outside)
             for rows in tx.pages(kept, _ROWS_PER_WRITE):
-                self._write(shadow, [(shadow.generation, *row[1:]) for row in rows])
+                self._write(shadow, ((shadow.generation, *row[1:]) for row in rows))
             for basis in {cut.basis for cut in rollup.cuts}:
                 scan = Scan(0, live.seq, None, [(start_ms, end_ms)], basis)
                 for lines in pages_of_lines(tx, scan):
@@ -116,14 +119,14 @@ class Rebuild:
                 self._progress(sum(each.seq for each in self._shadows) / self._total)
         return count
 
-    def _write(self, shadow: _Shadow, rows: list[Row]) -> None:
-        rows.sort(key=lambda row: row[:KEY_SIZE])
-        for first in range(0, len(rows), _ROWS_PER_WRITE):
-            with self._db.read() as tx:
-                page = shadow.rollup.prepare(tx, rows[first : first + _ROWS_PER_WRITE])
-            with self._db.write(background=True) as tx:
-                self._hold(tx)
-                shadow.rollup.store(tx, page)
+    def _write(self, shadow: _Shadow, rows: Iterator[Row]) -> None:
+        while held := sorted(islice(rows, _ROWS_HELD_MAX), key=lambda row: row[:KEY_SIZE]):
+            for first in range(0, len(held), _ROWS_PER_WRITE):
+                with self._db.read() as tx:
+                    page = shadow.rollup.prepare(tx, held[first : first + _ROWS_PER_WRITE])
+                with self._db.write(background=True) as tx:
+                    self._hold(tx)
+                    shadow.rollup.store(tx, page)
 
     def _hold(self, tx: Transaction) -> dict[str, Any]:
         """Lock the checkpoints, and show life on them, unless another rebuild has taken over."""
@@ -140,7 +143,7 @@ class Rebuild:
             for shadow in self._shadows:
                 rollup, seq = shadow.rollup, min(locked[shadow.rollup.name].seq, head_seq)
                 lines = read_lines(tx, Scan(shadow.seq, seq))
-                rows = rollup.fold(lines, self._calendar, shadow.generation)
+                rows = list(rollup.fold(lines, self._calendar, shadow.generation))
                 rollup.store(tx, rollup.prepare(tx, rows))
                 tx.execute(
                     update(checkpoints)

@@ -44,16 +44,16 @@ class Rollup(ABC):
 
     def fold(
         self, lines: Lines, calendar: Calendar, generation: int, basis: Basis | None = None
-    ) -> list[Row]:
-        """The rows that these lines alone would make, of one basis or of both.
+    ) -> Iterator[Row]:
+        """The rows that these lines alone would make, of one basis or of both. No key repeats.
 
         Pure, so any paging gives the same.
         """
-        return [
+        return (
             (generation, values[0], cut.number, GRAINS[grain], start_ms, *_stored(values), *figures)
             for cut, grain, groups in self._fold(lines, calendar, basis)
             for start_ms, values, figures in groups
-        ]
+        )
 
     def prepare(self, tx: Transaction, rows: list[Row]) -> list[Row]:
         """Whatever `store` needs done that need not hold up other writers."""
