@@ -4,7 +4,7 @@ from itertools import islice
 
 import pytest
 
-from meterbook.archive import archiving
+from meterbook.archive import archiving, raw_events, segments
 from meterbook.books import store_segment_folder
 from meterbook.db import sqlite
 from meterbook.log import sealing
@@ -43,7 +43,8 @@ def answers(books):
 
 
 def test_every_answer_is_the_same_at_each_step_and_afterwards(books, history, monkeypatch):
-    monkeypatch.setattr(archiving, "_ROWS_PER_WRITE", 1)
+    monkeypatch.setattr(segments, "_EVENTS_PER_WRITE", 1)
+    monkeypatch.setattr(raw_events, "_EVENTS_PER_WRITE", 1)
     before, result = answers(books), archiving.Archived()
 
     archiving.seal_so_far(books.db, ms("2026-04-01"))
@@ -98,7 +99,7 @@ def test_archiving_ends_on_a_file_that_cannot_shrink(books, history, monkeypatch
 
 
 def test_an_archive_cut_short_is_finished_by_the_next(books, history, monkeypatch):
-    monkeypatch.setattr(archiving, "_ROWS_PER_WRITE", 1)
+    monkeypatch.setattr(segments, "_EVENTS_PER_WRITE", 1)
     archiving.seal_so_far(books.db, ms("2026-06-01"))
     list(islice(archiving.archive_steps(books.db, ms("2026-06-01"), archiving.Archived()), 2))
     assert (len(books.sql("SELECT * FROM projection_events")), books.breaches()) == (2, [])

@@ -87,12 +87,12 @@ def test_projection_a_rollup_sealing_a_switch_and_archiving(books, cli, kill):
         (0, 1)
     ]
 
-    kill("meterbook.archive.archiving:_remove_lines", 1, *ARCHIVE)
+    kill("meterbook.archive.segments:_remove_lines", 1, *ARCHIVE)
     assert (state(), books.sql("SELECT state FROM log_segments")) == (
         (0, 0, 1, 1),
         [("archiving",)],
     )
-    kill("meterbook.archive.archiving:_remove_raw_events", 1, *ARCHIVE)
+    kill("meterbook.archive.raw_events:_remove", 1, *ARCHIVE)
     assert books.sql("SELECT count(*) FROM usage_event_ods") == [(50,)]
 
     assert cli("rebuild").code == 0
