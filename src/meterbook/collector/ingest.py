@@ -9,7 +9,7 @@ from sqlalchemy import select
 
 from meterbook.access.scope import Scope
 from meterbook.collector.senders import SenderId, note_arrivals
-from meterbook.collector.stored_form import shorten
+from meterbook.collector.stored_form import check_depth, shorten
 from meterbook.db.database import Database
 from meterbook.db.schema import conflicts, event_keys, ods
 from meterbook.db.transaction import Row, Transaction
@@ -56,6 +56,7 @@ def ingest(
     numbers: dict[SenderId, list[int]] = {}
     for index, raw in enumerate(raws):
         try:
+            check_depth(raw)
             event, copy = decode_event(raw)
             if scope.role != "service" and event.org_id != CANARY:
                 scope.org(event.org_id)

@@ -3,12 +3,15 @@
 The names are most of an event's bytes. Values, and fields with other names, stay as received.
 """
 
+import re
 from collections.abc import Callable
+from itertools import accumulate
 from typing import Any
 
 import msgspec
 from msgspec import Raw
 
+from meterbook.errors import BadInput
 from meterbook.events.event import UsageEvent
 
 # Stored books depend on this order, so it can never change, nor grow.
@@ -25,6 +28,10 @@ _NAMES = """
 _SHORT = {name: f"#{number}" for number, name in enumerate(_NAMES)}
 _LONG = {short: name for name, short in _SHORT.items()}
 
+# The decoder's own limit is the stack that is left, which differs from one reader to the next.
+_DEPTH_MAX = 500
+_ALL_BUT_BRACKETS = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[^"\[\]{}]++')
+
 _decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
 _encode = msgspec.json.Encoder().encode
 _Stored = msgspec.defstruct(
@@ -35,6 +42,17 @@ _Stored = msgspec.defstruct(
     rename=_SHORT,
 )
 decode_stored: Callable[[str], UsageEvent] = msgspec.json.Decoder[Any](_Stored).decode
+
+
+def check_depth(raw: bytes | Raw) -> None:
+    """Refuses an event that could be decoded now, but not when it is read back."""
+    if len(raw) <= 2 * _DEPTH_MAX:
+        return
+    json = bytes(raw)
+    if json.count(b"[") + json.count(b"{") > _DEPTH_MAX:
+        steps = (1 if bracket in b"[{" else -1 for bracket in _ALL_BUT_BRACKETS.sub(b"", json))
+        if any(depth > _DEPTH_MAX for depth in accumulate(steps)):
+            raise BadInput("the event is nested too deeply")
 
 
 def shorten(json: str) -> str:
