@@ -1,6 +1,7 @@
 import json
 
 from meterbook.access.scope import SERVICE
+from meterbook.collector.control import ingest_control_events
 from meterbook.collector.ingest import ingest
 from tests.harness import call
 
@@ -17,4 +18,10 @@ def test_an_event_is_refused_or_projected_however_deeply_it_is_nested(books):
     books.project()
 
     assert (receipt.accepted, receipt.rejected, books.amount()) == (2, 600, 20)
+    assert receipt.errors[0].message == "the event is nested too deeply"
+
+
+def test_a_control_event_nested_too_deeply_is_refused(books):
+    receipt = ingest_control_events(books.db, SERVICE, [event_with("a", "[" * 5_000 + "]" * 5_000)])
+
     assert receipt.errors[0].message == "the event is nested too deeply"

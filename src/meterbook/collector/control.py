@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from meterbook.access.scope import SERVICE, Scope
+from meterbook.collector.stored_form import check_depth
 from meterbook.db.database import Database
 from meterbook.db.schema import control_events
 from meterbook.db.transaction import Row, Transaction
@@ -62,6 +63,7 @@ def _store(tx: Transaction, rows: list[Row]) -> int:
 
 
 def _row(scope: Scope, raw: bytes | Raw) -> Row:
+    check_depth(raw)
     try:
         copy, event = str(raw, "utf-8"), _decode(raw)
     except UnicodeDecodeError:
