@@ -1,5 +1,6 @@
 """SIGKILL at each step of the pipeline, inside its transaction or just after it."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -23,7 +24,8 @@ def crashing(point, times):
 
 @pytest.fixture
 def env(settings):
-    return environment(settings, PYTHONPATH=str(Path(__file__).parents[2]))
+    paths = [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]
+    return environment(settings, PYTHONPATH=os.pathsep.join(filter(None, paths)))
 
 
 @pytest.fixture
