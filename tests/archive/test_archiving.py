@@ -1,9 +1,12 @@
+import sqlite3
+from contextlib import closing
 from itertools import islice
 
 import pytest
 
-from meterbook.archive import archiving
+from meterbook.archive import archiving, raw_events, segments
 from meterbook.books import store_segment_folder
+from meterbook.db import sqlite
 from meterbook.log import sealing
 from meterbook.pipeline.folding import Folding
 from tests.harness import call, ms, pick
@@ -40,7 +43,8 @@ def answers(books):
 
 
 def test_every_answer_is_the_same_at_each_step_and_afterwards(books, history, monkeypatch):
-    monkeypatch.setattr(archiving, "_ROWS_PER_WRITE", 1)
+    monkeypatch.setattr(segments, "_EVENTS_PER_WRITE", 1)
+    monkeypatch.setattr(raw_events, "_EVENTS_PER_WRITE", 1)
     before, result = answers(books), archiving.Archived()
 
     archiving.seal_so_far(books.db, ms("2026-04-01"))
@@ -81,8 +85,20 @@ def test_archiving_gives_the_space_back(books):
     assert (before - pages() > 500, books.sql("PRAGMA freelist_count")) == (True, [(0,)])
 
 
+@pytest.mark.parametrize("engine", ["sqlite"])
+def test_archiving_ends_on_a_file_that_cannot_shrink(books, history, monkeypatch):
+    monkeypatch.setattr(sqlite, "_PAGES_PER_RELEASE", 1)
+    books.send(call("large", zz="x" * 50_000))
+    with closing(sqlite3.connect(books.sql("PRAGMA database_list")[0][2])) as other:
+        other.executescript("PRAGMA auto_vacuum = NONE; VACUUM")
+
+    steps = archiving.archive_steps(books.db, ms("2026-06-01"), archiving.Archived())
+
+    assert len(list(islice(steps, 100))) < 100
+
+
 def test_an_archive_cut_short_is_finished_by_the_next(books, history, monkeypatch):
-    monkeypatch.setattr(archiving, "_ROWS_PER_WRITE", 1)
+    monkeypatch.setattr(segments, "_EVENTS_PER_WRITE", 1)
     archiving.seal_so_far(books.db, ms("2026-06-01"))
     list(islice(archiving.archive_steps(books.db, ms("2026-06-01"), archiving.Archived()), 2))
     assert (len(books.sql("SELECT * FROM projection_events")), books.breaches()) == (2, [])
