@@ -1,4 +1,6 @@
+import errno
 import json
+import os
 import time
 from contextlib import closing
 
@@ -119,6 +121,53 @@ def test_the_cap_holds_and_an_hour_busier_than_the_cap_still_gets_through(tmp_pa
             batch = wal.read(10**6)
             assert len(batch.events) > 300
             wal.mark_delivered(batch)
+
+
+def failing_fsync(_):
+    raise OSError(errno.EIO, "Input/output error")
+
+
+def test_a_failed_sync_is_raised_until_it_succeeds_and_frees_the_folder(tmp_path, monkeypatch):
+    wal, synced = Wal(tmp_path, 2**20, lambda: NOW), []
+    wal.append(events("a"))
+    monkeypatch.setattr(os, "fsync", failing_fsync)
+    for attempt in (wal.sync, wal.close):
+        with pytest.raises(OSError, match=r"Input/output error.*usage-20260301-10"):
+            attempt()
+
+    monkeypatch.setattr(os, "fsync", synced.append)
+    wal.sync()
+    wal.sync()
+
+    assert len(synced) == 1
+    Wal(tmp_path, 2**20, lambda: NOW).close()
+
+
+def test_a_sync_passes_over_a_removed_file_only_if_it_was_delivered(tmp_path):
+    now = [NOW]
+    with closing(Wal(tmp_path, 2**20, lambda: now[0])) as wal:
+        wal.append(events("a"))
+        now[0] += 60_000
+        wal.mark_delivered(wal.read(9))
+        wal.sync()
+
+        wal.append(events("b"))
+        (tmp_path / "usage-20260301-11.jsonl").unlink()
+        with pytest.raises(FileNotFoundError):
+            wal.sync()
+        wal.mark_delivered(wal.read(9))
+
+
+def test_the_outbox_reports_a_failed_sync_and_recovers(tmp_path, upstream, monkeypatch):
+    monkeypatch.setattr("meterbook.proxy.delivery.outbox._SYNC_SECONDS", 0.01)
+    with Outbox(Events(collector_url=f"{upstream.url}/down", wal_dir=str(tmp_path))) as outbox:
+        outbox.put(*events("numbered while the disk is sound"))
+        with monkeypatch.context() as disk:
+            disk.setattr(os, "fsync", failing_fsync)
+            outbox.put(*events("a"))
+            assert "Input/output error" in wait_until(lambda: outbox.sync_problem)
+
+        wait_until(lambda: outbox.sync_problem is None)
 
 
 def test_a_full_queue_drops_and_counts(tmp_path, upstream):

@@ -97,7 +97,7 @@ class Proxy:
         outbox = self._outbox
         problems = {
             "collector": outbox.uploader.problem,
-            "wal": outbox.wal_problem,
+            "wal": outbox.wal_problem or outbox.sync_problem,
             "config": self._config_problem,
         }
         return {

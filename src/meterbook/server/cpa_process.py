@@ -83,6 +83,7 @@ class Intake:
                     continue
                 if event and int(event.event_time) >= self._since_ms:
                     events.append(event)
+            # A failed fsync may have dropped the pages, so write again: the books ignore a repeat.
             while events:
                 try:
                     self._wal.append(events)

@@ -45,6 +45,7 @@ class Outbox:
             self._wal, self.metrics, collector_of(config), config.batch_size, interval_seconds
         )
         self.wal_problem: str | None = None
+        self.sync_problem: str | None = None
         self._queue: deque[UsageEvent] = deque()
         self._woken, self._stopping = threading.Event(), threading.Event()
         self._writer, self._syncer, self._sender = (
@@ -67,11 +68,11 @@ class Outbox:
         self.uploader.stop()
         self._sender.join(_LAST_UPLOAD_SECONDS)
         self._numbering.close()
-        self._wal.close()
         if self._queue:
             _log.error(
                 "events were lost: the WAL cannot be written", extra={"count": len(self._queue)}
             )
+        self._wal.close()
 
     def put(self, event: UsageEvent) -> None:
         self.metrics.generated.inc()
@@ -113,4 +114,10 @@ class Outbox:
     def _sync(self) -> None:
         """Apart from the writer, whom a slow disk's sync would otherwise hold up."""
         while not self._stopping.wait(_SYNC_SECONDS):
-            self._wal.sync()
+            try:
+                self._wal.sync()
+                self.sync_problem = None
+            except OSError as error:
+                if self.sync_problem is None:
+                    _log.error("the WAL cannot be synced", extra={"cause": describe(error)})
+                self.sync_problem = f"the WAL cannot be synced: {error.strerror}"

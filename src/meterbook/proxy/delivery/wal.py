@@ -72,8 +72,10 @@ class Wal:
         self._delivered = self._read_positions()
 
     def close(self) -> None:
-        self.sync()
-        self._owner.release()
+        try:
+            self.sync()
+        finally:
+            self._owner.release()
 
     def append(self, events: Sequence[UsageEvent]) -> None:
         """Once this returns, the events outlive the process. `sync` makes them outlive power."""
@@ -95,11 +97,22 @@ class Wal:
         self._seq += len(events)
 
     def sync(self) -> None:
+        """Try every file, then raise if one failed. That one is tried again by the next call."""
         with self._lock:
             names, self._unsynced = self._unsynced, set()
+        failure = None
         for name in names:
-            with suppress(OSError), (self.folder / name).open("r+b") as file:
-                os.fsync(file.fileno())
+            try:
+                with (self.folder / name).open("r+b") as file:
+                    os.fsync(file.fileno())
+            except OSError as error:
+                with self._lock:
+                    is_delivered = self._delivered.get(name, 0) >= self._sizes.get(name, 0)
+                    if not (is_delivered and isinstance(error, FileNotFoundError)):
+                        self._unsynced.add(name)
+                        failure = OSError(error.errno, error.strerror, str(self.folder / name))
+        if failure:
+            raise failure
 
     def backlog_bytes(self) -> int:
         return sum(size - self._delivered.get(name, 0) for name, size in [*self._sizes.items()])
