@@ -6,11 +6,12 @@ from meterbook.access.scope import SERVICE, Scope
 from meterbook.db.database import Database
 from meterbook.db.orgs import all_org_ids
 from meterbook.db.transaction import Transaction
+from meterbook.digests import secret_digest
 from meterbook.directory.names import names_for
 from meterbook.errors import Conflict, NotFound
 from meterbook.projector.assigning import Assigned, Assignment, assign
 from meterbook.rollups.kinds import IDENTITY
-from meterbook.sources.fields import is_key_id, key_id
+from meterbook.sources.fields import is_key_id
 from meterbook.stats.planner import aggregate
 from meterbook.stats.query import RangeSelection, make_query
 from meterbook.times import LAST_MS, Clock
@@ -26,7 +27,7 @@ def assign_key(db: Database, scope: Scope, request: Assignment, clock: Clock) ->
 
 def holder_of(db: Database, clear_key: str) -> Scope | None:
     """What the holder of a key may see: that key's spend, whoever it was billed to."""
-    key = key_id(clear_key)
+    key = secret_digest(clear_key)
     with db.read() as tx:
         org_ids = all_org_ids(tx)
         return next((Scope("user", org, "", key) for org in org_ids if _used(tx, org, key)), None)
@@ -35,7 +36,7 @@ def holder_of(db: Database, clear_key: str) -> Scope | None:
 def _find_key(tx: Transaction, org_id: str, given: str) -> str:
     """By its id, the key itself, its name, or the beginning of its id. It is never repeated."""
     known = _used(tx, org_id)
-    for exact in (given, key_id(given.strip())):
+    for exact in (given, secret_digest(given.strip())):
         if exact in known:
             return exact
     names = names_for(tx, org_id, ["key"], [(key,) for key in known]).get("key", {})

@@ -10,7 +10,6 @@ from sqlalchemy import delete, select
 from meterbook.access.scope import SERVICE, Scope
 from meterbook.access.tokens import (
     TokenRequest,
-    digest_of,
     granted_scope,
     is_service_setting,
     seeing,
@@ -19,6 +18,7 @@ from meterbook.access.tokens import (
 from meterbook.db.database import Database
 from meterbook.db.schema import sessions, tokens
 from meterbook.db.transaction import Transaction
+from meterbook.digests import secret_digest
 from meterbook.errors import Forbidden, Unauthorized
 from meterbook.settings import Settings
 from meterbook.times import DAY_MS, MINUTE_MS
@@ -64,7 +64,7 @@ def sign_in_by_token(db: Database, settings: Settings, token: str, now_ms: int) 
     """Return the new session's secret."""
     secret = secrets.token_urlsafe(32)
     if is_service_setting(settings, token):
-        grant = _Grant(SERVICE, proof=digest_of(secret + token))
+        grant = _Grant(SERVICE, proof=secret_digest(secret + token))
     else:
         token_id, scope = stored_token(db, token)
         grant = _Grant(scope, token_id)
@@ -99,7 +99,7 @@ def _still_holds(tx: Transaction, settings: Settings, secret: str, grant: _Grant
     if grant.is_by_key:
         return settings.key_sign_in
     if grant.proof:
-        return grant.proof == digest_of(secret + (settings.service_token or ""))
+        return grant.proof == secret_digest(secret + (settings.service_token or ""))
     in_use = (tokens.c.token_id == grant.token_id, tokens.c.revoked_ms.is_(None))
     return not grant.token_id or tx.row(select(tokens).where(*in_use)) is not None
 
@@ -116,18 +116,18 @@ def _store(tx: Transaction, secret: str, kind: _Kind, grant: _Grant, now_ms: int
     tx.execute(delete(sessions).where(sessions.c.secret_sha256.in_(unclaimed)))
     expires_ms = now_ms + (LINK_MS if kind == "link" else SESSION_MS)
     tx.insert(
-        sessions, [(digest_of(secret), kind, msgspec.json.encode(grant).decode(), expires_ms)]
+        sessions, [(secret_digest(secret), kind, msgspec.json.encode(grant).decode(), expires_ms)]
     )
 
 
 def _find(tx: Transaction, secret: str, kind: _Kind, now_ms: int) -> _Grant | None:
     found = tx.value(
         select(sessions.c.grant_json)
-        .where(sessions.c.secret_sha256 == digest_of(secret), sessions.c.kind == kind)
+        .where(sessions.c.secret_sha256 == secret_digest(secret), sessions.c.kind == kind)
         .where(sessions.c.expires_ms > now_ms)
     )
     return None if found is None else msgspec.json.decode(found, type=_Grant)
 
 
 def _forget(tx: Transaction, secret: str) -> bool:
-    return tx.execute(delete(sessions).where(sessions.c.secret_sha256 == digest_of(secret))) > 0
+    return tx.execute(delete(sessions).where(sessions.c.secret_sha256 == secret_digest(secret))) > 0

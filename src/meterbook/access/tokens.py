@@ -2,7 +2,6 @@
 
 import secrets
 from datetime import datetime
-from hashlib import sha256
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,6 +11,7 @@ from meterbook.access.scope import SERVICE, Role, Scope
 from meterbook.db.database import Database
 from meterbook.db.schema import tokens
 from meterbook.db.transaction import Transaction
+from meterbook.digests import secret_digest
 from meterbook.errors import BadInput, Forbidden, NotFound, Unauthorized
 from meterbook.paging import Page, Paging
 from meterbook.settings import Settings
@@ -51,13 +51,13 @@ def authenticate(db: Database, settings: Settings, token: str) -> Scope:
 
 def is_service_setting(settings: Settings, token: str) -> bool:
     known = settings.service_token
-    return bool(known) and secrets.compare_digest(digest_of(token), digest_of(known or ""))
+    return bool(known) and secrets.compare_digest(secret_digest(token), secret_digest(known or ""))
 
 
 def stored_token(db: Database, token: str) -> tuple[str, Scope]:
     """The token's id and its scope."""
     with db.read() as tx:
-        row = tx.row(select(tokens).where(tokens.c.token_sha256 == digest_of(token)))
+        row = tx.row(select(tokens).where(tokens.c.token_sha256 == secret_digest(token)))
     if row is None or row.revoked_ms is not None:
         raise Unauthorized("the token is unknown or revoked")
     return row.token_id, Scope(row.role, row.org_id, row.account_id, row.key)
@@ -134,9 +134,5 @@ def revoke_token(db: Database, scope: Scope, token_id: str) -> None:
 def _store(tx: Transaction, scope: Scope, label: str) -> NewToken:
     new = NewToken(f"tok_{secrets.token_hex(8)}", f"mbk_{secrets.token_urlsafe(32)}")
     granted = (scope.role, scope.org_id, scope.account_id, scope.key, check_name("label", label))
-    tx.insert(tokens, [(new.id, digest_of(new.token), *granted, now_ms(), None)])
+    tx.insert(tokens, [(new.id, secret_digest(new.token), *granted, now_ms(), None)])
     return new
-
-
-def digest_of(secret: str) -> str:
-    return sha256(secret.encode(errors="replace")).hexdigest()

@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Mapping
-from hashlib import sha256
 from typing import NamedTuple
 
 from aiohttp import ClientTimeout
 from aiohttp.web import BaseRequest
 from yarl import URL
 
+from meterbook.digests import secret_digest
 from meterbook.errors import BadInput
 from meterbook.proxy.config import Config, Key, Upstream
 from meterbook.times import duration_seconds
@@ -47,7 +47,7 @@ class Routing:
         self.targets = {u.name: _target(u, self.needs_keys) for u in config.upstreams}
         self._keys: dict[str, Key] = {}
         for key in config.keys:
-            digest = (key.token_sha256 or "").lower() or _digest(key.token or "")
+            digest = (key.token_sha256 or "").lower() or secret_digest(key.token or "")
             if (other := self._keys.setdefault(digest, key)) is not key:
                 raise BadInput(f"keys: {other.id} and {key.id} have the same token")
 
@@ -55,11 +55,14 @@ class Routing:
         """None if the proxy has keys and the request brings none of them."""
         offered = _offered_keys(request)
         if self.needs_keys:
-            known = (digest for digest in map(_digest, offered) if digest in self._keys)
+            known = (digest for digest in map(secret_digest, offered) if digest in self._keys)
             return next((Caller(self._keys[digest], digest, True) for digest in known), None)
         if not offered:
             return Caller(Key(""), None, False)
-        digest, on_plan = _digest(offered[0]), offered[0].startswith(_CLAUDE_SUBSCRIPTION_PREFIX)
+        digest, on_plan = (
+            secret_digest(offered[0]),
+            offered[0].startswith(_CLAUDE_SUBSCRIPTION_PREFIX),
+        )
         return Caller(Key(digest, account_id=digest), digest, False, on_plan)
 
     def attempts(self, caller: Caller, first: Target) -> list[Target]:
@@ -77,7 +80,7 @@ def _target(upstream: Upstream, swaps_keys: bool) -> Target:
             raise BadInput(f"upstream {upstream.name}: the variable {named} is not set")
         header = upstream.auth_header or _USUAL_AUTH_HEADER[upstream.protocol]
         auth = {header: f"Bearer {real_key}" if header == "authorization" else real_key}
-        digest = _digest(real_key)
+        digest = secret_digest(real_key)
     timeout = ClientTimeout(
         None, connect=_CONNECT_SECONDS, sock_read=duration_seconds(upstream.timeout)
     )
@@ -91,7 +94,3 @@ def _offered_keys(request: BaseRequest) -> list[str]:
     if "key=" in request.raw_path:
         offered.append(request.query.get("key", ""))
     return [key for key in map(str.strip, offered) if key]
-
-
-def _digest(key: str) -> str:
-    return sha256(key.encode(errors="surrogateescape")).hexdigest()

@@ -22,11 +22,6 @@ def derived_id(source: str, *content: object) -> str:
     return f"{source}-{sha256(msgspec.json.encode(content)).hexdigest()[:32]}"
 
 
-def key_id(clear_key: str) -> str:
-    """The same digest as the proxy's and LiteLLM's, so that one key is one key everywhere."""
-    return sha256(clear_key.encode(errors="replace")).hexdigest()
-
-
 def is_key_id(text: str) -> bool:
     return re.fullmatch("[0-9a-f]{64}", text) is not None
 

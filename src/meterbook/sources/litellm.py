@@ -7,6 +7,7 @@ from itertools import islice
 import msgspec
 from msgspec import Raw, Struct
 
+from meterbook.digests import secret_digest
 from meterbook.errors import BadInput
 from meterbook.events.batch import BATCH_EVENTS_MAX, first_items
 from meterbook.events.event import UsageEvent
@@ -14,7 +15,6 @@ from meterbook.sources.fields import (
     Tokens,
     derived_id,
     is_key_id,
-    key_id,
     name,
     protocol_of,
     reader_of,
@@ -139,7 +139,7 @@ def _event(record: _Record, org_id: str) -> UsageEvent:
         status = "rejected" if record.api_base == "" else "error"
     key, path = metadata.user_api_key_hash, metadata.user_api_key_request_route or ""
     if key and key != _MASTER_KEY and not is_key_id(key):
-        key = key_id(key)
+        key = secret_digest(key)
     event = UsageEvent(
         event_id=derived_id("litellm", record.litellm_call_id, record.id, start_us, record.status),
         org_id=org_id,

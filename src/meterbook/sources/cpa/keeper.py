@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from meterbook.billing.prices import Price
+from meterbook.digests import secret_digest
 from meterbook.directory.names import Change
 from meterbook.errors import BadInput
 from meterbook.events.decoding import explain
@@ -17,7 +18,7 @@ from meterbook.sources.copies import Copies
 from meterbook.sources.cpa.keeper_prices import prices_from
 from meterbook.sources.cpa.record import Attempt, Converter
 from meterbook.sources.cpa.tokens import add_native_usage
-from meterbook.sources.fields import key_id, name
+from meterbook.sources.fields import name
 from meterbook.sources.records import Note, Progress, Record
 from meterbook.text import redact
 
@@ -78,7 +79,9 @@ class Keeper:
             key, alias = str(row.get("api_key") or "").strip(), str(row.get("key_alias") or "")
             if key and (label := name(redact(alias.replace(key, "")))):
                 for kind in ("key", "account"):
-                    yield Change(kind, key_id(key), label, deleted=bool(row.get("is_deleted")))
+                    yield Change(
+                        kind, secret_digest(key), label, deleted=bool(row.get("is_deleted"))
+                    )
         for row in self._rows("usage_identities"):
             # The name of one that is not OAuth's can be its key.
             own = row.get("name") if row.get("auth_type") == _OAUTH else row.get("provider")

@@ -5,12 +5,13 @@ from datetime import UTC, tzinfo
 
 from msgspec import Struct
 
+from meterbook.digests import secret_digest
 from meterbook.errors import BadInput
 from meterbook.events.event import UsageEvent
 from meterbook.events.quota_headers import quota_headers
 from meterbook.sources.cpa.grouping import Requests
 from meterbook.sources.cpa.tokens import Breakdown, Native, add_usage
-from meterbook.sources.fields import derived_id, key_id, name, protocol_of, reader_of, status_code
+from meterbook.sources.fields import derived_id, name, protocol_of, reader_of, status_code
 from meterbook.times import parse_time
 
 SOURCE_ID = "cliproxyapi"
@@ -77,7 +78,7 @@ class Converter:
     def without_usage(self, attempt: Attempt) -> UsageEvent:
         a, fail = attempt, attempt.fail or _Fail()
         start_ms, body = parse_time("timestamp", a.timestamp, self._zone), fail.body or ""
-        key = key_id(a.api_key.strip()) if a.api_key and a.api_key.strip() else None
+        key = secret_digest(a.api_key.strip()) if a.api_key and a.api_key.strip() else None
         method, _, path = (a.endpoint or "").rpartition(" ")
         is_canceled = fail.status_code == 499 or "context canceled" in body[:2_000]
         status = "canceled" if a.failed and is_canceled else "error" if a.failed else "success"

@@ -10,13 +10,13 @@ from unicodedata import normalize
 
 import msgspec
 
+from meterbook.digests import secret_digest
 from meterbook.dimensions import DEFAULT_ORG
 from meterbook.errors import BadInput
 from meterbook.events.decoding import explain
 from meterbook.events.event import BILLABLE_AMOUNT_MAX, UsageEvent
 from meterbook.money import check_decimal, plain
 from meterbook.sources.copies import Copies
-from meterbook.sources.fields import key_id
 from meterbook.sources.records import Note, Progress, Record
 from meterbook.sources.table import cells, mapping
 from meterbook.sources.table.files import open_table
@@ -93,7 +93,7 @@ def _read_cell(
             fields[field] = plain(amount)
             check_decimal("as an amount", amount, BILLABLE_AMOUNT_MAX)
         elif field in mapping.MAY_BE_KEYS and redact(text) == "[redacted]":
-            fields[field] = key_id(text)
+            fields[field] = secret_digest(text)
         else:
             # macOS can save é as two characters; it must stay the same name, and the same row.
             fields[field] = normalize("NFC", text.lower() if field in mapping.WORDS else text)
