@@ -1,26 +1,23 @@
 """Settings: a flag, else the environment, else meterbook.toml, else the default."""
 
 import os
-import re
 import sys
 import tomllib
 from datetime import date
 from pathlib import Path
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal
 
-import msgspec
-from msgspec import Meta, Struct, inspect
+from msgspec import Meta, Struct
 from platformdirs import user_data_dir
 
 from meterbook.dimensions import DEFAULT_ORG
 from meterbook.errors import BadInput
-from meterbook.events.decoding import explain
+from meterbook.events.converting import convert
 from meterbook.text import Id
-from meterbook.times import DURATION, Duration, duration_seconds
+from meterbook.times import Duration, duration_seconds
 
 ROLES = ("collector", "pipeline", "query")
 UnknownKeys = Literal["trust", "review"]
-Wanted = TypeVar("Wanted")
 
 _FILE_NAME = "meterbook.toml"
 _ALSO_READ = {
@@ -123,35 +120,6 @@ def _from_file(data_folder: Path) -> dict[str, object]:
             except ValueError as error:
                 raise BadInput(f"{path}: is not TOML in UTF-8: {error}") from None
     return {}
-
-
-def convert(written: object, kind: type[Wanted]) -> Wanted:
-    """What an operator wrote, as a Struct. A refusal says what would have been right."""
-    try:
-        return msgspec.convert(written, kind, strict=False)
-    except msgspec.ValidationError as error:
-        message = explain(error)
-    path, _, problem = message.partition(": ")
-    if problem.startswith(("invalid enum value", "expected `str` matching")):
-        names = re.findall(r"[a-z]\w*", path)
-        if wanted := _wanted_at(inspect.type_info(kind), names):
-            message = f"{path}: must be {wanted}"
-    raise BadInput(message)
-
-
-def _wanted_at(kind: inspect.Type, names: list[str]) -> str | None:
-    match kind:
-        case inspect.LiteralType(values=words):
-            return f"one of {', '.join(map(str, words))}"
-        case inspect.StrType(pattern=pattern) if pattern == DURATION:
-            return "a duration such as 30s, 15m or 24h"
-        case inspect.Metadata(extra_json_schema={"examples": [example]}):
-            return f"like {example}"
-        case inspect.UnionType(types=(inner, *_)) | inspect.ListType(item_type=inner):
-            return _wanted_at(inner, names)
-        case inspect.StructType(fields=fields):
-            return _wanted_at(next(f.type for f in fields if f.name == names[0]), names[1:])
-    return None
 
 
 def split_address(field: str, address: str) -> tuple[str, int]:

@@ -28,3 +28,12 @@ def test_every_reference_in_the_openapi_document_resolves(books):
 def test_an_unknown_route_or_method_has_the_shape_of_every_error(books):
     assert books.refusal("GET", "/v1/nothing")[0] == 404
     assert books.refusal("GET", "/v1/usage-events:batch")[0] == 405
+
+
+def test_a_refused_parameter_says_what_would_have_been_right(books):
+    for route, params, message in [
+        ("/v1/stats/overview", {"grain": "week"}, "grain: must be one of day, hour"),
+        ("/v1/stats/overview", {"compare": "next"}, "compare: must be one of previous"),
+        ("/v1/statement", {"month": "11/2026"}, "month: must be like 2026-11"),
+    ]:
+        assert books.refusal("GET", route, **params) == (400, message)

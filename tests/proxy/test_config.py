@@ -38,6 +38,7 @@ def test_values_stay_as_they_were_written(read, tmp_path):
         ("keys: [{id: a, token: SECRET", "line 1"),
         ("keys: []\nkeys: []", "given twice"),
         ("key: []", "unknown field `key`"),
+        ("keys: [{id: a, token_sha256: SECRET}]", "token_sha256: must be 64 hex digits"),
         ("keys: [{id: a}]", "either token or token_sha256"),
         ("keys: [{id: a, token: SECRET}, {id: b, token: SECRET}]", "a and b have the same token"),
         ("keys: [{id: a, token: t, failover: {openai: [x]}}]", "no upstream 'x'"),

@@ -13,6 +13,7 @@ from msgspec import Struct
 from meterbook.api.admission import too_large
 from meterbook.dimensions import DIMENSIONS
 from meterbook.errors import BadInput
+from meterbook.events.converting import convert
 from meterbook.events.decoding import explain
 from meterbook.paging import PAGE_SIZE, Limit, Paging
 from meterbook.text import check_storable
@@ -58,10 +59,7 @@ def read_params(pairs: Iterable[tuple[str, str]], params_type: Any) -> Any:
             given[name] = value
     if params_type is None:
         return None
-    try:
-        params = msgspec.convert(given, params_type, strict=False)
-    except msgspec.ValidationError as error:
-        raise BadInput(explain(error)) from None
+    params = convert(given, params_type)
     for name in given:
         if getattr(params, name) is None:
             raise BadInput(f"{name}: cannot be null")

@@ -89,7 +89,7 @@ def pairs(option: str, given: list[str] | None) -> dict[str, list[str]]:
 
 def checked(kind: type[Checked], /, **fields: object) -> Checked:
     """A request built from options, held to the same limits as one sent to the API."""
-    from meterbook.settings import convert
+    from meterbook.events.converting import convert
     from meterbook.text import check_storable
 
     for name, value in fields.items():

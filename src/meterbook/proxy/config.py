@@ -11,7 +11,7 @@ from yarl import URL
 from meterbook.dimensions import DEFAULT_ORG
 from meterbook.errors import BadInput
 from meterbook.events.batch import BATCH_EVENTS_MAX
-from meterbook.settings import convert
+from meterbook.events.converting import convert
 from meterbook.text import Id, Name
 from meterbook.times import Duration
 
@@ -48,7 +48,9 @@ class Upstream(_Section):
 class Key(_Section):
     id: Id
     token: str | None = None
-    token_sha256: Annotated[str, Meta(pattern="^[0-9a-fA-F]{64}$")] | None = None
+    token_sha256: (
+        Annotated[str, Meta(pattern="^[0-9a-fA-F]{64}$", description="64 hex digits")] | None
+    ) = None
     org_id: Id = DEFAULT_ORG
     account_id: Name = ""
     seat_id: Name = ""
