@@ -159,6 +159,12 @@ def test_an_error_is_one_line_that_names_its_cause(cli, file):
 
 @pytest.mark.parametrize("engine", ["sqlite"])
 def test_a_mistyped_folder_is_pointed_out(cli, tmp_path):
-    told = [cli("verify", "--data", "typo").err for _ in range(2)]
+    told = [cli("report", "--data", "typo").err for _ in range(2)]
 
     assert told == [f"There were no books in {tmp_path / 'typo'}, so new ones were begun.\n", ""]
+
+
+def test_verify_fails_where_there_are_no_books(cli):
+    for _ in range(2):
+        ran = cli("verify")
+        assert (ran.code, ran.err.startswith("error: there are no books in")) == (1, True)

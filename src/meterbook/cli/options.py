@@ -57,14 +57,14 @@ def group(meaning: str) -> typer.Typer:
 
 
 @contextmanager
-def books(data: str | None, database: str | None) -> Iterator["Books"]:
+def books(data: str | None, database: str | None, may_begin: bool = True) -> Iterator["Books"]:
     """Empty books answer as well as any, so a mistyped folder would otherwise go unnoticed."""
     from meterbook.books import open_books
     from meterbook.settings import load_settings
 
     settings = load_settings(data=data, database=database)
     is_new = not (settings.database or settings.sqlite_path.exists())
-    with open_books(settings) as db:
+    with open_books(settings, may_begin) as db:
         yield db
     if is_new:
         print(f"There were no books in {settings.folder}, so new ones were begun.", file=sys.stderr)

@@ -64,7 +64,7 @@ def verify(data: Data = None, database: Database = None) -> None:
     from meterbook.times import now_ms
     from meterbook.verify.invariants import find_breaches
 
-    with books(data, database) as db:
+    with books(data, database, may_begin=False) as db:
         breaches = list(islice(find_breaches(db), _BREACHES_SHOWN_MAX))
         state = diagnostics(db, SERVICE, RangeSelection(), now_ms())
     for breach in breaches:
