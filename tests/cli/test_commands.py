@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from meterbook.cli.main import app, run
 from tests.harness import call, control, pick, sample_data
 
 MARCH = ("--start", "2026-03-01", "--end", "2026-04-01")
@@ -168,3 +169,10 @@ def test_verify_fails_where_there_are_no_books(cli):
     for _ in range(2):
         ran = cli("verify")
         assert (ran.code, ran.err.startswith("error: there are no books in")) == (1, True)
+
+
+def test_help_cuts_no_summary_at_80_columns(monkeypatch, capsys):
+    monkeypatch.setenv("COLUMNS", "80")
+    for group in [[], *([group.name] for group in app.registered_groups)]:
+        run([*group, "--help"])
+        assert "..." not in capsys.readouterr().out.split("Commands:")[1]

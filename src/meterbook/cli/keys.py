@@ -29,7 +29,7 @@ def list_(
     data: Data = None,
     database: Database = None,
 ) -> None:
-    """Show each key, and the accounts that its spend is billed to, over all time."""
+    """Show each key, and the accounts it is billed to. Covers all time."""
     from meterbook.cli.report import report
 
     report(

@@ -17,7 +17,7 @@ def rebuild(
     data: Data = None,
     database: Database = None,
 ) -> None:
-    """Make the statistics again from the log, while the server runs."""
+    """Make the statistics again from the log. The server can keep running."""
     from msgspec.structs import replace
 
     from meterbook.books import open_books
@@ -89,7 +89,7 @@ def backup(
     data: Data = None,
     database: Database = None,
 ) -> None:
-    """Copy the books and their archived files, while the server runs, and verify the copy."""
+    """Copy the books and their archive, and verify the copy. The server can keep running."""
     from meterbook.backups.copying import make_backup
     from meterbook.backups.manifest import read_manifest
     from meterbook.books import check_archive_is_here, open_books

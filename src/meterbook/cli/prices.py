@@ -65,7 +65,7 @@ def catalogue(
     data: Data = None,
     database: Database = None,
 ) -> None:
-    """Show or set the markup and the exchange rate on the catalogue's prices."""
+    """Show or set the catalogue's markup and exchange rate."""
     from meterbook.access.scope import SERVICE
     from meterbook.billing.prices import CatalogueTerms, catalogue_terms, set_catalogue_terms
 

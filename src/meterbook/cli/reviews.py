@@ -94,7 +94,7 @@ def rejudge(
     data: Data = None,
     database: Database = None,
 ) -> None:
-    """Judge a key's open reviews again, after its control events have arrived."""
+    """Judge a key's open reviews again. Use it after its control events have arrived."""
     from meterbook.access.scope import SERVICE
     from meterbook.cli.output import count
     from meterbook.projector.reviews import RejudgeRequest, rejudge_key

@@ -67,7 +67,7 @@ def link(
     data: Data = None,
     database: Database = None,
 ) -> None:
-    """Print a link that signs in to the dashboard once, within 15 minutes."""
+    """Print a link that signs in to the dashboard. It works once, within 15 minutes."""
     from meterbook.access.sessions import create_link
     from meterbook.access.tokens import TokenRequest
     from meterbook.listening import reachable, url_at
