@@ -40,7 +40,7 @@ def _find_key(tx: Transaction, org_id: str, given: str) -> str:
         if exact in known:
             return exact
     names = names_for(tx, org_id, ["key"], [(key,) for key in known]).get("key", {})
-    start = given.removesuffix("...")
+    start = given.removesuffix("...").removesuffix("…")
     found = [key for key, name in names.items() if name == given] or [
         key for key in known if len(start) >= _PREFIX_LENGTH_MIN and key.startswith(start)
     ]

@@ -138,6 +138,7 @@ def test_an_error_is_one_line_that_names_its_cause(cli, file):
     commands = {
         "missing.csv": ("import", "missing.csv"),
         "start": ("report", "--start", "soon"),
+        "--from: ": ("keys", "assign", "k", "--account", "ana", "--from", "soon"),
         "colour": ("report", "--where", "colour=red"),
         "month: must be like 2026-11": ("statement", "--month", "11/2026"),
         "must be one of adjustment, charge,": ("ledger", "entries", "--kind", "bill"),

@@ -64,7 +64,7 @@ def test_the_command_finds_a_key_in_any_spelling_and_never_stores_a_clear_one(bo
     books.post("/v1/directory", entries=[{"kind": "key", "id": KEY, "name": "CI"}])
     options = ("--account", "ana", "--from", "2026-03-01")
 
-    for given in (KEY, f"{KEY[:12]}...", "CI", "sk-the-clear-key"):
+    for given in (KEY, f"{KEY[:12]}...", f"{KEY[:12]}…", "CI", "sk-the-clear-key"):
         assert json.loads(cli("keys", "assign", given, *options, "--json").out)["key"] == KEY
     unknown = cli("keys", "assign", "sk-never-used", *options, "--commit")
     done = cli("keys", "assign", "sk-the-clear-key", *options, "--commit")

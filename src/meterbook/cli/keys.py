@@ -59,6 +59,7 @@ def assign(
     """Give a key an owner, and move its past spend there. Shows a preview."""
     from meterbook.access.scope import SERVICE
     from meterbook.cli.output import amount, count, label, print_json, print_table, printable
+    from meterbook.installation import read_installation
     from meterbook.keys import assign_key
     from meterbook.projector.assigning import Assigned, Assignment, Moved
     from meterbook.times import now_ms
@@ -67,6 +68,8 @@ def assign(
     request = checked(Assignment, commit=commit, reason=reason, **fields)
     executions, micros = Counter[str](), Counter[str]()
     with books(data, database) as db:
+        with db.read() as tx:  # so that a refusal names the option, not the API's field
+            read_installation(tx).calendar.parse("--from", from_)
         while True:
             result = assign_key(db, SERVICE, request, now_ms)
             for part in result.moved:
