@@ -161,7 +161,6 @@ def test_a_sync_passes_over_a_removed_file_only_if_it_was_delivered(tmp_path):
 def test_the_outbox_reports_a_failed_sync_and_recovers(tmp_path, upstream, monkeypatch):
     monkeypatch.setattr("meterbook.proxy.delivery.outbox._SYNC_SECONDS", 0.01)
     with Outbox(Events(collector_url=f"{upstream.url}/down", wal_dir=str(tmp_path))) as outbox:
-        outbox.put(*events("numbered while the disk is sound"))
         with monkeypatch.context() as disk:
             disk.setattr(os, "fsync", failing_fsync)
             outbox.put(*events("a"))

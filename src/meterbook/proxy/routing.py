@@ -59,10 +59,8 @@ class Routing:
             return next((Caller(self._keys[digest], digest, True) for digest in known), None)
         if not offered:
             return Caller(Key(""), None, False)
-        digest, on_plan = (
-            secret_digest(offered[0]),
-            offered[0].startswith(_CLAUDE_SUBSCRIPTION_PREFIX),
-        )
+        digest = secret_digest(offered[0])
+        on_plan = offered[0].startswith(_CLAUDE_SUBSCRIPTION_PREFIX)
         return Caller(Key(digest, account_id=digest), digest, False, on_plan)
 
     def attempts(self, caller: Caller, first: Target) -> list[Target]:
