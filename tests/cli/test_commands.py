@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from meterbook.cli.main import app, run
 from tests.harness import call, control, pick, sample_data
 
 MARCH = ("--start", "2026-03-01", "--end", "2026-04-01")
@@ -137,6 +138,7 @@ def test_an_error_is_one_line_that_names_its_cause(cli, file):
     commands = {
         "missing.csv": ("import", "missing.csv"),
         "start": ("report", "--start", "soon"),
+        "--from: ": ("keys", "assign", "k", "--account", "ana", "--from", "soon"),
         "colour": ("report", "--where", "colour=red"),
         "month: must be like 2026-11": ("statement", "--month", "11/2026"),
         "must be one of adjustment, charge,": ("ledger", "entries", "--kind", "bill"),
@@ -159,6 +161,19 @@ def test_an_error_is_one_line_that_names_its_cause(cli, file):
 
 @pytest.mark.parametrize("engine", ["sqlite"])
 def test_a_mistyped_folder_is_pointed_out(cli, tmp_path):
-    told = [cli("verify", "--data", "typo").err for _ in range(2)]
+    told = [cli("report", "--data", "typo").err for _ in range(2)]
 
     assert told == [f"There were no books in {tmp_path / 'typo'}, so new ones were begun.\n", ""]
+
+
+def test_verify_fails_where_there_are_no_books(cli):
+    for _ in range(2):
+        ran = cli("verify")
+        assert (ran.code, ran.err.startswith("error: there are no books in")) == (1, True)
+
+
+def test_help_cuts_no_summary_at_80_columns(monkeypatch, capsys):
+    monkeypatch.setenv("COLUMNS", "80")
+    for group in [[], *([group.name] for group in app.registered_groups)]:
+        run([*group, "--help"])
+        assert "..." not in capsys.readouterr().out.split("Commands:")[1]

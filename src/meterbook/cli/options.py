@@ -57,14 +57,14 @@ def group(meaning: str) -> typer.Typer:
 
 
 @contextmanager
-def books(data: str | None, database: str | None) -> Iterator["Books"]:
+def books(data: str | None, database: str | None, may_begin: bool = True) -> Iterator["Books"]:
     """Empty books answer as well as any, so a mistyped folder would otherwise go unnoticed."""
     from meterbook.books import open_books
     from meterbook.settings import load_settings
 
     settings = load_settings(data=data, database=database)
     is_new = not (settings.database or settings.sqlite_path.exists())
-    with open_books(settings) as db:
+    with open_books(settings, may_begin) as db:
         yield db
     if is_new:
         print(f"There were no books in {settings.folder}, so new ones were begun.", file=sys.stderr)
@@ -89,7 +89,7 @@ def pairs(option: str, given: list[str] | None) -> dict[str, list[str]]:
 
 def checked(kind: type[Checked], /, **fields: object) -> Checked:
     """A request built from options, held to the same limits as one sent to the API."""
-    from meterbook.settings import convert
+    from meterbook.events.converting import convert
     from meterbook.text import check_storable
 
     for name, value in fields.items():
