@@ -40,12 +40,13 @@ def sqlite(scale: float) -> None:
 
 def postgresql(scale: float) -> None:
     count = int(pipeline.REFERENCE_EVENTS * scale)
-    for nodes in (1, 2):
-        heading(f"PostgreSQL, {nodes} node{'s' * (nodes > 1)}, {count:,} events stored")
-        _against_bare_insert(scale, None, postgresql=True, nodes=nodes)
-        with new_books(postgresql=True) as books:
-            pipeline.load(books, count)
-            for _ in range(nodes - 1):
+    with new_books(postgresql=True) as books:
+        pipeline.load(books, count)
+        for nodes in (1, 2):
+            heading(f"PostgreSQL, {nodes} node{'s' * (nodes > 1)}, {books.events:,} events stored")
+            books.close()
+            _against_bare_insert(scale, None, postgresql=True, nodes=nodes)
+            for _ in range(nodes):
                 books.start_node()
             _rebuild(books)
             _under_load(books, scale)

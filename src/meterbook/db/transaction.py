@@ -32,8 +32,8 @@ def unindexed(column: ColumnElement[Any]) -> ColumnElement[Any]:
     return column.concat(literal_column("''"))
 
 
-def after_join(condition: ColumnElement[bool]) -> ColumnElement[bool]:
-    """The same condition on an outer join's inner table, but the planner cannot start from it."""
+def unplanned(condition: ColumnElement[bool]) -> ColumnElement[bool]:
+    """The same condition, but the planner can neither start from it nor guess that few meet it."""
     return func.coalesce(condition, false(), type_=Boolean)
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Select, literal_column, select, text
 
 from meterbook.db.schema import label_sets, log
-from meterbook.db.transaction import Transaction, after_join, unindexed
+from meterbook.db.transaction import Transaction, unindexed, unplanned
 from meterbook.dimensions import LABELS
 from meterbook.log.scan import Scan, Stretch, locate, within
 from meterbook.measures import LAST_USED
@@ -54,7 +54,7 @@ def query_of_stretch(stretch: Stretch, scan: Scan, shape: Shape) -> Select[*tupl
     statement = select(*outputs((*shape.columns, *shape.aggregates))).select_from(source)
     statement = statement.where(
         *stretch.conditions,
-        *(after_join(label_sets.c[name].in_(values)) for name, values in scan.filters.items()),
+        *(unplanned(label_sets.c[name].in_(values)) for name, values in scan.filters.items()),
     )
     if scan.only_samples:
         statement = statement.where(log.c.samples > 0)

@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, FromClause, and_, func, or_, select, text
 from meterbook.db.files import is_intact
 from meterbook.db.orgs import is_of
 from meterbook.db.schema import log, segments
-from meterbook.db.transaction import Transaction, unindexed
+from meterbook.db.transaction import Transaction, unplanned
 from meterbook.errors import Unavailable
 
 Basis = Literal["occurred", "booked"]
@@ -117,12 +117,11 @@ def _overlap(scan: Scan) -> list[ColumnElement[bool]]:
 
 def _by_time(tx: Transaction, scan: Scan, half_removed: Sequence[Any]) -> Stretch:
     assert scan.ranges is not None
-    seq, time = unindexed(log.c.event_seq), log.c.occurred_ms
+    seq, time = log.c.event_seq, log.c.occurred_ms
     conditions = [
-        seq > scan.after_seq,
-        seq <= scan.through_seq,
+        unplanned(seq.between(scan.after_seq + 1, scan.through_seq)),
         is_of(log.c.org_no, scan.org_ids or ()),
-        *(~seq.between(s.first_seq, s.last_seq) for s in half_removed),
+        *(unplanned(~seq.between(s.first_seq, s.last_seq)) for s in half_removed),
     ]
     if len(scan.ranges) == 1:
         return Stretch(log, [*conditions, time >= scan.ranges[0][0], time < scan.ranges[0][1]])
@@ -135,10 +134,10 @@ def _by_time(tx: Transaction, scan: Scan, half_removed: Sequence[Any]) -> Stretc
 def _by_sequence(scan: Scan, after_seq: int, last_seq: int) -> Stretch:
     conditions: list[Any] = [log.c.event_seq > after_seq, log.c.event_seq <= last_seq]
     if scan.ranges is not None:
-        time = unindexed(log.c[f"{scan.basis}_ms"])
-        conditions += [time >= scan.ranges[0][0], time < scan.ranges[-1][1]]
+        time = log.c[f"{scan.basis}_ms"]
+        conditions.append(unplanned(time.between(scan.ranges[0][0], scan.ranges[-1][1] - 1)))
         if len(scan.ranges) > 1:
-            conditions.append(text(within(f"{scan.basis}_ms", scan.ranges)))
+            conditions.append(text(within(time.name, scan.ranges)))
     if scan.org_ids is not None:
-        conditions.append(is_of(unindexed(log.c.org_no), scan.org_ids))
+        conditions.append(unplanned(is_of(log.c.org_no, scan.org_ids)))
     return Stretch(log, conditions)

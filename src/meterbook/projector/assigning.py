@@ -14,7 +14,7 @@ from meterbook.collector.control import ControlEvent, store_control_event
 from meterbook.db.database import Database
 from meterbook.db.orgs import is_of
 from meterbook.db.schema import facts, label_sets
-from meterbook.db.transaction import after_join, unindexed
+from meterbook.db.transaction import unindexed, unplanned
 from meterbook.facts import lookup
 from meterbook.facts.execution import Execution
 from meterbook.facts.rows import EVENT_TIME, EXECUTIONS
@@ -69,7 +69,7 @@ def assign(db: Database, scope: Scope, request: Assignment, clock: Clock) -> Ass
         select(facts.c.fact_id)
         .select_from(EXECUTIONS)
         .where(is_of(unindexed(facts.c.org_no), [org_id]), facts.c.fact_id > after)
-        .where(after_join(label_sets.c.key == key), from_ms <= EVENT_TIME)
+        .where(unplanned(label_sets.c.key == key), from_ms <= EVENT_TIME)
     )
     with db.read() as tx:
         found = tx.values(chosen.order_by(facts.c.fact_id).limit(request.limit + 1))

@@ -11,7 +11,7 @@ from meterbook.billing.price_book import PriceBook
 from meterbook.db.database import Database
 from meterbook.db.orgs import is_of
 from meterbook.db.schema import facts, label_sets, rulings
-from meterbook.db.transaction import Transaction, after_join
+from meterbook.db.transaction import Transaction, unplanned
 from meterbook.errors import BadInput, Conflict
 from meterbook.facts import lookup
 from meterbook.facts.execution import Execution
@@ -89,11 +89,11 @@ def _run(
         select(*_ORDER)
         .select_from(EXECUTIONS)
         .where(is_of(facts.c.org_no, [org_id]), facts.c.request_ms < end_ms)
-        .where(facts.c.exclusion == "", after_join(rulings.c.priced_by.in_(priced_by)))
+        .where(facts.c.exclusion == "", unplanned(rulings.c.priced_by.in_(priced_by)))
         .order_by(*_ORDER)
     )
     if request.model is not None:
-        chosen = chosen.where(after_join(label_sets.c.model == request.model))
+        chosen = chosen.where(unplanned(label_sets.c.model == request.model))
     after = max(Paging(cursor=request.cursor).after(tuple[int, int, int]) or (), (start_ms, 0, 0))
     # Found in a snapshot, so that the search for few among many holds up no writer.
     with db.read() as tx:

@@ -12,7 +12,7 @@ from meterbook.access.scope import Scope
 from meterbook.db.database import Database
 from meterbook.db.orgs import is_of
 from meterbook.db.schema import NOTABLE, facts, label_sets
-from meterbook.db.transaction import after_join
+from meterbook.db.transaction import unplanned
 from meterbook.dimensions import ORG_ACCOUNT
 from meterbook.errors import BadInput, Conflict
 from meterbook.facts import lookup
@@ -96,7 +96,7 @@ def rejudge_key(db: Database, scope: Scope, request: RejudgeRequest, clock: Cloc
     while True:
         with db.write(background=True) as tx:
             head = begin_booking(tx, clock)
-            of_key = _open_reviews(org_id, after).where(after_join(label_sets.c.key == key))
+            of_key = _open_reviews(org_id, after).where(unplanned(label_sets.c.key == key))
             page = lookup.load(tx, of_key.limit(PAGE_SIZE_MAX))
             if not page:
                 return result

@@ -1,6 +1,7 @@
 """The five rollups, each declared as the cuts of the log that it keeps.
 
-A cut's number is stored. To change a rollup's cuts is to raise its version.
+A cut's number is stored. To change a rollup's cuts takes a migration, which empties its table
+and sets its checkpoint to 0 and the new version.
 """
 
 from meterbook.calendar import Grain

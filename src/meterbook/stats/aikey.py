@@ -52,7 +52,13 @@ class UsageSelection(Selection, kw_only=True):
     app_slug: str | None = None
     start_date: date | None = None
     end_date: Annotated[date, Meta(description="Inclusive; default today")] | None = None
-    limit: Annotated[str, Meta(pattern="^(all|[1-9][0-9]{0,8})$(?!\\n)")] | None = None
+    limit: (
+        Annotated[
+            str,
+            Meta(pattern="^(all|[1-9][0-9]{0,8})$(?!\\n)", description="a number from 1, or all"),
+        ]
+        | None
+    ) = None
     offset: Annotated[int, Meta(ge=0)] = 0
     scope: Literal["org_billing"] | None = None
 

@@ -9,7 +9,7 @@ from meterbook.calendar import calendar_for
 from meterbook.db.database import Database
 from meterbook.db.orgs import is_of
 from meterbook.db.schema import balances, facts, label_sets, ledger
-from meterbook.db.transaction import Transaction, after_join
+from meterbook.db.transaction import Transaction, unplanned
 from meterbook.errors import BadInput, Forbidden
 from meterbook.facts.rows import HAS_LABELS
 from meterbook.log.scan import Basis
@@ -57,7 +57,7 @@ def entry_page(
     )
     for name, values in query.filters.items():
         column = ledger.c.account_id if name == "account" else label_sets.c[name]
-        statement = statement.where(after_join(column.in_(values)))
+        statement = statement.where(unplanned(column.in_(values)))
     if kinds:
         statement = statement.where(ledger.c.kind.in_(set(kinds)))
     rows, cursor = paging.cut(

@@ -12,7 +12,7 @@ from meterbook.billing.ledger import entries_by_fact
 from meterbook.db.database import Database
 from meterbook.db.orgs import is_of
 from meterbook.db.schema import facts, label_sets, rulings
-from meterbook.db.transaction import Transaction, after_join, unindexed
+from meterbook.db.transaction import Transaction, unindexed, unplanned
 from meterbook.dimensions import DIMENSIONS
 from meterbook.directory.names import KINDS, Names, names_for
 from meterbook.errors import Forbidden
@@ -118,7 +118,7 @@ def request_page(
         .where(is_of(facts.c.org_no, query.org_ids), facts.c.exclusion == "")
         .where(facts.c.request_ms >= query.start_ms, tuple_(*order) < before)
         .where(
-            *(after_join(label_sets.c[name].in_(values)) for name, values in query.filters.items())
+            *(unplanned(label_sets.c[name].in_(values)) for name, values in query.filters.items())
         )
         .where(*_conditions_for(scope, only))
         .group_by(*order)
@@ -138,14 +138,14 @@ def _conditions_for(scope: Scope, only: Only | None) -> list[ColumnElement[bool]
     if scope.role == "user":
         raise Forbidden("only: quality is hidden from users")
     if only == "unpriced":
-        return [after_join(rulings.c.priced_by == "unpriced")]
+        return [unplanned(rulings.c.priced_by == "unpriced")]
     other, its = facts.alias(), rulings.alias()
     with_usage = select(other.c.fact_id).where(
         *(other.c[name] == facts.c[name] for name in ("org_no", "request_ms", "request_no")),
         *(other.c.exclusion == "", its.c.ruling_no == unindexed(other.c.ruling_no)),
         its.c.quality != "unmeasured",
     )
-    return [after_join(rulings.c.quality == "unmeasured"), ~with_usage.exists()]
+    return [unplanned(rulings.c.quality == "unmeasured"), ~with_usage.exists()]
 
 
 def _request_item(

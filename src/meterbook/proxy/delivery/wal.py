@@ -68,6 +68,7 @@ class Wal:
         self._lock = threading.Lock()
         self._seq = 0
         self._unsynced: set[str] = set()
+        self._last_named = ""
         self._sizes = {path.name: _end_last_line(path) for path in folder.glob("usage-*.jsonl")}
         self._delivered = self._read_positions()
 
@@ -105,6 +106,9 @@ class Wal:
             try:
                 with (self.folder / name).open("r+b") as file:
                     os.fsync(file.fileno())
+                if name != self._last_named and os.name == "posix":
+                    _sync_names(self.folder)
+                    self._last_named = name
             except OSError as error:
                 with self._lock:
                     is_delivered = self._delivered.get(name, 0) >= self._sizes.get(name, 0)
@@ -212,3 +216,12 @@ def _end_last_line(path: Path) -> int:
             if file.read(1) != b"\n":
                 file.write(b"\n")
         return file.tell()
+
+
+def _sync_names(folder: Path) -> None:
+    """A new file outlives a power cut only if its folder's entry for it does."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
