@@ -139,7 +139,7 @@ def test_a_failed_sync_is_raised_until_it_succeeds_and_frees_the_folder(tmp_path
     wal.sync()
     wal.sync()
 
-    assert len(synced) == 1
+    assert len(synced) == 2  # the file, and its folder
     Wal(tmp_path, 2**20, lambda: NOW).close()
 
 

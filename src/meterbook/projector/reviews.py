@@ -39,6 +39,7 @@ class ReviewItem(Struct):
     billed_account_id: str
     billing_scope: str
     reason: str
+    completion_source: str
     model: str
     settled_micros: int
     amount_micros: int
@@ -155,6 +156,7 @@ def _item(execution: Execution) -> ReviewItem:
         billed_account_id=execution.dimensions.account,
         billing_scope=execution.verdict.billing_scope,
         reason=execution.verdict.anomaly_reason,
+        completion_source=execution.verdict.completion_source,
         model=execution.dimensions.model,
         settled_micros=execution.settled_micros,
         amount_micros=execution.net_micros,

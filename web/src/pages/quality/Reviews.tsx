@@ -98,8 +98,8 @@ function Resolution({ of, done }: { of: Review; done: () => void }) {
   );
 }
 
-function reasonOf({ reason }: { reason: string }) {
-  if (reason === "the event names no key") return t("The call names no key");
-  const isUnowned = reason === "no control event is in force";
+function reasonOf({ reason, completion_source }: { reason: string; completion_source: string }) {
+  if (completion_source === "no_virtual_key") return t("The call names no key");
+  const isUnowned = completion_source === "no_control_event";
   return isUnowned ? t("No owner of this key was in force at the time") : reason;
 }
