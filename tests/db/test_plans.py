@@ -1,5 +1,7 @@
 """Work must not grow with what is stored. SQLite counts its steps, so no clock is needed."""
 
+from functools import partial
+
 import pytest
 from sqlalchemy import event
 
@@ -7,6 +9,12 @@ from tests.harness import call, ms
 
 pytestmark = pytest.mark.parametrize("engine", ["sqlite"])
 MAY = {"start": "2026-05-01T00:10:00Z", "end": "2026-05-03T00:10:00Z"}
+BY_ROUTE = {
+    "activity": {},
+    "analysis": {"by": "model,upstream", "tier": ""},
+    "latency": {"by": "model"},
+    "rankings": {},
+}
 
 
 def test_no_everyday_operation_reads_more_as_the_books_grow(books):
@@ -31,6 +39,10 @@ def test_no_everyday_operation_reads_more_as_the_books_grow(books):
             "diagnostics": lambda: books.diagnostics(org_id="default", **MAY),
             "health": lambda: books.client.get("/health"),
             "overview": lambda: books.totals(**MAY, model="m"),
+            **{
+                route: partial(books.get, f"/v1/stats/{route}", **MAY, **more)
+                for route, more in BY_ROUTE.items()
+            },
             "requests": lambda: books.get("/v1/stats/events", start="2026-01-01", limit=1),
             "entries": lambda: books.get("/v1/ledger/entries", limit=1),
             "reviews": lambda: books.get("/v1/reviews"),
@@ -44,6 +56,7 @@ def test_no_everyday_operation_reads_more_as_the_books_grow(books):
             found[operation] = steps - before
         return found
 
+    books.send(call("later", at="2026-05-03T00:30Z"))
     costs("first")
     small = costs("small")
     times = range(ms("2026-02-01"), ms("2026-03-15"), 1_800_000)

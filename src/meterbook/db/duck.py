@@ -35,12 +35,14 @@ _CONFIG: dict[str, Any] = {
 @cache
 def _instance() -> duckdb.DuckDBPyConnection:
     """One for the process, so that the memory limit holds across all queries."""
-    return duckdb.connect(config=_CONFIG)
+    instance = duckdb.connect(config=_CONFIG)
+    instance.execute("SET GLOBAL TimeZone = 'UTC'")
+    return instance
 
 
 def connect() -> duckdb.DuckDBPyConnection:
     connection = _instance().cursor()
-    connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+    connection.execute("SET enable_progress_bar = false")
     return connection
 
 

@@ -18,8 +18,8 @@ from meterbook.measures import LAST_USED, MEASURES, MONEY_MEASURES
 from meterbook.times import MINUTE_MS
 
 _COLUMNS = ("label_no", "occurred_ms", "booked_ms", "fact_id", "sample_rank", *MEASURES)
-_SHAPE = Shape(_COLUMNS)
-_FILES_PER_PAGE = 2
+# A page holds about this many columns of whole segments.
+_FILE_COLUMNS_PER_PAGE = 40
 
 
 class Lines:
@@ -29,20 +29,12 @@ class Lines:
         self.columns: dict[str, Array] = dict(zip(_COLUMNS, numbers, strict=True))
         is_use = (self.columns["requests"] > 0) | (self.columns["executions"] > 0)
         self.columns[LAST_USED] = self.columns["occurred_ms"] * is_use
-        label_nos, self.labels_at = np.unique(self.columns["label_no"], return_inverse=True)
-        wanted = select(label_sets).where(tx.one_of(label_sets.c.label_no, label_nos.tolist()))
-        found = {row[0]: row[2:] for row in tx.rows(wanted)}
-        self.labels: list[Row] = [found[number] for number in label_nos.tolist()]
+        self.labels, self.labels_at = read_labels(tx, self.columns["label_no"])
         self._buckets: dict[Row, tuple[Array, Array]] = {}
         self._summed: dict[Row, Cells] = {}
 
     def values(self, names: Sequence[str]) -> tuple[list[Row], Array]:
-        """Each distinct org with its values of some labels, and which one each of `labels` has."""
-        places = [0, *(1 + LABELS.index(name) for name in names)]
-        pick = itemgetter(*places) if names else itemgetter(slice(1))
-        found: dict[Row, int] = {}
-        at = [found.setdefault(values, len(found)) for values in map(pick, self.labels)]
-        return list(found), np.array(at, np.int64)
+        return distinct_values(self.labels, names)
 
     def buckets(self, calendar: Calendar, grain: Grain, basis: Basis) -> tuple[Array, Array]:
         """The beginning of each bucket that has a line, and which one each line is in."""
@@ -68,25 +60,45 @@ class Lines:
         return self._summed[calendar, grain, basis]
 
 
+def read_labels(tx: Transaction, label_nos: Array) -> tuple[list[Row], Array]:
+    """Each distinct org with its labels, and which one each of the numbers names."""
+    distinct, at = np.unique(label_nos, return_inverse=True)
+    wanted = select(label_sets).where(tx.one_of(label_sets.c.label_no, distinct.tolist()))
+    found = {row[0]: row[2:] for row in tx.rows(wanted)}
+    return [found[number] for number in distinct.tolist()], at
+
+
+def distinct_values(labels: Sequence[Row], names: Sequence[str]) -> tuple[list[Row], Array]:
+    """Each distinct org with its values of some labels, and which one each of `labels` has."""
+    places = [0, *(1 + LABELS.index(name) for name in names)]
+    pick = itemgetter(*places) if names else itemgetter(slice(1))
+    found: dict[Row, int] = {}
+    at = [found.setdefault(values, len(found)) for values in map(pick, labels)]
+    return list(found), np.array(at, np.int64)
+
+
 def read_lines(tx: Transaction, scan: Scan) -> Lines:
     nothing = np.empty((len(_COLUMNS), 0), np.int64)
-    return Lines(tx, map(np.concatenate, zip(nothing, *_numbers(tx, scan), strict=True)))
+    return Lines(
+        tx, map(np.concatenate, zip(nothing, *read_arrays(tx, scan, _COLUMNS), strict=True))
+    )
 
 
 def pages_of_lines(tx: Transaction, scan: Scan) -> Iterator[Lines]:
     """Any number of lines, in bounded memory."""
-    return (Lines(tx, numbers) for numbers in _numbers(tx, scan))
+    return (Lines(tx, numbers) for numbers in read_arrays(tx, scan, _COLUMNS))
 
 
-def _numbers(tx: Transaction, scan: Scan) -> Iterator[Iterable[Array]]:
-    """Pages, each an array for each column."""
-    file_names, stretches = locate(tx, scan)
-    for first in range(0, len(file_names), _FILES_PER_PAGE):
+def read_arrays(tx: Transaction, scan: Scan, names: Sequence[str]) -> Iterator[Iterable[Array]]:
+    """Pages of some columns of numbers, each page an array for each column."""
+    (file_names, stretches), shape = locate(tx, scan), Shape(names)
+    files_per_page = max(2, _FILE_COLUMNS_PER_PAGE // len(names))
+    for first in range(0, len(file_names), files_per_page):
         from meterbook.db import duck
 
-        page = file_names[first : first + _FILES_PER_PAGE]
-        yield duck.arrays(*query_of_files(tx, page, scan, _SHAPE))
+        page = file_names[first : first + files_per_page]
+        yield duck.arrays(*query_of_files(tx, page, scan, shape))
     for stretch in stretches:
-        for rows in tx.pages(query_of_stretch(stretch, scan, _SHAPE)):
-            flat = np.fromiter(chain.from_iterable(rows), np.int64, len(rows) * len(_COLUMNS))
-            yield flat.reshape(-1, len(_COLUMNS)).T
+        for rows in tx.pages(query_of_stretch(stretch, scan, shape)):
+            flat = np.fromiter(chain.from_iterable(rows), np.int64, len(rows) * len(names))
+            yield flat.reshape(-1, len(names)).T

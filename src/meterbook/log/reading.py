@@ -57,7 +57,7 @@ def query_of_stretch(stretch: Stretch, scan: Scan, shape: Shape) -> Select[*tupl
         *(unplanned(label_sets.c[name].in_(values)) for name, values in scan.filters.items()),
     )
     if scan.only_samples:
-        statement = statement.where(log.c.samples > 0)
+        statement = statement.where(unplanned(log.c.samples > 0))
     if shape.aggregates:
         statement = statement.group_by(text(_places(shape)))
     if shape.lowest:
@@ -93,7 +93,8 @@ def query_of_files(
 
 @lru_cache(maxsize=256)
 def outputs(expressions: tuple[str, ...]) -> list[ColumnElement[Any]]:
-    return [literal_column(sql) for sql in expressions]
+    # Both sides of the join have this one name.
+    return [log.c.label_no if sql == "label_no" else literal_column(sql) for sql in expressions]
 
 
 def _places(shape: Shape) -> str:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 from sqlalchemy import and_, select
@@ -15,21 +14,19 @@ from meterbook.log.scan import Basis
 from meterbook.rollups.rollup import CUT_AT, KEY_SIZE, Cut, Groups, Rollup
 from meterbook.rollups.sketch import (
     POINTS_MAX,
-    Histogram,
     Point,
-    Sketch,
-    bins_of,
     decode_points,
     decode_sketch,
     encode_points,
     encode_sketch,
     merged_sketches,
+    sketches_of,
+    spans_of,
 )
 
 POINT_COLUMNS = ("sample_rank", "fact_id", "occurred_ms", "ttft_ms", "latency_ms")
 # In rows of their own, so that percentiles are read without them.
 POINTS = Cut(100, (), grains=("day",))
-_BIN_BITS = 16
 
 
 @dataclass(frozen=True)
@@ -63,7 +60,6 @@ class Latency(Rollup):
         if not len(sampled):
             return
         points = np.stack([lines.columns[name][sampled] for name in POINT_COLUMNS])
-        timings = [(values, bins_of(values)) for values in points[-2:]]
         for cut in (*self.cuts, POINTS):
             distinct, at = lines.values(cut.columns)
             for grain in cut.grains:
@@ -73,28 +69,13 @@ class Latency(Rollup):
                 if cut is POINTS:
                     texts = map(encode_points, _lowest(group_at, points))
                 else:
-                    histograms = (_histograms(group_at, *each) for each in timings)
-                    texts = map(encode_sketch, map(Sketch, *histograms))
+                    texts = map(encode_sketch, sketches_of(group_at, *points[-2:]))
                 buckets, which = np.divmod(keys, len(distinct))
                 named = map(distinct.__getitem__, which.tolist())
                 yield cut, grain, zip(starts[buckets].tolist(), named, zip(texts), strict=True)
 
 
-def _spans(group_at: Array) -> Iterator[tuple[int, int]]:
-    """Where each group begins and ends, once they are in order."""
-    return pairwise([0, *np.bincount(group_at).cumsum().tolist()])
-
-
-def _histograms(group_at: Array, values: Array, bins: Array) -> Iterator[Histogram]:
-    maxima = np.zeros(group_at.max() + 1, np.int64)
-    np.maximum.at(maxima, group_at, values)
-    cells, counts = np.unique(group_at << _BIN_BITS | bins, return_counts=True)
-    used = cells & 2**_BIN_BITS - 1
-    for max_ms, (a, b) in zip(maxima.tolist(), _spans(cells >> _BIN_BITS), strict=True):
-        yield Histogram(max_ms, used[a:b], counts[a:b])
-
-
 def _lowest(group_at: Array, points: Array) -> Iterator[list[Point]]:
     order = np.lexsort((points[1], points[0], group_at))
-    for first, end in _spans(group_at):
+    for first, end in spans_of(group_at):
         yield list(map(tuple, points[:, order[first:end][:POINTS_MAX]].T.tolist()))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from heapq import merge
-from itertools import islice
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 import msgspec
@@ -11,6 +11,7 @@ import numpy as np
 from meterbook.log.cells import Array
 
 POINTS_MAX = 1_000
+_BIN_BITS = 16
 
 # A sample's rank, its execution, its time, its TTFT and its latency.
 Point = tuple[int, int, int, int, int]
@@ -49,6 +50,25 @@ class Sketch(NamedTuple):
 
 
 NO_SAMPLES = Histogram(0, np.zeros(0, np.int64), np.zeros(0, np.int64))
+
+
+def sketches_of(group_at: Array, ttfts_ms: Array, latencies_ms: Array) -> Iterator[Sketch]:
+    """One for each group of samples. The groups are numbered from 0, with no gap."""
+    return map(Sketch, _histograms(group_at, ttfts_ms), _histograms(group_at, latencies_ms))
+
+
+def _histograms(group_at: Array, values_ms: Array) -> Iterator[Histogram]:
+    maxima = np.zeros(group_at.max(initial=-1) + 1, np.int64)
+    np.maximum.at(maxima, group_at, values_ms)
+    cells, counts = np.unique(group_at << _BIN_BITS | bins_of(values_ms), return_counts=True)
+    bins = cells & 2**_BIN_BITS - 1
+    for max_ms, (a, b) in zip(maxima.tolist(), spans_of(cells >> _BIN_BITS), strict=True):
+        yield Histogram(max_ms, bins[a:b], counts[a:b])
+
+
+def spans_of(group_at: Array) -> Iterator[tuple[int, int]]:
+    """Where each group begins and ends, once they are in order."""
+    return pairwise([0, *np.bincount(group_at).cumsum().tolist()])
 
 
 def merged(histograms: Sequence[Histogram]) -> Histogram:

@@ -1,9 +1,8 @@
 """Percentiles of TTFT and latency, and a stable sample of the calls behind them."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
-from functools import cache
 from heapq import merge, nsmallest
 from itertools import islice
 from typing import Any, Literal
@@ -18,6 +17,8 @@ from meterbook.db.database import Database
 from meterbook.db.schema import facts
 from meterbook.db.transaction import Row, Transaction
 from meterbook.directory.names import Names, names_for
+from meterbook.log.cells import Array
+from meterbook.log.lines import distinct_values, read_arrays, read_labels
 from meterbook.log.reading import Shape, read_rows
 from meterbook.log.scan import Scan
 from meterbook.rollups.kinds import LATENCY
@@ -29,10 +30,10 @@ from meterbook.rollups.sketch import (
     Histogram,
     Point,
     Sketch,
-    bins_of,
     decode_points,
     decode_sketch,
     merged_sketches,
+    sketches_of,
 )
 from meterbook.stats.analysis import RowLimit
 from meterbook.stats.planner import Plan, check_group_count
@@ -47,6 +48,7 @@ from meterbook.stats.query import (
 
 _NOTHING = Sketch(NO_SAMPLES, NO_SAMPLES)
 _PARTS_MAX = 200
+_SAMPLE_COLUMNS = ("label_no", "occurred_ms", "ttft_ms", "latency_ms")
 
 
 class LatencySelection(RangeSelection, kw_only=True):
@@ -130,26 +132,27 @@ def _sketches(
 
     for row in plan.rollup_rows(["sketch_json"], summed=False):
         add(plan.key_of(row), decode_sketch(row[-1]))
-    for timing in Sketch._fields:
-        column = f"{timing}_ms"
-        # Each bin's greatest value stands for it, and keeps the maximum exact.
-        rows = plan.log_rows([_bin_sql(column)], [f"max({column})", "count(*)"], only_samples=True)
-        while page := list(islice(rows, 50_000)):
-            groups = defaultdict[Row, list[Row]](list)
-            for row in page:
-                groups[plan.key_of(row)].append(row[-2:])
-            for key, found in groups.items():
-                values, counts = np.array(found, np.int64).T
-                histogram = Histogram(int(values.max()), bins_of(values), counts)
-                add(key, _NOTHING._replace(**{timing: histogram}))
+    for scan in plan.log_scans():
+        for page in read_arrays(tx, scan._replace(only_samples=True), _SAMPLE_COLUMNS):
+            for key, sketch in _of_samples(tx, plan, by, *page):
+                add(key, sketch)
     return plan, {key: merged_sketches(each) for key, each in parts.items()}
 
 
-@cache
-def _bin_sql(column: str) -> str:
-    """Equal only for values in one bin."""
-    cases = (f"WHEN {column} < {128 << n} THEN ({column} >> {n}) + {64 * n}" for n in range(16))
-    return f"CASE {' '.join(cases)} ELSE {column} END"
+def _of_samples(
+    tx: Transaction, plan: Plan, by: Sequence[str], label_nos: Array, times: Array, *timings: Array
+) -> Iterator[tuple[Row, Sketch]]:
+    values: list[Row] = [()]
+    values_at = np.zeros_like(label_nos)
+    if by:
+        labels, labels_at = read_labels(tx, label_nos)
+        values, at = distinct_values(labels, by)
+        values_at = at[labels_at]
+    bucket_at = np.searchsorted(plan.bucket_starts, times, side="right") - 1
+    keys, group_at = np.unique(bucket_at * len(values) + values_at, return_inverse=True)
+    for key, sketch in zip(keys.tolist(), sketches_of(group_at, *timings), strict=True):
+        bucket, value = divmod(key, len(values))
+        yield (plan.bucket_starts[bucket], *values[value][1:]), sketch
 
 
 def _figures(sketch: Sketch) -> dict[str, Any]:

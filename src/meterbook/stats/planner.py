@@ -67,18 +67,20 @@ class Plan:
         starts = self.bucket_starts
         return starts[max(0, bisect_right(starts, row[0]) - 1)], *row[1 : 1 + len(self._by)]
 
-    def log_rows(
-        self, columns: Sequence[str], aggregates: Sequence[str], only_samples: bool = False
-    ) -> Iterator[Any]:
-        time, whole = f"{self._query.basis}_ms", self.whole._replace(only_samples=only_samples)
-        shape = Shape([f"{time} - {time} % {self._slot_ms}", *self._by, *columns], aggregates)
-        scans = [whole]
-        if self.uses_rollup:
-            edges = whole._replace(
-                through_seq=self.checkpoint.seq, ranges=self._cover.get(None, [])
-            )
-            scans = [edges, whole._replace(after_seq=self.checkpoint.seq)]
-        for scan in scans:
+    def log_scans(self) -> list[Scan]:
+        """All that the rollup does not serve."""
+        if not self.uses_rollup:
+            return [self.whole]
+        seq, edges = self.checkpoint.seq, self._cover.get(None, [])
+        return [
+            self.whole._replace(through_seq=seq, ranges=edges),
+            self.whole._replace(after_seq=seq),
+        ]
+
+    def log_rows(self, aggregates: Sequence[str]) -> Iterator[Any]:
+        time = f"{self._query.basis}_ms"
+        shape = Shape([f"{time} - {time} % {self._slot_ms}", *self._by], aggregates)
+        for scan in self.log_scans():
             yield from read_rows(self._tx, scan, shape)
 
     def rollup_rows(self, columns: Sequence[str], summed: bool) -> Iterator[Any]:
@@ -141,7 +143,7 @@ def aggregate(
     ends_in_last_use, parts = LAST_USED in measures, defaultdict[Row, list[Vector]](list)
     for row in chain(
         plan.rollup_rows(measures, summed=True),
-        plan.log_rows((), [total_of_column(name, expression_of(name)) for name in measures]),
+        plan.log_rows([total_of_column(name, expression_of(name)) for name in measures]),
     ):
         vectors = parts[plan.key_of(row)]
         vectors.append(row[1 + len(by) :])
