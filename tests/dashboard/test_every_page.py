@@ -99,6 +99,9 @@ def test_live_polls_only_while_it_is_seen(server, visit):
 
     page.get_by_label("Refresh", exact=True).select_option("paused")
     expect(page).to_have_url(re.compile("every=paused"))
+    # The address changes first, and the page only once it has been drawn again.
+    expect(page.get_by_label("Refresh", exact=True)).to_have_value("paused")
+    page.clock.run_for(3_500)
     page.evaluate("calls = 0")
     page.clock.run_for(10_000)
     assert page.evaluate("calls") == 0
