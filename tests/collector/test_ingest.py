@@ -58,6 +58,16 @@ def test_a_copy_that_differs_is_a_conflict_and_the_first_stands(books):
     assert {c["stored"]["billable_amount"] for c in shown} == {"0.10"}
 
 
+def test_an_amount_with_no_currency_is_the_same_as_one_in_the_currency_of_the_books(open_with):
+    books = open_with(currency="EUR")
+    books.send(call("a", billable_amount="2"))
+
+    books.send(call("a", billable_amount="2", currency="eur"))
+    assert books.diagnostics()["conflicts"] == 0
+    books.send(call("a", billable_amount="2", currency="USD"))
+    assert books.diagnostics()["conflicts"] == 1
+
+
 def test_every_spelling_of_a_time(books):
     spellings = [
         "2026-03-01T10:00:00Z",

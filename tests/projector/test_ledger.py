@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sqlalchemy.exc import DBAPIError
 
+from meterbook.pipeline.folding import fold_all
 from tests.harness import ALWAYS, call, pick
 
 ANA = {"account_id": "ana"}
@@ -118,6 +119,19 @@ def test_a_balance_cannot_overflow(books):
 
     assert books.entry("second", "topup", 2, **ANA).status_code == 409
     books.sql("UPDATE balances SET balance_micros = 1")
+
+
+def test_a_rollup_that_would_overflow_stops_and_never_rounds(books):
+    books.send(call("a", output_tokens=1))
+    books.sql("UPDATE money_overview SET charge_micros = :nearly", nearly=2**63 - 2)
+    books.collect(call("b", output_tokens=1))
+    books.project()
+
+    (failure,) = fold_all(books.db, books.clock)
+
+    assert failure.startswith("the rollup money_overview cannot advance")
+    assert books.amount() == 20
+    books.rebuild()
 
 
 def test_booking_time_never_goes_back(books):

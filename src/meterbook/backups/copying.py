@@ -11,12 +11,12 @@ from sqlalchemy import func, select
 from meterbook.backups.manifest import BOOKS_FILE, SEGMENT_FOLDER, check_backup, write_manifest
 from meterbook.db import schema
 from meterbook.db.database import Database
-from meterbook.db.files import sync_folder
 from meterbook.db.migrate import migrate
 from meterbook.db.transaction import Transaction
 from meterbook.errors import Conflict
 from meterbook.log.head import read_head
 from meterbook.log.sealing import seal_lost_again
+from meterbook.syncing import sync_folder
 from meterbook.times import to_datetime
 from meterbook.verify.invariants import find_breaches
 

@@ -6,8 +6,9 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from meterbook.db.files import checksum_of, is_intact, sync_folder
+from meterbook.db.files import checksum_of, is_intact
 from meterbook.errors import BadInput
+from meterbook.syncing import sync_folder
 
 BOOKS_FILE = "meterbook.db"
 SEGMENT_FOLDER = "segments"

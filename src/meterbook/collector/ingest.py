@@ -21,6 +21,7 @@ from meterbook.events.decoding import decode_event, hash_is_wrong
 from meterbook.events.event import UsageEvent, times_of
 from meterbook.events.outcome import outcome_of
 from meterbook.events.usage import usage_of
+from meterbook.installation import read_installation
 from meterbook.money import EXACT
 from meterbook.times import DAY_MS
 
@@ -54,13 +55,15 @@ def ingest(
     scope.require("admin", "ingest")
     receipt, arrivals = Receipt(), []
     numbers: dict[SenderId, list[int]] = {}
+    with db.read() as tx:
+        currency = read_installation(tx).currency
     for index, raw in enumerate(raws):
         try:
             check_depth(raw)
             event, copy = decode_event(raw)
             if scope.role != "service" and event.org_id != CANARY:
                 scope.org(event.org_id)
-            arrivals.append(_arrival(event, copy, now_ms))
+            arrivals.append(_arrival(event, copy, currency, now_ms))
         except (BadInput, Forbidden) as error:
             receipt.reject(index, error)
             continue
@@ -89,7 +92,7 @@ def objection_to(event: UsageEvent, latest_ms: int, now_ms: int) -> tuple[str, s
     return "", ""
 
 
-def _arrival(event: UsageEvent, copy: str, now_ms: int) -> _Arrival:
+def _arrival(event: UsageEvent, copy: str, currency: str, now_ms: int) -> _Arrival:
     event_ms, occurred_ms = times_of(event)
     copy = shorten(copy)
     code, reason = objection_to(event, max(event_ms, occurred_ms), now_ms)
@@ -106,15 +109,15 @@ def _arrival(event: UsageEvent, copy: str, now_ms: int) -> _Arrival:
         code,
         reason,
         copy,
-        _fingerprint(event),
+        _fingerprint(event, currency),
     )
 
 
-def _fingerprint(event: UsageEvent) -> int:
+def _fingerprint(event: UsageEvent, currency: str) -> int:
     """What two copies of an event must share not to be a conflict, however it was spelled."""
     amount = None
     if event.billable_amount is not None:
-        amount = (event.billable_amount.normalize(EXACT) or 0, (event.currency or "USD").upper())
+        amount = (event.billable_amount.normalize(EXACT) or 0, (event.currency or currency).upper())
     return digest64((usage_of(event), outcome_of(event), amount)) >> 32
 
 

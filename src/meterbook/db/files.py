@@ -1,6 +1,5 @@
 """Parquet files that belong to the books. The database records each with its checksum."""
 
-import os
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
@@ -9,6 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sqlalchemy import Column, Integer
+
+from meterbook.syncing import sync_folder
 
 
 class StoredFile(NamedTuple):
@@ -44,16 +45,6 @@ def store_file(
         draft.unlink(missing_ok=True)
     sync_folder(folder, folder / stored.file_name)
     return stored
-
-
-def sync_folder(folder: Path, *files: Path) -> None:
-    """Make some files, and their names in their folder, outlive a power cut."""
-    for path in (*files, folder) if os.name == "posix" else files:
-        descriptor = os.open(path, os.O_RDONLY if path is folder else os.O_RDWR)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 def checksum_of(path: Path) -> str:

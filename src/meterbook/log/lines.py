@@ -33,9 +33,6 @@ class Lines:
         self._buckets: dict[Row, tuple[Array, Array]] = {}
         self._summed: dict[Row, Cells] = {}
 
-    def values(self, names: Sequence[str]) -> tuple[list[Row], Array]:
-        return distinct_values(self.labels, names)
-
     def buckets(self, calendar: Calendar, grain: Grain, basis: Basis) -> tuple[Array, Array]:
         """The beginning of each bucket that has a line, and which one each line is in."""
         if (calendar, grain, basis) not in self._buckets:

@@ -13,7 +13,7 @@ from sqlalchemy import ColumnElement, Select, literal_column, select, text
 from meterbook.db.schema import label_sets, log
 from meterbook.db.transaction import Transaction, unindexed, unplanned
 from meterbook.dimensions import LABELS
-from meterbook.log.scan import Scan, Stretch, locate, within
+from meterbook.log.scan import Scan, Stretch, locate, span_of, within
 from meterbook.measures import LAST_USED
 
 _DERIVED = {LAST_USED: "CASE WHEN requests > 0 OR executions > 0 THEN occurred_ms ELSE 0 END"}
@@ -79,9 +79,10 @@ def query_of_files(
     if scan.only_samples:
         conditions.append("samples > 0")
     if scan.ranges is not None:
-        # The first is one that DuckDB can check against a file's statistics.
-        for ranges in ([(scan.ranges[0][0], scan.ranges[-1][1])], scan.ranges):
-            conditions.append(within(f"{scan.basis}_ms", ranges))
+        # DuckDB can check the span against a file's statistics.
+        conditions.append(within(f"{scan.basis}_ms", [span_of(scan.ranges)]))
+        if len(scan.ranges) > 1:
+            conditions.append(within(f"{scan.basis}_ms", scan.ranges))
     return (
         f"SELECT {', '.join((*shape.columns, *shape.aggregates))} FROM {duck.PARQUET_FILES}"
         f" WHERE {' AND '.join(conditions)}"

@@ -93,6 +93,10 @@ def silent_until(tx: Transaction, through_seq: int, org_ids: Sequence[str], afte
     return tx.value(first.limit(1)) or end_ms
 
 
+def span_of(ranges: Sequence[Range]) -> Range:
+    return ranges[0][0], ranges[-1][1]
+
+
 def within(time: str, ranges: Sequence[Range]) -> str:
     """SQL for a binary search of some ranges, which are in order."""
     if len(ranges) == 1:
@@ -111,7 +115,7 @@ def _overlap(scan: Scan) -> list[ColumnElement[bool]]:
         return []
     first_ms, last_ms = (segments.c[f"{end}_{scan.basis}_ms"] for end in ("min", "max"))
     # Many ranges lie close together, and SQLite takes only so many terms.
-    ranges = scan.ranges if len(scan.ranges) <= 4 else [(scan.ranges[0][0], scan.ranges[-1][1])]
+    ranges = scan.ranges if len(scan.ranges) <= 4 else [span_of(scan.ranges)]
     return [or_(*(and_(last_ms >= a, first_ms < b) for a, b in ranges))]
 
 

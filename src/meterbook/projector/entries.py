@@ -58,8 +58,10 @@ def _check(request: EntryRequest) -> None:
         check_storable(field, getattr(request, field))
     if request.entry_id.startswith(GENERATED_ID_PREFIX):
         raise BadInput(f"entry_id: the prefix {GENERATED_ID_PREFIX} is reserved")
-    if request.amount_micros == 0 or (request.amount_micros < 0 and request.kind != "adjustment"):
-        raise BadInput("amount_micros: must be above zero, or for an adjustment below it")
+    if request.amount_micros == 0:
+        raise BadInput("amount_micros: must not be zero")
+    if request.amount_micros < 0 and request.kind != "adjustment":
+        raise BadInput("amount_micros: must be above zero; only an adjustment takes credit away")
     if request.kind == "refund":
         if request.event_id is None:
             raise BadInput("event_id: a refund must name the execution")

@@ -10,7 +10,7 @@ import numpy as np
 from meterbook.calendar import Calendar, Grain
 from meterbook.db.transaction import Row, Transaction
 from meterbook.log.cells import Cells, add_up
-from meterbook.log.lines import Lines
+from meterbook.log.lines import Lines, distinct_values
 from meterbook.log.scan import Basis
 from meterbook.measures import LAST_USED, MONEY_MEASURES
 from meterbook.rollups.rollup import FIGURES_AT, KEY_SIZE, Cut, Groups, Rollup
@@ -52,7 +52,7 @@ class Additive(Rollup):
         for cut in self.cuts:
             if only not in (None, cut.basis):
                 continue
-            distinct, at = lines.values(cut.columns)
+            distinct, at = distinct_values(lines.labels, cut.columns)
             for grain in cut.grains:
                 bucket_at, labels_at, figures = lines.summed(calendar, grain, cut.basis)
                 if own := {name: figures[name] for name in self.measures if name in figures}:

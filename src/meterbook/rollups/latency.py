@@ -8,8 +8,8 @@ from sqlalchemy import and_, select
 
 from meterbook.calendar import Calendar, Grain
 from meterbook.db.transaction import Row, Transaction
-from meterbook.log.cells import Array
-from meterbook.log.lines import Lines
+from meterbook.log.cells import Array, distinct_pairs
+from meterbook.log.lines import Lines, distinct_values
 from meterbook.log.scan import Basis
 from meterbook.rollups.rollup import CUT_AT, KEY_SIZE, Cut, Groups, Rollup
 from meterbook.rollups.sketch import (
@@ -60,17 +60,16 @@ class Latency(Rollup):
         if not len(sampled):
             return
         points = np.stack([lines.columns[name][sampled] for name in POINT_COLUMNS])
+        labels_at = lines.labels_at[sampled]
         for cut in (*self.cuts, POINTS):
-            distinct, at = lines.values(cut.columns)
+            distinct, at = distinct_values(lines.labels, cut.columns)
             for grain in cut.grains:
                 starts, bucket_at = lines.buckets(calendar, grain, "occurred")
-                keys = (bucket_at * len(distinct) + at[lines.labels_at])[sampled]
-                keys, group_at = np.unique(keys, return_inverse=True)
+                buckets, which, group_at = distinct_pairs(bucket_at[sampled], at[labels_at])
                 if cut is POINTS:
                     texts = map(encode_points, _lowest(group_at, points))
                 else:
                     texts = map(encode_sketch, sketches_of(group_at, *points[-2:]))
-                buckets, which = np.divmod(keys, len(distinct))
                 named = map(distinct.__getitem__, which.tolist())
                 yield cut, grain, zip(starts[buckets].tolist(), named, zip(texts), strict=True)
 

@@ -29,6 +29,7 @@ from meterbook.stats.query import (
 )
 
 ROWS_MAX = 10_000
+_BREAKDOWNS = (*DIMENSIONS, "team")
 _USERS_MAY_GROUP_BY = ("model", "key", "protocol", "project")
 
 RowLimit = Annotated[int, Meta(ge=1, le=ROWS_MAX)]
@@ -36,7 +37,7 @@ Sort = Annotated[str, Meta(description="A measure; rows descend by it")]
 AnalysisRow: Any = defstruct(
     "AnalysisRow",
     [
-        *((name, str | UnsetType, UNSET) for name in (*DIMENSIONS, "team")),
+        *((name, str | UnsetType, UNSET) for name in _BREAKDOWNS),
         ("previous", Measures | UnsetType, UNSET),
     ],
     bases=(Measures,),
@@ -121,8 +122,7 @@ def breakdowns(scope: Scope, by: str) -> list[str]:
     if len(names) > 2 or len(set(names)) < len(names):
         raise BadInput("by: must name one dimension, or two different ones")
     for name in names:
-        if name != "team":
-            check_dimension(scope, name, "by")
+        check_dimension(scope, name, "by", _BREAKDOWNS)
         if scope.role == "user" and name not in _USERS_MAY_GROUP_BY:
             raise Forbidden(f"by: users may choose from {', '.join(_USERS_MAY_GROUP_BY)}")
     return names

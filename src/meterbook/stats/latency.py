@@ -17,7 +17,7 @@ from meterbook.db.database import Database
 from meterbook.db.schema import facts
 from meterbook.db.transaction import Row, Transaction
 from meterbook.directory.names import Names, names_for
-from meterbook.log.cells import Array
+from meterbook.log.cells import Array, distinct_pairs
 from meterbook.log.lines import distinct_values, read_arrays, read_labels
 from meterbook.log.reading import Shape, read_rows
 from meterbook.log.scan import Scan
@@ -149,9 +149,8 @@ def _of_samples(
         values, at = distinct_values(labels, by)
         values_at = at[labels_at]
     bucket_at = np.searchsorted(plan.bucket_starts, times, side="right") - 1
-    keys, group_at = np.unique(bucket_at * len(values) + values_at, return_inverse=True)
-    for key, sketch in zip(keys.tolist(), sketches_of(group_at, *timings), strict=True):
-        bucket, value = divmod(key, len(values))
+    buckets, which, group_at = distinct_pairs(bucket_at, values_at)
+    for bucket, value, sketch in zip(buckets, which, sketches_of(group_at, *timings), strict=True):
         yield (plan.bucket_starts[bucket], *values[value][1:]), sketch
 
 

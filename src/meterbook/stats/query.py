@@ -1,5 +1,6 @@
 """A question, as a value. The only way to make one passes through the caller's Scope."""
 
+from collections.abc import Collection
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field, structs
@@ -105,9 +106,11 @@ def scoped_filters(scope: Scope, asked: Filters) -> Filters:
     return filters
 
 
-def check_dimension(scope: Scope, name: str, field: str) -> None:
-    if name not in DIMENSIONS:
-        raise BadInput(f"{field}: {name[:40]!r} is not one of {', '.join(DIMENSIONS)}")
+def check_dimension(
+    scope: Scope, name: str, field: str, choices: Collection[str] = DIMENSIONS
+) -> None:
+    if name not in choices:
+        raise BadInput(f"{field}: {name[:40]!r} is not one of {', '.join(choices)}")
     if scope.role == "user" and name in HIDDEN_FROM_USERS:
         raise Forbidden(f"{name}: is hidden from users")
 

@@ -1,6 +1,5 @@
 """Sends events to the collector, and keeps those that it rejects."""
 
-import os
 from collections.abc import Sequence
 from contextlib import closing
 from datetime import datetime
@@ -17,6 +16,7 @@ from msgspec import Raw, Struct
 from meterbook.errors import Unavailable
 from meterbook.events.batch import Receipt
 from meterbook.proxy.delivery.wal import DEAD_LETTERS
+from meterbook.syncing import sync_folder
 from meterbook.text import describe
 from meterbook.times import now_ms, to_datetime
 
@@ -48,7 +48,7 @@ def deliver(collector: Collector, events: Sequence[bytes], folder: Path) -> int:
             after_a_torn_line = b"" if file.read(1) in (b"", b"\n") else b"\n"
             file.write(after_a_torn_line + msgspec.json.Encoder().encode_lines(rejected))
             file.flush()
-            os.fsync(file.fileno())
+            sync_folder(folder, folder / DEAD_LETTERS)
     return len(rejected)
 
 
@@ -63,7 +63,7 @@ def replay_dead_letters(collector: Collector, folder: Path) -> tuple[int, int]:
                 with (folder / DEAD_LETTERS).open("rb") as file:
                     gathered.writelines(chain([b"\n"], file))
                 gathered.flush()
-                os.fsync(gathered.fileno())
+                sync_folder(folder, aside)
                 (folder / DEAD_LETTERS).unlink()
         with aside.open("rb") as file:
             events = filter(None, map(_event_in, file))

@@ -21,6 +21,7 @@ from msgspec import Raw, Struct
 
 from meterbook.errors import Conflict
 from meterbook.events.event import UsageEvent
+from meterbook.syncing import sync_folder
 from meterbook.times import to_datetime
 
 DEAD_LETTERS = "dead_letter.jsonl"
@@ -106,8 +107,8 @@ class Wal:
             try:
                 with (self.folder / name).open("r+b") as file:
                     os.fsync(file.fileno())
-                if name != self._last_named and os.name == "posix":
-                    _sync_names(self.folder)
+                if name != self._last_named:
+                    sync_folder(self.folder)
                     self._last_named = name
             except OSError as error:
                 with self._lock:
@@ -216,12 +217,3 @@ def _end_last_line(path: Path) -> int:
             if file.read(1) != b"\n":
                 file.write(b"\n")
         return file.tell()
-
-
-def _sync_names(folder: Path) -> None:
-    """A new file outlives a power cut only if its folder's entry for it does."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
