@@ -61,8 +61,7 @@ def locate(tx: Transaction, scan: Scan) -> tuple[list[str], list[Stretch]]:
     is_short = scan.through_seq - scan.after_seq <= few
     if not is_short and scan.ranges and scan.org_ids and scan.basis == "occurred":
         stretch = _by_time(tx, scan, [s for s in archived if s.state == "archiving"])
-        counted = select(log.c.org_no).select_from(stretch.source).where(*stretch.conditions)
-        if tx.row(counted.offset(few).limit(1)) is None:
+        if _has_at_most(tx, stretch, few):
             return [segment.file_name for segment in archived], [stretch]
 
     file_names, spans = [], []
@@ -86,11 +85,16 @@ def sealed_through(tx: Transaction) -> int:
 def silent_until(tx: Transaction, through_seq: int, org_ids: Sequence[str], after: Range) -> int:
     """How far into a range of time no line, up to some event, can have occurred."""
     scan, (start_ms, end_ms) = Scan(0, through_seq, org_ids, [after]), after
-    if tx.row(select(segments.c.first_seq).where(segments.c.state != "sealed", *_overlap(scan))):
+    if _touches_archive(tx, scan):
         return start_ms
     stretch = _by_time(tx, scan, [])
     first = select(log.c.occurred_ms).where(*stretch.conditions).order_by(log.c.occurred_ms)
     return tx.value(first.limit(1)) or end_ms
+
+
+def is_few(tx: Transaction, scan: Scan, lines_max: int) -> bool:
+    """Whether a scan of some orgs' times needs no archived file, and at most so many lines."""
+    return not _touches_archive(tx, scan) and _has_at_most(tx, _by_time(tx, scan, []), lines_max)
 
 
 def span_of(ranges: Sequence[Range]) -> Range:
@@ -108,6 +112,16 @@ def within(time: str, ranges: Sequence[Range]) -> str:
 
 def _is_intact(tx: Transaction, segment: Any) -> bool:
     return is_intact(tx.segment_folder / segment.file_name, segment.sha256)
+
+
+def _touches_archive(tx: Transaction, scan: Scan) -> bool:
+    archived = select(segments.c.first_seq).where(segments.c.state != "sealed", *_overlap(scan))
+    return tx.row(archived) is not None
+
+
+def _has_at_most(tx: Transaction, stretch: Stretch, lines: int) -> bool:
+    counted = select(log.c.org_no).select_from(stretch.source).where(*stretch.conditions)
+    return tx.row(counted.offset(lines).limit(1)) is None
 
 
 def _overlap(scan: Scan) -> list[ColumnElement[bool]]:

@@ -18,16 +18,17 @@ from meterbook.calendar import LAST_BUCKET_MS, Calendar, Grain
 from meterbook.db.transaction import Row, Transaction
 from meterbook.errors import BadInput
 from meterbook.log.reading import Shape, expression_of, outputs, read_rows, total_of_column
-from meterbook.log.scan import Range, Scan, silent_until
+from meterbook.log.scan import Range, Scan, is_few, silent_until
 from meterbook.measures import LAST_USED, Folded
 from meterbook.rollups.additive import Additive, Vector, combine
 from meterbook.rollups.rollup import GRAINS, Cut, Rollup
 from meterbook.rollups.runner import read_checkpoint
 from meterbook.stats.query import Query
-from meterbook.times import DAY_MS
+from meterbook.times import DAY_MS, MINUTE_MS
 
 GROUPS_MAX = 200_000
 _PARTS_MAX = 16
+_SURPLUS_LINES_MAX = 10_000
 
 # The ranges to read at each grain of the rollup; under None, those to read from the log.
 Cover = dict[Grain | None, list[Range]]
@@ -52,8 +53,9 @@ class Plan:
         self._cut = _narrowest_cut(rollup, query, by)
         is_usable = self.checkpoint.seq and not self.checkpoint.last_error
         self._cover: Cover = {}
+        self._surplus: list[Range] = []
         if self._cut and is_usable:
-            end_ms = _reach(tx, query, self.checkpoint.seq)
+            end_ms, self._surplus = _reach(tx, query, rollup, self.checkpoint.seq)
             self._cover = _cover(query, self._cut, grain, [query.start_ms, *edges[1:-1], end_ms])
         self.whole = Scan(
             0, query.head.event_seq, query.org_ids, [within], query.basis, query.filters
@@ -78,10 +80,14 @@ class Plan:
         ]
 
     def log_rows(self, aggregates: Sequence[str]) -> Iterator[Any]:
+        """What the rollup lacks and, negated, what it gives from past the range's end."""
         time = f"{self._query.basis}_ms"
-        shape = Shape([f"{time} - {time} % {self._slot_ms}", *self._by], aggregates)
+        groups = [f"{time} - {time} % {self._slot_ms}", *self._by]
         for scan in self.log_scans():
-            yield from read_rows(self._tx, scan, shape)
+            yield from read_rows(self._tx, scan, Shape(groups, aggregates))
+        if self.uses_rollup:
+            surplus = self.whole._replace(through_seq=self.checkpoint.seq, ranges=self._surplus)
+            yield from read_rows(self._tx, surplus, Shape(groups, [f"-{a}" for a in aggregates]))
 
     def rollup_rows(self, columns: Sequence[str], summed: bool) -> Iterator[Any]:
         generation = self.checkpoint.generation
@@ -169,17 +175,29 @@ def _narrowest_cut(rollup: Rollup, query: Query, by: Sequence[str]) -> Cut | Non
     return next((c for c in rollup.cuts if c.basis == query.basis and needed <= {*c.columns}), None)
 
 
-def _reach(tx: Transaction, query: Query, checkpoint_seq: int) -> int:
-    """How far past its end a range can be read from a rollup, as nothing is folded there.
+def _reach(
+    tx: Transaction, query: Query, rollup: Rollup, checkpoint_seq: int
+) -> tuple[int, list[Range]]:
+    """How far past its end a range is read from a rollup, and the surplus to take off again.
 
-    Most ranges end now. This lets the rollup serve the current hour, however busy that is.
+    Most ranges end now, or a moment ago. This lets the rollup serve the current hour, however
+    busy that is.
     """
-    if not query.start_ms < query.end_ms < LAST_BUCKET_MS - DAY_MS:
-        return query.end_ms
-    midnight_ms = query.installation.calendar.ceiling("day", query.end_ms)
+    end_ms = query.end_ms
+    if not query.start_ms < end_ms < LAST_BUCKET_MS - DAY_MS:
+        return end_ms, []
+    midnight_ms = query.installation.calendar.ceiling("day", end_ms)
     if query.basis == "booked":
-        return midnight_ms if query.head.booked_ms < query.end_ms else query.end_ms
-    return silent_until(tx, checkpoint_seq, query.org_ids, (query.end_ms, midnight_ms))
+        return midnight_ms if query.head.booked_ms < end_ms else end_ms, []
+    rest = (end_ms, midnight_ms)
+    silent_ms = silent_until(tx, checkpoint_seq, query.org_ids, rest)
+    is_just_past = silent_ms < midnight_ms and query.now_ms - end_ms < MINUTE_MS
+    # A greatest value cannot be taken off.
+    has_only_sums = isinstance(rollup, Additive) and LAST_USED not in rollup.measures
+    surplus = Scan(0, checkpoint_seq, query.org_ids, [rest])
+    if is_just_past and has_only_sums and is_few(tx, surplus, _SURPLUS_LINES_MAX):
+        return midnight_ms, [rest]
+    return silent_ms, []
 
 
 def _cover(query: Query, cut: Cut, grain: Grain | None, edges: list[int]) -> Cover:
