@@ -39,3 +39,21 @@ def test_calls_after_the_end_are_left_out(books, ago):
 
     ranked = books.get("/v1/stats/rankings", by="model", **asked)["rows"]
     assert [ms(row["last_used_at"]) for row in ranked] == [inside[-1][0]]
+
+
+@pytest.mark.parametrize("late_ms", [110, 120, 5_000])
+def test_a_timing_after_the_end_is_left_out_though_it_is_the_greatest(books, late_ms):
+    books.now_ms = NOW
+    timings = {600_000: 120, 30_000: 100, 25_000: 90, 2_000: late_ms, 1_000: late_ms}
+    books.send(
+        *(call(f"{ago}", NOW - ago, ttft_ms=n // 2, latency_ms=n) for ago, n in timings.items())
+    )
+
+    asked = {"start": START, "end": NOW - 20_000, "grain": "hour", "by": "model"}
+    answer = books.get("/v1/stats/latency", **asked)
+
+    for figures in (answer, answer["series"][-1], *answer["rows"]):
+        assert figures["samples"] == 3
+        assert figures["ttft_ms"] == {"p50": 50, "p95": 60, "p99": 60, "max": 60}
+        assert figures["latency_ms"] == {"p50": 100, "p95": 120, "p99": 120, "max": 120}
+    assert sorted(point["latency_ms"] for point in answer["points"]) == [90, 100, 120]

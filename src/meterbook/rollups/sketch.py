@@ -85,6 +85,13 @@ def merged_sketches(sketches: Sequence[Sketch]) -> Sketch:
     return Sketch(merged([s.ttft for s in sketches]), merged([s.latency for s in sketches]))
 
 
+def without(whole: Sketch, part: Sketch) -> Sketch | None:
+    """None if a maximum may be among the samples taken out, as the next greatest is not kept."""
+    if any(taken.max_ms >= each.max_ms for each, taken in zip(whole, part, strict=True)):
+        return None
+    return merged_sketches([whole, Sketch._make(h._replace(counts=-h.counts) for h in part)])
+
+
 # A histogram is stored as its maximum, the gaps between the numbers of its bins, and their counts.
 _decode_histograms = msgspec.json.Decoder(list[tuple[int, list[int], list[int]]]).decode
 _decode_items = msgspec.json.Decoder(list[msgspec.Raw]).decode

@@ -34,6 +34,7 @@ from meterbook.rollups.sketch import (
     decode_sketch,
     merged_sketches,
     sketches_of,
+    without,
 )
 from meterbook.stats.analysis import RowLimit
 from meterbook.stats.planner import Plan, check_group_count
@@ -120,9 +121,10 @@ def _most_first(group: tuple[Row, Sketch]) -> Row:
 
 
 def _sketches(
-    tx: Transaction, query: Query, grain: Grain | None, by: Sequence[str]
+    tx: Transaction, query: Query, grain: Grain | None, by: Sequence[str], can_subtract: bool = True
 ) -> tuple[Plan, dict[Row, Sketch]]:
-    plan, parts = Plan(tx, query, LATENCY, grain, by), defaultdict[Row, list[Sketch]](list)
+    plan = Plan(tx, query, LATENCY, grain, by, can_subtract)
+    parts = defaultdict[Row, list[Sketch]](list)
 
     def add(key: Row, sketch: Sketch) -> None:
         parts[key].append(sketch)
@@ -133,10 +135,21 @@ def _sketches(
     for row in plan.rollup_rows(["sketch_json"], summed=False):
         add(plan.key_of(row), decode_sketch(row[-1]))
     for scan in plan.log_scans():
-        for page in read_arrays(tx, scan._replace(only_samples=True), _SAMPLE_COLUMNS):
-            for key, sketch in _of_samples(tx, plan, by, *page):
-                add(key, sketch)
-    return plan, {key: merged_sketches(each) for key, each in parts.items()}
+        for key, sketch in _from_log(tx, plan, by, scan):
+            add(key, sketch)
+    sketches = {key: merged_sketches(each) for key, each in parts.items()}
+    for key, surplus in _from_log(tx, plan, by, plan.surplus()):
+        if (rest := without(sketches[key], surplus)) is None:
+            return _sketches(tx, query, grain, by, can_subtract=False)
+        sketches[key] = rest
+    return plan, sketches
+
+
+def _from_log(
+    tx: Transaction, plan: Plan, by: Sequence[str], scan: Scan
+) -> Iterator[tuple[Row, Sketch]]:
+    for page in read_arrays(tx, scan._replace(only_samples=True), _SAMPLE_COLUMNS):
+        yield from _of_samples(tx, plan, by, *page)
 
 
 def _of_samples(

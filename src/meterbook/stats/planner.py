@@ -38,7 +38,13 @@ class Plan:
     """Rows come as a time, the values grouped by, then what was asked for."""
 
     def __init__(
-        self, tx: Transaction, query: Query, rollup: Rollup, grain: Grain | None, by: Sequence[str]
+        self,
+        tx: Transaction,
+        query: Query,
+        rollup: Rollup,
+        grain: Grain | None,
+        by: Sequence[str],
+        can_subtract: bool,
     ) -> None:
         """With no grain, the whole range is one bucket."""
         self._tx, self._query, self._rollup, self._by = tx, query, rollup, by
@@ -55,7 +61,7 @@ class Plan:
         self._cover: Cover = {}
         self._surplus: list[Range] = []
         if self._cut and is_usable:
-            end_ms, self._surplus = _reach(tx, query, rollup, self.checkpoint.seq)
+            end_ms, self._surplus = _reach(tx, query, self.checkpoint.seq, can_subtract)
             self._cover = _cover(query, self._cut, grain, [query.start_ms, *edges[1:-1], end_ms])
         self.whole = Scan(
             0, query.head.event_seq, query.org_ids, [within], query.basis, query.filters
@@ -79,15 +85,18 @@ class Plan:
             self.whole._replace(after_seq=seq),
         ]
 
+    def surplus(self) -> Scan:
+        """What the rollup serves from past the range's end."""
+        ranges = self._surplus if self.uses_rollup else []
+        return self.whole._replace(through_seq=self.checkpoint.seq, ranges=ranges)
+
     def log_rows(self, aggregates: Sequence[str]) -> Iterator[Any]:
-        """What the rollup lacks and, negated, what it gives from past the range's end."""
         time = f"{self._query.basis}_ms"
         groups = [f"{time} - {time} % {self._slot_ms}", *self._by]
         for scan in self.log_scans():
             yield from read_rows(self._tx, scan, Shape(groups, aggregates))
-        if self.uses_rollup:
-            surplus = self.whole._replace(through_seq=self.checkpoint.seq, ranges=self._surplus)
-            yield from read_rows(self._tx, surplus, Shape(groups, [f"-{a}" for a in aggregates]))
+        negated = [f"-{aggregate}" for aggregate in aggregates]
+        yield from read_rows(self._tx, self.surplus(), Shape(groups, negated))
 
     def rollup_rows(self, columns: Sequence[str], summed: bool) -> Iterator[Any]:
         generation = self.checkpoint.generation
@@ -142,11 +151,11 @@ def aggregate(
     only: Collection[str] | None = None,
 ) -> Table:
     """`only` names the measures that are needed; the rest are left at 0."""
-    plan = Plan(tx, query, rollup, grain, by)
     wanted = [name for name in rollup.measures_by(query.basis) if not only or name in only]
     unused = query.head.unused_measures()
     measures = [name for name in wanted if name not in unused] or wanted
     ends_in_last_use, parts = LAST_USED in measures, defaultdict[Row, list[Vector]](list)
+    plan = Plan(tx, query, rollup, grain, by, can_subtract=not ends_in_last_use)
     for row in chain(
         plan.rollup_rows(measures, summed=True),
         plan.log_rows([total_of_column(name, expression_of(name)) for name in measures]),
@@ -176,7 +185,7 @@ def _narrowest_cut(rollup: Rollup, query: Query, by: Sequence[str]) -> Cut | Non
 
 
 def _reach(
-    tx: Transaction, query: Query, rollup: Rollup, checkpoint_seq: int
+    tx: Transaction, query: Query, checkpoint_seq: int, can_subtract: bool
 ) -> tuple[int, list[Range]]:
     """How far past its end a range is read from a rollup, and the surplus to take off again.
 
@@ -192,10 +201,8 @@ def _reach(
     rest = (end_ms, midnight_ms)
     silent_ms = silent_until(tx, checkpoint_seq, query.org_ids, rest)
     is_just_past = silent_ms < midnight_ms and query.now_ms - end_ms < MINUTE_MS
-    # A greatest value cannot be taken off.
-    has_only_sums = isinstance(rollup, Additive) and LAST_USED not in rollup.measures
     surplus = Scan(0, checkpoint_seq, query.org_ids, [rest])
-    if is_just_past and has_only_sums and is_few(tx, surplus, _SURPLUS_LINES_MAX):
+    if can_subtract and is_just_past and is_few(tx, surplus, _SURPLUS_LINES_MAX):
         return midnight_ms, [rest]
     return silent_ms, []
 
