@@ -1,3 +1,4 @@
+import gc
 from contextlib import ExitStack
 from itertools import count
 from typing import NamedTuple
@@ -18,6 +19,12 @@ from tests.processes import Server, environment  # noqa: E402
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """As the server does: garbage collection need not walk every imported SDK again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="session")

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from anyio import CapacityLimiter, to_thread
@@ -58,11 +58,12 @@ def create_app(node: Node) -> Starlette:
             "DELETE": sign_in.end,
         }
         by_path |= {"/": {"GET": pages.index}, "/assets/{name}": {"GET": pages.asset}}
-    document = openapi_document([route for route in served if route.path.startswith("/v1/")])
+    public = [route for route in served if route.path.startswith("/v1/")]
+    document = cache(partial(openapi_document, public))
     app = Starlette(
         routes=[
             *(_by_method(path, endpoints) for path, endpoints in by_path.items()),
-            routing.Route("/openapi.json", lambda _: json_response(document)),
+            routing.Route("/openapi.json", lambda _: json_response(document())),
             routing.Route("/health", lambda _: status_routes.health(node)),
             routing.Route("/metrics", lambda _: status_routes.metrics(node)),
             routing.Route("/internal/canary-check", partial(status_routes.canary, node)),
