@@ -10,7 +10,7 @@ from bench import logs, pipeline, proxy, queries
 from bench.background import percentile, timed_ms
 from bench.node import Books, new_books, peak_mib
 from bench.table import AtLeast, AtMost, heading, row
-from tests.processes import COMMAND
+from tests.support.processes import COMMAND
 
 
 def sqlite(scale: float) -> None:

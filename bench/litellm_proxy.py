@@ -8,8 +8,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from bench.load import KEY
-from tests.postgres import free_port
-from tests.processes import Process, wait_until
+from tests.support.postgres import free_port
+from tests.support.processes import Process, wait_until
 
 REQUIREMENT = "litellm[proxy]==1.108.22"
 _ROOT = Path(__file__).parents[1]

@@ -10,8 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from bench.node import peak_mib
-from tests.processes import COMMAND
-from tests.sources.logs import item, reply, session, totals, write
+from tests.ingest.sources.coding_tools import item, reply, session, totals, write
+from tests.support.processes import COMMAND
 
 CALLS_PER_FILE = 200
 

@@ -14,10 +14,10 @@ from urllib.parse import urlencode, urlsplit
 import msgspec
 
 from bench import traffic
-from meterbook.settings import Settings
-from tests.harness import SERVICE_TOKEN
-from tests.postgres import Postgres
-from tests.processes import COMMAND, Server, environment, wait_until
+from meterbook.core.system.settings import Settings
+from tests.support.harness import SERVICE_TOKEN
+from tests.support.postgres import Postgres
+from tests.support.processes import COMMAND, Server, environment, wait_until
 
 
 def now_ms() -> int:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from bench.litellm_proxy import running_litellm
 from bench.load import Provider, call_for
 from bench.node import Books, new_books, peak_mib
-from tests.processes import Process, environment, wait_until
+from tests.support.processes import Process, environment, wait_until
 
 CONNECTIONS = 16
 OPEN_STREAMS = 500

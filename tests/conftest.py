@@ -7,15 +7,18 @@ import pytest
 from hypothesis import settings as hypothesis_settings
 
 from meterbook.cli.main import run
-from meterbook.settings import Settings
+from meterbook.core.system.settings import Settings
 
 pytest.register_assert_rewrite(
-    "tests.harness", "tests.processes", "tests.history", "tests.simulation"
+    "tests.support.harness",
+    "tests.support.processes",
+    "tests.system.history",
+    "tests.system.simulation",
 )
 
-from tests.harness import SERVICE_TOKEN, opener  # noqa: E402
-from tests.postgres import Postgres  # noqa: E402
-from tests.processes import Server, environment  # noqa: E402
+from tests.support.harness import SERVICE_TOKEN, opener  # noqa: E402
+from tests.support.postgres import Postgres  # noqa: E402
+from tests.support.processes import Server, environment  # noqa: E402
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")
@@ -75,7 +78,7 @@ def cli(settings, monkeypatch, capsys, tmp_path):
     """Runs a command in this process, on the same books as `open_with`."""
     for name, value in environment(settings).items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setattr("meterbook.books.get_localzone_name", lambda: "UTC")
+    monkeypatch.setattr("meterbook.ops.opening.get_localzone_name", lambda: "UTC")
     monkeypatch.chdir(tmp_path)
 
     def run_command(*arguments):

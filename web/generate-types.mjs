@@ -6,8 +6,8 @@ import ts from "typescript";
 
 const program = `
 import json
-from meterbook.api.app import ROUTES
-from meterbook.api.openapi import openapi_document
+from meterbook.server.api.app import ROUTES
+from meterbook.server.api.openapi import openapi_document
 print(json.dumps(openapi_document(ROUTES)))`;
 
 const document = JSON.parse(execFileSync("../.venv/bin/python", ["-c", program]));

@@ -19,7 +19,7 @@ export default {
   plugins: [zipAssets],
   server: { proxy: { "/v1": server, "/ui": server } },
   build: {
-    outDir: "../src/meterbook/api/static",
+    outDir: "../src/meterbook/server/api/static",
     emptyOutDir: true,
     // The content security policy allows no data: address.
     assetsInlineLimit: 0,

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from meterbook.cli.main import app, run
-from tests.harness import call, control, pick, sample_data
+from tests.support.harness import call, control, pick, sample_data
 
 MARCH = ("--start", "2026-03-01", "--end", "2026-04-01")
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import pick
-from tests.processes import Process, environment, wait_until
-from tests.sources.logs import reply, session, totals, write
+from tests.ingest.sources.coding_tools import reply, session, totals, write
+from tests.support.harness import pick
+from tests.support.processes import Process, environment, wait_until
 
 
 @pytest.fixture

@@ -4,9 +4,9 @@ from contextlib import ExitStack
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.browser import find_chromium
 from tests.dashboard.team import fill
-from tests.harness import SERVICE_TOKEN
+from tests.support.browser import find_chromium
+from tests.support.harness import SERVICE_TOKEN
 
 expect.set_options(timeout=30_000)
 

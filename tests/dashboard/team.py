@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from tests.harness import call
+from tests.support.harness import call
 
 SCRIPT = "<script>alert(1)</script><img src=x onerror=alert(2)>"
 # Ana's $1.50 and $0.000012, and Bo's $3.

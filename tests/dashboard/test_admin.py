@@ -5,8 +5,8 @@ import socket
 from playwright.sync_api import expect
 
 from tests.dashboard.team import SCRIPT, SPEND, amounts, card, expect_spend, go, press
-from tests.harness import call, pick
-from tests.processes import wait_until
+from tests.support.harness import call, pick
+from tests.support.processes import wait_until
 
 
 def test_from_the_total_to_a_request_and_its_refund(server, visit):

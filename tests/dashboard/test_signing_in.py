@@ -3,7 +3,7 @@ import re
 from playwright.sync_api import expect
 
 from tests.dashboard.team import SPEND, amounts, card, expect_spend, press
-from tests.harness import SERVICE_TOKEN
+from tests.support.harness import SERVICE_TOKEN
 
 
 def test_by_the_printed_link_once_then_by_a_token_and_out(server, visit, cli):

@@ -5,8 +5,8 @@ from itertools import count
 
 import pytest
 
-from tests.harness import SERVICE_TOKEN
-from tests.upstream import RunningProxy, Upstream, config_for
+from tests.support.harness import SERVICE_TOKEN
+from tests.support.upstream import RunningProxy, Upstream, config_for
 
 
 @pytest.fixture

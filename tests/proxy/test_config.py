@@ -1,9 +1,9 @@
 import pytest
 
-from meterbook.errors import BadInput
+from meterbook.core.errors import BadInput
+from meterbook.core.times import duration_seconds
 from meterbook.proxy.config import read_config
 from meterbook.proxy.routing import Routing
-from meterbook.times import duration_seconds
 
 UPSTREAM = "upstreams: [{name: a, protocol: openai, base_url: 'http://127.0.0.1:1'%s}]\n"
 

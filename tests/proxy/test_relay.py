@@ -12,11 +12,11 @@ import httpx2
 import pytest
 import trustme
 
-from tests.harness import pick, sample_data
-from tests.postgres import free_port
-from tests.processes import wait_until
-from tests.proxy import replies as r
-from tests.upstream import CUT, Reply, plain, sse
+from tests.protocols import replies as r
+from tests.support.harness import pick, sample_data
+from tests.support.postgres import free_port
+from tests.support.processes import wait_until
+from tests.support.upstream import CUT, Reply, plain, sse
 
 CHAT, MESSAGES = "/openai/v1/chat/completions", "/anthropic/v1/messages"
 STREAMED = {"model": "asked", "stream": True}

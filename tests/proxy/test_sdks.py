@@ -6,10 +6,10 @@ import warnings
 
 import pytest
 
-from tests.harness import pick
-from tests.processes import is_alive
-from tests.proxy import replies as r
-from tests.upstream import Reply, config_for, plain, sse
+from tests.protocols import replies as r
+from tests.support.harness import pick
+from tests.support.processes import is_alive
+from tests.support.upstream import Reply, config_for, plain, sse
 
 HELLO = {"model": "m", "messages": [{"role": "user", "content": "A PRIVATE PROMPT"}]}
 

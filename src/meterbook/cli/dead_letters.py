@@ -18,9 +18,9 @@ def list_(
     database: Database = None,
 ) -> None:
     """Show the dead letters, oldest first."""
-    from meterbook.access.scope import SERVICE
     from meterbook.cli.output import collect, print_page
-    from meterbook.collector.dead_letters import list_dead_letters
+    from meterbook.core.scope import SERVICE
+    from meterbook.ingest.collector.dead_letters import list_dead_letters
 
     with books(data, database) as db:
         page = collect(lambda paging: list_dead_letters(db, SERVICE, org, paging), limit)
@@ -43,12 +43,12 @@ def replay(
     database: Database = None,
 ) -> None:
     """Try dead letters again."""
-    from meterbook.access.scope import SERVICE
+    from meterbook.books.projector.worker import project_all
     from meterbook.cli.output import count
-    from meterbook.collector.dead_letters import ReplayRequest, replay_dead_letters
-    from meterbook.pipeline.folding import fold_all
-    from meterbook.projector.worker import project_all
-    from meterbook.times import now_ms
+    from meterbook.core.scope import SERVICE
+    from meterbook.core.times import now_ms
+    from meterbook.ingest.collector.dead_letters import ReplayRequest, replay_dead_letters
+    from meterbook.ops.pipeline.folding import fold_all
 
     request = checked(ReplayRequest, org_id=org, event_id=event_id, force=force)
     with books(data, database) as db:

@@ -8,7 +8,7 @@ import typer
 from meterbook.cli.options import Data, Database, Json, Limit, Org, books, checked, group, text
 
 if TYPE_CHECKING:
-    from meterbook.directory.names import Change
+    from meterbook.books.owners.directory import Change
 
 app = group("Display names and teams. Accounts, keys, upstreams and providers can be named.")
 
@@ -30,7 +30,7 @@ def set_(
     database: Database = None,
 ) -> None:
     """Change one entry."""
-    from meterbook.directory.names import Change
+    from meterbook.books.owners.directory import Change
 
     change = checked(Change, kind=kind, id=id_, name=name, team=team, deleted=deleted)
     _apply([change], since, org, data, database)
@@ -45,7 +45,7 @@ def load(
     database: Database = None,
 ) -> None:
     """Change many entries, all or none."""
-    from meterbook.sources.directory_file import read_directory_file
+    from meterbook.ops.importing.directory_file import read_directory_file
 
     _apply(read_directory_file(file), since, org, data, database)
 
@@ -59,9 +59,9 @@ def list_(
     database: Database = None,
 ) -> None:
     """Show the entries."""
-    from meterbook.access.scope import SERVICE
+    from meterbook.books.owners.directory import list_directory
     from meterbook.cli.output import collect, print_page
-    from meterbook.directory.names import list_directory
+    from meterbook.core.scope import SERVICE
 
     with books(data, database) as db:
         page = collect(lambda paging: list_directory(db, SERVICE, org, paging), limit)
@@ -80,9 +80,9 @@ def _apply(
     data: str | None,
     database: str | None,
 ) -> None:
-    from meterbook.access.scope import SERVICE
-    from meterbook.directory.names import Changes, change_directory
-    from meterbook.times import now_ms
+    from meterbook.books.owners.directory import Changes, change_directory
+    from meterbook.core.scope import SERVICE
+    from meterbook.core.times import now_ms
 
     with books(data, database) as db:
         result = change_directory(db, SERVICE, Changes(changes, org, since), now_ms())

@@ -7,7 +7,7 @@ import typer
 from meterbook.cli.options import Data, Database, Org, books
 
 if TYPE_CHECKING:
-    from meterbook.explain import ExplainedExecution
+    from meterbook.reports.explain import ExplainedExecution
 
 
 def explain(
@@ -17,9 +17,9 @@ def explain(
     database: Database = None,
 ) -> None:
     """Show the rates and the arithmetic behind a request's amount."""
-    from meterbook.access.scope import SERVICE
     from meterbook.cli.output import amount
-    from meterbook.explain import explain_request
+    from meterbook.core.scope import SERVICE
+    from meterbook.reports.explain import explain_request
 
     with books(data, database) as db:
         request = explain_request(db, SERVICE, org, event_id)

@@ -22,10 +22,10 @@ from meterbook.cli.options import (
     pairs,
     text,
 )
-from meterbook.errors import BadInput
+from meterbook.core.errors import BadInput
 
 if TYPE_CHECKING:
-    from meterbook.stats.statement import Statement
+    from meterbook.reports.stats.statement import Statement
 
 Output = Annotated[Path | None, text("FILE", "Default: standard output.", "--output", "-o")]
 
@@ -51,10 +51,10 @@ def export(
     database: Database = None,
 ) -> None:
     """Write a list or a breakdown as a file. Default: the last 30 days."""
-    from meterbook.access.scope import SERVICE
-    from meterbook.exports import sheets
-    from meterbook.exports.formats import MEDIA_TYPES
-    from meterbook.times import now_ms
+    from meterbook.core.scope import SERVICE
+    from meterbook.core.times import now_ms
+    from meterbook.reports.exports import sheets
+    from meterbook.reports.exports.formats import MEDIA_TYPES
 
     ending = output.suffix[1:].lower() if output else ""
     if ending and ending not in MEDIA_TYPES and not format_:
@@ -87,11 +87,11 @@ def statement(
     database: Database = None,
 ) -> None:
     """Show what a month booked. It lies between the opening and closing balances."""
-    from meterbook.access.scope import SERVICE
     from meterbook.cli.output import print_json
-    from meterbook.exports.sheets import export_statement
-    from meterbook.stats import statement as statements
-    from meterbook.times import now_ms
+    from meterbook.core.scope import SERVICE
+    from meterbook.core.times import now_ms
+    from meterbook.reports.exports.sheets import export_statement
+    from meterbook.reports.stats import statement as statements
 
     if csv and json:
         raise BadInput("give only one of --csv and --json")

@@ -8,27 +8,27 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import get_args
 
-from meterbook.access.scope import SERVICE
-from meterbook.books import first_calendar, open_books, store_unknown_keys
-from meterbook.calendar import Calendar
 from meterbook.cli.options import say
 from meterbook.cli.output import amount, count, printable, progress_bar
 from meterbook.cli.report import print_analysis
-from meterbook.errors import BadInput, NotFound, Unavailable
-from meterbook.importing.destinations import Books, Destination, Server
-from meterbook.importing.job import Job
-from meterbook.importing.loading import Imported
-from meterbook.installation import read_installation
-from meterbook.proxy.delivery.collector import Collector
-from meterbook.proxy.delivery.wal import DEAD_LETTERS
-from meterbook.settings import Settings
-from meterbook.sources.fields import derived_id
-from meterbook.sources.logs.folders import Place, Tool, usual_places
-from meterbook.sources.records import Progress
-from meterbook.stats.analysis import AnalysisSelection, analysis
-from meterbook.stats.diagnostics import Diagnostics, diagnostics
-from meterbook.stats.query import RangeSelection
-from meterbook.times import now_ms
+from meterbook.core.calendar import Calendar
+from meterbook.core.errors import BadInput, NotFound, Unavailable
+from meterbook.core.scope import SERVICE
+from meterbook.core.system.settings import Settings
+from meterbook.core.times import now_ms
+from meterbook.ingest.sources.coding_tools.folders import Place, Tool, usual_places
+from meterbook.ingest.sources.fields import derived_id
+from meterbook.ingest.sources.records import Progress
+from meterbook.ops.importing.destinations import Books, Destination, Server
+from meterbook.ops.importing.job import Job
+from meterbook.ops.importing.loading import Imported
+from meterbook.ops.opening import first_calendar, open_books, store_unknown_keys
+from meterbook.proxy.outbox.collector import Collector
+from meterbook.proxy.outbox.wal import DEAD_LETTERS
+from meterbook.reports.stats.analysis import AnalysisSelection, analysis
+from meterbook.reports.stats.diagnostics import Diagnostics, diagnostics
+from meterbook.reports.stats.query import RangeSelection
+from meterbook.storage.installation import read_installation
 
 _WATCH_SECONDS = 2
 _NOT_AS_GIVEN = {

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import typer
 
 from meterbook.cli.options import Data, Database, Org, Timezone, pairs, text
-from meterbook.errors import BadInput
+from meterbook.core.errors import BadInput
 
 Format = Literal["table", "cpa", "keeper", "claude-code", "codex"]
 
@@ -51,10 +51,10 @@ def import_(
     """Load calls from logs or a file. Running it again adds nothing."""
     from meterbook.cli import import_runs
     from meterbook.cli.output import printable
-    from meterbook.importing.job import ALL_TIME, Job
-    from meterbook.settings import load_settings
-    from meterbook.sources.table.events import TableOptions
-    from meterbook.sources.table.mapping import FieldMap
+    from meterbook.core.system.settings import load_settings
+    from meterbook.ingest.sources.table.events import TableOptions
+    from meterbook.ingest.sources.table.mapping import FieldMap
+    from meterbook.ops.importing.job import ALL_TIME, Job
 
     def note(line: str) -> None:
         print(printable(line), file=sys.stderr)

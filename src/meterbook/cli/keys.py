@@ -57,12 +57,12 @@ def assign(
     database: Database = None,
 ) -> None:
     """Give a key an owner, and move its past spend there. Shows a preview."""
-    from meterbook.access.scope import SERVICE
+    from meterbook.books.admin.assigning import Assigned, Assignment, Moved
     from meterbook.cli.output import amount, count, label, print_json, print_table, printable
-    from meterbook.installation import read_installation
-    from meterbook.keys import assign_key
-    from meterbook.projector.assigning import Assigned, Assignment, Moved
-    from meterbook.times import now_ms
+    from meterbook.core.scope import SERVICE
+    from meterbook.core.times import now_ms
+    from meterbook.ops.keys import assign_key
+    from meterbook.storage.installation import read_installation
 
     fields = {"key": key, "account_id": account, "effective_from": from_, "org_id": org}
     request = checked(Assignment, commit=commit, reason=reason, **fields)

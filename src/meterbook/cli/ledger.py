@@ -21,7 +21,7 @@ from meterbook.cli.options import (
     pairs,
     text,
 )
-from meterbook.errors import BadInput
+from meterbook.core.errors import BadInput
 
 app = group("Entries, balances, and the ways to put money right.")
 
@@ -49,10 +49,10 @@ def entries(
     """Show entries, newest first. Default: the last 30 days."""
     from msgspec.structs import asdict, replace
 
-    from meterbook.access.scope import SERVICE
     from meterbook.cli.output import account, amount, collect, print_page
-    from meterbook.stats.ledger import EntrySelection, list_entries
-    from meterbook.times import now_ms
+    from meterbook.core.scope import SERVICE
+    from meterbook.core.times import now_ms
+    from meterbook.reports.stats.ledger import EntrySelection, list_entries
 
     filters, asked_ms = pairs("--where", where), now_ms()
     asked = checked(
@@ -82,9 +82,9 @@ def balances(
     database: Database = None,
 ) -> None:
     """Show each account's balance."""
-    from meterbook.access.scope import SERVICE
     from meterbook.cli.output import account, amount, collect, print_page
-    from meterbook.stats.ledger import BalanceSelection, list_balances
+    from meterbook.core.scope import SERVICE
+    from meterbook.reports.stats.ledger import BalanceSelection, list_balances
 
     with books(data, database) as db:
         page = collect(
@@ -116,10 +116,10 @@ def _add_posting(name: str, kind: str, meaning: str) -> None:
     ) -> None:
         from uuid import uuid4
 
-        from meterbook.access.scope import SERVICE
+        from meterbook.books.admin.entries import EntryRequest, post_entry
         from meterbook.cli import output
-        from meterbook.projector.entries import EntryRequest, post_entry
-        from meterbook.times import now_ms
+        from meterbook.core.scope import SERVICE
+        from meterbook.core.times import now_ms
 
         request = checked(
             EntryRequest,
@@ -153,7 +153,7 @@ def _micros(amount: str) -> int:
     import re
     from decimal import Decimal
 
-    from meterbook.money import to_micros
+    from meterbook.core.money import to_micros
 
     if not re.fullmatch(r"[+-]?[0-9]{1,15}(\.[0-9]{1,6})?", amount):
         raise BadInput(f"amount: {amount!r} is not a decimal like 12.50, with at most six places")

@@ -24,7 +24,7 @@ from meterbook.cli import (
     tokens,
 )
 from meterbook.cli.options import group
-from meterbook.errors import MeterbookError
+from meterbook.core.errors import MeterbookError
 
 app = group("What your LLM calls cost, who made them and how they went.")
 app.command()(proxying.up)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from meterbook.cli.options import Data, Database, End, Start, text
-from meterbook.errors import BadInput, Conflict
+from meterbook.core.errors import BadInput, Conflict
 
 
 def rebuild(
@@ -20,15 +20,15 @@ def rebuild(
     """Make the statistics again from the log. The server can keep running."""
     from msgspec.structs import replace
 
-    from meterbook.books import open_books
-    from meterbook.calendar import calendar_for
     from meterbook.cli.output import progress_bar
-    from meterbook.installation import read_installation
-    from meterbook.pipeline.folding import fold_all
-    from meterbook.rollups.kinds import ROLLUPS
-    from meterbook.rollups.rebuild import Rebuild
-    from meterbook.settings import load_settings
-    from meterbook.times import LAST_MS, now_ms
+    from meterbook.core.calendar import calendar_for
+    from meterbook.core.system.settings import load_settings
+    from meterbook.core.times import LAST_MS, now_ms
+    from meterbook.ops.opening import open_books
+    from meterbook.ops.pipeline.folding import fold_all
+    from meterbook.reports.rollups.kinds import ROLLUPS
+    from meterbook.reports.rollups.rebuild import Rebuild
+    from meterbook.storage.installation import read_installation
 
     names = [rollup.name for rollup in ROLLUPS]
     if set(kind or ()) - set(names):
@@ -56,14 +56,14 @@ def archive(
     database: Database = None,
 ) -> None:
     """Move old log lines and raw events into Parquet files. Every answer stays the same."""
-    from meterbook.archive.archiving import Archived, archive_steps, seal_so_far
-    from meterbook.books import check_segment_folder, open_books
+    from meterbook.books.projector.worker import project_all
     from meterbook.cli.output import count
-    from meterbook.installation import read_installation
-    from meterbook.pipeline.folding import fold_all
-    from meterbook.projector.worker import project_all
-    from meterbook.settings import load_settings
-    from meterbook.times import now_ms
+    from meterbook.core.system.settings import load_settings
+    from meterbook.core.times import now_ms
+    from meterbook.ops.archive.archiving import Archived, archive_steps, seal_so_far
+    from meterbook.ops.opening import check_segment_folder, open_books
+    from meterbook.ops.pipeline.folding import fold_all
+    from meterbook.storage.installation import read_installation
 
     result = Archived()
     settings = load_settings(data=data, database=database)
@@ -90,12 +90,12 @@ def backup(
     database: Database = None,
 ) -> None:
     """Copy the books and their archive, and verify the copy. The server can keep running."""
-    from meterbook.backups.copying import make_backup
-    from meterbook.backups.manifest import read_manifest
-    from meterbook.books import check_archive_is_here, open_books
     from meterbook.cli.output import count
-    from meterbook.settings import load_settings
-    from meterbook.times import now_ms
+    from meterbook.core.system.settings import load_settings
+    from meterbook.core.times import now_ms
+    from meterbook.ops.backups.copying import make_backup
+    from meterbook.ops.backups.manifest import read_manifest
+    from meterbook.ops.opening import check_archive_is_here, open_books
 
     settings = load_settings(data=data, database=database)
     with open_books(settings, may_begin=False) as db:
@@ -113,10 +113,10 @@ def restore(
     """Fill new books from a backup, and verify them."""
     from msgspec.structs import replace
 
-    from meterbook.backups.copying import restore_backup
-    from meterbook.backups.manifest import check_backup
-    from meterbook.books import open_books
-    from meterbook.settings import load_settings
+    from meterbook.core.system.settings import load_settings
+    from meterbook.ops.backups.copying import restore_backup
+    from meterbook.ops.backups.manifest import check_backup
+    from meterbook.ops.opening import open_books
 
     made_at = check_backup(folder).created_at
     settings = replace(load_settings(data=data, database=database), timezone=None, currency=None)

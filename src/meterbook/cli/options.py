@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
-from meterbook.dimensions import DIMENSIONS
-from meterbook.errors import BadInput
+from meterbook.core.dimensions import DIMENSIONS
+from meterbook.core.errors import BadInput
 
 if TYPE_CHECKING:
-    from meterbook.db.database import Database as Books
+    from meterbook.storage.database import Database as Books
 
 Checked = TypeVar("Checked")
 
@@ -59,8 +59,8 @@ def group(meaning: str) -> typer.Typer:
 @contextmanager
 def books(data: str | None, database: str | None, may_begin: bool = True) -> Iterator["Books"]:
     """Empty books answer as well as any, so a mistyped folder would otherwise go unnoticed."""
-    from meterbook.books import open_books
-    from meterbook.settings import load_settings
+    from meterbook.core.system.settings import load_settings
+    from meterbook.ops.opening import open_books
 
     settings = load_settings(data=data, database=database)
     is_new = not (settings.database or settings.sqlite_path.exists())
@@ -89,8 +89,8 @@ def pairs(option: str, given: list[str] | None) -> dict[str, list[str]]:
 
 def checked(kind: type[Checked], /, **fields: object) -> Checked:
     """A request built from options, held to the same limits as one sent to the API."""
-    from meterbook.events.converting import convert
-    from meterbook.text import check_storable
+    from meterbook.core.converting import convert
+    from meterbook.core.text import check_storable
 
     for name, value in fields.items():
         check_storable(name, value)

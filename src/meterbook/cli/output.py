@@ -15,8 +15,8 @@ from rich.progress import Progress
 from rich.table import Table
 from rich.text import Text
 
-from meterbook.money import from_micros
-from meterbook.paging import PAGE_SIZE_MAX, Page, Paging
+from meterbook.core.money import from_micros
+from meterbook.core.paging import PAGE_SIZE_MAX, Page, Paging
 
 Item = TypeVar("Item")
 

@@ -17,11 +17,11 @@ def load(
     database: Database = None,
 ) -> None:
     """Add dated prices. Amounts already settled do not change."""
-    from meterbook.access.scope import SERVICE
-    from meterbook.billing.price_file import read_price_file
-    from meterbook.billing.prices import add_prices
+    from meterbook.books.prices.operator_prices import add_prices
+    from meterbook.books.prices.price_file import read_price_file
     from meterbook.cli.output import count
-    from meterbook.times import now_ms
+    from meterbook.core.scope import SERVICE
+    from meterbook.core.times import now_ms
 
     given = read_price_file(file)
     with books(data, database) as db:
@@ -38,9 +38,9 @@ def list_(
     database: Database = None,
 ) -> None:
     """Show your prices, per million tokens."""
-    from meterbook.access.scope import SERVICE
-    from meterbook.billing.prices import list_prices
+    from meterbook.books.prices.operator_prices import list_prices
     from meterbook.cli.output import collect, print_page
+    from meterbook.core.scope import SERVICE
 
     with books(data, database) as db:
         page = collect(lambda paging: list_prices(db, SERVICE, model, paging), limit)
@@ -66,8 +66,12 @@ def catalogue(
     database: Database = None,
 ) -> None:
     """Show or set the catalogue's markup and exchange rate."""
-    from meterbook.access.scope import SERVICE
-    from meterbook.billing.prices import CatalogueTerms, catalogue_terms, set_catalogue_terms
+    from meterbook.books.prices.operator_prices import (
+        CatalogueTerms,
+        catalogue_terms,
+        set_catalogue_terms,
+    )
+    from meterbook.core.scope import SERVICE
 
     with books(data, database) as db:
         terms = catalogue_terms(db, SERVICE)

@@ -18,7 +18,7 @@ from meterbook.cli.options import (
 )
 
 if TYPE_CHECKING:
-    from meterbook.projector.repricing import PricingResult
+    from meterbook.books.admin.repricing import PricingResult
 
 
 def add_commands(app: typer.Typer) -> None:
@@ -38,10 +38,10 @@ def _run(
     data: Data = None,
     database: Database = None,
 ) -> None:
-    from meterbook.access.scope import SERVICE
+    from meterbook.books.admin import repricing
     from meterbook.cli.output import print_json
-    from meterbook.projector import repricing
-    from meterbook.times import now_ms
+    from meterbook.core.scope import SERVICE
+    from meterbook.core.times import now_ms
 
     step = repricing.settle_unpriced if context.info_name == "settle" else repricing.reprice_range
     request = checked(

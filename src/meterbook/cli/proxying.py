@@ -21,8 +21,8 @@ def up(
     database: Database = None,
 ) -> None:
     """Run the server and the proxy together."""
+    from meterbook.core.system.settings import load_settings
     from meterbook.server import up as together
-    from meterbook.settings import load_settings
 
     settings = load_settings(
         listen=listen,
@@ -47,12 +47,12 @@ def proxy(
     import signal
     from pathlib import Path
 
-    from meterbook.logs import configure_logging
-    from meterbook.proxy.delivery import collector
-    from meterbook.proxy.delivery.outbox import collector_of
+    from meterbook.core.system.json_logging import configure_logging
+    from meterbook.core.system.settings import load_settings
     from meterbook.proxy.launch import Launch
+    from meterbook.proxy.outbox import collector
+    from meterbook.proxy.outbox.outbox import collector_of
     from meterbook.proxy.server import Proxy
-    from meterbook.settings import load_settings
 
     settings = load_settings(data=data, config=config, proxy_listen=listen)
     configure_logging(settings.log_level)

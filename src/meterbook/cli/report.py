@@ -19,12 +19,12 @@ from meterbook.cli.options import (
     pairs,
     text,
 )
-from meterbook.dimensions import DEFAULT_ORG
+from meterbook.core.dimensions import DEFAULT_ORG
 
 if TYPE_CHECKING:
-    from meterbook.stats.analysis import Analysis
-    from meterbook.stats.figures import Measures
-    from meterbook.stats.query import AnswerMeta
+    from meterbook.reports.stats.analysis import Analysis
+    from meterbook.reports.stats.figures import Measures
+    from meterbook.reports.stats.query import AnswerMeta
 
 
 def report(
@@ -40,11 +40,11 @@ def report(
     database: Database = None,
 ) -> None:
     """Show spend and usage, by day or by a dimension. Default: the last 30 days."""
-    from meterbook.access.scope import SERVICE
     from meterbook.cli.output import print_json
-    from meterbook.stats.analysis import Analysis, AnalysisSelection, analysis
-    from meterbook.stats.overview import Overview, OverviewSelection, overview
-    from meterbook.times import now_ms
+    from meterbook.core.scope import SERVICE
+    from meterbook.core.times import now_ms
+    from meterbook.reports.stats.analysis import Analysis, AnalysisSelection, analysis
+    from meterbook.reports.stats.overview import Overview, OverviewSelection, overview
 
     asked = {
         "org_id": org,

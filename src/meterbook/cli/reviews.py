@@ -17,7 +17,7 @@ from meterbook.cli.options import (
     text,
     whole,
 )
-from meterbook.errors import BadInput
+from meterbook.core.errors import BadInput
 
 app = group("Executions whose owner is in doubt.")
 
@@ -31,9 +31,9 @@ def list_(
     database: Database = None,
 ) -> None:
     """Show the open reviews, oldest first."""
-    from meterbook.access.scope import SERVICE
+    from meterbook.books.admin.reviews import list_reviews
     from meterbook.cli.output import amount, collect, print_page
-    from meterbook.projector.reviews import list_reviews
+    from meterbook.core.scope import SERVICE
 
     with books(data, database) as db:
         page = collect(lambda paging: list_reviews(db, SERVICE, org, paging), limit)
@@ -61,10 +61,10 @@ def resolve(
     database: Database = None,
 ) -> None:
     """Decide who pays for an execution. Money moves by corrections."""
-    from meterbook.access.scope import SERVICE
+    from meterbook.books.admin.reviews import Resolution, resolve_review
     from meterbook.cli.output import account, amount, printable
-    from meterbook.projector.reviews import Resolution, resolve_review
-    from meterbook.times import now_ms
+    from meterbook.core.scope import SERVICE
+    from meterbook.core.times import now_ms
 
     chosen = [
         to
@@ -95,10 +95,10 @@ def rejudge(
     database: Database = None,
 ) -> None:
     """Judge a key's open reviews again. Use it after its control events have arrived."""
-    from meterbook.access.scope import SERVICE
+    from meterbook.books.admin.reviews import RejudgeRequest, rejudge_key
     from meterbook.cli.output import count
-    from meterbook.projector.reviews import RejudgeRequest, rejudge_key
-    from meterbook.times import now_ms
+    from meterbook.core.scope import SERVICE
+    from meterbook.core.times import now_ms
 
     request = checked(RejudgeRequest, key=whole(key), org_id=org)
     with books(data, database) as db:

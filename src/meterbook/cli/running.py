@@ -19,8 +19,8 @@ def serve(
     database: Database = None,
 ) -> None:
     """Take usage events, keep the books, and answer the API."""
+    from meterbook.core.system.settings import load_settings
     from meterbook.server import serve as server
-    from meterbook.settings import load_settings
 
     settings = load_settings(
         listen=listen, timezone=timezone, roles=roles, data=data, database=database
@@ -36,8 +36,8 @@ def demo(
 ) -> None:
     """Serve the dashboard on sample data. It is kept apart from your books."""
     from meterbook.cli.output import progress_bar
+    from meterbook.core.system.settings import Settings, load_settings
     from meterbook.server.demo import prepare, serve_demo
-    from meterbook.settings import Settings, load_settings
 
     usual = load_settings(listen=listen, timezone=timezone, data=data)
     # Every other setting is about the real books.
@@ -57,12 +57,12 @@ def demo(
 
 def verify(data: Data = None, database: Database = None) -> None:
     """Check that the books add up. Exits 1 and names each breach if not."""
-    from meterbook.access.scope import SERVICE
     from meterbook.cli.output import count, printable
-    from meterbook.stats.diagnostics import diagnostics
-    from meterbook.stats.query import RangeSelection
-    from meterbook.times import now_ms
-    from meterbook.verify.invariants import find_breaches
+    from meterbook.core.scope import SERVICE
+    from meterbook.core.times import now_ms
+    from meterbook.ops.verify.invariants import find_breaches
+    from meterbook.reports.stats.diagnostics import diagnostics
+    from meterbook.reports.stats.query import RangeSelection
 
     with books(data, database, may_begin=False) as db:
         breaches = list(islice(find_breaches(db), _BREACHES_SHOWN_MAX))

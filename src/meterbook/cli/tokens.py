@@ -39,9 +39,9 @@ def create(
     database: Database = None,
 ) -> None:
     """Make a token, and print it this once."""
-    from meterbook.access.scope import SERVICE
-    from meterbook.access.tokens import TokenRequest, create_token
+    from meterbook.books.access.tokens import TokenRequest, create_token
     from meterbook.cli.output import print_json
+    from meterbook.core.scope import SERVICE
 
     request = checked(
         TokenRequest, role=role, org_id=org, account_id=account, key=key and whole(key), label=label
@@ -68,11 +68,11 @@ def link(
     database: Database = None,
 ) -> None:
     """Print a link that signs in to the dashboard. It works once, within 15 minutes."""
-    from meterbook.access.sessions import create_link
-    from meterbook.access.tokens import TokenRequest
-    from meterbook.listening import reachable, url_at
-    from meterbook.settings import load_settings, split_address
-    from meterbook.times import now_ms
+    from meterbook.books.access.sessions import create_link
+    from meterbook.books.access.tokens import TokenRequest
+    from meterbook.core.system.listening import reachable, url_at
+    from meterbook.core.system.settings import load_settings, split_address
+    from meterbook.core.times import now_ms
 
     request = checked(
         TokenRequest, role=role, org_id=org, account_id=account, key=key and whole(key)
@@ -91,9 +91,9 @@ def list_(
     database: Database = None,
 ) -> None:
     """Show the tokens, without their secrets."""
-    from meterbook.access.scope import SERVICE
-    from meterbook.access.tokens import list_tokens
+    from meterbook.books.access.tokens import list_tokens
     from meterbook.cli.output import collect, print_page
+    from meterbook.core.scope import SERVICE
 
     with books(data, database) as db:
         page = collect(lambda paging: list_tokens(db, SERVICE, org, paging), limit)
@@ -121,8 +121,8 @@ def revoke(
     database: Database = None,
 ) -> None:
     """Revoke a token, at once and on every node."""
-    from meterbook.access.scope import SERVICE
-    from meterbook.access.tokens import revoke_token
+    from meterbook.books.access.tokens import revoke_token
+    from meterbook.core.scope import SERVICE
 
     with books(data, database) as db:
         revoke_token(db, SERVICE, token_id)

@@ -8,8 +8,8 @@ from contextlib import suppress
 from aiohttp import ClientConnectorError, ClientError, ClientResponse, ClientSession, web
 from aiohttp.http import HttpProcessingError, HttpVersion11
 
+from meterbook.core.text import describe
 from meterbook.proxy.metering import Attempt, Meter
-from meterbook.proxy.readers.tap import Tap
 from meterbook.proxy.refusals import code_of, refusal
 from meterbook.proxy.reply import failing_if_closed, is_framed, unread_bytes
 from meterbook.proxy.request import (
@@ -20,7 +20,7 @@ from meterbook.proxy.request import (
     with_usage_asked,
 )
 from meterbook.proxy.routing import Target
-from meterbook.text import describe
+from meterbook.proxy.tap import Tap
 
 REQUEST_ID_HEADER = "X-Meterbook-Request-Id"
 _UPSTREAM_FAILURES = (ClientError, HttpProcessingError, TimeoutError, OSError, zlib.error)

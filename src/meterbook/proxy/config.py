@@ -8,12 +8,12 @@ import yaml
 from msgspec import Meta, Struct, field
 from yarl import URL
 
-from meterbook.dimensions import DEFAULT_ORG
-from meterbook.errors import BadInput
-from meterbook.events.batch import BATCH_EVENTS_MAX
-from meterbook.events.converting import convert
-from meterbook.text import Id, Name
-from meterbook.times import Duration
+from meterbook.core.converting import convert
+from meterbook.core.dimensions import DEFAULT_ORG
+from meterbook.core.errors import BadInput
+from meterbook.core.events.batch import BATCH_EVENTS_MAX
+from meterbook.core.text import Id, Name
+from meterbook.core.times import Duration
 
 Protocol = Literal["openai", "anthropic", "gemini"]
 BatchSize = Annotated[int, Meta(ge=1, le=BATCH_EVENTS_MAX)]

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from meterbook.errors import BadInput
+from meterbook.core.errors import BadInput
+from meterbook.core.system.settings import Settings, split_address
 from meterbook.proxy.config import Config, read_config
-from meterbook.settings import Settings, split_address
 
 
 class Launch(Struct):

@@ -8,14 +8,14 @@ from hashlib import sha256
 
 from msgspec import structs
 
-from meterbook.events.event import UsageEvent
-from meterbook.events.quota_headers import quota_headers
-from meterbook.proxy.readers.base import Counts, Reader
-from meterbook.proxy.readers.openai import ResponsesReader
-from meterbook.proxy.readers.tap import Tap
+from meterbook.core.events.event import UsageEvent
+from meterbook.core.times import now_ms
+from meterbook.protocols.base import Counts, Reader
+from meterbook.protocols.openai import ResponsesReader
+from meterbook.protocols.quota_headers import quota_headers
 from meterbook.proxy.request import Asked
 from meterbook.proxy.routing import Target
-from meterbook.times import now_ms
+from meterbook.proxy.tap import Tap
 
 _ENDINGS = {"failed": "error", "cancelled": "canceled"}
 _BACKGROUND_IDS_MAX = 10_000

@@ -7,10 +7,10 @@ from urllib.parse import unquote
 
 from aiohttp import ClientSession, DummyCookieJar, TCPConnector, web
 
-from meterbook.events.event import UsageEvent
+from meterbook.core.events.event import UsageEvent
+from meterbook.protocols.routes import route_of
 from meterbook.proxy.call import Call
 from meterbook.proxy.metering import Attempt, Meter
-from meterbook.proxy.readers.routes import route_of
 from meterbook.proxy.refusals import code_of, refusal
 from meterbook.proxy.request import describe_request
 from meterbook.proxy.routing import Routing

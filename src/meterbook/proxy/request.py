@@ -10,11 +10,11 @@ from msgspec import Raw, Struct
 from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
-from meterbook.proxy.readers.base import at, lenient_decoder, name_in
-from meterbook.proxy.readers.routes import Route, model_in_path
-from meterbook.proxy.readers.tap import READABLE_ENCODINGS
+from meterbook.core.text import clean_name
+from meterbook.protocols.base import at, lenient_decoder, name_in
+from meterbook.protocols.routes import Route, model_in_path
 from meterbook.proxy.routing import AUTH_HEADERS, Caller, Target
-from meterbook.text import clean_name
+from meterbook.proxy.tap import READABLE_ENCODINGS
 
 PROJECT_HEADER = "x-meterbook-project"
 _CONTROL = re.compile("[\x00-\x08\x0a-\x1f\x7f]")

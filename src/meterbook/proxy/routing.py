@@ -8,10 +8,10 @@ from aiohttp import ClientTimeout
 from aiohttp.web import BaseRequest
 from yarl import URL
 
-from meterbook.digests import secret_digest
-from meterbook.errors import BadInput
+from meterbook.core.digests import secret_digest
+from meterbook.core.errors import BadInput
+from meterbook.core.times import duration_seconds
 from meterbook.proxy.config import Config, Key, Upstream
-from meterbook.times import duration_seconds
 
 AUTH_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 _USUAL_AUTH_HEADER = {

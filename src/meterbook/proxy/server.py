@@ -16,13 +16,13 @@ import msgspec
 import prometheus_client
 from aiohttp import web
 
-from meterbook.errors import BadInput, MeterbookError
-from meterbook.listening import listen, url_of
+from meterbook.core.errors import BadInput, MeterbookError
+from meterbook.core.system.listening import listen, url_of
+from meterbook.core.text import describe
 from meterbook.proxy.config import Config, Listen
-from meterbook.proxy.delivery.outbox import Outbox, collector_of
+from meterbook.proxy.outbox.outbox import Outbox, collector_of
 from meterbook.proxy.relay import HEADER_BYTES_MAX, Relay
 from meterbook.proxy.routing import Routing
-from meterbook.text import describe
 
 _WATCH_SECONDS = 0.2
 # aiohttp waits this long twice for calls under way, before it cancels them.

@@ -1,1 +1,1 @@
-"""The two processes of a node: HTTP, and the pipeline that it supervises."""
+"""The HTTP routes, and the processes that a running node is made of."""

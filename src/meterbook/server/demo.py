@@ -4,15 +4,15 @@ import logging
 import threading
 from collections.abc import Callable
 
-from meterbook.access.tokens import TokenRequest
-from meterbook.books import open_books
-from meterbook.db.database import Database
-from meterbook.demo import company, filling, traffic
-from meterbook.errors import Unavailable
-from meterbook.listening import listen
+from meterbook.books.access.tokens import TokenRequest
+from meterbook.core.errors import Unavailable
+from meterbook.core.system.listening import listen
+from meterbook.core.system.settings import Settings, split_address
+from meterbook.core.times import MINUTE_MS, SECOND_MS, now_ms
+from meterbook.ops.demo import company, filling, traffic
+from meterbook.ops.opening import open_books
 from meterbook.server.serve import Say, open_node
-from meterbook.settings import Settings, split_address
-from meterbook.times import MINUTE_MS, SECOND_MS, now_ms
+from meterbook.storage.database import Database
 
 _log = logging.getLogger(__name__)
 

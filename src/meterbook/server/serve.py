@@ -12,25 +12,25 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 import uvicorn
 from msgspec.structs import replace
 
-from meterbook.access.sessions import create_link
-from meterbook.access.tokens import TokenRequest, create_first_service_token
-from meterbook.api.app import create_app
-from meterbook.api.node import Node
-from meterbook.books import (
+from meterbook.books.access.sessions import create_link
+from meterbook.books.access.tokens import TokenRequest, create_first_service_token
+from meterbook.core.errors import Unavailable
+from meterbook.core.system.json_logging import configure_logging
+from meterbook.core.system.listening import listen, reachable, url_of
+from meterbook.core.system.settings import Settings, split_address
+from meterbook.core.times import now_ms, parse_time
+from meterbook.ingest.sources.cpa.management import Management
+from meterbook.ops.opening import (
     check_archive_is_here,
     open_books,
     store_segment_folder,
     store_unknown_keys,
 )
-from meterbook.db.database import Database
-from meterbook.errors import Unavailable
-from meterbook.listening import listen, reachable, url_of
-from meterbook.logs import configure_logging
+from meterbook.server.api.app import create_app
+from meterbook.server.api.node import Node
+from meterbook.server.processes.supervisor import Supervisor, WorkerOrders
 from meterbook.server.slow_clients import Watchdog
-from meterbook.server.supervisor import Supervisor, WorkerOrders
-from meterbook.settings import Settings, split_address
-from meterbook.sources.cpa.management import Management
-from meterbook.times import now_ms, parse_time
+from meterbook.storage.database import Database
 
 # Speaks to the operator. A new token goes there, and never to the log.
 Say = Callable[[str], None]
@@ -71,7 +71,7 @@ def open_node(settings: Settings) -> Iterator["NodeServer"]:
             # They stop in the reverse order, so the rollups see the projector's last page.
             for work in (*["backups"] * bool(settings.backup_dir), "rollups", "projector"):
                 orders = WorkerOrders(work, replace(settings, service_token=None))
-                node.workers[work] = stack.enter_context(Supervisor(work, "worker_process", orders))
+                node.workers[work] = stack.enter_context(Supervisor(work, "worker", orders))
             if settings.cpa_url:
                 node.workers["cpa"] = stack.enter_context(_fetching_from_cpa(node))
         yield server
@@ -83,7 +83,7 @@ def _fetching_from_cpa(node: Node) -> Supervisor:
     settings = replace(node.settings, service_token=None)
     Management(settings.cpa_url or "", settings.cpa_key or "")
     parse_time("cpa_since", settings.cpa_since or 0)
-    return Supervisor("cpa", "cpa_process", WorkerOrders("cpa", settings))
+    return Supervisor("cpa", "cpa", WorkerOrders("cpa", settings))
 
 
 class NodeServer(uvicorn.Server):

@@ -6,14 +6,14 @@ import time
 
 from msgspec.structs import replace
 
-from meterbook.errors import Conflict
-from meterbook.listening import listen, reachable, url_of
+from meterbook.core.errors import Conflict
+from meterbook.core.system.listening import listen, reachable, url_of
+from meterbook.core.system.settings import ROLES, Settings
 from meterbook.proxy.config import Upstream
 from meterbook.proxy.launch import Launch
 from meterbook.proxy.routing import Routing
+from meterbook.server.processes.supervisor import Supervisor
 from meterbook.server.serve import Say, open_node
-from meterbook.server.supervisor import Supervisor
-from meterbook.settings import ROLES, Settings
 
 _EXPORTS = {
     "openai": ("OPENAI_BASE_URL", "/v1", "the openai SDK"),
@@ -34,9 +34,7 @@ def up(settings: Settings, say: Say) -> None:
             address = trial.getsockname()[:2]
         of_proxy = replace(server.node.settings, proxy_listen=f"{address[0]}:{address[1]}")
         launch = Launch(of_proxy, server.url)
-        _wait_for(
-            server.senders.enter_context(Supervisor("proxy", "proxy_process", launch)), address
-        )
+        _wait_for(server.senders.enter_context(Supervisor("proxy", "proxy", launch)), address)
         server.serve_until_stopped(say, *instructions(url, config.upstreams), server.invitation())
 
 

@@ -1,1 +1,0 @@
-"""Rates, where they come from, and the ledger's entries."""

@@ -1,0 +1,1 @@
+"""Decides each call's owner and price, and keeps the ledger."""

@@ -1,0 +1,131 @@
+"""Gives a key an owner from some time on, and moves its past spend by corrections."""
+
+import secrets
+from collections.abc import Sequence
+from copy import copy
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
+from sqlalchemy import select
+
+from meterbook.books.admin.entries import Reason
+from meterbook.books.ledger.booking import begin_booking, book_changes
+from meterbook.books.owners.controls import load_controls
+from meterbook.books.owners.ownership import ASSIGNED, Claim, Control, in_force, judge
+from meterbook.books.projector.decide import exclusion_of
+from meterbook.core.execution import Execution
+from meterbook.core.paging import Paging, cursor_of
+from meterbook.core.scope import Scope
+from meterbook.core.text import Id, Name, check_storable
+from meterbook.core.times import Clock
+from meterbook.ingest.collector.control import ControlEvent, store_control_event
+from meterbook.storage import lookup
+from meterbook.storage.database import Database
+from meterbook.storage.execution_rows import EVENT_TIME, EXECUTIONS
+from meterbook.storage.installation import read_installation
+from meterbook.storage.log.head import lock_head
+from meterbook.storage.orgs import is_of
+from meterbook.storage.schema import facts, label_sets
+from meterbook.storage.transaction import unindexed, unplanned
+
+_PAGE_SIZE = 500
+
+
+class Assignment(Struct, forbid_unknown_fields=True):
+    """A preview unless `commit` is true. One call looks at up to `limit` executions."""
+
+    key: Id
+    account_id: Id
+    effective_from: str
+    org_id: Name | None = None
+    commit: bool = False
+    reason: Reason | None = None
+    limit: Annotated[int, Meta(ge=1, le=100_000)] = 20_000
+    cursor: str | None = None
+
+
+class Moved(Struct):
+    from_account_id: str
+    executions: int = 0
+    amount_micros: int = 0
+
+
+class Assigned(Struct):
+    committed: bool
+    key: str
+    moved: list[Moved]
+    next_cursor: str | None
+
+
+def assign(db: Database, scope: Scope, request: Assignment, clock: Clock) -> Assigned:
+    """`key` is an id. Each page commits alone and is passed over once done, so it can resume."""
+    org_id, key = scope.administered(request.org_id), request.key
+    for field in request.__struct_fields__:
+        check_storable(field, getattr(request, field))
+    (after,) = Paging(cursor=request.cursor).after(tuple[int]) or (0,)
+    controls, from_ms = _with_assignment(db, org_id, request)
+    chosen = (
+        select(facts.c.fact_id)
+        .select_from(EXECUTIONS)
+        .where(is_of(unindexed(facts.c.org_no), [org_id]), facts.c.fact_id > after)
+        .where(unplanned(label_sets.c.key == key), from_ms <= EVENT_TIME)
+    )
+    with db.read() as tx:
+        found = tx.values(chosen.order_by(facts.c.fact_id).limit(request.limit + 1))
+    fact_ids, moved = found[: request.limit], dict[str, Moved]()
+    for first in range(0, len(fact_ids), _PAGE_SIZE):
+        with db.write(background=True) if request.commit else db.read() as tx:
+            head = begin_booking(tx, clock) if request.commit else None
+            if head:
+                controls = load_controls(tx, [(org_id, key)])[org_id, key]
+            page = lookup.by_id(tx, fact_ids[first : first + _PAGE_SIZE])
+            changes = [(old, new) for old in page if (new := _assigned(old, controls))]
+            if head and changes:
+                book_changes(tx, head, changes, "review", request.reason)
+        for old, new in changes:
+            each = moved.setdefault(old.dimensions.account, Moved(old.dimensions.account))
+            each.executions += not new.exclusion
+            each.amount_micros += new.net_micros
+    cursor = cursor_of((fact_ids[-1],)) if len(found) > len(fact_ids) else None
+    return Assigned(request.commit, key, [m for m in moved.values() if m.executions], cursor)
+
+
+def _with_assignment(db: Database, org_id: str, request: Assignment) -> tuple[list[Control], int]:
+    """The key's control events with this one, which is stored if it is to be committed."""
+    with db.write() if request.commit else db.read() as tx:
+        if request.commit:
+            lock_head(tx)  # each page of the projector is then wholly before it or after it
+        from_ms = read_installation(tx).calendar.parse("effective_from", request.effective_from)
+        controls = load_controls(tx, [(org_id, request.key)]).get((org_id, request.key), [])
+        owner = Claim(request.account_id, "", "", "", "", "")
+        new = Control(f"mb:{secrets.token_hex(12)}", ASSIGNED, from_ms, None, owner)
+        standing = in_force(controls, "", from_ms)
+        if standing and standing[1:] == new[1:]:
+            return controls, from_ms
+        if request.commit:
+            event = ControlEvent(
+                event_id=new.event_id,
+                org_id=org_id,
+                virtual_key_id=request.key,
+                change_type=ASSIGNED,
+                effective_from=from_ms,
+                account_id=request.account_id,
+            )
+            store_control_event(tx, msgspec.json.encode(event))
+    return [*controls, new], from_ms
+
+
+def _assigned(old: Execution, controls: Sequence[Control]) -> Execution | None:
+    """An admin's decision on one execution stands, and so does a later owner of the key."""
+    control = in_force(controls, "", old.event_time)
+    if not control or control.change_type != ASSIGNED or old.review in ("resolved", "dismissed"):
+        return None
+    if (old.dimensions.account, old.verdict.anomaly_type) == (control.claim.account_id, "valid"):
+        return None
+    new = copy(old)
+    _, new.verdict = judge(old.dimensions.key, control.claim, old.event_time, [control], True)
+    new.dimensions = old.dimensions._replace(account=control.claim.account_id)
+    new.review, new.claim_json = "", ""
+    new.exclusion = exclusion_of(new, old.exclusion == "non_generation")
+    return new

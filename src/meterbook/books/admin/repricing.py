@@ -1,0 +1,157 @@
+"""Settles unpriced usage, and reprices a range. A new price does neither by itself."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+from msgspec import Meta, Struct
+from sqlalchemy import select, tuple_
+
+from meterbook.books.admin.entries import Reason
+from meterbook.books.ledger.booking import begin_booking, book_changes
+from meterbook.books.prices.price_book import PriceBook
+from meterbook.books.projector.decide import repriced
+from meterbook.core.errors import BadInput, Conflict
+from meterbook.core.execution import Execution
+from meterbook.core.paging import Paging, cursor_of
+from meterbook.core.scope import Scope
+from meterbook.core.text import Name, check_storable
+from meterbook.core.times import LAST_MS, Clock
+from meterbook.storage import lookup
+from meterbook.storage.database import Database
+from meterbook.storage.execution_rows import EXECUTIONS
+from meterbook.storage.installation import read_installation
+from meterbook.storage.orgs import is_of
+from meterbook.storage.schema import facts, label_sets, rulings
+from meterbook.storage.transaction import Transaction, unplanned
+
+_PAGE_SIZE = 500
+_ORDER = (facts.c.request_ms, facts.c.request_no, facts.c.fact_id)
+
+
+class PricingRequest(Struct, forbid_unknown_fields=True):
+    """A preview unless `commit` is true. One call looks at up to `limit` executions."""
+
+    org_id: Name | None = None
+    start: str | None = None
+    end: str | None = None
+    model: Name | None = None
+    commit: bool = False
+    reason: Reason | None = None
+    limit: Annotated[int, Meta(ge=1, le=100_000)] = 20_000
+    cursor: str | None = None
+
+
+class ModelChange(Struct):
+    model: str
+    executions: int = 0
+    before_micros: int = 0
+    after_micros: int = 0
+    without_price: int = 0
+
+
+class PricingResult(Struct):
+    committed: bool
+    executions: int
+    spend_delta_micros: int
+    without_price: int
+    models: list[ModelChange]
+    next_cursor: str | None
+
+
+def settle_unpriced(
+    db: Database, scope: Scope, request: PricingRequest, clock: Clock
+) -> PricingResult:
+    return _run(db, scope, request, clock, ["unpriced"])
+
+
+def reprice_range(
+    db: Database, scope: Scope, request: PricingRequest, clock: Clock
+) -> PricingResult:
+    if request.start is None or request.end is None:
+        raise BadInput("start, end: repricing needs both")
+    return _run(db, scope, request, clock, ["unpriced", "rates"])
+
+
+def _run(
+    db: Database, scope: Scope, request: PricingRequest, clock: Clock, priced_by: list[str]
+) -> PricingResult:
+    """Each page commits alone and is passed over once done, so running again resumes."""
+    org_id = scope.administered(request.org_id)
+    check_storable("model", request.model)
+    check_storable("reason", request.reason)
+    with db.read() as tx:
+        calendar = read_installation(tx).calendar
+    start_ms = 0 if request.start is None else calendar.parse("start", request.start)
+    end_ms = LAST_MS if request.end is None else calendar.parse("end", request.end)
+    if start_ms > end_ms:
+        raise BadInput("start: is after end")
+    chosen = (
+        select(*_ORDER)
+        .select_from(EXECUTIONS)
+        .where(is_of(facts.c.org_no, [org_id]), facts.c.request_ms < end_ms)
+        .where(facts.c.exclusion == "", unplanned(rulings.c.priced_by.in_(priced_by)))
+        .order_by(*_ORDER)
+    )
+    if request.model is not None:
+        chosen = chosen.where(unplanned(label_sets.c.model == request.model))
+    after = max(Paging(cursor=request.cursor).after(tuple[int, int, int]) or (), (start_ms, 0, 0))
+    # Found in a snapshot, so that the search for few among many holds up no writer.
+    with db.read() as tx:
+        found = tx.rows(chosen.where(tuple_(*_ORDER) > after).limit(request.limit + 1))
+    keys = found[: request.limit]
+
+    models: dict[str, ModelChange] = {}
+    for first in range(0, len(keys), _PAGE_SIZE):
+        fact_ids = [key.fact_id for key in keys[first : first + _PAGE_SIZE]]
+        with db.write(background=True) if request.commit else db.read() as tx:
+            head = begin_booking(tx, clock) if request.commit else None
+            stored = lookup.by_id(tx, fact_ids)
+            page = [e for e in stored if e.priced_by in priced_by and not e.exclusion]
+            prices, changes = _changes(tx, page, models)
+            if head and changes:
+                prices.store_cards(tx)
+                book_changes(tx, head, changes, "pricing", request.reason)
+    cursor = cursor_of(tuple(keys[-1])) if len(found) > len(keys) else None
+    return summarize(request.commit, list(models.values()), cursor)
+
+
+def _changes(
+    tx: Transaction, page: Sequence[Execution], models: dict[str, ModelChange]
+) -> tuple[PriceBook, list[tuple[Execution, Execution]]]:
+    prices = PriceBook(tx, read_installation(tx), {e.dimensions.model for e in page}, ())
+    changes = []
+    for old in page:
+        try:
+            new = repriced(old, prices)
+        except OverflowError as error:
+            raise Conflict(str(error)) from None
+        if new is None and old.priced_by != "unpriced":
+            continue
+        model = models.setdefault(old.dimensions.model, ModelChange(old.dimensions.model))
+        if new is None:
+            model.without_price += 1
+        else:
+            changes.append((old, new))
+            model.executions += 1
+            model.before_micros += old.net_micros
+            model.after_micros += new.net_micros
+    return prices, changes
+
+
+def summarize(committed: bool, parts: list[ModelChange], cursor: str | None) -> PricingResult:
+    """One result from any number of rows for each model."""
+    models: dict[str, ModelChange] = {}
+    for part in sorted(parts, key=lambda part: part.model):
+        model = models.setdefault(part.model, ModelChange(part.model))
+        model.executions += part.executions
+        model.before_micros += part.before_micros
+        model.after_micros += part.after_micros
+        model.without_price += part.without_price
+    return PricingResult(
+        committed,
+        sum(part.executions for part in parts),
+        sum(part.after_micros - part.before_micros for part in parts),
+        sum(part.without_price for part in parts),
+        list(models.values()),
+        cursor,
+    )

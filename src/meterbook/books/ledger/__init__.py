@@ -1,0 +1,1 @@
+"""Books a change to an execution, as ledger entries and as signed lines of the log."""

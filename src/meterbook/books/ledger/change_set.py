@@ -1,0 +1,186 @@
+"""The changes of one transaction, decided in memory before any is written. Pure.
+
+Every change to an execution goes through `Draft.change`, which finds its request, books the
+difference in its net spend, and logs the difference in its contribution.
+"""
+
+from typing import Literal
+
+from msgspec import structs
+
+from meterbook.books.ledger.delta import Delta, LineKey, sole_line
+from meterbook.core.digests import digest64
+from meterbook.core.execution import Execution, labels_of
+from meterbook.core.measures import Sums
+from meterbook.core.times import HOUR_MS
+from meterbook.storage.ledger import Entry, Kind
+from meterbook.storage.log.append import FORMAT_VERSION, NOW, Line
+from meterbook.storage.log.head import Head
+from meterbook.storage.lookup import RequestRef, request_of
+
+Cause = Literal["new", "revision", "refund", "pricing", "review"]
+# The org, the reported account, the key and the request id.
+RequestName = tuple[str, str, str, str]
+
+EXECUTIONS_PER_REQUEST_MAX = 100
+
+
+def request_name(execution: Execution) -> RequestName:
+    e = execution
+    return e.org_id, e.reported_account, e.dimensions.key, e.request_id
+
+
+class Draft:
+    def __init__(
+        self,
+        head: Head,
+        requests: dict[RequestRef, list[Execution]],
+        digests: dict[RequestName, int],
+        last_opened: dict[RequestName, RequestRef],
+        entries_by_fact: dict[int, list[Entry]],
+    ) -> None:
+        """Takes all that is stored of the executions to be changed, and of their requests."""
+        self.head = head
+        self._requests = requests
+        self._digests = digests
+        self._last_opened = last_opened
+        self._entries_by_fact = entries_by_fact
+        self.created: dict[int, Execution] = {}
+        self.updated: dict[int, Execution] = {}
+        self.entries: list[Entry] = []
+        self.lines: list[Line] = []
+
+    def change(
+        self,
+        old: Execution | None,
+        new: Execution,
+        cause: Cause,
+        given_id: str = "",
+        reason: str = "",
+    ) -> None:
+        is_created = old is None or new.fact_id in self.created
+        (self.created if is_created else self.updated)[new.fact_id] = new
+        if new.exclusion and not new.request_no:
+            return
+        members = self._requests[request_of(new)] if new.request_no else self._join_request(new)
+        is_sample = _gives_sample(new)
+        new.sampled |= is_sample
+        if old is None and not members:
+            members.append(new)
+            if micros := new.settled_micros:
+                charge = self._book(new, "charge", new.dimensions.account, micros, "", "")
+                self._entries_by_fact[new.fact_id] = [charge]
+            line = (NOW, labels_of(new)), sole_line(new, is_sample)
+            self._log(new, cause, [line], is_sample)
+            return
+
+        delta = Delta()
+        entries = self._entries_by_fact.setdefault(new.fact_id, [])
+        # Entries that stay on their lines would cancel out, and there can be thousands.
+        unmoved = len(entries) if old and labels_of(old) == labels_of(new) else 0
+        if members:
+            delta.add_request(members, -1)
+            members[:] = [member for member in members if member.fact_id != new.fact_id]
+        if old:
+            delta.add_execution(old, entries[unmoved:], -1)
+        members.append(new)
+        for kind, account_id, spend_micros in _postings(old, new, cause):
+            if spend_micros:
+                entries.append(self._book(new, kind, account_id, spend_micros, given_id, reason))
+        delta.add_request(members, 1)
+        delta.add_execution(new, entries[unmoved:], 1)
+        if is_sample:
+            delta.add_sample(new)
+        lines = [line for line in delta.lines.items() if any(structs.astuple(line[1]))]
+        if lines:
+            self._log(new, cause, lines, is_sample)
+
+    def _join_request(self, execution: Execution) -> list[Execution]:
+        """Return the executions that were there before it."""
+        name = request_name(execution)
+        last = self._last_opened.get(name)
+        if last and self._has_room(last, execution):
+            _, execution.request_ms, execution.request_no = last
+            return self._requests[last]
+        self.head.request_no += 1
+        execution.request_ms, execution.request_no = execution.occurred_ms, self.head.request_no
+        opened = request_of(execution)
+        if execution.request_id:
+            execution.request_digest = self._digests[name]
+            self._last_opened[name] = opened
+        return self._requests.setdefault(opened, [])
+
+    def _has_room(self, request: RequestRef, execution: Execution) -> bool:
+        is_near = abs(execution.occurred_ms - request[1]) <= HOUR_MS
+        return is_near and len(self._requests[request]) < EXECUTIONS_PER_REQUEST_MAX
+
+    def _book(
+        self, of: Execution, kind: Kind, account_id: str, micros: int, given_id: str, reason: str
+    ) -> Entry:
+        self.head.entry_no += 1
+        entry = Entry(
+            self.head.entry_no,
+            of.org_id,
+            kind,
+            account_id,
+            of.fact_id,
+            micros,
+            -micros,
+            of.request_ms,
+            NOW,
+            given_id,
+            reason,
+        )
+        self.entries.append(entry)
+        return entry
+
+    def _log(
+        self, e: Execution, cause: Cause, lines: list[tuple[LineKey, Sums]], is_sample: bool
+    ) -> None:
+        seq = self.head.event_seq = self.head.event_seq + 1
+        e.change_no += 1
+        sample_rank = digest64(e.event_id) % 2**31 if is_sample else 0
+        for line_no, ((booked_ms, labels), sums) in enumerate(lines):
+            start = (
+                seq,
+                line_no,
+                FORMAT_VERSION,
+                cause,
+                e.fact_id,
+                e.change_no,
+                e.revision,
+                e.last_seq,
+                sample_rank,
+                e.request_ms,
+            )
+            self.lines.append((start, booked_ms, labels, structs.astuple(sums)))
+        e.last_seq = seq
+
+
+def _postings(old: Execution | None, new: Execution, cause: Cause) -> list[tuple[Kind, str, int]]:
+    """The kind, the account and the spend of each entry that a change calls for."""
+    account_id = new.dimensions.account
+    if old is None:
+        return [("charge", account_id, new.net_micros)]
+    if old.dimensions.account != account_id:
+        return [
+            ("correction", old.dimensions.account, -old.net_micros),
+            ("correction", account_id, new.net_micros),
+        ]
+    micros = new.net_micros - old.net_micros
+    if cause == "refund":
+        return [("refund", account_id, micros)]
+    gets_price = cause == "pricing" and old.priced_by == "unpriced"
+    is_late = micros > 0 and (cause == "revision" or gets_price)
+    return [("late_settlement" if is_late else "correction", account_id, micros)]
+
+
+def _gives_sample(execution: Execution) -> bool:
+    return (
+        not execution.sampled
+        and not execution.exclusion
+        and execution.generate
+        and execution.dimensions.outcome == "success"
+        and execution.ttft_ms > 0
+        and execution.latency_ms > 0
+    )

@@ -1,0 +1,99 @@
+"""What executions, requests and entries contribute to the statistics. Pure.
+
+A change is logged as its new contribution minus its old one, so every kind of change is the
+same two calls, with opposite signs.
+"""
+
+from collections.abc import Iterable, Sequence
+
+from meterbook.core.dimensions import OUTCOMES
+from meterbook.core.execution import Execution, labels_of
+from meterbook.core.measures import Sums
+from meterbook.core.request import deciding, is_pending, is_unpriced, quality_of
+from meterbook.storage.ledger import Entry
+from meterbook.storage.log.append import NOW
+from meterbook.storage.transaction import Row
+
+# The booking time and the labels.
+LineKey = tuple[int, Row]
+
+_OF_USERS = {outcome: f"user_{outcome}" for outcome in OUTCOMES}
+
+
+class Delta:
+    """Signed sums for one request, by the line of the log that each belongs on."""
+
+    def __init__(self) -> None:
+        self.lines: dict[LineKey, Sums] = {}
+
+    def add_request(self, members: Iterable[Execution], sign: int) -> None:
+        counted = [execution for execution in members if not execution.exclusion]
+        if not counted:
+            return
+        decider = deciding(counted)
+        line = self._line(decider)
+        line.requests += sign
+        _add(line, decider.dimensions.outcome, sign)
+        _add(line, quality_of(counted), sign)
+        line.unpriced += sign * is_unpriced(counted)
+
+        for account in dict.fromkeys([execution.dimensions.account for execution in counted]):
+            own = deciding([e for e in counted if e.dimensions.account == account])
+            own_line = line if own is decider else self._line(own)
+            own_line.user_requests += sign
+            _add(own_line, _OF_USERS[own.dimensions.outcome], sign)
+            own_line.user_pending += sign * is_pending(own)
+
+    def add_execution(self, execution: Execution, entries: Sequence[Entry], sign: int) -> None:
+        if not execution.exclusion and execution.dimensions.outcome != "rejected":
+            line, usage = self._line(execution), execution.usage
+            line.executions += sign
+            line.input_tokens += sign * usage.input_tokens
+            line.cache_read_tokens += sign * usage.cache_read_tokens
+            line.cache_write_tokens += sign * usage.cache_write_tokens
+            line.output_tokens += sign * usage.output_tokens
+            line.reasoning_tokens += sign * usage.reasoning_tokens
+        # An entry follows its execution's dimensions, but keeps its account and booking time.
+        for entry in entries:
+            line = self._line(execution, entry)
+            _add(line, f"{entry.kind}_micros", sign * entry.spend_delta_micros)
+            if entry.kind != "charge":
+                _add(line, f"{entry.kind}s", sign)
+
+    def add_sample(self, execution: Execution) -> None:
+        line = self._line(execution)
+        line.samples, line.ttft_ms, line.latency_ms = 1, execution.ttft_ms, execution.latency_ms
+
+    def _line(self, execution: Execution, entry: Entry | None = None) -> Sums:
+        key = (NOW, labels_of(execution))
+        if entry:
+            org_id, _, *others = key[1]
+            key = (entry.booked_ms, (org_id, entry.account_id, *others))
+        line = self.lines.get(key)
+        if line is None:
+            line = self.lines[key] = Sums()
+        return line
+
+
+def sole_line(execution: Execution, is_sample: bool) -> Sums:
+    """What a Delta makes of a new execution that opens a request, as nearly all do, but faster."""
+    e, usage, outcome = execution, execution.usage, execution.dimensions.outcome
+    line = Sums()
+    line.requests = 1
+    line.user_requests, line.charge_micros = 1, e.settled_micros
+    setattr(line, outcome, 1)
+    setattr(line, _OF_USERS[outcome], 1)
+    setattr(line, usage.quality, 1)
+    line.unpriced, line.user_pending = int(e.priced_by == "unpriced"), int(is_pending(e))
+    if outcome != "rejected":
+        line.executions, line.input_tokens = 1, usage.input_tokens
+        line.cache_read_tokens = usage.cache_read_tokens
+        line.cache_write_tokens = usage.cache_write_tokens
+        line.output_tokens, line.reasoning_tokens = usage.output_tokens, usage.reasoning_tokens
+    if is_sample:
+        line.samples, line.ttft_ms, line.latency_ms = 1, e.ttft_ms, e.latency_ms
+    return line
+
+
+def _add(line: Sums, measure: str, amount: int) -> None:
+    setattr(line, measure, getattr(line, measure) + amount)

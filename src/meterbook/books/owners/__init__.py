@@ -1,0 +1,1 @@
+"""Whose call it is, and the names and teams of those owners."""

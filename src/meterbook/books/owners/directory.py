@@ -1,0 +1,138 @@
+"""Stores and reads names and teams. Every change is appended, and the latest stands."""
+
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Any, Literal, get_args
+
+from msgspec import Meta, Struct, structs
+from sqlalchemy import ColumnElement, Select, func, select, tuple_
+
+from meterbook.core.errors import BadInput
+from meterbook.core.paging import Page, Paging
+from meterbook.core.scope import Scope
+from meterbook.core.text import Name, check_storable
+from meterbook.storage.database import Database
+from meterbook.storage.installation import read_installation
+from meterbook.storage.schema import directory
+from meterbook.storage.transaction import Row, Transaction
+
+Kind = Literal["account", "key", "upstream", "provider"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+# By dimension, then by id. An id with no name is left out.
+Names = dict[str, dict[str, str]]
+
+CHANGES_MAX = 20_000
+_KEY = (directory.c.kind, directory.c.id)
+
+
+class Change(Struct, forbid_unknown_fields=True):
+    """A field that is left out stays as it is. A deleted entry still names its history."""
+
+    kind: Kind
+    id: Name
+    name: Name | None = None
+    team: Name | None = None
+    deleted: bool | None = None
+
+
+class Changes(Struct, forbid_unknown_fields=True):
+    entries: Annotated[list[Change], Meta(min_length=1, max_length=CHANGES_MAX)]
+    org_id: Name | None = None
+    since: Annotated[str, Meta(description="When teams change; default now")] | None = None
+
+
+class Changed(Struct):
+    changed: int
+    unchanged: int
+
+
+class DirectoryEntry(Struct):
+    kind: Kind
+    id: str
+    name: str
+    team: str
+    deleted: bool
+
+
+def change_directory(db: Database, scope: Scope, given: Changes, now_ms: int) -> Changed:
+    """All or none."""
+    org_id = scope.administered(given.org_id)
+    for index, change in enumerate(given.entries):
+        check_change(f"entries[{index}].", change)
+    with db.write_alone() as tx:
+        wanted = _of_ids(tx, org_id, {(change.kind, change.id) for change in given.entries})
+        current = {(e.kind, e.id): e for e in _entries(tx, _latest(wanted))}
+        rows: list[Row] = []
+        since_ms = read_installation(tx).calendar.parse("since", given.since or now_ms)
+        for change in given.entries:
+            old = current.get((change.kind, change.id))
+            blank = old or DirectoryEntry(change.kind, change.id, "", "", False)
+            fields = {
+                f: v for f in Change.__struct_fields__ if (v := getattr(change, f)) is not None
+            }
+            new = current[change.kind, change.id] = structs.replace(blank, **fields)
+            if new != old or (given.since and change.team is not None):
+                rows.append(
+                    (org_id, *structs.astuple(new), now_ms if change.team is None else since_ms)
+                )
+        numbers = tx.next_ids(directory, len(rows))
+        tx.insert(directory, [(number, *row) for number, row in zip(numbers, rows, strict=True)])
+    return Changed(len(rows), len(given.entries) - len(rows))
+
+
+def check_change(path: str, change: Change) -> None:
+    for field in Change.__struct_fields__:
+        check_storable(f"{path}{field}", getattr(change, field))
+    if change.team and change.kind != "account":
+        raise BadInput(f"{path}team: only an account has one")
+
+
+def list_directory(
+    db: Database, scope: Scope, org_id: str | None, paging: Paging
+) -> Page[DirectoryEntry]:
+    statement = _latest(directory.c.org_id == scope.administered(org_id))
+    if after := paging.after(tuple[str, str]):
+        statement = statement.where(tuple_(*_KEY) > after)
+    with db.read() as tx:
+        found = _entries(tx, statement.order_by(*_KEY).limit(paging.limit + 1))
+    items, cursor = paging.cut(found, lambda entry: (entry.kind, entry.id))
+    return Page(list(items), cursor)
+
+
+def names_for(tx: Transaction, org_id: str, by: Sequence[str], rows: Iterable[Row]) -> Names:
+    """The names of the values in some rows, whose columns are the dimensions `by`."""
+    ids = {pair for row in rows for pair in zip(by, row, strict=True) if pair[0] in KINDS}
+    names: Names = {}
+    for entry in _entries(tx, _latest(_of_ids(tx, org_id, ids))) if ids else ():
+        if entry.name:
+            names.setdefault(entry.kind, {})[entry.id] = entry.name
+    return names
+
+
+def teams_at(
+    tx: Transaction, org_id: str, before_ms: int, or_first: bool = False
+) -> dict[str, str]:
+    """Each account's team just before a time; with `or_first`, its first if it had none yet."""
+    changes = (
+        select(directory.c.id, directory.c.team, directory.c.changed_ms)
+        .where(directory.c.org_id == org_id, directory.c.kind == "account")
+        .order_by(directory.c.change_no)
+    )
+    teams: dict[str, str] = {}
+    for account, team, changed_ms in tx.each(changes):
+        if changed_ms < before_ms or (or_first and not teams.get(account)):
+            teams[account] = team
+    return teams
+
+
+def _of_ids(tx: Transaction, org_id: str, ids: Iterable[Row]) -> ColumnElement[bool]:
+    return tx.among([directory.c.org_id, *_KEY], [(org_id, *each) for each in ids])
+
+
+def _latest(condition: ColumnElement[bool]) -> Select[Any]:
+    last = select(func.max(directory.c.change_no)).where(condition).group_by(*_KEY).correlate(None)
+    columns = [directory.c[name] for name in DirectoryEntry.__struct_fields__]
+    return select(*columns).where(directory.c.change_no.in_(last))
+
+
+def _entries(tx: Transaction, statement: Select[Any]) -> list[DirectoryEntry]:
+    return [DirectoryEntry(*row) for row in tx.rows(statement)]

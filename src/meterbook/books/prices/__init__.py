@@ -1,0 +1,1 @@
+"""Where rates come from: the operator's prices, and then the catalogue."""

@@ -1,0 +1,71 @@
+"""One page of raw events: what they change, and the storing of it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sqlalchemy import select, update
+
+from meterbook.books.ledger.booking import load_draft, store_draft
+from meterbook.books.ledger.change_set import Draft
+from meterbook.books.owners.controls import load_controls
+from meterbook.books.prices.price_book import PriceBook
+from meterbook.books.projector.decide import first_projection, revised
+from meterbook.books.quotas.snapshots import store_observed_quotas
+from meterbook.core.events.event import UsageEvent
+from meterbook.ingest.collector.stored_form import decode_stored
+from meterbook.storage import lookup
+from meterbook.storage.installation import read_installation
+from meterbook.storage.log.head import Head
+from meterbook.storage.schema import ods
+from meterbook.storage.transaction import Transaction
+
+
+class Page(NamedTuple):
+    ods_ids: list[int]
+    events: list[UsageEvent]
+    prices: PriceBook
+    draft: Draft
+
+
+def decide_page(tx: Transaction, head: Head, wanted: Sequence[int]) -> Page:
+    """Of those events that are still waiting. It writes nothing."""
+    stored = select(ods.c.ods_id, ods.c.dwd_status, ods.c.raw_event_json)
+    found = tx.rows(stored.where(tx.one_of(ods.c.ods_id, wanted)))
+    raws = {ods_id: raw for ods_id, status, raw in found if status in ("pending", "retry")}
+    ods_ids = sorted(raws)
+    events = [decode_stored(raws[ods_id]) for ods_id in ods_ids]
+
+    installation = read_installation(tx)
+    earlier = lookup.by_event(tx, {(e.org_id, e.event_id) for e in events})
+    controls = load_controls(tx, {(e.org_id, e.virtual_key_id) for e in events if e.virtual_key_id})
+    models = {e.model or "" for e in events} | {e.dimensions.model for e in earlier}
+    prices = PriceBook(tx, installation, models, [e.card_id for e in earlier])
+    arriving = {
+        (e.org_id, e.account_id or "", e.virtual_key_id or "", e.request_id)
+        for e in events
+        if e.request_id
+    }
+    draft = load_draft(tx, head, earlier, arriving)
+
+    executions = {(e.org_id, e.event_id): e for e in earlier}
+    for ods_id, event in zip(ods_ids, events, strict=True):
+        old = executions.get((event.org_id, event.event_id))
+        if old is None:
+            of_key = controls.get((event.org_id, event.virtual_key_id or ""), ())
+            new = first_projection(ods_id, event, of_key, installation.trusts_unknown_keys, prices)
+        elif (event.revision or 0) > old.revision:
+            new = revised(old, event, prices)
+        else:
+            continue
+        draft.change(old, new, "revision" if old else "new")
+        executions[event.org_id, event.event_id] = new
+    return Page(ods_ids, events, prices, draft)
+
+
+def store_page(tx: Transaction, page: Page) -> None:
+    page.prices.store_cards(tx)
+    store_observed_quotas(tx, page.events)
+    store_draft(tx, page.draft)
+    marking = update(ods).where(tx.one_of(ods.c.ods_id, page.ods_ids))
+    if tx.execute(marking.values(dwd_status="projected")) != len(page.ods_ids):
+        raise RuntimeError("a projected event could not be marked")

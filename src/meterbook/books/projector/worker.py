@@ -1,0 +1,150 @@
+"""Projects stored events, a page at a time, in the order they were stored."""
+
+import logging
+import time
+from typing import Any
+
+from sqlalchemy import func, select, update
+
+from meterbook.books.ledger.booking import begin_booking
+from meterbook.books.projector.page import decide_page, store_page
+from meterbook.core.errors import Unavailable
+from meterbook.core.text import describe
+from meterbook.core.times import HOUR_MS, MINUTE_MS, Clock
+from meterbook.ingest.collector.backlog import with_status
+from meterbook.storage.database import Database
+from meterbook.storage.log.head import read_head
+from meterbook.storage.schema import ods, projector_tasks
+from meterbook.storage.transaction import Transaction
+
+PAGE_SIZE = 2_000
+PAGE_BYTES_MAX = 16 * 2**20
+FAILURES_MAX = 20
+
+_log = logging.getLogger(__name__)
+_task = projector_tasks.c
+_PENDING, _RETRIES = (with_status(s, ods.c.ods_id, ods.c.raw_size) for s in ("pending", "retry"))
+
+
+def retry_delay_ms(failures: int) -> int:
+    if failures <= 3:
+        return MINUTE_MS
+    return 10 * MINUTE_MS if failures <= 10 else HOUR_MS
+
+
+def project_page(db: Database, clock: Clock, page_size: int = PAGE_SIZE) -> int:
+    """Project the next page of raw events, and return how many there were."""
+    with db.read() as tx:
+        ods_ids = _next_page(tx, clock(), page_size)
+    if ods_ids:
+        _project_or_isolate(db, ods_ids, clock)
+    return len(ods_ids)
+
+
+def project_all(db: Database, clock: Clock) -> None:
+    """Project all that is stored now. What arrives meanwhile is not waited for."""
+    with db.read() as tx:
+        last_id = tx.value(select(func.max(ods.c.ods_id)))
+    while True:
+        with db.read() as tx:
+            ods_ids = _next_page(tx, clock(), PAGE_SIZE)
+        if not ods_ids or ods_ids[0] > (last_id or 0):
+            return
+        _project_or_isolate(db, ods_ids, clock)
+
+
+def record_idle_scan(db: Database, now_ms: int) -> None:
+    """Show that the projector is alive while there is nothing to do."""
+    with db.write(background=True) as tx:
+        tx.execute(update(projector_tasks).values(last_scanned_at=now_ms))
+
+
+def _next_page(tx: Transaction, now_ms: int, page_size: int) -> list[int]:
+    """By status, not by a cursor, which would skip retries and late commits."""
+    rows = [
+        *map(tuple, tx.rows(_PENDING.limit(page_size))),
+        *map(tuple, tx.rows(_RETRIES.where(ods.c.dwd_next_retry_at <= now_ms).limit(page_size))),
+    ]
+    page: list[int] = []
+    page_bytes = 0
+    for ods_id, raw_size in sorted(rows)[:page_size]:
+        page_bytes += raw_size
+        if page and page_bytes > PAGE_BYTES_MAX:
+            break
+        page.append(ods_id)
+    return page
+
+
+def _project_or_isolate(db: Database, ods_ids: list[int], clock: Clock) -> None:
+    """A page that fails is halved until the event at fault stands alone."""
+    try:
+        _project(db, ods_ids, clock)
+        return
+    except Unavailable:
+        raise
+    except Exception as error:
+        cause = describe(error)
+    if len(ods_ids) == 1:
+        _record_failure(db, ods_ids[0], cause, clock())
+    else:
+        middle = len(ods_ids) // 2
+        _project_or_isolate(db, ods_ids[:middle], clock)
+        _project_or_isolate(db, ods_ids[middle:], clock)
+
+
+def _project(db: Database, ods_ids: list[int], clock: Clock) -> None:
+    started_ns, page = time.perf_counter_ns(), None
+    if db.is_sqlite:
+        # Ingest waits for the one writer, so the deciding is done before becoming it.
+        with db.read() as tx:
+            page = decide_page(tx, read_head(tx), ods_ids)
+    with db.write(background=True) as tx:
+        head = begin_booking(tx, clock)
+        if page is None or page.draft.head.turn + 1 != head.turn:
+            page = decide_page(tx, head, ods_ids)
+        if not page.ods_ids:  # another process got here first
+            return
+        page.draft.head.turn, page.draft.head.booked_ms = head.turn, head.booked_ms
+        store_page(tx, page)
+        microseconds = (time.perf_counter_ns() - started_ns) // 1_000
+        tx.execute(
+            update(projector_tasks).values(
+                last_scanned_ods_id=page.ods_ids[-1],
+                last_scanned_at=clock(),
+                last_success_at=clock(),
+                projected_total=_task.projected_total + len(page.ods_ids),
+                scan_total=_task.scan_total + 1,
+                scan_microseconds_total=_task.scan_microseconds_total + microseconds,
+            )
+        )
+
+
+def _record_failure(db: Database, ods_id: int, cause: str, now_ms: int) -> None:
+    with db.write(background=True) as tx:
+        waiting = (ods.c.ods_id == ods_id, ods.c.dwd_status.in_(["pending", "retry"]))
+        earlier: Any = tx.value(select(ods.c.dwd_retry_count).where(*waiting).with_for_update())
+        if earlier is None:
+            return
+        failures = earlier + 1
+        status = "dead_letter" if failures >= FAILURES_MAX else "retry"
+        tx.execute(
+            update(ods)
+            .where(*waiting)
+            .values(
+                dwd_status=status,
+                dwd_retry_count=failures,
+                dwd_next_retry_at=now_ms + retry_delay_ms(failures),
+                dwd_last_error_code="PROJECTION_FAILED",
+                dwd_last_error_msg=cause,
+            )
+        )
+        total = _task[f"{status}_total"]
+        tx.execute(
+            update(projector_tasks)
+            .values(last_scanned_at=now_ms, last_error_at=now_ms, last_error_message=cause)
+            .values({total: total + 1})
+        )
+    _log.warning(
+        "an event could not be projected",
+        extra={"ods_id": ods_id, "failures": failures, "status": status, "cause": cause},
+    )

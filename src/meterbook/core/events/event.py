@@ -1,0 +1,96 @@
+"""The usage event: one attempt at an upstream, as it travels on the wire."""
+
+from decimal import Decimal
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from meterbook.core.errors import BadInput
+from meterbook.core.text import Id, Name
+from meterbook.core.times import parse_time
+
+YEAR_2000_MS = 946_684_800_000
+BILLABLE_AMOUNT_MAX = 1_000_000
+COUNT_MAX = 10**10
+
+Count = Annotated[int, Meta(ge=0, le=COUNT_MAX)]
+Sequence = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Time = Annotated[int | str, Meta(description="RFC 3339 or epoch milliseconds, from 2000 on")]
+Duration = Annotated[float, Meta(ge=-(10**12), le=10**12)]
+
+
+class UsageEvent(Struct, kw_only=True, omit_defaults=True, gc=False):
+    """One execution. Null means absent; fields not named here are kept in the raw copy."""
+
+    event_id: Id
+    org_id: Id
+    event_time: Time
+    request_status: Id
+    revision: Sequence | None = None
+    occurred_at: Time | None = None
+    request_id: Name | None = None
+
+    account_id: Name | None = None
+    seat_id: Name | None = None
+    virtual_key_id: Name | None = None
+    virtual_key_revision: Name | int | None = None
+    binding_id: Name | None = None
+    credential_id: Name | None = None
+    provider_id: Name | None = None
+
+    provider_code: Name | None = None
+    protocol_type: Name | None = None
+    model: Name | None = None
+    requested_model: Name | None = None
+    service_tier: Name | None = None
+    request_path: Name | None = None
+    project: Name | None = None
+    app_slug: Name | None = None
+    subscription: bool | None = None
+
+    http_status_code: Annotated[int, Meta(ge=-1, le=9_999)] | None = None
+    error_code: str | int | None = None
+    error_message: str | None = None
+    generate: bool | None = None
+    ttft_ms: Duration | None = None
+    latency_ms: Duration | None = None
+
+    input_tokens: Count | None = None
+    output_tokens: Count | None = None
+    cache_read_input_tokens: Count | None = None
+    cached_input_tokens: Count | None = None
+    cache_creation_input_tokens: Count | None = None
+    cache_creation_1h_input_tokens: Count | None = None
+    reasoning_tokens: Count | None = None
+    total_tokens: Count | None = None
+    web_search_requests: Count | None = None
+    input_includes_cache: bool | None = None
+    usage_quality: Literal["partial", "inconsistent", "measured", "unmeasured", ""] | None = None
+    completion: str | None = None
+
+    billable_amount: Decimal | None = None
+    currency: Name | None = None
+    content_hash: str | None = None
+    source_id: Name | None = None
+    source_seq: Sequence | None = None
+
+    virtual_key_hash: str | None = None
+    real_key_hash: str | None = None
+    quota_headers: dict[str, str] | None = None
+
+
+def times_of(event: UsageEvent) -> tuple[int, int]:
+    """The event's `event_time` and `occurred_at`, in milliseconds."""
+    event_ms = _instant("event_time", event.event_time)
+    if not event.occurred_at or event.occurred_at == event.event_time:
+        return event_ms, event_ms
+    return event_ms, _instant("occurred_at", event.occurred_at)
+
+
+def _instant(field: str, value: int | str) -> int:
+    if not value:
+        raise BadInput(f"{field}: is required")
+    instant_ms = parse_time(field, value)
+    if instant_ms < YEAR_2000_MS:
+        raise BadInput(f"{field}: is before the year 2000 (a number counts milliseconds)")
+    return instant_ms

@@ -1,0 +1,59 @@
+"""An event's tokens as four disjoint buckets, and how far they can be trusted."""
+
+from typing import Literal, NamedTuple
+
+from meterbook.core.events.event import UsageEvent
+
+Quality = Literal["measured", "partial", "unmeasured", "inconsistent"]
+
+
+class Usage(NamedTuple):
+    input_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+    output_tokens: int
+    reasoning_tokens: int  # part of the output
+    cache_write_1h_tokens: int  # part of the writes
+    web_searches: int
+    quality: Quality
+
+    @property
+    def prompt_tokens(self) -> int:
+        return self.input_tokens + self.cache_read_tokens + self.cache_write_tokens
+
+    @property
+    def total_tokens(self) -> int:
+        return self.prompt_tokens + self.output_tokens
+
+
+def usage_of(event: UsageEvent) -> Usage:
+    fresh, output = event.input_tokens or 0, event.output_tokens or 0
+    read = event.cache_read_input_tokens or event.cached_input_tokens or 0
+    write = event.cache_creation_input_tokens or 0
+    write_1h = event.cache_creation_1h_input_tokens or 0
+    reasoning, searches = event.reasoning_tokens or 0, event.web_search_requests or 0
+
+    cache_is_inside = event.input_includes_cache
+    if cache_is_inside is None:
+        cache_is_inside = event.total_tokens == fresh + output and read + write <= fresh
+    if cache_is_inside:
+        fresh -= read + write
+    total = fresh + read + write + output
+
+    quality: Quality
+    if (
+        event.usage_quality == "inconsistent"
+        or fresh < 0
+        or reasoning > output
+        or write_1h > write
+        or (event.total_tokens and event.total_tokens != total)
+    ):
+        quality = "inconsistent"
+        fresh, write_1h = max(fresh, 0), min(write_1h, write)
+    elif not (total or searches or event.billable_amount):
+        quality = "unmeasured"
+    elif event.usage_quality == "partial" or event.completion in ("partial", "interrupted"):
+        quality = "partial"
+    else:
+        quality = "measured"
+    return Usage(fresh, read, write, output, reasoning, write_1h, searches, quality)

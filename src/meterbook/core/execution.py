@@ -1,0 +1,75 @@
+"""One attempt at an upstream, as the projector has decided it."""
+
+from typing import Any, Literal, NamedTuple
+
+from msgspec import Struct
+
+from meterbook.core.dimensions import Dimensions
+from meterbook.core.events.usage import Usage
+
+# Why an execution is in no total.
+Exclusion = Literal["", "held", "dismissed", "non_generation", "canary"]
+Review = Literal["", "open", "resolved", "dismissed"]
+# Where the settled amount came from. An unmeasured or rejected execution needs no price.
+PricedBy = Literal["", "reported", "rates", "unpriced"]
+
+
+class Verdict(NamedTuple):
+    anomaly_type: str
+    anomaly_reason: str
+    billing_scope: str
+    user_usage_scope: str
+    completion_source: str
+    quality_status: str
+    control_event_id: str
+
+
+class Execution(Struct, gc=False):
+    dimensions: Dimensions
+    usage: Usage
+    verdict: Verdict
+    fact_id: int  # the `ods_id` of the first revision projected
+    org_id: str
+    event_id: str
+    request_id: str
+    reported_account: str
+    event_time: int
+    occurred_ms: int
+    generate: bool
+    revision: int = 0
+    http_status: str = ""
+    error_class: str = ""
+    error_code: str = ""
+    ttft_ms: int = 0
+    latency_ms: int = 0
+    had_usage: bool = False
+    sampled: bool = False
+    priced_by: PricedBy = ""
+    card_id: int = 0  # until rates are first found; later revisions keep them
+    settled_micros: int = 0
+    refunded_micros: int = 0
+    exclusion: Exclusion = ""
+    review: Review = ""
+    claim_json: str = ""  # what the event said of its owner, kept while a review is open
+    request_no: int = 0  # until it is first in the totals; then it and `request_ms` never change
+    request_ms: int = 0
+    request_digest: int = 0  # set on the execution that opened a request which others can join
+    change_no: int = 0
+    last_seq: int = 0
+
+    @property
+    def net_micros(self) -> int:
+        return 0 if self.exclusion else max(0, self.settled_micros - self.refunded_micros)
+
+
+def labels_of(execution: Execution) -> tuple[Any, ...]:
+    """Its org, then its value for each of `LABELS`."""
+    e, verdict = execution, execution.verdict
+    return (
+        e.org_id,
+        *e.dimensions,
+        verdict.billing_scope,
+        verdict.user_usage_scope,
+        e.error_class,
+        e.http_status,
+    )

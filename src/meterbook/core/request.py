@@ -1,0 +1,31 @@
+"""A request is its executions. Its outcome and quality are derived from them, never stored."""
+
+from collections.abc import Sequence
+
+from meterbook.core.events.usage import Quality
+from meterbook.core.execution import Execution
+
+
+def deciding(executions: Sequence[Execution]) -> Execution:
+    """The latest success, or the latest of all if none succeeded."""
+    if len(executions) == 1:
+        return executions[0]
+    return max(
+        executions, key=lambda e: (e.dimensions.outcome == "success", e.event_time, e.event_id)
+    )
+
+
+def quality_of(executions: Sequence[Execution]) -> Quality:
+    qualities = {execution.usage.quality for execution in executions}
+    if "inconsistent" in qualities:
+        return "inconsistent"
+    return qualities.pop() if len(qualities) == 1 else "partial"
+
+
+def is_unpriced(executions: Sequence[Execution]) -> bool:
+    return "unpriced" in [execution.priced_by for execution in executions]
+
+
+def is_pending(decider: Execution) -> bool:
+    """Whether a user is told that the request's amount may still change."""
+    return decider.usage.quality in ("unmeasured", "partial") or decider.priced_by == "unpriced"

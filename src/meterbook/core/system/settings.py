@@ -1,0 +1,130 @@
+"""Settings: a flag, else the environment, else meterbook.toml, else the default."""
+
+import os
+import sys
+import tomllib
+from datetime import date
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+from platformdirs import user_data_dir
+
+from meterbook.core.converting import convert
+from meterbook.core.dimensions import DEFAULT_ORG
+from meterbook.core.errors import BadInput
+from meterbook.core.text import Id
+from meterbook.core.times import Duration, duration_seconds
+
+ROLES = ("collector", "pipeline", "query")
+UnknownKeys = Literal["trust", "review"]
+
+_FILE_NAME = "meterbook.toml"
+_ALSO_READ = {
+    "service_token": "SERVICE_TOKEN",
+    "database": "DATABASE_DSN",
+    "listen": "LISTEN_ADDR",
+    "log_level": "LOG_LEVEL",
+}
+
+
+class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    data: str
+    database: str | None = None
+    listen: str = "127.0.0.1:27300"
+    roles: str | list[str] = ",".join(ROLES)
+    timezone: str | None = None
+    currency: str | None = None
+    service_token: str | None = None
+    unknown_keys: UnknownKeys | None = None
+    users_see_tokens: bool = False
+    key_sign_in: bool = False
+    log_level: str = "info"
+    archive_dir: str | None = None
+    archive_after_days: Annotated[int, Meta(ge=1, le=36_500)] | None = None
+    read_database: str | None = None
+    backlog_max: Annotated[int, Meta(ge=1, le=10**12)] = 1_000_000
+    request_timeout: Duration = "30s"
+    backup_dir: str | None = None
+    backup_every: Duration = "24h"
+    backup_keep: Annotated[int, Meta(ge=1)] = 7
+    config: str | None = None
+    proxy_listen: str | None = None
+    cpa_url: str | None = None
+    cpa_key: str | None = None
+    cpa_org: Id = DEFAULT_ORG
+    cpa_since: str | None = None
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.data).expanduser().absolute()
+
+    @property
+    def segment_folder(self) -> Path:
+        return self.folder / Path(self.archive_dir or "segments").expanduser()
+
+    @property
+    def backup_folder(self) -> Path | None:
+        return self.folder / Path(self.backup_dir).expanduser() if self.backup_dir else None
+
+    @property
+    def request_seconds_max(self) -> float:
+        return max(0.001, duration_seconds(self.request_timeout))
+
+    @property
+    def sqlite_path(self) -> Path:
+        return self.folder / "meterbook.db"
+
+    @property
+    def database_url(self) -> str:
+        return self.database or f"sqlite:///{self.sqlite_path}"
+
+    def node_roles(self) -> frozenset[str]:
+        names = self.roles.split(",") if isinstance(self.roles, str) else self.roles
+        roles = frozenset(name.strip() for name in names)
+        if not roles or not roles <= set(ROLES):
+            raise BadInput(f"roles: must be one or more of {', '.join(ROLES)}")
+        return roles
+
+
+def load_settings(**flags: object) -> Settings:
+    given = _from_environment() | {name: v for name, v in flags.items() if v is not None}
+    default_folder = user_data_dir("meterbook", appauthor=False)
+    from_file = _from_file(Path(str(given.get("data", default_folder))).expanduser())
+    # At a terminal, routine log lines would bury the links and addresses that are printed there.
+    defaults = {"data": default_folder} | ({"log_level": "warning"} if sys.stderr.isatty() else {})
+    try:
+        return convert(defaults | from_file | given, Settings)
+    except BadInput as error:
+        raise BadInput(f"settings: {error}") from None
+
+
+def _from_environment() -> dict[str, object]:
+    found: dict[str, object] = {}
+    for name in Settings.__struct_fields__:
+        value = os.environ.get(f"METERBOOK_{name.upper()}")
+        if not value and name in _ALSO_READ:
+            value = os.environ.get(_ALSO_READ[name])
+        if value:
+            found[name] = value
+    return found
+
+
+def _from_file(data_folder: Path) -> dict[str, object]:
+    """The file in the working folder, or else the one in the data folder."""
+    for path in (Path(_FILE_NAME), data_folder / _FILE_NAME):
+        if path.is_file():
+            try:
+                found = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+                return {n: v.isoformat() if isinstance(v, date) else v for n, v in found.items()}
+            except ValueError as error:
+                raise BadInput(f"{path}: is not TOML in UTF-8: {error}") from None
+    return {}
+
+
+def split_address(field: str, address: str) -> tuple[str, int]:
+    """HOST:PORT. With no host, every interface."""
+    host, colon, port = address.rpartition(":")
+    if not (colon and port.isascii() and port.isdigit() and len(port) < 6 and int(port) < 2**16):
+        raise BadInput(f"{field}: {address!r} is not HOST:PORT")
+    return host.strip("[]") or "0.0.0.0", int(port)

@@ -1,0 +1,77 @@
+"""Instants. They are integer UTC milliseconds everywhere but at the edges."""
+
+import re
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta, tzinfo
+from typing import Annotated
+
+from msgspec import Meta
+
+from meterbook.core.errors import BadInput
+
+SECOND_MS = 1_000
+MINUTE_MS = 60_000
+HOUR_MS = 3_600_000
+DAY_MS = 86_400_000
+
+# `fromisoformat` alone takes too much: it reads 10.30 as ten o'clock.
+ISO_TIME = re.compile(
+    r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:?[0-5]\d)?)?)?", re.ASCII
+)
+
+DURATION = r"^(\d{1,9}(\.\d+)?(ms|s|m|h))+$|^\d{1,9}(\.\d+)?$"
+Duration = Annotated[str, Meta(pattern=DURATION)]
+
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3_600, "": 1}
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MILLISECOND = timedelta(milliseconds=1)
+# Go's default spelling, which aikey's proxy can send: 2026-03-01 10:00:00.5 +0800 CST
+_GO_OFFSET = re.compile(r" ([+-]\d{4})(?: [A-Z0-9+-]+)?$")
+
+Clock = Callable[[], int]
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+def to_ms(moment: datetime) -> int:
+    return (moment - _EPOCH) // _MILLISECOND
+
+
+def to_datetime(instant_ms: int) -> datetime:
+    return _EPOCH + timedelta(milliseconds=instant_ms)
+
+
+def to_datetime_or_none(instant_ms: int | None) -> datetime | None:
+    return None if instant_ms is None else to_datetime(instant_ms)
+
+
+LAST_MS = to_ms(datetime.max.replace(tzinfo=UTC))
+
+
+def parse_time(field: str, value: int | str, zone: tzinfo = UTC) -> int:
+    """Read RFC 3339, a date or epoch milliseconds. Text without an offset is in `zone`."""
+    if isinstance(value, int):
+        instant_ms = value
+    elif 12 <= len(value) <= 15 and value.isascii() and value.isdigit():
+        instant_ms = int(value)
+    else:
+        text = _GO_OFFSET.sub(r"\1", value[:80].upper())
+        try:
+            moment = datetime.fromisoformat(text if ISO_TIME.fullmatch(text) else "")
+        except ValueError:
+            raise BadInput(
+                f"{field}: {value[:40]!r} is not an RFC 3339 time, a date or epoch milliseconds"
+            ) from None
+        instant_ms = to_ms(moment if moment.tzinfo else moment.replace(tzinfo=zone))
+    if not -DAY_MS <= instant_ms <= LAST_MS:
+        raise BadInput(f"{field}: must be between the years 1970 and 9999")
+    return instant_ms
+
+
+def duration_seconds(duration: str) -> float:
+    """`5s`, `250ms`, `1m30s`, or a bare number of seconds: whatever DURATION matches."""
+    parts = re.findall(r"([\d.]+)([a-z]*)", duration)
+    return sum(float(number) * _SECONDS[unit] for number, unit in parts)

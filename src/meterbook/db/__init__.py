@@ -1,1 +1,0 @@
-"""The schema, migrations and transactions, and every difference between the two databases."""

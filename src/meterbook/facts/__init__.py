@@ -1,1 +1,0 @@
-"""Executions and the requests they form, as the projector has decided them."""

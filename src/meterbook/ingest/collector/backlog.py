@@ -1,0 +1,35 @@
+"""The events that wait for the projector, and the limit on their number."""
+
+from typing import Any
+
+from sqlalchemy import ColumnElement, Select, func, select, tuple_
+
+from meterbook.core.errors import Unavailable
+from meterbook.storage.database import Database
+from meterbook.storage.schema import UNPROJECTED, ods
+
+
+def with_status(
+    status: str, *columns: ColumnElement[Any], after_id: int = 0
+) -> Select[*tuple[Any, ...]]:
+    """Unprojected events, in the order stored."""
+    # With an equality, PostgreSQL would walk the primary key, past every projected event.
+    order = (ods.c.dwd_status, ods.c.ods_id)
+    within = (tuple_(*order) > (status, after_id), ods.c.dwd_status <= status)
+    return select(*columns).where(UNPROJECTED, *within).order_by(*order)
+
+
+_PENDING = with_status("pending", ods.c.ods_id)
+_SPAN = select(
+    select(func.max(ods.c.ods_id)).scalar_subquery() - _PENDING.limit(1).scalar_subquery()
+)
+
+
+def check_backlog(db: Database, backlog_max: int) -> None:
+    """Senders keep the events that are refused, and try again."""
+    with db.read() as tx:
+        # The span of the ids costs two probes, and is never below the count.
+        span = tx.value(_SPAN)
+        may_be_full = span is not None and span + 1 >= backlog_max
+        if may_be_full and tx.row(_PENDING.offset(backlog_max - 1).limit(1)):
+            raise Unavailable(f"{backlog_max:,} events are waiting to be projected")

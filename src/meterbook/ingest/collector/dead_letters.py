@@ -1,0 +1,139 @@
+"""Stored events that could not be projected, and copies that disagreed with a stored event."""
+
+from datetime import datetime
+
+from msgspec import Raw, Struct
+from sqlalchemy import select, tuple_, update
+
+from meterbook.core.errors import NotFound
+from meterbook.core.events.event import times_of
+from meterbook.core.paging import PAGE_SIZE_MAX, Page, Paging
+from meterbook.core.scope import Scope
+from meterbook.core.text import Id, Name, check_name
+from meterbook.core.times import to_datetime
+from meterbook.ingest.collector.backlog import with_status
+from meterbook.ingest.collector.ingest import objection_to
+from meterbook.ingest.collector.raw import raw_events
+from meterbook.ingest.collector.stored_form import decode_stored, spell_out
+from meterbook.storage.database import Database
+from meterbook.storage.schema import conflicts, ods
+from meterbook.storage.transaction import unindexed
+
+
+class DeadLetter(Struct):
+    org_id: str
+    event_id: str
+    revision: int
+    event_time: datetime
+    collector_time: datetime
+    failures: int
+    error_code: str
+    error_message: str
+
+
+class ConflictingCopy(Struct):
+    org_id: str
+    event_id: str
+    revision: int
+    first_seen_at: datetime
+    copies: int
+    stored: Raw
+    copy: Raw
+
+
+class ReplayRequest(Struct, forbid_unknown_fields=True):
+    """Without `event_id`, every dead letter. `force` overrides a future date or a wrong hash."""
+
+    org_id: Name | None = None
+    event_id: Id | None = None
+    force: bool = False
+
+
+class Replayed(Struct):
+    replayed: int = 0
+    still_dead: int = 0
+
+
+def list_dead_letters(
+    db: Database, scope: Scope, org_id: str | None, paging: Paging
+) -> Page[DeadLetter]:
+    scope.require("admin")
+    (after,) = paging.after(tuple[int]) or (0,)
+    columns = [column for column in ods.columns if column.name != "raw_event_json"]
+    statement = with_status("dead_letter", *columns, after_id=after)
+    if org_id := scope.org_or_all(org_id):
+        statement = statement.where(unindexed(ods.c.org_id) == org_id)
+    with db.read() as tx:
+        rows, cursor = paging.cut(tx.rows(statement.limit(paging.limit + 1)), lambda r: (r.ods_id,))
+    items = [
+        DeadLetter(
+            *(row.org_id, row.event_id, row.revision),
+            *(to_datetime(row.event_time), to_datetime(row.collector_time)),
+            *(row.dwd_retry_count, row.dwd_last_error_code, row.dwd_last_error_msg),
+        )
+        for row in rows
+    ]
+    return Page(items, cursor)
+
+
+def replay_dead_letters(
+    db: Database, scope: Scope, request: ReplayRequest, now_ms: int
+) -> Replayed:
+    """Give dead letters back to the projector, with their count of failures at zero."""
+    scope.require("admin")
+    chosen = []
+    if org_id := scope.org_or_all(request.org_id):
+        chosen.append(unindexed(ods.c.org_id) == org_id)
+    if request.event_id:
+        chosen.append(ods.c.event_id == check_name("event_id", request.event_id))
+    result, after = Replayed(), 0
+    while True:
+        with db.write(background=True) as tx:
+            dead = with_status("dead_letter", *ods.columns, after_id=after)
+            rows = tx.rows(dead.where(*chosen).limit(PAGE_SIZE_MAX))
+            fit = [r.ods_id for r in rows if request.force or _is_fit(r.raw_event_json, now_ms)]
+            tx.execute(
+                update(ods)
+                .where(tx.one_of(ods.c.ods_id, fit), ods.c.dwd_status == "dead_letter")
+                .values(dwd_status="pending", dwd_retry_count=0)
+            )
+        if not rows:
+            break
+        result.replayed += len(fit)
+        result.still_dead += len(rows) - len(fit)
+        after = rows[-1].ods_id
+    if request.event_id and not after:
+        raise NotFound("event_id: there is no such dead letter")
+    return result
+
+
+def _is_fit(raw_event_json: str, now_ms: int) -> bool:
+    try:
+        event = decode_stored(raw_event_json)
+        return not objection_to(event, max(times_of(event)), now_ms)[0]
+    except ValueError:
+        return False
+
+
+def list_conflicts(
+    db: Database, scope: Scope, org_id: str | None, paging: Paging
+) -> Page[ConflictingCopy]:
+    scope.require("admin")
+    order = (conflicts.c.ods_id, conflicts.c.fingerprint)
+    statement = select(conflicts).order_by(*order).limit(paging.limit + 1)
+    if org_id := scope.org_or_all(org_id):
+        statement = statement.where(conflicts.c.org_id == org_id)
+    if after := paging.after(tuple[int, int]):
+        statement = statement.where(tuple_(*order) > after)
+    with db.read() as tx:
+        rows, cursor = paging.cut(tx.rows(statement), lambda row: (row.ods_id, row.fingerprint))
+        stored = raw_events(tx, {row.ods_id for row in rows})
+    items = [
+        ConflictingCopy(
+            *(row.org_id, row.event_id, row.revision, to_datetime(row.first_seen_ms), row.copies),
+            stored=Raw(stored[row.ods_id]),
+            copy=Raw(spell_out(row.raw_event_json)),
+        )
+        for row in rows
+    ]
+    return Page(items, cursor)

@@ -1,0 +1,148 @@
+"""Stores each usage event once. The receipt is returned only after the commit."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec import UNSET, Raw
+from prometheus_client import Counter
+from sqlalchemy import select
+
+from meterbook.core.digests import digest64
+from meterbook.core.dimensions import CANARY
+from meterbook.core.errors import BadInput, Forbidden
+from meterbook.core.events.batch import Receipt
+from meterbook.core.events.decoding import decode_event, hash_is_wrong
+from meterbook.core.events.event import UsageEvent, times_of
+from meterbook.core.events.outcome import outcome_of
+from meterbook.core.events.usage import usage_of
+from meterbook.core.money import EXACT
+from meterbook.core.scope import Scope
+from meterbook.core.times import DAY_MS
+from meterbook.ingest.collector.senders import SenderId, note_arrivals
+from meterbook.ingest.collector.stored_form import check_depth, shorten
+from meterbook.storage.database import Database
+from meterbook.storage.installation import read_installation
+from meterbook.storage.schema import conflicts, event_keys, ods
+from meterbook.storage.transaction import Row, Transaction
+
+_ACCEPTED = Counter("ingest_events_accepted", "Events stored for the first time")
+_DUPLICATED = Counter("ingest_events_duplicated", "Events that were already stored")
+_REJECTED = Counter("ingest_events_rejected", "Events refused as invalid")
+_KEY = list(event_keys.primary_key.columns)
+
+
+class _Arrival(NamedTuple):
+    """A row of `usage_event_ods` less its id, then the fingerprint."""
+
+    org_id: str
+    event_id: str
+    revision: int
+    event_time: int
+    collector_time: int
+    raw_size: int
+    dwd_status: str
+    dwd_retry_count: int
+    dwd_next_retry_at: int
+    dwd_last_error_code: str
+    dwd_last_error_msg: str
+    raw_event_json: str
+    fingerprint: int
+
+
+def ingest(
+    db: Database, scope: Scope, raws: Sequence[bytes | Raw], now_ms: int, allocated_seq: int = 0
+) -> Receipt:
+    scope.require("admin", "ingest")
+    receipt, arrivals = Receipt(), []
+    numbers: dict[SenderId, list[int]] = {}
+    with db.read() as tx:
+        currency = read_installation(tx).currency
+    for index, raw in enumerate(raws):
+        try:
+            check_depth(raw)
+            event, copy = decode_event(raw)
+            if scope.role != "service" and event.org_id != CANARY:
+                scope.org(event.org_id)
+            arrivals.append(_arrival(event, copy, currency, now_ms))
+        except (BadInput, Forbidden) as error:
+            receipt.reject(index, error)
+            continue
+        if event.source_id and event.org_id != CANARY:
+            of_sender = numbers.setdefault(SenderId(event.source_id, event.org_id), [])
+            of_sender += [event.source_seq] if event.source_seq else []
+    if arrivals:
+        with db.write() as tx:
+            receipt.accepted = _store(tx, arrivals)
+            if numbers:
+                reached = note_arrivals(tx, numbers, allocated_seq, scope.role == "service", now_ms)
+                receipt.contiguous_seq = reached or UNSET
+        receipt.duplicated = len(arrivals) - receipt.accepted
+    _ACCEPTED.inc(receipt.accepted)
+    _DUPLICATED.inc(receipt.duplicated)
+    _REJECTED.inc(receipt.rejected)
+    return receipt
+
+
+def objection_to(event: UsageEvent, latest_ms: int, now_ms: int) -> tuple[str, str]:
+    """The code and the reason for which an event is kept as a dead letter; empty if none."""
+    if latest_ms > now_ms + DAY_MS:
+        return "FUTURE_EVENT", "the event is dated more than a day ahead"
+    if hash_is_wrong(event):
+        return "CONTENT_HASH_MISMATCH", "content_hash does not match the event"
+    return "", ""
+
+
+def _arrival(event: UsageEvent, copy: str, currency: str, now_ms: int) -> _Arrival:
+    event_ms, occurred_ms = times_of(event)
+    copy = shorten(copy)
+    code, reason = objection_to(event, max(event_ms, occurred_ms), now_ms)
+    return _Arrival(
+        event.org_id,
+        event.event_id,
+        event.revision or 0,
+        event_ms,
+        now_ms,
+        len(copy),
+        "dead_letter" if code else "pending",
+        0,
+        0,
+        code,
+        reason,
+        copy,
+        _fingerprint(event, currency),
+    )
+
+
+def _fingerprint(event: UsageEvent, currency: str) -> int:
+    """What two copies of an event must share not to be a conflict, however it was spelled."""
+    amount = None
+    if event.billable_amount is not None:
+        amount = (event.billable_amount.normalize(EXACT) or 0, (event.currency or currency).upper())
+    return digest64((usage_of(event), outcome_of(event), amount)) >> 32
+
+
+def _store(tx: Transaction, arrivals: list[_Arrival]) -> int:
+    numbered = list(zip(tx.next_ids(ods, len(arrivals)), arrivals, strict=True))
+    keys = [(*arrival[:3], ods_id, arrival.fingerprint) for ods_id, arrival in numbered]
+    if tx.insert_new(event_keys, keys) < len(keys):
+        found = tx.rows(select(event_keys).where(tx.among(_KEY, {key[:3] for key in keys})))
+        first_copies = {row[:3]: row[3:] for row in found}
+        _count_conflicts(tx, arrivals, first_copies)
+        numbered = [(n, arrival) for n, arrival in numbered if first_copies[arrival[:3]][0] == n]
+    tx.insert(ods, [(ods_id, *arrival[:-1]) for ods_id, arrival in numbered])
+    return len(numbered)
+
+
+def _count_conflicts(
+    tx: Transaction, arrivals: list[_Arrival], first_copies: dict[Row, Row]
+) -> None:
+    copies: dict[Row, list[_Arrival]] = {}
+    for arrival in arrivals:
+        ods_id, fingerprint = first_copies[arrival[:3]]
+        if arrival.fingerprint != fingerprint:
+            copies.setdefault((ods_id, arrival.fingerprint), []).append(arrival)
+    rows = [
+        (*conflict, *same[0][:3], same[0].collector_time, same[0].raw_event_json, len(same))
+        for conflict, same in copies.items()
+    ]
+    tx.accumulate(conflicts, rows, ["copies"])

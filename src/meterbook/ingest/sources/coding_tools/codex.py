@@ -1,0 +1,203 @@
+"""Codex writes running totals, writes them again unchanged, and copies them into each fork."""
+
+from collections.abc import Iterator
+
+from msgspec import UNSET, Raw, Struct, UnsetType
+
+from meterbook.core.dimensions import DEFAULT_ORG
+from meterbook.core.events.event import UsageEvent
+from meterbook.core.times import parse_time
+from meterbook.ingest.sources.coding_tools.logged_call import Sighting, project_of
+from meterbook.ingest.sources.fields import derived_id, name, reader_of
+
+# Input, the reads and the writes inside it, output, and the reasoning inside that.
+Counts = tuple[int, int, int, int, int]
+
+_NOTHING: Counts = (0, 0, 0, 0, 0)
+_TIERS = {"fast": "priority", "standard": "default"}
+
+
+class _Usage(Struct):
+    input_tokens: int = 0
+    cached_input_tokens: int | None = None
+    cache_write_input_tokens: int | None = None
+    output_tokens: int = 0
+    reasoning_output_tokens: int | None = None
+
+    @property
+    def counts(self) -> Counts:
+        return (
+            self.input_tokens,
+            self.cached_input_tokens or 0,
+            self.cache_write_input_tokens or 0,
+            self.output_tokens,
+            self.reasoning_output_tokens or 0,
+        )
+
+
+class _Info(Struct):
+    total_token_usage: _Usage | None = None
+    last_token_usage: _Usage | None = None
+
+
+class _Spawn(Struct):
+    parent_thread_id: str | None = None
+
+
+class _Subagent(Struct):
+    thread_spawn: _Spawn | None = None
+
+
+class _Source(Struct):
+    subagent: _Subagent | str | None = None
+
+
+class _Settings(Struct):
+    service_tier: str | UnsetType | None = UNSET
+
+
+class _Limits(Struct):
+    plan_type: object = None
+    primary: object = None
+
+
+class _Payload(Struct):
+    id: str | None = None
+    cwd: str | None = None
+    model: str | None = None
+    model_provider: str | None = None
+    forked_from_id: str | None = None
+    source: _Source | str | None = None
+    thread_id: str | None = None
+    thread_settings: _Settings | None = None
+    info: _Info | None = None
+    rate_limits: _Limits | None = None
+    usage: _Usage | None = None
+    response_id: str | None = None
+    compaction_response_id: str | None = None
+
+
+class _Line(Struct):
+    type: str | None = None
+    timestamp: str | int | None = None
+    payload: Raw = Raw(b"{}")
+
+
+class _Typed(Struct):
+    type: object = None
+
+
+class _Response(Struct):
+    id: str
+    timestamp: str | int
+    counts: Counts
+
+
+_read_line, _read_payload, _read_type = reader_of(_Line), reader_of(_Payload), reader_of(_Typed)
+
+
+class Codex(Struct):
+    session: str | None = None
+    parent: str | None = None
+    folder: str = ""
+    provider: str | None = None
+    model: str | None = None
+    tier: str | None = None
+    is_on_plan: bool = False
+    is_replaying: bool = False
+    totals: Counts = _NOTHING
+    # A compaction can be missing from the totals. Its lines come in any order.
+    last_counted: Counts = _NOTHING
+    uncounted: _Response | None = None
+    compaction_id: str | None = None
+
+    def read(self, line: bytes) -> Iterator[Sighting]:
+        entry = _read_line(line)
+        kind = _read_type(entry.payload).type if entry.type == "event_msg" else entry.type
+        if kind == "token_count":
+            yield from self._count(_read_payload(entry.payload), entry.timestamp or "")
+        elif kind in ("token_usage_record", "compacted"):
+            yield from self._compaction(_read_payload(entry.payload), entry.timestamp or "")
+        elif kind == "session_meta" and self.session is None:  # later ones are an ancestor's
+            self._begin(_read_payload(entry.payload))
+        elif kind in ("turn_context", "thread_settings_applied"):
+            self._take_settings(_read_payload(entry.payload))
+
+    def _begin(self, meta: _Payload) -> None:
+        self.session, self.provider, self.folder = meta.id, meta.model_provider, meta.cwd or ""
+        self.parent = meta.forked_from_id
+        match meta.source:
+            case _Source(subagent=_Subagent(thread_spawn=_Spawn(parent_thread_id=spawned_by))):
+                self.parent = self.parent or spawned_by
+
+    def _take_settings(self, payload: _Payload) -> None:
+        self.model, self.folder = payload.model or self.model, payload.cwd or self.folder
+        if (tier := (payload.thread_settings or _Settings()).service_tier) is not UNSET:
+            self.tier = _TIERS.get(tier or "", tier)
+        self._note_thread(payload)
+
+    def _note_thread(self, payload: _Payload) -> None:
+        if payload.thread_id and self.parent:
+            self.is_replaying = payload.thread_id != self.session
+
+    def _count(self, payload: _Payload, timestamp: str | int) -> Iterator[Sighting]:
+        limits, info = payload.rate_limits or _Limits(), payload.info or _Info()
+        self.is_on_plan = self.is_on_plan or bool(limits.plan_type or limits.primary)
+        before, used = self.totals, info.last_token_usage.counts if info.last_token_usage else None
+        if info.total_token_usage:
+            self.totals = info.total_token_usage.counts
+            if self.totals == before:
+                return
+            used = used or _since(before, self.totals)
+        if not (used and any(used)):
+            return
+        self.last_counted = used
+        if (response := self.uncounted) and response.counts == used:
+            self.uncounted = None
+            if response.id == self.compaction_id:
+                return  # it was given as a compaction
+        # Where the totals stand names a call within its session, whatever time a copy is given.
+        place = self.totals if info.total_token_usage else (timestamp, used)
+        self.session = self.session or derived_id("session", timestamp, used)
+        event = self._event(derived_id("codex", self.session, place), timestamp, used)
+        if not self.is_replaying:
+            yield Sighting(event, 0, derived_id("at", place), self.session, self.parent)
+
+    def _compaction(self, payload: _Payload, timestamp: str | int) -> Iterator[Sighting]:
+        self._note_thread(payload)
+        self.compaction_id = payload.compaction_response_id or self.compaction_id
+        if payload.response_id and payload.usage and payload.usage.counts != self.last_counted:
+            self.uncounted = _Response(payload.response_id, timestamp, payload.usage.counts)
+        response = self.uncounted
+        if response and response.id == self.compaction_id and not self.is_replaying:
+            event_id = derived_id("codex", "compaction", response.id)
+            yield Sighting(self._event(event_id, response.timestamp, response.counts))
+
+    def _event(self, event_id: str, timestamp: str | int, used: Counts) -> UsageEvent:
+        return UsageEvent(
+            event_id=event_id,
+            org_id=DEFAULT_ORG,
+            source_id="codex",
+            event_time=parse_time("timestamp", timestamp),
+            request_status="success",
+            provider_code=name(self.provider) or "openai",
+            protocol_type="openai",
+            model=name(self.model),
+            project=project_of(self.folder),
+            service_tier=name(self.tier),
+            subscription=self.is_on_plan or None,
+            input_includes_cache=True,
+            input_tokens=used[0],
+            cache_read_input_tokens=used[1] or None,
+            cache_creation_input_tokens=used[2] or None,
+            output_tokens=used[3],
+            reasoning_tokens=used[4] or None,
+        )
+
+
+def _since(before: Counts, now: Counts) -> Counts:
+    """Totals that fall have begun again."""
+    if now[0] < before[0] or now[3] < before[3]:
+        return now
+    a, b, c, d, e = (max(0, new - old) for old, new in zip(before, now, strict=True))
+    return a, b, c, d, e

@@ -1,0 +1,108 @@
+"""Reads what is new in the logs, and gives each call once, at its fullest."""
+
+import io
+import os
+from collections.abc import Iterator, Sequence
+from hashlib import sha256
+from pathlib import Path
+from typing import BinaryIO, cast
+
+import msgspec
+import zstandard
+
+from meterbook.core.errors import BadInput
+from meterbook.ingest.sources.coding_tools.claude_code import ClaudeCode
+from meterbook.ingest.sources.coding_tools.codex import Codex
+from meterbook.ingest.sources.coding_tools.folders import Place, is_on_subscription
+from meterbook.ingest.sources.coding_tools.logged_call import Sighting
+from meterbook.ingest.sources.coding_tools.scan_state import Mark, Notebook
+from meterbook.ingest.sources.lines import read_lines, too_long
+from meterbook.ingest.sources.records import Note, Progress, Record, check_event
+
+_READERS: dict[str, type[ClaudeCode | Codex]] = {"claude-code": ClaudeCode, "codex": Codex}
+_ENDING_BYTES = 1_024
+# Of the whole import. The rest is storing what was read.
+_SHARE_OF_READING = 0.3
+
+
+def read_logs(
+    places: Sequence[Place], notebook: Notebook, progress: Progress, note: Note
+) -> Iterator[Record]:
+    """Tell the notebook when they have been stored. Until then, they are given again."""
+    files = [(place, path) for place in places for path in place.files()]
+    on_plan = set(filter(is_on_subscription, places))
+    for number, (place, path) in enumerate(files, 1):
+        try:
+            _Scan(path, notebook, place in on_plan).run(_READERS[place.tool], note)
+        except (OSError, BadInput, zstandard.ZstdError) as error:
+            cause = f"{path}: {getattr(error, 'strerror', None) or error}"
+            if not place.path.is_dir():
+                raise BadInput(cause) from None
+            note(f"Skipped {cause}")
+        progress(_SHARE_OF_READING * number / len(files))
+    notebook.drop_copies()
+    if orphans := notebook.count_orphans():
+        note(f"Forks whose parent's log is missing: {orphans:,}. What they copied may count twice.")
+    total = notebook.count_waiting()
+    for number, (where, event) in enumerate(notebook.waiting(), 1):
+        if number % 1_000 == 0:
+            progress(_SHARE_OF_READING + (1 - _SHARE_OF_READING) * number / total)
+        yield Record(where, event)
+
+
+class _Scan:
+    def __init__(self, path: Path, notebook: Notebook, is_on_plan: bool) -> None:
+        self._path, self._notebook, self._is_on_plan = path, notebook, is_on_plan
+        self._name = os.fsencode(path).decode(errors="replace")
+        self._skipped, self._first_cause = 0, ""
+
+    def run(self, kind: type[ClaudeCode | Codex], note: Note) -> None:
+        status, key = self._path.stat(), os.fsencode(f"{kind.__name__} {self._path.absolute()}")
+        mark, stamp = self._notebook.mark_of(key), f"{status.st_size} {status.st_mtime_ns}"
+        if mark.stamp == stamp:
+            return
+        with self._path.open("rb") as file:
+            if self._path.suffix == ".zst":
+                unzipped = zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True)
+                self._read(cast(BinaryIO, io.BufferedReader(unzipped)), Mark(), kind)
+                mark = Mark()
+            else:
+                if _ending(file, mark.offset) != mark.ending:  # rewritten, not only grown
+                    mark = Mark()
+                file.seek(mark.offset)
+                mark = self._read(file, mark, kind)
+                mark = mark._replace(ending=_ending(file, mark.offset))
+        self._notebook.set_mark(key, mark._replace(stamp=stamp))
+        if self._skipped:
+            more = f", and {self._skipped - 1:,} more" * (self._skipped > 1)
+            note(f"Skipped {self._first_cause}{more}")
+
+    def _read(self, file: BinaryIO, mark: Mark, kind: type[ClaudeCode | Codex]) -> Mark:
+        reader, offset, number = msgspec.json.decode(mark.reader, type=kind), mark.offset, mark.line
+        for line in read_lines(file, offset):
+            place = f"{self._name}, line {number + 1}"
+            try:
+                if line.text is None:
+                    raise too_long()
+                if line.text:
+                    self._notebook.add(place, map(self._checked, reader.read(line.text)))
+            except BadInput as error:
+                is_begun = not line.has_ended and (line.text or b"").startswith(b"{")
+                if is_begun and error.code == "INVALID_JSON":
+                    break  # it is still being written
+                self._skipped += 1
+                self._first_cause = self._first_cause or f"{place}: {error}"
+            offset, number = line.end, number + line.has_ended
+        return Mark("", offset, number, "", msgspec.json.encode(reader))
+
+    def _checked(self, sighting: Sighting) -> Sighting:
+        """One that the collector would reject must not stand in for a sound one."""
+        check_event(sighting.event)
+        if self._is_on_plan:
+            sighting.event.subscription = True
+        return sighting
+
+
+def _ending(file: BinaryIO, offset: int) -> str:
+    file.seek(max(0, offset - _ENDING_BYTES))
+    return sha256(file.read(min(offset, _ENDING_BYTES))).hexdigest()

@@ -1,0 +1,142 @@
+"""One usage record of CLIProxyAPI as an event. No clear key, address or error text is kept."""
+
+import re
+from datetime import UTC, tzinfo
+
+from msgspec import Struct
+
+from meterbook.core.digests import secret_digest
+from meterbook.core.errors import BadInput
+from meterbook.core.events.event import UsageEvent
+from meterbook.core.times import parse_time
+from meterbook.ingest.sources.cpa.grouping import Requests
+from meterbook.ingest.sources.cpa.tokens import Breakdown, Native, add_usage
+from meterbook.ingest.sources.fields import derived_id, name, protocol_of, reader_of, status_code
+from meterbook.protocols.quota_headers import quota_headers
+
+SOURCE_ID = "cliproxyapi"
+
+_FRACTION = re.compile(r":\d\d\.\d{3}(\d{1,6})")
+_ERROR_CODE = re.compile(r'"(?:type|code|status)"\s*:\s*"([A-Za-z_]{3,48})"')
+
+
+class _Fail(Struct):
+    status_code: int | None = None
+    body: str | None = None
+
+
+class Attempt(Struct, kw_only=True):
+    timestamp: str
+    tokens: Native
+    token_breakdown: Breakdown | None = None
+    execution_id: str | None = None
+    request_id: str | None = None
+    api_key: str | None = None
+    auth_index: str | None = None
+    auth_type: str | None = None
+    provider: str | None = None
+    executor_type: str | None = None
+    model: str | None = None
+    alias: str | None = None
+    endpoint: str | None = None
+    service_tier: str | None = None
+    response_service_tier: str | None = None
+    latency_ms: int | None = None
+    ttft_ms: int | None = None
+    generate: bool | None = None
+    failed: bool | None = None
+    fail: _Fail | None = None
+    response_headers: dict[str, list[str] | None] | None = None
+
+
+_read_attempt = reader_of(Attempt)
+
+
+class Converter:
+    """Takes the records of one CLIProxyAPI, in the order that they were published."""
+
+    def __init__(self, org_id: str, zone: tzinfo) -> None:
+        self._org_id, self._zone, self._requests = org_id, zone, Requests()
+
+    def convert(self, record: bytes) -> UsageEvent | None:
+        """None for a control message."""
+        try:
+            attempt = _read_attempt(record)
+        except BadInput:
+            if re.fullmatch(rb'\s*\{\s*"(support_)?refresh"\s*:\s*\w+\s*\}\s*', record):
+                return None
+            raise
+        event = self.without_usage(attempt)
+        add_usage(
+            event,
+            attempt.tokens,
+            attempt.token_breakdown,
+            f"{attempt.executor_type or ''} {attempt.provider or ''}",
+        )
+        return event
+
+    def without_usage(self, attempt: Attempt) -> UsageEvent:
+        a, fail = attempt, attempt.fail or _Fail()
+        start_ms, body = parse_time("timestamp", a.timestamp, self._zone), fail.body or ""
+        key = secret_digest(a.api_key.strip()) if a.api_key and a.api_key.strip() else None
+        method, _, path = (a.endpoint or "").rpartition(" ")
+        is_canceled = fail.status_code == 499 or "context canceled" in body[:2_000]
+        status = "canceled" if a.failed and is_canceled else "error" if a.failed else "success"
+        codes = [code for code in _ERROR_CODE.findall(body[:2_000]) if code != "error"]
+        headers = [(n, values[0]) for n, values in (a.response_headers or {}).items() if values]
+        is_warm_up = a.executor_type == "CodexWebsocketsExecutor" and not a.tokens.total_tokens
+        return UsageEvent(
+            event_id=_event_id(a, key),
+            org_id=self._org_id,
+            source_id=SOURCE_ID,
+            event_time=start_ms,
+            request_id=self._requests.id_for(
+                key or "",
+                name(a.request_id),
+                (start_ms, start_ms + (a.latency_ms or 0)),
+                ends_a_turn=status != "error",
+                has_turns=method == "GET",
+            ),
+            request_status=status,
+            http_status_code=status_code(fail.status_code),
+            error_code=codes[0] if codes else None,
+            account_id=key,
+            virtual_key_id=key,
+            credential_id=name(a.auth_index),
+            provider_code=_known(a.provider),
+            protocol_type=protocol_of(path),
+            request_path=name(path.partition("?")[0]),
+            model=_known(a.model),
+            requested_model=_known(a.alias),
+            service_tier=name(a.response_service_tier or a.service_tier),
+            # Vertex signs in with a file too, but is paid by the token.
+            subscription=(a.auth_type == "oauth" and a.provider != "vertex") or None,
+            generate=not is_warm_up if a.generate is None else a.generate,
+            latency_ms=a.latency_ms,
+            ttft_ms=a.ttft_ms or None,
+            quota_headers=quota_headers(headers),
+        )
+
+
+def _event_id(attempt: Attempt, key: str | None) -> str:
+    """From what Keeper stores too, so that a call in both is one event."""
+    a = attempt
+    if a.execution_id:
+        # An image that the attempt made is a second record, under another model.
+        return derived_id("cpa", a.execution_id, a.model or "")
+    finer = _FRACTION.search(a.timestamp)
+    texts = (a.request_id, key, a.auth_index, a.provider, a.model, a.endpoint)
+    return derived_id(
+        "cpa",
+        # A time without a zone counts as written, so the id outlives a change of zone.
+        parse_time("timestamp", a.timestamp, UTC),
+        int(finer[1].ljust(6, "0")) if finer else 0,
+        [text or "" for text in texts],
+        a.latency_ms or 0,
+        a.tokens.total_tokens or 0,
+        bool(a.failed),
+    )
+
+
+def _known(text: str | None) -> str | None:
+    return None if text == "unknown" else name(text)

@@ -1,0 +1,82 @@
+"""CLIProxyAPI's counts as disjoint buckets. Older records count as each provider does."""
+
+import re
+
+from msgspec import Struct, field
+
+from meterbook.core.events.event import UsageEvent
+from meterbook.ingest.sources.fields import Tokens
+
+# The first that fits the executor and the provider. The model says nothing about it.
+_FAMILIES = {
+    "openai": "openaicompat",
+    "gemini": "gemini|vertex|aistudio|antigravity|interactions",
+    "claude": "claude|anthropic",
+    "openai-like": "openai|codex|xai|grok|kimi|qwen|deepseek|openrouter",
+}
+
+
+class Native(Struct):
+    input_tokens: Tokens = None
+    output_tokens: Tokens = None
+    reasoning_tokens: Tokens = None
+    cached_tokens: Tokens = None
+    cache_read_tokens: Tokens = None
+    cache_read_tokens_present: bool | None = None
+    cache_creation_tokens: Tokens = None
+    cache_creation_1h_tokens: Tokens = None
+    total_tokens: Tokens = None
+
+
+class _Side(Struct):
+    uncached_tokens: Tokens = None
+    cache_read_tokens: Tokens = None
+    cache_write_tokens: Tokens = None
+    non_reasoning_tokens: Tokens = None
+    reasoning_tokens: Tokens = None
+
+
+class Breakdown(Struct):
+    quality: str | None = None
+    total_tokens: Tokens = None
+    input: _Side = field(default_factory=_Side)
+    output: _Side = field(default_factory=_Side)
+
+
+def add_usage(event: UsageEvent, native: Native, breakdown: Breakdown | None, origin: str) -> None:
+    """Tokens with no bucket are only in the total, which makes the event inconsistent."""
+    if breakdown and breakdown.quality:
+        prompt, reply = breakdown.input, breakdown.output
+        event.input_includes_cache, event.input_tokens = False, prompt.uncached_tokens
+        event.cache_read_input_tokens = prompt.cache_read_tokens
+        event.cache_creation_input_tokens = prompt.cache_write_tokens
+        event.output_tokens = (reply.non_reasoning_tokens or 0) + (reply.reasoning_tokens or 0)
+        event.reasoning_tokens, event.total_tokens = reply.reasoning_tokens, breakdown.total_tokens
+        event.usage_quality = "inconsistent" if breakdown.quality == "inconsistent" else None
+    else:
+        found = (name for name, words in _FAMILIES.items() if re.search(words, origin.lower()))
+        add_native_usage(event, native, next(found, None))
+    if event.cache_creation_input_tokens:
+        event.cache_creation_1h_input_tokens = native.cache_creation_1h_tokens
+
+
+def add_native_usage(event: UsageEvent, native: Native, family: str | None) -> None:
+    n = native
+    event.input_includes_cache, event.total_tokens = family != "claude", n.total_tokens
+    parts = (n.cached_tokens, n.cache_read_tokens, n.cache_creation_tokens, n.reasoning_tokens)
+    if family is None and any(parts):  # without these, every convention is the same
+        event.usage_quality = "inconsistent"
+        return
+    event.input_tokens, event.output_tokens = n.input_tokens, n.output_tokens
+    event.reasoning_tokens = n.reasoning_tokens
+    event.cache_read_input_tokens = n.cache_read_tokens
+    event.cache_creation_input_tokens = n.cache_creation_tokens
+    if family == "gemini":
+        event.output_tokens = (n.output_tokens or 0) + (n.reasoning_tokens or 0)
+    if family == "claude":
+        event.total_tokens = None  # some versions leave the cache out of it
+        if n.cached_tokens and not (n.cache_read_tokens or n.cache_creation_tokens):
+            # Reads or writes: the record cannot say, and reads cost less.
+            event.cache_read_input_tokens, event.usage_quality = n.cached_tokens, "partial"
+    elif not n.cache_read_tokens_present:
+        event.cache_read_input_tokens = n.cache_read_tokens or n.cached_tokens

@@ -1,0 +1,56 @@
+"""What the sources share in turning an outside record into an event's fields."""
+
+import re
+from collections.abc import Callable
+from hashlib import sha256
+from typing import Annotated, TypeVar
+
+import msgspec
+from msgspec import Meta, Raw
+
+from meterbook.core.errors import BadInput
+from meterbook.core.events.decoding import explain
+from meterbook.core.events.event import COUNT_MAX
+from meterbook.core.text import clean_name, without_half_pairs
+
+Shape = TypeVar("Shape")
+Tokens = Annotated[int, Meta(ge=0, le=COUNT_MAX)] | None
+
+
+def derived_id(source: str, *content: object) -> str:
+    """Frozen, as is what each source gives it. A change would book everything a second time."""
+    return f"{source}-{sha256(msgspec.json.encode(content)).hexdigest()[:32]}"
+
+
+def is_key_id(text: str) -> bool:
+    return re.fullmatch("[0-9a-f]{64}", text) is not None
+
+
+def name(text: str | None) -> str | None:
+    return clean_name(text or "") or None
+
+
+def status_code(given: str | int | None) -> int | None:
+    return int(given) if given and re.fullmatch("[1-9][0-9][0-9]", str(given)) else None
+
+
+def protocol_of(path: str) -> str | None:
+    if "/messages" in path:
+        return "anthropic"
+    return "gemini" if "/v1beta" in path or "enerateContent" in path else "openai" if path else None
+
+
+def reader_of(shape: type[Shape]) -> Callable[[bytes | Raw], Shape]:
+    """Gives a function that decodes one record, and whose failures name the field at fault."""
+    # A file that has been through other tools may have 100.0 or "100" for 100.
+    decode = msgspec.json.Decoder(shape, strict=False).decode
+
+    def read(record: bytes | Raw) -> Shape:
+        try:
+            return decode(without_half_pairs(bytes(record)))
+        except msgspec.ValidationError as error:
+            raise BadInput(explain(error)) from None
+        except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
+            raise BadInput("is not JSON in UTF-8", "INVALID_JSON") from None
+
+    return read

@@ -1,0 +1,210 @@
+"""LiteLLM's `generic_api` callback. Only the fields that are named here are read."""
+
+import io
+from decimal import Decimal
+from itertools import islice
+
+import msgspec
+from msgspec import Raw, Struct
+
+from meterbook.core.digests import secret_digest
+from meterbook.core.errors import BadInput
+from meterbook.core.events.batch import BATCH_EVENTS_MAX, first_items
+from meterbook.core.events.event import UsageEvent
+from meterbook.core.text import without_half_pairs, without_non_numbers
+from meterbook.ingest.sources.fields import (
+    Tokens,
+    derived_id,
+    is_key_id,
+    name,
+    protocol_of,
+    reader_of,
+    status_code,
+)
+
+# A batch of 512 has the prompts too, unless LiteLLM is told to leave them out.
+BODY_BYTES_MAX = 64 * 2**20
+_MASTER_KEY = "litellm_proxy_master_key"
+_ONLY_READING = ("aget_responses", "get_responses")
+_SECONDS_MAX = 10**11
+
+
+class _Lifetimes(Struct):
+    ephemeral_1h_input_tokens: Tokens = None
+
+
+class _Details(Struct):
+    cached_tokens: Tokens = None
+    cache_write_tokens: Tokens = None
+    cache_creation_tokens: Tokens = None
+    cache_creation_token_details: _Lifetimes | None = None
+    reasoning_tokens: Tokens = None
+    web_search_requests: Tokens = None
+
+
+class _Usage(Struct):
+    prompt_tokens_details: _Details | None = None
+    completion_tokens_details: _Details | None = None
+    server_tool_use: _Details | None = None
+    cache_read_input_tokens: Tokens = None
+    cache_creation_input_tokens: Tokens = None
+
+
+class _Metadata(Struct):
+    user_api_key_hash: str | None = None
+    user_api_key_user_id: str | None = None
+    user_api_key_project_alias: str | None = None
+    user_api_key_request_route: str | None = None
+    usage_object: _Usage | None = None
+
+
+class _Failure(Struct):
+    error_code: str | int | None = None
+    error_class: str | None = None
+
+
+class _Costs(Struct):
+    service_tier: str | None = None
+
+
+class _Record(Struct, kw_only=True):
+    id: str | None = None
+    litellm_call_id: str | None = None
+    status: str
+    start: Decimal = msgspec.field(name="startTime")
+    end: Decimal | None = msgspec.field(name="endTime", default=None)
+    first_token: Decimal | None = msgspec.field(name="completionStartTime", default=None)
+    call_type: str | None = None
+    stream: bool | None = None
+    cache_hit: bool | None = None
+    model: str | None = None
+    model_group: str | None = None
+    model_id: str | None = None
+    custom_llm_provider: str | None = None
+    api_base: str | None = None
+    prompt_tokens: Tokens = None
+    completion_tokens: Tokens = None
+    response_cost: Decimal | None = None
+    cost_breakdown: _Costs | None = None
+    end_user: str | int | None = None
+    request_tags: list[object] | None = None
+    metadata: _Metadata | None = None
+    error_information: _Failure | None = None
+
+
+_read_record = reader_of(_Record)
+
+
+def events_in(body: bytes, org_id: str) -> list[UsageEvent | BadInput]:
+    events: list[UsageEvent | BadInput] = []
+    for record in _records_in(body):
+        try:
+            events.append(_event(_read_record(record), org_id))
+        except BadInput as error:
+            events.append(error)
+    return events
+
+
+def _records_in(body: bytes) -> list[bytes] | list[Raw]:
+    """All three of its formats come with one content type."""
+    body = without_non_numbers(without_half_pairs(body.removeprefix(b"\xef\xbb\xbf").strip()))
+    records: list[bytes] | list[Raw]
+    if _is_json(body):
+        records = first_items(body) if body.startswith(b"[") else [body]
+    else:
+        records = list(islice(filter(bytes.strip, io.BytesIO(body)), BATCH_EVENTS_MAX + 1))
+        if not (body.startswith(b"{") and any(map(_is_json, records))):
+            raise BadInput("the body is neither JSON nor JSON Lines", "INVALID_JSON")
+    if len(records) > BATCH_EVENTS_MAX:
+        raise BadInput(f"a batch has at most {BATCH_EVENTS_MAX:,} records", "BATCH_TOO_LARGE")
+    return records
+
+
+def _is_json(text: bytes) -> bool:
+    try:
+        msgspec.json.decode(text, type=Raw)
+    except (msgspec.DecodeError, RecursionError):
+        return False
+    return True
+
+
+def _event(record: _Record, org_id: str) -> UsageEvent:
+    metadata, failure = record.metadata or _Metadata(), record.error_information or _Failure()
+    start_us = _microseconds("startTime", record.start)
+    end_us = _microseconds("endTime", record.end or record.start)
+    code, status = str(failure.error_code or ""), "success"
+    if code == "499" or failure.error_class == "ClientDisconnected":
+        status = "canceled"
+    elif record.status != "success":
+        status = "rejected" if record.api_base == "" else "error"
+    key, path = metadata.user_api_key_hash, metadata.user_api_key_request_route or ""
+    if key and key != _MASTER_KEY and not is_key_id(key):
+        key = secret_digest(key)
+    event = UsageEvent(
+        event_id=derived_id("litellm", record.litellm_call_id, record.id, start_us, record.status),
+        org_id=org_id,
+        source_id="litellm",
+        event_time=end_us // 1_000,
+        occurred_at=start_us // 1_000,
+        request_id=name(record.litellm_call_id),
+        request_status=status,
+        http_status_code=status_code(code),
+        error_code=name(failure.error_class),
+        account_id=name(metadata.user_api_key_user_id) or (None if status == "rejected" else key),
+        seat_id=name(str(record.end_user or "")),
+        virtual_key_id=key,
+        project=name(_tagged_project(record) or metadata.user_api_key_project_alias),
+        provider_code=name(record.custom_llm_provider),
+        credential_id=name(record.model_id),
+        model=name((record.model or "").removeprefix(f"{record.custom_llm_provider}/")),
+        requested_model=name(record.model_group),
+        service_tier=name((record.cost_breakdown or _Costs()).service_tier),
+        request_path=name(path),
+        protocol_type=protocol_of(path),
+        latency_ms=(end_us - start_us) / 1_000,
+        usage_quality="partial" if status == "canceled" else None,
+    )
+    # Without a stream, its time of the first token is only the end again.
+    if record.stream and record.first_token:
+        first_us = _microseconds("completionStartTime", record.first_token)
+        event.ttft_ms = (first_us - start_us) / 1_000
+    if record.cache_hit or record.call_type in _ONLY_READING:
+        event.generate = False  # the counts are an earlier call's
+    else:
+        _add_usage(event, record, metadata.usage_object or _Usage())
+    return event
+
+
+def _add_usage(event: UsageEvent, record: _Record, usage: _Usage) -> None:
+    prompt, reply = (
+        each or _Details()
+        for each in (usage.prompt_tokens_details, usage.completion_tokens_details)
+    )
+    event.input_includes_cache = True
+    event.input_tokens, event.output_tokens = record.prompt_tokens, record.completion_tokens
+    event.cache_read_input_tokens = _largest(prompt.cached_tokens, usage.cache_read_input_tokens)
+    event.cache_creation_input_tokens = _largest(
+        prompt.cache_write_tokens, prompt.cache_creation_tokens, usage.cache_creation_input_tokens
+    )
+    lifetimes = prompt.cache_creation_token_details or _Lifetimes()
+    event.cache_creation_1h_input_tokens = lifetimes.ephemeral_1h_input_tokens
+    event.reasoning_tokens = reply.reasoning_tokens
+    event.web_search_requests = (usage.server_tool_use or prompt).web_search_requests
+    # LiteLLM writes 0 for a price that it does not know.
+    if record.response_cost:
+        event.billable_amount, event.currency = record.response_cost, "USD"
+
+
+def _largest(*aliases: int | None) -> int | None:
+    return max(filter(None, aliases), default=None)
+
+
+def _tagged_project(record: _Record) -> str | None:
+    tags = [tag for tag in record.request_tags or () if isinstance(tag, str)]
+    return next((tag[8:].strip() for tag in tags if tag.startswith("project:")), None)
+
+
+def _microseconds(field: str, seconds: Decimal) -> int:
+    if not (seconds.is_finite() and 0 < seconds < _SECONDS_MAX):
+        raise BadInput(f"{field}: must be seconds since 1970")
+    return round(seconds * 1_000_000)

@@ -1,0 +1,186 @@
+"""Reads a table's rows as text, one at a time, whichever kind of file holds it."""
+
+import csv
+import io
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, NamedTuple, TextIO
+
+import msgspec
+
+from meterbook.core.errors import BadInput
+from meterbook.core.text import describe
+from meterbook.ingest.sources.records import Progress
+
+LINE_LENGTH_MAX = 16 * 2**20
+_HEADER_LINES_MAX = 50
+_SEPARATORS = ",;\t|"
+_NOT_TABLES = {
+    b"PK\x03\x04": "is a spreadsheet or a zip file; save it as CSV",
+    b"\x1f\x8b": "is compressed; unzip it first",
+}
+
+# Where the row is, and its cells by column, or why it could not be read.
+TableRow = tuple[str, dict[str, str] | BadInput]
+IsHeader = Callable[[list[str]], bool]
+
+_decode_line = msgspec.json.Decoder(dict[str, Any], float_hook=str).decode
+
+
+class Table(NamedTuple):
+    columns: list[str]
+    rows: Iterator[TableRow]
+    # Semicolons separate cells where a comma marks decimals, so such a file leaves it open.
+    decimal_mark: str | None
+
+
+@contextmanager
+def open_table(path: Path, is_header: IsHeader, progress: Progress) -> Iterator[Table]:
+    with path.open("rb") as binary:
+        start = binary.peek(4096)
+        for magic, problem in _NOT_TABLES.items():
+            if start.startswith(magic):
+                raise BadInput(f"{path.name}: {problem}")
+        if start.startswith(b"PAR1"):
+            with _parquet(path, progress) as table:
+                yield table
+            return
+        # Bytes that are not UTF-8 survive as surrogates, and fail only a row that uses them.
+        with io.TextIOWrapper(binary, "utf-8-sig", "surrogateescape", newline="") as text:
+            lines = _lines(text, path.stat().st_size, progress)
+            first = list(islice(lines, _HEADER_LINES_MAX))
+            opening = "".join(line[:200] for line in first).lstrip()
+            if not opening:
+                raise BadInput(f"{path.name}: is empty")
+            if "\x00" in opening[:200]:
+                raise BadInput(f"{path.name}: is not UTF-8 text; save it with that encoding")
+            if opening.startswith("[") and opening[1:].lstrip().startswith("{"):
+                raise BadInput(f"{path.name}: is a JSON array; write one object on each line")
+            if any(line.startswith("{") for line in (opening, *first[:3])):
+                yield _json_lines(chain(first, lines))
+            else:
+                yield _separated(first, lines, is_header)
+
+
+def _lines(text: TextIO, size: int, progress: Progress) -> Iterator[str]:
+    done = number = 0
+    while line := text.readline(LINE_LENGTH_MAX + 1):
+        done, number = done + len(line), number + 1
+        if len(line) > LINE_LENGTH_MAX:
+            raise BadInput(f"line {number}: is longer than {LINE_LENGTH_MAX // 2**20} MiB")
+        if size and number % 1_000 == 0:
+            progress(done / size)
+        yield line
+
+
+def _separated(first: list[str], rest: Iterator[str], is_header: IsHeader) -> Table:
+    """The header is the first line that names the time's column. Titles may stand above it."""
+    csv.field_size_limit(LINE_LENGTH_MAX)
+    candidates = [
+        (place, *max(((s, _cells(line, s)) for s in _SEPARATORS), key=lambda way: len(way[1])))
+        for place, line in enumerate(first)
+    ]
+    widest = max(candidates, key=lambda candidate: sum(map(bool, candidate[2])))
+    place, separator, columns = next((c for c in candidates if is_header(c[2])), widest)
+    lines = chain(first[place + 1 :], rest)
+    rows = _separated_rows(lines, separator, columns, place + 1)
+    return Table(columns, rows, None if separator == ";" else ".")
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    return [cell.strip() for cell in cells]
+
+
+def _separated_rows(
+    lines: Iterator[str], separator: str, columns: list[str], lines_before: int
+) -> Iterator[TableRow]:
+    width = max((n + 1 for n, name in enumerate(columns) if name), default=0)
+    taken: list[str] = []
+    put_back: deque[str] = deque()
+
+    def take_line() -> str:
+        taken.append(put_back.popleft() if put_back else next(lines, ""))
+        return taken[-1]
+
+    def new_reader() -> Iterator[list[str]]:
+        source = iter(take_line, "")
+        return csv.reader(source, delimiter=separator, skipinitialspace=True, strict=True)
+
+    reader, number = new_reader(), lines_before + 1
+    while True:
+        problem, cells = "", []
+        try:
+            cells = [cell.strip() for cell in next(reader)]
+        except StopIteration:
+            return
+        except csv.Error:
+            problem = "its quotes do not match"
+        if any(cells) and (len(cells) < width or any(cells[len(columns) :])):
+            problem = f"has {len(cells)} cells, but the header has {width}"
+        if problem:
+            yield f"line {number}", BadInput(problem)
+            # A stray quote has swallowed the lines after it, which may be rows of their own.
+            put_back.extendleft(filter(None, reversed(taken[1:])))
+            reader, taken[1:] = new_reader(), []
+        elif any(cells) and cells != columns:
+            yield f"line {number}", dict(zip(columns, cells, strict=False))
+        number += len(taken)
+        taken.clear()
+
+
+def _json_lines(lines: Iterator[str]) -> Table:
+    rows = ((f"line {n}", _json_row(line)) for n, line in enumerate(lines, 1) if line.strip())
+    first = list(islice(rows, 1_000))
+    columns = {name: None for _, row in first if isinstance(row, dict) for name in row}
+    if not columns:
+        raise BadInput(f"{first[0][0]}: {first[0][1]}; write one object on each line")
+    return Table(list(columns), chain(first, rows), ".")
+
+
+def _json_row(line: str) -> dict[str, str] | BadInput:
+    try:
+        return dict(_flatten("", _decode_line(line.lstrip("\ufeff"))))
+    except UnicodeError:
+        return BadInput("is not UTF-8")
+    except (msgspec.DecodeError, RecursionError):
+        return BadInput("is not a JSON object")
+
+
+def _flatten(prefix: str, fields: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """A nested field is the column `outer.inner`."""
+    for name, value in fields.items():
+        if isinstance(value, dict):
+            yield from _flatten(f"{prefix}{name}.", value)
+        elif isinstance(value, list):
+            yield prefix + name, "[...]"  # fails its row if it is read as a number or a time
+        else:
+            yield prefix + name, "" if value is None else str(value).strip()
+
+
+@contextmanager
+def _parquet(path: Path, progress: Progress) -> Iterator[Table]:
+    import duckdb
+
+    from meterbook.storage.dialects.duck import PARQUET_FILES, connect, literal_path
+
+    def rows(total: int) -> Iterator[TableRow]:
+        number = 0
+        while page := connection.fetchmany(2_000):
+            for number, cells in enumerate(page, number + 1):  # noqa: B020
+                texts = [(cell or "").strip() for cell in cells]
+                yield f"row {number}", dict(zip(columns, texts, strict=True))
+            progress(number / total)
+
+    source, name = PARQUET_FILES, [literal_path(path)]
+    try:
+        with connect() as connection:
+            (total,) = connection.execute(f"SELECT count(*) FROM {source}", name).fetchall()[0]
+            connection.execute(f"SELECT COLUMNS(*)::VARCHAR FROM {source}", name)
+            columns = [column[0] for column in connection.description]
+            yield Table(columns, rows(total), ".")
+    except duckdb.Error as error:
+        raise BadInput(f"{path.name}: cannot be read as Parquet: {describe(error)}") from None

@@ -1,0 +1,143 @@
+"""Which column, or which fixed value, gives each field of an event."""
+
+import re
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from functools import lru_cache
+
+from meterbook.core.errors import BadInput
+
+# These names are frozen with the recipe for ids. A column that a later version began to read
+# would change its rows' ids, and book them a second time.
+COUNTS = (
+    "input_tokens",
+    "output_tokens",
+    "cache_read_input_tokens",
+    "cached_input_tokens",
+    "cache_creation_input_tokens",
+    "cache_creation_1h_input_tokens",
+    "reasoning_tokens",
+    "total_tokens",
+    "web_search_requests",
+)
+WHOLE_NUMBERS = (*COUNTS, "revision", "http_status_code")
+TIMES = ("event_time", "occurred_at")
+DURATIONS = ("ttft_ms", "latency_ms")
+BOOLEANS = ("subscription", "generate", "input_includes_cache")
+WORDS = ("request_status", "usage_quality", "currency")
+MAY_BE_KEYS = ("virtual_key_id", "account_id", "credential_id")
+NAMES = (
+    *MAY_BE_KEYS,
+    "org_id",
+    "seat_id",
+    "project",
+    "app_slug",
+    "provider_code",
+    "protocol_type",
+    "model",
+    "requested_model",
+    "service_tier",
+    "request_path",
+)
+_OTHERS = (
+    "billable_amount",
+    "event_id",
+    "request_id",
+    "virtual_key_revision",
+    "binding_id",
+    "provider_id",
+    "error_code",
+    "error_message",
+)
+FIELDS = (*TIMES, *NAMES, *WHOLE_NUMBERS, *DURATIONS, *BOOLEANS, *WORDS, *_OTHERS)
+_ALSO_CALLED = {
+    "timestamp": "event_time",
+    "org": "org_id",
+    "account": "account_id",
+    "seat": "seat_id",
+    "key": "virtual_key_id",
+    "alias": "requested_model",
+    "provider": "provider_code",
+    "upstream": "credential_id",
+    "protocol": "protocol_type",
+    "tier": "service_tier",
+    "endpoint": "request_path",
+    "outcome": "request_status",
+    "cache_read_tokens": "cache_read_input_tokens",
+    "cache_write_tokens": "cache_creation_input_tokens",
+}
+
+
+@lru_cache(maxsize=4_096)
+def _bare(name: str) -> str:
+    """`Input Tokens`, `inputTokens` and `input_tokens` are one name."""
+    return re.sub(r"[\s_-]+", "", name).casefold()
+
+
+FIELD_BY_NAME = {_bare(name): field for name, field in _ALSO_CALLED.items()}
+FIELD_BY_NAME |= {_bare(field): field for field in FIELDS}
+
+
+def _field_named(option: str, name: str) -> str:
+    if field := FIELD_BY_NAME.get(_bare(name)):
+        return field
+    close = get_close_matches(name, FIELDS, n=1)
+    hint = f"did you mean {close[0]}?" if close else f"choose from {', '.join(FIELDS)}"
+    raise BadInput(f"{option}: {name!r} is not a field; {hint}")
+
+
+class FieldMap:
+    def __init__(self, mapped: Mapping[str, str], fixed: Mapping[str, str]) -> None:
+        self._mapped = {_field_named("--map", name): column for name, column in mapped.items()}
+        self.fixed = {_field_named("--set", name): value for name, value in fixed.items()}
+        if both := self._mapped.keys() & self.fixed.keys():
+            raise BadInput(f"{min(both)}: is given by both --map and --set")
+        self._last: tuple[tuple[str, ...], dict[str, str]] = ((), {})
+
+    def is_header(self, cells: list[str]) -> bool:
+        names = set(map(_bare, cells))
+        if self._mapped:
+            return all(_bare(column) in names for column in self._mapped.values())
+        fields = {FIELD_BY_NAME.get(name) for name in names}
+        return "event_time" in fields or not fields.isdisjoint(COUNTS)
+
+    def columns_by_field(self, columns: Iterable[str]) -> dict[str, str]:
+        columns = tuple(columns)
+        if columns != self._last[0]:
+            self._last = (columns, self._resolve(columns))
+        return self._last[1]
+
+    def check(self, columns: list[str]) -> list[str]:
+        """Refuse a table that cannot give useful events. Return the columns that go unused."""
+        found = self.columns_by_field(columns)
+        listed = ", ".join(repr(column[:40]) for column in columns[:30] if column)
+        for field, column in self._mapped.items():
+            if field not in found:
+                raise BadInput(f"--map: there is no column {column!r}; the file has {listed}")
+        given = found.keys() | self.fixed.keys()
+        if "event_time" not in given:
+            raise BadInput(f"no column is the time; give --map event_time=COLUMN, from {listed}")
+        unused = [column for column in columns if column and column not in found.values()]
+        if unused and given.isdisjoint((*COUNTS, "billable_amount")):
+            raise BadInput(f"no column has usage; give --map input_tokens=COLUMN, from {listed}")
+        return unused
+
+    def _resolve(self, columns: tuple[str, ...]) -> dict[str, str]:
+        claimed = set(map(_bare, self._mapped.values()))
+        candidates: dict[str, list[str]] = {
+            field: [c for c in columns if c == wanted]
+            or [c for c in columns if _bare(c) == _bare(wanted)]
+            for field, wanted in self._mapped.items()
+        }
+        for column in columns:
+            field = FIELD_BY_NAME.get(_bare(column))
+            if field and field not in {*self._mapped, *self.fixed} and _bare(column) not in claimed:
+                candidates.setdefault(field, []).append(column)
+        found = {}
+        for field, names in candidates.items():
+            exact = [name for name in names if _bare(name) == _bare(field)]
+            if len(best := exact or names) > 1:
+                raise BadInput(f"{field}: the columns {best[0]!r} and {best[1]!r} could both be it")
+            if best:
+                found[field] = best[0]
+        return found

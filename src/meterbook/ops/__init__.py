@@ -1,0 +1,1 @@
+"""Jobs on the books as a whole: the pipeline, imports, checks, backups, archives and the demo."""

@@ -1,0 +1,68 @@
+"""Moves old raw events that have been projected into Parquet files."""
+
+from collections.abc import Iterator, Sequence
+
+from sqlalchemy import ColumnElement, delete, func, select
+
+from meterbook.ops.archive.read_back import check_holds
+from meterbook.storage.database import Database
+from meterbook.storage.files import as_arrays, store_file
+from meterbook.storage.schema import ods, raw_archives
+from meterbook.storage.transaction import Row, Transaction
+
+_EVENTS_PER_WRITE = 2_000
+_FILE_EVENTS = 30_000
+_FILE_BYTES = 12 * 2**20
+_COLUMNS = (ods.c.ods_id, ods.c.collector_time, ods.c.raw_event_json)
+# Raw events are written once and seldom read, so they are worth compressing hard.
+_COMPRESSION = 9
+
+
+def archive_raw_events(db: Database, before_ms: int) -> Iterator[int]:
+    """Each step gives the number of events that it removed."""
+    with db.read() as tx:
+        first_id, last_id = (tx.value(select(f(ods.c.ods_id))) or 0 for f in (func.min, func.max))
+    is_old = (ods.c.event_time < before_ms) & (ods.c.dwd_status == "projected")
+    after_id = first_id - 1
+    while after_id < last_id:
+        with db.read() as tx:
+            ids, after_id = _next_file(tx, is_old, after_id)
+            archive = _write(tx, is_old, ids[0], ids[-1]) if ids else ()
+        yield 0
+        for first in range(0, len(ids), _EVENTS_PER_WRITE):
+            with db.write(background=True) as tx:
+                removed = _remove(tx, ids[first : first + _EVENTS_PER_WRITE], archive)
+                tx.release_free_space()
+            yield removed
+
+
+def _next_file(
+    tx: Transaction, is_old: ColumnElement[bool], after_id: int
+) -> tuple[list[int], int]:
+    """The ids of the events that go in it, and the id after which to look next."""
+    last_id = after_id + _FILE_EVENTS
+    sizes = select(ods.c.ods_id, ods.c.raw_size).where(ods.c.ods_id.between(after_id + 1, last_id))
+    ids: list[int] = []
+    used_bytes = 0
+    for ods_id, raw_size in tx.rows(sizes.where(is_old).order_by(ods.c.ods_id)):
+        if used_bytes >= _FILE_BYTES:
+            return ids, ids[-1]
+        ids.append(ods_id)
+        used_bytes += raw_size
+    return ids, last_id
+
+
+def _write(tx: Transaction, is_old: ColumnElement[bool], first_id: int, last_id: int) -> Row:
+    """Return the file's row of `raw_archives`, less its count of events."""
+    old = select(*_COLUMNS).where(ods.c.ods_id.between(first_id, last_id), is_old)
+    old, stem = old.order_by(ods.c.ods_id), f"raw-{first_id:012}-{last_id:012}"
+    raw = {"raw": as_arrays(_COLUMNS, tx.pages(old))}
+    file = store_file(tx.segment_folder, stem, "FROM raw", raw, _COMPRESSION)
+    check_holds(tx.segment_folder / file.file_name, "", tx.each(old))
+    return *file, first_id, last_id
+
+
+def _remove(tx: Transaction, ods_ids: Sequence[int], archive: Row) -> int:
+    removed = tx.execute(delete(ods).where(tx.one_of(ods.c.ods_id, ods_ids)))
+    tx.accumulate(raw_archives, [(*archive, removed)], ["events"])
+    return removed

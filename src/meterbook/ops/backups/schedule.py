@@ -1,0 +1,70 @@
+"""Backups at an interval. The folder's own names say when the last was made."""
+
+import logging
+import shutil
+from datetime import UTC, datetime
+from pathlib import Path
+
+from meterbook.core.errors import BadInput
+from meterbook.core.system.settings import Settings
+from meterbook.core.text import describe
+from meterbook.core.times import MINUTE_MS, SECOND_MS, Clock, duration_seconds, to_datetime, to_ms
+from meterbook.ops.backups.copying import make_backup
+from meterbook.ops.backups.manifest import Manifest, read_manifest
+from meterbook.ops.pipeline.worker import Worker
+from meterbook.storage.database import Database
+
+_NAME = "meterbook-%Y%m%dT%H%M%SZ"
+_PATTERN = f"meterbook-{'[0-9]' * 8}T{'[0-9]' * 6}Z"
+_RETRY_MS = 10 * MINUTE_MS
+
+_log = logging.getLogger(__name__)
+
+
+def last_backup_ms(folder: Path) -> int:
+    """0 if there is none."""
+    last = max(folder.glob(_PATTERN), default=None)
+    return to_ms(datetime.strptime(last.name, _NAME).replace(tzinfo=UTC)) if last else 0
+
+
+class BackingUp(Worker):
+    def __init__(self, db: Database, clock: Clock, settings: Settings) -> None:
+        super().__init__(db, clock)
+        assert settings.backup_folder is not None
+        self._folder, self._keep = settings.backup_folder, settings.backup_keep
+        self._every_ms = int(duration_seconds(settings.backup_every) * SECOND_MS)
+
+    def step(self) -> bool:
+        now_ms = self._clock()
+        is_time = now_ms - last_backup_ms(self._folder) >= self._every_ms
+        if is_time and self._is_due("backup", min(_RETRY_MS, self._every_ms)):
+            try:
+                self._back_up(self._folder / to_datetime(now_ms).strftime(_NAME), now_ms)
+            except Exception as error:
+                _log.error("a backup failed", extra={"cause": describe(error)})
+        return False
+
+    def _back_up(self, target: Path, now_ms: int) -> None:
+        for abandoned in self._folder.glob(".writing-*"):
+            shutil.rmtree(abandoned)
+        if breach := make_backup(self._db, target, now_ms):
+            # Sound backups are never removed to make room for one that is not.
+            for earlier in self._folder.glob(f"{_PATTERN}-unsound"):
+                shutil.rmtree(earlier)
+            target.rename(f"{target}-unsound")
+            _log.error("the backed-up books do not add up", extra={"breach": breach})
+            return
+        latest = read_manifest(target)
+        superseded = [path for path in self._folder.glob(_PATTERN) if _is_within(path, latest)]
+        for old in sorted(superseded)[: -self._keep]:
+            shutil.rmtree(old)
+        _log.info("backed up", extra={"folder": target.name})
+
+
+def _is_within(backup: Path, latest: Manifest) -> bool:
+    """After a lost disk or a wrong setting, the books being backed up are not the ones to keep."""
+    try:
+        manifest = read_manifest(backup)
+    except BadInput:
+        return False
+    return manifest.books_id == latest.books_id and manifest.event_seq <= latest.event_seq

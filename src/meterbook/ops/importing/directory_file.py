@@ -1,0 +1,55 @@
+"""Reads names and teams from a table with the columns id and, as needed, kind, name and team."""
+
+from pathlib import Path
+from unicodedata import normalize
+
+import msgspec
+
+from meterbook.books.owners.directory import CHANGES_MAX, Change, check_change
+from meterbook.core.errors import BadInput
+from meterbook.core.events.decoding import explain
+from meterbook.core.text import is_storable
+from meterbook.ingest.sources.table.cells import read_boolean
+from meterbook.ingest.sources.table.files import open_table
+
+
+def read_directory_file(path: Path) -> list[Change]:
+    """An empty cell changes nothing. One bad row refuses the file, naming its line."""
+    changes: list[Change] = []
+    with open_table(path, lambda cells: "id" in map(str.lower, cells), lambda _: None) as table:
+        columns = [column.lower() for column in table.columns if column]
+        if (
+            "id" not in columns
+            or len(set(columns)) < len(columns)
+            or {*columns} - {*Change.__struct_fields__}
+        ):
+            raise BadInput(
+                f"{path.name}: the columns must be id and any of kind, name, team and deleted, "
+                f"each once; it has {', '.join(repr(column[:40]) for column in columns[:10])}"
+            )
+        for place, row in table.rows:
+            try:
+                changes.append(_change(row))
+            except BadInput as error:
+                raise BadInput(f"{path.name}: {place}: {error}") from None
+            if len(changes) > CHANGES_MAX:
+                raise BadInput(f"{path.name}: has more than {CHANGES_MAX:,} rows")
+    if not changes:
+        raise BadInput(f"{path.name}: has no rows")
+    return changes
+
+
+def _change(row: dict[str, str] | BadInput) -> Change:
+    if isinstance(row, BadInput):
+        raise row
+    cells = {name.lower(): normalize("NFC", text) for name, text in row.items() if name and text}
+    if not all(map(is_storable, cells.values())):
+        raise BadInput("is not UTF-8 text; save the file with that encoding")
+    deleted = read_boolean(cells["deleted"]) if "deleted" in cells else None
+    fields = {**cells, "kind": cells.get("kind", "account").lower(), "deleted": deleted}
+    try:
+        change = msgspec.convert(fields, Change)
+    except msgspec.ValidationError as error:
+        raise BadInput(explain(error)) from None
+    check_change("", change)
+    return change

@@ -1,0 +1,57 @@
+"""Finds a key that the books have seen, by whatever a person has of it."""
+
+from msgspec.structs import replace
+
+from meterbook.books.admin.assigning import Assigned, Assignment, assign
+from meterbook.books.owners.directory import names_for
+from meterbook.core.digests import secret_digest
+from meterbook.core.errors import Conflict, NotFound
+from meterbook.core.scope import SERVICE, Scope
+from meterbook.core.times import LAST_MS, Clock
+from meterbook.ingest.sources.fields import is_key_id
+from meterbook.reports.rollups.kinds import IDENTITY
+from meterbook.reports.stats.planner import aggregate
+from meterbook.reports.stats.query import RangeSelection, make_query
+from meterbook.storage.database import Database
+from meterbook.storage.orgs import all_org_ids
+from meterbook.storage.transaction import Transaction
+
+_PREFIX_LENGTH_MIN = 8
+
+
+def assign_key(db: Database, scope: Scope, request: Assignment, clock: Clock) -> Assigned:
+    with db.read() as tx:
+        key = _find_key(tx, scope.administered(request.org_id), request.key)
+    return assign(db, scope, replace(request, key=key), clock)
+
+
+def holder_of(db: Database, clear_key: str) -> Scope | None:
+    """What the holder of a key may see: that key's spend, whoever it was billed to."""
+    key = secret_digest(clear_key)
+    with db.read() as tx:
+        org_ids = all_org_ids(tx)
+        return next((Scope("user", org, "", key) for org in org_ids if _used(tx, org, key)), None)
+
+
+def _find_key(tx: Transaction, org_id: str, given: str) -> str:
+    """By its id, the key itself, its name, or the beginning of its id. It is never repeated."""
+    known = _used(tx, org_id)
+    for exact in (given, secret_digest(given.strip())):
+        if exact in known:
+            return exact
+    names = names_for(tx, org_id, ["key"], [(key,) for key in known]).get("key", {})
+    start = given.removesuffix("...").removesuffix("…")
+    found = [key for key, name in names.items() if name == given] or [
+        key for key in known if len(start) >= _PREFIX_LENGTH_MIN and key.startswith(start)
+    ]
+    if len(found) > 1:
+        raise Conflict("key: more than one key fits; give its whole id")
+    if not (found or is_key_id(given)):
+        raise NotFound("key: no call has used it; for one not used yet, give its SHA-256")
+    return found[0] if found else given
+
+
+def _used(tx: Transaction, org_id: str, only: str | None = None) -> set[str]:
+    asked = RangeSelection(org_id=org_id, filters={"key": [only]} if only else {})
+    query = replace(make_query(tx, SERVICE, asked, LAST_MS // 2), start_ms=0, end_ms=LAST_MS)
+    return {key[1] for key in aggregate(tx, query, IDENTITY, None, ["key"]).sums} - {""}

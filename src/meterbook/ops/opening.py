@@ -1,0 +1,113 @@
+"""Opens the books, and makes them on the first start."""
+
+import re
+import secrets
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from sqlalchemy import select, update
+from tzlocal import get_localzone_name
+
+from meterbook.core.calendar import Calendar, calendar_for
+from meterbook.core.errors import BadInput, Conflict, NotFound
+from meterbook.core.system.settings import Settings, UnknownKeys
+from meterbook.reports.rollups.kinds import ROLLUPS
+from meterbook.storage.database import Database
+from meterbook.storage.installation import read_installation
+from meterbook.storage.migrate import migrate
+from meterbook.storage.schema import (
+    checkpoints,
+    installation,
+    log_head,
+    projector_tasks,
+    raw_archives,
+    segments,
+)
+
+
+@contextmanager
+def open_books(settings: Settings, may_begin: bool = True) -> Iterator[Database]:
+    if settings.timezone:
+        calendar_for(settings.timezone, "timezone")
+    if settings.currency and not re.fullmatch("[A-Za-z]{3}", settings.currency):
+        raise BadInput("currency: must be a three-letter code such as USD")
+    if not (may_begin or settings.database or settings.sqlite_path.exists()):
+        raise NotFound(f"there are no books in {settings.folder}; give --data or --database")
+    settings.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with closing(Database(settings.database_url, settings.segment_folder)) as db:
+        migrate(db)
+        with db.read() as tx:
+            is_new = tx.row(select(installation)) is None
+        if is_new and not may_begin:
+            raise NotFound("there are no books in that database")
+        if is_new:
+            _begin(db, settings)
+        _refuse_other_settings(db, settings)
+        yield db
+
+
+def first_calendar(settings: Settings) -> Calendar:
+    """The zone that new books take."""
+    try:
+        return calendar_for(settings.timezone or get_localzone_name() or "UTC", "timezone")
+    except LookupError:
+        raise BadInput("timezone: this machine's zone has no name; give --timezone") from None
+
+
+def store_unknown_keys(db: Database, policy: UnknownKeys) -> None:
+    """Stored, so that an import running beside the server judges owners as the server does."""
+    with db.write() as tx:
+        tx.execute(update(installation).values(unknown_keys=policy))
+
+
+def store_segment_folder(db: Database) -> None:
+    with db.write() as tx:
+        tx.execute(update(installation).values(segment_folder=str(db.segment_folder)))
+
+
+def check_segment_folder(db: Database, settings: Settings) -> None:
+    """A database named by URL says nothing of its files, and `--data` is easy to forget."""
+    with db.read() as tx:
+        served = tx.value(select(installation.c.segment_folder))
+    is_same = not served or Path(served).resolve() == db.segment_folder.resolve()
+    if settings.database and not settings.archive_dir and not is_same:
+        raise Conflict(
+            f"the server keeps its files in {served}, not {db.segment_folder}; give the same "
+            "--data, or set archive_dir"
+        )
+
+
+def check_archive_is_here(db: Database, settings: Settings) -> None:
+    """Another folder does no harm until there are files that exist only in the first."""
+    archived = select(segments.c.file_name).where(segments.c.state != "sealed")
+    with db.read() as tx:
+        names = tx.values(archived.union(select(raw_archives.c.file_name)))
+    if not all((db.segment_folder / name).exists() for name in names):
+        check_segment_folder(db, settings)
+
+
+def _begin(db: Database, settings: Settings) -> None:
+    currency, zone = (settings.currency or "USD").upper(), first_calendar(settings).name
+    books_id = secrets.token_hex(16)
+    with db.write() as tx:
+        tx.insert_new(
+            installation, [(1, books_id, currency, zone, "trust", "1", "", None, 0, None)]
+        )
+        tx.insert_new(log_head, [(1, 0, 0, 0, 0, 0, 0)])
+        tx.insert_new(projector_tasks, [("default", 0, None, None, None, None, 0, 0, 0, 0, 0)])
+        tx.insert_new(
+            checkpoints, [(r.name, 0, r.version, 0, None, None, None, 0, 0) for r in ROLLUPS]
+        )
+
+
+def _refuse_other_settings(db: Database, settings: Settings) -> None:
+    with db.read() as tx:
+        stored = read_installation(tx)
+    if settings.timezone and settings.timezone != stored.calendar.name:
+        raise Conflict(
+            f"these books keep their days in {stored.calendar.name}; to change that, run: "
+            f"meterbook rebuild --timezone {settings.timezone}"
+        )
+    if settings.currency and settings.currency.upper() != stored.currency:
+        raise Conflict(f"these books are in {stored.currency}, and a currency cannot be changed")

@@ -1,0 +1,19 @@
+"""Keeps the projector going."""
+
+from meterbook.books.projector.worker import project_page, record_idle_scan
+from meterbook.core.times import SECOND_MS
+from meterbook.ops.pipeline.worker import Worker
+
+HEARTBEAT_MS = 5 * SECOND_MS
+# A page has a fixed cost of about a hundred events, and a sync.
+_GATHER_SECONDS = 0.2
+_WORTH_A_PAGE = 500
+
+
+class Projecting(Worker):
+    def step(self) -> bool:
+        projected = project_page(self._db, self._clock)
+        self.rest_seconds = _GATHER_SECONDS if 0 < projected < _WORTH_A_PAGE else 0
+        if self._is_due("heartbeat", HEARTBEAT_MS) and not projected:
+            record_idle_scan(self._db, self._clock())
+        return projected > 0

@@ -1,0 +1,27 @@
+"""Runs every check in one snapshot, so it can run beside a busy server."""
+
+from collections.abc import Generator
+
+from meterbook.core.errors import Unavailable
+from meterbook.ops.verify import facts, labels, log, rollups
+from meterbook.storage.database import Database
+
+
+def find_breaches(db: Database) -> Generator[str, None, None]:
+    """One line for each breach, beginning with the part of the books that it is in."""
+    with db.read() as tx:
+        yield from facts.events_are_projected_once(tx)
+        yield from facts.raw_events_match_keys(tx)
+        yield from facts.entries_equal_net_spend(tx)
+        yield from facts.balances_equal_entries(tx)
+        yield from log.files_match_checksums(tx)
+        if unreadable := list(labels.labels_are_whole(tx)):
+            yield from unreadable
+            return
+        try:
+            yield from log.log_has_no_gaps(tx)
+            yield from log.log_equals_facts(tx)
+            yield from rollups.rollups_equal_log(tx)
+            yield from rollups.overview_equals_ledger_and_requests(tx)
+        except Unavailable as error:
+            yield f"log: it cannot be read whole: {error}"

@@ -1,0 +1,88 @@
+"""Checks each rollup against a fresh fold of the log, and the answers against the ledger."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import structs
+from sqlalchemy import func, select
+
+from meterbook.core.calendar import Calendar
+from meterbook.core.scope import SERVICE
+from meterbook.core.times import LAST_MS, MINUTE_MS
+from meterbook.ops.verify.facts import NET_MICROS
+from meterbook.ops.verify.log import slots_in_log
+from meterbook.reports.rollups.kinds import MONEY_OVERVIEW, ROLLUPS
+from meterbook.reports.rollups.rollup import GRAINS, KEY_SIZE, Rollup
+from meterbook.reports.rollups.runner import read_checkpoint
+from meterbook.reports.stats.planner import aggregate
+from meterbook.reports.stats.query import RangeSelection, make_query
+from meterbook.storage.execution_rows import EXECUTIONS
+from meterbook.storage.installation import read_installation
+from meterbook.storage.log.head import read_head
+from meterbook.storage.log.lines import pages_of_lines
+from meterbook.storage.log.scan import Basis, Scan
+from meterbook.storage.orgs import all_org_ids, is_of
+from meterbook.storage.schema import facts, label_sets, ledger
+from meterbook.storage.transaction import Row, Transaction
+
+
+def rollups_equal_log(tx: Transaction) -> Iterator[str]:
+    calendar, head_seq = read_installation(tx).calendar, read_head(tx).event_seq
+    bases: tuple[Basis, ...] = ("occurred", "booked")
+    minutes = {slot for basis in bases for slot in slots_in_log(tx, head_seq, basis, MINUTE_MS)}
+    days_in_log = {(org_id, calendar.bucket("day", ms)) for org_id, ms in minutes}
+    for rollup in ROLLUPS:
+        checkpoint, stored = read_checkpoint(tx, rollup), rollup.table.c
+        if checkpoint.seq > head_seq:
+            yield f"rollup {rollup.name}: its checkpoint is past the head of the log"
+        live = stored.generation == checkpoint.generation
+        places = tx.rows(select(stored.org_id, stored.cut, stored.bucket_ms).where(live).distinct())
+        days = days_in_log | {(row.org_id, calendar.bucket("day", row.bucket_ms)) for row in places}
+        cuts = {row.cut for row in places}
+        for org_id, day in sorted(days):
+            rows = select(rollup.table).where(
+                *(live, stored.org_id == org_id, stored.cut.in_(cuts)),
+                *(stored.grain.in_(GRAINS.values()), stored.bucket_ms.between(day[0], day[1] - 1)),
+            )
+            found = {row[:KEY_SIZE]: tuple(row) for row in tx.each(rows)}
+            if found != _folded(tx, rollup, checkpoint, calendar, Scan(0, 0, [org_id], [day])):
+                date = calendar.local(day[0]).date()
+                yield f"rollup {rollup.name}: for {org_id} on {date}, it differs from the log"
+
+
+def _folded(
+    tx: Transaction, rollup: Rollup, checkpoint: Any, calendar: Calendar, day: Scan
+) -> dict[Row, Row]:
+    rows: dict[Row, Row] = {}
+    for basis in {cut.basis for cut in rollup.cuts}:
+        scan = day._replace(through_seq=checkpoint.seq, basis=basis)
+        for lines in pages_of_lines(tx, scan):
+            for row in rollup.fold(lines, calendar, checkpoint.generation, basis):
+                earlier = rows.pop(row[:KEY_SIZE], None)
+                if merged := rollup.merge(row, earlier) if earlier else row:
+                    rows[row[:KEY_SIZE]] = merged
+    return rows
+
+
+def overview_equals_ledger_and_requests(tx: Transaction) -> Iterator[str]:
+    for org_id in all_org_ids(tx):
+        booked = select(ledger.c.account_id, func.sum(ledger.c.spend_delta_micros))
+        listed = select(label_sets.c.account, func.sum(NET_MICROS)).select_from(EXECUTIONS)
+        others = {
+            "the ledger": booked.where(is_of(ledger.c.org_no, [org_id])).group_by(
+                ledger.c.account_id
+            ),
+            "the request list": listed.where(is_of(facts.c.org_no, [org_id])).group_by(
+                label_sets.c.account
+            ),
+        }
+        amounts = {name: Counter(dict(map(tuple, tx.rows(s)))) for name, s in others.items()}
+        for basis in ("occurred", "booked"):
+            query = make_query(tx, SERVICE, RangeSelection(org_id=org_id), 0, basis)
+            query = structs.replace(query, start_ms=0, end_ms=LAST_MS)
+            table = aggregate(tx, query, MONEY_OVERVIEW, None, ["account"])
+            answered = Counter({key[1]: sums.amount_micros for key, sums in table.sums.items()})
+            for name, expected in amounts.items():
+                if answered != expected:
+                    yield f"overview: for {org_id} by {basis} time, it differs from {name}"

@@ -1,1 +1,0 @@
-"""Reads usage from replies as they pass. One reader for each protocol."""

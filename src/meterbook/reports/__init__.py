@@ -1,0 +1,1 @@
+"""Sums the log into rollups, and answers questions from them."""

@@ -1,0 +1,88 @@
+"""Writes rows as CSV, JSON Lines or Parquet, a chunk at a time."""
+
+import csv
+import io
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+from decimal import Decimal
+from itertools import islice
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import msgspec
+
+Format = Literal["csv", "jsonl", "parquet"]
+MEDIA_TYPES: dict[Format, str] = {
+    "csv": "text/csv; charset=utf-8",
+    "jsonl": "application/x-ndjson",
+    "parquet": "application/vnd.apache.parquet",
+}
+
+_PARQUET_TYPES = {
+    str: "VARCHAR",
+    int: "BIGINT",
+    bool: "BOOLEAN",
+    datetime: "TIMESTAMPTZ",
+    Decimal: "DECIMAL(38, 6)",
+}
+# A spreadsheet runs a cell that begins with one of these, even after white space.
+_FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
+_ROWS_PER_CHUNK = 1_000
+
+
+class Sheet(NamedTuple):
+    columns: dict[str, type]
+    rows: Iterable[Sequence[object]]
+
+
+class File(NamedTuple):
+    name: str
+    media_type: str
+    chunks: Iterator[bytes]
+
+
+def write_file(stem: str, sheet: Sheet, format_: Format) -> File:
+    writers = {"csv": _csv, "jsonl": _json_lines, "parquet": _parquet}
+    return File(f"{stem}.{format_}", MEDIA_TYPES[format_], writers[format_](sheet))
+
+
+def _csv(sheet: Sheet) -> Iterator[bytes]:
+    # The byte order mark is how Excel knows UTF-8.
+    start = "\ufeff" + ",".join(sheet.columns) + "\r\n"
+    rows = iter(sheet.rows)
+    while (page := list(islice(rows, _ROWS_PER_CHUNK))) or start:
+        text = io.StringIO()
+        # Text is always quoted, or a semicolon in it would begin a new cell in some locales.
+        csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows([map(_cell, row) for row in page])
+        yield (start + text.getvalue()).encode()
+        start = ""
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, datetime):
+        return value.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    if isinstance(value, str) and (
+        value.lstrip().startswith(_FORMULA_STARTS) or value[:1] in ("\t", "\r")
+    ):
+        return f"'{value}"
+    return value
+
+
+def _json_lines(sheet: Sheet) -> Iterator[bytes]:
+    rows, encode_lines = iter(sheet.rows), msgspec.json.Encoder().encode_lines
+    while page := list(islice(rows, _ROWS_PER_CHUNK)):
+        yield encode_lines([dict(zip(sheet.columns, row, strict=True)) for row in page])
+
+
+def _parquet(sheet: Sheet) -> Iterator[bytes]:
+    """Its index comes last, so it is written whole to a temporary file first."""
+    from meterbook.storage.dialects import duck
+
+    types = {name: _PARQUET_TYPES[kind] for name, kind in sheet.columns.items()}
+    with tempfile.TemporaryDirectory(prefix="meterbook-export-") as folder:
+        path = Path(folder) / "export.parquet"
+        duck.write_rows(path, types, sheet.rows)
+        with path.open("rb") as file:
+            while chunk := file.read(2**20):
+                yield chunk

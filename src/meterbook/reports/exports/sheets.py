@@ -1,0 +1,167 @@
+"""What can be exported. Each is the same answer as the API's, flattened, under the same scope.
+
+Lists are read a page at a time, each page in a snapshot of its own: one long read would keep
+SQLite's write-ahead log from being trimmed.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import datetime
+from decimal import Decimal
+from typing import Any, Literal
+
+from msgspec import field
+
+from meterbook.books.owners.directory import KINDS, names_for
+from meterbook.core.dimensions import DIMENSIONS
+from meterbook.core.errors import BadInput
+from meterbook.core.money import from_micros
+from meterbook.core.paging import PAGE_SIZE_MAX, Paging
+from meterbook.core.scope import Scope
+from meterbook.core.times import DAY_MS, HOUR_MS
+from meterbook.reports.exports.formats import File, Format, Sheet, write_file
+from meterbook.reports.stats.analysis import break_down, breakdowns
+from meterbook.reports.stats.figures import TOKENS, shown
+from meterbook.reports.stats.ledger import entry_page
+from meterbook.reports.stats.query import HIDDEN_FROM_USERS, Query, RangeSelection, make_query
+from meterbook.reports.stats.requests import Only, request_page
+from meterbook.reports.stats.statement import Statement
+from meterbook.storage.database import Database
+from meterbook.storage.ledger import Kind
+from meterbook.storage.log.scan import Basis
+from meterbook.storage.transaction import Transaction
+
+What = Literal["requests", "executions", "ledger", "breakdown"]
+
+_ENTRY: dict[str, type] = {
+    **dict.fromkeys(("booked_at", "occurred_at"), datetime),
+    **dict.fromkeys(("entry_id", "kind", "account_id", "event_id", "reason"), str),
+    **dict.fromkeys(("spend_delta_micros", "balance_delta_micros"), int),
+}
+_EXECUTION: dict[str, type] = {
+    "event_time": datetime,
+    **dict.fromkeys(("event_id", *DIMENSIONS, "quality", "error_class", "error_code"), str),
+    **dict.fromkeys(("revision", "http_status_code", "ttft_ms", "latency_ms", *TOKENS), int),
+    **dict.fromkeys(("cache_write_1h_tokens", "web_searches", "amount_micros"), int),
+    "unpriced": bool,
+}
+
+
+class ExportSelection(RangeSelection, kw_only=True):
+    format: Format = "csv"
+    by: str | None = None
+    only: Only | None = None
+    basis: Basis | None = None
+    kind: list[Kind] = field(default_factory=list)
+
+
+def export(
+    db: Database,
+    scope: Scope,
+    what: What,
+    asked: ExportSelection,
+    now_ms: int,
+    days_max: int | None,
+) -> File:
+    if (asked.by is None) == (what == "breakdown"):
+        raise BadInput("by: is needed for a breakdown, and only for one")
+    of_calls = what in ("requests", "executions")
+    for name, fits in (("kind", what == "ledger"), ("basis", not of_calls), ("only", of_calls)):
+        if getattr(asked, name) and not fits:
+            raise BadInput(f"{name}: is not for this export")
+    basis = asked.basis or ("booked" if what == "ledger" else "occurred")
+    with db.read() as tx:
+        query = make_query(tx, scope, asked, now_ms, basis)
+    # A year of local days can be an hour longer than as many days of 24 hours.
+    if days_max and query.end_ms - query.start_ms > days_max * DAY_MS + HOUR_MS:
+        raise BadInput(f"start, end: an export covers at most {days_max} days")
+    if what == "ledger":
+        entries = _paged(db, lambda tx, paging: entry_page(tx, query, asked.kind, paging))
+        sheet = _with_decimals(Sheet(_ENTRY, _pick(entries, _ENTRY)))
+    elif what == "breakdown":
+        sheet = _breakdown(db, scope, query, asked.by or "")
+    else:
+        sheet = (_requests if what == "requests" else _executions)(db, scope, query, asked.only)
+    return write_file(f"meterbook-{what}", sheet, asked.format)
+
+
+def export_statement(statement: Statement) -> File:
+    columns: dict[str, type] = {
+        **dict.fromkeys(("group", "name", "kind", "month", "plan"), str),
+        **dict.fromkeys(("requests", "unpriced", "unmeasured", "spend_cents"), int),
+        **dict.fromkeys(("spend_micros", "balance_micros"), int),
+    }
+    sheet = _with_decimals(Sheet(columns, _pick(statement.lines, columns)))
+    rows = (("(all)" if group is None else group, *rest) for group, *rest in sheet.rows)
+    return write_file(f"meterbook-statement-{statement.month}", Sheet(sheet.columns, rows), "csv")
+
+
+def _requests(db: Database, scope: Scope, query: Query, only: Only | None) -> Sheet:
+    is_user = scope.role == "user"
+    dimensions = [name for name in DIMENSIONS if not (is_user and name in HIDDEN_FROM_USERS)]
+    columns: dict[str, type] = {
+        "occurred_at": datetime,
+        **dict.fromkeys(("request_id", *dimensions, "accounting"), str),
+        **({} if is_user else {"quality": str, "unpriced": bool}),
+        **dict.fromkeys((*(TOKENS if scope.sees_tokens else ()), "amount_micros"), int),
+    }
+    items = _paged(db, lambda tx, paging: request_page(tx, scope, query, only, paging))
+    return _with_decimals(Sheet(columns, _pick(items, columns)))
+
+
+def _executions(db: Database, scope: Scope, query: Query, only: Only | None) -> Sheet:
+    scope.require("admin")
+    rows = (
+        (
+            request.occurred_at,
+            request.request_id,
+            *(getattr(execution, name) for name in _EXECUTION),
+        )
+        for request in _paged(db, lambda tx, paging: request_page(tx, scope, query, only, paging))
+        for execution in request.executions
+        if all(getattr(execution, name) in values for name, values in query.filters.items())
+    )
+    return _with_decimals(Sheet({"occurred_at": datetime, "request_id": str, **_EXECUTION}, rows))
+
+
+def _breakdown(db: Database, scope: Scope, query: Query, asked_by: str) -> Sheet:
+    by, figures = breakdowns(scope, asked_by), shown(scope, query.basis)
+    with db.read() as tx:
+        groups, _ = break_down(tx, query, by, figures, "amount_micros")
+        names = names_for(tx, query.org_ids[0], by, [values for values, _ in groups])
+    named = [(place, name) for place, name in enumerate(by) if name in KINDS]
+    columns: dict[str, type] = dict.fromkeys((*by, *(f"{name}_name" for _, name in named)), str)
+    rows = (
+        (
+            *values,
+            *(names.get(name, {}).get(values[place]) for place, name in named),
+            *(getattr(sums, source) for source in figures.values()),
+        )
+        for values, sums in groups
+    )
+    return _with_decimals(Sheet(columns | dict.fromkeys(figures, int), rows))
+
+
+def _paged(
+    db: Database, fetch: Callable[[Transaction, Paging], tuple[Sequence[Any], str | None]]
+) -> Iterator[Any]:
+    cursor = None
+    while True:
+        with db.read() as tx:
+            items, cursor = fetch(tx, Paging(PAGE_SIZE_MAX, cursor))
+        yield from items
+        if cursor is None:
+            return
+
+
+def _pick(items: Iterable[Any], names: Iterable[str]) -> Iterator[list[object]]:
+    return ([getattr(item, name) for name in names] for item in items)
+
+
+def _with_decimals(sheet: Sheet) -> Sheet:
+    """Add each column of micros again in the currency's units, for people."""
+    money = {n: name for n, name in enumerate(sheet.columns) if name.endswith("_micros")}
+    columns = sheet.columns | {name.removesuffix("_micros"): Decimal for name in money.values()}
+    rows: Iterable[Sequence[Any]] = sheet.rows
+    return Sheet(
+        columns, ((*r, *(None if r[n] is None else from_micros(r[n]) for n in money)) for r in rows)
+    )

@@ -1,0 +1,74 @@
+"""The fold that adds lines up. Four of the five rollups are declarations over it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from operator import itemgetter
+
+import numpy as np
+
+from meterbook.core.calendar import Calendar, Grain
+from meterbook.core.measures import LAST_USED, MONEY_MEASURES
+from meterbook.reports.rollups.rollup import FIGURES_AT, KEY_SIZE, Cut, Groups, Rollup
+from meterbook.storage.log.cells import Cells, add_up
+from meterbook.storage.log.lines import Lines, distinct_values
+from meterbook.storage.log.scan import Basis
+from meterbook.storage.transaction import Row, Transaction
+
+Vector = tuple[int, ...]
+
+# These can sum to less than zero, so a rise in them can also bring a row to nothing.
+_SIGNED = ("correction_micros", "refund_micros")
+
+
+@dataclass(frozen=True)
+class Additive(Rollup):
+    @cached_property
+    def measures(self) -> list[str]:
+        """If the time of last use is among them, it is the last."""
+        return self.table.columns.keys()[FIGURES_AT:]
+
+    def measures_by(self, basis: Basis) -> Sequence[str]:
+        """Only money has a booking time that means anything."""
+        return MONEY_MEASURES if basis == "booked" else self.measures
+
+    def store(self, tx: Transaction, rows: list[Row]) -> None:
+        """Rows that come to nothing are removed, as a rebuild would never have made them."""
+        measures = self.measures
+        greatest = [LAST_USED] if LAST_USED in measures else []
+        tx.accumulate(self.table, rows, [m for m in measures if m != LAST_USED], greatest)
+        signed_at = [FIGURES_AT + n for n, name in enumerate(measures) if name in _SIGNED]
+        signed = itemgetter(*signed_at) if signed_at else lambda _: ()
+        suspects = [r[:KEY_SIZE] for r in rows if min(r[FIGURES_AT:]) < 0 or any(signed(r))]
+        tx.delete(self.table, suspects, *(self.table.c[name] == 0 for name in measures))
+
+    def merge(self, a: Row, b: Row) -> Row | None:
+        figures = combine([a[FIGURES_AT:], b[FIGURES_AT:]], LAST_USED in self.table.c)
+        return (*a[:FIGURES_AT], *figures) if any(figures) else None
+
+    def _fold(
+        self, lines: Lines, calendar: Calendar, only: Basis | None
+    ) -> Iterator[tuple[Cut, Grain, Groups]]:
+        for cut in self.cuts:
+            if only not in (None, cut.basis):
+                continue
+            distinct, at = distinct_values(lines.labels, cut.columns)
+            for grain in cut.grains:
+                bucket_at, labels_at, figures = lines.summed(calendar, grain, cut.basis)
+                if own := {name: figures[name] for name in self.measures if name in figures}:
+                    cells = add_up(Cells(bucket_at, at[labels_at], own))
+                    nothing = np.zeros_like(cells.bucket_at)
+                    rows = np.stack([cells.figures.get(m, nothing) for m in self.measures], axis=1)
+                    kept = (rows != 0).any(axis=1)
+                    starts = lines.buckets(calendar, grain, cut.basis)[0][cells.bucket_at[kept]]
+                    values = map(distinct.__getitem__, cells.values_at[kept].tolist())
+                    yield cut, grain, zip(starts.tolist(), values, rows[kept].tolist(), strict=True)
+
+
+def combine(vectors: Sequence[Vector], ends_in_last_use: bool) -> Vector:
+    if len(vectors) == 1:
+        return vectors[0]
+    if not ends_in_last_use:
+        return tuple(map(sum, zip(*vectors, strict=True)))
+    *summed, last_uses = zip(*vectors, strict=True)
+    return (*map(sum, summed), max(last_uses))

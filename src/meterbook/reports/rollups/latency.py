@@ -1,0 +1,80 @@
+"""The fold that merges latency samples into sketches, and keeps a few of each day to draw."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from sqlalchemy import and_, select
+
+from meterbook.core.calendar import Calendar, Grain
+from meterbook.reports.rollups.rollup import CUT_AT, KEY_SIZE, Cut, Groups, Rollup
+from meterbook.reports.rollups.sketch import (
+    POINTS_MAX,
+    Point,
+    decode_points,
+    decode_sketch,
+    encode_points,
+    encode_sketch,
+    merged_sketches,
+    sketches_of,
+    spans_of,
+)
+from meterbook.storage.log.cells import Array, distinct_pairs
+from meterbook.storage.log.lines import Lines, distinct_values
+from meterbook.storage.log.scan import Basis
+from meterbook.storage.transaction import Row, Transaction
+
+POINT_COLUMNS = ("sample_rank", "fact_id", "occurred_ms", "ttft_ms", "latency_ms")
+# In rows of their own, so that percentiles are read without them.
+POINTS = Cut(100, (), grains=("day",))
+
+
+@dataclass(frozen=True)
+class Latency(Rollup):
+    def prepare(self, tx: Transaction, rows: list[Row]) -> list[Row]:
+        key = list(self.table.primary_key.columns)
+        wanted = tx.table_of(key, [row[:KEY_SIZE] for row in rows])
+        # An outer join keeps the keys as the outer loop, so each is one probe.
+        found = wanted.outerjoin(
+            self.table, and_(*(c == wanted.c[f"c{n}"] for n, c in enumerate(key)))
+        )
+        stored = {row[:KEY_SIZE]: row for row in tx.rows(select(self.table).select_from(found))}
+        return [
+            self.merge(row, stored[row[:KEY_SIZE]]) if row[:KEY_SIZE] in stored else row
+            for row in rows
+        ]
+
+    def store(self, tx: Transaction, rows: list[Row]) -> None:
+        tx.replace(self.table, rows)
+
+    def merge(self, a: Row, b: Row) -> Row:
+        if a[CUT_AT] == POINTS.number:
+            return (*a[:-1], encode_points(decode_points(a[-1])[0], decode_points(b[-1])[0]))
+        both = [decode_sketch(a[-1]), decode_sketch(b[-1])]
+        return (*a[:-1], encode_sketch(merged_sketches(both)))
+
+    def _fold(
+        self, lines: Lines, calendar: Calendar, only: Basis | None
+    ) -> Iterator[tuple[Cut, Grain, Groups]]:
+        sampled = np.flatnonzero(lines.columns["samples"])
+        if not len(sampled):
+            return
+        points = np.stack([lines.columns[name][sampled] for name in POINT_COLUMNS])
+        labels_at = lines.labels_at[sampled]
+        for cut in (*self.cuts, POINTS):
+            distinct, at = distinct_values(lines.labels, cut.columns)
+            for grain in cut.grains:
+                starts, bucket_at = lines.buckets(calendar, grain, "occurred")
+                buckets, which, group_at = distinct_pairs(bucket_at[sampled], at[labels_at])
+                if cut is POINTS:
+                    texts = map(encode_points, _lowest(group_at, points))
+                else:
+                    texts = map(encode_sketch, sketches_of(group_at, *points[-2:]))
+                named = map(distinct.__getitem__, which.tolist())
+                yield cut, grain, zip(starts[buckets].tolist(), named, zip(texts), strict=True)
+
+
+def _lowest(group_at: Array, points: Array) -> Iterator[list[Point]]:
+    order = np.lexsort((points[1], points[0], group_at))
+    for first, end in spans_of(group_at):
+        yield list(map(tuple, points[:, order[first:end][:POINTS_MAX]].T.tolist()))

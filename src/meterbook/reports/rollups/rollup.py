@@ -1,0 +1,79 @@
+"""What every rollup is: rows of figures, keyed by a bucket and a few values of the log's lines."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from sqlalchemy import Table
+
+from meterbook.core.calendar import Calendar, Grain
+from meterbook.core.digests import digest64
+from meterbook.storage.log.lines import Lines
+from meterbook.storage.log.scan import Basis
+from meterbook.storage.schema import ROLLUP_VALUES_MAX
+from meterbook.storage.transaction import Row, Transaction
+
+# Coarsest first. The numbers are stored.
+GRAINS: dict[Grain, int] = {"day": 1, "hour": 2, "minute": 3}
+# A row is its primary key, the values that the key's digest stands for, then the figures.
+CUT_AT = 2
+KEY_SIZE = 6
+FIGURES_AT = KEY_SIZE + ROLLUP_VALUES_MAX
+
+# Each group's bucket, its org and values, and its figures.
+Groups = Iterable[tuple[int, Row, Sequence[Any]]]
+
+
+class Cut(NamedTuple):
+    """Figures by a few columns of the log. Kept narrow: a wide cut has as many rows as the log."""
+
+    number: int
+    columns: tuple[str, ...]
+    basis: Basis = "occurred"
+    grains: tuple[Grain, ...] = ("day", "hour")
+
+
+@dataclass(frozen=True)
+class Rollup(ABC):
+    name: str
+    version: int
+    table: Table
+    cuts: tuple[Cut, ...]  # smallest first; a query takes the first that has all its columns
+
+    def fold(
+        self, lines: Lines, calendar: Calendar, generation: int, basis: Basis | None = None
+    ) -> Iterator[Row]:
+        """The rows that these lines alone would make, of one basis or of both. No key repeats.
+
+        Pure, so any paging gives the same.
+        """
+        return (
+            (generation, values[0], cut.number, GRAINS[grain], start_ms, *_stored(values), *figures)
+            for cut, grain, groups in self._fold(lines, calendar, basis)
+            for start_ms, values, figures in groups
+        )
+
+    def prepare(self, tx: Transaction, rows: list[Row]) -> list[Row]:
+        """Whatever `store` needs done that need not hold up other writers."""
+        return rows
+
+    @abstractmethod
+    def store(self, tx: Transaction, rows: list[Row]) -> None:
+        """Merge prepared rows into the table."""
+
+    @abstractmethod
+    def merge(self, a: Row, b: Row) -> Row | None:
+        """Two rows with one key as one; None if they come to nothing."""
+
+    @abstractmethod
+    def _fold(
+        self, lines: Lines, calendar: Calendar, only: Basis | None
+    ) -> Iterator[tuple[Cut, Grain, Groups]]: ...
+
+
+@lru_cache(maxsize=20_000)
+def _stored(org_and_values: Row) -> Row:
+    values = org_and_values[1:]
+    return digest64(values), *values, *[""] * (ROLLUP_VALUES_MAX - len(values))

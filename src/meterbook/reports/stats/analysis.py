@@ -1,0 +1,142 @@
+"""Usage broken down by one or two dimensions."""
+
+from collections.abc import Collection, Sequence
+from operator import attrgetter
+from typing import Annotated, Any
+
+from msgspec import UNSET, Meta, Struct, UnsetType, defstruct
+
+from meterbook.books.owners.directory import Names, names_for, teams_at
+from meterbook.core.dimensions import DIMENSIONS
+from meterbook.core.errors import BadInput, Forbidden
+from meterbook.core.measures import Sums
+from meterbook.core.scope import Scope
+from meterbook.reports.rollups.kinds import MONEY_OVERVIEW
+from meterbook.reports.stats.figures import (
+    Measures,
+    Rate,
+    cache_hit_rate,
+    measures_of,
+    shown,
+    total_of,
+)
+from meterbook.reports.stats.planner import aggregate
+from meterbook.reports.stats.query import (
+    AnswerMeta,
+    Compare,
+    Query,
+    RangeSelection,
+    check_dimension,
+    make_query,
+    meta_of,
+    period_before,
+)
+from meterbook.storage.database import Database
+from meterbook.storage.log.scan import Basis
+from meterbook.storage.transaction import Row, Transaction
+
+ROWS_MAX = 10_000
+_BREAKDOWNS = (*DIMENSIONS, "team")
+_USERS_MAY_GROUP_BY = ("model", "key", "protocol", "project")
+
+RowLimit = Annotated[int, Meta(ge=1, le=ROWS_MAX)]
+Sort = Annotated[str, Meta(description="A measure; rows descend by it")]
+AnalysisRow: Any = defstruct(
+    "AnalysisRow",
+    [
+        *((name, str | UnsetType, UNSET) for name in _BREAKDOWNS),
+        ("previous", Measures | UnsetType, UNSET),
+    ],
+    bases=(Measures,),
+    kw_only=True,
+)
+
+
+class AnalysisSelection(RangeSelection, kw_only=True):
+    by: Annotated[str, Meta(description="A dimension or `team`, or two with a comma between")]
+    limit: RowLimit = 50
+    sort: Sort = "amount_micros"
+    basis: Basis = "occurred"
+    compare: Compare | None = None
+
+
+class Analysis(Struct, kw_only=True):
+    totals: Measures
+    rows: list[AnalysisRow]
+    other: Measures
+    names: Names
+    cache_hit_rate: Rate | UnsetType = UNSET
+    previous: Measures | UnsetType = UNSET
+    meta: AnswerMeta
+
+
+def analysis(db: Database, scope: Scope, asked: AnalysisSelection, now_ms: int) -> Analysis:
+    scope.require("admin", "user")
+    by, figures = breakdowns(scope, asked.by), shown(scope, asked.basis)
+    check_sort(scope, asked.sort, figures)
+    measures = measures_of(figures)
+    with db.read() as tx:
+        query = make_query(tx, scope, asked, now_ms, asked.basis)
+        ranked, lag = break_down(tx, query, by, figures, asked.sort)
+        listed = ranked[: asked.limit]
+        names = names_for(tx, query.org_ids[0], by, [values for values, _ in listed])
+        before = (
+            break_down(tx, period_before(query), by, figures, asked.sort)[0]
+            if asked.compare
+            else []
+        )
+    total, earlier = total_of(sums for _, sums in ranked), dict(before)
+    return Analysis(
+        totals=Measures(*measures(total)),
+        rows=[
+            AnalysisRow(
+                *measures(sums),
+                **dict(zip(by, values, strict=True)),
+                previous=Measures(*measures(earlier.get(values, Sums())))
+                if asked.compare
+                else UNSET,
+            )
+            for values, sums in listed
+        ],
+        other=Measures(*measures(total_of(sums for _, sums in ranked[asked.limit :]))),
+        names=names,
+        cache_hit_rate=cache_hit_rate(total) if "input_tokens" in figures else UNSET,
+        previous=Measures(*measures(total_of(earlier.values()))) if asked.compare else UNSET,
+        meta=meta_of(query, lag),
+    )
+
+
+def break_down(
+    tx: Transaction, query: Query, by: Sequence[str], figures: dict[str, str], sort: str
+) -> tuple[list[tuple[Row, Sums]], int]:
+    """Every group that has a figure to show, largest first, and the rollup's lag."""
+    columns = list(dict.fromkeys("account" if name == "team" else name for name in by))
+    table = aggregate(tx, query, MONEY_OVERVIEW, None, columns, figures.values())
+    teams = teams_at(tx, query.org_ids[0], query.end_ms, or_first=True) if "team" in by else {}
+    parts: dict[Row, list[Sums]] = {}
+    for key, sums in table.sums.items():
+        value = dict(zip(columns, key[1:], strict=True))
+        value["team"] = teams.get(value.get("account", ""), "")
+        parts.setdefault(tuple(value[name] for name in by), []).append(sums)
+    groups = [(key, each[0] if len(each) == 1 else total_of(each)) for key, each in parts.items()]
+    shown_of = attrgetter(*figures.values())
+    visible = [group for group in groups if any(shown_of(group[1]))]
+    return sorted(visible, key=lambda row: (-getattr(row[1], figures[sort]), row[0])), table.lag
+
+
+def breakdowns(scope: Scope, by: str) -> list[str]:
+    names = by.split(",")
+    if len(names) > 2 or len(set(names)) < len(names):
+        raise BadInput("by: must name one dimension, or two different ones")
+    for name in names:
+        check_dimension(scope, name, "by", _BREAKDOWNS)
+        if scope.role == "user" and name not in _USERS_MAY_GROUP_BY:
+            raise Forbidden(f"by: users may choose from {', '.join(_USERS_MAY_GROUP_BY)}")
+    return names
+
+
+def check_sort(scope: Scope, sort: str, figures: Collection[str]) -> None:
+    if sort not in figures:
+        if scope.role == "user" and sort in Measures.__struct_fields__:
+            raise Forbidden("sort: that measure is hidden from users")
+        raise BadInput(f"sort: must be one of {', '.join(figures)}")

@@ -1,0 +1,202 @@
+"""Whether the books are caught up, and what is outside their totals."""
+
+from collections import Counter
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct, structs
+from sqlalchemy import func, select
+
+from meterbook.core.errors import Unavailable
+from meterbook.core.scope import Scope
+from meterbook.core.times import LAST_MS, to_datetime_or_none
+from meterbook.ingest.collector.completeness import Source, list_sources
+from meterbook.reports.rollups.kinds import MONEY_OVERVIEW
+from meterbook.reports.rollups.rebuild import SILENCE_MS_MAX
+from meterbook.reports.stats.figures import total_of
+from meterbook.reports.stats.planner import aggregate
+from meterbook.reports.stats.query import AnswerMeta, Query, RangeSelection, make_query, meta_of
+from meterbook.storage.database import Database
+from meterbook.storage.orgs import all_org_ids, is_of
+from meterbook.storage.schema import (
+    NOTABLE,
+    UNPROJECTED,
+    checkpoints,
+    conflicts,
+    facts,
+    ods,
+    projector_tasks,
+    raw_archives,
+    segments,
+)
+from meterbook.storage.transaction import Transaction, unindexed
+
+
+class Checkpoint(Struct):
+    name: str
+    seq: int
+    target_seq: int
+    lag: int
+    version: int
+    rebuilding: bool
+    last_success_at: datetime | None
+    last_error_at: datetime | None
+    last_error: str | None
+
+
+class ProjectorState(Struct):
+    last_scanned_at: datetime | None
+    last_success_at: datetime | None
+    last_error_at: datetime | None
+    last_error: str | None
+
+
+class DataQuality(Struct):
+    """Requests by quality, and the entries that changed an amount afterwards."""
+
+    requests: int
+    measured: int
+    partial: int
+    unmeasured: int
+    inconsistent: int
+    unpriced: int
+    late_settlements: int
+    late_settlement_micros: int
+    corrections: int
+    correction_micros: int
+    refunds: int
+    refund_micros: int
+
+
+class Segments(Struct):
+    sealed: int
+    archived: int
+    size_bytes: int
+    unsealed_events: int
+    missing_files: int
+
+
+class Diagnostics(Struct):
+    """`quality` covers all time unless a range is given, and is null if the log cannot be read.
+
+    There is no cache of recent events to degrade: answers read the end of the log itself.
+    """
+
+    head_seq: int
+    pending_events: int
+    retrying_events: int
+    dead_letters: int
+    conflicts: int
+    held: int
+    open_reviews: int
+    dismissed: int
+    non_generation: int
+    canaries: int
+    quality: DataQuality | None
+    projector: ProjectorState
+    segments: Segments
+    recent_cache: Literal["not_used"]
+    checkpoints: list[Checkpoint]
+    sources: list[Source]
+    meta: AnswerMeta
+
+
+def diagnostics(db: Database, scope: Scope, asked: RangeSelection, now_ms: int) -> Diagnostics:
+    scope.require("admin")
+    org_id = scope.org_or_all(asked.org_id)
+    of_facts = [is_of(facts.c.org_no, [org_id])] if org_id else []
+    of_conflicts = [conflicts.c.org_id == org_id] if org_id else []
+    with db.read() as tx:
+        query = make_query(tx, scope, asked, now_ms)
+        head_seq = query.head.event_seq
+        statuses = count_unprojected(tx, org_id)
+        groups = (facts.c.exclusion, facts.c.review)
+        notable = tx.rows(select(*groups, func.count()).where(NOTABLE, *of_facts).group_by(*groups))
+        copies = tx.value(select(func.sum(conflicts.c.copies)).where(*of_conflicts))
+        task = tx.row(select(projector_tasks))
+        states, sources = read_checkpoints(tx, head_seq, now_ms), list_sources(tx, org_id, now_ms)
+        files, quality = _segments(tx, head_seq), _quality(tx, query, asked, org_id is None)
+    excluded: Counter[str] = Counter()
+    for exclusion, _, count in notable:
+        excluded[exclusion] += count
+    lag = max(checkpoint.lag for checkpoint in states)
+    return Diagnostics(
+        head_seq=head_seq,
+        pending_events=statuses["pending"] + statuses["retry"],
+        retrying_events=statuses["retry"],
+        dead_letters=statuses["dead_letter"],
+        conflicts=int(copies or 0),
+        held=excluded["held"],
+        open_reviews=sum(
+            n for why, review, n in notable if review == "open" and why in ("", "held")
+        ),
+        dismissed=excluded["dismissed"],
+        non_generation=excluded["non_generation"],
+        canaries=excluded["canary"],
+        quality=quality,
+        projector=ProjectorState(
+            to_datetime_or_none(task.last_scanned_at),
+            to_datetime_or_none(task.last_success_at),
+            to_datetime_or_none(task.last_error_at),
+            # It can name any org's event.
+            task.last_error_message if scope.role == "service" else None,
+        ),
+        segments=files,
+        recent_cache="not_used",
+        checkpoints=states,
+        sources=sources,
+        meta=meta_of(query, lag),
+    )
+
+
+def _quality(
+    tx: Transaction, query: Query, asked: RangeSelection, of_all: bool
+) -> DataQuality | None:
+    query = structs.replace(
+        query,
+        org_ids=all_org_ids(tx) if of_all else query.org_ids,
+        start_ms=query.start_ms if asked.start else 0,
+        end_ms=query.end_ms if asked.end else LAST_MS,
+    )
+    try:
+        total = total_of(aggregate(tx, query, MONEY_OVERVIEW, None).sums.values())
+    except Unavailable:
+        return None
+    return DataQuality(*(getattr(total, name) for name in DataQuality.__struct_fields__))
+
+
+def _segments(tx: Transaction, head_seq: int) -> Segments:
+    of_log = tx.rows(select(segments))
+    files = [*of_log, *tx.rows(select(raw_archives))]
+    return Segments(
+        sealed=len(of_log),
+        archived=sum(segment.state != "sealed" for segment in of_log),
+        size_bytes=sum(file.size_bytes for file in files),
+        unsealed_events=head_seq - max((segment.last_seq for segment in of_log), default=0),
+        missing_files=sum(not (tx.segment_folder / file.file_name).exists() for file in files),
+    )
+
+
+def count_unprojected(tx: Transaction, org_id: str | None = None) -> Counter[str]:
+    counted = select(ods.c.dwd_status, func.count()).where(UNPROJECTED)
+    if org_id is not None:
+        counted = counted.where(unindexed(ods.c.org_id) == org_id)
+    return Counter(dict(map(tuple, tx.rows(counted.group_by(ods.c.dwd_status)))))
+
+
+def read_checkpoints(tx: Transaction, head_seq: int, now_ms: int) -> list[Checkpoint]:
+    return [
+        Checkpoint(
+            name=row.name,
+            seq=row.seq,
+            target_seq=head_seq,
+            lag=head_seq - row.seq,
+            version=row.version,
+            rebuilding=row.shadow_generation > row.generation
+            and now_ms - row.shadow_seen_ms < SILENCE_MS_MAX,
+            last_success_at=to_datetime_or_none(row.last_success_ms),
+            last_error_at=to_datetime_or_none(row.last_error_ms),
+            last_error=row.last_error,
+        )
+        for row in tx.rows(select(checkpoints).order_by(checkpoints.c.name))
+    ]

@@ -1,0 +1,210 @@
+"""Percentiles of TTFT and latency, and a stable sample of the calls behind them."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from heapq import merge, nsmallest
+from itertools import islice
+from typing import Any, Literal
+
+import numpy as np
+from msgspec import UNSET, Struct, UnsetType
+from sqlalchemy import select
+
+from meterbook.books.owners.directory import Names, names_for
+from meterbook.core.calendar import Grain
+from meterbook.core.scope import Scope
+from meterbook.reports.rollups.kinds import LATENCY
+from meterbook.reports.rollups.latency import POINT_COLUMNS, POINTS
+from meterbook.reports.rollups.rollup import GRAINS
+from meterbook.reports.rollups.sketch import (
+    NO_SAMPLES,
+    POINTS_MAX,
+    Histogram,
+    Point,
+    Sketch,
+    decode_points,
+    decode_sketch,
+    merged_sketches,
+    sketches_of,
+    without,
+)
+from meterbook.reports.stats.analysis import RowLimit
+from meterbook.reports.stats.planner import Plan, check_group_count
+from meterbook.reports.stats.query import (
+    AnswerMeta,
+    Query,
+    RangeSelection,
+    check_dimension,
+    make_query,
+    meta_of,
+)
+from meterbook.storage.database import Database
+from meterbook.storage.log.cells import Array, distinct_pairs
+from meterbook.storage.log.lines import distinct_values, read_arrays, read_labels
+from meterbook.storage.log.reading import Shape, read_rows
+from meterbook.storage.log.scan import Scan
+from meterbook.storage.schema import facts
+from meterbook.storage.transaction import Row, Transaction
+
+_NOTHING = Sketch(NO_SAMPLES, NO_SAMPLES)
+_PARTS_MAX = 200
+_SAMPLE_COLUMNS = ("label_no", "occurred_ms", "ttft_ms", "latency_ms")
+
+
+class LatencySelection(RangeSelection, kw_only=True):
+    grain: Literal["hour", "day"] | None = None
+    by: str | None = None
+    limit: RowLimit = 50
+
+
+class Percentiles(Struct):
+    """By nearest rank, within 1%. The maximum is exact."""
+
+    p50: int | None
+    p95: int | None
+    p99: int | None
+    max: int | None
+
+
+class Timings(Struct, kw_only=True):
+    start: datetime | UnsetType = UNSET
+    id: str | UnsetType = UNSET
+    samples: int
+    ttft_ms: Percentiles
+    latency_ms: Percentiles
+
+
+class Sample(Struct):
+    event_id: str
+    ttft_ms: int
+    latency_ms: int
+
+
+class LatencyAnswer(Timings, kw_only=True):
+    """`series` is filled if a grain is asked for, and `rows` if a breakdown is."""
+
+    points: list[Sample]
+    series: list[Timings]
+    rows: list[Timings]
+    names: Names
+    meta: AnswerMeta
+
+
+def latency(db: Database, scope: Scope, asked: LatencySelection, now_ms: int) -> LatencyAnswer:
+    scope.require("admin")
+    rows, names = list[Timings](), Names()
+    with db.read() as tx:
+        query = make_query(tx, scope, asked, now_ms)
+        plan, by_bucket = _sketches(tx, query, asked.grain, ())
+        points = _samples(tx, _points(tx, query, plan))
+        if asked.by:
+            check_dimension(scope, asked.by, "by")
+            groups = sorted(_sketches(tx, query, None, [asked.by])[1].items(), key=_most_first)
+            rows = [Timings(id=key[1], **_figures(sketch)) for key, sketch in groups[: asked.limit]]
+            names = names_for(tx, query.org_ids[0], [asked.by], [(row.id,) for row in rows])
+    series = [
+        Timings(
+            start=query.calendar.local(start_ms), **_figures(by_bucket.get((start_ms,), _NOTHING))
+        )
+        for start_ms in (plan.bucket_starts if asked.grain else ())
+    ]
+    whole = merged_sketches(list(by_bucket.values()))
+    meta = meta_of(query, plan.lag)
+    return LatencyAnswer(
+        **_figures(whole), points=points, series=series, rows=rows, names=names, meta=meta
+    )
+
+
+def _most_first(group: tuple[Row, Sketch]) -> Row:
+    return -int(group[1].ttft.counts.sum()), group[0]
+
+
+def _sketches(
+    tx: Transaction, query: Query, grain: Grain | None, by: Sequence[str], can_subtract: bool = True
+) -> tuple[Plan, dict[Row, Sketch]]:
+    plan = Plan(tx, query, LATENCY, grain, by, can_subtract)
+    parts = defaultdict[Row, list[Sketch]](list)
+
+    def add(key: Row, sketch: Sketch) -> None:
+        parts[key].append(sketch)
+        if len(parts[key]) > _PARTS_MAX:
+            parts[key] = [merged_sketches(parts[key])]
+        check_group_count(len(parts))
+
+    for row in plan.rollup_rows(["sketch_json"], summed=False):
+        add(plan.key_of(row), decode_sketch(row[-1]))
+    for scan in plan.log_scans():
+        for key, sketch in _from_log(tx, plan, by, scan):
+            add(key, sketch)
+    sketches = {key: merged_sketches(each) for key, each in parts.items()}
+    for key, surplus in _from_log(tx, plan, by, plan.surplus()):
+        if (rest := without(sketches[key], surplus)) is None:
+            return _sketches(tx, query, grain, by, can_subtract=False)
+        sketches[key] = rest
+    return plan, sketches
+
+
+def _from_log(
+    tx: Transaction, plan: Plan, by: Sequence[str], scan: Scan
+) -> Iterator[tuple[Row, Sketch]]:
+    for page in read_arrays(tx, scan._replace(only_samples=True), _SAMPLE_COLUMNS):
+        yield from _of_samples(tx, plan, by, *page)
+
+
+def _of_samples(
+    tx: Transaction, plan: Plan, by: Sequence[str], label_nos: Array, times: Array, *timings: Array
+) -> Iterator[tuple[Row, Sketch]]:
+    values: list[Row] = [()]
+    values_at = np.zeros_like(label_nos)
+    if by:
+        labels, labels_at = read_labels(tx, label_nos)
+        values, at = distinct_values(labels, by)
+        values_at = at[labels_at]
+    bucket_at = np.searchsorted(plan.bucket_starts, times, side="right") - 1
+    buckets, which, group_at = distinct_pairs(bucket_at, values_at)
+    for bucket, value, sketch in zip(buckets, which, sketches_of(group_at, *timings), strict=True):
+        yield (plan.bucket_starts[bucket], *values[value][1:]), sketch
+
+
+def _figures(sketch: Sketch) -> dict[str, Any]:
+    def percentiles(histogram: Histogram) -> Percentiles:
+        return Percentiles(*map(histogram.percentile, (50, 95, 99, 100)))
+
+    return {
+        "samples": int(sketch.ttft.counts.sum()),
+        "ttft_ms": percentiles(sketch.ttft),
+        "latency_ms": percentiles(sketch.latency),
+    }
+
+
+def _points(tx: Transaction, query: Query, plan: Plan) -> list[Point]:
+    """The samples in the range with the lowest ranks, however they are found."""
+    if query.filters or not plan.uses_rollup:
+        return _lowest(tx, plan.whole)
+    stored, calendar = LATENCY.table.c, query.installation.calendar
+    days = select(stored.sketch_json).where(
+        *(stored.generation == plan.checkpoint.generation, stored.org_id == query.org_ids[0]),
+        *(stored.cut == POINTS.number, stored.grain == GRAINS["day"]),
+        stored.bucket_ms.between(calendar.floor("day", query.start_ms), query.end_ms - 1),
+    )
+    kept = [decode_points(text) for text in tx.values(days)]
+    cut_offs = [last for _, last in kept if last]
+    tail = _lowest(tx, plan.whole._replace(after_seq=plan.checkpoint.seq))
+    in_order = merge(tail, *(points for points, _ in kept))
+    found = list(islice((p for p in in_order if query.start_ms <= p[2] < query.end_ms), POINTS_MAX))
+    # A day that is only partly in the range may have dropped samples that belong here.
+    if cut_offs and (len(found) < POINTS_MAX or found[-1] > min(cut_offs)):
+        return _lowest(tx, plan.whole)
+    return found
+
+
+def _lowest(tx: Transaction, scan: Scan) -> list[Point]:
+    rows = read_rows(tx, scan._replace(only_samples=True), Shape(POINT_COLUMNS, lowest=POINTS_MAX))
+    return nsmallest(POINTS_MAX, map(tuple, rows))
+
+
+def _samples(tx: Transaction, points: list[Point]) -> list[Sample]:
+    wanted = tx.one_of(facts.c.fact_id, [point[1] for point in points])
+    event_ids = dict(map(tuple, tx.rows(select(facts.c.fact_id, facts.c.event_id).where(wanted))))
+    return [Sample(event_ids[point[1]], point[3], point[4]) for point in points]

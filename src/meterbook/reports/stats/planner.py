@@ -1,0 +1,239 @@
+"""Plans a Query: whole days, hours and minutes from a rollup; the rest from the log.
+
+The rollup and the ragged edges are read up to the checkpoint, and the log after it is added, all
+in the caller's one snapshot. So the answer is current however far the rollup lags.
+"""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from itertools import chain, pairwise
+from math import gcd
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from sqlalchemy import and_, func, select
+
+from meterbook.core.calendar import LAST_BUCKET_MS, Calendar, Grain
+from meterbook.core.errors import BadInput
+from meterbook.core.measures import LAST_USED, Folded
+from meterbook.core.times import DAY_MS, MINUTE_MS
+from meterbook.reports.rollups.additive import Additive, Vector, combine
+from meterbook.reports.rollups.rollup import GRAINS, Cut, Rollup
+from meterbook.reports.rollups.runner import read_checkpoint
+from meterbook.reports.stats.query import Query
+from meterbook.storage.log.reading import Shape, expression_of, outputs, read_rows, total_of_column
+from meterbook.storage.log.scan import Range, Scan, is_few, silent_until
+from meterbook.storage.transaction import Row, Transaction
+
+GROUPS_MAX = 200_000
+_PARTS_MAX = 16
+_SURPLUS_LINES_MAX = 10_000
+
+# The ranges to read at each grain of the rollup; under None, those to read from the log.
+Cover = dict[Grain | None, list[Range]]
+
+
+class Plan:
+    """Rows come as a time, the values grouped by, then what was asked for."""
+
+    def __init__(
+        self,
+        tx: Transaction,
+        query: Query,
+        rollup: Rollup,
+        grain: Grain | None,
+        by: Sequence[str],
+        can_subtract: bool,
+    ) -> None:
+        """With no grain, the whole range is one bucket."""
+        self._tx, self._query, self._rollup, self._by = tx, query, rollup, by
+        within = (query.start_ms, query.end_ms)
+        edges = query.calendar.edges(grain, *within) if grain else list(within)
+        self.bucket_starts = edges[:-1]
+        self._by_time = len(edges) > 2
+        # The longest stretch of the log that cannot straddle two buckets.
+        self._slot_ms = gcd(*edges) if self._by_time else 2**62
+        self.checkpoint = read_checkpoint(tx, rollup)
+        self.lag = max(0, query.head.event_seq - self.checkpoint.seq)
+        self._cut = _narrowest_cut(rollup, query, by)
+        is_usable = self.checkpoint.seq and not self.checkpoint.last_error
+        self._cover: Cover = {}
+        self._surplus: list[Range] = []
+        if self._cut and is_usable:
+            end_ms, self._surplus = _reach(tx, query, self.checkpoint.seq, can_subtract)
+            self._cover = _cover(query, self._cut, grain, [query.start_ms, *edges[1:-1], end_ms])
+        self.whole = Scan(
+            0, query.head.event_seq, query.org_ids, [within], query.basis, query.filters
+        )
+
+    @property
+    def uses_rollup(self) -> bool:
+        return any(self._cover)
+
+    def key_of(self, row: Any) -> Row:
+        starts = self.bucket_starts
+        return starts[max(0, bisect_right(starts, row[0]) - 1)], *row[1 : 1 + len(self._by)]
+
+    def log_scans(self) -> list[Scan]:
+        """All that the rollup does not serve."""
+        if not self.uses_rollup:
+            return [self.whole]
+        seq, edges = self.checkpoint.seq, self._cover.get(None, [])
+        return [
+            self.whole._replace(through_seq=seq, ranges=edges),
+            self.whole._replace(after_seq=seq),
+        ]
+
+    def surplus(self) -> Scan:
+        """What the rollup serves from past the range's end."""
+        ranges = self._surplus if self.uses_rollup else []
+        return self.whole._replace(through_seq=self.checkpoint.seq, ranges=ranges)
+
+    def log_rows(self, aggregates: Sequence[str]) -> Iterator[Any]:
+        time = f"{self._query.basis}_ms"
+        groups = [f"{time} - {time} % {self._slot_ms}", *self._by]
+        for scan in self.log_scans():
+            yield from read_rows(self._tx, scan, Shape(groups, aggregates))
+        negated = [f"-{aggregate}" for aggregate in aggregates]
+        yield from read_rows(self._tx, self.surplus(), Shape(groups, negated))
+
+    def rollup_rows(self, columns: Sequence[str], summed: bool) -> Iterator[Any]:
+        generation = self.checkpoint.generation
+        ranges = [
+            (generation, GRAINS[g], *each) for g, of in self._cover.items() if g for each in of
+        ]
+        if not ranges or self._cut is None:
+            return
+        stored, query = self._rollup.table.c, self._query
+        value = {name: stored[f"value_{n}"] for n, name in enumerate(self._cut.columns)}
+        # An outer join fixes the order of the loops: each range is one scan of the key. As
+        # the ranges bring the key's first column too, no planner is tempted to scan it just once.
+        wanted = self._tx.table_of([stored.bucket_ms] * 4, ranges)
+        rows = wanted.outerjoin(
+            self._rollup.table,
+            and_(
+                stored.generation == wanted.c.c0,
+                stored.org_id.in_(query.org_ids),
+                stored.cut == self._cut.number,
+                stored.grain == wanted.c.c1,
+                stored.bucket_ms >= wanted.c.c2,
+                stored.bucket_ms < wanted.c.c3,
+                *(value[name].in_(values) for name, values in query.filters.items()),
+            ),
+        )
+        groups = [value[name] for name in self._by]
+        # Grouping sorts, which is wasted where each row is a group of its own.
+        if summed and not (self._by_time and value.keys() <= {*self._by}):
+            totals = outputs(tuple(map(total_of_column, columns)))
+            statement = select(func.min(stored.bucket_ms), *groups, *totals).group_by(
+                *[stored.bucket_ms] * self._by_time, *groups
+            )
+        else:
+            statement = select(stored.bucket_ms, *groups, *outputs(tuple(columns)))
+        yield from (row for row in self._tx.each(statement.select_from(rows)) if row[0] is not None)
+
+
+class Table(NamedTuple):
+    """`sums` is keyed by a bucket's beginning, then the values grouped by. It has no empty row."""
+
+    sums: dict[Row, Folded]
+    bucket_starts: list[int]
+    lag: int
+
+
+def aggregate(
+    tx: Transaction,
+    query: Query,
+    rollup: Additive,
+    grain: Grain | None,
+    by: Sequence[str] = (),
+    only: Collection[str] | None = None,
+) -> Table:
+    """`only` names the measures that are needed; the rest are left at 0."""
+    wanted = [name for name in rollup.measures_by(query.basis) if not only or name in only]
+    unused = query.head.unused_measures()
+    measures = [name for name in wanted if name not in unused] or wanted
+    ends_in_last_use, parts = LAST_USED in measures, defaultdict[Row, list[Vector]](list)
+    plan = Plan(tx, query, rollup, grain, by, can_subtract=not ends_in_last_use)
+    for row in chain(
+        plan.rollup_rows(measures, summed=True),
+        plan.log_rows([total_of_column(name, expression_of(name)) for name in measures]),
+    ):
+        vectors = parts[plan.key_of(row)]
+        vectors.append(row[1 + len(by) :])
+        if len(vectors) > _PARTS_MAX:
+            vectors[:] = [combine(vectors, ends_in_last_use)]
+        check_group_count(len(parts))
+    places = (measures.index(n) if n in measures else -1 for n in Folded.__struct_fields__)
+    spread, sums = itemgetter(*places), {}
+    for key, vectors in parts.items():
+        vector = combine(vectors, ends_in_last_use)
+        if any(vector[:-1] if ends_in_last_use else vector):
+            sums[key] = Folded(*spread((*vector, 0)))
+    return Table(sums, plan.bucket_starts, plan.lag)
+
+
+def check_group_count(count: int) -> None:
+    if count > GROUPS_MAX:
+        raise BadInput(f"by: makes more than {GROUPS_MAX:,} groups; narrow the range or filter")
+
+
+def _narrowest_cut(rollup: Rollup, query: Query, by: Sequence[str]) -> Cut | None:
+    needed = {*query.filters, *by}
+    return next((c for c in rollup.cuts if c.basis == query.basis and needed <= {*c.columns}), None)
+
+
+def _reach(
+    tx: Transaction, query: Query, checkpoint_seq: int, can_subtract: bool
+) -> tuple[int, list[Range]]:
+    """How far past its end a range is read from a rollup, and the surplus to take off again.
+
+    Most ranges end now, or a moment ago. This lets the rollup serve the current hour, however
+    busy that is.
+    """
+    end_ms = query.end_ms
+    if not query.start_ms < end_ms < LAST_BUCKET_MS - DAY_MS:
+        return end_ms, []
+    midnight_ms = query.installation.calendar.ceiling("day", end_ms)
+    if query.basis == "booked":
+        return midnight_ms if query.head.booked_ms < end_ms else end_ms, []
+    rest = (end_ms, midnight_ms)
+    silent_ms = silent_until(tx, checkpoint_seq, query.org_ids, rest)
+    is_just_past = silent_ms < midnight_ms and query.now_ms - end_ms < MINUTE_MS
+    surplus = Scan(0, checkpoint_seq, query.org_ids, [rest])
+    if can_subtract and is_just_past and is_few(tx, surplus, _SURPLUS_LINES_MAX):
+        return midnight_ms, [rest]
+    return silent_ms, []
+
+
+def _cover(query: Query, cut: Cut, grain: Grain | None, edges: list[int]) -> Cover:
+    stored = query.installation.calendar
+    grains = [each for each in cut.grains if grain is None or GRAINS[each] >= GRAINS[grain]]
+    # A stored bucket serves another zone only where it falls inside one of that zone's.
+    pieces = pairwise(edges if query.calendar.name != stored.name else (edges[0], edges[-1]))
+    cover: Cover = {}
+    for piece in pieces:
+        _split(cover, stored, grains, *piece)
+    return cover
+
+
+def _split(cover: Cover, stored: Calendar, grains: list[Grain], start_ms: int, end_ms: int) -> None:
+    if start_ms >= end_ms:
+        return
+    if not grains:
+        _extend(cover.setdefault(None, []), start_ms, end_ms)
+        return
+    first_ms, last_ms = stored.ceiling(grains[0], start_ms), stored.floor(grains[0], end_ms)
+    if first_ms >= last_ms:
+        _split(cover, stored, grains[1:], start_ms, end_ms)
+        return
+    _split(cover, stored, grains[1:], start_ms, first_ms)
+    _extend(cover.setdefault(grains[0], []), first_ms, last_ms)
+    _split(cover, stored, grains[1:], last_ms, end_ms)
+
+
+def _extend(ranges: list[Range], start_ms: int, end_ms: int) -> None:
+    if ranges and ranges[-1][1] == start_ms:
+        start_ms = ranges.pop()[0]
+    ranges.append((start_ms, end_ms))

@@ -1,0 +1,119 @@
+"""A question, as a value. The only way to make one passes through the caller's Scope."""
+
+from collections.abc import Collection
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct, field, structs
+
+from meterbook.core.calendar import Calendar, calendar_for
+from meterbook.core.dimensions import DIMENSIONS, OUTCOMES, PLANS
+from meterbook.core.errors import BadInput, Forbidden
+from meterbook.core.scope import Scope
+from meterbook.core.text import check_name
+from meterbook.core.times import DAY_MS
+from meterbook.storage.installation import Installation, read_installation
+from meterbook.storage.log.head import Head, read_head
+from meterbook.storage.log.scan import Basis, Filters
+from meterbook.storage.transaction import Transaction
+
+DEFAULT_RANGE_MS = 30 * DAY_MS
+FILTER_VALUES_MAX = 1_000
+HIDDEN_FROM_USERS = ("upstream",)
+
+_CHOICES = {"outcome": OUTCOMES, "plan": PLANS}
+
+Compare = Annotated[
+    Literal["previous"], Meta(description="Also give the period of the same length before")
+]
+When = Annotated[str, Meta(description="RFC 3339, or a date meaning its local beginning")]
+
+
+class Selection(Struct, kw_only=True):
+    """What a caller asks about, unchecked. Each dimension in `filters` is its own parameter."""
+
+    org_id: str | None = None
+    tz: str | None = None
+    filters: dict[str, list[str]] = field(default_factory=dict)
+
+
+class RangeSelection(Selection, kw_only=True):
+    start: When | None = None
+    end: When | None = None
+
+
+class Query(Struct, frozen=True):
+    org_ids: tuple[str, ...]
+    filters: Filters
+    start_ms: int
+    end_ms: int
+    basis: Basis
+    calendar: Calendar
+    now_ms: int
+    installation: Installation
+    head: Head
+
+
+class AnswerMeta(Struct):
+    as_of_seq: int
+    lag: int
+    timezone: str
+    currency: str
+
+
+def make_query(
+    tx: Transaction, scope: Scope, asked: RangeSelection, now_ms: int, basis: Basis = "occurred"
+) -> Query:
+    scope.require("admin", "user")
+    org_id, filters = scope.org(asked.org_id), scoped_filters(scope, asked.filters)
+    installation = read_installation(tx)
+    calendar = installation.calendar if asked.tz is None else calendar_for(asked.tz)
+    start_ms = None if asked.start is None else calendar.parse("start", asked.start)
+    if asked.end is None:
+        end_ms = max(now_ms + 1, start_ms or 0)
+    else:
+        end_ms = calendar.parse("end", asked.end)
+    if start_ms is None:
+        start_ms = end_ms - DEFAULT_RANGE_MS
+    if start_ms > end_ms:
+        raise BadInput("start: is after end")
+    return Query(
+        (org_id,), filters, start_ms, end_ms, basis, calendar, now_ms, installation, read_head(tx)
+    )
+
+
+def period_before(query: Query) -> Query:
+    start_ms = min(query.start_ms, max(0, 2 * query.start_ms - query.end_ms))
+    return structs.replace(query, start_ms=start_ms, end_ms=query.start_ms)
+
+
+def scoped_filters(scope: Scope, asked: Filters) -> Filters:
+    """The filters asked for, checked, and narrowed to what the scope may see."""
+    filters = dict(asked)
+    for name, values in filters.items():
+        check_dimension(scope, name, "filter")
+        if len(values) > FILTER_VALUES_MAX:
+            raise BadInput(f"{name}: a filter has at most {FILTER_VALUES_MAX:,} values")
+        for value in values:
+            if check_name(name, value) not in _CHOICES.get(name, (value,)):
+                raise BadInput(f"{name}: must be one of {', '.join(_CHOICES[name])}")
+    if scope.role == "user":
+        # The holder of a key has no account, and sees that key's spend in whichever it is.
+        own = {"account": scope.account_id} if scope.account_id or not scope.key else {}
+        for name, value in (own | ({"key": scope.key} if scope.key else {})).items():
+            if set(filters.get(name, ())) - {value}:
+                raise Forbidden(f"{name}: this token is for another {name}")
+            filters[name] = [value]
+    return filters
+
+
+def check_dimension(
+    scope: Scope, name: str, field: str, choices: Collection[str] = DIMENSIONS
+) -> None:
+    if name not in choices:
+        raise BadInput(f"{field}: {name[:40]!r} is not one of {', '.join(choices)}")
+    if scope.role == "user" and name in HIDDEN_FROM_USERS:
+        raise Forbidden(f"{name}: is hidden from users")
+
+
+def meta_of(query: Query, lag: int) -> AnswerMeta:
+    return AnswerMeta(query.head.event_seq, lag, query.calendar.name, query.installation.currency)

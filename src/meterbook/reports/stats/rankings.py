@@ -1,0 +1,76 @@
+"""Accounts, keys, models, upstreams or providers, ranked, each with a summary of its use."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from meterbook.books.owners.directory import names_for
+from meterbook.core.scope import Scope
+from meterbook.core.times import to_datetime_or_none
+from meterbook.reports.rollups.kinds import IDENTITY
+from meterbook.reports.stats.analysis import RowLimit, Sort, check_sort
+from meterbook.reports.stats.figures import (
+    Measures,
+    Rate,
+    cache_hit_rate,
+    measures_of,
+    ratio,
+    shown,
+)
+from meterbook.reports.stats.planner import aggregate
+from meterbook.reports.stats.query import AnswerMeta, RangeSelection, make_query, meta_of
+from meterbook.storage.database import Database
+
+
+class RankingSelection(RangeSelection, kw_only=True):
+    by: Literal["account", "key", "model", "upstream", "provider"] = "account"
+    limit: RowLimit = 50
+    sort: Sort = "amount_micros"
+
+
+class Ranked(Measures, kw_only=True):
+    id: str
+    name: str | None
+    last_used_at: datetime | None
+    success_rate: Rate
+    cancel_rate: Rate
+    cache_hit_rate: Rate
+    latency_samples: int
+    mean_ttft_ms: float | None
+    mean_latency_ms: float | None
+
+
+class Rankings(Struct):
+    rows: list[Ranked]
+    count: int
+    meta: AnswerMeta
+
+
+def rankings(db: Database, scope: Scope, asked: RankingSelection, now_ms: int) -> Rankings:
+    scope.require("admin")
+    figures = shown(scope, "occurred")
+    check_sort(scope, asked.sort, figures)
+    with db.read() as tx:
+        query = make_query(tx, scope, asked, now_ms)
+        table = aggregate(tx, query, IDENTITY, None, [asked.by])
+        top = sorted(table.sums.items(), key=lambda row: (-getattr(row[1], asked.sort), row[0]))
+        top = top[: asked.limit]
+        names = names_for(tx, query.org_ids[0], [asked.by], [key[1:] for key, _ in top])
+    measures = measures_of(figures)
+    rows = [
+        Ranked(
+            *measures(sums),
+            id=key[1],
+            name=names.get(asked.by, {}).get(key[1]),
+            last_used_at=to_datetime_or_none(sums.last_used_ms or None),
+            success_rate=ratio(sums.success, sums.requests),
+            cancel_rate=ratio(sums.canceled, sums.requests),
+            cache_hit_rate=cache_hit_rate(sums),
+            latency_samples=sums.samples,
+            mean_ttft_ms=ratio(sums.ttft_ms, sums.samples),
+            mean_latency_ms=ratio(sums.latency_ms, sums.samples),
+        )
+        for key, sums in top
+    ]
+    return Rankings(rows, len(table.sums), meta_of(query, table.lag))

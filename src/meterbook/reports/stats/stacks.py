@@ -1,0 +1,80 @@
+"""One measure over time, split among the largest values of a dimension."""
+
+from collections import Counter
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct, structs
+
+from meterbook.books.owners.directory import Names, names_for, teams_at
+from meterbook.core.errors import BadInput
+from meterbook.core.scope import Scope
+from meterbook.reports.rollups.kinds import MONEY_OVERVIEW
+from meterbook.reports.stats.analysis import break_down, breakdowns, check_sort
+from meterbook.reports.stats.figures import shown
+from meterbook.reports.stats.planner import aggregate
+from meterbook.reports.stats.query import AnswerMeta, RangeSelection, make_query, meta_of
+from meterbook.storage.database import Database
+
+STACKS_MAX = 7
+
+
+class StackSelection(RangeSelection, kw_only=True):
+    by: str
+    grain: Literal["hour", "day"] = "day"
+    measure: str = "amount_micros"
+
+
+class Stack(Struct):
+    """A null `id` is all the rest. Figures are digits, since money can outgrow a browser's."""
+
+    id: str | None
+    figures: list[str]
+
+
+class Stacks(Struct):
+    starts: list[datetime]
+    stacks: list[Stack]
+    names: Names
+    meta: AnswerMeta
+
+
+def stacks(db: Database, scope: Scope, asked: StackSelection, now_ms: int) -> Stacks:
+    scope.require("admin", "user")
+    if len(breakdowns(scope, asked.by)) > 1:
+        raise BadInput("by: must name one dimension")
+    figures = shown(scope, "occurred")
+    check_sort(scope, asked.measure, figures)
+    source = figures[asked.measure]
+    with db.read() as tx:
+        query = make_query(tx, scope, asked, now_ms)
+        ranked, _ = break_down(tx, query, [asked.by], figures, asked.measure)
+        top = [key[0] for key, sums in ranked[:STACKS_MAX] if getattr(sums, source)]
+        whole = aggregate(tx, query, MONEY_OVERVIEW, asked.grain, only=figures.values())
+        if asked.by == "team":
+            teams = teams_at(tx, query.org_ids[0], query.end_ms, or_first=True)
+            column, narrowed = "account", query
+        else:
+            column = asked.by
+            narrowed = structs.replace(query, filters={**query.filters, column: top})
+        parts = (
+            aggregate(tx, narrowed, MONEY_OVERVIEW, asked.grain, [column], figures.values()).sums
+            if top
+            else {}
+        )
+        names = names_for(tx, query.org_ids[0], [asked.by], [(value,) for value in top])
+
+    by_value = {value: Counter[int]() for value in top}
+    rest = Counter({key[0]: getattr(sums, source) for key, sums in whole.sums.items()})
+    for (start_ms, value), sums in parts.items():
+        value = teams.get(value, "") if asked.by == "team" else value
+        if value in by_value:
+            by_value[value][start_ms] += getattr(sums, source)
+            rest[start_ms] -= getattr(sums, source)
+    shares = [*by_value.items(), *[(None, rest)] * any(rest.values())]
+    return Stacks(
+        [query.calendar.local(start_ms) for start_ms in whole.bucket_starts],
+        [Stack(value, [str(of[at]) for at in whole.bucket_starts]) for value, of in shares],
+        names,
+        meta_of(query, whole.lag),
+    )

@@ -1,0 +1,49 @@
+"""What the dashboard must know before it asks anything else."""
+
+from msgspec import Struct
+from sqlalchemy import select
+
+from meterbook.books.owners.directory import names_for
+from meterbook.core.dimensions import CANARY
+from meterbook.core.scope import Role, Scope
+from meterbook.storage.database import Database
+from meterbook.storage.installation import read_installation
+from meterbook.storage.schema import orgs
+
+_ORGS_MAX = 1_000
+
+
+class Viewer(Struct):
+    """`orgs` are those that the viewer may read and that have anything to show."""
+
+    role: Role
+    org_id: str
+    account_id: str
+    account_name: str | None
+    key: str
+    orgs: list[str]
+    timezone: str
+    currency: str
+    is_demo: bool
+
+
+def describe_viewer(db: Database, scope: Scope) -> Viewer:
+    scope.require("admin", "user")
+    readable = select(orgs.c.org_id).where(orgs.c.org_id != CANARY).order_by(orgs.c.org_id)
+    if org_id := scope.org_or_all(None):
+        readable = readable.where(orgs.c.org_id == org_id)
+    with db.read() as tx:
+        installation, org_ids = read_installation(tx), list(tx.values(readable.limit(_ORGS_MAX)))
+        kind, named = ("account", scope.account_id) if scope.account_id else ("key", scope.key)
+        names = names_for(tx, scope.org(None), [kind], [(named,)])
+    return Viewer(
+        role=scope.role,
+        org_id=scope.org(None),
+        account_id=scope.account_id,
+        account_name=names.get(kind, {}).get(named),
+        key=scope.key,
+        orgs=org_ids,
+        timezone=installation.calendar.name,
+        currency=installation.currency,
+        is_demo=installation.is_demo,
+    )

@@ -1,0 +1,38 @@
+"""The routes that can answer with a file."""
+
+from typing import Literal, get_args
+
+from meterbook.core.scope import Role
+from meterbook.reports.exports import sheets
+from meterbook.reports.exports.formats import File, Format
+from meterbook.reports.stats.statement import Statement, StatementSelection, statement
+from meterbook.server.api.node import Call
+from meterbook.server.api.routing import Router
+
+router = Router("query")
+EXPORT_DAYS_MAX = 366
+
+
+class StatementRequest(StatementSelection, kw_only=True):
+    format: Literal["json", "csv"] = "json"
+
+
+@router.route("GET", "/v1/statement", "admin", documented_answer=Statement, files=("csv",))
+def get_statement(call: Call, params: StatementRequest) -> Statement | File:
+    """A month's bookings by team, account or project, between its opening and closing balances."""
+    answer = statement(call.reader, call.scope, params, call.now_ms)
+    return answer if params.format == "json" else sheets.export_statement(answer)
+
+
+def _add_export_route(what: sheets.What) -> None:
+    def export(call: Call, params: sheets.ExportSelection) -> File:
+        """A download, of at most 366 days."""
+        return sheets.export(call.reader, call.scope, what, params, call.now_ms, EXPORT_DAYS_MAX)
+
+    export.__name__ = f"export_{what}"
+    roles: tuple[Role, ...] = ("admin",) if what == "executions" else ("admin", "user")
+    router.route("GET", f"/v1/exports/{what}", *roles, files=get_args(Format))(export)
+
+
+for _what in get_args(sheets.What):
+    _add_export_route(_what)

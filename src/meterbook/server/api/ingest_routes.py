@@ -1,0 +1,76 @@
+"""The routes that store events, and tell their senders what has not come."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+from msgspec import Meta, Raw, Struct
+
+from meterbook.core.events.batch import BATCH_EVENTS_MAX, Receipt, split_batch
+from meterbook.core.events.event import UsageEvent
+from meterbook.core.text import Name
+from meterbook.ingest.collector import completeness
+from meterbook.ingest.collector.backlog import check_backlog
+from meterbook.ingest.collector.control import ControlEvent, ingest_control_events
+from meterbook.ingest.collector.ingest import ingest
+from meterbook.server.api.node import Call
+from meterbook.server.api.routing import Router
+
+router = Router("collector")
+_SIZE = Meta(min_length=1, max_length=BATCH_EVENTS_MAX)
+
+
+class UsageBatch(Struct):
+    events: Annotated[list[UsageEvent], _SIZE]
+    allocated_seq: Annotated[int, Meta(ge=0)] | None = None
+
+
+class OfOrg(Struct):
+    org_id: Name | None = None
+
+
+class ControlBatch(Struct):
+    events: Annotated[list[ControlEvent], _SIZE]
+
+
+@router.route("POST", "/v1/usage-events:batch", "admin", "ingest", documented_body=UsageBatch)
+def send_usage_events(call: Call, body: bytes) -> Receipt:
+    """Store usage events. The answer comes after the commit; a bad event fails only itself."""
+    return store_events(call, *split_batch(body))
+
+
+def store_events(call: Call, events: Sequence[bytes | Raw], allocated_seq: int = 0) -> Receipt:
+    check_backlog(call.db, call.node.settings.backlog_max)
+    receipt = ingest(call.db, call.scope, events, call.now_ms, allocated_seq)
+    if receipt.accepted and (projector := call.node.workers.get("projector")):
+        projector.wake()
+    return receipt
+
+
+@router.route("POST", "/v1/control-events:batch", "admin", documented_body=ControlBatch)
+def send_control_events(call: Call, body: bytes) -> Receipt:
+    """Store control events, which say who owned a key and from when."""
+    return ingest_control_events(call.db, call.scope, split_batch(body).events)
+
+
+@router.route("GET", "/v1/diagnostics/completeness", "admin", "ingest")
+def get_completeness(call: Call, params: OfOrg) -> completeness.Completeness:
+    """Each sender that numbers its events, and whether any is missing."""
+    return completeness.completeness(call.db, call.scope, params.org_id, call.now_ms)
+
+
+@router.route("GET", "/v1/diagnostics/gaps", "admin", "ingest")
+def get_gaps(call: Call, params: completeness.GapsRequest) -> completeness.Gaps:
+    """The numbers that have not come from one sender."""
+    return completeness.gaps(call.db, call.scope, params)
+
+
+@router.route("POST", "/v1/diagnostics/confirm-lost", "admin", "ingest")
+def confirm_lost(call: Call, body: completeness.LossReport) -> completeness.LossConfirmed:
+    """Record that missing numbers will never come."""
+    return completeness.confirm_lost(call.db, call.scope, body)
+
+
+@router.route("POST", "/v1/diagnostics/stream-switch", "admin", "ingest")
+def switch_stream(call: Call, body: completeness.StreamSwitch) -> completeness.StreamSwitched:
+    """Stop looking for the numbers up to `floor_seq`, which went to another collector."""
+    return completeness.switch_stream(call.db, call.scope, body)

@@ -1,0 +1,82 @@
+"""Declares routes. A handler's annotations say how to read its input and describe its output.
+
+A handler is a plain function that runs in a thread. After `call` it may take `params` (a Struct,
+from the query string), `body` (a Struct, from JSON; or bytes), and the names in its path.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from types import NoneType
+from typing import Any, TypeVar, get_type_hints
+
+from starlette.responses import Response
+
+from meterbook.core.events.batch import BATCH_BYTES_MAX
+from meterbook.core.scope import Role
+from meterbook.reports.exports.formats import Format
+
+# For a route whose errors have another shape. It is told the content type of the request.
+Refuse = Callable[[Exception, str], Response]
+Handler = TypeVar("Handler", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Route:
+    method: str
+    path: str
+    handler: Callable[..., Any]
+    node_role: str
+    roles: tuple[Role, ...]
+    status: int
+    params_type: Any
+    body_type: Any
+    documented_body: Any
+    answer_type: Any
+    files: tuple[Format, ...]
+    body_bytes_max: int
+    refuse: Refuse | None
+
+
+@dataclass
+class Router:
+    """The routes that nodes with one role serve."""
+
+    node_role: str
+    routes: list[Route] = field(default_factory=list)
+
+    def route(
+        self,
+        method: str,
+        path: str,
+        *roles: Role,
+        status: int = 200,
+        documented_body: Any = None,
+        documented_answer: Any = None,
+        files: tuple[Format, ...] = (),
+        body_bytes_max: int = BATCH_BYTES_MAX,
+        refuse: Refuse | None = None,
+    ) -> Callable[[Handler], Handler]:
+        """`roles` are turned away before the body is read; each operation checks again itself."""
+
+        def add(handler: Handler) -> Handler:
+            hints = get_type_hints(handler)
+            self.routes.append(
+                Route(
+                    method=method,
+                    path=path,
+                    handler=handler,
+                    node_role=self.node_role,
+                    roles=roles,
+                    status=status,
+                    params_type=hints.get("params"),
+                    body_type=hints.get("body"),
+                    documented_body=documented_body or hints.get("body"),
+                    answer_type=documented_answer or (NoneType if files else hints["return"]),
+                    files=files,
+                    body_bytes_max=body_bytes_max,
+                    refuse=refuse,
+                )
+            )
+            return handler
+
+        return add

@@ -1,0 +1,70 @@
+"""The routes that take other programs' own formats."""
+
+from typing import Any
+
+import msgspec
+from starlette.responses import Response
+
+from meterbook.core.errors import BadInput
+from meterbook.core.events.batch import Receipt, Rejection
+from meterbook.core.events.event import UsageEvent
+from meterbook.ingest.sources import litellm
+from meterbook.ingest.sources.otel import wire
+from meterbook.ingest.sources.otel.spans import events_in
+from meterbook.server.api.answers import error_response
+from meterbook.server.api.ingest_routes import store_events
+from meterbook.server.api.node import Call
+from meterbook.server.api.routing import Router
+
+router = Router("collector")
+
+
+@router.route(
+    "POST",
+    "/v1/sources/litellm",
+    "admin",
+    "ingest",
+    documented_body=list[dict[str, Any]],
+    body_bytes_max=litellm.BODY_BYTES_MAX,
+)
+def send_litellm_records(call: Call, body: bytes) -> Receipt:
+    """Store what LiteLLM's `generic_api` callback posts: an array, JSON Lines, or one record."""
+    return _store(call, litellm.events_in(body, call.scope.org(None)))
+
+
+def _refuse_traces(error: Exception, content_type: str) -> Response:
+    usual = error_response(error, "/v1/traces")
+    status = 413 if getattr(error, "code", "") == "BATCH_TOO_LARGE" else usual.status_code
+    message = msgspec.json.decode(usual.body)["message"]
+    headers = {n: v for n, v in usual.headers.items() if not n.startswith("content-")}
+    media_type = wire.media_type(content_type)
+    return Response(wire.refusal(media_type, status, message), status, headers, media_type)
+
+
+@router.route(
+    "POST",
+    "/v1/traces",
+    "admin",
+    "ingest",
+    documented_body=wire.TraceRequest,
+    documented_answer=dict[str, Any],
+    refuse=_refuse_traces,
+)
+def send_traces(call: Call, body: bytes) -> Response:
+    """Store the GenAI spans of an OTLP/HTTP export, in protobuf or JSON, and answer in kind."""
+    media_type = wire.media_type(call.content_type)
+    spans = wire.spans_in(body, media_type)
+    receipt = _store(call, events_in(spans, call.scope.org(None), call.node.span_usage))
+    cause = receipt.errors[0].message if receipt.errors else ""
+    return Response(wire.answer(media_type, receipt.rejected, cause), media_type=media_type)
+
+
+def _store(call: Call, events: list[UsageEvent | BadInput]) -> Receipt:
+    places = [n for n, event in enumerate(events) if isinstance(event, UsageEvent)]
+    receipt = store_events(call, [msgspec.json.encode(events[n]) for n in places])
+    receipt.errors = [Rejection(places[error.index], error.message) for error in receipt.errors]
+    for place, event in enumerate(events):
+        if isinstance(event, BadInput):
+            receipt.reject(place, event)
+    receipt.errors.sort(key=lambda error: error.index)
+    return receipt

@@ -1,0 +1,42 @@
+"""The routes that only the dashboard needs. They keep the access rules, but promise nothing."""
+
+from msgspec import Struct
+
+from meterbook.core.paging import Page
+from meterbook.ingest.collector import dead_letters
+from meterbook.reports.explain import Explanation, explain_request
+from meterbook.reports.stats import stacks, viewer
+from meterbook.server.api.inputs import OrgListing
+from meterbook.server.api.node import Call
+from meterbook.server.api.routing import Router
+
+router = Router("query")
+
+
+class OfEvent(Struct, kw_only=True):
+    event_id: str
+    org_id: str | None = None
+
+
+@router.route("GET", "/ui/viewer", "admin", "user")
+def get_viewer(call: Call) -> viewer.Viewer:
+    """Who is signed in, and what is true of the whole installation."""
+    return viewer.describe_viewer(call.reader, call.scope)
+
+
+@router.route("GET", "/ui/stacks", "admin", "user")
+def get_stacks(call: Call, params: stacks.StackSelection) -> stacks.Stacks:
+    """One measure over time, split among the largest values of a dimension."""
+    return stacks.stacks(call.reader, call.scope, params, call.now_ms)
+
+
+@router.route("GET", "/ui/explanation", "admin")
+def get_explanation(call: Call, params: OfEvent) -> Explanation:
+    """The rates, arithmetic and entries behind the request that an event belongs to."""
+    return explain_request(call.reader, call.scope, params.org_id, params.event_id)
+
+
+@router.route("GET", "/ui/conflicts", "admin")
+def list_conflicts(call: Call, params: OrgListing) -> Page[dead_letters.ConflictingCopy]:
+    """Copies that disagreed with the event already stored, beside it."""
+    return dead_letters.list_conflicts(call.db, call.scope, params.org_id, params.paging)

@@ -1,0 +1,19 @@
+"""The proxy's own process under `meterbook up`, so that no query can slow a call."""
+
+import threading
+
+from meterbook.core.system.json_logging import configure_logging
+from meterbook.proxy.launch import Launch
+from meterbook.proxy.server import Proxy
+from meterbook.server.processes.child import run_child, watch_parent
+
+
+def main(launch: Launch) -> None:
+    configure_logging(launch.settings.log_level)
+    proxy = Proxy(launch.load, launch.path)
+    watch_parent(proxy.stopping, threading.Event())
+    proxy.run(lambda _: None)
+
+
+if __name__ == "__main__":
+    run_child(main, Launch)

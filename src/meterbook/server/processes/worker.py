@@ -1,0 +1,76 @@
+"""One of the pipeline's processes, whose long Python loops must never hold up an answer."""
+
+import gc
+import logging
+import os
+import signal
+import threading
+import time
+from contextlib import closing, suppress
+
+from meterbook.core.errors import Unavailable
+from meterbook.core.system.json_logging import configure_logging
+from meterbook.core.times import now_ms
+from meterbook.ops.pipeline.worker import Worker
+from meterbook.server.processes.child import run_child, watch_parent
+from meterbook.server.processes.supervisor import WorkerOrders
+from meterbook.storage.database import Database
+
+# Other nodes and imports store events without waking us.
+_POLL_SECONDS = 0.1
+# On a busy machine, calls and answers come first.
+_NICENESS = 10
+_RETRY_SECONDS = 1.0
+_LAST_WORK_SECONDS = 1.0
+
+_log = logging.getLogger("meterbook.pipeline")
+
+
+def main(orders: WorkerOrders) -> None:
+    settings = orders.settings
+    configure_logging(settings.log_level)
+    stopping, woken = threading.Event(), threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: stopping.set())
+    watch_parent(stopping, woken)
+    if hasattr(os, "nice"):
+        os.nice(_NICENESS)
+    with closing(Database(settings.database_url, settings.segment_folder)) as db:
+        worker = _worker(orders, db)
+        # A page makes many short-lived objects and no cycles; frequent collections only slow it.
+        gc.freeze()
+        gc.set_threshold(100_000)
+        while not stopping.is_set():
+            woken.clear()
+            try:
+                if not worker.step():
+                    woken.wait(_POLL_SECONDS)
+                stopping.wait(worker.rest_seconds)
+            except Unavailable as error:
+                _log.error("the pipeline is waiting for storage", extra={"cause": str(error)})
+                stopping.wait(_RETRY_SECONDS)
+        # So that a report made after a stop shows the last calls too.
+        deadline = time.monotonic() + _LAST_WORK_SECONDS
+        with suppress(Unavailable):
+            while worker.step() and time.monotonic() < deadline:
+                pass
+
+
+def _worker(orders: WorkerOrders, db: Database) -> Worker:
+    """Each process loads only what its own work needs, to save memory."""
+    if orders.work == "backups":
+        from meterbook.ops.backups.schedule import BackingUp
+
+        return BackingUp(db, now_ms, orders.settings)
+    if orders.work == "rollups":
+        from meterbook.ops.pipeline.folding import Folding
+
+        return Folding(db, now_ms, orders.settings.archive_after_days)
+    from meterbook.books.prices.catalogue import load_catalogue
+    from meterbook.ops.pipeline.projecting import Projecting
+
+    load_catalogue()
+    return Projecting(db, now_ms)
+
+
+if __name__ == "__main__":
+    run_child(main, WorkerOrders)

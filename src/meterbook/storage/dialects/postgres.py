@@ -1,0 +1,182 @@
+"""PostgreSQL: many writers, which take their row locks in key order and so cannot deadlock."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import msgspec
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+from sqlalchemy import (
+    ARRAY,
+    BigInteger,
+    Boolean,
+    ColumnElement,
+    Connection,
+    Engine,
+    Integer,
+    Subquery,
+    Table,
+    Text,
+    any_,
+    cast,
+    create_engine,
+    func,
+    literal,
+    select,
+)
+from sqlalchemy.exc import DBAPIError
+
+from meterbook.core.errors import BadInput, Unavailable
+from meterbook.storage.transaction import Columns, Row, Transaction
+
+DRIVER_FAILURES = (psycopg.OperationalError, psycopg.InterfaceError)
+_SESSION = (
+    # A server tuned to acknowledge before it syncs would lose events that we have acknowledged.
+    "SELECT set_config('synchronous_commit', 'on', false)"
+    " WHERE current_setting('synchronous_commit') = 'off'",
+    "SET lock_timeout = '4s'",
+    "SET jit = off",
+    # Every query is written as loops over indexes, as SQLite runs it. Left to choose, PostgreSQL
+    # scans whole tables whenever its statistics lag behind a burst of events.
+    *(f"SET enable_{plan} = off" for plan in ("seqscan", "bitmapscan", "hashjoin", "mergejoin")),
+    "SET max_parallel_workers_per_gather = 0",
+)
+# Without these, a server that vanished would be waited for until the kernel gave up.
+_OPTIONS = {"connect_timeout": 5, "keepalives_idle": 10, "tcp_user_timeout": 20_000}
+# No timeout of the server's covers a client that stops in the middle of a COPY or of a result.
+_END_FROZEN_WRITERS = """
+    SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE datname = current_database() AND usename = current_user
+      AND application_name = 'meterbook'
+      AND backend_xid IS NOT NULL AND wait_event_type = 'Client'
+      AND state_change < now() - interval '3 seconds'
+"""
+
+
+def open_engine(url: str) -> Engine:
+    try:
+        options: dict[str, Any] = {
+            **_OPTIONS,
+            **conninfo_to_dict(url),
+            "application_name": "meterbook",
+        }
+    except psycopg.ProgrammingError:
+        raise BadInput("database: is not a valid PostgreSQL URL") from None
+
+    def connect() -> psycopg.Connection[Any]:
+        # No prepared statements: a plan made while a table was empty would scan it when full.
+        connection = psycopg.connect(
+            prepare_threshold=None, autocommit=True, client_encoding="utf8", **options
+        )
+        connection.execute("; ".join(_SESSION))
+        connection.autocommit = False
+        return connection
+
+    return create_engine(
+        "postgresql+psycopg://",
+        creator=connect,
+        isolation_level="READ COMMITTED",
+        pool_size=8,
+        max_overflow=16,
+        pool_timeout=10,
+        pool_pre_ping=True,
+        use_native_hstore=False,
+        hide_parameters=True,
+    )
+
+
+@contextmanager
+def snapshot(connection: Connection, seconds_max: float | None) -> Iterator[None]:
+    limit = f"; SET LOCAL statement_timeout = {int(seconds_max * 1_000)}" if seconds_max else ""
+    connection.exec_driver_sql(f"SET TRANSACTION ISOLATION LEVEL REPEATABLE READ{limit}")
+    yield
+
+
+@contextmanager
+def taking_over(engine: Engine) -> Iterator[None]:
+    """Around a write. If it waits in vain for a lock, end any writer of ours that has frozen.
+
+    That is all the coordination that nodes need: the frozen one's work rolls back, and the next
+    try does it.
+    """
+    try:
+        yield
+    except (psycopg.Error, DBAPIError) as error:
+        cause = getattr(error, "orig", error)
+        if isinstance(cause, psycopg.errors.ReadOnlySqlTransaction):
+            raise Unavailable("this node's database is read-only") from error
+        if isinstance(cause, psycopg.errors.LockNotAvailable):
+            with engine.connect() as connection:
+                connection.exec_driver_sql(_END_FROZEN_WRITERS)
+        raise
+
+
+def _type_name(column: ColumnElement[Any]) -> str:
+    if isinstance(column.type, Boolean):
+        return "boolean"
+    return "bigint" if isinstance(column.type, Integer) else "text"
+
+
+def _array(like: ColumnElement[Any], values: Sequence[Any]) -> ColumnElement[Any]:
+    if _type_name(like) == "bigint":
+        return cast(literal(_integers(values)), ARRAY(BigInteger))
+    return literal(values, ARRAY(Text))
+
+
+def _integers(values: Sequence[Any]) -> str:
+    """An array's text. The driver would take ten times as long to write it."""
+    return f"{{{msgspec.json.encode(values).decode()[1:-1]}}}"
+
+
+class PostgresTransaction(Transaction):
+    def one_of(self, column: ColumnElement[Any], values: Iterable[Any]) -> ColumnElement[bool]:
+        return column == any_(_array(column, list(values)))
+
+    def table_of(self, like: Columns, rows: Collection[Row]) -> Subquery:
+        arrays = [_array(column, [row[n] for row in rows]) for n, column in enumerate(like)]
+        names = [f"c{n}" for n in range(len(like))]
+        return select(func.unnest(*arrays).table_valued(*names).render_derived()).subquery()
+
+    def next_ids(self, table: Table, count: int) -> Sequence[int]:
+        sequence = func.pg_get_serial_sequence(table.name, table.primary_key.columns[0].name)
+        numbers = select(func.nextval(sequence)).select_from(func.generate_series(1, count))
+        return sorted(self.values(numbers))
+
+    def is_read_only(self) -> bool:
+        return bool(self.value(select(func.pg_is_in_recovery())))
+
+    def keep_writers_out(self, tables: Sequence[Table]) -> None:
+        names = ", ".join(table.name for table in tables)
+        self.connection.exec_driver_sql(f"LOCK {names} IN EXCLUSIVE MODE")
+
+    def note_bulk_load(self, table: Table, last_id: int | None) -> None:
+        if last_id:
+            sequence = func.pg_get_serial_sequence(table.name, table.primary_key.columns[0].name)
+            self.value(select(func.setval(sequence, last_id)))
+        self.connection.exec_driver_sql(f"ANALYZE {table.name}")
+
+    def _write(
+        self, table: Table, rows: Sequence[Row], on_conflict: str, key: Sequence[str] = ()
+    ) -> int:
+        names = ", ".join(table.columns.keys())
+        driver: Any = self.connection.connection.driver_connection
+        with driver.cursor() as cursor:
+            if on_conflict:
+                kinds = [_type_name(column) for column in table.columns]
+                arrays = ", ".join(f"%{'t' if k == 'bigint' else 'b'}::{k}[]" for k in kinds)
+                # The last term keeps rows with one key in the order given: the first one wins.
+                cursor.execute(
+                    f"INSERT INTO {table.name} ({names}) SELECT {names} FROM unnest({arrays}) "
+                    f"WITH ORDINALITY AS given ({names}, place) "
+                    f"ORDER BY {', '.join(key)}, place {on_conflict}",
+                    [
+                        _integers(values) if kind == "bigint" else list(values)
+                        for kind, values in zip(kinds, zip(*rows, strict=True), strict=True)
+                    ],
+                )
+            else:
+                with cursor.copy(f"COPY {table.name} ({names}) FROM STDIN") as copy:
+                    for row in rows:
+                        copy.write_row(row)
+            return int(cursor.rowcount)

@@ -1,0 +1,179 @@
+"""SQLite: one writer at a time across all processes, and a sync at every commit."""
+
+import sqlite3
+import threading
+import time
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from filelock import FileLock, Timeout
+from sqlalchemy import (
+    URL,
+    ColumnElement,
+    Connection,
+    Engine,
+    Subquery,
+    Table,
+    create_engine,
+    event,
+    func,
+    literal_column,
+    select,
+    text,
+)
+
+from meterbook.core.errors import Unavailable
+from meterbook.storage.transaction import Columns, Row, Transaction
+
+_WAIT_SECONDS_MAX = 10.0
+_POLL_SECONDS = 0.001
+_PATIENCE_SECONDS = 0.1
+_STEPS_BETWEEN_CHECKS = 200_000
+_PAGES_PER_RELEASE = 2_000
+_INCREMENTAL = 2
+_PRAGMAS = (
+    "synchronous = FULL",
+    # Without this, INSERT OR REPLACE deletes ledger entries past the triggers that forbid it.
+    "recursive_triggers = ON",
+    "temp_store = MEMORY",
+    # Each connection has its own, and empties it whenever another one commits.
+    "cache_size = -3000",
+    "wal_autocheckpoint = 8000",
+    "journal_size_limit = 67108864",
+)
+
+
+def open_engine(path: Path) -> Engine:
+    engine = create_engine(
+        URL.create("sqlite", database=str(path)),
+        connect_args={"isolation_level": None, "timeout": 5, "check_same_thread": False},
+        pool_size=8,
+        max_overflow=32,
+        pool_use_lifo=True,
+        hide_parameters=True,
+    )
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _: object) -> None:
+        for pragma in _PRAGMAS:
+            connection.execute(f"PRAGMA {pragma}")
+
+    return engine
+
+
+@contextmanager
+def snapshot(connection: Connection, seconds_max: float | None) -> Iterator[None]:
+    driver: Any = connection.connection.driver_connection
+    connection.exec_driver_sql("BEGIN")
+    if seconds_max is None:
+        yield
+        return
+    deadline = time.monotonic() + seconds_max
+    driver.set_progress_handler(lambda: time.monotonic() > deadline, _STEPS_BETWEEN_CHECKS)
+    try:
+        yield
+    finally:
+        driver.set_progress_handler(None, 0)
+
+
+class WriteLock:
+    """Held until COMMIT has returned, so that no two connections write or checkpoint at once.
+
+    Before SQLite 3.51.3 that is reported to risk corruption. A writer holds the turnstile while
+    it waits, so whoever has just written cannot get straight back in. Background work stays out
+    of the turnstile while ingest keeps the lock busy, but only for a tenth of a second.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._threads = threading.Lock()
+        self._turnstile = FileLock(f"{path}-turnstile", poll_interval=_POLL_SECONDS)
+        self._writer = FileLock(f"{path}-writer", poll_interval=_POLL_SECONDS)
+
+    @contextmanager
+    def held(self, background: bool) -> Iterator[None]:
+        with ExitStack() as locks:
+            if not self._threads.acquire(timeout=_WAIT_SECONDS_MAX):
+                raise Unavailable("the database is busy")
+            locks.callback(self._threads.release)
+            taken = background and self._take_when_idle()
+            if not taken and not self._take(_WAIT_SECONDS_MAX):
+                raise Unavailable("the database is busy")
+            locks.callback(self._writer.release)
+            yield
+
+    def _take_when_idle(self) -> bool:
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while time.monotonic() < deadline:
+            if self._take(0):
+                return True
+            time.sleep(_POLL_SECONDS)
+        return False
+
+    def _take(self, timeout_seconds: float) -> bool:
+        try:
+            with self._turnstile.acquire(timeout_seconds):
+                self._writer.acquire(timeout_seconds)
+        except Timeout:
+            return False
+        return True
+
+
+class SqliteTransaction(Transaction):
+    def one_of(self, column: ColumnElement[Any], values: Iterable[Any]) -> ColumnElement[bool]:
+        each = func.json_each(msgspec.json.encode(list(values)).decode()).table_valued("value")
+        return column.in_(select(each.c.value.cast(column.type)))
+
+    def table_of(self, like: Columns, rows: Collection[Row]) -> Subquery:
+        each = func.json_each(msgspec.json.encode(list(rows)).decode()).table_valued("value")
+        # Without the cast, SQLite would not look an integer up in an index.
+        columns = [
+            func.json_extract(each.c.value, literal_column(f"'$[{n}]'")).cast(c.type).label(f"c{n}")
+            for n, c in enumerate(like)
+        ]
+        return select(*columns).select_from(each).subquery()
+
+    def next_ids(self, table: Table, count: int) -> Sequence[int]:
+        stored = text("SELECT seq FROM sqlite_sequence WHERE name = :name")
+        last: int = self.value(stored.bindparams(name=table.name)) or 0
+        return range(last + 1, last + 1 + count)
+
+    def keep_writers_out(self, tables: Sequence[Table]) -> None:
+        """There is only ever one writer."""
+
+    def note_bulk_load(self, table: Table, last_id: int | None) -> None:
+        if last_id:
+            run = self.connection.exec_driver_sql
+            run("DELETE FROM sqlite_sequence WHERE name = ?", (table.name,))
+            run("INSERT INTO sqlite_sequence VALUES (?, ?)", (table.name, last_id))
+
+    def release_free_space(self) -> bool:
+        driver: Any = self.connection.connection.driver_connection
+        # A file that another tool made or vacuumed may be unable to shrink.
+        if driver.execute("PRAGMA auto_vacuum").fetchone() != (_INCREMENTAL,):
+            return False
+        (free,) = driver.execute("PRAGMA freelist_count").fetchone()
+        # The driver steps this pragma once, which releases one page.
+        driver.executemany("PRAGMA incremental_vacuum(1)", [()] * min(free, _PAGES_PER_RELEASE))
+        return bool(free > _PAGES_PER_RELEASE)
+
+    def _write(
+        self, table: Table, rows: Sequence[Row], on_conflict: str, key: Sequence[str] = ()
+    ) -> int:
+        names = table.columns.keys()
+        driver: Any = self.connection.connection.driver_connection
+        row, written, changed = f"({', '.join('?' * len(names))})", 0, 0
+        # Many rows to a statement halve the time. Few sizes keep the statements prepared.
+        for size in (64, 8, 1):
+            firsts = range(written, len(rows) - size + 1, size)
+            # A failure undoes the transaction, so a statement need not be able to undo itself.
+            sql = f"INSERT OR FAIL INTO {table.name} ({', '.join(names)}) VALUES "
+            if firsts:
+                values = (list(chain.from_iterable(rows[n : n + size])) for n in firsts)
+                sql += f"{', '.join([row] * size)} {on_conflict}"
+                changed += driver.executemany(sql, values).rowcount
+            written += size * len(firsts)
+        return changed

@@ -1,0 +1,98 @@
+"""An execution as it is stored: a row of `usage_fact_dwd`, its labels and its ruling."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from sqlalchemy import ColumnElement, select
+
+from meterbook.core.dimensions import DIMENSIONS, Dimensions
+from meterbook.core.events.usage import Usage
+from meterbook.core.execution import Execution, Verdict
+from meterbook.storage.interning import intern
+from meterbook.storage.schema import facts, label_sets, rulings
+from meterbook.storage.transaction import Row, Transaction, unindexed
+
+# `unindexed` and the outer joins keep the facts as the outer loop.
+HAS_LABELS = label_sets.c.label_no == unindexed(facts.c.label_no)
+EXECUTIONS = facts.outerjoin(label_sets, HAS_LABELS).outerjoin(
+    rulings, rulings.c.ruling_no == unindexed(facts.c.ruling_no)
+)
+EVENT_TIME = facts.c.request_ms + facts.c.event_offset_ms
+
+_USAGE_AT = len(DIMENSIONS)
+_VERDICT_AT = _USAGE_AT + len(Usage._fields)
+_OWN_AT = _VERDICT_AT + len(Verdict._fields)
+_NAMES = (*DIMENSIONS, *Usage._fields, *Verdict._fields, *Execution.__struct_fields__[3:])
+_COLUMNS: dict[str, ColumnElement[Any]] = {
+    **{column.name: column for column in (*label_sets.c, *rulings.c, *facts.c)},
+    "event_time": EVENT_TIME.label("event_time"),
+    "occurred_ms": (facts.c.request_ms + facts.c.occurred_offset_ms).label("occurred_ms"),
+}
+SELECT_EXECUTIONS = select(*(_COLUMNS[name] for name in _NAMES)).select_from(EXECUTIONS)
+
+
+def from_row(row: Sequence[Any]) -> Execution:
+    """From a row of `SELECT_EXECUTIONS`."""
+    return Execution(
+        Dimensions._make(row[:_USAGE_AT]),
+        Usage._make(row[_USAGE_AT:_VERDICT_AT]),
+        Verdict._make(row[_VERDICT_AT:_OWN_AT]),
+        *row[_OWN_AT:],
+    )
+
+
+def to_rows(
+    tx: Transaction,
+    executions: Sequence[Execution],
+    org_nos: Mapping[str, int],
+    label_nos: Sequence[int],
+) -> list[Row]:
+    """Rows of `usage_fact_dwd`. The rulings that they name are stored here."""
+    ruled = [_ruling_of(execution) for execution in executions]
+    ruling_nos = intern(tx, rulings, dict.fromkeys(ruled))
+    return [
+        (
+            e.fact_id,
+            org_nos[e.org_id],
+            label_no,
+            ruling_nos[ruling],
+            e.event_id,
+            e.request_id,
+            e.revision,
+            e.request_no,
+            e.request_ms,
+            e.request_digest,
+            e.event_time - e.request_ms,
+            e.occurred_ms - e.request_ms,
+            e.exclusion,
+            e.review,
+            e.claim_json,
+            e.error_code,
+            e.ttft_ms,
+            e.latency_ms,
+            e.settled_micros,
+            e.refunded_micros,
+            e.change_no,
+            e.last_seq,
+            *e.usage[:-1],
+        )
+        for e, label_no, ruling in zip(executions, label_nos, ruled, strict=True)
+    ]
+
+
+def _ruling_of(e: Execution) -> Row:
+    verdict = e.verdict
+    return (
+        e.reported_account,
+        e.generate,
+        e.had_usage,
+        e.sampled,
+        e.priced_by,
+        e.card_id,
+        e.usage.quality,
+        verdict.anomaly_type,
+        verdict.anomaly_reason,
+        verdict.completion_source,
+        verdict.quality_status,
+        verdict.control_event_id,
+    )

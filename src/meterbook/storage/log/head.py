@@ -1,0 +1,45 @@
+"""The head of the log: its counters, and the lock that orders all who append.
+
+A database sequence would not do. On PostgreSQL a lower number can commit after a higher one, and
+a rollup that had moved past it would skip it for ever.
+"""
+
+from msgspec import Struct, structs
+from sqlalchemy import select, update
+
+from meterbook.core.measures import MEASURES
+from meterbook.storage.schema import log_head
+from meterbook.storage.transaction import Transaction
+
+
+class Head(Struct):
+    """The last number given to each thing, and the last booking time."""
+
+    event_seq: int
+    entry_no: int
+    request_no: int
+    booked_ms: int
+    turn: int  # how often the lock has been taken
+    measures_used: int  # a bit for each of `MEASURES` that any line has held
+
+    def unused_measures(self) -> set[str]:
+        """Most books never use half of them, and a query's time goes by how many it sums."""
+        return {name for bit, name in enumerate(MEASURES) if not self.measures_used >> bit & 1}
+
+
+_COLUMNS = [log_head.c[name] for name in Head.__struct_fields__]
+_SELECT = select(*_COLUMNS)
+_LOCK = update(log_head).values(turn=log_head.c.turn + 1).returning(*_COLUMNS)
+
+
+def read_head(tx: Transaction) -> Head:
+    return Head(*tx.row(_SELECT))
+
+
+def lock_head(tx: Transaction) -> Head:
+    """Held until the transaction ends. On SQLite, being the writer is the lock."""
+    return Head(*tx.rows(_LOCK)[0])
+
+
+def store_head(tx: Transaction, head: Head) -> None:
+    tx.execute(update(log_head).values(structs.asdict(head)))

@@ -1,0 +1,101 @@
+"""Reads the log as arrays, for the rollups to fold."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from operator import itemgetter
+
+import numpy as np
+from sqlalchemy import select
+
+from meterbook.core.calendar import Calendar, Grain
+from meterbook.core.dimensions import LABELS
+from meterbook.core.measures import LAST_USED, MEASURES, MONEY_MEASURES
+from meterbook.core.times import MINUTE_MS
+from meterbook.storage.log.cells import Array, Cells, add_up
+from meterbook.storage.log.reading import Shape, query_of_files, query_of_stretch
+from meterbook.storage.log.scan import Basis, Scan, locate
+from meterbook.storage.schema import label_sets
+from meterbook.storage.transaction import Row, Transaction
+
+_COLUMNS = ("label_no", "occurred_ms", "booked_ms", "fact_id", "sample_rank", *MEASURES)
+# A page holds about this many columns of whole segments.
+_FILE_COLUMNS_PER_PAGE = 40
+
+
+class Lines:
+    """Some lines, in no order. Each has a number in each of `columns`, and an org and labels."""
+
+    def __init__(self, tx: Transaction, numbers: Iterable[Array]) -> None:
+        self.columns: dict[str, Array] = dict(zip(_COLUMNS, numbers, strict=True))
+        is_use = (self.columns["requests"] > 0) | (self.columns["executions"] > 0)
+        self.columns[LAST_USED] = self.columns["occurred_ms"] * is_use
+        self.labels, self.labels_at = read_labels(tx, self.columns["label_no"])
+        self._buckets: dict[Row, tuple[Array, Array]] = {}
+        self._summed: dict[Row, Cells] = {}
+
+    def buckets(self, calendar: Calendar, grain: Grain, basis: Basis) -> tuple[Array, Array]:
+        """The beginning of each bucket that has a line, and which one each line is in."""
+        if (calendar, grain, basis) not in self._buckets:
+            times, starts, end_ms = self.columns[f"{basis}_ms"], [], 0
+            # Since 2000 every zone's buckets have begun on a whole minute.
+            for minute in np.unique(times // MINUTE_MS).tolist():
+                if minute * MINUTE_MS >= end_ms:
+                    start_ms, end_ms = calendar.bucket(grain, minute * MINUTE_MS)
+                    starts.append(start_ms)
+            at = np.searchsorted(starts, times, side="right") - 1
+            self._buckets[calendar, grain, basis] = np.array(starts, np.int64), at
+        return self._buckets[calendar, grain, basis]
+
+    def summed(self, calendar: Calendar, grain: Grain, basis: Basis) -> Cells:
+        """By bucket and by `labels`. This leaves each cut of each rollup far less to add."""
+        if (calendar, grain, basis) not in self._summed:
+            names = MONEY_MEASURES if basis == "booked" else (*MEASURES, LAST_USED)
+            # Most measures are zero throughout a page.
+            live = {name: self.columns[name] for name in names if self.columns[name].any()}
+            each = Cells(self.buckets(calendar, grain, basis)[1], self.labels_at, live)
+            self._summed[calendar, grain, basis] = add_up(each)
+        return self._summed[calendar, grain, basis]
+
+
+def read_labels(tx: Transaction, label_nos: Array) -> tuple[list[Row], Array]:
+    """Each distinct org with its labels, and which one each of the numbers names."""
+    distinct, at = np.unique(label_nos, return_inverse=True)
+    wanted = select(label_sets).where(tx.one_of(label_sets.c.label_no, distinct.tolist()))
+    found = {row[0]: row[2:] for row in tx.rows(wanted)}
+    return [found[number] for number in distinct.tolist()], at
+
+
+def distinct_values(labels: Sequence[Row], names: Sequence[str]) -> tuple[list[Row], Array]:
+    """Each distinct org with its values of some labels, and which one each of `labels` has."""
+    places = [0, *(1 + LABELS.index(name) for name in names)]
+    pick = itemgetter(*places) if names else itemgetter(slice(1))
+    found: dict[Row, int] = {}
+    at = [found.setdefault(values, len(found)) for values in map(pick, labels)]
+    return list(found), np.array(at, np.int64)
+
+
+def read_lines(tx: Transaction, scan: Scan) -> Lines:
+    nothing = np.empty((len(_COLUMNS), 0), np.int64)
+    return Lines(
+        tx, map(np.concatenate, zip(nothing, *read_arrays(tx, scan, _COLUMNS), strict=True))
+    )
+
+
+def pages_of_lines(tx: Transaction, scan: Scan) -> Iterator[Lines]:
+    """Any number of lines, in bounded memory."""
+    return (Lines(tx, numbers) for numbers in read_arrays(tx, scan, _COLUMNS))
+
+
+def read_arrays(tx: Transaction, scan: Scan, names: Sequence[str]) -> Iterator[Iterable[Array]]:
+    """Pages of some columns of numbers, each page an array for each column."""
+    (file_names, stretches), shape = locate(tx, scan), Shape(names)
+    files_per_page = max(2, _FILE_COLUMNS_PER_PAGE // len(names))
+    for first in range(0, len(file_names), files_per_page):
+        from meterbook.storage.dialects import duck
+
+        page = file_names[first : first + files_per_page]
+        yield duck.arrays(*query_of_files(tx, page, scan, shape))
+    for stretch in stretches:
+        for rows in tx.pages(query_of_stretch(stretch, scan, shape)):
+            flat = np.fromiter(chain.from_iterable(rows), np.int64, len(rows) * len(names))
+            yield flat.reshape(-1, len(names)).T

@@ -1,0 +1,102 @@
+"""Reads the log as rows, whether its lines are in the database or in sealed Parquet segments.
+
+What to read of each line is given as SQL that SQLite, PostgreSQL and DuckDB all understand. It is
+made from the schema's names and from integers, never from a caller's text.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, Select, literal_column, select, text
+
+from meterbook.core.dimensions import LABELS
+from meterbook.core.measures import LAST_USED
+from meterbook.storage.log.scan import Scan, Stretch, locate, span_of, within
+from meterbook.storage.schema import label_sets, log
+from meterbook.storage.transaction import Transaction, unindexed, unplanned
+
+_DERIVED = {LAST_USED: "CASE WHEN requests > 0 OR executions > 0 THEN occurred_ms ELSE 0 END"}
+
+
+class Shape(NamedTuple):
+    """Each store gives its own groups and its own `lowest` rows; the caller merges them."""
+
+    columns: Sequence[str]
+    aggregates: Sequence[str] = ()
+    lowest: int | None = None
+
+
+def expression_of(name: str) -> str:
+    return _DERIVED.get(name, name)
+
+
+def total_of_column(name: str, of: str | None = None) -> str:
+    # PostgreSQL's sums are decimals.
+    return f"CAST({'max' if name == LAST_USED else 'sum'}({of or name}) AS bigint)"
+
+
+def read_rows(tx: Transaction, scan: Scan, shape: Shape) -> Iterator[Any]:
+    file_names, stretches = locate(tx, scan)
+    if file_names:
+        from meterbook.storage.dialects import duck
+
+        for page in duck.pages(*query_of_files(tx, file_names, scan, shape)):
+            yield from page
+    for stretch in stretches:
+        yield from tx.each(query_of_stretch(stretch, scan, shape))
+
+
+def query_of_stretch(stretch: Stretch, scan: Scan, shape: Shape) -> Select[*tuple[Any, ...]]:
+    source = stretch.source
+    if scan.filters or any(name in ("org_id", *LABELS) for name in shape.columns):
+        source = source.outerjoin(label_sets, label_sets.c.label_no == unindexed(log.c.label_no))
+    statement = select(*outputs((*shape.columns, *shape.aggregates))).select_from(source)
+    statement = statement.where(
+        *stretch.conditions,
+        *(unplanned(label_sets.c[name].in_(values)) for name, values in scan.filters.items()),
+    )
+    if scan.only_samples:
+        statement = statement.where(unplanned(log.c.samples > 0))
+    if shape.aggregates:
+        statement = statement.group_by(text(_places(shape)))
+    if shape.lowest:
+        statement = statement.order_by(text(_places(shape))).limit(shape.lowest)
+    return statement
+
+
+def query_of_files(
+    tx: Transaction, file_names: Sequence[str], scan: Scan, shape: Shape
+) -> tuple[str, list[object]]:
+    from meterbook.storage.dialects import duck
+
+    conditions = [f"event_seq > {scan.after_seq:d} AND event_seq <= {scan.through_seq:d}"]
+    parameters: list[object] = [[duck.literal_path(tx.segment_folder / n) for n in file_names]]
+    wanted = {label_sets.c[name].name: values for name, values in scan.filters.items()}
+    for name, values in (wanted | ({"org_id": scan.org_ids} if scan.org_ids else {})).items():
+        conditions.append(f"{name} IN ({', '.join('?' * len(values))})")
+        parameters += values
+    if scan.only_samples:
+        conditions.append("samples > 0")
+    if scan.ranges is not None:
+        # DuckDB can check the span against a file's statistics.
+        conditions.append(within(f"{scan.basis}_ms", [span_of(scan.ranges)]))
+        if len(scan.ranges) > 1:
+            conditions.append(within(f"{scan.basis}_ms", scan.ranges))
+    return (
+        f"SELECT {', '.join((*shape.columns, *shape.aggregates))} FROM {duck.PARQUET_FILES}"
+        f" WHERE {' AND '.join(conditions)}"
+        + (f" GROUP BY {_places(shape)}" if shape.aggregates else "")
+        + (f" ORDER BY {_places(shape)} LIMIT {shape.lowest:d}" if shape.lowest else ""),
+        parameters,
+    )
+
+
+@lru_cache(maxsize=256)
+def outputs(expressions: tuple[str, ...]) -> list[ColumnElement[Any]]:
+    # Both sides of the join have this one name.
+    return [log.c.label_no if sql == "label_no" else literal_column(sql) for sql in expressions]
+
+
+def _places(shape: Shape) -> str:
+    return ", ".join(str(n + 1) for n in range(len(shape.columns)))

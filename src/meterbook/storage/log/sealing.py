@@ -1,0 +1,85 @@
+"""Seals closed stretches of the log as Parquet files, sorted by org and time."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from sqlalchemy import select, update
+
+from meterbook.core.dimensions import LABELS
+from meterbook.storage.database import Database
+from meterbook.storage.files import StoredFile, as_arrays, is_intact, store_file
+from meterbook.storage.log.head import read_head
+from meterbook.storage.log.scan import sealed_through
+from meterbook.storage.schema import label_sets, log, segments
+from meterbook.storage.transaction import Transaction
+
+SEGMENT_EVENTS = 30_000
+# A segment spells these out, so that it can be read without the database.
+_SPELLED = ("org_id", *LABELS)
+
+
+def seal_next(db: Database, through_seq: int | None = None) -> bool:
+    """Seal one segment, and say if there was one. Only `through_seq` can make a short one."""
+    with db.read() as tx:
+        first_seq = sealed_through(tx) + 1
+        last_seq = first_seq + SEGMENT_EVENTS - 1
+        if through_seq is not None:
+            last_seq = min(last_seq, through_seq)
+        if not first_seq <= last_seq <= read_head(tx).event_seq:
+            return False
+        file, times = _write(tx, first_seq, last_seq)
+    row = (first_seq, last_seq, file.file_name, file.sha256, "sealed", file.size_bytes, *times)
+    with db.write(background=True) as tx:
+        tx.insert_new(segments, [row])
+        winner = tx.value(select(segments.c.file_name).where(segments.c.first_seq == first_seq))
+    if winner != file.file_name:
+        (db.segment_folder / file.file_name).unlink()
+    return True
+
+
+def seal_lost_again(db: Database) -> None:
+    """Replace each lost or damaged file whose lines the database still has."""
+    with db.read() as tx:
+        copies = tx.rows(select(segments).where(segments.c.state == "sealed"))
+    for segment in copies:
+        if not is_intact(db.segment_folder / segment.file_name, segment.sha256):
+            _seal_again(db, segment)
+
+
+def _seal_again(db: Database, segment: Any) -> None:
+    same = (segments.c.first_seq == segment.first_seq, segments.c.state == "sealed")
+    with db.read() as tx:
+        if tx.row(select(segments).where(*same)) is None:
+            return
+        file, _ = _write(tx, segment.first_seq, segment.last_seq)
+    with db.write(background=True) as tx:
+        tx.execute(update(segments).where(*same).values(file._asdict()))
+
+
+def lines_in_database(tx: Transaction, first_seq: int, last_seq: int) -> Iterator[Any]:
+    """With the columns that a segment has."""
+    wanted = (
+        select(log, *(label_sets.c[name] for name in _SPELLED))
+        .outerjoin(label_sets, label_sets.c.label_no == log.c.label_no)
+        .where(log.c.event_seq.between(first_seq, last_seq))
+    )
+    return tx.each(wanted.order_by(*log.primary_key.columns))
+
+
+def _write(tx: Transaction, first_seq: int, last_seq: int) -> tuple[StoredFile, list[int]]:
+    """The file, and the least and the greatest of its lines' two times."""
+    wanted = select(log).where(log.c.event_seq.between(first_seq, last_seq))
+    lines = as_arrays(list(log.columns), tx.pages(wanted, 2_000))
+    order = np.lexsort((lines["occurred_ms"], lines["org_no"]))
+    for name in lines:
+        lines[name] = lines[name][order]
+    used = select(label_sets).where(tx.one_of(label_sets.c.label_no, {*lines["label_no"].tolist()}))
+    file = store_file(
+        tx.segment_folder,
+        f"log-{first_seq:012}-{last_seq:012}",
+        f"SELECT lines.*, {', '.join(_SPELLED)} FROM lines LEFT JOIN labels USING (label_no)",
+        {"lines": lines, "labels": as_arrays(list(label_sets.columns), tx.pages(used))},
+    )
+    times = (lines["occurred_ms"], lines["booked_ms"])
+    return file, [int(end) for each in times for end in (each.min(), each.max())]

@@ -1,0 +1,61 @@
+"""Finds stored executions."""
+
+from collections.abc import Collection
+
+from sqlalchemy import Select, select, tuple_
+
+from meterbook.core.errors import Conflict, NotFound
+from meterbook.core.execution import Execution
+from meterbook.core.text import check_name
+from meterbook.storage.execution_rows import SELECT_EXECUTIONS, from_row
+from meterbook.storage.schema import event_keys, facts, orgs
+from meterbook.storage.transaction import Transaction
+
+# An org, the request's time and its number.
+RequestRef = tuple[str, int, int]
+
+REQUEST_COLUMNS = (facts.c.org_no, facts.c.request_ms, facts.c.request_no)
+_EVENT = (event_keys.c.org_id, event_keys.c.event_id)
+
+
+def load(tx: Transaction, statement: Select[*tuple[object, ...]]) -> list[Execution]:
+    return [from_row(row) for row in tx.rows(statement)]
+
+
+def by_id(tx: Transaction, fact_ids: Collection[int]) -> list[Execution]:
+    wanted = tx.one_of(facts.c.fact_id, fact_ids)
+    return load(tx, SELECT_EXECUTIONS.where(wanted).order_by(facts.c.fact_id))
+
+
+def by_event(tx: Transaction, keys: Collection[tuple[str, str]]) -> list[Execution]:
+    """Found through the events' keys, which spares the facts an index of their own."""
+    if not keys:
+        return []
+    revisions = select(event_keys.c.ods_id).where(tx.among(_EVENT, keys))
+    return load(tx, SELECT_EXECUTIONS.where(facts.c.fact_id.in_(revisions)))
+
+
+def one_by_event(tx: Transaction, org_id: str, event_id: str) -> Execution:
+    if found := by_event(tx, [(org_id, check_name("event_id", event_id))]):
+        return found[0]
+    if tx.row(select(event_keys).where(tx.among(_EVENT, [(org_id, event_id)]))):
+        raise Conflict("event_id: the event is stored but not projected yet")
+    raise NotFound("event_id: there is no such event")
+
+
+def by_request(
+    tx: Transaction, requests: Collection[RequestRef]
+) -> dict[RequestRef, list[Execution]]:
+    """Every execution of each request, those that have left the totals included."""
+    found: dict[RequestRef, list[Execution]] = {request: [] for request in requests}
+    if found:
+        asked = tx.table_of([orgs.c.org_id, *REQUEST_COLUMNS[1:]], found)
+        org_no = select(orgs.c.org_no).where(orgs.c.org_id == asked.c.c0).scalar_subquery()
+        wanted = tuple_(*REQUEST_COLUMNS).in_(select(org_no, asked.c.c1, asked.c.c2))
+        for execution in load(tx, SELECT_EXECUTIONS.where(wanted)):
+            found[request_of(execution)].append(execution)
+    return found
+
+
+def request_of(execution: Execution) -> RequestRef:
+    return execution.org_id, execution.request_ms, execution.request_no

@@ -1,0 +1,306 @@
+"""The current schema. A test shows that the migrations give exactly this.
+
+Times are UTC milliseconds. Rows are written in bulk as tuples, in the order of these columns.
+"""
+
+from typing import Any
+
+from sqlalchemy import Column, Index, MetaData, PrimaryKeyConstraint, Table, text
+from sqlalchemy.schema import SchemaItem
+from sqlalchemy.types import TypeEngine
+
+from meterbook.core.dimensions import LABELS
+from meterbook.core.measures import HEALTH_MEASURES, IDENTITY_MEASURES, MEASURES, SUMMED_MEASURES
+from meterbook.storage.types import FLAG, INT, TEXT
+
+metadata = MetaData()
+
+# Queries repeat these word for word, or SQLite would not use the partial indexes.
+UNPROJECTED = text("dwd_status <> 'projected'")
+NOTABLE = text("(exclusion <> '' OR review <> '')")
+OPENS_REQUEST = text("request_digest <> 0")
+HAS_GIVEN_ID = text("given_id <> ''")
+ROLLUP_VALUES_MAX = 5
+
+
+def _of(kind: TypeEngine[Any], *names: str, null: bool = False) -> list[Column[Any]]:
+    return [Column(name, kind, nullable=null, autoincrement=False) for name in names]
+
+
+def _table(name: str, key: list[str], *items: SchemaItem) -> Table:
+    return Table(
+        name,
+        metadata,
+        *items,
+        PrimaryKeyConstraint(*key, name=f"{name}_pkey"),
+        sqlite_strict=True,
+        # A table without row ids is stored once, in the order of its key.
+        sqlite_with_rowid=len(key) == 1,
+        sqlite_autoincrement=any(isinstance(i, Column) and i.autoincrement for i in items),
+    )
+
+
+def _interned(name: str, number: str, *columns: Column[Any]) -> Table:
+    by_digest = Index(f"{name}_by_digest", "digest", unique=True)
+    return _table(name, [number], *_of(INT, number), *_of(TEXT, "digest"), *columns, by_digest)
+
+
+def _partial(name: str, *columns: str, where: str, unique: bool = False) -> Index:
+    return Index(
+        name, *columns, unique=unique, sqlite_where=text(where), postgresql_where=text(where)
+    )
+
+
+def _rollup(name: str, *figures: Column[Any]) -> Table:
+    return _table(
+        name,
+        ["generation", "org_id", "cut", "grain", "bucket_ms", "values_digest"],
+        *_of(INT, "generation"),
+        *_of(TEXT, "org_id"),
+        *_of(INT, "cut", "grain", "bucket_ms"),
+        # The values themselves can be too long for a PostgreSQL index.
+        *_of(INT, "values_digest"),
+        *_of(TEXT, *(f"value_{n}" for n in range(ROLLUP_VALUES_MAX))),
+        *figures,
+    )
+
+
+def _quotas(name: str, key: list[str]) -> Table:
+    columns = (*_of(TEXT, "org_id", "upstream"), *_of(INT, "observed_ms"), *_of(TEXT, "state_json"))
+    return _table(name, key, *columns)
+
+
+installation = _table(
+    "installation",
+    ["id"],
+    *_of(INT, "id"),
+    *_of(TEXT, "books_id", "currency", "timezone", "unknown_keys", "catalogue_multiplier"),
+    *_of(TEXT, "segment_folder"),
+    *_of(TEXT, "catalogue_exchange_rate", null=True),
+    # Raised by a health check, to learn whether a write can be committed.
+    *_of(INT, "probes"),
+    # Set only in books of sample data.
+    *_of(INT, "demo_began_ms", null=True),
+)
+
+tokens = _table(
+    "tokens",
+    ["token_id"],
+    *_of(TEXT, "token_id", "token_sha256", "role", "org_id", "account_id", "key", "label"),
+    *_of(INT, "created_ms"),
+    *_of(INT, "revoked_ms", null=True),
+    Index("tokens_by_digest", "token_sha256", unique=True),
+)
+
+sessions = _table(
+    "sessions",
+    ["secret_sha256"],
+    *_of(TEXT, "secret_sha256", "kind", "grant_json"),
+    *_of(INT, "expires_ms"),
+)
+
+# For ever. A raw event leaves the database when it is archived; its key does not.
+event_keys = _table(
+    "usage_event_keys",
+    ["org_id", "event_id", "revision"],
+    *_of(TEXT, "org_id", "event_id"),
+    *_of(INT, "revision", "ods_id", "fingerprint"),
+)
+
+ods = _table(
+    "usage_event_ods",
+    ["ods_id"],
+    Column("ods_id", INT, nullable=False, autoincrement=True),
+    *_of(TEXT, "org_id", "event_id"),
+    *_of(INT, "revision", "event_time", "collector_time", "raw_size"),
+    *_of(TEXT, "dwd_status"),
+    *_of(INT, "dwd_retry_count", "dwd_next_retry_at"),
+    *_of(TEXT, "dwd_last_error_code", "dwd_last_error_msg", "raw_event_json"),
+    _partial("ods_unprojected", "dwd_status", "ods_id", "org_id", where=UNPROJECTED.text),
+)
+
+conflicts = _table(
+    "usage_event_conflicts",
+    ["ods_id", "fingerprint"],
+    *_of(INT, "ods_id", "fingerprint"),
+    *_of(TEXT, "org_id", "event_id"),
+    *_of(INT, "revision", "first_seen_ms"),
+    *_of(TEXT, "raw_event_json"),
+    *_of(INT, "copies"),
+)
+
+senders = _table(
+    "senders",
+    ["source_id", "org_id"],
+    *_of(TEXT, "source_id", "org_id"),
+    *_of(INT, "last_seen_ms"),
+    *_of(TEXT, "state_json"),
+)
+
+control_events = _table(
+    "managed_key_control_events",
+    ["control_no"],
+    Column("control_no", INT, nullable=False, autoincrement=True),
+    *_of(TEXT, "org_id", "event_id", "virtual_key_id", "change_type"),
+    *_of(INT, "effective_from"),
+    *_of(INT, "effective_to", null=True),
+    *_of(TEXT, "account_id", "seat_id", "binding_id", "credential_id", "provider_id"),
+    *_of(TEXT, "virtual_key_revision", "raw_event_json"),
+    Index("control_events_by_id", "org_id", "event_id", unique=True),
+    Index("control_events_by_key", "org_id", "virtual_key_id"),
+)
+
+prices = _table(
+    "prices",
+    ["price_no"],
+    *_of(INT, "price_no"),
+    *_of(TEXT, "model", "provider", "tier"),
+    *_of(INT, "effective_from", "created_ms"),
+    *_of(TEXT, "price_json"),
+    Index("prices_by_model", "model"),
+)
+
+rate_cards = _table("rate_cards", ["card_id"], *_of(INT, "card_id"), *_of(TEXT, "card_json"))
+
+orgs = _table(
+    "orgs",
+    ["org_no"],
+    *_of(INT, "org_no"),
+    *_of(TEXT, "org_id"),
+    Index("orgs_by_id", "org_id", unique=True),
+)
+
+# Executions and lines of the log repeat few combinations of text, so each is stored once.
+label_sets = _interned("label_sets", "label_no", *_of(TEXT, "org_id", *LABELS))
+
+rulings = _interned(
+    "rulings",
+    "ruling_no",
+    *_of(TEXT, "reported_account"),
+    *_of(FLAG, "generate", "had_usage", "sampled"),
+    *_of(TEXT, "priced_by"),
+    *_of(INT, "card_id"),
+    *_of(TEXT, "quality", "anomaly_type", "anomaly_reason"),
+    *_of(TEXT, "completion_source", "quality_status", "control_event_id"),
+)
+
+facts = _table(
+    "usage_fact_dwd",
+    ["fact_id"],
+    *_of(INT, "fact_id", "org_no", "label_no", "ruling_no"),
+    *_of(TEXT, "event_id", "request_id"),
+    *_of(INT, "revision", "request_no", "request_ms", "request_digest"),
+    # From `request_ms`, which they nearly always equal. SQLite stores a zero in no bytes.
+    *_of(INT, "event_offset_ms", "occurred_offset_ms"),
+    *_of(TEXT, "exclusion", "review", "claim_json", "error_code"),
+    *_of(INT, "ttft_ms", "latency_ms", "settled_micros", "refunded_micros"),
+    *_of(INT, "change_no", "last_seq"),
+    *_of(INT, "input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens"),
+    *_of(INT, "reasoning_tokens", "cache_write_1h_tokens", "web_searches"),
+    Index("facts_by_request", "org_no", "request_ms", "request_no"),
+    _partial("facts_by_request_id", "request_digest", "request_no", where=OPENS_REQUEST.text),
+    _partial("facts_notable", "org_no", "review", "exclusion", "fact_id", where=NOTABLE.text),
+)
+
+ledger = _table(
+    "ledger_entries",
+    ["entry_no"],
+    *_of(INT, "entry_no", "org_no"),
+    *_of(TEXT, "kind", "account_id"),
+    *_of(INT, "fact_id", "spend_delta_micros", "balance_delta_micros", "occurred_ms", "booked_ms"),
+    *_of(TEXT, "given_id", "reason"),
+    Index("ledger_by_fact", "fact_id"),
+    Index("ledger_by_booked", "org_no", "booked_ms"),
+    Index("ledger_by_occurred", "org_no", "occurred_ms"),
+    _partial("ledger_by_given_id", "org_no", "given_id", where=HAS_GIVEN_ID.text, unique=True),
+)
+
+balances = _table(
+    "balances",
+    ["org_id", "account_id"],
+    *_of(TEXT, "org_id", "account_id"),
+    *_of(INT, "balance_micros"),
+)
+
+log_head = _table(
+    "log_head",
+    ["id"],
+    *_of(INT, "id", "event_seq", "entry_no", "request_no", "booked_ms", "turn", "measures_used"),
+)
+
+log = _table(
+    "projection_events",
+    ["event_seq", "line_no"],
+    *_of(INT, "event_seq", "line_no", "format_version"),
+    *_of(TEXT, "cause"),
+    # Together these two are the projection event's unique id.
+    *_of(INT, "fact_id", "change_no"),
+    *_of(INT, "revision", "supersedes_seq"),
+    # A hash of the usage event's id. The latency samples with the lowest are the ones drawn.
+    *_of(INT, "sample_rank"),
+    *_of(INT, "occurred_ms", "booked_ms", "org_no", "label_no"),
+    *_of(INT, *MEASURES),
+    Index("log_by_occurred", "org_no", "occurred_ms"),
+)
+
+dimension_values = _table(
+    "dimension_values", ["org_id", "dimension", "value"], *_of(TEXT, "org_id", "dimension", "value")
+)
+
+projector_tasks = _table(
+    "usage_dwd_projector_tasks",
+    ["task_name"],
+    *_of(TEXT, "task_name"),
+    *_of(INT, "last_scanned_ods_id"),
+    *_of(INT, "last_scanned_at", "last_success_at", "last_error_at", null=True),
+    *_of(TEXT, "last_error_message", null=True),
+    *_of(INT, "projected_total", "retry_total", "dead_letter_total"),
+    *_of(INT, "scan_total", "scan_microseconds_total"),
+)
+
+checkpoints = _table(
+    "rollup_checkpoints",
+    ["name"],
+    *_of(TEXT, "name"),
+    *_of(INT, "seq", "version", "generation"),
+    *_of(INT, "last_success_ms", "last_error_ms", null=True),
+    *_of(TEXT, "last_error", null=True),
+    # The generation that the last rebuild filled, and when that rebuild last showed life.
+    *_of(INT, "shadow_generation", "shadow_seen_ms"),
+)
+
+money_overview = _rollup("money_overview", *_of(INT, *SUMMED_MEASURES))
+request_health = _rollup("request_health", *_of(INT, *HEALTH_MEASURES))
+activity = _rollup("usage_activity", *_of(INT, *SUMMED_MEASURES))
+identity = _rollup("identity_stats", *_of(INT, *IDENTITY_MEASURES))
+latency = _rollup("latency_stats", *_of(TEXT, "sketch_json"))
+
+segments = _table(
+    "log_segments",
+    ["first_seq"],
+    *_of(INT, "first_seq", "last_seq"),
+    *_of(TEXT, "file_name", "sha256", "state"),
+    *_of(INT, "size_bytes", "min_occurred_ms", "max_occurred_ms", "min_booked_ms", "max_booked_ms"),
+)
+
+raw_archives = _table(
+    "raw_archives",
+    ["file_name"],
+    *_of(TEXT, "file_name", "sha256"),
+    *_of(INT, "size_bytes", "first_ods_id", "last_ods_id"),
+    # How many of its events have left the database.
+    *_of(INT, "events"),
+)
+
+directory = _table(
+    "directory",
+    ["change_no"],
+    Column("change_no", INT, nullable=False, autoincrement=True),
+    *_of(TEXT, "org_id", "kind", "id", "name", "team"),
+    *_of(FLAG, "deleted"),
+    *_of(INT, "changed_ms"),
+    Index("directory_by_id", "org_id", "kind", "id"),
+)
+
+quota_history = _quotas("quota_snapshots", ["org_id", "upstream", "observed_ms"])
+latest_quotas = _quotas("quota_latest", ["org_id", "upstream"])

@@ -1,0 +1,99 @@
+import pytest
+
+from meterbook.books.projector import page, worker
+from meterbook.core.errors import Unavailable
+from tests.support.harness import call, pick
+
+
+@pytest.fixture
+def too_dear(books):
+    """An event whose amount is past the limit, so that it fails until its price is mended."""
+    books.price(model="dear", output="1000000")
+    return lambda event_id: call(event_id, model="dear", output_tokens=10**10)
+
+
+def test_retries_back_off_and_the_twentieth_failure_is_a_dead_letter(books, too_dear):
+    books.send(too_dear("a"))
+    waits = []
+
+    while books.diagnostics()["retrying_events"]:
+        ((due_ms,),) = books.sql("SELECT dwd_next_retry_at FROM usage_event_ods")
+        waits.append((due_ms - books.now_ms) // 60_000)
+        books.now_ms = due_ms - 1
+        assert worker.project_page(books.db, books.clock) == 0
+        books.now_ms = due_ms
+        books.project()
+
+    assert waits == [1] * 3 + [10] * 7 + [60] * 9
+    (dead,) = books.all("/v1/dead-letters")
+    assert (dead["failures"], "10^15 micros" in dead["error_message"]) == (20, True)
+    assert pick(books.diagnostics(), "pending_events dead_letters") == (0, 1)
+    assert books.sql("SELECT retry_total, dead_letter_total FROM usage_dwd_projector_tasks") == [
+        (19, 1)
+    ]
+
+    books.price(model="dear")
+    books.post("/v1/dead-letters/replay")
+    books.project()
+    assert books.amount() == 10**11
+
+
+def test_a_hundred_failing_events_do_not_hold_up_a_good_one(books, too_dear):
+    books.send(*(too_dear(str(n)) for n in range(100)), call("good", output_tokens=1))
+    assert (books.amount(), books.diagnostics()["pending_events"]) == (10, 100)
+
+    books.sql("UPDATE usage_event_ods SET dwd_retry_count = 19 WHERE dwd_status = 'retry'")
+    books.now_ms += 60_000
+    books.project()
+
+    assert pick(books.diagnostics(), "pending_events dead_letters") == (0, 100)
+
+
+def test_an_event_that_the_database_refuses_fails_alone(books):
+    books.sql("CREATE UNIQUE INDEX one_for_each_code ON usage_fact_dwd (error_code)")
+
+    books.send(call("a", error_code="x"), call("b", error_code="x"), call("c", error_code="y"))
+
+    assert (books.totals()["requests"], books.diagnostics()["retrying_events"]) == (2, 1)
+
+
+def test_a_page_cut_short_by_storage_leaves_nothing_and_blames_no_event(books, monkeypatch):
+    def store_then_fail(tx, draft):
+        store_draft(tx, draft)
+        raise Unavailable("the disk is full")
+
+    store_draft = page.store_draft
+    books.collect(call("a", output_tokens=1))
+    with monkeypatch.context() as patch:
+        patch.setattr(page, "store_draft", store_then_fail)
+        with pytest.raises(Unavailable):
+            books.project()
+    assert pick(books.diagnostics(), "head_seq pending_events retrying_events") == (0, 1, 0)
+
+    books.project()
+
+    assert books.postings() == [("charge", "", 10)]
+    assert books.sql(
+        "SELECT last_scanned_ods_id, last_success_at, projected_total"
+        " FROM usage_dwd_projector_tasks"
+    ) == [(1, books.now_ms, 1)]
+
+
+@pytest.mark.parametrize("rival", ["a refund", "another projector"])
+def test_a_page_is_decided_by_what_is_stored_when_it_is_written(books, monkeypatch, rival):
+    books.send(call("a", output_tokens=10))
+    books.collect(call("a", revision=1, output_tokens=20))
+    write = books.db.write
+
+    def let_the_rival_go_first(**options):
+        monkeypatch.undo()
+        books.entry("r", "refund", 30, event_id="a") if rival == "a refund" else books.project()
+        books.now_ms += 1_000
+        return write(**options)
+
+    monkeypatch.setattr(books.db, "write", let_the_rival_go_first)
+    books.project()
+
+    refund = [("refund", "", -30)] if rival == "a refund" else []
+    assert books.postings() == [("charge", "", 100), *refund, ("late_settlement", "", 100)]
+    assert books.diagnostics()["retrying_events"] == 0

@@ -1,0 +1,198 @@
+import json
+from contextlib import closing
+from itertools import permutations
+
+import pytest
+import zstandard
+
+from meterbook.core.events.usage import usage_of
+from meterbook.ingest.sources.coding_tools.folders import Place
+from meterbook.ingest.sources.coding_tools.scan_state import Notebook
+from meterbook.ingest.sources.coding_tools.scanning import read_logs
+from tests.ingest.sources.coding_tools import item, reply, session, totals, write
+
+HISTORY = [totals(1_000, 100, 1), totals(1_000, 100, 2), totals(2_500, 300, 3)]
+COPIED = [totals(1_000, 100, 50), totals(2_500, 300, 50)]
+
+
+@pytest.fixture
+def scan(tmp_path):
+    """Gives the events that are new in a file or a folder."""
+    with closing(Notebook(None)) as notebook:
+
+        def new_events(tool, path=tmp_path):
+            found = read_logs(
+                [Place(tool, path)], notebook, lambda _: None, new_events.notes.append
+            )
+            events = [event for _, event in found]
+            notebook.mark_sent()
+            return events
+
+        new_events.notes, new_events.forget = [], notebook.forget_all
+        yield new_events
+
+
+def counts(events):
+    return sorted((event.input_tokens, event.output_tokens) for event in events)
+
+
+def test_claude_codes_repeats_and_copies_count_once_at_their_fullest(scan, tmp_path):
+    write(tmp_path / "b.jsonl", reply(5), reply(200, second=1), reply(5), reply(7, request="req_2"))
+    write(tmp_path / "resumed.jsonl", reply(5, sessionId="s2"))
+    side = {"isSidechain": True}
+    write(tmp_path / "a/side.jsonl", reply(999, request="new", **side), reply(3, "own", **side))
+    progress = {"type": "progress", "data": {"message": reply(4, "own")}}
+    synthetic = reply(0, "x") | {"message": {"model": "<synthetic>", "usage": {}}}
+    write(tmp_path / "c.jsonl", progress, synthetic, {"type": "user", "message": {"content": "hi"}})
+
+    assert (counts(scan("claude-code")), scan.notes) == ([(10, 4), (10, 7), (10, 200)], [])
+
+
+def test_behind_a_relay_that_reuses_one_id_blocks_merge_and_calls_do_not(scan, tmp_path):
+    def block(output, second, uuid, parent, tokens_in=10):
+        usage = {"input_tokens": tokens_in}
+        return reply(output, "same", None, second, usage, uuid=uuid, parentUuid=parent)
+
+    result = {"type": "user", "uuid": "c", "parentUuid": "b", "toolUseResult": {}}
+    lines = [block(1, 0, "a", None), block(2, 1, "b", "a"), result, block(3, 2, "d", "c")]
+    lines += [block(4, 3, "e", "d", tokens_in=20), block(5, 4, "g", "f", tokens_in=20)]
+    write(tmp_path / "a.jsonl", *lines)
+    write(tmp_path / "copy.jsonl", *lines)
+
+    assert counts(scan("claude-code")) == [(10, 3), (20, 4), (20, 5)]
+
+
+@pytest.mark.parametrize(
+    "message", ["chatcmpl-68c2f1a09be3d47c55e01b7a", "0b9e6a52-7c1d-4f3e-9a48-d2c5b7e1f604"]
+)
+def test_another_providers_reply_counts_once_though_its_blocks_differ(scan, tmp_path, message):
+    empty = reply(0, message, None, 0, {"input_tokens": 0})
+    wrapped = {"type": "progress", "data": {"message": reply(9, message, None, 2)}}
+    write(tmp_path / "a.jsonl", empty, reply(9, message, None, 1), wrapped)
+    write(tmp_path / "b.jsonl", *(reply(n, "msg_" + "0" * 24, None, n) for n in (1, 2)))
+
+    assert counts(scan("claude-code")) == [(10, 1), (10, 2), (10, 9)]
+
+
+def test_a_side_threads_copy_without_the_requests_id_counts_once(scan, tmp_path):
+    message = "msg_01Xq7TbK2mWc9RzL4nVd8HsP"
+    write(tmp_path / "a.jsonl", reply(5, message, None, isSidechain=True), reply(9, message))
+
+    assert counts(scan("claude-code")) == [(10, 9)]
+
+
+def test_what_one_reply_of_claude_code_says(scan, tmp_path):
+    advice = {"type": "advisor_message", "model": "big", "input_tokens": 7, "output_tokens": 8}
+    usage = {
+        "cache_read_input_tokens": 500,
+        "cache_creation": {"ephemeral_5m_input_tokens": 400, "ephemeral_1h_input_tokens": 600},
+        "server_tool_use": {"web_search_requests": 2},
+        "speed": "fast",
+        "iterations": [{"type": "message", "input_tokens": 10}, advice],
+    }
+    write(
+        tmp_path / "a.jsonl",
+        {"cwd": "/home/ana/shop"},
+        reply(5, usage=usage, cwd="/home/ana/shop/x"),
+    )
+
+    main, advisor = scan("claude-code")
+
+    assert usage_of(main) == (10, 500, 1_000, 5, 0, 600, 2, "measured")
+    assert (main.project, main.service_tier) == ("shop", "fast")
+    assert (advisor.model, advisor.output_tokens, advisor.request_id) == ("big", 8, main.request_id)
+
+
+def test_a_log_that_grows_is_torn_or_is_rewritten(scan, tmp_path):
+    path, second = tmp_path / "a.jsonl", json.dumps(reply(2, "msg_2"))
+    write(path, "\ufeff", json.dumps(reply(1)), "\r\n\r\nnot json\r\n", second[:40])
+    assert (counts(scan("claude-code")), scan("claude-code")) == ([(10, 1)], [])
+    write(path, second[40:], mode="a")
+    assert counts(scan("claude-code")) == [(10, 2)]
+    write(
+        path,
+        *(reply(n, f"msg_{n}") for n in (3, 2, 1)),
+        reply(-1, "bad"),
+        reply(1, "b", timestamp=""),
+    )
+
+    assert counts(scan("claude-code")) == [(10, 3)]
+    assert [note.partition("a.jsonl, ")[2][:28] for note in scan.notes] == [
+        "line 3: is not JSON in UTF-8",
+        "line 4: message.usage.output",
+    ]
+
+
+@pytest.mark.parametrize("order", list(permutations(range(3))))
+def test_codex_forks_add_only_their_own_in_whatever_order_they_come(scan, tmp_path, order):
+    spawned = {"subagent": {"thread_spawn": {"parent_thread_id": "p"}}}
+    files = [
+        session("p") + HISTORY,
+        [*session("a", forked_from_id="p"), *session("p"), *COPIED, totals(3_000, 350, 51)],
+        [*session("b", source=spawned), *COPIED, totals(2_600, 310, 51)],
+    ]
+
+    events = [e for n in order for e in scan("codex", write(tmp_path / f"{n}.jsonl", *files[n]))]
+
+    assert counts(events) == [(100, 10), (500, 50), (1_000, 100), (1_500, 200)]
+    assert bool(scan.notes) == (order[0] != 0)
+
+
+def test_codex_copies_count_once_but_equal_calls_of_other_sessions_each(scan, tmp_path):
+    plain = write(tmp_path / "a.jsonl", *session("a"), *HISTORY)
+    (tmp_path / "old.jsonl.zst").write_bytes(zstandard.compress(plain.read_bytes()))
+    for name in "bc":
+        write(tmp_path / f"{name}.jsonl", *session(name, forked_from_id="a"), totals(7, 1))
+    write(tmp_path / "d.jsonl", *session("d"), HISTORY[0])
+    assert counts(scan("codex")) == [(7, 1), (7, 1), (1_000, 100), (1_000, 100), (1_500, 200)]
+
+    write(plain, totals(2_600, 301, 9), totals(40, 2, 10), mode="a")
+    assert counts(scan("codex")) == [(40, 2), (100, 1)]
+    scan.forget()
+    assert len(scan("codex", tmp_path / "old.jsonl.zst")) == 2
+
+
+def test_codex_markers_compactions_tiers_and_plans(scan, tmp_path):
+    def settings(thread, **more):
+        kind = "thread_settings_applied"
+        return item("event_msg", type=kind, thread_id=thread, thread_settings=more)
+
+    def compaction(name, tokens):
+        usage = {"input_tokens": tokens, "output_tokens": 1}
+        record = item("token_usage_record", response_id=name, usage=usage, thread_id="c")
+        return record, item("compacted", compaction_response_id=name, message="A SECRET")
+
+    local, last = compaction("local", 30), {"input_tokens": 9, "cached_input_tokens": 4}
+    write(
+        tmp_path / "c.jsonl",
+        *session("c", forked_from_id="gone"),
+        *(settings("gone"), *COPIED, settings("c", service_tier="fast")),
+        *(*compaction("remote", 20), local[0], totals(2_530, 301), local[1]),
+        totals(9_999, 301, last=last, rate_limits={"plan_type": "plus"}),
+    )
+
+    events = scan("codex")
+
+    assert counts(events) == [(9, 0), (20, 1), (30, 1)]
+    said = (events[-1].service_tier, events[-1].subscription, events[-1].project)
+    assert (usage_of(events[-1])[:2], said) == ((5, 4), ("priority", True, "shop"))
+
+
+@pytest.mark.parametrize("order", list(permutations(range(3))))
+def test_a_compaction_that_the_totals_cover_counts_once_in_any_order(scan, tmp_path, order):
+    lines = [
+        item("token_usage_record", response_id="r", usage={"input_tokens": 30, "output_tokens": 1}),
+        item("compacted", compaction_response_id="r"),
+        totals(1_030, 101),
+    ]
+    begun = [*session("a", source={"subagent": "review"}), HISTORY[0]]
+    write(tmp_path / "a.jsonl", *begun, *(lines[n] for n in order), totals(1_070, 102))
+
+    assert counts(scan("codex")) == [(30, 1), (40, 1), (1_000, 100)]
+
+
+def test_a_count_may_be_respelled_but_a_null_total_is_not_zero(scan, tmp_path):
+    lines = [totals(1_000.0, "100"), totals(None, 100, 1), totals(1_000, 100, 2)]
+    write(tmp_path / "a.jsonl", *session("a"), *lines)
+
+    assert counts(scan("codex")) == [(1_000, 100)]

@@ -1,0 +1,136 @@
+import json
+import time
+
+import pytest
+from opentelemetry.exporter.otlp.proto.http import Compression
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as service
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+
+from tests.support.harness import ms, pick
+
+PROTOBUF = {"Content-Type": "application/x-protobuf"}
+
+
+@pytest.fixture
+def engine():
+    return "sqlite"
+
+
+def chat(tokens_in=100, tokens_out=10, operation="chat", **more):
+    usage = {"input_tokens": tokens_in, "output_tokens": tokens_out} | more
+    named = {"gen_ai.request.model": "m", "gen_ai.operation.name": operation}
+    return named | {f"gen_ai.usage.{name}": count for name, count in usage.items()}
+
+
+def span(number, attributes, parent=0, **fields):
+    def value(given):
+        return {"intValue" if isinstance(given, int) else "stringValue": str(given)}
+
+    start_ns = ms("2026-03-01T10:00:00Z") * 10**6
+    return {
+        "traceId": "AB" * 16,
+        "spanId": f"{number:016x}",
+        "parentSpanId": f"{parent:016x}" if parent else "",
+        "startTimeUnixNano": str(start_ns),
+        "endTimeUnixNano": start_ns + 10**9,
+        "attributes": [{"key": key, "value": value(given)} for key, given in attributes.items()],
+        "somethingNew": [1],
+    } | fields
+
+
+def export(books, *spans):
+    answer = books.post("/v1/traces", resourceSpans=[{"scopeSpans": [{"spans": spans}]}])
+    books.project()
+    return answer
+
+
+def test_the_real_exporter_with_an_agent_around_a_framework_around_a_call(serve):
+    server = serve()
+    server.price()
+    exporter = OTLPSpanExporter(
+        f"{server.url}/v1/traces", headers=server.headers, compression=Compression.Gzip
+    )
+    provider = TracerProvider(resource=Resource({"service.name": "shop", "user.id": "ana"}))
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    within = provider.get_tracer("test").start_as_current_span
+    used = chat(1_000, 50, **{"cache_read.input_tokens": 700, "cache_write.input_tokens": 200})
+
+    with (
+        within("agent", attributes=chat(1_000, 50, "invoke_agent")),
+        within("framework", attributes=used),
+        within("step"),
+        within("call", attributes=used | {"gen_ai.response.time_to_first_chunk": 0.25}),
+    ):
+        time.sleep(0.002)
+    provider.shutdown()
+    server.catch_up()
+
+    totals = server.totals(account="ana", project="shop", start="2026-01-01", end="2029-01-01")
+    assert pick(totals, "requests input_tokens amount_micros") == (1, 100, 1_340)
+    assert server.get("/v1/stats/latency")["ttft_ms"]["max"] == 250
+
+
+def test_json_with_older_names_and_a_partial_success(books):
+    older = {"gen_ai.system": "OpenAI", "gen_ai.request.model": "m"}
+    older |= {"gen_ai.usage.prompt_tokens": 100, "gen_ai.usage.completion_tokens": 10}
+    spans = [
+        span(1, older),
+        span(2, older, parent=1),
+        span(3, chat(-5)),
+        span(4, {"http.method": "GET"}),
+        span(5, chat(0, 0) | {"error.type": "429"}, status={"code": 2}),
+        span(6, chat(), spanId="AAECAwQFBgc="),
+    ]
+
+    for _ in range(2):
+        partial = export(books, *spans)["partialSuccess"]
+
+    assert (partial["rejectedSpans"], "span" in partial["errorMessage"]) == ("2", True)
+    assert pick(books.totals(), "requests failed amount_micros") == (2, 1, 300)
+    assert (books.totals(provider="openai")["requests"], export(books)) == (1, {})
+
+
+def test_a_call_with_tokens_of_its_own_counts_beside_the_one_inside_it(books):
+    export(books, span(1, chat()), span(2, chat(7, 0, "embeddings"), parent=1))
+
+    assert pick(books.totals(), "requests amount_micros") == (2, 314)
+
+
+@pytest.mark.parametrize("tokens_in", [100, 107])
+def test_a_span_around_a_search_and_a_chat_only_repeats_them(books, tokens_in):
+    inside = [span(2, chat(7, 0, "embeddings"), parent=1), span(3, chat(), parent=1)]
+
+    export(books, span(1, chat(tokens_in)), *inside)
+
+    assert pick(books.totals(), "requests amount_micros") == (2, 314)
+
+
+def test_an_emitter_that_leaves_the_cache_out_is_flagged_unless_it_says_so(books):
+    used = chat(10, 0, cache_read_input_tokens=500)
+
+    export(books, span(1, used), span(2, used | {"meterbook.input_includes_cache": "false"}))
+
+    assert pick(books.totals(), "inconsistent measured amount_micros") == (1, 1, 100 + 120)
+
+
+def test_answers_and_refusals_come_in_the_requests_encoding(books):
+    def post(body, headers=books.headers):
+        return books.client.post("/v1/traces", content=body, headers=headers | PROTOBUF)
+
+    request = service.ExportTraceServiceRequest()
+    bad = request.resource_spans.add().scope_spans.add().spans.add(span_id=b"1")
+    bad.attributes.add(key="gen_ai.usage.input_tokens").value.int_value = 5
+    answer = service.ExportTraceServiceResponse.FromString(
+        post(request.SerializeToString()).content
+    )
+    answers = [post(b""), post(b"\xff\xff"), post(b"", {}), post(b" " * (2**24 + 1))]
+
+    assert answer.partial_success.rejected_spans == 1
+    assert [each.status_code for each in answers] == [200, 400, 401, 413]
+    assert {each.headers["content-type"] for each in answers} == {"application/x-protobuf"}
+    assert [each.content[:2] for each in answers] == [b"", b"\x08\x03", b"\x08\x10", b"\x08\x08"]
+    as_json = books.request("POST", "/v1/traces", {"resourceSpans": 1})
+    assert (as_json.status_code, json.loads(as_json.text)["code"]) == (400, 3)

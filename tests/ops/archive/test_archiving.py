@@ -1,0 +1,191 @@
+import sqlite3
+from contextlib import closing
+from itertools import islice
+
+import pytest
+
+from meterbook.ops.archive import archiving, raw_events, segments
+from meterbook.ops.opening import store_segment_folder
+from meterbook.ops.pipeline.folding import Folding
+from meterbook.storage.dialects import sqlite
+from meterbook.storage.log import sealing
+from tests.support.harness import call, ms, pick
+
+RAGGED = {"start": "2026-03-01T09:30:00Z", "end": "2026-05-01T10:00:00.001Z"}
+
+
+def event(name, at, **fields):
+    return call(name, at=at, output_tokens=10, ttft_ms=5, latency_ms=9, project="p", **fields)
+
+
+@pytest.fixture
+def history(books):
+    books.send(event("a", "2026-03-01T09:45Z", zz="kept"), event("b", "2026-03-31T23:59:59.999Z"))
+    books.send(event("c", "2026-04-01T00:00Z"), event("d", "2026-05-01T10:00Z"))
+
+
+def answers(books):
+    asked = [
+        ("stats/overview", RAGGED),
+        ("stats/overview", RAGGED | {"tz": "Asia/Kolkata"}),
+        ("stats/overview", RAGGED | {"tz": "Asia/Kolkata", "grain": "hour"}),
+        ("stats/analysis", RAGGED | {"by": "model,project", "plan": "api"}),
+        *(
+            (f"stats/{name}", RAGGED)
+            for name in ("latency", "health", "rankings", "activity", "events")
+        ),
+        ("ledger/entries", {}),
+        ("statement", {"month": "2026-08"}),
+    ]
+    found = [books.get(f"/v1/{path}", **params) for path, params in asked]
+    found.append(books.get("/ui/explanation", event_id="a"))
+    return [answer | {"meta": None} for answer in found]
+
+
+def test_every_answer_is_the_same_at_each_step_and_afterwards(books, history, monkeypatch):
+    monkeypatch.setattr(segments, "_EVENTS_PER_WRITE", 1)
+    monkeypatch.setattr(raw_events, "_EVENTS_PER_WRITE", 1)
+    before, result = answers(books), archiving.Archived()
+
+    archiving.seal_so_far(books.db, ms("2026-04-01"))
+    for _ in archiving.archive_steps(books.db, ms("2026-04-01"), result):
+        assert answers(books) == before
+
+    assert result == archiving.Archived(segments=1, projection_events=2, raw_events=2)
+    assert books.sql("SELECT event_seq FROM projection_events ORDER BY 1") == [(3,), (4,)]
+    assert books.sql("SELECT event_id FROM usage_event_ods ORDER BY 1") == [("c",), ("d",)]
+    books.rebuild()
+    assert answers(books) == before
+
+
+def test_an_archived_month_takes_a_resend_a_refund_and_late_usage(books, history):
+    books.archive("2026-06-01")
+
+    receipt = books.send(
+        event("a", "2026-03-01T09:45Z"), call("a"), call("b", revision=1, output_tokens=15)
+    )
+    books.entry("r", "refund", 30, event_id="a")
+
+    assert pick(receipt, "accepted duplicated") == (1, 2)
+    march = books.totals(start="2026-03-01", end="2026-04-01", project="p", plan="api")
+    assert pick(march, "requests amount_micros") == (2, 220)
+    assert books.all("/ui/conflicts")[0]["stored"]["zz"] == "kept"
+
+
+@pytest.mark.parametrize("engine", ["sqlite"])
+def test_archiving_gives_the_space_back(books):
+    def pages():
+        return books.sql("PRAGMA page_count")[0][0]
+
+    books.send(*(call(str(n), zz="x" * 4_000) for n in range(500)))
+    before = pages()
+
+    books.archive("2026-06-01")
+
+    assert (before - pages() > 500, books.sql("PRAGMA freelist_count")) == (True, [(0,)])
+
+
+@pytest.mark.parametrize("engine", ["sqlite"])
+def test_archiving_ends_on_a_file_that_cannot_shrink(books, history, monkeypatch):
+    monkeypatch.setattr(sqlite, "_PAGES_PER_RELEASE", 1)
+    books.send(call("large", zz="x" * 50_000))
+    with closing(sqlite3.connect(books.sql("PRAGMA database_list")[0][2])) as other:
+        other.executescript("PRAGMA auto_vacuum = NONE; VACUUM")
+
+    steps = archiving.archive_steps(books.db, ms("2026-06-01"), archiving.Archived())
+
+    assert len(list(islice(steps, 100))) < 100
+
+
+def test_an_archive_cut_short_is_finished_by_the_next(books, history, monkeypatch):
+    monkeypatch.setattr(segments, "_EVENTS_PER_WRITE", 1)
+    archiving.seal_so_far(books.db, ms("2026-06-01"))
+    list(islice(archiving.archive_steps(books.db, ms("2026-06-01"), archiving.Archived()), 2))
+    assert (len(books.sql("SELECT * FROM projection_events")), books.breaches()) == (2, [])
+
+    books.archive("2026-01-01")
+
+    assert books.sql("SELECT * FROM projection_events") == []
+
+
+def test_nothing_is_archived_before_every_rollup_has_passed_it(books, history):
+    books.sql("UPDATE rollup_checkpoints SET seq = 0 WHERE name = 'latency'")
+    books.sql("DELETE FROM latency_stats")
+    archiving.seal_so_far(books.db, ms("2026-06-01"))
+
+    list(archiving.archive_steps(books.db, ms("2026-06-01"), result := archiving.Archived()))
+
+    assert result.segments == 0
+
+
+@pytest.mark.parametrize("harm", ["remove", "flip a bit"])
+def test_a_harmed_archive_is_503_never_a_smaller_total(books, history, cli, harm):
+    assert "2 projection events in 1 segment" in cli("archive", "--before", "2026-04-01").out
+    archived, sealed = sorted(books.settings.segment_folder.glob("log-*.parquet"))
+    whole = archived.read_bytes()
+
+    sealed.unlink()
+    assert books.amount(**RAGGED, project="p", plan="api") == 400
+    if harm == "remove":
+        archived.unlink()
+    else:
+        archived.write_bytes(whole[:50] + bytes([whole[50] ^ 1]) + whole[51:])
+
+    assert books.refusal("GET", "/v1/stats/analysis", **RAGGED, by="model")[0] == 503
+    assert books.amount(start="2026-03-01", end="2026-06-01") == 400
+    assert f"segment: {archived.name}" in cli("verify").out
+    assert archived.name in cli("rebuild").err
+    assert books.diagnostics()["segments"]["missing_files"] == (2 if harm == "remove" else 1)
+
+    archived.write_bytes(whole)
+    assert (cli("archive", "--before", "2026-04-01").code, cli("verify").code) == (0, 0)
+
+
+def test_a_segment_that_differs_from_the_database_is_not_archived(books, history, cli):
+    archiving.seal_so_far(books.db, ms("2026-06-01"))
+    books.sql("UPDATE projection_events SET cause = 'other'")
+
+    assert "differs from the database" in cli("archive", "--before", "2026-06-01").err
+    assert len(books.sql("SELECT * FROM projection_events")) == 4
+
+
+def test_large_raw_events_go_into_several_files(books):
+    for first in range(0, 400, 100):
+        books.collect(*(call(str(n), zz=f"{n:05}" * 20_000) for n in range(first, first + 100)))
+    books.project()
+
+    assert books.archive("2026-06-01").raw_events == 400
+
+    assert len(books.sql("SELECT * FROM raw_archives")) == 4
+    assert (
+        books.get("/ui/explanation", event_id="399")["executions"][0]["raw_event"]["zz"][:5]
+        == "00399"
+    )
+
+
+@pytest.mark.parametrize("engine", ["postgresql"])
+def test_the_only_copy_is_not_moved_to_a_folder_that_the_server_does_not_use(books, history, cli):
+    store_segment_folder(books.db)
+
+    assert "give the same --data" in cli("archive", "--before", "2026-06-01", "--data", "other").err
+    assert cli("archive", "--before", "2026-06-01").code == 0
+
+
+def test_small_books_are_archived_by_age_too(books, history):
+    folding = Folding(books.db, books.clock, archive_after_days=1)
+
+    while folding.step():
+        pass
+
+    assert books.sql("SELECT * FROM projection_events") == []
+
+
+def test_the_pipeline_seals_full_segments_and_archives_by_age(books, history, monkeypatch):
+    monkeypatch.setattr(sealing, "SEGMENT_EVENTS", 3)
+    pipeline = Folding(books.db, books.clock, archive_after_days=100)
+
+    while pipeline.step():
+        pass
+
+    assert pick(books.diagnostics()["segments"], "sealed archived unsealed_events") == (1, 1, 1)
+    assert books.amount(**RAGGED) == 400

@@ -1,0 +1,399 @@
+"""Makes up a history from a seed, tells it to the books and to the model, and compares them."""
+
+from collections import Counter
+from datetime import UTC, datetime, timedelta
+
+from meterbook.core.calendar import calendar_for
+from meterbook.reports.rollups.kinds import ROLLUPS
+from meterbook.reports.rollups.runner import Pages, advance
+from meterbook.storage.log.sealing import seal_next
+from tests.support.harness import ms, pick
+from tests.system.model import Model
+
+ZONES = ["UTC", "America/New_York", "Asia/Kolkata", "Australia/Lord_Howe"]
+ORGS = ["default", "default", "default", "other"]
+ACCOUNTS = ["ana", "bo", ""]
+KEYS = ["k1", "k2", "k3", "personal:p", ""]
+MODELS = ["m1", "m2", "m3", "m4"]
+FILTERS = {
+    "account": ACCOUNTS,
+    "key": KEYS,
+    "model": MODELS,
+    "outcome": ["success", "failed", "canceled", "rejected"],
+    "upstream": ["u1", "u2", ""],
+    "seat": ["s1", "s2", ""],
+    "tier": ["flex", ""],
+    "protocol": ["openai", "anthropic"],
+    "plan": ["api", "subscription"],
+}
+HOUR = 3_600_000
+# The clocks of New York change a day and seven hours in.
+BEGINNING = ms("2026-03-07T00:00:00Z")
+END = BEGINNING + 72 * HOUR
+WHOLE = (BEGINNING - 24 * HOUR, END + 400 * HOUR)
+
+
+def rfc3339(instant_ms):
+    return (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(milliseconds=instant_ms)).isoformat()
+
+
+def span(start_ms, end_ms):
+    return {"start": rfc3339(start_ms), "end": rfc3339(end_ms)}
+
+
+class History:
+    def __init__(self, rng, open_with):
+        self.rng = rng
+        policy = rng.choice(["trust", "trust", "review"])
+        self.books = open_with(timezone=rng.choice(ZONES), unknown_keys=policy)
+        self.books.now_ms = END
+        self.model = Model(unknown_keys=policy)
+        self.sent, self.posted, self.in_flight = [], [], []
+        self.steps = {
+            self.send: 12,
+            self.add_price: 3,
+            self.add_control: 2,
+            self.post_entry: 5,
+            self.resolve: 2,
+            self.rejudge: 1,
+            self.price_again: 2,
+            self.fold_some: 4,
+            self.rebuild: 0.7,
+            self.seal: 1,
+            self.archive: 0.7,
+        }
+        self.add_price()
+
+    def step(self):
+        self.books.now_ms += self.rng.randrange(2 * HOUR)
+        self.rng.choices(list(self.steps), self.steps.values())[0]()
+
+    def send(self):
+        rng = self.rng
+        self.in_flight += [self.event() for _ in range(rng.randint(1, 14))]
+        if self.sent:
+            self.in_flight += rng.choices(self.sent, k=rng.randrange(3))
+        rng.shuffle(self.in_flight)
+        size = rng.randint(1, len(self.in_flight))
+        batch, self.in_flight = self.in_flight[:size], self.in_flight[size:]
+        self.deliver(batch)
+        self.sent += batch
+
+    def deliver(self, batch):
+        receipt = self.books.collect(*batch)
+        assert pick(receipt, "accepted duplicated") == self.model.send(batch, self.books.now_ms)
+        self.books.project(self.rng.choice([1, 2, 5, 1_000]))
+
+    def event(self):
+        rng, known = self.rng, self.sent + self.in_flight
+        event = self.origin() | self.report()
+        if known and rng.random() < 0.55:
+            other = rng.choice(known)
+            if rng.random() < 0.5:
+                event |= {name: other[name] for name in ("org_id", "event_id")}
+                event["revision"] = rng.randrange(4)
+            else:
+                same = ("org_id", "account_id", "virtual_key_id", "request_id")
+                event |= {name: other[name] for name in same}
+                apart = rng.choice([0, 1, 500, -500, HOUR, HOUR + 1, -HOUR, -HOUR - 1])
+                event["event_time"] = other["event_time"] + apart
+                event.pop("occurred_at", None)
+        return event
+
+    def origin(self):
+        rng = self.rng
+        at = rng.choice([rng.randrange(BEGINNING, END), rng.randrange(BEGINNING, END, HOUR // 2)])
+        event = {
+            "event_id": f"e{rng.getrandbits(40):x}",
+            "org_id": rng.choice(ORGS),
+            "event_time": at,
+            "request_id": rng.choice(["", "r1", f"r{rng.getrandbits(30)}"]),
+            "account_id": rng.choice(ACCOUNTS),
+            "virtual_key_id": rng.choice(KEYS * 6 + ["__canary__"]),
+            "model": rng.choice(MODELS),
+            "provider_code": rng.choice(["p1", "p2"]),
+            "service_tier": rng.choice(FILTERS["tier"]),
+            "protocol_type": rng.choice(FILTERS["protocol"]),
+            "request_path": rng.choice(["/v1/messages"] * 4 + ["/v1/models"]),
+            "subscription": rng.random() < 0.2,
+            "generate": rng.random() < 0.9,
+        }
+        return event | self.some(occurred_at=at - 7_000) | self.owner()
+
+    def owner(self):
+        choose = self.rng.choice
+        return self.some(
+            seat_id=choose(["s1", "s2"]),
+            credential_id=choose(["u1", "u1", "u2"]),
+            binding_id=choose(["b1", "b1", "b2"]),
+            virtual_key_revision=choose(["1", "2"]),
+        )
+
+    def report(self):
+        rng = self.rng
+        statuses = ["success"] * 5 + ["error", "cancelled", "rejected", "odd"]
+        event = {"request_status": rng.choice(statuses)}
+        event |= self.some(0.7, ttft_ms=rng.randrange(900), latency_ms=rng.randrange(9_000))
+        event |= self.some(0.15, http_status_code=rng.choice([200, 429, 499, 500]))
+        if rng.random() < 0.25:
+            return event
+        event |= {"input_tokens": rng.randrange(3_000), "output_tokens": rng.randrange(500)}
+        event |= self.some(
+            cache_read_input_tokens=rng.randrange(1_500),
+            cache_creation_input_tokens=rng.randrange(400),
+            reasoning_tokens=rng.randrange(100),
+        )
+        return event | self.some(
+            0.1,
+            cache_creation_1h_input_tokens=rng.randrange(200),
+            total_tokens=event["input_tokens"] + event["output_tokens"],
+            input_includes_cache=rng.random() < 0.5,
+            web_search_requests=rng.randrange(3),
+            usage_quality=rng.choice(["partial", "inconsistent"]),
+            billable_amount=f"0.{rng.randrange(10**7):08}",
+            currency=rng.choice(["USD", "EUR"]),
+        )
+
+    def some(self, chance=0.35, **fields):
+        return {name: value for name, value in fields.items() if self.rng.random() < chance}
+
+    def rates(self):
+        def rate():
+            return f"{self.rng.randrange(12)}.{self.rng.choice(['0', '5', '25', '333'])}"
+
+        optional = self.some(0.5, cache_read=rate(), cache_write=rate(), cache_write_1h=rate())
+        return {"input": rate(), "output": rate()} | optional
+
+    def add_price(self):
+        rng = self.rng
+        since = rng.choice([WHOLE[0], WHOLE[0], rng.randrange(BEGINNING, END)])
+        price = {"model": rng.choice(MODELS[:3]), "effective_from": since} | self.rates()
+        price |= self.some(
+            0.25,
+            provider="p1",
+            tier="flex",
+            multiplier=rng.choice(["0.5", "1.15"]),
+            web_search="10.0005",
+            long_context=[{"above_input_tokens": 2_000} | self.rates()],
+        )
+        self.books.post("/v1/prices", prices=[price])
+        self.model.add_prices([price])
+
+    def add_control(self):
+        rng = self.rng
+        since = rng.choice([WHOLE[0], WHOLE[0], rng.randrange(BEGINNING, END)])
+        event = {
+            "event_id": f"c{rng.getrandbits(30)}",
+            "org_id": rng.choice(ORGS),
+            "virtual_key_id": rng.choice(["k1", "k2", "personal:p"]),
+            "change_type": rng.choice(["virtual_key_issued"] * 5 + ["virtual_key_revoked"]),
+            "effective_from": since,
+            "account_id": rng.choice(ACCOUNTS),
+        }
+        event |= self.owner() | self.some(0.2, effective_to=since + 40 * HOUR)
+        self.books.control(event)
+        self.model.add_control_events([event])
+
+    def post_entry(self):
+        rng = self.rng
+        entry = {"entry_id": f"t{rng.getrandbits(30)}", "amount_micros": rng.randint(1, 4_000)}
+        if self.sent and rng.random() < 0.7:
+            event = rng.choice(self.sent)
+            entry |= {"kind": "refund", "org_id": event["org_id"], "event_id": event["event_id"]}
+        else:
+            entry |= {"kind": rng.choice(["topup", "adjustment"]), "org_id": rng.choice(ORGS)}
+            entry["account_id"] = rng.choice(ACCOUNTS)
+            entry["amount_micros"] *= -1 if entry["kind"] == "adjustment" else 1
+        if self.posted and rng.random() < 0.2:
+            entry = rng.choice(self.posted) | self.some(0.5, amount_micros=7)
+        self.posted.append(entry)
+        statuses = {"booked": 200, "repeated": 200, "conflict": 409, "unknown": 404}
+        expected = statuses[self.model.post_entry(entry, self.books.now_ms)]
+        assert self.books.request("POST", "/v1/ledger/entries", entry).status_code == expected
+
+    def resolve(self):
+        org = self.rng.choice(ORGS)
+        listed = [item["event_id"] for item in self.books.all("/v1/reviews", org_id=org, limit=20)]
+        assert sorted(listed) == self.model.open_reviews(org)
+        for event_id in self.rng.sample(listed, min(3, len(listed))):
+            to = self.rng.choice(["account", "org", "dismissed"])
+            account = self.rng.choice(["ana", "bo"]) if to == "account" else None
+            body = {"org_id": org, "event_id": event_id, "to": to, "account_id": account}
+            self.books.post("/v1/reviews/resolve", **body)
+            self.model.resolve(org, event_id, self.books.now_ms, to=to, account=account)
+
+    def rejudge(self):
+        org, key = self.rng.choice(ORGS), self.rng.choice(["k1", "k2"])
+        self.books.post("/v1/reviews/rejudge", org_id=org, key=key)
+        self.model.rejudge(org, key, self.books.now_ms)
+
+    def price_again(self):
+        org, within, how = (
+            self.rng.choice(ORGS),
+            self.range(),
+            self.rng.choice(["settle", "reprice"]),
+        )
+        body = {"org_id": org, **span(*within)}
+        preview = self.books.post(f"/v1/ledger/{how}", **body)["spend_delta_micros"]
+        booked, page = 0, {"next_cursor": None}
+        while page := self.books.post(
+            f"/v1/ledger/{how}", **body, commit=True, limit=15, cursor=page["next_cursor"]
+        ):
+            booked += page["spend_delta_micros"]
+            if page["next_cursor"] is None:
+                break
+        assert preview == booked == getattr(self.model, how)(org, *within, self.books.now_ms)
+
+    def fold_some(self):
+        for rollup in ROLLUPS:
+            for _ in range(self.rng.randrange(4)):
+                advance(
+                    self.books.db, rollup, self.books.now_ms, Pages(self.rng.choice([1, 7, 60]))
+                )
+
+    def rebuild(self):
+        if self.rng.random() < 0.3:
+            self.books.rebuild(zone=calendar_for(self.rng.choice(ZONES)))
+        else:
+            self.books.rebuild(
+                self.rng.sample(ROLLUPS, 2), within=self.rng.choice([None, self.range()])
+            )
+
+    def seal(self):
+        seal_next(self.books.db, self.books.diagnostics()["head_seq"] - self.rng.randrange(10))
+
+    def archive(self):
+        self.books.archive(self.rng.randrange(END - 8 * HOUR, END + 8 * HOUR))
+
+    def range(self, last_ms=END):
+        if self.rng.random() < 0.3:
+            return WHOLE
+        step = self.rng.choice([1, HOUR // 2])
+        return tuple(sorted(self.rng.randrange(BEGINNING, last_ms + HOUR, step) for _ in range(2)))
+
+    def filters(self):
+        names = self.rng.sample(sorted(FILTERS), self.rng.choice([0, 1, 1, 1, 2]))
+        return {name: self.rng.sample(FILTERS[name], self.rng.randint(1, 2)) for name in names}
+
+    def audit(self):
+        books, model = self.books, self.model
+        assert books.diagnostics()["conflicts"] == model.conflicts
+        for org in sorted(set(ORGS)):
+            assert books.balances(org_id=org) == model.balances(org)
+            assert books.diagnostics(org_id=org)["held"] == model.held(org)
+            self.audit_usage_views(org)
+            self.audit_user(org, self.rng.choice(["ana", "bo"]), self.range())
+        for _ in range(5):
+            org, filters = self.rng.choice(ORGS), self.filters()
+            self.audit_money(org, self.range(), filters, "occurred")
+            self.audit_money(org, self.range(books.now_ms), filters, "booked")
+            self.audit_requests(org, self.range(), filters)
+            self.audit_latency(org, self.range(), filters)
+            self.audit_summaries(org, self.range(), filters)
+
+    def audit_latency(self, org, within, filters):
+        zone = self.rng.choice(ZONES)
+        asked = {
+            "org_id": org,
+            **span(*within),
+            **filters,
+            "by": "model",
+            "grain": "day",
+            "tz": zone,
+        }
+        answer = self.books.get("/v1/stats/latency", **asked)
+        samples = self.model.latency_samples(org, *within, filters)
+        assert sorted(pick(p, "event_id ttft_ms latency_ms") for p in answer["points"]) == sorted(
+            samples
+        )
+        assert sum(bucket["samples"] for bucket in answer["series"]) == len(samples)
+        for row in [answer, *answer["rows"]]:
+            of_model = {"model": [row["id"]]} if "id" in row else {}
+            own = self.model.latency_samples(org, *within, filters | of_model)
+            assert row["samples"] == len(own)
+            for place, timing in ((1, "ttft_ms"), (2, "latency_ms")) if own else ():
+                ordered = sorted(sample[place] for sample in own)
+                assert row[timing]["max"] == ordered[-1]
+                for percent in (50, 95, 99):
+                    exact = ordered[(len(own) * percent + 99) // 100 - 1]
+                    assert abs(row[timing][f"p{percent}"] - exact) <= exact / 100
+
+    def audit_summaries(self, org, within, filters):
+        def expected(**narrower):
+            return self.model.totals(org, *within, filters | narrower)
+
+        asked = {"org_id": org, **span(*within), **filters}
+        activity = self.books.get("/v1/stats/activity", **asked)["totals"]
+        assert activity.items() >= expected().items()
+        health = self.books.get("/v1/stats/health", **asked)["totals"]
+        names = "requests success failed canceled rejected executions"
+        assert pick(health, names) == pick(expected(), names)
+        failed = (
+            "failed" in filters.get("outcome", ["failed"])
+            and expected(outcome=["failed"])["executions"]
+        )
+        assert health["failed_executions"] == sum(health["error_classes"].values()) == failed
+        by = self.rng.choice(["account", "key", "model", "upstream"])
+        rows = self.books.get("/v1/stats/rankings", **asked, by=by)["rows"]
+        assert sum(row["requests"] for row in rows) == expected()["requests"]
+        for row in rows:
+            assert row.items() >= expected(**{by: [row["id"]]}).items()
+
+    def audit_money(self, org, within, filters, basis):
+        asked = {"org_id": org, "basis": basis, **span(*within), **filters}
+        grain, zone = self.rng.choice(["hour", "day"]), self.rng.choice(ZONES)
+        answer = self.books.get("/v1/stats/overview", **asked, grain=grain, tz=zone)
+        answer["totals"].pop("rpm", None)
+        assert answer["totals"] == self.model.totals(org, *within, filters, basis)
+        edges = [ms(bucket.pop("start")) for bucket in answer["series"]] + [within[1]]
+        used = [n for n, bucket in enumerate(answer["series"]) if any(bucket.values())]
+        for n in self.rng.sample(used, min(4, len(used))):
+            part = (max(edges[n], within[0]), edges[n + 1])
+            assert answer["series"][n] == self.model.totals(org, *part, filters, basis)
+
+        by = self.rng.choice(sorted(FILTERS.keys() - filters.keys()))
+        for row in self.books.get("/v1/stats/analysis", **asked, by=by)["rows"]:
+            narrowed = filters | {by: [row.pop(by)]}
+            assert row == self.model.totals(org, *within, narrowed, basis)
+
+        names = "kind account_id event_id spend_delta_micros balance_delta_micros"
+        listed = Counter(
+            (*pick(entry, names), ms(entry["occurred_at"]), ms(entry["booked_at"]))
+            for entry in self.books.entries(**asked, limit=40)
+        )
+        assert listed == Counter(self.model.entries(org, *within, filters, basis))
+
+    def audit_requests(self, org, within, filters):
+        listed = [
+            (
+                ms(item["occurred_at"]),
+                *pick(item, "request_id outcome amount_micros"),
+                sorted(execution["event_id"] for execution in item["executions"]),
+            )
+            for item in self.books.requests(org_id=org, **span(*within), **filters, limit=30)
+        ]
+        assert [item[0] for item in listed] == sorted((item[0] for item in listed), reverse=True)
+        assert sorted(listed) == sorted(self.model.requests(org, *within, filters))
+
+    def audit_user(self, org, account, within):
+        user = self.books.as_("user", org, account_id=account)
+        totals = user.totals(**span(*within))
+        expected = self.model.user_totals(org, account, *within, {})
+        assert {name: totals[name] for name in expected} == expected
+        listed = [
+            (ms(item["occurred_at"]), *pick(item, "request_id outcome amount_micros accounting"))
+            for item in user.requests(**span(*within))
+        ]
+        assert sorted(listed) == sorted(self.model.user_requests(org, account, *within))
+        assert totals["pending"] == sum(item[4] == "pending" for item in listed)
+
+    def audit_usage_views(self, org):
+        asked = {"org_id": org, "start_date": "2026-03-01", "end_date": "2026-03-31"}
+        views = {
+            "ranking": ("normal", ("account", "seat"), "account_id seat_id"),
+            "by-protocol/total": ("org_billing", ("protocol",), "protocol_type"),
+        }
+        for view, (scope, by, keys) in views.items():
+            rows = self.books.get(f"/v1/usage/master/{view}", **asked)
+            found = {pick(row, keys): pick(row, "total_tokens request_count") for row in rows}
+            assert found == self.model.usage_rows(org, *WHOLE, scope=scope, by=by)
