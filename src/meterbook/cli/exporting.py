@@ -59,7 +59,7 @@ def export(
     ending = output.suffix[1:].lower() if output else ""
     if ending and ending not in MEDIA_TYPES and not format_:
         raise BadInput(f"--output: end it in .{' or .'.join(MEDIA_TYPES)}, or give --format")
-    asked = checked(
+    selection = checked(
         sheets.ExportSelection,
         org_id=org,
         start=start,
@@ -69,10 +69,10 @@ def export(
         basis=basis,
         format=format_ or ending or None,
     )
-    if asked.format == "parquet" and output is None and sys.stdout.isatty():
+    if selection.format == "parquet" and output is None and sys.stdout.isatty():
         raise BadInput("Parquet is not text; give --output")
     with books(data, database) as db:
-        file = sheets.export(db, SERVICE, what, asked, now_ms(), None)
+        file = sheets.export(db, SERVICE, what, selection, now_ms(), None)
         with _opened(output) as written:
             written.writelines(file.chunks)
 
@@ -95,9 +95,9 @@ def statement(
 
     if csv and json:
         raise BadInput("give only one of --csv and --json")
-    asked = checked(statements.StatementSelection, month=month, by=by, org_id=org)
+    selection = checked(statements.StatementSelection, month=month, by=by, org_id=org)
     with books(data, database) as db:
-        answer = statements.statement(db, SERVICE, asked, now_ms())
+        answer = statements.statement(db, SERVICE, selection, now_ms())
     if csv:
         sys.stdout.buffer.writelines(export_statement(answer).chunks)
     else:
@@ -115,13 +115,13 @@ def _opened(output: Path | None) -> Iterator[BinaryIO]:
         with output.open("wb") as written:
             yield written
     else:
-        draft = output.with_name(f"{output.name}.part")
+        temporary = output.with_name(f"{output.name}.part")
         try:
-            with draft.open("wb") as written:
+            with temporary.open("wb") as written:
                 yield written
-            draft.replace(output)
+            temporary.replace(output)
         finally:
-            draft.unlink(missing_ok=True)
+            temporary.unlink(missing_ok=True)
 
 
 def _print_statement(answer: "Statement") -> None:

@@ -55,12 +55,12 @@ def entries(
     from meterbook.reports.stats.ledger import EntrySelection, list_entries
 
     filters, asked_ms = pairs("--where", where), now_ms()
-    asked = checked(
+    selection = checked(
         EntrySelection, org_id=org, start=start, end=end, basis=basis, kind=kind, filters=filters
     )
     with books(data, database) as db:
         page = collect(
-            lambda p: list_entries(db, SERVICE, replace(asked, **asdict(p)), asked_ms), limit
+            lambda p: list_entries(db, SERVICE, replace(selection, **asdict(p)), asked_ms), limit
         )
     print_page(
         page,

@@ -46,7 +46,7 @@ def report(
     from meterbook.reports.stats.analysis import Analysis, AnalysisSelection, analysis
     from meterbook.reports.stats.overview import Overview, OverviewSelection, overview
 
-    asked = {
+    given = {
         "org_id": org,
         "start": start,
         "end": end,
@@ -56,9 +56,9 @@ def report(
     answer: Analysis | Overview
     with books(data, database) as db:
         if by is None:
-            answer = overview(db, SERVICE, checked(OverviewSelection, **asked), now_ms())
+            answer = overview(db, SERVICE, checked(OverviewSelection, **given), now_ms())
         else:
-            selection = checked(AnalysisSelection, by=by, limit=limit, **asked)
+            selection = checked(AnalysisSelection, by=by, limit=limit, **given)
             answer = analysis(db, SERVICE, selection, now_ms())
     if json:
         print_json(answer)

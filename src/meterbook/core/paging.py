@@ -35,7 +35,7 @@ class Paging(Struct, frozen=True):
                 raise BadInput("cursor: is not one that this list gave")
         return key
 
-    def cut(
+    def take(
         self, rows: Sequence[Item], key_of: Callable[[Item], tuple[object, ...]]
     ) -> tuple[Sequence[Item], str | None]:
         """Given up to `limit + 1` rows, return the page and the cursor of the next."""

@@ -23,21 +23,21 @@ class Scope(Struct, frozen=True):
         if self.role != "service" and self.role not in roles:
             raise Forbidden(f"a token with the role {self.role} may not do this")
 
-    def org(self, asked: str | None) -> str:
+    def org(self, requested: str | None) -> str:
         """The one org that a call is about."""
-        return self.org_or_all(asked) or DEFAULT_ORG
+        return self.org_or_all(requested) or DEFAULT_ORG
 
-    def org_or_all(self, asked: str | None) -> str | None:
+    def org_or_all(self, requested: str | None) -> str | None:
         """As `org`, but None, for every org, when the service role names none."""
         if self.role == "service":
-            return check_name("org_id", asked) if asked else None
-        if asked and asked != self.org_id:
+            return check_name("org_id", requested) if requested else None
+        if requested and requested != self.org_id:
             raise Forbidden("org_id: this token is for another org")
         return self.org_id
 
-    def administered(self, asked: str | None) -> str:
+    def administered(self, requested: str | None) -> str:
         self.require("admin")
-        return self.org(asked)
+        return self.org(requested)
 
 
 SERVICE = Scope("service")

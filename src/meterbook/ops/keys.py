@@ -52,6 +52,6 @@ def _find_key(tx: Transaction, org_id: str, given: str) -> str:
 
 
 def _used(tx: Transaction, org_id: str, only: str | None = None) -> set[str]:
-    asked = RangeSelection(org_id=org_id, filters={"key": [only]} if only else {})
-    query = replace(make_query(tx, SERVICE, asked, LAST_MS // 2), start_ms=0, end_ms=LAST_MS)
+    selection = RangeSelection(org_id=org_id, filters={"key": [only]} if only else {})
+    query = replace(make_query(tx, SERVICE, selection, LAST_MS // 2), start_ms=0, end_ms=LAST_MS)
     return {key[1] for key in aggregate(tx, query, IDENTITY, None, ["key"]).sums} - {""}

@@ -13,11 +13,11 @@ from meterbook.proxy.metering import Attempt, Meter
 from meterbook.proxy.refusals import code_of, refusal
 from meterbook.proxy.reply import failing_if_closed, is_framed, unread_bytes
 from meterbook.proxy.request import (
-    Asked,
+    RequestInfo,
     end_to_end,
     upstream_headers,
     upstream_url,
-    with_usage_asked,
+    with_usage_requested,
 )
 from meterbook.proxy.routing import Target
 from meterbook.proxy.tap import Tap
@@ -37,12 +37,12 @@ class Call:
         request: web.BaseRequest,
         request_id: str,
         rest: str,
-        asked: Asked,
+        info: RequestInfo,
         body: bytes,
         drain_seconds: float,
     ) -> None:
         self._session, self._meter, self._request = session, meter, request
-        self._request_id, self._rest, self._asked = request_id, rest, asked
+        self._request_id, self._rest, self._info = request_id, rest, info
         self._drain_seconds = drain_seconds
         self._attempt: Attempt | None = None
         self._response: web.StreamResponse | None = None
@@ -75,7 +75,7 @@ class Call:
         self._task = asyncio.current_task()
         try:
             for number, target in enumerate(targets, 1):
-                attempt = self._attempt = Attempt(self._asked, target, self._request_id, number)
+                attempt = self._attempt = Attempt(self._info, target, self._request_id, number)
                 has_spare = number < len(targets)
                 try:
                     await self._try(attempt, has_spare)
@@ -93,20 +93,20 @@ class Call:
                 self._end(last, None if _has_said_all(last) else "canceled")
 
     async def _try(self, attempt: Attempt, has_spare: bool) -> None:
-        asked, target, request = attempt.asked, attempt.target, self._request
-        adds_usage = asked.lacks_usage and target.upstream.include_usage
+        info, target, request = attempt.info, attempt.target, self._request
+        adds_usage = info.lacks_usage and target.upstream.include_usage
         async with self._session.request(
             request.method,
-            upstream_url(self._rest, asked.caller, target),
-            headers=upstream_headers(request.headers, asked.caller, target),
-            data=(with_usage_asked(self._body) if adds_usage else self._body) or None,
+            upstream_url(self._rest, info.caller, target),
+            headers=upstream_headers(request.headers, info.caller, target),
+            data=(with_usage_requested(self._body) if adds_usage else self._body) or None,
             timeout=target.timeout,
             proxy=target.upstream.proxy_url,
             allow_redirects=False,
         ) as reply:
             attempt.http_status, attempt.headers = reply.status, reply.headers
             tap = attempt.tap = Tap(
-                asked.route.reader(),
+                info.route.reader(),
                 reply.headers.get("content-type", ""),
                 reply.headers.get("content-encoding", ""),
                 hide_usage=adds_usage and reply.status == 200,
@@ -214,7 +214,7 @@ class Call:
             return
         if status is None and tap:
             has_failed = (attempt.http_status or 0) >= 300 or bool(tap.reader.error_code)
-            is_cut = attempt.asked.route.generates and not (tap.is_whole or has_failed)
+            is_cut = attempt.info.route.generates and not (tap.is_whole or has_failed)
             status = "error" if is_cut or has_failed else "success"
             error_code = "incomplete_stream" if is_cut else ""
         self._meter.record(attempt, status or "error", error_code)

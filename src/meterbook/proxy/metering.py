@@ -13,7 +13,7 @@ from meterbook.core.times import now_ms
 from meterbook.protocols.base import Counts, Reader
 from meterbook.protocols.openai import ResponsesReader
 from meterbook.protocols.quota_headers import quota_headers
-from meterbook.proxy.request import Asked
+from meterbook.proxy.request import RequestInfo
 from meterbook.proxy.routing import Target
 from meterbook.proxy.tap import Tap
 
@@ -25,7 +25,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(slots=True)
 class Attempt:
-    asked: Asked
+    info: RequestInfo
     target: Target
     request_id: str
     number: int
@@ -41,7 +41,7 @@ class Meter:
     def __init__(self, emit: Callable[[UsageEvent], None]) -> None:
         self._emit = emit
         # Who began each recent background response: it is theirs, whoever fetches it.
-        self._began: dict[str, Asked] = {}
+        self._began: dict[str, RequestInfo] = {}
 
     def record(self, attempt: Attempt, status: str, error_code: str = "") -> None:
         """Report the attempt as it stands. Reported again, it is a revision."""
@@ -53,15 +53,15 @@ class Meter:
         attempt.revision += 1
 
     def _events(self, attempt: Attempt, status: str, error_code: str) -> list[UsageEvent]:
-        asked, reader = attempt.asked, attempt.tap.reader if attempt.tap else Reader()
+        info, reader = attempt.info, attempt.tap.reader if attempt.tap else Reader()
         background_id = self._background_id(attempt, reader)
-        if asked.route.is_repeat:
+        if info.route.is_repeat:
             if not (background_id and isinstance(reader, ResponsesReader) and reader.has_ended):
                 return []
-            asked = self._began.get(background_id, asked)
+            info = self._began.get(background_id, info)
 
-        event = _event(attempt, asked, status, reader.error_code or error_code)
-        event.model, event.service_tier = reader.model or asked.model, reader.tier or None
+        event = _event(attempt, info, status, reader.error_code or error_code)
+        event.model, event.service_tier = reader.model or info.model, reader.tier or None
         if reader.counts:
             _add_counts(event, reader.counts)
             event.usage_quality = None if reader.is_final else "partial"
@@ -71,13 +71,13 @@ class Meter:
             if reader.has_ended:
                 event.revision = 2 if event.input_tokens or event.output_tokens else 1
                 event.request_status = _ENDINGS.get(reader.status, "success")
-        if attempt.asked.route.is_repeat:
+        if attempt.info.route.is_repeat:
             event.ttft_ms = event.latency_ms = None
 
         events = [event]
         for number, (model, counts) in enumerate(reader.other_models().items(), 1):
             # A millisecond earlier, so that the main model's event decides the request.
-            advice = _event(attempt, asked, status, "")
+            advice = _event(attempt, info, status, "")
             advice.event_id, advice.event_time = (
                 f"{event.event_id}-{number}",
                 int(event.event_time) - 1,
@@ -90,21 +90,21 @@ class Meter:
     def _background_id(self, attempt: Attempt, reader: Reader) -> str | None:
         if not (isinstance(reader, ResponsesReader) and reader.response_id):
             return None
-        asked, upstream = attempt.asked, attempt.target.upstream
+        info, upstream = attempt.info, attempt.target.upstream
         named = f"{upstream.provider or upstream.name}/{reader.response_id}"
         event_id = f"background-{sha256(named.encode()).hexdigest()[:32]}"
-        if asked.route.is_repeat:
+        if info.route.is_repeat:
             return event_id if reader.is_background or event_id in self._began else None
-        if not (reader.is_background or (asked.is_background and not reader.has_ended)):
+        if not (reader.is_background or (info.is_background and not reader.has_ended)):
             return None
-        self._began[event_id] = asked
+        self._began[event_id] = info
         if len(self._began) > _BACKGROUND_IDS_MAX:
             del self._began[next(iter(self._began))]
         return event_id
 
 
-def _event(attempt: Attempt, asked: Asked, status: str, error_code: str) -> UsageEvent:
-    caller, upstream, tap = asked.caller, attempt.target.upstream, attempt.tap
+def _event(attempt: Attempt, info: RequestInfo, status: str, error_code: str) -> UsageEvent:
+    caller, upstream, tap = info.caller, attempt.target.upstream, attempt.tap
     first_at = tap and ((tap.is_stream and tap.first_output_at) or tap.first_byte_at)
     return UsageEvent(
         event_id=f"{attempt.request_id}-{attempt.number}",
@@ -122,14 +122,14 @@ def _event(attempt: Attempt, asked: Asked, status: str, error_code: str) -> Usag
         real_key_hash=attempt.target.key_digest if caller.is_virtual else caller.digest,
         provider_code=upstream.provider or upstream.name,
         protocol_type=upstream.protocol,
-        requested_model=asked.model,
-        request_path=asked.path,
-        project=asked.project or None,
+        requested_model=info.model,
+        request_path=info.path,
+        project=info.project or None,
         subscription=upstream.subscription or caller.has_subscription or None,
         request_status=status,
         http_status_code=attempt.http_status,
         error_code=error_code or None,
-        generate=asked.route.generates,
+        generate=info.route.generates,
         ttft_ms=_since_ms(attempt.started_at, first_at) if first_at else None,
         latency_ms=_since_ms(attempt.started_at, time.monotonic()),
         quota_headers=quota_headers(attempt.headers.items()),

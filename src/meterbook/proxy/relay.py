@@ -58,15 +58,15 @@ class Relay:
         meter = self._no_meter if request.method in _NEVER_PAID else self._meter
         problem = _problem_with(request, path)
         body = b"" if problem else await _read_body(request)
-        asked = describe_request(caller, route, path, request.headers, body or b"")
+        info = describe_request(caller, route, path, request.headers, body or b"")
         if problem or body is None:
             status, cause = problem or _TOO_LARGE
-            refused = Attempt(asked, target, request_id, 1, http_status=status)
+            refused = Attempt(info, target, request_id, 1, http_status=status)
             meter.record(refused, "rejected", code_of(status))
             return refusal(protocol, status, cause)
 
         targets, drain_seconds = routing.attempts(caller, target), routing.drain_seconds
-        call = Call(self._session, meter, request, request_id, rest, asked, body, drain_seconds)
+        call = Call(self._session, meter, request, request_id, rest, info, body, drain_seconds)
         del body
         if not drain_seconds:
             return await call.run(targets)

@@ -42,7 +42,7 @@ _decode_body = lenient_decoder(_Body)
 _decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
-class Asked(NamedTuple):
+class RequestInfo(NamedTuple):
     """What is kept of a request once it has been sent."""
 
     caller: Caller
@@ -56,9 +56,9 @@ class Asked(NamedTuple):
 
 def describe_request(
     caller: Caller, route: Route, path: str, headers: CIMultiDictProxy[str], body: bytes
-) -> Asked:
+) -> RequestInfo:
     fields = (_decode_body(body) if body else None) or _Body()
-    return Asked(
+    return RequestInfo(
         caller,
         route,
         clean_name(path),
@@ -72,7 +72,7 @@ def describe_request(
     )
 
 
-def with_usage_asked(body: bytes) -> bytes:
+def with_usage_requested(body: bytes) -> bytes:
     """The body with `stream_options.include_usage` on."""
     if b'"stream_options"' in body:
         with suppress(ValueError, msgspec.DecodeError):

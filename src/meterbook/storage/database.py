@@ -34,7 +34,7 @@ class Database:
         self.last_write_failed = False
         self.segment_folder = segment_folder
         self._writing = threading.local()
-        self._turn: Callable[[bool], AbstractContextManager[None]]
+        self._write_lock: Callable[[bool], AbstractContextManager[None]]
         self._failures: tuple[type[Exception], ...] = _FAILURES
         self._transaction: type[Transaction]
         if url.startswith(("postgresql://", "postgres://")):
@@ -44,13 +44,13 @@ class Database:
             self._transaction = postgres.PostgresTransaction
             self._failures += postgres.DRIVER_FAILURES
             self._snapshot = postgres.snapshot
-            self._turn = lambda _: postgres.taking_over(self._engine)
+            self._write_lock = lambda _: postgres.taking_over(self._engine)
         elif url.startswith("sqlite:///"):
             path = Path(url.removeprefix("sqlite:///")).resolve()
             self._engine = sqlite.open_engine(path)
             self._transaction = sqlite.SqliteTransaction
             self._snapshot = sqlite.snapshot
-            self._turn = sqlite.WriteLock(path).held
+            self._write_lock = sqlite.WriteLock(path).held
         else:
             raise BadInput("database: must begin with postgresql:// or sqlite:///")
 
@@ -84,7 +84,11 @@ class Database:
         self._writing.open = True
         asked = time.perf_counter()
         try:
-            with self._reporting_failures(), self._turn(background), self._engine.begin() as begun:
+            with (
+                self._reporting_failures(),
+                self._write_lock(background),
+                self._engine.begin() as begun,
+            ):
                 if self.is_sqlite:
                     begun.exec_driver_sql("BEGIN IMMEDIATE")
                 granted = time.perf_counter()
@@ -102,7 +106,11 @@ class Database:
     def write_alone(self) -> Iterator[Transaction]:
         """A write transaction that no other of its kind runs beside, on a database of any age."""
         if self.is_sqlite:
-            with self._reporting_failures(), self._turn(False), self._engine.connect() as outside:
+            with (
+                self._reporting_failures(),
+                self._write_lock(False),
+                self._engine.connect() as outside,
+            ):
                 # Only a file that is still empty can be made able to shrink.
                 outside.exec_driver_sql("PRAGMA auto_vacuum = INCREMENTAL")
                 outside.exec_driver_sql("PRAGMA journal_mode = WAL")

@@ -1,4 +1,4 @@
-"""An execution as it is stored: a row of `usage_fact_dwd`, its labels and its ruling."""
+"""An execution as it is stored: a row of `usage_fact_dwd`, its labels and its attributes."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,13 +9,13 @@ from meterbook.core.dimensions import DIMENSIONS, Dimensions
 from meterbook.core.events.usage import Usage
 from meterbook.core.execution import Execution, Verdict
 from meterbook.storage.interning import intern
-from meterbook.storage.schema import facts, label_sets, rulings
+from meterbook.storage.schema import attribute_sets, facts, label_sets
 from meterbook.storage.transaction import Row, Transaction, unindexed
 
 # `unindexed` and the outer joins keep the facts as the outer loop.
 HAS_LABELS = label_sets.c.label_no == unindexed(facts.c.label_no)
 EXECUTIONS = facts.outerjoin(label_sets, HAS_LABELS).outerjoin(
-    rulings, rulings.c.ruling_no == unindexed(facts.c.ruling_no)
+    attribute_sets, attribute_sets.c.attribute_no == unindexed(facts.c.attribute_no)
 )
 EVENT_TIME = facts.c.request_ms + facts.c.event_offset_ms
 
@@ -24,7 +24,7 @@ _VERDICT_AT = _USAGE_AT + len(Usage._fields)
 _OWN_AT = _VERDICT_AT + len(Verdict._fields)
 _NAMES = (*DIMENSIONS, *Usage._fields, *Verdict._fields, *Execution.__struct_fields__[3:])
 _COLUMNS: dict[str, ColumnElement[Any]] = {
-    **{column.name: column for column in (*label_sets.c, *rulings.c, *facts.c)},
+    **{column.name: column for column in (*label_sets.c, *attribute_sets.c, *facts.c)},
     "event_time": EVENT_TIME.label("event_time"),
     "occurred_ms": (facts.c.request_ms + facts.c.occurred_offset_ms).label("occurred_ms"),
 }
@@ -47,15 +47,15 @@ def to_rows(
     org_nos: Mapping[str, int],
     label_nos: Sequence[int],
 ) -> list[Row]:
-    """Rows of `usage_fact_dwd`. The rulings that they name are stored here."""
-    ruled = [_ruling_of(execution) for execution in executions]
-    ruling_nos = intern(tx, rulings, dict.fromkeys(ruled))
+    """Rows of `usage_fact_dwd`. The attribute sets that they name are stored here."""
+    attribute_rows = [_attributes_of(execution) for execution in executions]
+    attribute_nos = intern(tx, attribute_sets, dict.fromkeys(attribute_rows))
     return [
         (
             e.fact_id,
             org_nos[e.org_id],
             label_no,
-            ruling_nos[ruling],
+            attribute_nos[attributes],
             e.event_id,
             e.request_id,
             e.revision,
@@ -76,11 +76,11 @@ def to_rows(
             e.last_seq,
             *e.usage[:-1],
         )
-        for e, label_no, ruling in zip(executions, label_nos, ruled, strict=True)
+        for e, label_no, attributes in zip(executions, label_nos, attribute_rows, strict=True)
     ]
 
 
-def _ruling_of(e: Execution) -> Row:
+def _attributes_of(e: Execution) -> Row:
     verdict = e.verdict
     return (
         e.reported_account,

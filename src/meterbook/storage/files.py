@@ -35,14 +35,14 @@ def store_file(
     from meterbook.storage.dialects import duck
 
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    draft = folder / f".writing-{secrets.token_hex(8)}"
+    temporary = folder / f".writing-{secrets.token_hex(8)}"
     try:
-        duck.write_query(draft, sql, tables, level)
-        checksum = checksum_of(draft)
-        stored = StoredFile(f"{stem}-{checksum[:12]}.parquet", checksum, draft.stat().st_size)
-        draft.replace(folder / stored.file_name)
+        duck.write_query(temporary, sql, tables, level)
+        checksum = checksum_of(temporary)
+        stored = StoredFile(f"{stem}-{checksum[:12]}.parquet", checksum, temporary.stat().st_size)
+        temporary.replace(folder / stored.file_name)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
     sync_folder(folder, folder / stored.file_name)
     return stored
 

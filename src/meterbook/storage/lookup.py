@@ -49,9 +49,9 @@ def by_request(
     """Every execution of each request, those that have left the totals included."""
     found: dict[RequestRef, list[Execution]] = {request: [] for request in requests}
     if found:
-        asked = tx.table_of([orgs.c.org_id, *REQUEST_COLUMNS[1:]], found)
-        org_no = select(orgs.c.org_no).where(orgs.c.org_id == asked.c.c0).scalar_subquery()
-        wanted = tuple_(*REQUEST_COLUMNS).in_(select(org_no, asked.c.c1, asked.c.c2))
+        keys = tx.table_of([orgs.c.org_id, *REQUEST_COLUMNS[1:]], found)
+        org_no = select(orgs.c.org_no).where(orgs.c.org_id == keys.c.c0).scalar_subquery()
+        wanted = tuple_(*REQUEST_COLUMNS).in_(select(org_no, keys.c.c1, keys.c.c2))
         for execution in load(tx, SELECT_EXECUTIONS.where(wanted)):
             found[request_of(execution)].append(execution)
     return found

@@ -8,7 +8,7 @@ from meterbook.core.errors import Conflict
 from meterbook.storage.database import Database
 from meterbook.storage.transaction import Transaction
 
-SCHEMA_VERSIONS = ("0001",)
+SCHEMA_VERSIONS = ("0001", "0002")
 
 
 def migrate(db: Database) -> None:

@@ -54,10 +54,10 @@ def _partial(name: str, *columns: str, where: str, unique: bool = False) -> Inde
 def _rollup(name: str, *figures: Column[Any]) -> Table:
     return _table(
         name,
-        ["generation", "org_id", "cut", "grain", "bucket_ms", "values_digest"],
+        ["generation", "org_id", "grouping_no", "grain", "bucket_ms", "values_digest"],
         *_of(INT, "generation"),
         *_of(TEXT, "org_id"),
-        *_of(INT, "cut", "grain", "bucket_ms"),
+        *_of(INT, "grouping_no", "grain", "bucket_ms"),
         # The values themselves can be too long for a PostgreSQL index.
         *_of(INT, "values_digest"),
         *_of(TEXT, *(f"value_{n}" for n in range(ROLLUP_VALUES_MAX))),
@@ -173,9 +173,9 @@ orgs = _table(
 # Executions and lines of the log repeat few combinations of text, so each is stored once.
 label_sets = _interned("label_sets", "label_no", *_of(TEXT, "org_id", *LABELS))
 
-rulings = _interned(
-    "rulings",
-    "ruling_no",
+attribute_sets = _interned(
+    "attribute_sets",
+    "attribute_no",
     *_of(TEXT, "reported_account"),
     *_of(FLAG, "generate", "had_usage", "sampled"),
     *_of(TEXT, "priced_by"),
@@ -187,7 +187,7 @@ rulings = _interned(
 facts = _table(
     "usage_fact_dwd",
     ["fact_id"],
-    *_of(INT, "fact_id", "org_no", "label_no", "ruling_no"),
+    *_of(INT, "fact_id", "org_no", "label_no", "attribute_no"),
     *_of(TEXT, "event_id", "request_id"),
     *_of(INT, "revision", "request_no", "request_ms", "request_digest"),
     # From `request_ms`, which they nearly always equal. SQLite stores a zero in no bytes.
@@ -225,7 +225,9 @@ balances = _table(
 log_head = _table(
     "log_head",
     ["id"],
-    *_of(INT, "id", "event_seq", "entry_no", "request_no", "booked_ms", "turn", "measures_used"),
+    *_of(
+        INT, "id", "event_seq", "entry_no", "request_no", "booked_ms", "lock_count", "measures_used"
+    ),
 )
 
 log = _table(

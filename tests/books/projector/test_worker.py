@@ -58,14 +58,14 @@ def test_an_event_that_the_database_refuses_fails_alone(books):
 
 
 def test_a_page_cut_short_by_storage_leaves_nothing_and_blames_no_event(books, monkeypatch):
-    def store_then_fail(tx, draft):
-        store_draft(tx, draft)
+    def store_then_fail(tx, change_set):
+        store_change_set(tx, change_set)
         raise Unavailable("the disk is full")
 
-    store_draft = page.store_draft
+    store_change_set = page.store_change_set
     books.collect(call("a", output_tokens=1))
     with monkeypatch.context() as patch:
-        patch.setattr(page, "store_draft", store_then_fail)
+        patch.setattr(page, "store_change_set", store_then_fail)
         with pytest.raises(Unavailable):
             books.project()
     assert pick(books.diagnostics(), "head_seq pending_events retrying_events") == (0, 1, 0)

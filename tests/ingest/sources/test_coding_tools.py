@@ -7,7 +7,7 @@ import zstandard
 
 from meterbook.core.events.usage import usage_of
 from meterbook.ingest.sources.coding_tools.folders import Place
-from meterbook.ingest.sources.coding_tools.scan_state import Notebook
+from meterbook.ingest.sources.coding_tools.scan_state import ScanState
 from meterbook.ingest.sources.coding_tools.scanning import read_logs
 from tests.ingest.sources.coding_tools import item, reply, session, totals, write
 
@@ -18,17 +18,17 @@ COPIED = [totals(1_000, 100, 50), totals(2_500, 300, 50)]
 @pytest.fixture
 def scan(tmp_path):
     """Gives the events that are new in a file or a folder."""
-    with closing(Notebook(None)) as notebook:
+    with closing(ScanState(None)) as scan_state:
 
         def new_events(tool, path=tmp_path):
             found = read_logs(
-                [Place(tool, path)], notebook, lambda _: None, new_events.notes.append
+                [Place(tool, path)], scan_state, lambda _: None, new_events.notes.append
             )
             events = [event for _, event in found]
-            notebook.mark_sent()
+            scan_state.mark_sent()
             return events
 
-        new_events.notes, new_events.forget = [], notebook.forget_all
+        new_events.notes, new_events.forget = [], scan_state.forget_all
         yield new_events
 
 

@@ -12,7 +12,7 @@ UNLOCK_LEDGER = {
     ("tampering", "named"),
     [
         (
-            "UPDATE money_overview SET charge_micros = 1 WHERE cut = 3 AND grain = 2",
+            "UPDATE money_overview SET charge_micros = 1 WHERE grouping_no = 3 AND grain = 2",
             "rollup money_overview",
         ),
         ("UPDATE money_overview SET value_0 = 'x' WHERE value_0 = 'm'", "rollup money_overview"),
@@ -28,8 +28,8 @@ UNLOCK_LEDGER = {
         ("UPDATE projection_events SET label_no = 2 WHERE event_seq = 1", "log: "),
         ("UPDATE projection_events SET label_no = 9 WHERE event_seq = 1", "labels: "),
         ("UPDATE label_sets SET project = 'x'", "labels: 2 rows of label_sets"),
-        ("UPDATE rulings SET card_id = 1", "labels: 2 rows of rulings"),
-        ("DELETE FROM rulings", "labels: 2 rows of usage_fact_dwd"),
+        ("UPDATE attribute_sets SET card_id = 1", "labels: 2 rows of attribute_sets"),
+        ("DELETE FROM attribute_sets", "labels: 2 rows of usage_fact_dwd"),
         ("DELETE FROM projection_events WHERE event_seq = 1", "log: 2 projection events"),
         ("UPDATE usage_fact_dwd SET output_tokens = 0", "output_tokens"),
         ("DELETE FROM usage_fact_dwd WHERE event_id = 'a'", "events: default/a"),

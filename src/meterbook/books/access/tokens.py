@@ -107,7 +107,7 @@ def list_tokens(db: Database, scope: Scope, org_id: str | None, paging: Paging) 
     if after := paging.after(tuple[str]):
         statement = statement.where(tokens.c.token_id > after[0])
     with db.read() as tx:
-        rows, cursor = paging.cut(tx.rows(statement), lambda row: (row.token_id,))
+        rows, cursor = paging.take(tx.rows(statement), lambda row: (row.token_id,))
     items = [
         TokenItem(
             *(row.token_id, row.role, row.org_id, row.account_id, row.key, row.label),

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from meterbook.books.ledger.booking import begin_booking, load_draft, store_draft
+from meterbook.books.ledger.booking import begin_booking, load_change_set, store_change_set
 from meterbook.core.errors import BadInput, Conflict
 from meterbook.core.money import AMOUNT_MICROS_MAX
 from meterbook.core.scope import Scope
@@ -117,7 +117,7 @@ def _refund(tx: Transaction, head: Head, org_id: str, request: EntryRequest) -> 
         raise Conflict(f"amount_micros: is more than the execution's net spend, {old.net_micros}")
     new = copy(old)
     new.refunded_micros += request.amount_micros
-    draft = load_draft(tx, head, [old])
-    draft.change(old, new, "refund", request.entry_id, request.reason or "")
-    store_draft(tx, draft)
-    return draft.entries[0]._replace(booked_ms=head.booked_ms)
+    change_set = load_change_set(tx, head, [old])
+    change_set.change(old, new, "refund", request.entry_id, request.reason or "")
+    store_change_set(tx, change_set)
+    return change_set.entries[0]._replace(booked_ms=head.booked_ms)

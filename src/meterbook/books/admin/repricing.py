@@ -21,7 +21,7 @@ from meterbook.storage.database import Database
 from meterbook.storage.execution_rows import EXECUTIONS
 from meterbook.storage.installation import read_installation
 from meterbook.storage.orgs import is_of
-from meterbook.storage.schema import facts, label_sets, rulings
+from meterbook.storage.schema import attribute_sets, facts, label_sets
 from meterbook.storage.transaction import Transaction, unplanned
 
 _PAGE_SIZE = 500
@@ -89,7 +89,7 @@ def _run(
         select(*_ORDER)
         .select_from(EXECUTIONS)
         .where(is_of(facts.c.org_no, [org_id]), facts.c.request_ms < end_ms)
-        .where(facts.c.exclusion == "", unplanned(rulings.c.priced_by.in_(priced_by)))
+        .where(facts.c.exclusion == "", unplanned(attribute_sets.c.priced_by.in_(priced_by)))
         .order_by(*_ORDER)
     )
     if request.model is not None:

@@ -69,7 +69,7 @@ def list_reviews(
     (after,) = paging.after(tuple[int]) or (0,)
     statement = _open_reviews(scope.administered(org_id), after).limit(paging.limit + 1)
     with db.read() as tx:
-        executions, cursor = paging.cut(lookup.load(tx, statement), lambda e: (e.fact_id,))
+        executions, cursor = paging.take(lookup.load(tx, statement), lambda e: (e.fact_id,))
     return Page([_item(execution) for execution in executions], cursor)
 
 

@@ -1,10 +1,10 @@
-"""Loads what a draft needs, and writes what it decided, in a fixed number of statements."""
+"""Loads what a change set needs, and writes what it decided, in a fixed number of statements."""
 
 from collections.abc import Collection, Sequence
 
 from sqlalchemy import select
 
-from meterbook.books.ledger.change_set import Cause, Draft, RequestName, request_name
+from meterbook.books.ledger.change_set import Cause, ChangeSet, RequestName, request_name
 from meterbook.core.digests import digest64
 from meterbook.core.execution import Execution, labels_of
 from meterbook.core.times import Clock
@@ -27,34 +27,34 @@ def begin_booking(tx: Transaction, clock: Clock) -> Head:
     return head
 
 
-def load_draft(
+def load_change_set(
     tx: Transaction,
     head: Head,
     changing: Collection[Execution],
     arriving: Collection[RequestName] = (),
-) -> Draft:
+) -> ChangeSet:
     """`changing` are stored executions; `arriving` names the requests that new ones may join."""
     names = {*arriving, *(request_name(e) for e in changing if e.request_id and not e.request_no)}
     digests = {name: digest64(name) for name in names}
     last_opened = _last_opened(tx, digests.values())
     joined = {lookup.request_of(e) for e in changing if e.request_no}
     requests = lookup.by_request(tx, joined.union(last_opened.values()))
-    return Draft(
+    return ChangeSet(
         head, requests, digests, last_opened, entries_by_fact(tx, [e.fact_id for e in changing])
     )
 
 
-def store_draft(tx: Transaction, draft: Draft) -> None:
-    executions = [*draft.created.values(), *draft.updated.values()]
+def store_change_set(tx: Transaction, change_set: ChangeSet) -> None:
+    executions = [*change_set.created.values(), *change_set.updated.values()]
     labels = [labels_of(execution) for execution in executions]
     label_nos = intern(tx, label_sets, dict.fromkeys(labels))
     org_nos = number_orgs(tx, {each[0] for each in label_nos})
     rows = to_rows(tx, executions, org_nos, [label_nos[each] for each in labels])
-    tx.insert(facts, rows[: len(draft.created)])
-    tx.replace(facts, rows[len(draft.created) :])
-    append_entries(tx, draft.entries, org_nos, draft.head.booked_ms)
-    append_lines(tx, draft.head, draft.lines, org_nos, label_nos)
-    store_head(tx, draft.head)
+    tx.insert(facts, rows[: len(change_set.created)])
+    tx.replace(facts, rows[len(change_set.created) :])
+    append_entries(tx, change_set.entries, org_nos, change_set.head.booked_ms)
+    append_lines(tx, change_set.head, change_set.lines, org_nos, label_nos)
+    store_head(tx, change_set.head)
 
 
 def book_changes(
@@ -65,25 +65,25 @@ def book_changes(
     reason: str | None = None,
 ) -> None:
     """Each change is a stored execution, and what it becomes."""
-    draft = load_draft(tx, head, [old for old, _ in changes])
+    change_set = load_change_set(tx, head, [old for old, _ in changes])
     for old, new in changes:
-        draft.change(old, new, cause, reason=reason or "")
-    store_draft(tx, draft)
+        change_set.change(old, new, cause, reason=reason or "")
+    store_change_set(tx, change_set)
 
 
 def _last_opened(tx: Transaction, digests: Collection[int]) -> dict[RequestName, RequestRef]:
     if not digests:
         return {}
     # One probe of the index for each name, however often a sender has reused it.
-    asked = tx.table_of([facts.c.request_digest], [(digest,) for digest in sorted(digests)])
+    keys = tx.table_of([facts.c.request_digest], [(digest,) for digest in sorted(digests)])
     last_opener = (
         select(facts.c.fact_id)
-        .where(OPENS_REQUEST, facts.c.request_digest == asked.c.c0)
+        .where(OPENS_REQUEST, facts.c.request_digest == keys.c.c0)
         .order_by(facts.c.request_no.desc())
         .limit(1)
-        .correlate(asked)
+        .correlate(keys)
         .scalar_subquery()
     )
-    openers = select(last_opener).select_from(asked)
+    openers = select(last_opener).select_from(keys)
     found = lookup.load(tx, SELECT_EXECUTIONS.where(facts.c.fact_id.in_(openers)))
     return {request_name(opener): lookup.request_of(opener) for opener in found}

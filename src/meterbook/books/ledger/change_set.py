@@ -1,6 +1,6 @@
 """The changes of one transaction, decided in memory before any is written. Pure.
 
-Every change to an execution goes through `Draft.change`, which finds its request, books the
+Every change to an execution goes through `ChangeSet.change`, which finds its request, books the
 difference in its net spend, and logs the difference in its contribution.
 """
 
@@ -30,7 +30,7 @@ def request_name(execution: Execution) -> RequestName:
     return e.org_id, e.reported_account, e.dimensions.key, e.request_id
 
 
-class Draft:
+class ChangeSet:
     def __init__(
         self,
         head: Head,

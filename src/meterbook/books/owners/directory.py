@@ -94,7 +94,7 @@ def list_directory(
         statement = statement.where(tuple_(*_KEY) > after)
     with db.read() as tx:
         found = _entries(tx, statement.order_by(*_KEY).limit(paging.limit + 1))
-    items, cursor = paging.cut(found, lambda entry: (entry.kind, entry.id))
+    items, cursor = paging.take(found, lambda entry: (entry.kind, entry.id))
     return Page(list(items), cursor)
 
 

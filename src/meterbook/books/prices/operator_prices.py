@@ -117,7 +117,7 @@ def list_prices(db: Database, scope: Scope, model: str | None, paging: Paging) -
     with db.read() as tx:
         found = tx.rows(statement.limit(paging.limit + 1))
         calendar = read_installation(tx).calendar
-    rows, cursor = paging.cut(found, lambda row: (row.price_no,))
+    rows, cursor = paging.take(found, lambda row: (row.price_no,))
     items = []
     for row in rows:
         fields = msgspec.structs.asdict(_decode_price(row.price_json))

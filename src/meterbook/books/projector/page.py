@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from sqlalchemy import select, update
 
-from meterbook.books.ledger.booking import load_draft, store_draft
-from meterbook.books.ledger.change_set import Draft
+from meterbook.books.ledger.booking import load_change_set, store_change_set
+from meterbook.books.ledger.change_set import ChangeSet
 from meterbook.books.owners.controls import load_controls
 from meterbook.books.prices.price_book import PriceBook
 from meterbook.books.projector.decide import first_projection, revised
@@ -24,7 +24,7 @@ class Page(NamedTuple):
     ods_ids: list[int]
     events: list[UsageEvent]
     prices: PriceBook
-    draft: Draft
+    change_set: ChangeSet
 
 
 def decide_page(tx: Transaction, head: Head, wanted: Sequence[int]) -> Page:
@@ -45,7 +45,7 @@ def decide_page(tx: Transaction, head: Head, wanted: Sequence[int]) -> Page:
         for e in events
         if e.request_id
     }
-    draft = load_draft(tx, head, earlier, arriving)
+    change_set = load_change_set(tx, head, earlier, arriving)
 
     executions = {(e.org_id, e.event_id): e for e in earlier}
     for ods_id, event in zip(ods_ids, events, strict=True):
@@ -57,15 +57,15 @@ def decide_page(tx: Transaction, head: Head, wanted: Sequence[int]) -> Page:
             new = revised(old, event, prices)
         else:
             continue
-        draft.change(old, new, "revision" if old else "new")
+        change_set.change(old, new, "revision" if old else "new")
         executions[event.org_id, event.event_id] = new
-    return Page(ods_ids, events, prices, draft)
+    return Page(ods_ids, events, prices, change_set)
 
 
 def store_page(tx: Transaction, page: Page) -> None:
     page.prices.store_cards(tx)
     store_observed_quotas(tx, page.events)
-    store_draft(tx, page.draft)
+    store_change_set(tx, page.change_set)
     marking = update(ods).where(tx.one_of(ods.c.ods_id, page.ods_ids))
     if tx.execute(marking.values(dwd_status="projected")) != len(page.ods_ids):
         raise RuntimeError("a projected event could not be marked")

@@ -100,11 +100,14 @@ def _project(db: Database, ods_ids: list[int], clock: Clock) -> None:
             page = decide_page(tx, read_head(tx), ods_ids)
     with db.write(background=True) as tx:
         head = begin_booking(tx, clock)
-        if page is None or page.draft.head.turn + 1 != head.turn:
+        if page is None or page.change_set.head.lock_count + 1 != head.lock_count:
             page = decide_page(tx, head, ods_ids)
         if not page.ods_ids:  # another process got here first
             return
-        page.draft.head.turn, page.draft.head.booked_ms = head.turn, head.booked_ms
+        page.change_set.head.lock_count, page.change_set.head.booked_ms = (
+            head.lock_count,
+            head.booked_ms,
+        )
         store_page(tx, page)
         microseconds = (time.perf_counter_ns() - started_ns) // 1_000
         tx.execute(

@@ -104,7 +104,7 @@ def latest_quotas(db: Database, scope: Scope, org_id: str | None, paging: Paging
         .limit(paging.limit + 1)
     )
     with db.read() as tx:
-        rows, cursor = paging.cut(tx.rows(statement), lambda row: (row.upstream,))
+        rows, cursor = paging.take(tx.rows(statement), lambda row: (row.upstream,))
     return Page([_snapshot(row) for row in rows], cursor)
 
 
@@ -121,7 +121,7 @@ def quota_history(
         .limit(paging.limit + 1)
     )
     with db.read() as tx:
-        rows, cursor = paging.cut(tx.rows(statement), lambda row: (row.observed_ms,))
+        rows, cursor = paging.take(tx.rows(statement), lambda row: (row.observed_ms,))
     return Page([_snapshot(row) for row in rows], cursor)
 
 

@@ -118,8 +118,8 @@ def completeness(db: Database, scope: Scope, org_id: str | None, now_ms: int) ->
     return Completeness(numbered, with_gaps, not with_gaps)
 
 
-def gaps(db: Database, scope: Scope, asked: GapsRequest) -> Gaps:
-    key, limit = _key(scope, asked), min(asked.limit, NUMBERS_MAX)
+def gaps(db: Database, scope: Scope, request: GapsRequest) -> Gaps:
+    key, limit = _key(scope, request), min(request.limit, NUMBERS_MAX)
     with db.read() as tx:
         missing = Senders(tx, [key.source_id]).standing(key).missing
     numbers = chain.from_iterable(range(first, last + 1) for first, last in missing)
@@ -157,9 +157,9 @@ def check_canary(db: Database, event_id: str) -> CanaryCheck:
     return CanaryCheck(status is not None, status == "projected", status == "projected")
 
 
-def _key(scope: Scope, asked: _OfSource) -> SenderId:
+def _key(scope: Scope, request: _OfSource) -> SenderId:
     scope.require("admin", "ingest")
-    return SenderId(check_name("source_id", asked.source_id), scope.org(asked.org_id))
+    return SenderId(check_name("source_id", request.source_id), scope.org(request.org_id))
 
 
 def _source(key: SenderId, sender: Sender, standing: Standing, now_ms: int) -> Source:

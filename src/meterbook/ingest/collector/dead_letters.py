@@ -64,7 +64,9 @@ def list_dead_letters(
     if org_id := scope.org_or_all(org_id):
         statement = statement.where(unindexed(ods.c.org_id) == org_id)
     with db.read() as tx:
-        rows, cursor = paging.cut(tx.rows(statement.limit(paging.limit + 1)), lambda r: (r.ods_id,))
+        rows, cursor = paging.take(
+            tx.rows(statement.limit(paging.limit + 1)), lambda r: (r.ods_id,)
+        )
     items = [
         DeadLetter(
             *(row.org_id, row.event_id, row.revision),
@@ -126,7 +128,7 @@ def list_conflicts(
     if after := paging.after(tuple[int, int]):
         statement = statement.where(tuple_(*order) > after)
     with db.read() as tx:
-        rows, cursor = paging.cut(tx.rows(statement), lambda row: (row.ods_id, row.fingerprint))
+        rows, cursor = paging.take(tx.rows(statement), lambda row: (row.ods_id, row.fingerprint))
         stored = raw_events(tx, {row.ods_id for row in rows})
     items = [
         ConflictingCopy(

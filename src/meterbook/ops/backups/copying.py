@@ -43,12 +43,12 @@ def make_backup(db: Database, target: Path, now_ms: int) -> str | None:
     target.parent.mkdir(parents=True, exist_ok=True)
     seal_lost_again(db)
     with tempfile.TemporaryDirectory(prefix=".writing-", dir=target.parent) as scratch:
-        draft = Path(scratch) / "backup"
-        (draft / SEGMENT_FOLDER).mkdir(parents=True)
-        draft.chmod(0o700)
+        temporary = Path(scratch) / "backup"
+        (temporary / SEGMENT_FOLDER).mkdir(parents=True)
+        temporary.chmod(0o700)
         if db.is_sqlite:
-            db.copy_into(draft / BOOKS_FILE)
-        with closing(_open(draft)) as copy:
+            db.copy_into(temporary / BOOKS_FILE)
+        with closing(_open(temporary)) as copy:
             if not db.is_sqlite:
                 migrate(copy)
                 with db.read() as source, copy.write() as tx:
@@ -60,10 +60,10 @@ def make_backup(db: Database, target: Path, now_ms: int) -> str | None:
                     tx.value(select(schema.installation.c.books_id)),
                     read_head(tx).event_seq,
                 )
-        for lock in draft.glob(f"{BOOKS_FILE}-*"):
+        for lock in temporary.glob(f"{BOOKS_FILE}-*"):
             lock.unlink()
-        write_manifest(draft, to_datetime(now_ms), books_id, event_seq)
-        draft.replace(target)
+        write_manifest(temporary, to_datetime(now_ms), books_id, event_seq)
+        temporary.replace(target)
     sync_folder(target.parent)
     return breach
 
@@ -118,9 +118,9 @@ def _copy_files(books: Database, source: Path, target: Path) -> None:
     # One that is lost is then named as a breach.
     copied = [target / Path(name).name for name in names if (source / Path(name).name).exists()]
     for path in copied:
-        draft = path.with_name(f".writing-{path.name}")
-        shutil.copyfile(source / path.name, draft)
-        draft.replace(path)
+        temporary = path.with_name(f".writing-{path.name}")
+        shutil.copyfile(source / path.name, temporary)
+        temporary.replace(path)
     sync_folder(target, *copied)
 
 

@@ -15,7 +15,7 @@ from meterbook.core.errors import BadInput
 from meterbook.core.events.event import UsageEvent
 from meterbook.core.times import LAST_MS, now_ms
 from meterbook.ingest.sources.coding_tools.folders import Place
-from meterbook.ingest.sources.coding_tools.scan_state import Notebook
+from meterbook.ingest.sources.coding_tools.scan_state import ScanState
 from meterbook.ingest.sources.coding_tools.scanning import read_logs
 from meterbook.ingest.sources.cpa.keeper import open_keeper
 from meterbook.ingest.sources.cpa.record import Converter
@@ -32,7 +32,7 @@ ALL_TIME = (0, LAST_MS)
 # What a source other than a table may be told. The rest it knows, or its ids rest on.
 _SETTABLE = ("org_id", "account_id", "seat_id", "virtual_key_id", "project", "subscription")
 # Raised when a reader's saved state changes its shape.
-_NOTEBOOK_VERSION = 1
+_SCAN_STATE_VERSION = 1
 
 
 @dataclass
@@ -68,21 +68,23 @@ class Job:
         destination, path = self.destination, None
         if destination and self.within == ALL_TIME:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            name = derived_id("logs", _NOTEBOOK_VERSION, destination.name, self.org_id)
+            name = derived_id("logs", _SCAN_STATE_VERSION, destination.name, self.org_id)
             path = folder / f"{name}.db"
-        turn = FileLock(f"{path}.lock") if path else nullcontext()
-        with turn:
-            notebook = stack.enter_context(closing(Notebook(path)))
+        lock = FileLock(f"{path}.lock") if path else nullcontext()
+        with lock:
+            scan_state = stack.enter_context(closing(ScanState(path)))
         # Under --watch, a file that cannot be read is met again and again.
         note_once = lru_cache(maxsize=1_000)(self.note)
 
         def load(places: Sequence[Place], progress: Progress) -> Imported:
-            with turn:
-                sent = notebook.last_sent() if path else None
+            with lock:
+                sent = scan_state.last_sent() if path else None
                 if destination and sent and destination.lacks(self.org_id, sent):
-                    notebook.forget_all()  # as after a restore
-                result = self._load(_with(fixed, read_logs(places, notebook, progress, note_once)))
-                notebook.mark_sent()
+                    scan_state.forget_all()  # as after a restore
+                result = self._load(
+                    _with(fixed, read_logs(places, scan_state, progress, note_once))
+                )
+                scan_state.mark_sent()
             return result
 
         return load

@@ -1,17 +1,17 @@
-"""Checks the orgs, labels and rulings that other rows name by number."""
+"""Checks the orgs, labels and attributes that other rows name by number."""
 
 from collections.abc import Iterator
 
 from sqlalchemy import exists, func, select
 
 from meterbook.storage.interning import digest_of
-from meterbook.storage.schema import facts, label_sets, ledger, log, orgs, rulings
+from meterbook.storage.schema import attribute_sets, facts, label_sets, ledger, log, orgs
 from meterbook.storage.transaction import Transaction
 
 _NAMED_BY_NUMBER = (
     (facts, orgs),
     (facts, label_sets),
-    (facts, rulings),
+    (facts, attribute_sets),
     (ledger, orgs),
     (log, orgs),
     (log, label_sets),
@@ -19,7 +19,7 @@ _NAMED_BY_NUMBER = (
 
 
 def labels_are_whole(tx: Transaction) -> Iterator[str]:
-    for table in (label_sets, rulings):
+    for table in (label_sets, attribute_sets):
         if changed := sum(digest_of(row[2:]) != row.digest for row in tx.each(select(table))):
             yield f"labels: {changed} rows of {table.name} have been changed"
     for user, table in _NAMED_BY_NUMBER:

@@ -37,12 +37,14 @@ def rollups_equal_log(tx: Transaction) -> Iterator[str]:
         if checkpoint.seq > head_seq:
             yield f"rollup {rollup.name}: its checkpoint is past the head of the log"
         live = stored.generation == checkpoint.generation
-        places = tx.rows(select(stored.org_id, stored.cut, stored.bucket_ms).where(live).distinct())
+        places = tx.rows(
+            select(stored.org_id, stored.grouping_no, stored.bucket_ms).where(live).distinct()
+        )
         days = days_in_log | {(row.org_id, calendar.bucket("day", row.bucket_ms)) for row in places}
-        cuts = {row.cut for row in places}
+        groupings = {row.grouping_no for row in places}
         for org_id, day in sorted(days):
             rows = select(rollup.table).where(
-                *(live, stored.org_id == org_id, stored.cut.in_(cuts)),
+                *(live, stored.org_id == org_id, stored.grouping_no.in_(groupings)),
                 *(stored.grain.in_(GRAINS.values()), stored.bucket_ms.between(day[0], day[1] - 1)),
             )
             found = {row[:KEY_SIZE]: tuple(row) for row in tx.each(rows)}
@@ -55,7 +57,7 @@ def _folded(
     tx: Transaction, rollup: Rollup, checkpoint: Any, calendar: Calendar, day: Scan
 ) -> dict[Row, Row]:
     rows: dict[Row, Row] = {}
-    for basis in {cut.basis for cut in rollup.cuts}:
+    for basis in {grouping.basis for grouping in rollup.groupings}:
         scan = day._replace(through_seq=checkpoint.seq, basis=basis)
         for lines in pages_of_lines(tx, scan):
             for row in rollup.fold(lines, calendar, checkpoint.generation, basis):

@@ -200,10 +200,10 @@ class Wal:
         return sound
 
     def _write_positions(self, positions: dict[str, int]) -> None:
-        draft = self.folder / f"{_POSITIONS}.new"
+        temporary = self.folder / f"{_POSITIONS}.new"
         try:
-            draft.write_bytes(msgspec.json.encode(positions))
-            draft.replace(self.folder / _POSITIONS)
+            temporary.write_bytes(msgspec.json.encode(positions))
+            temporary.replace(self.folder / _POSITIONS)
         except OSError:
             # Uploads must go on, for they are what frees a full disk. To send again is harmless.
             (self.folder / _POSITIONS).unlink(missing_ok=True)

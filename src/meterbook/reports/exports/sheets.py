@@ -58,30 +58,30 @@ def export(
     db: Database,
     scope: Scope,
     what: What,
-    asked: ExportSelection,
+    selection: ExportSelection,
     now_ms: int,
     days_max: int | None,
 ) -> File:
-    if (asked.by is None) == (what == "breakdown"):
+    if (selection.by is None) == (what == "breakdown"):
         raise BadInput("by: is needed for a breakdown, and only for one")
     of_calls = what in ("requests", "executions")
     for name, fits in (("kind", what == "ledger"), ("basis", not of_calls), ("only", of_calls)):
-        if getattr(asked, name) and not fits:
+        if getattr(selection, name) and not fits:
             raise BadInput(f"{name}: is not for this export")
-    basis = asked.basis or ("booked" if what == "ledger" else "occurred")
+    basis = selection.basis or ("booked" if what == "ledger" else "occurred")
     with db.read() as tx:
-        query = make_query(tx, scope, asked, now_ms, basis)
+        query = make_query(tx, scope, selection, now_ms, basis)
     # A year of local days can be an hour longer than as many days of 24 hours.
     if days_max and query.end_ms - query.start_ms > days_max * DAY_MS + HOUR_MS:
         raise BadInput(f"start, end: an export covers at most {days_max} days")
     if what == "ledger":
-        entries = _paged(db, lambda tx, paging: entry_page(tx, query, asked.kind, paging))
+        entries = _paged(db, lambda tx, paging: entry_page(tx, query, selection.kind, paging))
         sheet = _with_decimals(Sheet(_ENTRY, _pick(entries, _ENTRY)))
     elif what == "breakdown":
-        sheet = _breakdown(db, scope, query, asked.by or "")
+        sheet = _breakdown(db, scope, query, selection.by or "")
     else:
-        sheet = (_requests if what == "requests" else _executions)(db, scope, query, asked.only)
-    return write_file(f"meterbook-{what}", sheet, asked.format)
+        sheet = (_requests if what == "requests" else _executions)(db, scope, query, selection.only)
+    return write_file(f"meterbook-{what}", sheet, selection.format)
 
 
 def export_statement(statement: Statement) -> File:

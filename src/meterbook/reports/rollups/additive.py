@@ -9,7 +9,7 @@ import numpy as np
 
 from meterbook.core.calendar import Calendar, Grain
 from meterbook.core.measures import LAST_USED, MONEY_MEASURES
-from meterbook.reports.rollups.rollup import FIGURES_AT, KEY_SIZE, Cut, Groups, Rollup
+from meterbook.reports.rollups.rollup import FIGURES_AT, KEY_SIZE, Grouping, Groups, Rollup
 from meterbook.storage.log.cells import Cells, add_up
 from meterbook.storage.log.lines import Lines, distinct_values
 from meterbook.storage.log.scan import Basis
@@ -48,21 +48,27 @@ class Additive(Rollup):
 
     def _fold(
         self, lines: Lines, calendar: Calendar, only: Basis | None
-    ) -> Iterator[tuple[Cut, Grain, Groups]]:
-        for cut in self.cuts:
-            if only not in (None, cut.basis):
+    ) -> Iterator[tuple[Grouping, Grain, Groups]]:
+        for grouping in self.groupings:
+            if only not in (None, grouping.basis):
                 continue
-            distinct, at = distinct_values(lines.labels, cut.columns)
-            for grain in cut.grains:
-                bucket_at, labels_at, figures = lines.summed(calendar, grain, cut.basis)
+            distinct, at = distinct_values(lines.labels, grouping.columns)
+            for grain in grouping.grains:
+                bucket_at, labels_at, figures = lines.summed(calendar, grain, grouping.basis)
                 if own := {name: figures[name] for name in self.measures if name in figures}:
                     cells = add_up(Cells(bucket_at, at[labels_at], own))
                     nothing = np.zeros_like(cells.bucket_at)
                     rows = np.stack([cells.figures.get(m, nothing) for m in self.measures], axis=1)
                     kept = (rows != 0).any(axis=1)
-                    starts = lines.buckets(calendar, grain, cut.basis)[0][cells.bucket_at[kept]]
+                    starts = lines.buckets(calendar, grain, grouping.basis)[0][
+                        cells.bucket_at[kept]
+                    ]
                     values = map(distinct.__getitem__, cells.values_at[kept].tolist())
-                    yield cut, grain, zip(starts.tolist(), values, rows[kept].tolist(), strict=True)
+                    yield (
+                        grouping,
+                        grain,
+                        zip(starts.tolist(), values, rows[kept].tolist(), strict=True),
+                    )
 
 
 def combine(vectors: Sequence[Vector], ends_in_last_use: bool) -> Vector:

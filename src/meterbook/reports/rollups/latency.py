@@ -7,7 +7,7 @@ import numpy as np
 from sqlalchemy import and_, select
 
 from meterbook.core.calendar import Calendar, Grain
-from meterbook.reports.rollups.rollup import CUT_AT, KEY_SIZE, Cut, Groups, Rollup
+from meterbook.reports.rollups.rollup import GROUPING_AT, KEY_SIZE, Grouping, Groups, Rollup
 from meterbook.reports.rollups.sketch import (
     POINTS_MAX,
     Point,
@@ -26,7 +26,7 @@ from meterbook.storage.transaction import Row, Transaction
 
 POINT_COLUMNS = ("sample_rank", "fact_id", "occurred_ms", "ttft_ms", "latency_ms")
 # In rows of their own, so that percentiles are read without them.
-POINTS = Cut(100, (), grains=("day",))
+POINTS = Grouping(100, (), grains=("day",))
 
 
 @dataclass(frozen=True)
@@ -48,30 +48,30 @@ class Latency(Rollup):
         tx.replace(self.table, rows)
 
     def merge(self, a: Row, b: Row) -> Row:
-        if a[CUT_AT] == POINTS.number:
+        if a[GROUPING_AT] == POINTS.number:
             return (*a[:-1], encode_points(decode_points(a[-1])[0], decode_points(b[-1])[0]))
         both = [decode_sketch(a[-1]), decode_sketch(b[-1])]
         return (*a[:-1], encode_sketch(merged_sketches(both)))
 
     def _fold(
         self, lines: Lines, calendar: Calendar, only: Basis | None
-    ) -> Iterator[tuple[Cut, Grain, Groups]]:
+    ) -> Iterator[tuple[Grouping, Grain, Groups]]:
         sampled = np.flatnonzero(lines.columns["samples"])
         if not len(sampled):
             return
         points = np.stack([lines.columns[name][sampled] for name in POINT_COLUMNS])
         labels_at = lines.labels_at[sampled]
-        for cut in (*self.cuts, POINTS):
-            distinct, at = distinct_values(lines.labels, cut.columns)
-            for grain in cut.grains:
+        for grouping in (*self.groupings, POINTS):
+            distinct, at = distinct_values(lines.labels, grouping.columns)
+            for grain in grouping.grains:
                 starts, bucket_at = lines.buckets(calendar, grain, "occurred")
                 buckets, which, group_at = distinct_pairs(bucket_at[sampled], at[labels_at])
-                if cut is POINTS:
+                if grouping is POINTS:
                     texts = map(encode_points, _lowest(group_at, points))
                 else:
                     texts = map(encode_sketch, sketches_of(group_at, *points[-2:]))
                 named = map(distinct.__getitem__, which.tolist())
-                yield cut, grain, zip(starts[buckets].tolist(), named, zip(texts), strict=True)
+                yield grouping, grain, zip(starts[buckets].tolist(), named, zip(texts), strict=True)
 
 
 def _lowest(group_at: Array, points: Array) -> Iterator[list[Point]]:

@@ -93,7 +93,7 @@ class Rebuild:
             kept = select(rollup.table).where(stored.generation == live.generation, outside)
             for rows in tx.pages(kept, _ROWS_PER_WRITE):
                 self._write(shadow, ((shadow.generation, *row[1:]) for row in rows))
-            for basis in {cut.basis for cut in rollup.cuts}:
+            for basis in {grouping.basis for grouping in rollup.groupings}:
                 scan = Scan(0, live.seq, None, [(start_ms, end_ms)], basis)
                 for lines in pages_of_lines(tx, scan):
                     self._write(

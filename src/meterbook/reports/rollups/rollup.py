@@ -18,7 +18,7 @@ from meterbook.storage.transaction import Row, Transaction
 # Coarsest first. The numbers are stored.
 GRAINS: dict[Grain, int] = {"day": 1, "hour": 2, "minute": 3}
 # A row is its primary key, the values that the key's digest stands for, then the figures.
-CUT_AT = 2
+GROUPING_AT = 2
 KEY_SIZE = 6
 FIGURES_AT = KEY_SIZE + ROLLUP_VALUES_MAX
 
@@ -26,8 +26,8 @@ FIGURES_AT = KEY_SIZE + ROLLUP_VALUES_MAX
 Groups = Iterable[tuple[int, Row, Sequence[Any]]]
 
 
-class Cut(NamedTuple):
-    """Figures by a few columns of the log. Kept narrow: a wide cut has as many rows as the log."""
+class Grouping(NamedTuple):
+    """The columns that a rollup sums by. They are few, or it would have as many rows as the log."""
 
     number: int
     columns: tuple[str, ...]
@@ -40,7 +40,9 @@ class Rollup(ABC):
     name: str
     version: int
     table: Table
-    cuts: tuple[Cut, ...]  # smallest first; a query takes the first that has all its columns
+    groupings: tuple[
+        Grouping, ...
+    ]  # smallest first; a query takes the first that has all its columns
 
     def fold(
         self, lines: Lines, calendar: Calendar, generation: int, basis: Basis | None = None
@@ -50,8 +52,16 @@ class Rollup(ABC):
         Pure, so any paging gives the same.
         """
         return (
-            (generation, values[0], cut.number, GRAINS[grain], start_ms, *_stored(values), *figures)
-            for cut, grain, groups in self._fold(lines, calendar, basis)
+            (
+                generation,
+                values[0],
+                grouping.number,
+                GRAINS[grain],
+                start_ms,
+                *_stored(values),
+                *figures,
+            )
+            for grouping, grain, groups in self._fold(lines, calendar, basis)
             for start_ms, values, figures in groups
         )
 
@@ -70,7 +80,7 @@ class Rollup(ABC):
     @abstractmethod
     def _fold(
         self, lines: Lines, calendar: Calendar, only: Basis | None
-    ) -> Iterator[tuple[Cut, Grain, Groups]]: ...
+    ) -> Iterator[tuple[Grouping, Grain, Groups]]: ...
 
 
 @lru_cache(maxsize=20_000)

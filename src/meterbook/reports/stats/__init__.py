@@ -1,1 +1,1 @@
-"""One Query in, one answer out, cut to the caller's Scope. Nothing here can see a price."""
+"""One Query in, one answer out, within the caller's Scope. Nothing here can see a price."""

@@ -77,11 +77,11 @@ class UsageRow(Struct, kw_only=True):
 
 
 def usage_view(
-    db: Database, scope: Scope, view: View, asked: UsageSelection, now_ms: int
+    db: Database, scope: Scope, view: View, selection: UsageSelection, now_ms: int
 ) -> list[UsageRow]:
     scope.require("admin")
     with db.read() as tx:
-        query = _query(tx, scope, view, asked, now_ms)
+        query = _query(tx, scope, view, selection, now_ms)
         table = aggregate(tx, query, MONEY_OVERVIEW, "day" if view.by_day else None, view.by)
     found = sorted(
         (
@@ -92,10 +92,14 @@ def usage_view(
         key=lambda row: (0 if view.by_day else -row[1].total_tokens, row[0]),
     )
     limit = (
-        view.limit if asked.limit is None else None if asked.limit == "all" else int(asked.limit)
+        view.limit
+        if selection.limit is None
+        else None
+        if selection.limit == "all"
+        else int(selection.limit)
     )
     rows = []
-    for (start_ms, *values), sums in found[asked.offset :][:limit]:
+    for (start_ms, *values), sums in found[selection.offset :][:limit]:
         row = _row(sums, query.installation.currency)
         if view.by_day:
             row.day = query.calendar.local(start_ms).date()
@@ -105,35 +109,37 @@ def usage_view(
     return rows
 
 
-def _query(tx: Transaction, scope: Scope, view: View, asked: UsageSelection, now_ms: int) -> Query:
-    org_id = scope.org_or_all(asked.org_id)
+def _query(
+    tx: Transaction, scope: Scope, view: View, selection: UsageSelection, now_ms: int
+) -> Query:
+    org_id = scope.org_or_all(selection.org_id)
     if org_id is None and not view.is_personal:
         raise BadInput("org_id: is required")
-    filters = dict(asked.filters)
+    filters = dict(selection.filters)
     if {"seat", "account", "project"} & filters.keys():
         raise BadInput("seat, account, project: these routes take seat_id, account_id and app_slug")
-    if asked.seat_id:
-        filters["seat"] = [asked.seat_id]
-    elif asked.account_id and asked.org_id != "personal":
-        filters["account"] = [asked.account_id]
-    elif view.is_personal and asked.org_id != "personal":
+    if selection.seat_id:
+        filters["seat"] = [selection.seat_id]
+    elif selection.account_id and selection.org_id != "personal":
+        filters["account"] = [selection.account_id]
+    elif view.is_personal and selection.org_id != "personal":
         raise BadInput("seat_id: is required, or else account_id or org_id=personal")
-    if asked.app_slug:
-        filters["project"] = [asked.app_slug]
+    if selection.app_slug:
+        filters["project"] = [selection.app_slug]
     query = make_query(
-        tx, scope, RangeSelection(org_id=org_id, tz=asked.tz, filters=filters), now_ms
+        tx, scope, RangeSelection(org_id=org_id, tz=selection.tz, filters=filters), now_ms
     )
 
     org_ids = (org_id,) if org_id else all_org_ids(tx)
-    last_day = asked.end_date or query.calendar.local(now_ms).date()
+    last_day = selection.end_date or query.calendar.local(now_ms).date()
     last_day = min(max(last_day, date(1999, 1, 1)), date(9999, 1, 1))
-    start_ms = query.calendar.start_of(asked.start_date or last_day - timedelta(days=30))
+    start_ms = query.calendar.start_of(selection.start_date or last_day - timedelta(days=30))
     end_ms = query.calendar.start_of(last_day + timedelta(days=1))
     # Days without usage are left out, so only the days that have some count against the limit.
     first_ms, last_ms = _span_of_requests(tx, org_ids)
     start_ms = max(start_ms, query.calendar.floor("day", first_ms))
     end_ms = max(start_ms, min(end_ms, query.calendar.ceiling("day", last_ms + 1)))
-    scopes = _BILLED_TO_ORG if asked.scope else view.scopes
+    scopes = _BILLED_TO_ORG if selection.scope else view.scopes
     return structs.replace(
         query,
         org_ids=org_ids,

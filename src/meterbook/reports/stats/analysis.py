@@ -70,19 +70,19 @@ class Analysis(Struct, kw_only=True):
     meta: AnswerMeta
 
 
-def analysis(db: Database, scope: Scope, asked: AnalysisSelection, now_ms: int) -> Analysis:
+def analysis(db: Database, scope: Scope, selection: AnalysisSelection, now_ms: int) -> Analysis:
     scope.require("admin", "user")
-    by, figures = breakdowns(scope, asked.by), shown(scope, asked.basis)
-    check_sort(scope, asked.sort, figures)
+    by, figures = breakdowns(scope, selection.by), shown(scope, selection.basis)
+    check_sort(scope, selection.sort, figures)
     measures = measures_of(figures)
     with db.read() as tx:
-        query = make_query(tx, scope, asked, now_ms, asked.basis)
-        ranked, lag = break_down(tx, query, by, figures, asked.sort)
-        listed = ranked[: asked.limit]
+        query = make_query(tx, scope, selection, now_ms, selection.basis)
+        ranked, lag = break_down(tx, query, by, figures, selection.sort)
+        listed = ranked[: selection.limit]
         names = names_for(tx, query.org_ids[0], by, [values for values, _ in listed])
         before = (
-            break_down(tx, period_before(query), by, figures, asked.sort)[0]
-            if asked.compare
+            break_down(tx, period_before(query), by, figures, selection.sort)[0]
+            if selection.compare
             else []
         )
     total, earlier = total_of(sums for _, sums in ranked), dict(before)
@@ -93,15 +93,15 @@ def analysis(db: Database, scope: Scope, asked: AnalysisSelection, now_ms: int) 
                 *measures(sums),
                 **dict(zip(by, values, strict=True)),
                 previous=Measures(*measures(earlier.get(values, Sums())))
-                if asked.compare
+                if selection.compare
                 else UNSET,
             )
             for values, sums in listed
         ],
-        other=Measures(*measures(total_of(sums for _, sums in ranked[asked.limit :]))),
+        other=Measures(*measures(total_of(sums for _, sums in ranked[selection.limit :]))),
         names=names,
         cache_hit_rate=cache_hit_rate(total) if "input_tokens" in figures else UNSET,
-        previous=Measures(*measures(total_of(earlier.values()))) if asked.compare else UNSET,
+        previous=Measures(*measures(total_of(earlier.values()))) if selection.compare else UNSET,
         meta=meta_of(query, lag),
     )
 

@@ -101,13 +101,13 @@ class Diagnostics(Struct):
     meta: AnswerMeta
 
 
-def diagnostics(db: Database, scope: Scope, asked: RangeSelection, now_ms: int) -> Diagnostics:
+def diagnostics(db: Database, scope: Scope, selection: RangeSelection, now_ms: int) -> Diagnostics:
     scope.require("admin")
-    org_id = scope.org_or_all(asked.org_id)
+    org_id = scope.org_or_all(selection.org_id)
     of_facts = [is_of(facts.c.org_no, [org_id])] if org_id else []
     of_conflicts = [conflicts.c.org_id == org_id] if org_id else []
     with db.read() as tx:
-        query = make_query(tx, scope, asked, now_ms)
+        query = make_query(tx, scope, selection, now_ms)
         head_seq = query.head.event_seq
         statuses = count_unprojected(tx, org_id)
         groups = (facts.c.exclusion, facts.c.review)
@@ -115,7 +115,7 @@ def diagnostics(db: Database, scope: Scope, asked: RangeSelection, now_ms: int) 
         copies = tx.value(select(func.sum(conflicts.c.copies)).where(*of_conflicts))
         task = tx.row(select(projector_tasks))
         states, sources = read_checkpoints(tx, head_seq, now_ms), list_sources(tx, org_id, now_ms)
-        files, quality = _segments(tx, head_seq), _quality(tx, query, asked, org_id is None)
+        files, quality = _segments(tx, head_seq), _quality(tx, query, selection, org_id is None)
     excluded: Counter[str] = Counter()
     for exclusion, _, count in notable:
         excluded[exclusion] += count
@@ -150,13 +150,13 @@ def diagnostics(db: Database, scope: Scope, asked: RangeSelection, now_ms: int) 
 
 
 def _quality(
-    tx: Transaction, query: Query, asked: RangeSelection, of_all: bool
+    tx: Transaction, query: Query, selection: RangeSelection, of_all: bool
 ) -> DataQuality | None:
     query = structs.replace(
         query,
         org_ids=all_org_ids(tx) if of_all else query.org_ids,
-        start_ms=query.start_ms if asked.start else 0,
-        end_ms=query.end_ms if asked.end else LAST_MS,
+        start_ms=query.start_ms if selection.start else 0,
+        end_ms=query.end_ms if selection.end else LAST_MS,
     )
     try:
         total = total_of(aggregate(tx, query, MONEY_OVERVIEW, None).sums.values())

@@ -69,11 +69,11 @@ class HealthAnswer(Struct):
     meta: AnswerMeta
 
 
-def health(db: Database, scope: Scope, asked: HealthSelection, now_ms: int) -> HealthAnswer:
+def health(db: Database, scope: Scope, selection: HealthSelection, now_ms: int) -> HealthAnswer:
     scope.require("admin")
     rows, names = list[RequestHealth](), Names()
     with db.read() as tx:
-        query = make_query(tx, scope, asked, now_ms)
+        query = make_query(tx, scope, selection, now_ms)
 
         def summary(
             parts: _Parts, start_ms: int = 0, end_ms: int = LAST_MS, **named: Any
@@ -81,15 +81,15 @@ def health(db: Database, scope: Scope, asked: HealthSelection, now_ms: int) -> H
             covered = (max(start_ms, query.start_ms), min(end_ms, query.end_ms), now_ms)
             return _summary(parts, covered, named)
 
-        table = aggregate(tx, query, REQUEST_HEALTH, asked.grain, _CAUSES)
-        if asked.by:
-            check_dimension(scope, asked.by, "by")
-            groups = _group(aggregate(tx, query, REQUEST_HEALTH, None, [asked.by, *_CAUSES]), 1)
+        table = aggregate(tx, query, REQUEST_HEALTH, selection.grain, _CAUSES)
+        if selection.by:
+            check_dimension(scope, selection.by, "by")
+            groups = _group(aggregate(tx, query, REQUEST_HEALTH, None, [selection.by, *_CAUSES]), 1)
             rows = [summary(parts, id=value) for value, parts in sorted(groups.items())]
             rows = sorted(rows, key=lambda row: (-row.failed_executions, -row.executions))[
-                : asked.limit
+                : selection.limit
             ]
-            names = names_for(tx, query.org_ids[0], [asked.by], [(row.id,) for row in rows])
+            names = names_for(tx, query.org_ids[0], [selection.by], [(row.id,) for row in rows])
     by_bucket, starts = _group(table, 0), table.bucket_starts
     series = [
         summary(by_bucket.get(start_ms, []), start_ms, end_ms, start=query.calendar.local(start_ms))

@@ -91,23 +91,25 @@ class LatencyAnswer(Timings, kw_only=True):
     meta: AnswerMeta
 
 
-def latency(db: Database, scope: Scope, asked: LatencySelection, now_ms: int) -> LatencyAnswer:
+def latency(db: Database, scope: Scope, selection: LatencySelection, now_ms: int) -> LatencyAnswer:
     scope.require("admin")
     rows, names = list[Timings](), Names()
     with db.read() as tx:
-        query = make_query(tx, scope, asked, now_ms)
-        plan, by_bucket = _sketches(tx, query, asked.grain, ())
+        query = make_query(tx, scope, selection, now_ms)
+        plan, by_bucket = _sketches(tx, query, selection.grain, ())
         points = _samples(tx, _points(tx, query, plan))
-        if asked.by:
-            check_dimension(scope, asked.by, "by")
-            groups = sorted(_sketches(tx, query, None, [asked.by])[1].items(), key=_most_first)
-            rows = [Timings(id=key[1], **_figures(sketch)) for key, sketch in groups[: asked.limit]]
-            names = names_for(tx, query.org_ids[0], [asked.by], [(row.id,) for row in rows])
+        if selection.by:
+            check_dimension(scope, selection.by, "by")
+            groups = sorted(_sketches(tx, query, None, [selection.by])[1].items(), key=_most_first)
+            rows = [
+                Timings(id=key[1], **_figures(sketch)) for key, sketch in groups[: selection.limit]
+            ]
+            names = names_for(tx, query.org_ids[0], [selection.by], [(row.id,) for row in rows])
     series = [
         Timings(
             start=query.calendar.local(start_ms), **_figures(by_bucket.get((start_ms,), _NOTHING))
         )
-        for start_ms in (plan.bucket_starts if asked.grain else ())
+        for start_ms in (plan.bucket_starts if selection.grain else ())
     ]
     whole = merged_sketches(list(by_bucket.values()))
     meta = meta_of(query, plan.lag)
@@ -185,7 +187,7 @@ def _points(tx: Transaction, query: Query, plan: Plan) -> list[Point]:
     stored, calendar = LATENCY.table.c, query.installation.calendar
     days = select(stored.sketch_json).where(
         *(stored.generation == plan.checkpoint.generation, stored.org_id == query.org_ids[0]),
-        *(stored.cut == POINTS.number, stored.grain == GRAINS["day"]),
+        *(stored.grouping_no == POINTS.number, stored.grain == GRAINS["day"]),
         stored.bucket_ms.between(calendar.floor("day", query.start_ms), query.end_ms - 1),
     )
     kept = [decode_points(text) for text in tx.values(days)]

@@ -40,10 +40,14 @@ class Balance(Struct):
     balance_micros: int
 
 
-def list_entries(db: Database, scope: Scope, asked: EntrySelection, now_ms: int) -> Page[EntryItem]:
+def list_entries(
+    db: Database, scope: Scope, selection: EntrySelection, now_ms: int
+) -> Page[EntryItem]:
     with db.read() as tx:
-        query = make_query(tx, scope, asked, now_ms, asked.basis)
-        return Page(*entry_page(tx, query, asked.kind, Paging(asked.limit, asked.cursor)))
+        query = make_query(tx, scope, selection, now_ms, selection.basis)
+        return Page(
+            *entry_page(tx, query, selection.kind, Paging(selection.limit, selection.cursor))
+        )
 
 
 def entry_page(
@@ -66,31 +70,31 @@ def entry_page(
         statement = statement.where(unplanned(column.in_(values)))
     if kinds:
         statement = statement.where(ledger.c.kind.in_(set(kinds)))
-    rows, cursor = paging.cut(
+    rows, cursor = paging.take(
         tx.rows(statement), lambda row: (getattr(row, order[0].name), row.entry_no)
     )
     return [entry_item(Entry._make(row[:-1]), row.event_id) for row in rows], cursor
 
 
-def list_balances(db: Database, scope: Scope, asked: BalanceSelection) -> Page[Balance]:
+def list_balances(db: Database, scope: Scope, selection: BalanceSelection) -> Page[Balance]:
     scope.require("admin", "user")
     if scope.key:
         raise Forbidden("a balance covers the whole account, and this token is for one key")
-    if asked.tz is not None:
-        calendar_for(asked.tz)
-    paging = Paging(asked.limit, asked.cursor)
+    if selection.tz is not None:
+        calendar_for(selection.tz)
+    paging = Paging(selection.limit, selection.cursor)
     statement = (
         select(balances.c.account_id, balances.c.balance_micros)
-        .where(balances.c.org_id == scope.org(asked.org_id))
+        .where(balances.c.org_id == scope.org(selection.org_id))
         .order_by(balances.c.account_id)
         .limit(paging.limit + 1)
     )
-    for name, values in scoped_filters(scope, asked.filters).items():
+    for name, values in scoped_filters(scope, selection.filters).items():
         if name != "account":
             raise BadInput(f"{name}: balances can be filtered by account only")
         statement = statement.where(balances.c.account_id.in_(values))
     if after := paging.after(tuple[str]):
         statement = statement.where(balances.c.account_id > after[0])
     with db.read() as tx:
-        rows, cursor = paging.cut(tx.rows(statement), lambda row: (row.account_id,))
+        rows, cursor = paging.take(tx.rows(statement), lambda row: (row.account_id,))
     return Page([Balance(*row) for row in rows], cursor)

@@ -83,37 +83,37 @@ class Overview(Period, kw_only=True):
     meta: AnswerMeta
 
 
-def overview(db: Database, scope: Scope, asked: OverviewSelection, now_ms: int) -> Overview:
+def overview(db: Database, scope: Scope, selection: OverviewSelection, now_ms: int) -> Overview:
     with db.read() as tx:
-        query = make_query(tx, scope, asked, now_ms, asked.basis)
-        answer = _over_time(tx, scope, query, MONEY_OVERVIEW, asked.grain)
-        if asked.compare:
-            before = _over_time(tx, scope, period_before(query), MONEY_OVERVIEW, asked.grain)
+        query = make_query(tx, scope, selection, now_ms, selection.basis)
+        answer = _over_time(tx, scope, query, MONEY_OVERVIEW, selection.grain)
+        if selection.compare:
+            before = _over_time(tx, scope, period_before(query), MONEY_OVERVIEW, selection.grain)
             answer.previous = Period(**{f: getattr(before, f) for f in Period.__struct_fields__})
     return answer
 
 
-def realtime(db: Database, scope: Scope, asked: RealtimeSelection, now_ms: int) -> Overview:
+def realtime(db: Database, scope: Scope, selection: RealtimeSelection, now_ms: int) -> Overview:
     scope.require("admin")
-    up_to_now = RangeSelection(org_id=asked.org_id, tz=asked.tz, filters=asked.filters)
+    up_to_now = RangeSelection(org_id=selection.org_id, tz=selection.tz, filters=selection.filters)
     with db.read() as tx:
         query = make_query(tx, scope, up_to_now, now_ms)
-        query = structs.replace(query, start_ms=now_ms - asked.minutes * MINUTE_MS)
+        query = structs.replace(query, start_ms=now_ms - selection.minutes * MINUTE_MS)
         return _over_time(tx, scope, query, ACTIVITY, "minute")
 
 
-def activity(db: Database, scope: Scope, asked: ActivitySelection, now_ms: int) -> Overview:
+def activity(db: Database, scope: Scope, selection: ActivitySelection, now_ms: int) -> Overview:
     with db.read() as tx:
-        query = make_query(tx, scope, asked, now_ms)
-        if asked.start and asked.window:
+        query = make_query(tx, scope, selection, now_ms)
+        if selection.start and selection.window:
             raise BadInput("window: cannot be given with start")
-        if asked.start is None:
-            start_ms = max(0, query.end_ms - _WINDOW_DAYS[asked.window or "30d"] * DAY_MS)
+        if selection.start is None:
+            start_ms = max(0, query.end_ms - _WINDOW_DAYS[selection.window or "30d"] * DAY_MS)
             query = structs.replace(query, start_ms=min(start_ms, query.end_ms))
         span_ms = query.end_ms - query.start_ms
         suited: Grain = "minute" if span_ms <= 25 * HOUR_MS else "hour"
         suited = "day" if span_ms > 32 * DAY_MS else suited
-        return _over_time(tx, scope, query, ACTIVITY, asked.grain or suited)
+        return _over_time(tx, scope, query, ACTIVITY, selection.grain or suited)
 
 
 def _over_time(

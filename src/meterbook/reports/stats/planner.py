@@ -19,7 +19,7 @@ from meterbook.core.errors import BadInput
 from meterbook.core.measures import LAST_USED, Folded
 from meterbook.core.times import DAY_MS, MINUTE_MS
 from meterbook.reports.rollups.additive import Additive, Vector, combine
-from meterbook.reports.rollups.rollup import GRAINS, Cut, Rollup
+from meterbook.reports.rollups.rollup import GRAINS, Grouping, Rollup
 from meterbook.reports.rollups.runner import read_checkpoint
 from meterbook.reports.stats.query import Query
 from meterbook.storage.log.reading import Shape, expression_of, outputs, read_rows, total_of_column
@@ -52,17 +52,19 @@ class Plan:
         edges = query.calendar.edges(grain, *within) if grain else list(within)
         self.bucket_starts = edges[:-1]
         self._by_time = len(edges) > 2
-        # The longest stretch of the log that cannot straddle two buckets.
+        # The longest span of time that cannot straddle two buckets.
         self._slot_ms = gcd(*edges) if self._by_time else 2**62
         self.checkpoint = read_checkpoint(tx, rollup)
         self.lag = max(0, query.head.event_seq - self.checkpoint.seq)
-        self._cut = _narrowest_cut(rollup, query, by)
+        self._grouping = _narrowest_grouping(rollup, query, by)
         is_usable = self.checkpoint.seq and not self.checkpoint.last_error
         self._cover: Cover = {}
         self._surplus: list[Range] = []
-        if self._cut and is_usable:
+        if self._grouping and is_usable:
             end_ms, self._surplus = _reach(tx, query, self.checkpoint.seq, can_subtract)
-            self._cover = _cover(query, self._cut, grain, [query.start_ms, *edges[1:-1], end_ms])
+            self._cover = _cover(
+                query, self._grouping, grain, [query.start_ms, *edges[1:-1], end_ms]
+            )
         self.whole = Scan(
             0, query.head.event_seq, query.org_ids, [within], query.basis, query.filters
         )
@@ -103,10 +105,10 @@ class Plan:
         ranges = [
             (generation, GRAINS[g], *each) for g, of in self._cover.items() if g for each in of
         ]
-        if not ranges or self._cut is None:
+        if not ranges or self._grouping is None:
             return
         stored, query = self._rollup.table.c, self._query
-        value = {name: stored[f"value_{n}"] for n, name in enumerate(self._cut.columns)}
+        value = {name: stored[f"value_{n}"] for n, name in enumerate(self._grouping.columns)}
         # An outer join fixes the order of the loops: each range is one scan of the key. As
         # the ranges bring the key's first column too, no planner is tempted to scan it just once.
         wanted = self._tx.table_of([stored.bucket_ms] * 4, ranges)
@@ -115,7 +117,7 @@ class Plan:
             and_(
                 stored.generation == wanted.c.c0,
                 stored.org_id.in_(query.org_ids),
-                stored.cut == self._cut.number,
+                stored.grouping_no == self._grouping.number,
                 stored.grain == wanted.c.c1,
                 stored.bucket_ms >= wanted.c.c2,
                 stored.bucket_ms < wanted.c.c3,
@@ -179,9 +181,11 @@ def check_group_count(count: int) -> None:
         raise BadInput(f"by: makes more than {GROUPS_MAX:,} groups; narrow the range or filter")
 
 
-def _narrowest_cut(rollup: Rollup, query: Query, by: Sequence[str]) -> Cut | None:
+def _narrowest_grouping(rollup: Rollup, query: Query, by: Sequence[str]) -> Grouping | None:
     needed = {*query.filters, *by}
-    return next((c for c in rollup.cuts if c.basis == query.basis and needed <= {*c.columns}), None)
+    return next(
+        (c for c in rollup.groupings if c.basis == query.basis and needed <= {*c.columns}), None
+    )
 
 
 def _reach(
@@ -207,9 +211,9 @@ def _reach(
     return silent_ms, []
 
 
-def _cover(query: Query, cut: Cut, grain: Grain | None, edges: list[int]) -> Cover:
+def _cover(query: Query, grouping: Grouping, grain: Grain | None, edges: list[int]) -> Cover:
     stored = query.installation.calendar
-    grains = [each for each in cut.grains if grain is None or GRAINS[each] >= GRAINS[grain]]
+    grains = [each for each in grouping.grains if grain is None or GRAINS[each] >= GRAINS[grain]]
     # A stored bucket serves another zone only where it falls inside one of that zone's.
     pieces = pairwise(edges if query.calendar.name != stored.name else (edges[0], edges[-1]))
     cover: Cover = {}

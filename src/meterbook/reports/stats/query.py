@@ -61,17 +61,17 @@ class AnswerMeta(Struct):
 
 
 def make_query(
-    tx: Transaction, scope: Scope, asked: RangeSelection, now_ms: int, basis: Basis = "occurred"
+    tx: Transaction, scope: Scope, selection: RangeSelection, now_ms: int, basis: Basis = "occurred"
 ) -> Query:
     scope.require("admin", "user")
-    org_id, filters = scope.org(asked.org_id), scoped_filters(scope, asked.filters)
+    org_id, filters = scope.org(selection.org_id), scoped_filters(scope, selection.filters)
     installation = read_installation(tx)
-    calendar = installation.calendar if asked.tz is None else calendar_for(asked.tz)
-    start_ms = None if asked.start is None else calendar.parse("start", asked.start)
-    if asked.end is None:
+    calendar = installation.calendar if selection.tz is None else calendar_for(selection.tz)
+    start_ms = None if selection.start is None else calendar.parse("start", selection.start)
+    if selection.end is None:
         end_ms = max(now_ms + 1, start_ms or 0)
     else:
-        end_ms = calendar.parse("end", asked.end)
+        end_ms = calendar.parse("end", selection.end)
     if start_ms is None:
         start_ms = end_ms - DEFAULT_RANGE_MS
     if start_ms > end_ms:
@@ -86,9 +86,9 @@ def period_before(query: Query) -> Query:
     return structs.replace(query, start_ms=start_ms, end_ms=query.start_ms)
 
 
-def scoped_filters(scope: Scope, asked: Filters) -> Filters:
+def scoped_filters(scope: Scope, selection: Filters) -> Filters:
     """The filters asked for, checked, and narrowed to what the scope may see."""
-    filters = dict(asked)
+    filters = dict(selection)
     for name, values in filters.items():
         check_dimension(scope, name, "filter")
         if len(values) > FILTER_VALUES_MAX:

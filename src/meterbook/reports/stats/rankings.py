@@ -47,22 +47,22 @@ class Rankings(Struct):
     meta: AnswerMeta
 
 
-def rankings(db: Database, scope: Scope, asked: RankingSelection, now_ms: int) -> Rankings:
+def rankings(db: Database, scope: Scope, selection: RankingSelection, now_ms: int) -> Rankings:
     scope.require("admin")
     figures = shown(scope, "occurred")
-    check_sort(scope, asked.sort, figures)
+    check_sort(scope, selection.sort, figures)
     with db.read() as tx:
-        query = make_query(tx, scope, asked, now_ms)
-        table = aggregate(tx, query, IDENTITY, None, [asked.by])
-        top = sorted(table.sums.items(), key=lambda row: (-getattr(row[1], asked.sort), row[0]))
-        top = top[: asked.limit]
-        names = names_for(tx, query.org_ids[0], [asked.by], [key[1:] for key, _ in top])
+        query = make_query(tx, scope, selection, now_ms)
+        table = aggregate(tx, query, IDENTITY, None, [selection.by])
+        top = sorted(table.sums.items(), key=lambda row: (-getattr(row[1], selection.sort), row[0]))
+        top = top[: selection.limit]
+        names = names_for(tx, query.org_ids[0], [selection.by], [key[1:] for key, _ in top])
     measures = measures_of(figures)
     rows = [
         Ranked(
             *measures(sums),
             id=key[1],
-            name=names.get(asked.by, {}).get(key[1]),
+            name=names.get(selection.by, {}).get(key[1]),
             last_used_at=to_datetime_or_none(sums.last_used_ms or None),
             success_rate=ratio(sums.success, sums.requests),
             cancel_rate=ratio(sums.canceled, sums.requests),

@@ -31,7 +31,7 @@ from meterbook.storage.execution_rows import EXECUTIONS
 from meterbook.storage.ledger import entries_by_fact
 from meterbook.storage.log.scan import Filters
 from meterbook.storage.orgs import is_of
-from meterbook.storage.schema import facts, label_sets, rulings
+from meterbook.storage.schema import attribute_sets, facts, label_sets
 from meterbook.storage.transaction import Transaction, unindexed, unplanned
 
 _Described: Any = defstruct(
@@ -95,11 +95,13 @@ class RequestPage(Struct):
     meta: AnswerMeta
 
 
-def list_requests(db: Database, scope: Scope, asked: RequestSelection, now_ms: int) -> RequestPage:
+def list_requests(
+    db: Database, scope: Scope, selection: RequestSelection, now_ms: int
+) -> RequestPage:
     with db.read() as tx:
-        query = make_query(tx, scope, asked, now_ms)
+        query = make_query(tx, scope, selection, now_ms)
         items, cursor = request_page(
-            tx, scope, query, asked.only, Paging(asked.limit, asked.cursor)
+            tx, scope, query, selection.only, Paging(selection.limit, selection.cursor)
         )
         kinds = [k for k in KINDS if scope.role != "user" or k not in HIDDEN_FROM_USERS]
         ids = [tuple(getattr(item, kind) for kind in kinds) for item in items]
@@ -125,7 +127,7 @@ def request_page(
         .order_by(*(column.desc() for column in order))
         .limit(paging.limit + 1)
     )
-    page, cursor = paging.cut(found, tuple)
+    page, cursor = paging.take(found, tuple)
     requests = lookup.by_request(tx, [(query.org_ids[0], ms, no) for ms, no in page]).values()
     entries = entries_by_fact(tx, [e.fact_id for members in requests for e in members])
     late = {e.fact_id for of in entries.values() for e in of if e.kind == "late_settlement"}
@@ -138,14 +140,14 @@ def _conditions_for(scope: Scope, only: Only | None) -> list[ColumnElement[bool]
     if scope.role == "user":
         raise Forbidden("only: quality is hidden from users")
     if only == "unpriced":
-        return [unplanned(rulings.c.priced_by == "unpriced")]
-    other, its = facts.alias(), rulings.alias()
+        return [unplanned(attribute_sets.c.priced_by == "unpriced")]
+    other, its = facts.alias(), attribute_sets.alias()
     with_usage = select(other.c.fact_id).where(
         *(other.c[name] == facts.c[name] for name in ("org_no", "request_ms", "request_no")),
-        *(other.c.exclusion == "", its.c.ruling_no == unindexed(other.c.ruling_no)),
+        *(other.c.exclusion == "", its.c.attribute_no == unindexed(other.c.attribute_no)),
         its.c.quality != "unmeasured",
     )
-    return [unplanned(rulings.c.quality == "unmeasured"), ~with_usage.exists()]
+    return [unplanned(attribute_sets.c.quality == "unmeasured"), ~with_usage.exists()]
 
 
 def _request_item(

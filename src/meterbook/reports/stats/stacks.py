@@ -39,35 +39,37 @@ class Stacks(Struct):
     meta: AnswerMeta
 
 
-def stacks(db: Database, scope: Scope, asked: StackSelection, now_ms: int) -> Stacks:
+def stacks(db: Database, scope: Scope, selection: StackSelection, now_ms: int) -> Stacks:
     scope.require("admin", "user")
-    if len(breakdowns(scope, asked.by)) > 1:
+    if len(breakdowns(scope, selection.by)) > 1:
         raise BadInput("by: must name one dimension")
     figures = shown(scope, "occurred")
-    check_sort(scope, asked.measure, figures)
-    source = figures[asked.measure]
+    check_sort(scope, selection.measure, figures)
+    source = figures[selection.measure]
     with db.read() as tx:
-        query = make_query(tx, scope, asked, now_ms)
-        ranked, _ = break_down(tx, query, [asked.by], figures, asked.measure)
+        query = make_query(tx, scope, selection, now_ms)
+        ranked, _ = break_down(tx, query, [selection.by], figures, selection.measure)
         top = [key[0] for key, sums in ranked[:STACKS_MAX] if getattr(sums, source)]
-        whole = aggregate(tx, query, MONEY_OVERVIEW, asked.grain, only=figures.values())
-        if asked.by == "team":
+        whole = aggregate(tx, query, MONEY_OVERVIEW, selection.grain, only=figures.values())
+        if selection.by == "team":
             teams = teams_at(tx, query.org_ids[0], query.end_ms, or_first=True)
             column, narrowed = "account", query
         else:
-            column = asked.by
+            column = selection.by
             narrowed = structs.replace(query, filters={**query.filters, column: top})
         parts = (
-            aggregate(tx, narrowed, MONEY_OVERVIEW, asked.grain, [column], figures.values()).sums
+            aggregate(
+                tx, narrowed, MONEY_OVERVIEW, selection.grain, [column], figures.values()
+            ).sums
             if top
             else {}
         )
-        names = names_for(tx, query.org_ids[0], [asked.by], [(value,) for value in top])
+        names = names_for(tx, query.org_ids[0], [selection.by], [(value,) for value in top])
 
     by_value = {value: Counter[int]() for value in top}
     rest = Counter({key[0]: getattr(sums, source) for key, sums in whole.sums.items()})
     for (start_ms, value), sums in parts.items():
-        value = teams.get(value, "") if asked.by == "team" else value
+        value = teams.get(value, "") if selection.by == "team" else value
         if value in by_value:
             by_value[value][start_ms] += getattr(sums, source)
             rest[start_ms] -= getattr(sums, source)

@@ -70,30 +70,32 @@ class Statement(Struct):
     meta: AnswerMeta
 
 
-def statement(db: Database, scope: Scope, asked: StatementSelection, now_ms: int) -> Statement:
+def statement(db: Database, scope: Scope, selection: StatementSelection, now_ms: int) -> Statement:
     scope.require("admin")
-    first = date.fromisoformat(f"{asked.month}-01")
-    month = RangeSelection(org_id=asked.org_id, start=str(first), end=str(_month_after(first)))
+    first = date.fromisoformat(f"{selection.month}-01")
+    month = RangeSelection(org_id=selection.org_id, start=str(first), end=str(_month_after(first)))
     with db.read() as tx:
         query = make_query(tx, scope, month, now_ms, "booked")
         org_id = query.org_ids[0]
-        teams = teams_at(tx, org_id, query.end_ms) if asked.by == "team" else None
-        usage = _usage(tx, query, asked, teams)
+        teams = teams_at(tx, org_id, query.end_ms) if selection.by == "team" else None
+        usage = _usage(tx, query, selection, teams)
         balances, lag = _balances(tx, query)
         # A balance belongs to an account, so a project has none.
         of_groups: dict[str, Counter[str]] = defaultdict(Counter)
-        for account, amounts in balances.items() if asked.by != "project" else ():
+        for account, amounts in balances.items() if selection.by != "project" else ():
             of_groups[account if teams is None else teams.get(account, "")].update(amounts)
         groups = sorted(
             {*usage, *(group for group, sums in of_groups.items() if any(sums.values()))}
         )
-        names = names_for(tx, org_id, [asked.by], [(group,) for group in groups]).get(asked.by, {})
+        names = names_for(tx, org_id, [selection.by], [(group,) for group in groups]).get(
+            selection.by, {}
+        )
 
     totals = [total for plan in PLANS for total in _round_to_cents(usage, plan)]
     lines: list[Line] = []
     for group in groups:
         own = usage.get(group, [])
-        own = own if asked.by == "project" else _with_balances(group, own, of_groups[group])
+        own = own if selection.by == "project" else _with_balances(group, own, of_groups[group])
         lines += [structs.replace(line, name=names.get(group)) for line in own]
     whole = Counter[str]()
     for amounts in balances.values():
@@ -102,7 +104,7 @@ def statement(db: Database, scope: Scope, asked: StatementSelection, now_ms: int
     lines += _with_balances(None, totals, whole)
     is_final = now_ms >= query.end_ms
     return Statement(
-        org_id, asked.month, asked.by, start, end, is_final, lines, meta_of(query, lag)
+        org_id, selection.month, selection.by, start, end, is_final, lines, meta_of(query, lag)
     )
 
 
@@ -111,12 +113,12 @@ def _month_after(first: date) -> date:
 
 
 def _usage(
-    tx: Transaction, query: Query, asked: StatementSelection, teams: Mapping[str, str] | None
+    tx: Transaction, query: Query, selection: StatementSelection, teams: Mapping[str, str] | None
 ) -> dict[str, list[Line]]:
     booked = Scan(
         0, query.head.event_seq, query.org_ids, [(query.start_ms, query.end_ms)], "booked"
     )
-    column = "project" if asked.by == "project" else "account"
+    column = "project" if selection.by == "project" else "account"
     sums = [f"sum({name})" for name in (*_COUNTED, " + ".join(MONEY_MEASURES))]
     shape = Shape([column, "plan", _month_of_usage(query.calendar, query.end_ms)], sums)
     totals: dict[tuple[str, str, str], list[int]] = defaultdict(lambda: [0] * len(sums))
@@ -128,7 +130,7 @@ def _usage(
         if spend_micros or any(counts):
             line = Line(
                 group=group,
-                kind="usage" if month == asked.month else "other_month",
+                kind="usage" if month == selection.month else "other_month",
                 month=month,
                 plan=plan,
                 spend_micros=spend_micros,

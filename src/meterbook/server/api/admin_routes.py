@@ -152,9 +152,9 @@ def list_quotas(call: Call, params: OrgListing) -> Page[snapshots.Snapshot]:
 @router.route("GET", "/v1/quotas/history", "admin")
 def list_quota_history(call: Call, params: QuotaListing) -> Page[snapshots.Snapshot]:
     """One upstream's snapshots, newest first."""
-    asked = RangeSelection(org_id=params.org_id, start=params.start, end=params.end)
+    selection = RangeSelection(org_id=params.org_id, start=params.start, end=params.end)
     with call.db.read() as tx:
-        query = make_query(tx, call.scope, asked, call.now_ms)
+        query = make_query(tx, call.scope, selection, call.now_ms)
     within = (query.start_ms, query.end_ms)
     return snapshots.quota_history(
         call.db, call.scope, params.org_id, params.upstream, within, params.paging

@@ -19,7 +19,7 @@ class Head(Struct):
     entry_no: int
     request_no: int
     booked_ms: int
-    turn: int  # how often the lock has been taken
+    lock_count: int  # how often the lock has been taken
     measures_used: int  # a bit for each of `MEASURES` that any line has held
 
     def unused_measures(self) -> set[str]:
@@ -29,7 +29,7 @@ class Head(Struct):
 
 _COLUMNS = [log_head.c[name] for name in Head.__struct_fields__]
 _SELECT = select(*_COLUMNS)
-_LOCK = update(log_head).values(turn=log_head.c.turn + 1).returning(*_COLUMNS)
+_LOCK = update(log_head).values(lock_count=log_head.c.lock_count + 1).returning(*_COLUMNS)
 
 
 def read_head(tx: Transaction) -> Head:

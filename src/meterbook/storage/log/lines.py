@@ -12,7 +12,7 @@ from meterbook.core.dimensions import LABELS
 from meterbook.core.measures import LAST_USED, MEASURES, MONEY_MEASURES
 from meterbook.core.times import MINUTE_MS
 from meterbook.storage.log.cells import Array, Cells, add_up
-from meterbook.storage.log.reading import Shape, query_of_files, query_of_stretch
+from meterbook.storage.log.reading import Shape, query_of_files, query_of_table
 from meterbook.storage.log.scan import Basis, Scan, locate
 from meterbook.storage.schema import label_sets
 from meterbook.storage.transaction import Row, Transaction
@@ -47,7 +47,7 @@ class Lines:
         return self._buckets[calendar, grain, basis]
 
     def summed(self, calendar: Calendar, grain: Grain, basis: Basis) -> Cells:
-        """By bucket and by `labels`. This leaves each cut of each rollup far less to add."""
+        """By bucket and by `labels`. This leaves each grouping of each rollup far less to add."""
         if (calendar, grain, basis) not in self._summed:
             names = MONEY_MEASURES if basis == "booked" else (*MEASURES, LAST_USED)
             # Most measures are zero throughout a page.
@@ -88,14 +88,14 @@ def pages_of_lines(tx: Transaction, scan: Scan) -> Iterator[Lines]:
 
 def read_arrays(tx: Transaction, scan: Scan, names: Sequence[str]) -> Iterator[Iterable[Array]]:
     """Pages of some columns of numbers, each page an array for each column."""
-    (file_names, stretches), shape = locate(tx, scan), Shape(names)
+    (file_names, table_slices), shape = locate(tx, scan), Shape(names)
     files_per_page = max(2, _FILE_COLUMNS_PER_PAGE // len(names))
     for first in range(0, len(file_names), files_per_page):
         from meterbook.storage.dialects import duck
 
         page = file_names[first : first + files_per_page]
         yield duck.arrays(*query_of_files(tx, page, scan, shape))
-    for stretch in stretches:
-        for rows in tx.pages(query_of_stretch(stretch, scan, shape)):
+    for table_slice in table_slices:
+        for rows in tx.pages(query_of_table(table_slice, scan, shape)):
             flat = np.fromiter(chain.from_iterable(rows), np.int64, len(rows) * len(names))
             yield flat.reshape(-1, len(names)).T

@@ -12,7 +12,7 @@ from sqlalchemy import ColumnElement, Select, literal_column, select, text
 
 from meterbook.core.dimensions import LABELS
 from meterbook.core.measures import LAST_USED
-from meterbook.storage.log.scan import Scan, Stretch, locate, span_of, within
+from meterbook.storage.log.scan import Scan, TableSlice, locate, span_of, within
 from meterbook.storage.schema import label_sets, log
 from meterbook.storage.transaction import Transaction, unindexed, unplanned
 
@@ -37,23 +37,23 @@ def total_of_column(name: str, of: str | None = None) -> str:
 
 
 def read_rows(tx: Transaction, scan: Scan, shape: Shape) -> Iterator[Any]:
-    file_names, stretches = locate(tx, scan)
+    file_names, table_slices = locate(tx, scan)
     if file_names:
         from meterbook.storage.dialects import duck
 
         for page in duck.pages(*query_of_files(tx, file_names, scan, shape)):
             yield from page
-    for stretch in stretches:
-        yield from tx.each(query_of_stretch(stretch, scan, shape))
+    for table_slice in table_slices:
+        yield from tx.each(query_of_table(table_slice, scan, shape))
 
 
-def query_of_stretch(stretch: Stretch, scan: Scan, shape: Shape) -> Select[*tuple[Any, ...]]:
-    source = stretch.source
+def query_of_table(table_slice: TableSlice, scan: Scan, shape: Shape) -> Select[*tuple[Any, ...]]:
+    source = table_slice.source
     if scan.filters or any(name in ("org_id", *LABELS) for name in shape.columns):
         source = source.outerjoin(label_sets, label_sets.c.label_no == unindexed(log.c.label_no))
     statement = select(*outputs((*shape.columns, *shape.aggregates))).select_from(source)
     statement = statement.where(
-        *stretch.conditions,
+        *table_slice.conditions,
         *(unplanned(label_sets.c[name].in_(values)) for name, values in scan.filters.items()),
     )
     if scan.only_samples:

@@ -37,15 +37,15 @@ class Scan(NamedTuple):
     only_samples: bool = False
 
 
-class Stretch(NamedTuple):
+class TableSlice(NamedTuple):
     """Lines in the database, of the scan's events, orgs and times."""
 
     source: FromClause
     conditions: list[ColumnElement[bool]]
 
 
-def locate(tx: Transaction, scan: Scan) -> tuple[list[str], list[Stretch]]:
-    """The files and the stretches that hold the scan's lines, each line in just one."""
+def locate(tx: Transaction, scan: Scan) -> tuple[list[str], list[TableSlice]]:
+    """The files and the table slices that hold the scan's lines, each line in just one."""
     if scan.after_seq >= scan.through_seq or scan.ranges == [] or scan.org_ids == ():
         return [], []
     in_span = (segments.c.last_seq > scan.after_seq, segments.c.first_seq <= scan.through_seq)
@@ -60,9 +60,9 @@ def locate(tx: Transaction, scan: Scan) -> tuple[list[str], list[Stretch]]:
     few = _LINES_PER_START + _LINES_PER_FILE * len(touched) + unsealed // _SKIPS_PER_LINE
     is_short = scan.through_seq - scan.after_seq <= few
     if not is_short and scan.ranges and scan.org_ids and scan.basis == "occurred":
-        stretch = _by_time(tx, scan, [s for s in archived if s.state == "archiving"])
-        if _has_at_most(tx, stretch, few):
-            return [segment.file_name for segment in archived], [stretch]
+        table_slice = _by_time(tx, scan, [s for s in archived if s.state == "archiving"])
+        if _has_at_most(tx, table_slice, few):
+            return [segment.file_name for segment in archived], [table_slice]
 
     file_names, spans = [], []
     for segment in touched:
@@ -87,8 +87,8 @@ def silent_until(tx: Transaction, through_seq: int, org_ids: Sequence[str], afte
     scan, (start_ms, end_ms) = Scan(0, through_seq, org_ids, [after]), after
     if _touches_archive(tx, scan):
         return start_ms
-    stretch = _by_time(tx, scan, [])
-    first = select(log.c.occurred_ms).where(*stretch.conditions).order_by(log.c.occurred_ms)
+    table_slice = _by_time(tx, scan, [])
+    first = select(log.c.occurred_ms).where(*table_slice.conditions).order_by(log.c.occurred_ms)
     return tx.value(first.limit(1)) or end_ms
 
 
@@ -119,8 +119,8 @@ def _touches_archive(tx: Transaction, scan: Scan) -> bool:
     return tx.row(archived) is not None
 
 
-def _has_at_most(tx: Transaction, stretch: Stretch, lines: int) -> bool:
-    counted = select(log.c.org_no).select_from(stretch.source).where(*stretch.conditions)
+def _has_at_most(tx: Transaction, table_slice: TableSlice, lines: int) -> bool:
+    counted = select(log.c.org_no).select_from(table_slice.source).where(*table_slice.conditions)
     return tx.row(counted.offset(lines).limit(1)) is None
 
 
@@ -133,7 +133,7 @@ def _overlap(scan: Scan) -> list[ColumnElement[bool]]:
     return [or_(*(and_(last_ms >= a, first_ms < b) for a, b in ranges))]
 
 
-def _by_time(tx: Transaction, scan: Scan, half_removed: Sequence[Any]) -> Stretch:
+def _by_time(tx: Transaction, scan: Scan, half_removed: Sequence[Any]) -> TableSlice:
     assert scan.ranges is not None
     seq, time = log.c.event_seq, log.c.occurred_ms
     conditions = [
@@ -142,14 +142,14 @@ def _by_time(tx: Transaction, scan: Scan, half_removed: Sequence[Any]) -> Stretc
         *(unplanned(~seq.between(s.first_seq, s.last_seq)) for s in half_removed),
     ]
     if len(scan.ranges) == 1:
-        return Stretch(log, [*conditions, time >= scan.ranges[0][0], time < scan.ranges[0][1]])
+        return TableSlice(log, [*conditions, time >= scan.ranges[0][0], time < scan.ranges[0][1]])
     # An outer join fixes the order of the loops: each range is one scan of the index.
     wanted = tx.table_of([time, time], scan.ranges)
     joined = wanted.outerjoin(log, and_(time >= wanted.c.c0, time < wanted.c.c1, *conditions))
-    return Stretch(joined, [func.coalesce(log.c.event_seq, 0) > 0])
+    return TableSlice(joined, [func.coalesce(log.c.event_seq, 0) > 0])
 
 
-def _by_sequence(scan: Scan, after_seq: int, last_seq: int) -> Stretch:
+def _by_sequence(scan: Scan, after_seq: int, last_seq: int) -> TableSlice:
     conditions: list[Any] = [log.c.event_seq > after_seq, log.c.event_seq <= last_seq]
     if scan.ranges is not None:
         time = log.c[f"{scan.basis}_ms"]
@@ -158,4 +158,4 @@ def _by_sequence(scan: Scan, after_seq: int, last_seq: int) -> Stretch:
             conditions.append(text(within(time.name, scan.ranges)))
     if scan.org_ids is not None:
         conditions.append(unplanned(is_of(log.c.org_no, scan.org_ids)))
-    return Stretch(log, conditions)
+    return TableSlice(log, conditions)

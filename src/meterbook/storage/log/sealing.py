@@ -1,4 +1,4 @@
-"""Seals closed stretches of the log as Parquet files, sorted by org and time."""
+"""Seals closed parts of the log as Parquet files, sorted by org and time."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -11,7 +11,7 @@ from meterbook.core.dimensions import DEFAULT_ORG
 from meterbook.core.events.event import UsageEvent
 from meterbook.core.events.usage import usage_of
 from meterbook.core.times import parse_time
-from meterbook.ingest.sources.coding_tools.logged_call import Sighting, project_of
+from meterbook.ingest.sources.coding_tools.logged_call import LoggedCall, project_of
 from meterbook.ingest.sources.fields import Tokens, derived_id, name, reader_of
 
 # Providers draw their ids at random. A relay may give every reply the same short word.
@@ -74,7 +74,7 @@ class ClaudeCode(Struct):
     reply_prompt: str = ""
     reply_uuid: str | None = None
 
-    def read(self, line: bytes) -> Iterator[Sighting]:
+    def read(self, line: bytes) -> Iterator[LoggedCall]:
         entry = _read_line(line)
         # A command can change the folder; one inside the session's is still its project.
         if entry.cwd and not (
@@ -90,9 +90,9 @@ class ClaudeCode(Struct):
                 entry = inner
         message = entry.message
         if isinstance(message, _Message) and message.usage and message.model != "<synthetic>":
-            yield from self._sightings(entry, message, message.usage)
+            yield from self._logged_calls(entry, message, message.usage)
 
-    def _sightings(self, entry: _Line, message: _Message, usage: _Usage) -> Iterator[Sighting]:
+    def _logged_calls(self, entry: _Line, message: _Message, usage: _Usage) -> Iterator[LoggedCall]:
         at_ms = parse_time("timestamp", entry.timestamp or "")
         reply_id = self._reply_id(entry, message, usage, at_ms)
         advice = [each for each in usage.iterations or () if each.type == "advisor_message"]
@@ -107,9 +107,9 @@ class ClaudeCode(Struct):
             # A side thread repeats a reply of the main one under a new request's id, or none.
             likeness = f"{message.id}{suffix}" if message.id and _is_named(entry, message) else None
             if entry.is_sidechain:
-                yield Sighting(event, 0, likeness, parent=likeness)
+                yield LoggedCall(event, 0, likeness, parent=likeness)
             else:
-                yield Sighting(event, 1, likeness, owner=likeness)
+                yield LoggedCall(event, 1, likeness, owner=likeness)
 
     def _reply_id(self, entry: _Line, message: _Message, usage: _Usage, at_ms: int) -> str:
         if _is_named(entry, message):
@@ -147,7 +147,7 @@ class ClaudeCode(Struct):
             cache_creation_1h_input_tokens=writes.ephemeral_1h_input_tokens or None,
             web_search_requests=(usage.server_tool_use or _Tools()).web_search_requests or None,
         )
-        # So that the fullest sighting wins, whenever and in whatever order they come.
+        # So that the fullest copy wins, whenever and in whatever order they come.
         event.revision = usage_of(event).total_tokens + (event.web_search_requests or 0)
         return event
 

@@ -7,7 +7,7 @@ from msgspec import UNSET, Raw, Struct, UnsetType
 from meterbook.core.dimensions import DEFAULT_ORG
 from meterbook.core.events.event import UsageEvent
 from meterbook.core.times import parse_time
-from meterbook.ingest.sources.coding_tools.logged_call import Sighting, project_of
+from meterbook.ingest.sources.coding_tools.logged_call import LoggedCall, project_of
 from meterbook.ingest.sources.fields import derived_id, name, reader_of
 
 # Input, the reads and the writes inside it, output, and the reasoning inside that.
@@ -111,7 +111,7 @@ class Codex(Struct):
     uncounted: _Response | None = None
     compaction_id: str | None = None
 
-    def read(self, line: bytes) -> Iterator[Sighting]:
+    def read(self, line: bytes) -> Iterator[LoggedCall]:
         entry = _read_line(line)
         kind = _read_type(entry.payload).type if entry.type == "event_msg" else entry.type
         if kind == "token_count":
@@ -140,7 +140,7 @@ class Codex(Struct):
         if payload.thread_id and self.parent:
             self.is_replaying = payload.thread_id != self.session
 
-    def _count(self, payload: _Payload, timestamp: str | int) -> Iterator[Sighting]:
+    def _count(self, payload: _Payload, timestamp: str | int) -> Iterator[LoggedCall]:
         limits, info = payload.rate_limits or _Limits(), payload.info or _Info()
         self.is_on_plan = self.is_on_plan or bool(limits.plan_type or limits.primary)
         before, used = self.totals, info.last_token_usage.counts if info.last_token_usage else None
@@ -161,9 +161,9 @@ class Codex(Struct):
         self.session = self.session or derived_id("session", timestamp, used)
         event = self._event(derived_id("codex", self.session, place), timestamp, used)
         if not self.is_replaying:
-            yield Sighting(event, 0, derived_id("at", place), self.session, self.parent)
+            yield LoggedCall(event, 0, derived_id("at", place), self.session, self.parent)
 
-    def _compaction(self, payload: _Payload, timestamp: str | int) -> Iterator[Sighting]:
+    def _compaction(self, payload: _Payload, timestamp: str | int) -> Iterator[LoggedCall]:
         self._note_thread(payload)
         self.compaction_id = payload.compaction_response_id or self.compaction_id
         if payload.response_id and payload.usage and payload.usage.counts != self.last_counted:
@@ -171,7 +171,7 @@ class Codex(Struct):
         response = self.uncounted
         if response and response.id == self.compaction_id and not self.is_replaying:
             event_id = derived_id("codex", "compaction", response.id)
-            yield Sighting(self._event(event_id, response.timestamp, response.counts))
+            yield LoggedCall(self._event(event_id, response.timestamp, response.counts))
 
     def _event(self, event_id: str, timestamp: str | int, used: Counts) -> UsageEvent:
         return UsageEvent(

@@ -7,8 +7,8 @@ from meterbook.core.events.event import UsageEvent
 from meterbook.ingest.sources.fields import name
 
 
-class Sighting(NamedTuple):
-    """Of sightings with one event id, the highest rank stands, then the highest revision.
+class LoggedCall(NamedTuple):
+    """Of the copies with one event id, the highest rank stands, then the highest revision.
 
     Under another id, it is a copy of one with the same `likeness` whose `owner` is its `parent`.
     """

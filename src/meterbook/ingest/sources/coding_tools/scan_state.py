@@ -12,7 +12,7 @@ import msgspec
 
 from meterbook.core.events.decoding import decode_checked
 from meterbook.core.events.event import UsageEvent
-from meterbook.ingest.sources.coding_tools.logged_call import Sighting
+from meterbook.ingest.sources.coding_tools.logged_call import LoggedCall
 
 _TABLES = """
 CREATE TABLE IF NOT EXISTS files (path PRIMARY KEY, stamp, offset, line, ending, reader);
@@ -58,7 +58,7 @@ class Mark(NamedTuple):
     reader: bytes = b"{}"
 
 
-class Notebook:
+class ScanState:
     def __init__(self, path: Path | None) -> None:
         """With no path, it is forgotten when closed."""
         self._db = sqlite3.connect(path or "")
@@ -77,8 +77,8 @@ class Notebook:
     def set_mark(self, path: bytes, mark: Mark) -> None:
         self._db.execute("REPLACE INTO files VALUES (?, ?, ?, ?, ?, ?)", (path, *mark))
 
-    def add(self, place: str, sightings: Iterable[Sighting]) -> None:
-        for event, rank, *kin in sightings:
+    def add(self, place: str, logged_calls: Iterable[LoggedCall]) -> None:
+        for event, rank, *kin in logged_calls:
             row = (
                 event.event_id,
                 rank,

@@ -14,8 +14,8 @@ from meterbook.core.errors import BadInput
 from meterbook.ingest.sources.coding_tools.claude_code import ClaudeCode
 from meterbook.ingest.sources.coding_tools.codex import Codex
 from meterbook.ingest.sources.coding_tools.folders import Place, is_on_subscription
-from meterbook.ingest.sources.coding_tools.logged_call import Sighting
-from meterbook.ingest.sources.coding_tools.scan_state import Mark, Notebook
+from meterbook.ingest.sources.coding_tools.logged_call import LoggedCall
+from meterbook.ingest.sources.coding_tools.scan_state import Mark, ScanState
 from meterbook.ingest.sources.lines import read_lines, too_long
 from meterbook.ingest.sources.records import Note, Progress, Record, check_event
 
@@ -26,39 +26,39 @@ _SHARE_OF_READING = 0.3
 
 
 def read_logs(
-    places: Sequence[Place], notebook: Notebook, progress: Progress, note: Note
+    places: Sequence[Place], scan_state: ScanState, progress: Progress, note: Note
 ) -> Iterator[Record]:
-    """Tell the notebook when they have been stored. Until then, they are given again."""
+    """Tell the scan state when they have been stored. Until then, they are given again."""
     files = [(place, path) for place in places for path in place.files()]
     on_plan = set(filter(is_on_subscription, places))
     for number, (place, path) in enumerate(files, 1):
         try:
-            _Scan(path, notebook, place in on_plan).run(_READERS[place.tool], note)
+            _Scan(path, scan_state, place in on_plan).run(_READERS[place.tool], note)
         except (OSError, BadInput, zstandard.ZstdError) as error:
             cause = f"{path}: {getattr(error, 'strerror', None) or error}"
             if not place.path.is_dir():
                 raise BadInput(cause) from None
             note(f"Skipped {cause}")
         progress(_SHARE_OF_READING * number / len(files))
-    notebook.drop_copies()
-    if orphans := notebook.count_orphans():
+    scan_state.drop_copies()
+    if orphans := scan_state.count_orphans():
         note(f"Forks whose parent's log is missing: {orphans:,}. What they copied may count twice.")
-    total = notebook.count_waiting()
-    for number, (where, event) in enumerate(notebook.waiting(), 1):
+    total = scan_state.count_waiting()
+    for number, (where, event) in enumerate(scan_state.waiting(), 1):
         if number % 1_000 == 0:
             progress(_SHARE_OF_READING + (1 - _SHARE_OF_READING) * number / total)
         yield Record(where, event)
 
 
 class _Scan:
-    def __init__(self, path: Path, notebook: Notebook, is_on_plan: bool) -> None:
-        self._path, self._notebook, self._is_on_plan = path, notebook, is_on_plan
+    def __init__(self, path: Path, scan_state: ScanState, is_on_plan: bool) -> None:
+        self._path, self._scan_state, self._is_on_plan = path, scan_state, is_on_plan
         self._name = os.fsencode(path).decode(errors="replace")
         self._skipped, self._first_cause = 0, ""
 
     def run(self, kind: type[ClaudeCode | Codex], note: Note) -> None:
         status, key = self._path.stat(), os.fsencode(f"{kind.__name__} {self._path.absolute()}")
-        mark, stamp = self._notebook.mark_of(key), f"{status.st_size} {status.st_mtime_ns}"
+        mark, stamp = self._scan_state.mark_of(key), f"{status.st_size} {status.st_mtime_ns}"
         if mark.stamp == stamp:
             return
         with self._path.open("rb") as file:
@@ -72,7 +72,7 @@ class _Scan:
                 file.seek(mark.offset)
                 mark = self._read(file, mark, kind)
                 mark = mark._replace(ending=_ending(file, mark.offset))
-        self._notebook.set_mark(key, mark._replace(stamp=stamp))
+        self._scan_state.set_mark(key, mark._replace(stamp=stamp))
         if self._skipped:
             more = f", and {self._skipped - 1:,} more" * (self._skipped > 1)
             note(f"Skipped {self._first_cause}{more}")
@@ -85,7 +85,7 @@ class _Scan:
                 if line.text is None:
                     raise too_long()
                 if line.text:
-                    self._notebook.add(place, map(self._checked, reader.read(line.text)))
+                    self._scan_state.add(place, map(self._checked, reader.read(line.text)))
             except BadInput as error:
                 is_begun = not line.has_ended and (line.text or b"").startswith(b"{")
                 if is_begun and error.code == "INVALID_JSON":
@@ -95,12 +95,12 @@ class _Scan:
             offset, number = line.end, number + line.has_ended
         return Mark("", offset, number, "", msgspec.json.encode(reader))
 
-    def _checked(self, sighting: Sighting) -> Sighting:
+    def _checked(self, logged_call: LoggedCall) -> LoggedCall:
         """One that the collector would reject must not stand in for a sound one."""
-        check_event(sighting.event)
+        check_event(logged_call.event)
         if self._is_on_plan:
-            sighting.event.subscription = True
-        return sighting
+            logged_call.event.subscription = True
+        return logged_call
 
 
 def _ending(file: BinaryIO, offset: int) -> str:
