@@ -19,13 +19,16 @@ pytest.register_assert_rewrite(
 from tests.support.harness import SERVICE_TOKEN, opener  # noqa: E402
 from tests.support.postgres import Postgres  # noqa: E402
 from tests.support.processes import Server, environment  # noqa: E402
+from tests.support.statement_cache import share_compiled_statements  # noqa: E402
+from tests.support.templates import Templates  # noqa: E402
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")
+share_compiled_statements()
 
 
 def pytest_collection_finish():
-    """As the server does: garbage collection need not walk every imported SDK again and again."""
+    """Keeps the garbage collector from walking every imported SDK again and again."""
     gc.freeze()
     gc.set_threshold(20_000)
 
@@ -38,12 +41,13 @@ def postgres():
 
 @pytest.fixture(params=["sqlite", "postgresql"])
 def engine(request):
-    """Whatever opens the books runs on both databases."""
+    """Every test that opens the books runs on both databases."""
     return request.param
 
 
 @pytest.fixture
 def settings(engine, request, tmp_path):
+    """Names a data folder that does not exist yet and, on PostgreSQL, an empty database."""
     server = request.getfixturevalue("postgres") if engine == "postgresql" else None
     url = server.new_database() if server else None
     yield Settings(data=str(tmp_path / "data"), database=url, service_token=SERVICE_TOKEN)
@@ -51,11 +55,41 @@ def settings(engine, request, tmp_path):
         server.drop_database(url)
 
 
+@pytest.fixture(scope="session")
+def templates(tmp_path_factory):
+    return Templates(tmp_path_factory.mktemp("templates"))
+
+
 @pytest.fixture
-def open_with(settings):
+def copy_schema(settings, templates, request):
+    """Gives a function that copies the schema into the test's database, if that is still unused.
+
+    For a test marked `from_nothing` the function does nothing, so the product has to migrate.
+    """
+
+    def copy():
+        if request.node.get_closest_marker("from_nothing"):
+            return
+        if settings.database is None:
+            templates.copy_to_sqlite(settings)
+        elif "postgres" in request.fixturenames:
+            templates.copy_to_postgres(request.getfixturevalue("postgres"), settings.database)
+
+    return copy
+
+
+@pytest.fixture
+def open_with(settings, copy_schema):
     """Opens books with no prices in them."""
     with ExitStack() as stack:
-        yield opener(stack, settings)
+        open_books = opener(stack, settings)
+
+        def open_with(**changes):
+            if not changes.keys() & {"data", "database"}:
+                copy_schema()
+            return open_books(**changes)
+
+        yield open_with
 
 
 @pytest.fixture
@@ -89,12 +123,13 @@ def cli(settings, monkeypatch, capsys, tmp_path):
 
 
 @pytest.fixture
-def serve(settings, tmp_path):
+def serve(settings, copy_schema, tmp_path):
     """Starts `meterbook serve` as a process, on a free port."""
     numbers = count()
     with ExitStack() as stack:
 
         def start(*arguments, wait=True, command="serve", **env):
+            copy_schema()
             folder = tmp_path / f"server-{next(numbers)}"
             arguments = [command, "--listen", "127.0.0.1:0", *arguments]
             server = Server(folder, arguments, environment(settings, **env))

@@ -13,6 +13,7 @@ def engine():
     return "sqlite"
 
 
+@pytest.mark.from_nothing
 def test_the_demo_has_every_kind_of_thing_adds_up_and_keeps_flowing(serve, settings, cli):
     demo = serve("--data", settings.data, command="demo")
     state = demo.diagnostics()

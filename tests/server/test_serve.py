@@ -25,6 +25,7 @@ METRICS = (
 )
 
 
+@pytest.mark.from_nothing
 def test_from_an_event_to_an_answer_and_a_clean_stop(serve, settings):
     server = serve()
     server.price()
@@ -107,6 +108,7 @@ def test_neither_process_outlives_the_other(serve):
     wait_until(lambda: not is_alive(second))
 
 
+@pytest.mark.from_nothing
 def test_the_first_start_makes_a_token_and_keeps_only_its_digest(serve, settings):
     first = serve(SERVICE_TOKEN="")
     token = first.printed(r"shown this once: (\S+)")

@@ -26,6 +26,7 @@ def describe(db, engine):
     return {row for row in rows if row[0] != "alembic_version"}
 
 
+@pytest.mark.from_nothing
 def test_the_migrations_give_exactly_the_declared_schema(books, engine, postgres, tmp_path):
     url = f"sqlite:///{tmp_path}/declared" if engine == "sqlite" else postgres.new_database()
     with closing(Database(url, tmp_path)) as declared:
@@ -47,6 +48,7 @@ def test_a_database_newer_than_the_code_is_refused(books):
         migrate(books.db)
 
 
+@pytest.mark.from_nothing
 def test_the_zone_and_the_currency_are_kept_from_the_first_start(open_with):
     open_with(timezone="Asia/Kolkata", currency="inr")
 

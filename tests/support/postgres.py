@@ -9,6 +9,8 @@ import tempfile
 from itertools import count
 from pathlib import Path
 
+import psycopg
+
 _PLACES = (
     "usr/lib/postgresql/*/bin",
     "usr/pgsql-*/bin",
@@ -30,6 +32,8 @@ def free_port():
 
 
 class Postgres:
+    """It syncs its files only if it is `durable`."""
+
     def __init__(self, durable=False, replica_of=None):
         self.programs = find_programs()
         if self.programs is None:
@@ -43,6 +47,7 @@ class Postgres:
         self.port = free_port()
         self._durable, self._primary = durable, replica_of
         self._numbers = count()
+        self._connection, self._spares, self._first_sizes = None, [], {}
 
     def __enter__(self):
         if self._primary:
@@ -69,24 +74,62 @@ class Postgres:
         self.run("pg_ctl", "start", "-w", "-D", self.data, "-o", options, "-l", "log")
 
     def stop(self):
+        """Stops it as a crash would, with no checkpoint."""
+        if self._connection:
+            self._connection.close()
+            self._connection = None
         self.run("pg_ctl", "stop", "-w", "-m", "immediate", "-D", self.data)
 
     def url(self, name):
         return f"postgresql://test@127.0.0.1:{self.port}/{name}"
 
     def execute(self, statement):
-        import psycopg
-
-        with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
-            connection.execute(statement)
+        """Returns the rows, if the statement gives any."""
+        if self._connection is None:
+            self._connection = psycopg.connect(self.url("postgres"), autocommit=True)
+        cursor = self._connection.execute(statement)
+        return cursor.fetchall() if cursor.description else None
 
     def new_database(self):
+        """Returns the URL of an empty database."""
         name = f"books_{next(self._numbers)}"
-        self.execute(f"CREATE DATABASE {name}")
+        if self._spares:
+            self.execute(f"ALTER DATABASE {self._spares.pop()} RENAME TO {name}")
+        else:
+            self._create(name, "template1")
+        self._first_sizes[name] = self._size(name)
         return self.url(name)
 
+    def is_unused(self, url):
+        """Says whether it is still as `new_database` gave it, with nobody connected."""
+        name = _name(url)
+        if url != self.url(name) or name not in self._first_sizes:
+            return False
+        sessions = self.execute(f"SELECT 1 FROM pg_stat_activity WHERE datname = '{name}'")
+        return not sessions and self._first_sizes[name] == self._size(name)
+
+    def replace_with_copy(self, url, template_url):
+        """The unused database that was at `url` is kept for the next `new_database`."""
+        name = _name(url)
+        self.execute(f"ALTER DATABASE {name} RENAME TO spare_{name}")
+        self._spares.append(f"spare_{name}")
+        self._create(name, _name(template_url))
+
     def drop_database(self, url):
-        self.execute(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+        self.execute(f"DROP DATABASE {_name(url)} WITH (FORCE)")
+
+    def _create(self, name, template):
+        # Since version 15 the default is to write every page to the WAL, which is slower.
+        version = int((self.data / "PG_VERSION").read_text())
+        strategy = "STRATEGY file_copy" if version >= 15 else ""
+        self.execute(f"CREATE DATABASE {name} TEMPLATE {template} {strategy}")
+
+    def _size(self, name):
+        return self.execute(f"SELECT pg_database_size('{name}')")
+
+
+def _name(url):
+    return url.rpartition("/")[2]
 
 
 if __name__ == "__main__":

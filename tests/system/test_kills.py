@@ -107,6 +107,7 @@ def test_projection_a_rollup_sealing_a_switch_and_archiving(books, cli, kill):
     assert_counts_once(books, cli)
 
 
+@pytest.mark.from_nothing
 def test_a_migration(open_with, cli, kill):
     kill("alembic.op:create_index", 5, "ledger", "topup", "ana", "1")
 

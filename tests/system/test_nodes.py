@@ -95,6 +95,7 @@ def test_concurrent_refunds_never_exceed_the_spend(books):
     assert books.amount() == 100
 
 
+@pytest.mark.from_nothing
 def test_first_starts_migrate_once_and_a_revocation_holds_on_every_node(serve):
     nodes = [
         serve("--roles", roles, wait=False, SERVICE_TOKEN="")
@@ -129,7 +130,7 @@ def test_a_node_frozen_in_the_middle_of_a_write_is_taken_over(books, serve, sett
 class TestOnAServerOfItsOwn:
     @pytest.fixture
     def own(self, engine):
-        with Postgres() as server:
+        with Postgres(durable=True) as server:
             yield server
 
     @pytest.fixture
