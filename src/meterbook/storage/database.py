@@ -3,7 +3,7 @@
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
@@ -12,18 +12,13 @@ from sqlalchemy import exc
 
 from meterbook.core.errors import BadInput, Unavailable
 from meterbook.core.text import describe
-from meterbook.storage.dialects import sqlite
+from meterbook.storage.dialects.base import Dialect
+from meterbook.storage.dialects.sqlite import Sqlite
 from meterbook.storage.transaction import Transaction
 
 _WAIT = Histogram("db_write_wait_seconds", "Time spent waiting to begin a write transaction")
 _HOLD = Histogram("db_write_hold_seconds", "Time that a write transaction stayed open")
-_FAILURES = (
-    exc.OperationalError,
-    exc.InterfaceError,
-    exc.TimeoutError,
-    sqlite3.OperationalError,
-    OSError,
-)
+_FAILURES = (exc.OperationalError, exc.InterfaceError, exc.TimeoutError, OSError)
 
 
 class Database:
@@ -34,66 +29,38 @@ class Database:
         self.last_write_failed = False
         self.segment_folder = segment_folder
         self._writing = threading.local()
-        self._write_lock: Callable[[bool], AbstractContextManager[None]]
-        self._failures: tuple[type[Exception], ...] = _FAILURES
-        self._transaction: type[Transaction]
-        if url.startswith(("postgresql://", "postgres://")):
-            from meterbook.storage.dialects import postgres
-
-            self._engine = postgres.open_engine(url)
-            self._transaction = postgres.PostgresTransaction
-            self._failures += postgres.DRIVER_FAILURES
-            self._snapshot = postgres.snapshot
-            self._write_lock = lambda _: postgres.taking_over(self._engine)
-        elif url.startswith("sqlite:///"):
-            path = Path(url.removeprefix("sqlite:///")).resolve()
-            self._engine = sqlite.open_engine(path)
-            self._transaction = sqlite.SqliteTransaction
-            self._snapshot = sqlite.snapshot
-            self._write_lock = sqlite.WriteLock(path).held
-        else:
-            raise BadInput("database: must begin with postgresql:// or sqlite:///")
-
-    @property
-    def is_sqlite(self) -> bool:
-        return self._transaction is sqlite.SqliteTransaction
+        self._dialect = _dialect_of(url)
+        self._engine = self._dialect.engine
+        self._failures: tuple[type[Exception], ...] = (*_FAILURES, *self._dialect.failures)
+        self.has_one_writer = self._dialect.has_one_writer
 
     def close(self) -> None:
         self._engine.dispose()
 
     @contextmanager
     def read(self) -> Iterator[Transaction]:
-        """One snapshot."""
-        with (
-            self._reporting_failures(),
-            self._engine.connect() as connection,
-            self._snapshot(connection, self.read_seconds_max),
-        ):
-            yield self._transaction(connection, self.segment_folder)
+        """Reads one snapshot."""
+        with self._reporting_failures(), self._dialect.snapshot(self.read_seconds_max) as begun:
+            yield self._dialect.transaction_type(begun, self.segment_folder)
 
-    def copy_into(self, path: Path) -> None:
-        """Write one snapshot of a SQLite database as a new file, holding up no writer."""
-        with self._reporting_failures(), self._engine.connect() as connection:
-            connection.exec_driver_sql("VACUUM INTO ?", (str(path),))
+    def copy_as_sqlite(self, path: Path) -> bool:
+        """Write one snapshot as a new file, holding up no writer. False if that takes a copy of
+        each table, which is left to the caller."""
+        with self._reporting_failures():
+            return self._dialect.copy_as_sqlite(path)
 
     @contextmanager
-    def write(self, background: bool = False) -> Iterator[Transaction]:
-        """Durable when the block ends. Background work lets others go first."""
+    def write(self, background: bool = False, alone: bool = False) -> Iterator[Transaction]:
+        """What it writes is durable when the block ends. Background work lets others go first."""
         if getattr(self._writing, "open", False):
             raise RuntimeError("write transactions do not nest")
         self._writing.open = True
         asked = time.perf_counter()
         try:
-            with (
-                self._reporting_failures(),
-                self._write_lock(background),
-                self._engine.begin() as begun,
-            ):
-                if self.is_sqlite:
-                    begun.exec_driver_sql("BEGIN IMMEDIATE")
+            with self._reporting_failures(), self._dialect.write(background, alone) as begun:
                 granted = time.perf_counter()
                 _WAIT.observe(granted - asked)
-                yield self._transaction(begun, self.segment_folder)
+                yield self._dialect.transaction_type(begun, self.segment_folder)
         except Unavailable:
             self.last_write_failed = True
             raise
@@ -102,23 +69,9 @@ class Database:
         self.last_write_failed = False
         _HOLD.observe(time.perf_counter() - granted)
 
-    @contextmanager
-    def write_alone(self) -> Iterator[Transaction]:
-        """A write transaction that no other of its kind runs beside, on a database of any age."""
-        if self.is_sqlite:
-            with (
-                self._reporting_failures(),
-                self._write_lock(False),
-                self._engine.connect() as outside,
-            ):
-                # Only a file that is still empty can be made able to shrink.
-                outside.exec_driver_sql("PRAGMA auto_vacuum = INCREMENTAL")
-                outside.exec_driver_sql("PRAGMA journal_mode = WAL")
-        with self.write() as tx:
-            if not self.is_sqlite:
-                tx.connection.exec_driver_sql("SET LOCAL lock_timeout = 0")
-                tx.connection.exec_driver_sql("SELECT pg_advisory_xact_lock(27300)")
-            yield tx
+    def write_alone(self) -> AbstractContextManager[Transaction]:
+        """A write that waits for every other `write_alone`. It needs no table to exist."""
+        return self.write(alone=True)
 
     @contextmanager
     def _reporting_failures(self) -> Iterator[None]:
@@ -131,3 +84,14 @@ class Database:
             if type(error) in (exc.DatabaseError, sqlite3.DatabaseError):
                 raise Unavailable(f"storage failed: {describe(error)}") from error
             raise
+
+
+def _dialect_of(url: str) -> Dialect:
+    if url.startswith(("postgresql://", "postgres://")):
+        # Its driver is slow to load, and most installations never need it.
+        from meterbook.storage.dialects.postgres import Postgres
+
+        return Postgres(url)
+    if url.startswith("sqlite:///"):
+        return Sqlite(Path(url.removeprefix("sqlite:///")).resolve())
+    raise BadInput("database: must begin with postgresql:// or sqlite:///")

@@ -94,7 +94,7 @@ def _project_or_isolate(db: Database, ods_ids: list[int], clock: Clock) -> None:
 
 def _project(db: Database, ods_ids: list[int], clock: Clock) -> None:
     started_ns, page = time.perf_counter_ns(), None
-    if db.is_sqlite:
+    if db.has_one_writer:
         # Ingest waits for the one writer, so the deciding is done before becoming it.
         with db.read() as tx:
             page = decide_page(tx, read_head(tx), ods_ids)

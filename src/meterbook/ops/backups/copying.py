@@ -46,10 +46,9 @@ def make_backup(db: Database, target: Path, now_ms: int) -> str | None:
         temporary = Path(scratch) / "backup"
         (temporary / SEGMENT_FOLDER).mkdir(parents=True)
         temporary.chmod(0o700)
-        if db.is_sqlite:
-            db.copy_into(temporary / BOOKS_FILE)
+        is_copied = db.copy_as_sqlite(temporary / BOOKS_FILE)
         with closing(_open(temporary)) as copy:
-            if not db.is_sqlite:
+            if not is_copied:
                 migrate(copy)
                 with db.read() as source, copy.write() as tx:
                     _copy_tables(source, tx)

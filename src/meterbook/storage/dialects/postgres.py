@@ -13,7 +13,6 @@ from sqlalchemy import (
     Boolean,
     ColumnElement,
     Connection,
-    Engine,
     Integer,
     Subquery,
     Table,
@@ -28,9 +27,10 @@ from sqlalchemy import (
 from sqlalchemy.exc import DBAPIError
 
 from meterbook.core.errors import BadInput, Unavailable
+from meterbook.storage.dialects.base import Dialect
+from meterbook.storage.dialects.takeover import new_application_name, taking_over
 from meterbook.storage.transaction import Columns, Row, Transaction
 
-DRIVER_FAILURES = (psycopg.OperationalError, psycopg.InterfaceError)
 _SESSION = (
     # A server tuned to acknowledge before it syncs would lose events that we have acknowledged.
     "SELECT set_config('synchronous_commit', 'on', false)"
@@ -44,72 +44,62 @@ _SESSION = (
 )
 # Without these, a server that vanished would be waited for until the kernel gave up.
 _OPTIONS = {"connect_timeout": 5, "keepalives_idle": 10, "tcp_user_timeout": 20_000}
-# No timeout of the server's covers a client that stops in the middle of a COPY or of a result.
-_END_FROZEN_WRITERS = """
-    SELECT pg_terminate_backend(pid) FROM pg_stat_activity
-    WHERE datname = current_database() AND usename = current_user
-      AND application_name = 'meterbook'
-      AND backend_xid IS NOT NULL AND wait_event_type = 'Client'
-      AND state_change < now() - interval '3 seconds'
-"""
 
 
-def open_engine(url: str) -> Engine:
-    try:
-        options: dict[str, Any] = {
-            **_OPTIONS,
-            **conninfo_to_dict(url),
-            "application_name": "meterbook",
-        }
-    except psycopg.ProgrammingError:
-        raise BadInput("database: is not a valid PostgreSQL URL") from None
+class Postgres(Dialect):
+    has_one_writer = False
+    failures = (psycopg.OperationalError, psycopg.InterfaceError)
 
-    def connect() -> psycopg.Connection[Any]:
+    def __init__(self, url: str) -> None:
+        self._name = new_application_name()
+        try:
+            given = conninfo_to_dict(url)
+        except psycopg.ProgrammingError:
+            raise BadInput("database: is not a valid PostgreSQL URL") from None
+        self._options: dict[str, Any] = {**_OPTIONS, **given, "application_name": self._name}
+        self.transaction_type = PostgresTransaction
+        self.engine = create_engine(
+            "postgresql+psycopg://",
+            creator=self._connect,
+            isolation_level="READ COMMITTED",
+            pool_size=8,
+            max_overflow=16,
+            pool_timeout=10,
+            pool_pre_ping=True,
+            use_native_hstore=False,
+            hide_parameters=True,
+        )
+
+    @contextmanager
+    def snapshot(self, seconds_max: float | None) -> Iterator[Connection]:
+        begin = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
+        if seconds_max:
+            begin += f"; SET LOCAL statement_timeout = {int(seconds_max * 1_000)}"
+        with self.engine.connect() as connection:
+            connection.exec_driver_sql(begin)
+            yield connection
+
+    @contextmanager
+    def write(self, background: bool, alone: bool) -> Iterator[Connection]:
+        try:
+            with taking_over(self._connect, self._name), self.engine.begin() as connection:
+                if alone:
+                    connection.exec_driver_sql("SET LOCAL lock_timeout = 0")
+                    connection.exec_driver_sql("SELECT pg_advisory_xact_lock(27300)")
+                yield connection
+        except (psycopg.Error, DBAPIError) as error:
+            if isinstance(getattr(error, "orig", error), psycopg.errors.ReadOnlySqlTransaction):
+                raise Unavailable("this node's database is read-only") from error
+            raise
+
+    def _connect(self) -> psycopg.Connection[Any]:
         # No prepared statements: a plan made while a table was empty would scan it when full.
         connection = psycopg.connect(
-            prepare_threshold=None, autocommit=True, client_encoding="utf8", **options
+            prepare_threshold=None, autocommit=True, client_encoding="utf8", **self._options
         )
         connection.execute("; ".join(_SESSION))
         connection.autocommit = False
         return connection
-
-    return create_engine(
-        "postgresql+psycopg://",
-        creator=connect,
-        isolation_level="READ COMMITTED",
-        pool_size=8,
-        max_overflow=16,
-        pool_timeout=10,
-        pool_pre_ping=True,
-        use_native_hstore=False,
-        hide_parameters=True,
-    )
-
-
-@contextmanager
-def snapshot(connection: Connection, seconds_max: float | None) -> Iterator[None]:
-    limit = f"; SET LOCAL statement_timeout = {int(seconds_max * 1_000)}" if seconds_max else ""
-    connection.exec_driver_sql(f"SET TRANSACTION ISOLATION LEVEL REPEATABLE READ{limit}")
-    yield
-
-
-@contextmanager
-def taking_over(engine: Engine) -> Iterator[None]:
-    """Around a write. If it waits in vain for a lock, end any writer of ours that has frozen.
-
-    That is all the coordination that nodes need: the frozen one's work rolls back, and the next
-    try does it.
-    """
-    try:
-        yield
-    except (psycopg.Error, DBAPIError) as error:
-        cause = getattr(error, "orig", error)
-        if isinstance(cause, psycopg.errors.ReadOnlySqlTransaction):
-            raise Unavailable("this node's database is read-only") from error
-        if isinstance(cause, psycopg.errors.LockNotAvailable):
-            with engine.connect() as connection:
-                connection.exec_driver_sql(_END_FROZEN_WRITERS)
-        raise
 
 
 def _type_name(column: ColumnElement[Any]) -> str:

@@ -15,7 +15,6 @@ from sqlalchemy import (
     URL,
     ColumnElement,
     Connection,
-    Engine,
     Subquery,
     Table,
     create_engine,
@@ -27,6 +26,7 @@ from sqlalchemy import (
 )
 
 from meterbook.core.errors import Unavailable
+from meterbook.storage.dialects.base import Dialect
 from meterbook.storage.transaction import Columns, Row, Transaction
 
 _WAIT_SECONDS_MAX = 10.0
@@ -47,37 +47,57 @@ _PRAGMAS = (
 )
 
 
-def open_engine(path: Path) -> Engine:
-    engine = create_engine(
-        URL.create("sqlite", database=str(path)),
-        connect_args={"isolation_level": None, "timeout": 5, "check_same_thread": False},
-        pool_size=8,
-        max_overflow=32,
-        pool_use_lifo=True,
-        hide_parameters=True,
-    )
+class Sqlite(Dialect):
+    has_one_writer = True
+    failures = (sqlite3.OperationalError,)
 
-    @event.listens_for(engine, "connect")
-    def configure(connection: sqlite3.Connection, _: object) -> None:
-        for pragma in _PRAGMAS:
-            connection.execute(f"PRAGMA {pragma}")
+    def __init__(self, path: Path) -> None:
+        self._lock = WriteLock(path)
+        self.transaction_type = SqliteTransaction
+        self.engine = create_engine(
+            URL.create("sqlite", database=str(path)),
+            connect_args={"isolation_level": None, "timeout": 5, "check_same_thread": False},
+            pool_size=8,
+            max_overflow=32,
+            pool_use_lifo=True,
+            hide_parameters=True,
+        )
+        event.listen(self.engine, "connect", _configure)
 
-    return engine
+    @contextmanager
+    def snapshot(self, seconds_max: float | None) -> Iterator[Connection]:
+        with self.engine.connect() as connection:
+            driver: Any = connection.connection.driver_connection
+            connection.exec_driver_sql("BEGIN")
+            if seconds_max is None:
+                yield connection
+                return
+            deadline = time.monotonic() + seconds_max
+            driver.set_progress_handler(lambda: time.monotonic() > deadline, _STEPS_BETWEEN_CHECKS)
+            try:
+                yield connection
+            finally:
+                driver.set_progress_handler(None, 0)
+
+    @contextmanager
+    def write(self, background: bool, alone: bool) -> Iterator[Connection]:
+        with self._lock.held(background), self.engine.begin() as connection:
+            if alone:
+                # A file's first write comes this way. Only an empty file can be set to shrink.
+                connection.exec_driver_sql("PRAGMA auto_vacuum = INCREMENTAL")
+                connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
+
+    def copy_as_sqlite(self, path: Path) -> bool:
+        with self.engine.connect() as connection:
+            connection.exec_driver_sql("VACUUM INTO ?", (str(path),))
+        return True
 
 
-@contextmanager
-def snapshot(connection: Connection, seconds_max: float | None) -> Iterator[None]:
-    driver: Any = connection.connection.driver_connection
-    connection.exec_driver_sql("BEGIN")
-    if seconds_max is None:
-        yield
-        return
-    deadline = time.monotonic() + seconds_max
-    driver.set_progress_handler(lambda: time.monotonic() > deadline, _STEPS_BETWEEN_CHECKS)
-    try:
-        yield
-    finally:
-        driver.set_progress_handler(None, 0)
+def _configure(connection: sqlite3.Connection, _: object) -> None:
+    for pragma in _PRAGMAS:
+        connection.execute(f"PRAGMA {pragma}")
 
 
 class WriteLock:

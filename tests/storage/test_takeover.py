@@ -1,0 +1,55 @@
+import os
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from meterbook.core.errors import Unavailable
+from meterbook.storage.log.head import lock_head, read_head
+
+pytestmark = pytest.mark.parametrize("engine", ["postgresql"])
+
+# Holds the log's lock, and computes until a line comes on its standard input.
+WRITER = """
+import select, sys, time
+from pathlib import Path
+from meterbook.storage.database import Database
+from meterbook.storage.log.head import lock_head
+
+with Database(sys.argv[1], Path()).write() as tx:
+    lock_head(tx)
+    print(flush=True)
+    while not select.select([sys.stdin], [], [], 0)[0]:
+        sum(range(100_000))
+        time.sleep(0.01)
+"""
+
+
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_a_writer_that_others_wait_for_is_ended_only_if_it_has_frozen(books, settings, is_frozen):
+    def take_the_lock():
+        with books.db.write() as tx:
+            lock_head(tx)
+
+    def locks_taken():
+        with books.db.read() as tx:
+            return read_head(tx).lock_count
+
+    before = locks_taken()
+    command = [sys.executable, "-c", WRITER, settings.database]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(command, **pipes) as writer, ThreadPoolExecutor() as pool:
+        writer.stdout.readline()
+        waiter = pool.submit(take_the_lock)
+        if is_frozen:
+            time.sleep(0.7)  # so that its heartbeat has begun, and then falls silent
+            os.kill(writer.pid, signal.SIGSTOP)
+        failure = waiter.exception()
+        os.kill(writer.pid, signal.SIGCONT)
+        writer.communicate(b"\n")
+
+    assert isinstance(failure, Unavailable)
+    assert (writer.returncode, locks_taken() - before) == ((1, 0) if is_frozen else (0, 1))
