@@ -4,7 +4,6 @@ from datetime import datetime
 from decimal import Decimal
 
 from msgspec import Raw, Struct
-from sqlalchemy import select
 
 from meterbook.books.prices.price_book import load_cards
 from meterbook.core.execution import Exclusion, Execution
@@ -12,13 +11,12 @@ from meterbook.core.money import EXACT, plain
 from meterbook.core.rates import RateCard, band_for, exact_micros, terms_of
 from meterbook.core.scope import Scope
 from meterbook.core.times import to_datetime
-from meterbook.ingest.collector.raw import raw_events
+from meterbook.ingest.collector.raw import raw_events_of
 from meterbook.reports.stats.requests import ExecutionItem, execution_item
 from meterbook.storage import lookup
 from meterbook.storage.database import Database
 from meterbook.storage.installation import read_installation
 from meterbook.storage.ledger import Entry, EntryItem, entries_by_fact, entry_item
-from meterbook.storage.schema import event_keys
 
 
 class Term(Struct):
@@ -68,10 +66,7 @@ def explain_request(db: Database, scope: Scope, org_id: str | None, event_id: st
         members = lookup.by_request(tx, [request])[request] if named.request_no else [named]
         cards = load_cards(tx, [e.card_id for e in members])
         entries = entries_by_fact(tx, [e.fact_id for e in members])
-        keys = [(org_id, e.event_id, e.revision) for e in members]
-        current = select(event_keys).where(tx.among(list(event_keys.primary_key.columns), keys))
-        event_ids = {row.ods_id: row.event_id for row in tx.rows(current)}
-        raws = {event_ids[ods_id]: raw for ods_id, raw in raw_events(tx, event_ids).items()}
+        raws = raw_events_of(tx, members)
         currency = read_installation(tx).currency
     return Explanation(
         named.request_id,
@@ -79,7 +74,7 @@ def explain_request(db: Database, scope: Scope, org_id: str | None, event_id: st
         currency,
         sum(e.net_micros for e in members),
         [
-            _explained(e, cards.get(e.card_id), entries[e.fact_id], raws[e.event_id])
+            _explained(e, cards.get(e.card_id), entries[e.fact_id], raws[e.fact_id])
             for e in sorted(members, key=lambda e: (e.event_time, e.event_id))
         ],
     )

@@ -8,15 +8,18 @@ from sqlalchemy import ColumnElement, select
 from meterbook.core.dimensions import DIMENSIONS, Dimensions
 from meterbook.core.events.usage import Usage
 from meterbook.core.execution import Execution, Verdict
+from meterbook.storage.hints import unindexed
 from meterbook.storage.interning import intern
-from meterbook.storage.schema import attribute_sets, facts, label_sets
-from meterbook.storage.transaction import Row, Transaction, unindexed
+from meterbook.storage.schema import attribute_sets, event_keys, facts, label_sets
+from meterbook.storage.transaction import Row, Transaction
 
 # `unindexed` and the outer joins keep the facts as the outer loop.
 HAS_LABELS = label_sets.c.label_no == unindexed(facts.c.label_no)
 EXECUTIONS = facts.outerjoin(label_sets, HAS_LABELS).outerjoin(
     attribute_sets, attribute_sets.c.attribute_no == unindexed(facts.c.attribute_no)
 )
+# For a search of the keys that starts from their primary key.
+IS_FIRST_REVISION = unindexed(event_keys.c.ods_id) == facts.c.fact_id
 EVENT_TIME = facts.c.request_ms + facts.c.event_offset_ms
 
 _USAGE_AT = len(DIMENSIONS)

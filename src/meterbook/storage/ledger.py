@@ -1,16 +1,20 @@
 """The ledger's entries, which are only ever appended, and the balances that they add up to."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
-from sqlalchemy import select
+from sqlalchemy import func, select, tuple_
 
 from meterbook.core.errors import Conflict
 from meterbook.core.times import to_datetime
-from meterbook.storage.orgs import org_id_of
-from meterbook.storage.schema import balances, ledger
+from meterbook.storage.execution_rows import HAS_LABELS
+from meterbook.storage.hints import HAS_GIVEN_ID, unindexed, unplanned
+from meterbook.storage.labels import Filters, matching
+from meterbook.storage.log.scan import Basis, Range
+from meterbook.storage.orgs import is_of, org_id_of
+from meterbook.storage.schema import balances, facts, label_sets, ledger
 from meterbook.storage.transaction import Transaction
 
 Kind = Literal["charge", "late_settlement", "correction", "refund", "topup", "adjustment"]
@@ -36,6 +40,9 @@ class Entry(NamedTuple):
 
 
 SELECT_ENTRIES = select(ledger.c.entry_no, org_id_of(ledger), *list(ledger.c)[2:])
+_WITH_EVENT_IDS = SELECT_ENTRIES.add_columns(facts.c.event_id).outerjoin_from(
+    ledger, facts, facts.c.fact_id == ledger.c.fact_id
+)
 
 
 class EntryItem(Struct):
@@ -73,6 +80,52 @@ def entries_by_fact(tx: Transaction, fact_ids: Collection[int]) -> dict[int, lis
         for entry in sorted(map(Entry._make, tx.rows(SELECT_ENTRIES.where(wanted)))):
             found[entry.fact_id].append(entry)
     return found
+
+
+def entry_with_id(tx: Transaction, org_id: str, given_id: str) -> EntryItem | None:
+    wanted = (HAS_GIVEN_ID, is_of(ledger.c.org_no, [org_id]), ledger.c.given_id == given_id)
+    row = tx.row(_WITH_EVENT_IDS.where(*wanted))
+    return None if row is None else entry_item(Entry._make(row[:-1]), row.event_id)
+
+
+def entries_before(
+    tx: Transaction,
+    org_id: str,
+    basis: Basis,
+    start_ms: int,
+    before: tuple[int, int],
+    filters: Filters,
+    kinds: Collection[Kind],
+    limit: int,
+) -> list[tuple[Entry, str | None]]:
+    """Entries and their event ids, newest first. `before` is a time and an entry's number."""
+    order = (ledger.c[f"{basis}_ms"], ledger.c.entry_no)
+    # An entry has its execution's labels, except that it keeps the account it was booked to.
+    of_execution = {name: values for name, values in filters.items() if name != "account"}
+    statement = (
+        _WITH_EVENT_IDS.outerjoin(label_sets, HAS_LABELS)
+        .where(is_of(ledger.c.org_no, [org_id]), order[0] >= start_ms, tuple_(*order) < before)
+        .where(*matching(of_execution))
+        .order_by(*(column.desc() for column in order))
+        .limit(limit)
+    )
+    if "account" in filters:
+        statement = statement.where(unplanned(ledger.c.account_id.in_(filters["account"])))
+    if kinds:
+        statement = statement.where(ledger.c.kind.in_(set(kinds)))
+    return [(Entry._make(row[:-1]), row.event_id) for row in tx.rows(statement)]
+
+
+def posted_sums(tx: Transaction, org_id: str, booked: Range) -> Iterator[tuple[str, Kind, int]]:
+    """The sum of each account's top-ups, and of its adjustments, over a range of booking time."""
+    by = (ledger.c.account_id, ledger.c.kind)
+    summed = (
+        select(*by, func.sum(ledger.c.balance_delta_micros))
+        .where(ledger.c.fact_id == 0, is_of(unindexed(ledger.c.org_no), [org_id]))
+        .where(ledger.c.booked_ms >= booked[0], ledger.c.booked_ms < booked[1])
+        .group_by(*by)
+    )
+    return ((account_id, kind, int(micros)) for account_id, kind, micros in tx.each(summed))
 
 
 def append_entries(

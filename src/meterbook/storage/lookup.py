@@ -1,6 +1,7 @@
 """Finds stored executions."""
 
 from collections.abc import Collection
+from typing import NamedTuple
 
 from sqlalchemy import Select, select, tuple_
 
@@ -8,11 +9,16 @@ from meterbook.core.errors import Conflict, NotFound
 from meterbook.core.execution import Execution
 from meterbook.core.text import check_name
 from meterbook.storage.execution_rows import SELECT_EXECUTIONS, from_row
+from meterbook.storage.hints import OPENS_REQUEST
 from meterbook.storage.schema import event_keys, facts, orgs
 from meterbook.storage.transaction import Transaction
 
-# An org, the request's time and its number.
-RequestRef = tuple[str, int, int]
+
+class RequestRef(NamedTuple):
+    org_id: str
+    request_ms: int
+    request_no: int
+
 
 REQUEST_COLUMNS = (facts.c.org_no, facts.c.request_ms, facts.c.request_no)
 _EVENT = (event_keys.c.org_id, event_keys.c.event_id)
@@ -57,5 +63,23 @@ def by_request(
     return found
 
 
+def last_openers(tx: Transaction, digests: Collection[int]) -> list[Execution]:
+    """For each `request_digest`, the execution that last opened a request with it."""
+    if not digests:
+        return []
+    # This is one probe of the index for each digest, however often a sender has reused an id.
+    keys = tx.table_of([facts.c.request_digest], [(digest,) for digest in sorted(digests)])
+    last_opener = (
+        select(facts.c.fact_id)
+        .where(OPENS_REQUEST, facts.c.request_digest == keys.c.c0)
+        .order_by(facts.c.request_no.desc())
+        .limit(1)
+        .correlate(keys)
+        .scalar_subquery()
+    )
+    openers = select(last_opener).select_from(keys)
+    return load(tx, SELECT_EXECUTIONS.where(facts.c.fact_id.in_(openers)))
+
+
 def request_of(execution: Execution) -> RequestRef:
-    return execution.org_id, execution.request_ms, execution.request_no
+    return RequestRef(execution.org_id, execution.request_ms, execution.request_no)

@@ -11,15 +11,11 @@ from sqlalchemy.types import TypeEngine
 
 from meterbook.core.dimensions import LABELS
 from meterbook.core.measures import HEALTH_MEASURES, IDENTITY_MEASURES, MEASURES, SUMMED_MEASURES
+from meterbook.storage.hints import HAS_GIVEN_ID, NOTABLE, OPENS_REQUEST, UNPROJECTED
 from meterbook.storage.types import FLAG, INT, TEXT
 
 metadata = MetaData()
 
-# Queries repeat these word for word, or SQLite would not use the partial indexes.
-UNPROJECTED = text("dwd_status <> 'projected'")
-NOTABLE = text("(exclusion <> '' OR review <> '')")
-OPENS_REQUEST = text("request_digest <> 0")
-HAS_GIVEN_ID = text("given_id <> ''")
 ROLLUP_VALUES_MAX = 5
 
 

@@ -6,35 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from sqlalchemy import (
-    Boolean,
     ColumnElement,
     Connection,
     Executable,
-    Integer,
     Select,
     Subquery,
     Table,
     bindparam,
-    false,
-    func,
-    literal_column,
     tuple_,
 )
 
 Row = tuple[Any, ...]
 Columns = Sequence[ColumnElement[Any]]
-
-
-def unindexed(column: ColumnElement[Any]) -> ColumnElement[Any]:
-    """The same value, but the planner cannot choose its index where another reads far less."""
-    if isinstance(column.type, Integer):
-        return column + literal_column("0")
-    return column.concat(literal_column("''"))
-
-
-def unplanned(condition: ColumnElement[bool]) -> ColumnElement[bool]:
-    """The same condition, but the planner can neither start from it nor guess that few meet it."""
-    return func.coalesce(condition, false(), type_=Boolean)
 
 
 class Transaction(ABC):

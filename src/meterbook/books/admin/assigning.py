@@ -7,7 +7,6 @@ from typing import Annotated
 
 import msgspec
 from msgspec import Meta, Struct
-from sqlalchemy import select
 
 from meterbook.books.admin.entries import Reason
 from meterbook.books.ledger.booking import begin_booking, book_changes
@@ -22,12 +21,9 @@ from meterbook.core.times import Clock
 from meterbook.ingest.collector.control import ControlEvent, store_control_event
 from meterbook.storage import lookup
 from meterbook.storage.database import Database
-from meterbook.storage.execution_rows import EVENT_TIME, EXECUTIONS
 from meterbook.storage.installation import read_installation
 from meterbook.storage.log.head import lock_head
-from meterbook.storage.orgs import is_of
-from meterbook.storage.schema import facts, label_sets
-from meterbook.storage.transaction import unindexed, unplanned
+from meterbook.storage.searching import ids_matching
 
 _PAGE_SIZE = 500
 
@@ -65,14 +61,8 @@ def assign(db: Database, scope: Scope, request: Assignment, clock: Clock) -> Ass
         check_storable(field, getattr(request, field))
     (after,) = Paging(cursor=request.cursor).after(tuple[int]) or (0,)
     controls, from_ms = _with_assignment(db, org_id, request)
-    chosen = (
-        select(facts.c.fact_id)
-        .select_from(EXECUTIONS)
-        .where(is_of(unindexed(facts.c.org_no), [org_id]), facts.c.fact_id > after)
-        .where(unplanned(label_sets.c.key == key), from_ms <= EVENT_TIME)
-    )
     with db.read() as tx:
-        found = tx.values(chosen.order_by(facts.c.fact_id).limit(request.limit + 1))
+        found = ids_matching(tx, org_id, {"key": [key]}, from_ms, after, request.limit + 1)
     fact_ids, moved = found[: request.limit], dict[str, Moved]()
     for first in range(0, len(fact_ids), _PAGE_SIZE):
         with db.write(background=True) if request.commit else db.read() as tx:

@@ -15,15 +15,14 @@ from meterbook.storage import lookup
 from meterbook.storage.database import Database
 from meterbook.storage.ledger import (
     GENERATED_ID_PREFIX,
-    SELECT_ENTRIES,
     Entry,
     EntryItem,
     append_entries,
     entry_item,
+    entry_with_id,
 )
 from meterbook.storage.log.head import Head, store_head
-from meterbook.storage.orgs import is_of, number_orgs
-from meterbook.storage.schema import HAS_GIVEN_ID, facts, ledger
+from meterbook.storage.orgs import number_orgs
 from meterbook.storage.transaction import Transaction
 
 Reason = Annotated[str, Meta(max_length=MESSAGE_LENGTH_MAX)]
@@ -72,16 +71,9 @@ def _check(request: EntryRequest) -> None:
 
 
 def _already_booked(tx: Transaction, org_id: str, request: EntryRequest) -> EntryItem | None:
-    row = tx.row(
-        SELECT_ENTRIES.add_columns(facts.c.event_id)
-        .outerjoin_from(ledger, facts, facts.c.fact_id == ledger.c.fact_id)
-        .where(
-            HAS_GIVEN_ID, is_of(ledger.c.org_no, [org_id]), ledger.c.given_id == request.entry_id
-        )
-    )
-    if row is None:
+    item = entry_with_id(tx, org_id, request.entry_id)
+    if item is None:
         return None
-    item = entry_item(Entry._make(row[:-1]), row.event_id)
     booked = (item.kind, item.balance_delta_micros, item.event_id, item.reason)
     asked = (request.kind, request.amount_micros, request.event_id, request.reason or "")
     if booked != asked or request.account_id not in (None, item.account_id):

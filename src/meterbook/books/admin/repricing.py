@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Annotated
 
 from msgspec import Meta, Struct
-from sqlalchemy import select, tuple_
 
 from meterbook.books.admin.entries import Reason
 from meterbook.books.ledger.booking import begin_booking, book_changes
@@ -18,14 +17,11 @@ from meterbook.core.text import Name, check_storable
 from meterbook.core.times import LAST_MS, Clock
 from meterbook.storage import lookup
 from meterbook.storage.database import Database
-from meterbook.storage.execution_rows import EXECUTIONS
 from meterbook.storage.installation import read_installation
-from meterbook.storage.orgs import is_of
-from meterbook.storage.schema import attribute_sets, facts, label_sets
-from meterbook.storage.transaction import Transaction, unplanned
+from meterbook.storage.searching import Position, priced_in
+from meterbook.storage.transaction import Transaction
 
 _PAGE_SIZE = 500
-_ORDER = (facts.c.request_ms, facts.c.request_no, facts.c.fact_id)
 
 
 class PricingRequest(Struct, forbid_unknown_fields=True):
@@ -85,19 +81,12 @@ def _run(
     end_ms = LAST_MS if request.end is None else calendar.parse("end", request.end)
     if start_ms > end_ms:
         raise BadInput("start: is after end")
-    chosen = (
-        select(*_ORDER)
-        .select_from(EXECUTIONS)
-        .where(is_of(facts.c.org_no, [org_id]), facts.c.request_ms < end_ms)
-        .where(facts.c.exclusion == "", unplanned(attribute_sets.c.priced_by.in_(priced_by)))
-        .order_by(*_ORDER)
-    )
-    if request.model is not None:
-        chosen = chosen.where(unplanned(label_sets.c.model == request.model))
-    after = max(Paging(cursor=request.cursor).after(tuple[int, int, int]) or (), (start_ms, 0, 0))
-    # Found in a snapshot, so that the search for few among many holds up no writer.
+    filters = {} if request.model is None else {"model": [request.model]}
+    resumed = Paging(cursor=request.cursor).after(tuple[int, int, int]) or (0, 0, 0)
+    after = max(Position(*resumed), Position(start_ms))
+    # They are found in a snapshot, so that the search for few among many holds up no writer.
     with db.read() as tx:
-        found = tx.rows(chosen.where(tuple_(*_ORDER) > after).limit(request.limit + 1))
+        found = priced_in(tx, org_id, after, end_ms, priced_by, filters, request.limit + 1)
     keys = found[: request.limit]
 
     models: dict[str, ModelChange] = {}

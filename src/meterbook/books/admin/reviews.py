@@ -6,7 +6,6 @@ from typing import Literal
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import Select
 
 from meterbook.books.admin.entries import Reason
 from meterbook.books.ledger.booking import begin_booking, book_changes
@@ -22,11 +21,8 @@ from meterbook.core.text import Id, Name, check_name, check_storable
 from meterbook.core.times import Clock, to_datetime
 from meterbook.storage import lookup
 from meterbook.storage.database import Database
-from meterbook.storage.execution_rows import SELECT_EXECUTIONS
 from meterbook.storage.installation import read_installation
-from meterbook.storage.orgs import is_of
-from meterbook.storage.schema import NOTABLE, facts, label_sets
-from meterbook.storage.transaction import unplanned
+from meterbook.storage.searching import open_reviews
 
 
 class ReviewItem(Struct):
@@ -67,9 +63,10 @@ def list_reviews(
     db: Database, scope: Scope, org_id: str | None, paging: Paging
 ) -> Page[ReviewItem]:
     (after,) = paging.after(tuple[int]) or (0,)
-    statement = _open_reviews(scope.administered(org_id), after).limit(paging.limit + 1)
+    org_id = scope.administered(org_id)
     with db.read() as tx:
-        executions, cursor = paging.take(lookup.load(tx, statement), lambda e: (e.fact_id,))
+        found = open_reviews(tx, org_id, {}, after, paging.limit + 1)
+    executions, cursor = paging.take(found, lambda e: (e.fact_id,))
     return Page([_item(execution) for execution in executions], cursor)
 
 
@@ -97,8 +94,7 @@ def rejudge_key(db: Database, scope: Scope, request: RejudgeRequest, clock: Cloc
     while True:
         with db.write(background=True) as tx:
             head = begin_booking(tx, clock)
-            of_key = _open_reviews(org_id, after).where(unplanned(label_sets.c.key == key))
-            page = lookup.load(tx, of_key.limit(PAGE_SIZE_MAX))
+            page = open_reviews(tx, org_id, {"key": [key]}, after, PAGE_SIZE_MAX)
             if not page:
                 return result
             controls = load_controls(tx, [(org_id, key)]).get((org_id, key), [])
@@ -109,14 +105,6 @@ def rejudge_key(db: Database, scope: Scope, request: RejudgeRequest, clock: Cloc
             result.still_open += new.review == "open"
             result.closed += new.review != "open"
         after = page[-1].fact_id
-
-
-def _open_reviews(org_id: str, after_fact_id: int) -> Select[*tuple[object, ...]]:
-    return (
-        SELECT_EXECUTIONS.where(NOTABLE, is_of(facts.c.org_no, [org_id]), facts.c.review == "open")
-        .where(facts.c.exclusion.in_(["", "held"]), facts.c.fact_id > after_fact_id)
-        .order_by(facts.c.fact_id)
-    )
 
 
 def _resolved(old: Execution, decision: Resolution) -> Execution:

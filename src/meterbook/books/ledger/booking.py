@@ -2,21 +2,18 @@
 
 from collections.abc import Collection, Sequence
 
-from sqlalchemy import select
-
 from meterbook.books.ledger.change_set import Cause, ChangeSet, RequestName, request_name
 from meterbook.core.digests import digest64
 from meterbook.core.execution import Execution, labels_of
 from meterbook.core.times import Clock
 from meterbook.storage import lookup
-from meterbook.storage.execution_rows import SELECT_EXECUTIONS, to_rows
+from meterbook.storage.execution_rows import to_rows
 from meterbook.storage.interning import intern
 from meterbook.storage.ledger import append_entries, entries_by_fact
 from meterbook.storage.log.append import append_lines
 from meterbook.storage.log.head import Head, lock_head, store_head
-from meterbook.storage.lookup import RequestRef
 from meterbook.storage.orgs import number_orgs
-from meterbook.storage.schema import OPENS_REQUEST, facts, label_sets
+from meterbook.storage.schema import facts, label_sets
 from meterbook.storage.transaction import Transaction
 
 
@@ -36,7 +33,8 @@ def load_change_set(
     """`changing` are stored executions; `arriving` names the requests that new ones may join."""
     names = {*arriving, *(request_name(e) for e in changing if e.request_id and not e.request_no)}
     digests = {name: digest64(name) for name in names}
-    last_opened = _last_opened(tx, digests.values())
+    openers = lookup.last_openers(tx, digests.values())
+    last_opened = {request_name(opener): lookup.request_of(opener) for opener in openers}
     joined = {lookup.request_of(e) for e in changing if e.request_no}
     requests = lookup.by_request(tx, joined.union(last_opened.values()))
     return ChangeSet(
@@ -69,21 +67,3 @@ def book_changes(
     for old, new in changes:
         change_set.change(old, new, cause, reason=reason or "")
     store_change_set(tx, change_set)
-
-
-def _last_opened(tx: Transaction, digests: Collection[int]) -> dict[RequestName, RequestRef]:
-    if not digests:
-        return {}
-    # One probe of the index for each name, however often a sender has reused it.
-    keys = tx.table_of([facts.c.request_digest], [(digest,) for digest in sorted(digests)])
-    last_opener = (
-        select(facts.c.fact_id)
-        .where(OPENS_REQUEST, facts.c.request_digest == keys.c.c0)
-        .order_by(facts.c.request_no.desc())
-        .limit(1)
-        .correlate(keys)
-        .scalar_subquery()
-    )
-    openers = select(last_opener).select_from(keys)
-    found = lookup.load(tx, SELECT_EXECUTIONS.where(facts.c.fact_id.in_(openers)))
-    return {request_name(opener): lookup.request_of(opener) for opener in found}

@@ -1,23 +1,11 @@
 """The events that wait for the projector, and the limit on their number."""
 
-from typing import Any
-
-from sqlalchemy import ColumnElement, Select, func, select, tuple_
+from sqlalchemy import func, select
 
 from meterbook.core.errors import Unavailable
 from meterbook.storage.database import Database
-from meterbook.storage.schema import UNPROJECTED, ods
-
-
-def with_status(
-    status: str, *columns: ColumnElement[Any], after_id: int = 0
-) -> Select[*tuple[Any, ...]]:
-    """Unprojected events, in the order stored."""
-    # With an equality, PostgreSQL would walk the primary key, past every projected event.
-    order = (ods.c.dwd_status, ods.c.ods_id)
-    within = (tuple_(*order) > (status, after_id), ods.c.dwd_status <= status)
-    return select(*columns).where(UNPROJECTED, *within).order_by(*order)
-
+from meterbook.storage.raw_events import with_status
+from meterbook.storage.schema import ods
 
 _PENDING = with_status("pending", ods.c.ods_id)
 _SPAN = select(

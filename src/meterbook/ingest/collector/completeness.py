@@ -13,7 +13,6 @@ from meterbook.core.events.event import Sequence
 from meterbook.core.scope import Scope
 from meterbook.core.text import Id, Name, check_name
 from meterbook.core.times import DAY_MS, MINUTE_MS, to_datetime_or_none, to_ms
-from meterbook.ingest.collector.raw import status_of
 from meterbook.ingest.collector.senders import (
     Link,
     Sender,
@@ -24,6 +23,7 @@ from meterbook.ingest.collector.senders import (
 )
 from meterbook.ingest.collector.sequences import of_numbers, size, union, up_to, without
 from meterbook.storage.database import Database
+from meterbook.storage.raw_events import status_of
 from meterbook.storage.schema import senders
 from meterbook.storage.transaction import Transaction
 

@@ -11,13 +11,12 @@ from meterbook.core.paging import PAGE_SIZE_MAX, Page, Paging
 from meterbook.core.scope import Scope
 from meterbook.core.text import Id, Name, check_name
 from meterbook.core.times import to_datetime
-from meterbook.ingest.collector.backlog import with_status
 from meterbook.ingest.collector.ingest import objection_to
 from meterbook.ingest.collector.raw import raw_events
 from meterbook.ingest.collector.stored_form import decode_stored, spell_out
 from meterbook.storage.database import Database
+from meterbook.storage.raw_events import with_status
 from meterbook.storage.schema import conflicts, ods
-from meterbook.storage.transaction import unindexed
 
 
 class DeadLetter(Struct):
@@ -60,18 +59,22 @@ def list_dead_letters(
     scope.require("admin")
     (after,) = paging.after(tuple[int]) or (0,)
     columns = [column for column in ods.columns if column.name != "raw_event_json"]
-    statement = with_status("dead_letter", *columns, after_id=after)
-    if org_id := scope.org_or_all(org_id):
-        statement = statement.where(unindexed(ods.c.org_id) == org_id)
+    org_id = scope.org_or_all(org_id)
+    statement = with_status("dead_letter", *columns, after_id=after, org_id=org_id)
     with db.read() as tx:
         rows, cursor = paging.take(
             tx.rows(statement.limit(paging.limit + 1)), lambda r: (r.ods_id,)
         )
     items = [
         DeadLetter(
-            *(row.org_id, row.event_id, row.revision),
-            *(to_datetime(row.event_time), to_datetime(row.collector_time)),
-            *(row.dwd_retry_count, row.dwd_last_error_code, row.dwd_last_error_msg),
+            org_id=row.org_id,
+            event_id=row.event_id,
+            revision=row.revision,
+            event_time=to_datetime(row.event_time),
+            collector_time=to_datetime(row.collector_time),
+            failures=row.dwd_retry_count,
+            error_code=row.dwd_last_error_code,
+            error_message=row.dwd_last_error_msg,
         )
         for row in rows
     ]
@@ -83,15 +86,13 @@ def replay_dead_letters(
 ) -> Replayed:
     """Give dead letters back to the projector, with their count of failures at zero."""
     scope.require("admin")
-    chosen = []
-    if org_id := scope.org_or_all(request.org_id):
-        chosen.append(unindexed(ods.c.org_id) == org_id)
+    org_id, chosen = scope.org_or_all(request.org_id), []
     if request.event_id:
         chosen.append(ods.c.event_id == check_name("event_id", request.event_id))
     result, after = Replayed(), 0
     while True:
         with db.write(background=True) as tx:
-            dead = with_status("dead_letter", *ods.columns, after_id=after)
+            dead = with_status("dead_letter", *ods.columns, after_id=after, org_id=org_id)
             rows = tx.rows(dead.where(*chosen).limit(PAGE_SIZE_MAX))
             fit = [r.ods_id for r in rows if request.force or _is_fit(r.raw_event_json, now_ms)]
             tx.execute(
@@ -132,7 +133,11 @@ def list_conflicts(
         stored = raw_events(tx, {row.ods_id for row in rows})
     items = [
         ConflictingCopy(
-            *(row.org_id, row.event_id, row.revision, to_datetime(row.first_seen_ms), row.copies),
+            org_id=row.org_id,
+            event_id=row.event_id,
+            revision=row.revision,
+            first_seen_at=to_datetime(row.first_seen_ms),
+            copies=row.copies,
             stored=Raw(stored[row.ods_id]),
             copy=Raw(spell_out(row.raw_event_json)),
         )

@@ -13,7 +13,6 @@ from meterbook.core.events.event import UsageEvent
 from meterbook.core.scope import SERVICE
 from meterbook.core.times import Clock
 from meterbook.ingest.collector.ingest import ingest
-from meterbook.ingest.collector.raw import status_of
 from meterbook.ingest.sources.fields import derived_id
 from meterbook.ops.pipeline.folding import fold_all
 from meterbook.proxy.outbox.collector import Collector
@@ -22,6 +21,7 @@ from meterbook.proxy.outbox.numbering import Numbering
 from meterbook.proxy.outbox.uploader import Uploader
 from meterbook.proxy.outbox.wal import Wal
 from meterbook.storage.database import Database
+from meterbook.storage.raw_events import status_of
 from meterbook.storage.schema import installation
 
 _WAL_BYTES_MAX = 2**30

@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import and_, case, exists, func, or_, select, union_all
 
-from meterbook.storage.execution_rows import HAS_LABELS
+from meterbook.storage.execution_rows import HAS_LABELS, IS_FIRST_REVISION
 from meterbook.storage.orgs import org_id_of
 from meterbook.storage.schema import (
     balances,
@@ -16,7 +16,7 @@ from meterbook.storage.schema import (
     ods,
     raw_archives,
 )
-from meterbook.storage.transaction import Transaction, unindexed
+from meterbook.storage.transaction import Transaction
 
 NET_MICROS = case(
     (
@@ -48,7 +48,7 @@ def events_are_projected_once(tx: Transaction) -> Iterator[str]:
         yield f"events: {org_id}/{event_id} is marked projected but {problem}"
 
     source = select(keys.ods_id).select_from(stored).where(*of_fact, status == "projected")
-    orphans = ~source.where(unindexed(keys.ods_id) == facts.c.fact_id).exists()
+    orphans = ~source.where(IS_FIRST_REVISION).exists()
     for org_id, event_id in tx.each(select(org_id_of(facts), facts.c.event_id).where(orphans)):
         yield f"events: the execution {org_id}/{event_id} has no projected event"
 

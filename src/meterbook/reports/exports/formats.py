@@ -5,12 +5,13 @@ import io
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
-from decimal import Decimal
 from itertools import islice
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import msgspec
+
+from meterbook.storage.parquet import write_rows
 
 Format = Literal["csv", "jsonl", "parquet"]
 MEDIA_TYPES: dict[Format, str] = {
@@ -19,13 +20,6 @@ MEDIA_TYPES: dict[Format, str] = {
     "parquet": "application/vnd.apache.parquet",
 }
 
-_PARQUET_TYPES = {
-    str: "VARCHAR",
-    int: "BIGINT",
-    bool: "BOOLEAN",
-    datetime: "TIMESTAMPTZ",
-    Decimal: "DECIMAL(38, 6)",
-}
 # A spreadsheet runs a cell that begins with one of these, even after white space.
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 _ROWS_PER_CHUNK = 1_000
@@ -77,12 +71,9 @@ def _json_lines(sheet: Sheet) -> Iterator[bytes]:
 
 def _parquet(sheet: Sheet) -> Iterator[bytes]:
     """Its index comes last, so it is written whole to a temporary file first."""
-    from meterbook.storage.dialects import duck
-
-    types = {name: _PARQUET_TYPES[kind] for name, kind in sheet.columns.items()}
     with tempfile.TemporaryDirectory(prefix="meterbook-export-") as folder:
         path = Path(folder) / "export.parquet"
-        duck.write_rows(path, types, sheet.rows)
+        write_rows(path, sheet.columns, sheet.rows)
         with path.open("rb") as file:
             while chunk := file.read(2**20):
                 yield chunk

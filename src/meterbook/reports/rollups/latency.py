@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from sqlalchemy import and_, select
 
 from meterbook.core.calendar import Calendar, Grain
 from meterbook.reports.rollups.rollup import GROUPING_AT, KEY_SIZE, Grouping, Groups, Rollup
@@ -22,6 +21,7 @@ from meterbook.reports.rollups.sketch import (
 from meterbook.storage.log.cells import Array, distinct_pairs
 from meterbook.storage.log.lines import Lines, distinct_values
 from meterbook.storage.log.scan import Basis
+from meterbook.storage.rollup_rows import rows_with_keys
 from meterbook.storage.transaction import Row, Transaction
 
 POINT_COLUMNS = ("sample_rank", "fact_id", "occurred_ms", "ttft_ms", "latency_ms")
@@ -32,13 +32,8 @@ POINTS = Grouping(100, (), grains=("day",))
 @dataclass(frozen=True)
 class Latency(Rollup):
     def prepare(self, tx: Transaction, rows: list[Row]) -> list[Row]:
-        key = list(self.table.primary_key.columns)
-        wanted = tx.table_of(key, [row[:KEY_SIZE] for row in rows])
-        # An outer join keeps the keys as the outer loop, so each is one probe.
-        found = wanted.outerjoin(
-            self.table, and_(*(c == wanted.c[f"c{n}"] for n, c in enumerate(key)))
-        )
-        stored = {row[:KEY_SIZE]: row for row in tx.rows(select(self.table).select_from(found))}
+        found = rows_with_keys(tx, self.table, [row[:KEY_SIZE] for row in rows])
+        stored = {row[:KEY_SIZE]: row for row in found}
         return [
             self.merge(row, stored[row[:KEY_SIZE]]) if row[:KEY_SIZE] in stored else row
             for row in rows

@@ -14,7 +14,7 @@ from meterbook.reports.rollups.kinds import MONEY_OVERVIEW
 from meterbook.reports.stats.planner import aggregate
 from meterbook.reports.stats.query import Query, RangeSelection, Selection, make_query
 from meterbook.storage.database import Database
-from meterbook.storage.log.scan import Filters
+from meterbook.storage.labels import Filters
 from meterbook.storage.orgs import all_org_ids
 from meterbook.storage.schema import facts, orgs
 from meterbook.storage.transaction import Transaction

@@ -17,19 +17,17 @@ from meterbook.reports.stats.figures import total_of
 from meterbook.reports.stats.planner import aggregate
 from meterbook.reports.stats.query import AnswerMeta, Query, RangeSelection, make_query, meta_of
 from meterbook.storage.database import Database
-from meterbook.storage.orgs import all_org_ids, is_of
+from meterbook.storage.orgs import all_org_ids
+from meterbook.storage.raw_events import count_unprojected
 from meterbook.storage.schema import (
-    NOTABLE,
-    UNPROJECTED,
     checkpoints,
     conflicts,
-    facts,
-    ods,
     projector_tasks,
     raw_archives,
     segments,
 )
-from meterbook.storage.transaction import Transaction, unindexed
+from meterbook.storage.searching import count_set_aside
+from meterbook.storage.transaction import Transaction
 
 
 class Checkpoint(Struct):
@@ -104,21 +102,19 @@ class Diagnostics(Struct):
 def diagnostics(db: Database, scope: Scope, selection: RangeSelection, now_ms: int) -> Diagnostics:
     scope.require("admin")
     org_id = scope.org_or_all(selection.org_id)
-    of_facts = [is_of(facts.c.org_no, [org_id])] if org_id else []
     of_conflicts = [conflicts.c.org_id == org_id] if org_id else []
     with db.read() as tx:
         query = make_query(tx, scope, selection, now_ms)
         head_seq = query.head.event_seq
         statuses = count_unprojected(tx, org_id)
-        groups = (facts.c.exclusion, facts.c.review)
-        notable = tx.rows(select(*groups, func.count()).where(NOTABLE, *of_facts).group_by(*groups))
+        set_aside = count_set_aside(tx, org_id)
         copies = tx.value(select(func.sum(conflicts.c.copies)).where(*of_conflicts))
         task = tx.row(select(projector_tasks))
         states, sources = read_checkpoints(tx, head_seq, now_ms), list_sources(tx, org_id, now_ms)
         files, quality = _segments(tx, head_seq), _quality(tx, query, selection, org_id is None)
     excluded: Counter[str] = Counter()
-    for exclusion, _, count in notable:
-        excluded[exclusion] += count
+    for group in set_aside:
+        excluded[group.exclusion] += group.executions
     lag = max(checkpoint.lag for checkpoint in states)
     return Diagnostics(
         head_seq=head_seq,
@@ -128,7 +124,7 @@ def diagnostics(db: Database, scope: Scope, selection: RangeSelection, now_ms: i
         conflicts=int(copies or 0),
         held=excluded["held"],
         open_reviews=sum(
-            n for why, review, n in notable if review == "open" and why in ("", "held")
+            g.executions for g in set_aside if g.review == "open" and g.exclusion in ("", "held")
         ),
         dismissed=excluded["dismissed"],
         non_generation=excluded["non_generation"],
@@ -175,13 +171,6 @@ def _segments(tx: Transaction, head_seq: int) -> Segments:
         unsealed_events=head_seq - max((segment.last_seq for segment in of_log), default=0),
         missing_files=sum(not (tx.segment_folder / file.file_name).exists() for file in files),
     )
-
-
-def count_unprojected(tx: Transaction, org_id: str | None = None) -> Counter[str]:
-    counted = select(ods.c.dwd_status, func.count()).where(UNPROJECTED)
-    if org_id is not None:
-        counted = counted.where(unindexed(ods.c.org_id) == org_id)
-    return Counter(dict(map(tuple, tx.rows(counted.group_by(ods.c.dwd_status)))))
 
 
 def read_checkpoints(tx: Transaction, head_seq: int, now_ms: int) -> list[Checkpoint]:

@@ -1,7 +1,7 @@
 """Reading the ledger and the balances."""
 
 from msgspec import Struct, field
-from sqlalchemy import select, tuple_
+from sqlalchemy import select
 
 from meterbook.core.calendar import calendar_for
 from meterbook.core.errors import BadInput, Forbidden
@@ -15,12 +15,15 @@ from meterbook.reports.stats.query import (
     scoped_filters,
 )
 from meterbook.storage.database import Database
-from meterbook.storage.execution_rows import HAS_LABELS
-from meterbook.storage.ledger import SELECT_ENTRIES, Entry, EntryItem, Kind, entry_item
+from meterbook.storage.ledger import (
+    EntryItem,
+    Kind,
+    entries_before,
+    entry_item,
+)
 from meterbook.storage.log.scan import Basis
-from meterbook.storage.orgs import is_of
-from meterbook.storage.schema import balances, facts, label_sets, ledger
-from meterbook.storage.transaction import Transaction, unplanned
+from meterbook.storage.schema import balances
+from meterbook.storage.transaction import Transaction
 
 
 class EntrySelection(RangeSelection, kw_only=True):
@@ -53,27 +56,14 @@ def list_entries(
 def entry_page(
     tx: Transaction, query: Query, kinds: list[Kind], paging: Paging
 ) -> tuple[list[EntryItem], str | None]:
-    """Newest first. An entry has its execution's dimensions, but the account it was booked to."""
-    order = (ledger.c[f"{query.basis}_ms"], ledger.c.entry_no)
+    """Newest first."""
     before = min(paging.after(tuple[int, int]) or (query.end_ms, 0), (query.end_ms, 0))
-    statement = (
-        SELECT_ENTRIES.add_columns(facts.c.event_id)
-        .outerjoin_from(ledger, facts, facts.c.fact_id == ledger.c.fact_id)
-        .outerjoin(label_sets, HAS_LABELS)
-        .where(is_of(ledger.c.org_no, query.org_ids), order[0] >= query.start_ms)
-        .where(tuple_(*order) < before)
-        .order_by(*(column.desc() for column in order))
-        .limit(paging.limit + 1)
+    org_id, basis = query.org_ids[0], query.basis
+    found = entries_before(
+        tx, org_id, basis, query.start_ms, before, query.filters, kinds, paging.limit + 1
     )
-    for name, values in query.filters.items():
-        column = ledger.c.account_id if name == "account" else label_sets.c[name]
-        statement = statement.where(unplanned(column.in_(values)))
-    if kinds:
-        statement = statement.where(ledger.c.kind.in_(set(kinds)))
-    rows, cursor = paging.take(
-        tx.rows(statement), lambda row: (getattr(row, order[0].name), row.entry_no)
-    )
-    return [entry_item(Entry._make(row[:-1]), row.event_id) for row in rows], cursor
+    page, cursor = paging.take(found, lambda row: (getattr(row[0], f"{basis}_ms"), row[0].entry_no))
+    return [entry_item(entry, event_id) for entry, event_id in page], cursor
 
 
 def list_balances(db: Database, scope: Scope, selection: BalanceSelection) -> Page[Balance]:

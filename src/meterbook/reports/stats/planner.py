@@ -12,8 +12,6 @@ from math import gcd
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from sqlalchemy import and_, func, select
-
 from meterbook.core.calendar import LAST_BUCKET_MS, Calendar, Grain
 from meterbook.core.errors import BadInput
 from meterbook.core.measures import LAST_USED, Folded
@@ -22,8 +20,9 @@ from meterbook.reports.rollups.additive import Additive, Vector, combine
 from meterbook.reports.rollups.rollup import GRAINS, Grouping, Rollup
 from meterbook.reports.rollups.runner import read_checkpoint
 from meterbook.reports.stats.query import Query
-from meterbook.storage.log.reading import Shape, expression_of, outputs, read_rows, total_of_column
+from meterbook.storage.log.reading import Shape, expression_of, read_rows, total_of_column
 from meterbook.storage.log.scan import Range, Scan, is_few, silent_until
+from meterbook.storage.rollup_rows import Buckets, RollupRead, read_rollup
 from meterbook.storage.transaction import Row, Transaction
 
 GROUPS_MAX = 200_000
@@ -101,39 +100,25 @@ class Plan:
         yield from read_rows(self._tx, self.surplus(), Shape(groups, negated))
 
     def rollup_rows(self, columns: Sequence[str], summed: bool) -> Iterator[Any]:
-        generation = self.checkpoint.generation
-        ranges = [
-            (generation, GRAINS[g], *each) for g, of in self._cover.items() if g for each in of
+        buckets = [
+            Buckets(self.checkpoint.generation, GRAINS[grain], *each)
+            for grain, ranges in self._cover.items()
+            if grain
+            for each in ranges
         ]
-        if not ranges or self._grouping is None:
-            return
-        stored, query = self._rollup.table.c, self._query
-        value = {name: stored[f"value_{n}"] for n, name in enumerate(self._grouping.columns)}
-        # An outer join fixes the order of the loops: each range is one scan of the key. As
-        # the ranges bring the key's first column too, no planner is tempted to scan it just once.
-        wanted = self._tx.table_of([stored.bucket_ms] * 4, ranges)
-        rows = wanted.outerjoin(
-            self._rollup.table,
-            and_(
-                stored.generation == wanted.c.c0,
-                stored.org_id.in_(query.org_ids),
-                stored.grouping_no == self._grouping.number,
-                stored.grain == wanted.c.c1,
-                stored.bucket_ms >= wanted.c.c2,
-                stored.bucket_ms < wanted.c.c3,
-                *(value[name].in_(values) for name, values in query.filters.items()),
-            ),
+        if not buckets or self._grouping is None:
+            return iter(())
+        wanted = RollupRead(
+            table=self._rollup.table,
+            grouping_no=self._grouping.number,
+            labels=self._grouping.columns,
+            org_ids=self._query.org_ids,
+            buckets=buckets,
+            filters=self._query.filters,
+            by=self._by,
+            by_time=self._by_time,
         )
-        groups = [value[name] for name in self._by]
-        # Grouping sorts, which is wasted where each row is a group of its own.
-        if summed and not (self._by_time and value.keys() <= {*self._by}):
-            totals = outputs(tuple(map(total_of_column, columns)))
-            statement = select(func.min(stored.bucket_ms), *groups, *totals).group_by(
-                *[stored.bucket_ms] * self._by_time, *groups
-            )
-        else:
-            statement = select(stored.bucket_ms, *groups, *outputs(tuple(columns)))
-        yield from (row for row in self._tx.each(statement.select_from(rows)) if row[0] is not None)
+        return read_rollup(self._tx, wanted, columns, summed)
 
 
 class Table(NamedTuple):

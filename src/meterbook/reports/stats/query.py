@@ -12,8 +12,9 @@ from meterbook.core.scope import Scope
 from meterbook.core.text import check_name
 from meterbook.core.times import DAY_MS
 from meterbook.storage.installation import Installation, read_installation
+from meterbook.storage.labels import Filters
 from meterbook.storage.log.head import Head, read_head
-from meterbook.storage.log.scan import Basis, Filters
+from meterbook.storage.log.scan import Basis
 from meterbook.storage.transaction import Transaction
 
 DEFAULT_RANGE_MS = 30 * DAY_MS

@@ -5,7 +5,6 @@ from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType, defstruct
-from sqlalchemy import ColumnElement, select, tuple_
 
 from meterbook.books.owners.directory import KINDS, Names, names_for
 from meterbook.core.dimensions import DIMENSIONS
@@ -27,12 +26,10 @@ from meterbook.reports.stats.query import (
 )
 from meterbook.storage import lookup
 from meterbook.storage.database import Database
-from meterbook.storage.execution_rows import EXECUTIONS
+from meterbook.storage.labels import Filters
 from meterbook.storage.ledger import entries_by_fact
-from meterbook.storage.log.scan import Filters
-from meterbook.storage.orgs import is_of
-from meterbook.storage.schema import attribute_sets, facts, label_sets
-from meterbook.storage.transaction import Transaction, unindexed, unplanned
+from meterbook.storage.searching import Flaw, requests_before
+from meterbook.storage.transaction import Transaction
 
 _Described: Any = defstruct(
     "Described",
@@ -44,9 +41,7 @@ _Described: Any = defstruct(
 )
 
 
-Only = Annotated[
-    Literal["unpriced", "unmeasured"], Meta(description="Only the requests that are so")
-]
+Only = Annotated[Flaw, Meta(description="Only the requests that are so")]
 
 
 class RequestSelection(RangeSelection, kw_only=True):
@@ -112,42 +107,17 @@ def list_requests(
 def request_page(
     tx: Transaction, scope: Scope, query: Query, only: Only | None, paging: Paging
 ) -> tuple[list[RequestItem], str | None]:
-    order = (facts.c.request_ms, facts.c.request_no)
+    if only and scope.role == "user":
+        raise Forbidden("only: quality is hidden from users")
     before = min(paging.after(tuple[int, int]) or (query.end_ms, 0), (query.end_ms, 0))
-    found = tx.rows(
-        select(*order)
-        .select_from(EXECUTIONS)
-        .where(is_of(facts.c.org_no, query.org_ids), facts.c.exclusion == "")
-        .where(facts.c.request_ms >= query.start_ms, tuple_(*order) < before)
-        .where(
-            *(unplanned(label_sets.c[name].in_(values)) for name, values in query.filters.items())
-        )
-        .where(*_conditions_for(scope, only))
-        .group_by(*order)
-        .order_by(*(column.desc() for column in order))
-        .limit(paging.limit + 1)
+    found = requests_before(
+        tx, query.org_ids[0], query.start_ms, before, query.filters, only, paging.limit + 1
     )
-    page, cursor = paging.take(found, tuple)
-    requests = lookup.by_request(tx, [(query.org_ids[0], ms, no) for ms, no in page]).values()
+    page, cursor = paging.take(found, lambda request: (request.request_ms, request.request_no))
+    requests = lookup.by_request(tx, page).values()
     entries = entries_by_fact(tx, [e.fact_id for members in requests for e in members])
     late = {e.fact_id for of in entries.values() for e in of if e.kind == "late_settlement"}
     return [_request_item(scope, query.filters, members, late) for members in requests], cursor
-
-
-def _conditions_for(scope: Scope, only: Only | None) -> list[ColumnElement[bool]]:
-    if only is None:
-        return []
-    if scope.role == "user":
-        raise Forbidden("only: quality is hidden from users")
-    if only == "unpriced":
-        return [unplanned(attribute_sets.c.priced_by == "unpriced")]
-    other, its = facts.alias(), attribute_sets.alias()
-    with_usage = select(other.c.fact_id).where(
-        *(other.c[name] == facts.c[name] for name in ("org_no", "request_ms", "request_no")),
-        *(other.c.exclusion == "", its.c.attribute_no == unindexed(other.c.attribute_no)),
-        its.c.quality != "unmeasured",
-    )
-    return [unplanned(attribute_sets.c.quality == "unmeasured"), ~with_usage.exists()]
 
 
 def _request_item(

@@ -6,7 +6,6 @@ from datetime import date, datetime, timedelta
 from typing import Annotated, Literal, TypeVar
 
 from msgspec import Meta, Struct, structs
-from sqlalchemy import func, select
 
 from meterbook.books.owners.directory import names_for, teams_at
 from meterbook.core.calendar import Calendar
@@ -17,11 +16,10 @@ from meterbook.reports.rollups.kinds import MONEY_OVERVIEW
 from meterbook.reports.stats.planner import aggregate
 from meterbook.reports.stats.query import AnswerMeta, Query, RangeSelection, make_query, meta_of
 from meterbook.storage.database import Database
+from meterbook.storage.ledger import posted_sums
 from meterbook.storage.log.reading import Shape, read_rows
 from meterbook.storage.log.scan import Scan
-from meterbook.storage.orgs import is_of
-from meterbook.storage.schema import ledger
-from meterbook.storage.transaction import Transaction, unindexed
+from meterbook.storage.transaction import Transaction
 
 Key = TypeVar("Key", str, int)
 LineKind = Literal[
@@ -157,17 +155,10 @@ def _balances(tx: Transaction, query: Query) -> tuple[dict[str, Counter[str]], i
     spent = aggregate(tx, earlier, MONEY_OVERVIEW, None, ["account"])
     for (_, account), sums in spent.sums.items():
         found[account]["opening_balance"] -= sums.amount_micros
-    by = (ledger.c.account_id, ledger.c.kind)
-    posted = (
-        select(*by, func.sum(ledger.c.balance_delta_micros))
-        .where(ledger.c.fact_id == 0, is_of(unindexed(ledger.c.org_no), query.org_ids))
-        .group_by(*by)
-    )
-    for account, _, micros in tx.rows(posted.where(ledger.c.booked_ms < query.start_ms)):
-        found[account]["opening_balance"] += int(micros)
-    in_month = ledger.c.booked_ms.between(query.start_ms, query.end_ms - 1)
-    for account, kind, micros in tx.rows(posted.where(in_month)):
-        found[account][kind] += int(micros)
+    for account, _, micros in posted_sums(tx, query.org_ids[0], (0, query.start_ms)):
+        found[account]["opening_balance"] += micros
+    for account, kind, micros in posted_sums(tx, query.org_ids[0], (query.start_ms, query.end_ms)):
+        found[account][kind] += micros
     return found, spent.lag
 
 

@@ -17,14 +17,14 @@ from starlette.responses import Response
 
 from meterbook.core.errors import Unavailable
 from meterbook.core.times import SECOND_MS
-from meterbook.ingest.collector.backlog import with_status
 from meterbook.ingest.collector.completeness import check_canary
 from meterbook.ops.backups.schedule import last_backup_ms
 from meterbook.ops.pipeline.projecting import HEARTBEAT_MS
-from meterbook.reports.stats.diagnostics import Checkpoint, count_unprojected, read_checkpoints
+from meterbook.reports.stats.diagnostics import Checkpoint, read_checkpoints
 from meterbook.server.api.answers import error_response, json_response
 from meterbook.server.api.node import Node
 from meterbook.storage.log.head import read_head
+from meterbook.storage.raw_events import count_unprojected, with_status
 from meterbook.storage.schema import installation, ods, projector_tasks
 
 _SILENCE_MS_MAX = 6 * HEARTBEAT_MS

@@ -12,9 +12,11 @@ from sqlalchemy import ColumnElement, Select, literal_column, select, text
 
 from meterbook.core.dimensions import LABELS
 from meterbook.core.measures import LAST_USED
+from meterbook.storage.hints import unindexed, unplanned
+from meterbook.storage.labels import matching
 from meterbook.storage.log.scan import Scan, TableSlice, locate, span_of, within
 from meterbook.storage.schema import label_sets, log
-from meterbook.storage.transaction import Transaction, unindexed, unplanned
+from meterbook.storage.transaction import Transaction
 
 _DERIVED = {LAST_USED: "CASE WHEN requests > 0 OR executions > 0 THEN occurred_ms ELSE 0 END"}
 
@@ -52,10 +54,7 @@ def query_of_table(table_slice: TableSlice, scan: Scan, shape: Shape) -> Select[
     if scan.filters or any(name in ("org_id", *LABELS) for name in shape.columns):
         source = source.outerjoin(label_sets, label_sets.c.label_no == unindexed(log.c.label_no))
     statement = select(*outputs((*shape.columns, *shape.aggregates))).select_from(source)
-    statement = statement.where(
-        *table_slice.conditions,
-        *(unplanned(label_sets.c[name].in_(values)) for name, values in scan.filters.items()),
-    )
+    statement = statement.where(*table_slice.conditions, *matching(scan.filters))
     if scan.only_samples:
         statement = statement.where(unplanned(log.c.samples > 0))
     if shape.aggregates:

@@ -1,6 +1,6 @@
 """Which lines of the log are wanted, and where each is best read: the database, or a segment."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
@@ -8,14 +8,14 @@ from sqlalchemy import ColumnElement, FromClause, and_, func, or_, select, text
 
 from meterbook.core.errors import Unavailable
 from meterbook.storage.files import is_intact
+from meterbook.storage.hints import unplanned
+from meterbook.storage.labels import Filters
 from meterbook.storage.orgs import is_of
 from meterbook.storage.schema import log, segments
-from meterbook.storage.transaction import Transaction, unplanned
+from meterbook.storage.transaction import Transaction
 
 Basis = Literal["occurred", "booked"]
 Range = tuple[int, int]
-# A line matches if each named label holds one of the values.
-Filters = Mapping[str, Sequence[str]]
 
 # The lines that the database reads in the time that DuckDB takes to start, and to open a file.
 _LINES_PER_START = 2_500

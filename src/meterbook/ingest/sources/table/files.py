@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, TextIO
 import msgspec
 
 from meterbook.core.errors import BadInput
-from meterbook.core.text import describe
 from meterbook.ingest.sources.records import Progress
+from meterbook.storage import parquet
 
 LINE_LENGTH_MAX = 16 * 2**20
 _HEADER_LINES_MAX = 50
@@ -163,24 +163,13 @@ def _flatten(prefix: str, fields: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 @contextmanager
 def _parquet(path: Path, progress: Progress) -> Iterator[Table]:
-    import duckdb
+    with parquet.read_as_text(path) as file:
 
-    from meterbook.storage.dialects.duck import PARQUET_FILES, connect, literal_path
-
-    def rows(total: int) -> Iterator[TableRow]:
-        number = 0
-        while page := connection.fetchmany(2_000):
-            for number, cells in enumerate(page, number + 1):  # noqa: B020
+        def rows() -> Iterator[TableRow]:
+            for number, cells in enumerate(file.rows, 1):
                 texts = [(cell or "").strip() for cell in cells]
-                yield f"row {number}", dict(zip(columns, texts, strict=True))
-            progress(number / total)
+                yield f"row {number}", dict(zip(file.columns, texts, strict=True))
+                if number % 1_000 == 0:
+                    progress(number / file.row_count)
 
-    source, name = PARQUET_FILES, [literal_path(path)]
-    try:
-        with connect() as connection:
-            (total,) = connection.execute(f"SELECT count(*) FROM {source}", name).fetchall()[0]
-            connection.execute(f"SELECT COLUMNS(*)::VARCHAR FROM {source}", name)
-            columns = [column[0] for column in connection.description]
-            yield Table(columns, rows(total), ".")
-    except duckdb.Error as error:
-        raise BadInput(f"{path.name}: cannot be read as Parquet: {describe(error)}") from None
+        yield Table(file.columns, rows(), ".")

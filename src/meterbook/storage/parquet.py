@@ -1,0 +1,62 @@
+"""Parquet files, for other packages. DuckDB is loaded only when one is read or written."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from decimal import Decimal
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from meterbook.core.errors import BadInput, Conflict
+from meterbook.core.text import describe
+
+_TYPES = {
+    str: "VARCHAR",
+    int: "BIGINT",
+    bool: "BOOLEAN",
+    datetime: "TIMESTAMPTZ",
+    Decimal: "DECIMAL(38, 6)",
+}
+
+
+class TextFile(NamedTuple):
+    columns: list[str]
+    row_count: int
+    rows: Iterator[Sequence[str | None]]
+
+
+@contextmanager
+def read_as_text(path: Path) -> Iterator[TextFile]:
+    """Open a user's file. Every cell comes as text, whatever its type."""
+    import duckdb
+
+    from meterbook.storage.dialects import duck
+
+    source, name = duck.PARQUET_FILES, [duck.literal_path(path)]
+    try:
+        with duck.connect() as connection:
+            (total,) = connection.execute(f"SELECT count(*) FROM {source}", name).fetchall()[0]
+            connection.execute(f"SELECT COLUMNS(*)::VARCHAR FROM {source}", name)
+            pages = iter(lambda: connection.fetchmany(2_000), [])
+            columns = [column[0] for column in connection.description]
+            yield TextFile(columns, total, (row for page in pages for row in page))
+    except duckdb.Error as error:
+        raise BadInput(f"{path.name}: cannot be read as Parquet: {describe(error)}") from None
+
+
+def write_rows(path: Path, columns: Mapping[str, type], rows: Iterable[Sequence[Any]]) -> None:
+    from meterbook.storage.dialects import duck
+
+    duck.write_rows(path, {name: _TYPES[kind] for name, kind in columns.items()}, rows)
+
+
+def check_holds(path: Path, order_by: Sequence[str], rows: Iterator[Any]) -> None:
+    """Nothing leaves the database until it has been read back from its file, row for row."""
+    from meterbook.storage.dialects import duck
+
+    sql = f"FROM {duck.PARQUET_FILES}" + (f" ORDER BY {', '.join(order_by)}" if order_by else "")
+    pages = duck.pages(sql, [duck.literal_path(path)])
+    for kept, row in zip_longest((each for page in pages for each in page), rows):
+        if row is None or kept != tuple(row):
+            raise Conflict(f"{path.name} differs from the database; run: meterbook verify")

@@ -1,0 +1,73 @@
+"""Reads the rows of a rollup's table."""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import Table, and_, func, select
+
+from meterbook.storage.labels import Filters
+from meterbook.storage.log.reading import outputs, total_of_column
+from meterbook.storage.transaction import Row, Transaction
+
+
+class Buckets(NamedTuple):
+    """The buckets of one grain that begin in a range of time."""
+
+    generation: int
+    grain: int
+    start_ms: int
+    end_ms: int
+
+
+class RollupRead(NamedTuple):
+    """`labels` names what the grouping's value columns hold. `filters` and `by` use those names."""
+
+    table: Table
+    grouping_no: int
+    labels: Sequence[str]
+    org_ids: Sequence[str]
+    buckets: Sequence[Buckets]
+    filters: Filters
+    by: Sequence[str]
+    by_time: bool
+
+
+def read_rollup(
+    tx: Transaction, wanted: RollupRead, figures: Sequence[str], summed: bool
+) -> Iterator[Any]:
+    """Each row is a bucket's beginning, the values of `by`, then the figures."""
+    stored = wanted.table.c
+    value = {name: stored[f"value_{n}"] for n, name in enumerate(wanted.labels)}
+    # An outer join fixes the order of the loops, so that each range is one scan of the key. The
+    # ranges also bring the key's first column, or a planner would scan the whole key just once.
+    ranges = tx.table_of([stored.bucket_ms] * len(Buckets._fields), wanted.buckets)
+    rows = ranges.outerjoin(
+        wanted.table,
+        and_(
+            stored.generation == ranges.c.c0,
+            stored.org_id.in_(wanted.org_ids),
+            stored.grouping_no == wanted.grouping_no,
+            stored.grain == ranges.c.c1,
+            stored.bucket_ms >= ranges.c.c2,
+            stored.bucket_ms < ranges.c.c3,
+            *(value[name].in_(values) for name, values in wanted.filters.items()),
+        ),
+    )
+    groups = [value[name] for name in wanted.by]
+    # Grouping sorts, which is wasted where each row is a group of its own.
+    if summed and not (wanted.by_time and value.keys() <= {*wanted.by}):
+        totals = outputs(tuple(map(total_of_column, figures)))
+        statement = select(func.min(stored.bucket_ms), *groups, *totals).group_by(
+            *[stored.bucket_ms] * wanted.by_time, *groups
+        )
+    else:
+        statement = select(stored.bucket_ms, *groups, *outputs(tuple(figures)))
+    return (row for row in tx.each(statement.select_from(rows)) if row[0] is not None)
+
+
+def rows_with_keys(tx: Transaction, table: Table, keys: Collection[Row]) -> Sequence[Any]:
+    key = list(table.primary_key.columns)
+    wanted = tx.table_of(key, keys)
+    # An outer join keeps the keys as the outer loop, so each is one probe.
+    found = wanted.outerjoin(table, and_(*(c == wanted.c[f"c{n}"] for n, c in enumerate(key))))
+    return [row for row in tx.rows(select(table).select_from(found)) if row[0] is not None]

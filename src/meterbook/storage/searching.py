@@ -1,0 +1,127 @@
+"""Searches among an org's executions, a page at a time."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+from sqlalchemy import ColumnElement, func, select, tuple_
+
+from meterbook.core.execution import Execution
+from meterbook.storage.execution_rows import EVENT_TIME, EXECUTIONS, SELECT_EXECUTIONS
+from meterbook.storage.hints import NOTABLE, unindexed, unplanned
+from meterbook.storage.labels import Filters, matching
+from meterbook.storage.lookup import RequestRef, load
+from meterbook.storage.orgs import is_of
+from meterbook.storage.schema import attribute_sets, facts
+from meterbook.storage.transaction import Transaction
+
+Flaw = Literal["unpriced", "unmeasured"]
+
+
+class Position(NamedTuple):
+    """Where an execution comes in the order of requests."""
+
+    request_ms: int
+    request_no: int = 0
+    fact_id: int = 0
+
+
+class SetAside(NamedTuple):
+    exclusion: str
+    review: str
+    executions: int
+
+
+def requests_before(
+    tx: Transaction,
+    org_id: str,
+    start_ms: int,
+    before: tuple[int, int],
+    filters: Filters,
+    only: Flaw | None,
+    limit: int,
+) -> list[RequestRef]:
+    """The requests that have a matching execution, newest first. `before` is a time and number."""
+    order = (facts.c.request_ms, facts.c.request_no)
+    found = (
+        select(*order)
+        .select_from(EXECUTIONS)
+        .where(is_of(facts.c.org_no, [org_id]), facts.c.exclusion == "")
+        .where(facts.c.request_ms >= start_ms, tuple_(*order) < before)
+        .where(*matching(filters), *_having(only))
+        .group_by(*order)
+        .order_by(*(column.desc() for column in order))
+        .limit(limit)
+    )
+    return [RequestRef(org_id, *row) for row in tx.rows(found)]
+
+
+def priced_in(
+    tx: Transaction,
+    org_id: str,
+    after: Position,
+    end_ms: int,
+    ways: Sequence[str],
+    filters: Filters,
+    limit: int,
+) -> list[Position]:
+    """The executions in the totals whose `priced_by` is one of `ways`, oldest first."""
+    order = [facts.c[name] for name in Position._fields]
+    found = (
+        select(*order)
+        .select_from(EXECUTIONS)
+        .where(is_of(facts.c.org_no, [org_id]), facts.c.request_ms < end_ms)
+        .where(tuple_(*order) > tuple(after), facts.c.exclusion == "", *matching(filters))
+        .where(unplanned(attribute_sets.c.priced_by.in_(ways)))
+        .order_by(*order)
+        .limit(limit)
+    )
+    return [Position(*row) for row in tx.rows(found)]
+
+
+def ids_matching(
+    tx: Transaction, org_id: str, filters: Filters, from_ms: int, after_id: int, limit: int
+) -> Sequence[int]:
+    """The `fact_id` of each matching execution from some `event_time` on, in the order stored."""
+    return tx.values(
+        select(facts.c.fact_id)
+        .select_from(EXECUTIONS)
+        .where(is_of(unindexed(facts.c.org_no), [org_id]), facts.c.fact_id > after_id)
+        .where(*matching(filters), from_ms <= EVENT_TIME)
+        .order_by(facts.c.fact_id)
+        .limit(limit)
+    )
+
+
+def open_reviews(
+    tx: Transaction, org_id: str, filters: Filters, after_id: int, limit: int
+) -> list[Execution]:
+    found = (
+        SELECT_EXECUTIONS.where(NOTABLE, is_of(facts.c.org_no, [org_id]), facts.c.review == "open")
+        .where(facts.c.exclusion.in_(["", "held"]), facts.c.fact_id > after_id, *matching(filters))
+        .order_by(facts.c.fact_id)
+        .limit(limit)
+    )
+    return load(tx, found)
+
+
+def count_set_aside(tx: Transaction, org_id: str | None) -> list[SetAside]:
+    """Counts the executions that are in no total, or that have been under review."""
+    groups = (facts.c.exclusion, facts.c.review)
+    of_org = [is_of(facts.c.org_no, [org_id])] if org_id else []
+    counted = select(*groups, func.count()).where(NOTABLE, *of_org).group_by(*groups)
+    return [SetAside(*row) for row in tx.rows(counted)]
+
+
+def _having(flaw: Flaw | None) -> list[ColumnElement[Any]]:
+    if flaw is None:
+        return []
+    if flaw == "unpriced":
+        return [unplanned(attribute_sets.c.priced_by == "unpriced")]
+    # A request is unmeasured only if none of its executions has usage.
+    other, its = facts.alias(), attribute_sets.alias()
+    with_usage = select(other.c.fact_id).where(
+        *(other.c[name] == facts.c[name] for name in ("org_no", "request_ms", "request_no")),
+        *(other.c.exclusion == "", its.c.attribute_no == unindexed(other.c.attribute_no)),
+        its.c.quality != "unmeasured",
+    )
+    return [unplanned(attribute_sets.c.quality == "unmeasured"), ~with_usage.exists()]
