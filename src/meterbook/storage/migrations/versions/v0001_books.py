@@ -6,7 +6,7 @@ from alembic import op
 from sqlalchemy import Column, PrimaryKeyConstraint, text
 from sqlalchemy.types import TypeEngine
 
-from meterbook.storage.types import FLAG, INT, TEXT
+from meterbook.db.types import FLAG, INT, TEXT
 
 revision = "0001"
 down_revision = None
