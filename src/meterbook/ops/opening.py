@@ -1,4 +1,4 @@
-"""Opens the books, and makes them on the first start."""
+"""Opens the books. It makes them on the first start, and upgrades those of an older version."""
 
 import re
 import secrets
@@ -28,6 +28,7 @@ from meterbook.storage.schema import (
 
 @contextmanager
 def open_books(settings: Settings, may_begin: bool = True) -> Iterator[Database]:
+    """Where there are no books yet, make them if `may_begin` is true, and otherwise fail."""
     if settings.timezone:
         calendar_for(settings.timezone, "timezone")
     if settings.currency and not re.fullmatch("[A-Za-z]{3}", settings.currency):
@@ -48,7 +49,7 @@ def open_books(settings: Settings, may_begin: bool = True) -> Iterator[Database]
 
 
 def first_calendar(settings: Settings) -> Calendar:
-    """The zone that new books take."""
+    """The calendar of new books: in the zone of the settings, or else in this machine's."""
     try:
         return calendar_for(settings.timezone or get_localzone_name() or "UTC", "timezone")
     except LookupError:
@@ -56,18 +57,22 @@ def first_calendar(settings: Settings) -> Calendar:
 
 
 def store_unknown_keys(db: Database, policy: UnknownKeys) -> None:
-    """Stored, so that an import running beside the server judges owners as the server does."""
+    """Store the policy, so that an import beside the server decides owners as the server does."""
     with db.write() as tx:
         tx.execute(update(installation).values(unknown_keys=policy))
 
 
 def store_segment_folder(db: Database) -> None:
+    """Record where the server keeps its Parquet files, for `check_segment_folder`."""
     with db.write() as tx:
         tx.execute(update(installation).values(segment_folder=str(db.segment_folder)))
 
 
 def check_segment_folder(db: Database, settings: Settings) -> None:
-    """A database named by URL says nothing of its files, and `--data` is easy to forget."""
+    """Refuse a folder for Parquet files that is not the server's.
+
+    A database URL does not say where the files are, and it is easy to forget `--data`.
+    """
     with db.read() as tx:
         served = tx.value(select(installation.c.segment_folder))
     is_same = not served or Path(served).resolve() == db.segment_folder.resolve()
@@ -79,7 +84,10 @@ def check_segment_folder(db: Database, settings: Settings) -> None:
 
 
 def check_archive_is_here(db: Database, settings: Settings) -> None:
-    """Another folder does no harm until there are files that exist only in the first."""
+    """Refuse a folder that is not the server's, but only if archived files are missing from it.
+
+    Other Parquet files are copies of what the database holds, so their absence does no harm.
+    """
     archived = select(segments.c.file_name).where(segments.c.state != "sealed")
     with db.read() as tx:
         names = tx.values(archived.union(select(raw_archives.c.file_name)))
