@@ -1,39 +1,36 @@
-from contextlib import closing
-
 import pytest
 from sqlalchemy import text
 
 from meterbook.core.errors import Conflict
 from meterbook.core.events.usage import Usage
 from meterbook.storage import schema
-from meterbook.storage.database import Database
 from meterbook.storage.ledger import Entry
 from meterbook.storage.migrate import migrate
-
-DESCRIPTIONS = {
-    "sqlite": ["SELECT tbl_name, sql FROM sqlite_master WHERE type <> 'trigger'"],
-    "postgresql": [
-        "SELECT table_name, column_name, ordinal_position, data_type, is_nullable, column_default,"
-        " collation_name FROM information_schema.columns WHERE table_schema = 'public'",
-        "SELECT tablename, indexdef FROM pg_indexes WHERE schemaname = 'public'",
-    ],
-}
-
-
-def describe(db, engine):
-    with db.read() as tx:
-        rows = [tuple(row) for query in DESCRIPTIONS[engine] for row in tx.rows(text(query))]
-    return {row for row in rows if row[0] != "alembic_version"}
+from tests.storage.structure import declared_structure, structure_of
 
 
 @pytest.mark.from_nothing
-def test_the_migrations_give_exactly_the_declared_schema(books, engine, postgres, tmp_path):
-    url = f"sqlite:///{tmp_path}/declared" if engine == "sqlite" else postgres.new_database()
-    with closing(Database(url, tmp_path)) as declared:
-        with declared.write() as tx:
-            schema.metadata.create_all(tx.connection)
+def test_the_migrations_give_the_declared_schema(books):
+    assert structure_of(books.db) == declared_structure(books.db)
 
-        assert describe(books.db, engine) == describe(declared, engine) != set()
+
+@pytest.mark.parametrize(
+    ("change", "noticed"),
+    [
+        ("ALTER TABLE tokens ADD COLUMN extra TEXT", ("tokens", "column", "extra")),
+        ("ALTER TABLE tokens RENAME COLUMN label TO title", ("tokens", "column", "label")),
+        ("CREATE INDEX extra ON tokens (role) WHERE role <> ''", ("tokens", "index", "extra")),
+        (
+            "DROP INDEX attribute_sets_by_digest",
+            ("attribute_sets", "index", "attribute_sets_by_digest"),
+        ),
+    ],
+)
+def test_a_difference_in_the_schema_is_noticed(books, change, noticed):
+    before = structure_of(books.db)
+    books.sql(change)
+
+    assert noticed in {name for name, _ in before.items() ^ structure_of(books.db).items()}
 
 
 def test_rows_are_built_in_the_order_of_their_columns():
@@ -44,11 +41,10 @@ def test_rows_are_built_in_the_order_of_their_columns():
 def test_a_database_newer_than_the_code_is_refused(books):
     books.sql("UPDATE alembic_version SET version_num = '9999'")
 
-    with pytest.raises(Conflict, match="upgrade Meterbook"):
+    with pytest.raises(Conflict, match=r"have schema 9999, .* upgrade Meterbook"):
         migrate(books.db)
 
 
-@pytest.mark.from_nothing
 def test_the_zone_and_the_currency_are_kept_from_the_first_start(open_with):
     open_with(timezone="Asia/Kolkata", currency="inr")
 
