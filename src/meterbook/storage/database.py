@@ -3,7 +3,7 @@
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
@@ -72,6 +72,12 @@ class Database:
     def write_alone(self) -> AbstractContextManager[Transaction]:
         """A write that waits for every other `write_alone`. It needs no table to exist."""
         return self.write(alone=True)
+
+    @contextmanager
+    def upgrade_lock(self, on_wait: Callable[[], None]) -> Iterator[None]:
+        """Lets one process in at a time, across any number of transactions."""
+        with self._reporting_failures(), self._dialect.upgrade_lock(on_wait):
+            yield
 
     @contextmanager
     def _reporting_failures(self) -> Iterator[None]:

@@ -124,6 +124,10 @@ class Transaction(ABC):
         """Until this transaction ends."""
 
     @abstractmethod
+    def lift_limits(self) -> None:
+        """Let this transaction take as long as it needs, and let its queries scan whole tables."""
+
+    @abstractmethod
     def note_bulk_load(self, table: Table, last_id: int | None) -> None:
         """The table was filled with rows that brought their own ids, up to `last_id` if serial."""
 

@@ -1,6 +1,7 @@
 """What `Database` needs from each kind of database."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
 
@@ -24,6 +25,10 @@ class Dialect(ABC):
     @abstractmethod
     def write(self, background: bool, alone: bool) -> AbstractContextManager[Connection]:
         """A transaction that commits when the block ends. `Database` explains the options."""
+
+    @abstractmethod
+    def upgrade_lock(self, on_wait: Callable[[], None]) -> AbstractContextManager[None]:
+        """Waits for as long as another process holds it. A killed holder frees it."""
 
     def copy_as_sqlite(self, path: Path) -> bool:
         """Write one snapshot as a new SQLite file, or return False if there is no direct way."""

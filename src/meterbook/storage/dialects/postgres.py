@@ -1,6 +1,6 @@
 """PostgreSQL: many writers, which take their row locks in key order and so cannot deadlock."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -44,6 +44,16 @@ _SESSION = (
 )
 # Without these, a server that vanished would be waited for until the kernel gave up.
 _OPTIONS = {"connect_timeout": 5, "keepalives_idle": 10, "tcp_user_timeout": 20_000}
+_UPGRADE_LOCK = 27301
+# The join leaves out any setting that an older server does not have.
+_LIFT_LIMITS = """
+    SELECT set_config(name, wanted, true) FROM pg_settings JOIN (VALUES
+        ('statement_timeout', '0'), ('lock_timeout', '0'), ('transaction_timeout', '0'),
+        ('idle_in_transaction_session_timeout', '0'),
+        ('enable_seqscan', 'on'), ('enable_bitmapscan', 'on'),
+        ('enable_hashjoin', 'on'), ('enable_mergejoin', 'on')
+    ) AS lifted (name, wanted) USING (name)
+"""
 
 
 class Postgres(Dialect):
@@ -92,6 +102,17 @@ class Postgres(Dialect):
                 raise Unavailable("this node's database is read-only") from error
             raise
 
+    @contextmanager
+    def upgrade_lock(self, on_wait: Callable[[], None]) -> Iterator[None]:
+        # This transaction only holds the lock. The work is done on other connections.
+        with self.engine.connect() as connection:
+            run = connection.exec_driver_sql
+            run(_LIFT_LIMITS)
+            if not run(f"SELECT pg_try_advisory_xact_lock({_UPGRADE_LOCK})").scalar():
+                on_wait()
+                run(f"SELECT pg_advisory_xact_lock({_UPGRADE_LOCK})")
+            yield
+
     def _connect(self) -> psycopg.Connection[Any]:
         # No prepared statements: a plan made while a table was empty would scan it when full.
         connection = psycopg.connect(
@@ -139,6 +160,9 @@ class PostgresTransaction(Transaction):
     def keep_writers_out(self, tables: Sequence[Table]) -> None:
         names = ", ".join(table.name for table in tables)
         self.connection.exec_driver_sql(f"LOCK {names} IN EXCLUSIVE MODE")
+
+    def lift_limits(self) -> None:
+        self.connection.exec_driver_sql(_LIFT_LIMITS)
 
     def note_bulk_load(self, table: Table, last_id: int | None) -> None:
         if last_id:

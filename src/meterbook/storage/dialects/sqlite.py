@@ -3,7 +3,7 @@
 import sqlite3
 import threading
 import time
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import chain
 from pathlib import Path
@@ -89,6 +89,17 @@ class Sqlite(Dialect):
             connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
 
+    @contextmanager
+    def upgrade_lock(self, on_wait: Callable[[], None]) -> Iterator[None]:
+        lock = FileLock(f"{self.engine.url.database}-upgrade")
+        try:
+            held = lock.acquire(blocking=False)
+        except Timeout:
+            on_wait()
+            held = lock.acquire()
+        with held:
+            yield
+
     def copy_as_sqlite(self, path: Path) -> bool:
         with self.engine.connect() as connection:
             connection.exec_driver_sql("VACUUM INTO ?", (str(path),))
@@ -163,6 +174,9 @@ class SqliteTransaction(Transaction):
 
     def keep_writers_out(self, tables: Sequence[Table]) -> None:
         """There is only ever one writer."""
+
+    def lift_limits(self) -> None:
+        """A write has none."""
 
     def note_bulk_load(self, table: Table, last_id: int | None) -> None:
         if last_id:
