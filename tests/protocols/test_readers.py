@@ -7,12 +7,11 @@ from decimal import Decimal
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from msgspec.structs import asdict
 
 from meterbook.core.events.event import UsageEvent
 from meterbook.core.events.usage import usage_of
-from meterbook.protocols.routes import route_of
-from meterbook.protocols.sse import EventSplitter, data_of
+from meterbook.protocols.registry import route_of
+from meterbook.protocols.sse import EventSplitter
 from meterbook.proxy.tap import Tap
 from tests.protocols import replies as r
 from tests.support.harness import sample_data
@@ -42,9 +41,12 @@ def read(path, reply):
     return tapped(path, sse(*reply))[0]
 
 
-def usage(counts):
-    fields = {"event_id": "e", "org_id": "o", "event_time": 1, "request_status": "success"}
-    return counts and usage_of(UsageEvent(**fields, **asdict(counts)))
+def usage(reported):
+    if reported is None:
+        return None
+    event = UsageEvent(event_id="e", org_id="o", event_time=1, request_status="success")
+    reported.add_to(event)
+    return usage_of(event)
 
 
 def test_recorded_replies_give_their_counts_however_they_are_cut():
@@ -56,7 +58,7 @@ def test_recorded_replies_give_their_counts_however_they_are_cut():
             reader, passed = tapped(case["path"].partition("?")[0], chunks, case["content_type"])
 
             assert passed == body
-            counts = usage(reader.counts)
+            counts = usage(reader.usage)
             assert (counts and list(counts[:5])) == (expected and list(expected.values())[1:])
             assert bool(reader.error_code) == (not expected or '"error":{' in case["body"])
             assert reader.may_end_here(False) or reader.error_code, case["id"]
@@ -81,7 +83,7 @@ def test_the_splitter_loses_nothing_and_reads_as_the_standard_says(parts, rng):
     events = [event for chunk in chunks for event in splitter.feed(chunk)] + [splitter.rest()]
 
     assert b"".join(events) == stream
-    assert [d for d in map(data_of, events) if d] == [d for d in expected if d]
+    assert [d for d in map(splitter.document_of, events) if d] == [d for d in expected if d]
 
 
 _NAMES = "usage usageMetadata type message response choices candidates iterations model error cost"
@@ -104,7 +106,7 @@ def test_no_shape_of_json_breaks_a_reader(path, document):
     reader.read(json.dumps(document).encode())
 
     assert isinstance(reader.model, str)
-    assert all(n >= 0 for n in (usage(reader.counts) or (0,) * 7)[:7])
+    assert all(n >= 0 for n in (usage(reader.usage) or (0,) * 7)[:7])
 
 
 @pytest.mark.parametrize("ending", [b"\n", b"\r\n", b"\r"])
@@ -128,7 +130,7 @@ def test_only_the_chunk_that_we_asked_for_is_hidden(ending, size):
     reader, passed = tapped(CHAT, cut(b"".join(events), iter(lambda: size, 0)), hide=True)
 
     assert passed == b"".join(events[:4] + events[5:])
-    assert usage(reader.counts)[:4] == (100, 0, 0, 20)
+    assert usage(reader.usage)[:4] == (100, 0, 0, 20)
 
 
 @pytest.mark.parametrize(
@@ -145,29 +147,29 @@ def test_a_compressed_reply_is_read_and_passed_on_as_it_is(encoding, zip_):
 
     reader, passed = tapped(CHAT, cut(zipped, iter(lambda: 1_000, 0)), encoding=encoding)
 
-    assert (passed, reader.counts.input_tokens) == (zipped, 100)
+    assert (passed, reader.usage.input_tokens) == (zipped, 100)
 
 
 @pytest.mark.parametrize("encoding", ["gzip", "br"])
 def test_a_reply_that_cannot_be_unzipped_is_passed_on_unmeasured(encoding):
     reader, passed = tapped(CHAT, [b"\x1f\x8bjunk", b"more"], "application/json", encoding)
 
-    assert (passed, reader.counts) == (b"\x1f\x8bjunkmore", None)
+    assert (passed, reader.usage) == (b"\x1f\x8bjunkmore", None)
 
 
 def test_events_are_found_without_a_space_a_type_or_their_content_type():
     body = b'data:{"response":{"usage":{"input_tokens":3,"output_tokens":2}}}'
 
     assert (
-        usage(tapped(RESPONSES, cut(body, iter(lambda: 2, 0)), "text/plain")[0].counts).total_tokens
+        usage(tapped(RESPONSES, cut(body, iter(lambda: 2, 0)), "text/plain")[0].usage).total_tokens
         == 5
     )
 
 
 def test_json_that_is_slightly_off_does_not_lose_the_usage():
-    assert read(CHAT, r.CHAT | {"logprob": float("-inf")}).counts.output_tokens == 20
-    assert tapped(CHAT, [json.dumps(r.CHAT).encode()])[0].counts.output_tokens == 20
-    assert read(CHAT, r.CHAT | {"text": "\ud83d"}).counts.output_tokens == 20
+    assert read(CHAT, r.CHAT | {"logprob": float("-inf")}).usage.output_tokens == 20
+    assert tapped(CHAT, [json.dumps(r.CHAT).encode()])[0].usage.output_tokens == 20
+    assert read(CHAT, r.CHAT | {"text": "\ud83d"}).usage.output_tokens == 20
 
 
 def test_plain_and_streamed_chat_agree_on_cache_audio_and_tier():
@@ -179,16 +181,16 @@ def test_plain_and_streamed_chat_agree_on_cache_audio_and_tier():
     }
 
     for reader in (read(CHAT, r.CHAT | told), read(CHAT, [r.WORD, r.USAGE | told, "[DONE]"])):
-        assert (usage(reader.counts)[:4], reader.tier) == ((400, 1_500, 100, 10), "priority")
+        assert (usage(reader.usage)[:4], reader.tier) == ((400, 1_500, 100, 10), "priority")
 
 
 def test_impossible_and_empty_counts_are_flagged():
     both = {"cached_tokens": 2_161, "cache_write_tokens": 2_161}
     impossible = {"prompt_tokens": 2_168, "prompt_tokens_details": both}
 
-    assert usage(read(CHAT, {"usage": impossible}).counts).quality == "inconsistent"
-    assert usage(read(CHAT, {"usage": {"prompt_tokens": 0}}).counts).quality == "unmeasured"
-    assert usage(read("/embeddings", {"usage": {"total_tokens": 8}}).counts)[:4] == (8, 0, 0, 0)
+    assert usage(read(CHAT, {"usage": impossible}).usage).quality == "inconsistent"
+    assert usage(read(CHAT, {"usage": {"prompt_tokens": 0}}).usage).quality == "unmeasured"
+    assert usage(read("/embeddings", {"usage": {"total_tokens": 8}}).usage)[:4] == (8, 0, 0, 0)
 
 
 @pytest.mark.parametrize(
@@ -203,7 +205,7 @@ def test_impossible_and_empty_counts_are_flagged():
 def test_a_vendors_cost_is_exact(told, cost):
     reader, _ = tapped(CHAT, [b'{"usage":{%b}}' % told.encode()], "application/json")
 
-    assert reader.counts.billable_amount == (cost and Decimal(cost))
+    assert reader.usage.billable_amount == (cost and Decimal(cost))
 
 
 @pytest.mark.parametrize(("status", "code"), [("incomplete", ""), ("failed", "server_error")])
@@ -217,7 +219,7 @@ def test_a_response_that_ends_badly_still_has_its_usage(status, code):
 
     reader = read(RESPONSES, events)
 
-    assert (reader.counts.input_tokens, reader.counts.web_search_requests) == (50, 1)
+    assert (reader.usage.input_tokens, reader.usage.web_search_requests) == (50, 1)
     assert (reader.tier, reader.error_code, reader.is_final) == ("flex", code, True)
 
 
@@ -236,8 +238,8 @@ def test_an_anthropic_stream_is_overwritten_field_by_field():
 
     reader = read(MESSAGES, [start, {"type": "message_delta", "usage": last}])
 
-    assert (usage(reader.counts)[:7], reader.tier) == ((9_100, 55, 1_000, 7, 0, 600, 2), "batch")
-    assert {model: c.input_tokens for model, c in reader.other_models().items()} == {"wise": 6}
+    assert (usage(reader.usage)[:7], reader.tier) == ((9_100, 55, 1_000, 7, 0, 600, 2), "batch")
+    assert [(p.model, p.input_tokens) for p in reader.usage.other_passes] == [("wise", 3)] * 2
     assert read(MESSAGES, {"usage": {"speed": "fast", "service_tier": "standard"}}).tier == "fast"
 
 
@@ -250,8 +252,8 @@ def test_a_gemini_array_whole_and_cut_short():
     list(tap.feed(body[: body.index("thoughtsTokenCount")].encode()))
     tap.read_so_far()
 
-    assert tap.reader.counts.input_tokens == 169
-    assert usage(tapped(GEMINI, [body.encode()], "application/json")[0].counts)[:5] == (
+    assert tap.reader.usage.input_tokens == 169
+    assert usage(tapped(GEMINI, [body.encode()], "application/json")[0].usage)[:5] == (
         7,
         0,
         0,
@@ -266,11 +268,11 @@ def test_grounding_is_counted_as_it_is_charged(model, searches):
 
     reader = read(GEMINI, [{"candidates": grounded}, r.CONTENT | {"modelVersion": model}])
 
-    assert reader.counts.web_search_requests == searches
+    assert reader.usage.web_search_requests == searches
 
 
 def test_what_only_looks_like_usage_is_not_read():
-    assert read("/v1/messages/count_tokens", {"usage": {"input_tokens": 5}}).counts is None
-    assert read("/v1/images/generations", {"usage": {"input_tokens": 5}}).counts is None
+    assert read("/v1/messages/count_tokens", {"usage": {"input_tokens": 5}}).usage is None
+    assert read("/v1/images/generations", {"usage": {"input_tokens": 5}}).usage is None
     assert route_of("GET", CHAT, "openai").reader().read(json.dumps(r.USAGE).encode()) is False
-    assert read("//v1/Chat//completions/", r.CHAT).counts.input_tokens == 100
+    assert read("//v1/Chat//completions/", r.CHAT).usage.input_tokens == 100

@@ -4,7 +4,7 @@ import re
 
 EVENT_BYTES_MAX = 64 * 2**20
 
-# Two line ends. A last CR counts only once the next byte shows that no LF belongs to it.
+# Two line ends in a row. A CR at the end of the buffer does not count yet, as an LF may follow.
 _BLANK_LINE = re.compile(rb"[\r\n](?:(?<=\r)\n)?+(?:\r?\n|\r(?=[^\n]))")
 
 
@@ -13,6 +13,10 @@ class EventSplitter:
 
     def __init__(self) -> None:
         self._buffer = bytearray()
+
+    @property
+    def held_bytes(self) -> int:
+        return len(self._buffer)
 
     def feed(self, chunk: bytes) -> list[bytes]:
         if not self._buffer and chunk.endswith(b"\n\n") and b"\r" not in chunk:
@@ -27,16 +31,19 @@ class EventSplitter:
             start = found.end()
         del buffer[:start]
         if len(buffer) > EVENT_BYTES_MAX:
-            events.append(self.rest())  # passed on, and too broken to be read as anything
+            events.append(self.rest())  # it is passed on in parts, none of which can be read
         return events
 
     def rest(self) -> bytes:
+        """Give up the bytes that do not yet make a whole event."""
         rest, self._buffer = bytes(self._buffer), bytearray()
         return rest
 
-
-def data_of(event: bytes) -> bytes:
-    if event.startswith(b"data:") and event.find(b"\n") == len(event) - 2 and b"\r" not in event:
-        return event[5:-2].strip()
-    lines = event.removeprefix(b"\xef\xbb\xbf").splitlines()
-    return b"\n".join([line[5:] for line in lines if line.startswith(b"data:")]).strip()
+    @staticmethod
+    def document_of(event: bytes) -> bytes:
+        """The content of an event's `data` lines."""
+        is_one_line = event.find(b"\n") == len(event) - 2 and b"\r" not in event
+        if is_one_line and event.startswith(b"data:"):
+            return event[5:-2].strip()
+        lines = event.removeprefix(b"\xef\xbb\xbf").splitlines()
+        return b"\n".join([line[5:] for line in lines if line.startswith(b"data:")]).strip()

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import yaml
 from msgspec import Meta, Struct, field
@@ -14,8 +14,8 @@ from meterbook.core.errors import BadInput
 from meterbook.core.events.batch import BATCH_EVENTS_MAX
 from meterbook.core.text import Id, Name
 from meterbook.core.times import Duration
+from meterbook.protocols.registry import PROTOCOLS, AuthHeader, ProtocolName
 
-Protocol = Literal["openai", "anthropic", "gemini"]
 BatchSize = Annotated[int, Meta(ge=1, le=BATCH_EVENTS_MAX)]
 
 _OWN_PATHS = ("health", "metrics")
@@ -34,11 +34,11 @@ class Listen(_Section):
 
 class Upstream(_Section):
     name: Annotated[Id, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", examples=["openai-eu"])]
-    protocol: Protocol
+    protocol: ProtocolName
     base_url: str
     provider: Name | None = None
     api_key_env: str | None = None
-    auth_header: Literal["authorization", "api-key", "x-api-key", "x-goog-api-key"] | None = None
+    auth_header: AuthHeader | None = None
     include_usage: bool = True
     subscription: bool = False
     timeout: Duration = "15m"
@@ -71,9 +71,7 @@ class Events(_Section):
 
 def _default_upstreams() -> list[Upstream]:
     return [
-        Upstream("openai", "openai", "https://api.openai.com"),
-        Upstream("anthropic", "anthropic", "https://api.anthropic.com"),
-        Upstream("gemini", "gemini", "https://generativelanguage.googleapis.com"),
+        Upstream(name, name, url) for name, p in PROTOCOLS.items() if (url := p.default_base_url)
     ]
 
 
@@ -83,6 +81,7 @@ class Config(_Section):
     keys: list[Key] = field(default_factory=list)
     events: Events = field(default_factory=Events)
     drain_after_disconnect: Duration = "0s"
+    bodies_max_bytes: Annotated[int, Meta(ge=2**20)] = 256 * 2**20
 
 
 class _TextLoader(yaml.BaseLoader):

@@ -3,34 +3,45 @@
 import msgspec
 from aiohttp import web
 
-# Our code, Anthropic's type and Google's status.
-_WORDS = {
-    400: ("invalid_request", "invalid_request_error", "INVALID_ARGUMENT"),
-    401: ("invalid_api_key", "authentication_error", "UNAUTHENTICATED"),
-    404: ("unknown_upstream", "not_found_error", "NOT_FOUND"),
-    413: ("request_too_large", "request_too_large", "INVALID_ARGUMENT"),
-    426: ("websocket_refused", "invalid_request_error", "UNIMPLEMENTED"),
-    502: ("connection_error", "api_error", "UNAVAILABLE"),
-    504: ("timeout", "timeout_error", "DEADLINE_EXCEEDED"),
-}
+from meterbook.protocols.protocol import Refusal
+from meterbook.protocols.registry import PROTOCOLS
+
+# Every SDK can find the message in this protocol's errors, so it serves when none is known.
+_MOST_READABLE = "anthropic"
+_RETRY_AFTER_SECONDS = 2
+
+UNKNOWN_KEY = Refusal(401, "invalid_api_key", "the key is missing or unknown")
+BAD_PATH = Refusal(400, "invalid_request", "a path may not have . or .. in it")
+BODY_STALLED = Refusal(408, "request_timeout", "the request's body stopped arriving")
+WEBSOCKET = Refusal(
+    426, "websocket_refused", "WebSockets cannot be metered, so they are not relayed; use HTTP"
+)
+MEMORY_FULL = Refusal(
+    503, "proxy_overloaded", "other large calls fill the memory for bodies; try again shortly"
+)
 
 
-def code_of(status: int) -> str:
-    return _WORDS[status][0]
+def unknown_upstream(known: list[str]) -> Refusal:
+    message = f"the path must begin with an upstream's name: /{', /'.join(known)}"
+    return Refusal(404, "unknown_upstream", message)
 
 
-def refusal(protocol: str | None, status: int, problem: str) -> web.Response:
-    """With no protocol to go by, Anthropic's shape, from which every SDK can read the message."""
-    code, anthropic_type, google_status = _WORDS[status]
-    message = f"Meterbook proxy: {problem}"
-    body: dict[str, object]
-    if protocol == "openai":
-        kind = "server_error" if status >= 500 else "invalid_request_error"
-        body = {"error": {"message": message, "type": kind, "param": None, "code": code}}
-    elif protocol == "gemini":
-        body = {"error": {"code": status, "message": message, "status": google_status}}
-    else:
-        body = {"type": "error", "error": {"type": anthropic_type, "message": message}}
+def too_large(bytes_max: int) -> Refusal:
+    message = f"a request's body is at most {bytes_max // 2**20} MiB"
+    return Refusal(413, "request_too_large", message)
+
+
+def upstream_failed(name: str, error: Exception) -> Refusal:
+    if isinstance(error, TimeoutError):
+        return Refusal(504, "timeout", f"{name} did not answer in time")
+    return Refusal(502, "connection_error", f"{name} could not be reached")
+
+
+def response_for(refusal: Refusal, protocol: str | None) -> web.Response:
+    signed = refusal._replace(message=f"Meterbook proxy: {refusal.message}")
     return web.Response(
-        status=status, body=msgspec.json.encode(body), content_type="application/json"
+        status=refusal.status,
+        body=msgspec.json.encode(PROTOCOLS[protocol or _MOST_READABLE].error_body(signed)),
+        content_type="application/json",
+        headers={"Retry-After": str(_RETRY_AFTER_SECONDS)} if refusal.status == 503 else None,
     )

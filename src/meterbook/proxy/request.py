@@ -1,45 +1,21 @@
-"""The caller's request: what metering needs to know of it, and what is sent upstream."""
+"""Reads the caller's request, and keeps what metering needs to know of it."""
 
-import re
-from contextlib import suppress
-from typing import Any, NamedTuple
+import asyncio
+from typing import NamedTuple
 from urllib.parse import unquote
 
-import msgspec
-from msgspec import Raw, Struct
-from multidict import CIMultiDict, CIMultiDictProxy
-from yarl import URL
+from aiohttp import web
 
 from meterbook.core.text import clean_name
-from meterbook.protocols.base import at, lenient_decoder, name_in
-from meterbook.protocols.routes import Route, model_in_path
-from meterbook.proxy.routing import AUTH_HEADERS, Caller, Target
-from meterbook.proxy.tap import READABLE_ENCODINGS
+from meterbook.protocols.protocol import Body, Refusal, RequestFields, Route
+from meterbook.protocols.registry import model_in_path, route_of
+from meterbook.proxy import refusals
+from meterbook.proxy.headers import PROJECT_HEADER
+from meterbook.proxy.memory import Share
+from meterbook.proxy.routing import Caller, Target
 
-PROJECT_HEADER = "x-meterbook-project"
-_CONTROL = re.compile("[\x00-\x08\x0a-\x1f\x7f]")
-_HOP_BY_HOP = (
-    "keep-alive",
-    "proxy-authenticate",
-    "proxy-authorization",
-    "proxy-connection",
-    "te",
-    "trailer",
-    "transfer-encoding",
-    "upgrade",
-)
-_NOT_SENT_ON = ("host", "content-length", "expect", "http2-settings", PROJECT_HEADER)
-
-
-class _Body(Struct):
-    model: Any = None
-    stream: Any = None
-    stream_options: Any = None
-    background: Any = None
-
-
-_decode_body = lenient_decoder(_Body)
-_decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
+BODY_BYTES_MAX = 100 * 2**20
+_TOO_LARGE = refusals.too_large(BODY_BYTES_MAX)
 
 
 class RequestInfo(NamedTuple):
@@ -49,72 +25,69 @@ class RequestInfo(NamedTuple):
     route: Route
     path: str
     project: str
-    model: str = ""
-    is_background: bool = False
-    lacks_usage: bool = False
+    fields: RequestFields
 
 
-def describe_request(
-    caller: Caller, route: Route, path: str, headers: CIMultiDictProxy[str], body: bytes
-) -> RequestInfo:
-    fields = (_decode_body(body) if body else None) or _Body()
-    return RequestInfo(
-        caller,
-        route,
-        clean_name(path),
-        clean_name(headers.get(PROJECT_HEADER, "")),
-        model=clean_name(model_in_path(path)) or name_in(fields.model),
-        is_background=fields.background is True,
-        lacks_usage=route.must_ask_for_usage
-        and fields.stream is True
-        and isinstance(fields.stream_options, dict | None)
-        and at(fields.stream_options, "include_usage") is not True,
-    )
+class Received(NamedTuple):
+    info: RequestInfo
+    # The raw path and query that follow the upstream's name.
+    rest: str
+    body: Body
+    # How much memory the body takes until it has been answered.
+    held_bytes: int
+    refusal: Refusal | None
 
 
-def with_usage_requested(body: bytes) -> bytes:
-    """The body with `stream_options.include_usage` on."""
-    if b'"stream_options"' in body:
-        with suppress(ValueError, msgspec.DecodeError):
-            fields = _decode_fields(body)
-            options = msgspec.json.decode(fields.get("stream_options", b"null")) or {}
-            options["include_usage"] = True
-            return msgspec.json.encode({**fields, "stream_options": options})
-    return body.rstrip()[:-1] + b',"stream_options":{"include_usage":true}}'
+async def receive(
+    request: web.BaseRequest, caller: Caller, target: Target, share: Share
+) -> Received:
+    """Read the request whole, because a spare upstream may need it again."""
+    rest = request.raw_path[1 + len(target.upstream.name) :]
+    path = unquote(rest.partition("?")[0])
+    route = route_of(request.method, path, target.upstream.protocol)
+    body = bytearray()
+    refusal = _check_head(request, path, share) or await _read_into(body, request, target, share)
+    fields = route.read_request(body) if body and not refusal else RequestFields()
+    # A request that must ask for usage is sent as a changed copy, so it is held twice.
+    held_bytes = len(body) * (2 if fields.ask_for_usage else 1)
+    if not (refusal or share.try_to_hold(held_bytes)):
+        refusal = refusals.MEMORY_FULL
+    if model := clean_name(model_in_path(path)):
+        fields = fields._replace(model=model)
+    project = clean_name(request.headers.get(PROJECT_HEADER, ""))
+    info = RequestInfo(caller, route, clean_name(path), project, fields)
+    return Received(info, rest, b"" if refusal else body, held_bytes, refusal)
 
 
-def end_to_end(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
-    """The headers that are not about one connection."""
-    kept = headers.copy()
-    if _CONTROL.search("".join(headers.values())):  # aiohttp would refuse to send them all
-        kept = CIMultiDict((name, _CONTROL.sub(" ", value)) for name, value in headers.items())
-    for named in kept.popall("connection", ()):
-        for name in named.split(","):
-            kept.popall(name.strip(), None)
-    for name in _HOP_BY_HOP:
-        kept.popall(name, None)
-    return kept
+def _check_head(request: web.BaseRequest, path: str, share: Share) -> Refusal | None:
+    if "websocket" in request.headers.get("upgrade", "").lower():
+        return refusals.WEBSOCKET
+    if not {".", ".."}.isdisjoint(path.replace("\\", "/").split("/")):
+        return refusals.BAD_PATH
+    declared = request.content_length or 0
+    if declared > BODY_BYTES_MAX:
+        return _TOO_LARGE
+    return None if share.would_fit(declared) else refusals.MEMORY_FULL
 
 
-def upstream_headers(
-    given: CIMultiDictProxy[str], caller: Caller, target: Target
-) -> CIMultiDict[str]:
-    headers = end_to_end(given)
-    for name in (*_NOT_SENT_ON, *AUTH_HEADERS) if caller.is_virtual else _NOT_SENT_ON:
-        headers.popall(name, None)
-    headers.update(target.auth)
-    if accepted := headers.get("accept-encoding"):
-        # A reply that we could not unzip could not be metered.
-        offers = [offer.strip() for offer in accepted.split(",")]
-        readable = [o for o in offers if o.partition(";")[0].strip().lower() in READABLE_ENCODINGS]
-        headers["accept-encoding"] = ", ".join(readable) or "identity"
-    return headers
-
-
-def upstream_url(rest: str, caller: Caller, target: Target) -> URL:
-    """`rest` is the raw path and query after the upstream's name, and is sent as it came."""
-    path, _, query = rest.partition("?")
-    if caller.is_virtual and query:
-        kept = [pair for pair in query.split("&") if unquote(pair.partition("=")[0]) != "key"]
-        rest = f"{path}?{'&'.join(kept)}" if kept else path
-    return URL(target.base_url + rest, encoded=True)
+async def _read_into(
+    body: bytearray, request: web.BaseRequest, target: Target, share: Share
+) -> Refusal | None:
+    """Memory is taken as bytes arrive, so a client cannot fill it by declaring a length."""
+    if request.headers.get("expect", "").lower() == "100-continue" and request.transport:
+        request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+    content = request.content
+    while not content.at_eof():
+        if not (chunk := content.read_nowait()):
+            try:
+                async with asyncio.timeout(target.timeout_seconds):
+                    chunk = await content.readany()
+            except TimeoutError:
+                return refusals.BODY_STALLED
+        size = len(body) + len(chunk)
+        if size > BODY_BYTES_MAX:
+            return _TOO_LARGE
+        if not share.try_to_hold(size):
+            return refusals.MEMORY_FULL
+        body += chunk
+    return None

@@ -1,4 +1,4 @@
-"""Who is calling, and where the call may go. Rebuilt whole when the configuration changes."""
+"""Who is calling, and where the call may go. It is built anew when the configuration changes."""
 
 import os
 from collections.abc import Mapping
@@ -11,23 +11,26 @@ from yarl import URL
 from meterbook.core.digests import secret_digest
 from meterbook.core.errors import BadInput
 from meterbook.core.times import duration_seconds
+from meterbook.protocols.registry import (
+    AUTH_HEADERS,
+    AUTH_PARAMETERS,
+    PROTOCOLS,
+    SUBSCRIPTION_KEY_PREFIXES,
+)
 from meterbook.proxy.config import Config, Key, Upstream
 
-AUTH_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
-_USUAL_AUTH_HEADER = {
-    "openai": "authorization",
-    "anthropic": "x-api-key",
-    "gemini": "x-goog-api-key",
-}
 _CONNECT_SECONDS = 10
-_CLAUDE_SUBSCRIPTION_PREFIX = "sk-ant-oat"
+_NEVER_SECONDS = 10**9
 
 
 class Target(NamedTuple):
     upstream: Upstream
     base_url: str
+    # The longest silence, of the upstream or of the client, and the same as aiohttp takes it.
+    timeout_seconds: float
     timeout: ClientTimeout
-    # The header that carries the real key, and the key's digest. Empty when passing through.
+    # The header that carries the real key, and that key's digest. Both are empty when the
+    # caller's own key is passed through.
     auth: Mapping[str, str]
     key_digest: str | None
 
@@ -35,6 +38,7 @@ class Target(NamedTuple):
 class Caller(NamedTuple):
     key: Key
     digest: str | None
+    # The key is one of the proxy's own, and must not reach the upstream.
     is_virtual: bool
     has_subscription: bool = False
 
@@ -44,6 +48,7 @@ class Routing:
         """`needs_keys` keeps a proxy whose last key was removed from starting to pass through."""
         self.needs_keys = needs_keys or bool(config.keys)
         self.drain_seconds = duration_seconds(config.drain_after_disconnect)
+        self.bodies_max_bytes = config.bodies_max_bytes
         self.targets = {u.name: _target(u, self.needs_keys) for u in config.upstreams}
         self._keys: dict[str, Key] = {}
         for key in config.keys:
@@ -60,7 +65,7 @@ class Routing:
         if not offered:
             return Caller(Key(""), None, False)
         digest = secret_digest(offered[0])
-        on_plan = offered[0].startswith(_CLAUDE_SUBSCRIPTION_PREFIX)
+        on_plan = offered[0].startswith(SUBSCRIPTION_KEY_PREFIXES)
         return Caller(Key(digest, account_id=digest), digest, False, on_plan)
 
     def attempts(self, caller: Caller, first: Target) -> list[Target]:
@@ -73,22 +78,25 @@ def _target(upstream: Upstream, swaps_keys: bool) -> Target:
     if swaps_keys and upstream.api_key_env:
         real_key = os.environ.get(upstream.api_key_env, "").strip()
         if not real_key:
-            # Not named, in case the key itself was written where its variable's name belongs.
+            # The value is not quoted if it may be the key itself, written here by mistake.
             named = upstream.api_key_env if upstream.api_key_env.isupper() else "api_key_env"
             raise BadInput(f"upstream {upstream.name}: the variable {named} is not set")
-        header = upstream.auth_header or _USUAL_AUTH_HEADER[upstream.protocol]
+        header = upstream.auth_header or PROTOCOLS[upstream.protocol].auth_headers[0]
         auth = {header: f"Bearer {real_key}" if header == "authorization" else real_key}
         digest = secret_digest(real_key)
-    timeout = ClientTimeout(
-        None, connect=_CONNECT_SECONDS, sock_read=duration_seconds(upstream.timeout)
-    )
-    return Target(upstream, str(URL(upstream.base_url)).rstrip("/"), timeout, auth, digest)
+    seconds, base_url = duration_seconds(upstream.timeout), str(URL(upstream.base_url)).rstrip("/")
+    timeout = ClientTimeout(None, connect=_CONNECT_SECONDS, sock_read=seconds)
+    # A timeout of 0 means none, as it does to aiohttp.
+    return Target(upstream, base_url, seconds or _NEVER_SECONDS, timeout, auth, digest)
 
 
 def _offered_keys(request: BaseRequest) -> list[str]:
-    offered = [request.headers.get(name, "") for name in AUTH_HEADERS]
-    if offered[0][:7].lower() == "bearer ":
-        offered[0] = offered[0][7:]
-    if "key=" in request.raw_path:
-        offered.append(request.query.get("key", ""))
+    offered = []
+    for name in AUTH_HEADERS:
+        value = request.headers.get(name, "")
+        is_bearer = name == "authorization" and value[:7].lower() == "bearer "
+        offered.append(value[7:] if is_bearer else value)
+    for name in AUTH_PARAMETERS:
+        if f"{name}=" in request.raw_path:
+            offered.append(request.query.get(name, ""))
     return [key for key in map(str.strip, offered) if key]

@@ -20,8 +20,9 @@ from meterbook.core.errors import BadInput, MeterbookError
 from meterbook.core.system.listening import listen, url_of
 from meterbook.core.text import describe
 from meterbook.proxy.config import Config, Listen
+from meterbook.proxy.headers import HEADER_BYTES_MAX
 from meterbook.proxy.outbox.outbox import Outbox, collector_of
-from meterbook.proxy.relay import HEADER_BYTES_MAX, Relay
+from meterbook.proxy.relay import Relay
 from meterbook.proxy.routing import Routing
 
 _WATCH_SECONDS = 0.2

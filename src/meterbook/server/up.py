@@ -1,4 +1,4 @@
-"""`meterbook up`: a node and a proxy that reports to it."""
+"""`meterbook up`: runs a node, and a proxy that reports to it."""
 
 import secrets
 import socket
@@ -9,24 +9,20 @@ from msgspec.structs import replace
 from meterbook.core.errors import Conflict
 from meterbook.core.system.listening import listen, reachable, url_of
 from meterbook.core.system.settings import ROLES, Settings
+from meterbook.protocols.registry import PROTOCOLS
 from meterbook.proxy.config import Upstream
 from meterbook.proxy.launch import Launch
 from meterbook.proxy.routing import Routing
 from meterbook.server.processes.supervisor import Supervisor
 from meterbook.server.serve import Say, open_node
 
-_EXPORTS = {
-    "openai": ("OPENAI_BASE_URL", "/v1", "the openai SDK"),
-    "anthropic": ("ANTHROPIC_BASE_URL", "", "the anthropic SDK and Claude Code"),
-    "gemini": ("GOOGLE_GEMINI_BASE_URL", "", "the google-genai SDK"),
-}
-
 
 def up(settings: Settings, say: Say) -> None:
-    # Known only to the two processes, and only for this run.
+    # A token that is made here is known only to the two processes, and only for this run.
     token = settings.service_token or secrets.token_urlsafe(32)
     config = Launch(replace(settings, service_token=token)).load()
-    Routing(config)  # a fault in the file is then one line here, not a child that dies
+    # Checked here, a fault in the file gives one clear line instead of a child process that dies.
+    Routing(config)
     with open_node(replace(settings, roles=list(ROLES))) as server, server.senders:
         server.node.settings = replace(server.node.settings, service_token=token)
         with listen(config.listen.host, config.listen.port) as trial:
@@ -39,14 +35,13 @@ def up(settings: Settings, say: Say) -> None:
 
 
 def instructions(url: str, upstreams: list[Upstream]) -> list[str]:
-    lines = [f"The proxy is listening on {url}", "", "Send your calls through it:"]
-    firsts = {upstream.protocol: upstream for upstream in reversed(upstreams)}
-    for protocol, (variable, suffix, used_by) in _EXPORTS.items():
-        if protocol in firsts:
-            lines.append(f"  export {variable}={url}/{firsts[protocol].name}{suffix}  # {used_by}")
-    if "openai" in firsts:
-        lines.append(f"  codex -c openai_base_url={url}/{firsts['openai'].name}/v1  # Codex")
-    return [*lines, ""]
+    """How to point each protocol's clients at the first upstream of that protocol."""
+    firsts = {upstream.protocol: upstream.name for upstream in reversed(upstreams)}
+    served = [(each, f"{url}/{firsts[name]}") for name, each in PROTOCOLS.items() if name in firsts]
+    hints = [protocol.sdk_hint.format(url=base) for protocol, base in served]
+    hints += [hint.format(url=base) for protocol, base in served for hint in protocol.other_hints]
+    heading = [f"The proxy is listening on {url}", "", "Send your calls through it:"]
+    return [*heading, *(f"  {hint}" for hint in hints), ""]
 
 
 def _wait_for(proxy: Supervisor, address: tuple[str, int]) -> None:

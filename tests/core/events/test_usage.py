@@ -3,7 +3,7 @@ import pytest
 from meterbook.core.events.event import UsageEvent
 from meterbook.core.events.outcome import error_class_of, outcome_of
 from meterbook.core.events.usage import usage_of
-from meterbook.protocols.free_paths import is_free_path
+from meterbook.protocols.registry import is_free_path
 
 NAMES = {
     "i": "input_tokens",

@@ -14,7 +14,7 @@ from meterbook.core.events.usage import Usage, usage_of
 from meterbook.core.execution import Exclusion, Execution, Verdict
 from meterbook.core.money import AMOUNT_MICROS_MAX, to_micros
 from meterbook.core.rates import amount_micros
-from meterbook.protocols.free_paths import is_free_path
+from meterbook.protocols.registry import is_free_path
 
 # A rejected call never reached an upstream, so it is known to have used nothing.
 _NOTHING_USED = Usage(0, 0, 0, 0, 0, 0, 0, "measured")

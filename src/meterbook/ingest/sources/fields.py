@@ -34,12 +34,6 @@ def status_code(given: str | int | None) -> int | None:
     return int(given) if given and re.fullmatch("[1-9][0-9][0-9]", str(given)) else None
 
 
-def protocol_of(path: str) -> str | None:
-    if "/messages" in path:
-        return "anthropic"
-    return "gemini" if "/v1beta" in path or "enerateContent" in path else "openai" if path else None
-
-
 def reader_of(shape: type[Shape]) -> Callable[[bytes | Raw], Shape]:
     """Gives a function that decodes one record, and whose failures name the field at fault."""
     # A file that has been through other tools may have 100.0 or "100" for 100.

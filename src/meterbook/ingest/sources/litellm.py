@@ -3,6 +3,7 @@
 import io
 from decimal import Decimal
 from itertools import islice
+from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
@@ -11,16 +12,19 @@ from meterbook.core.digests import secret_digest
 from meterbook.core.errors import BadInput
 from meterbook.core.events.batch import BATCH_EVENTS_MAX, first_items
 from meterbook.core.events.event import UsageEvent
+from meterbook.core.events.outcome import precise_error_code
 from meterbook.core.text import without_half_pairs, without_non_numbers
 from meterbook.ingest.sources.fields import (
     Tokens,
     derived_id,
     is_key_id,
     name,
-    protocol_of,
     reader_of,
     status_code,
 )
+from meterbook.protocols import openai
+from meterbook.protocols.registry import protocol_of
+from meterbook.protocols.usage import UsageFields
 
 # A batch of 512 has the prompts too, unless LiteLLM is told to leave them out.
 BODY_BYTES_MAX = 64 * 2**20
@@ -29,38 +33,18 @@ _ONLY_READING = ("aget_responses", "get_responses")
 _SECONDS_MAX = 10**11
 
 
-class _Lifetimes(Struct):
-    ephemeral_1h_input_tokens: Tokens = None
-
-
-class _Details(Struct):
-    cached_tokens: Tokens = None
-    cache_write_tokens: Tokens = None
-    cache_creation_tokens: Tokens = None
-    cache_creation_token_details: _Lifetimes | None = None
-    reasoning_tokens: Tokens = None
-    web_search_requests: Tokens = None
-
-
-class _Usage(Struct):
-    prompt_tokens_details: _Details | None = None
-    completion_tokens_details: _Details | None = None
-    server_tool_use: _Details | None = None
-    cache_read_input_tokens: Tokens = None
-    cache_creation_input_tokens: Tokens = None
-
-
 class _Metadata(Struct):
     user_api_key_hash: str | None = None
     user_api_key_user_id: str | None = None
     user_api_key_project_alias: str | None = None
     user_api_key_request_route: str | None = None
-    usage_object: _Usage | None = None
+    usage_object: dict[str, Any] | None = None
 
 
 class _Failure(Struct):
     error_code: str | int | None = None
     error_class: str | None = None
+    error_message: object = None
 
 
 class _Costs(Struct):
@@ -149,7 +133,7 @@ def _event(record: _Record, org_id: str) -> UsageEvent:
         request_id=name(record.litellm_call_id),
         request_status=status,
         http_status_code=status_code(code),
-        error_code=name(failure.error_class),
+        error_code=name(precise_error_code(failure.error_class or "", str(failure.error_message))),
         account_id=name(metadata.user_api_key_user_id) or (None if status == "rejected" else key),
         seat_id=name(str(record.end_user or "")),
         virtual_key_id=key,
@@ -171,32 +155,26 @@ def _event(record: _Record, org_id: str) -> UsageEvent:
     if record.cache_hit or record.call_type in _ONLY_READING:
         event.generate = False  # the counts are an earlier call's
     else:
-        _add_usage(event, record, metadata.usage_object or _Usage())
+        _add_usage(event, record, metadata.usage_object or {})
     return event
 
 
-def _add_usage(event: UsageEvent, record: _Record, usage: _Usage) -> None:
-    prompt, reply = (
-        each or _Details()
-        for each in (usage.prompt_tokens_details, usage.completion_tokens_details)
-    )
-    event.input_includes_cache = True
-    event.input_tokens, event.output_tokens = record.prompt_tokens, record.completion_tokens
-    event.cache_read_input_tokens = _largest(prompt.cached_tokens, usage.cache_read_input_tokens)
-    event.cache_creation_input_tokens = _largest(
-        prompt.cache_write_tokens, prompt.cache_creation_tokens, usage.cache_creation_input_tokens
-    )
-    lifetimes = prompt.cache_creation_token_details or _Lifetimes()
-    event.cache_creation_1h_input_tokens = lifetimes.ephemeral_1h_input_tokens
-    event.reasoning_tokens = reply.reasoning_tokens
-    event.web_search_requests = (usage.server_tool_use or prompt).web_search_requests
+def _add_usage(event: UsageEvent, record: _Record, usage_object: dict[str, Any]) -> None:
+    """LiteLLM restates every provider's usage in OpenAI's form. Its own totals and cost win."""
+    totals = {
+        "prompt_tokens": record.prompt_tokens,
+        "completion_tokens": record.completion_tokens,
+        "total_tokens": None,
+    }
+    usage = openai.parse_usage(usage_object | totals).check("metadata.usage_object")
     # LiteLLM writes 0 for a price that it does not know.
-    if record.response_cost:
-        event.billable_amount, event.currency = record.response_cost, "USD"
-
-
-def _largest(*aliases: int | None) -> int | None:
-    return max(filter(None, aliases), default=None)
+    usage.billable_amount = record.response_cost or None
+    usage.add_to(event)
+    # Books may hold this record at revision 0 without the cache reads that have only a vendor's
+    # name. A higher revision mends that, where the same revision would be a conflict.
+    count = UsageFields(usage_object).count
+    usual = max(count("prompt_tokens_details", "cached_tokens"), count("cache_read_input_tokens"))
+    event.revision = 1 if usage.cache_read_input_tokens > usual else None
 
 
 def _tagged_project(record: _Record) -> str | None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from decimal import Decimal
+from typing import Any, ClassVar
 
 import msgspec
 from msgspec import Raw, Struct
@@ -12,39 +13,20 @@ from meterbook.core.events.event import UsageEvent
 from meterbook.core.events.usage import usage_of
 from meterbook.core.times import parse_time
 from meterbook.ingest.sources.coding_tools.logged_call import LoggedCall, project_of
-from meterbook.ingest.sources.fields import Tokens, derived_id, name, reader_of
+from meterbook.ingest.sources.fields import derived_id, name, reader_of
+from meterbook.protocols import anthropic
+from meterbook.protocols.usage import UsageFields
 
 # Providers draw their ids at random. A relay may give every reply the same short word.
 _RANDOM_PART = re.compile(r"[A-Za-z0-9]{20,}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
-
-class _Writes(Struct):
-    ephemeral_5m_input_tokens: Tokens = None
-    ephemeral_1h_input_tokens: Tokens = None
-
-
-class _Tools(Struct):
-    web_search_requests: Tokens = None
-
-
-class _Usage(Struct):
-    input_tokens: Tokens = None
-    output_tokens: Tokens = None
-    cache_read_input_tokens: Tokens = None
-    cache_creation_input_tokens: Tokens = None
-    cache_creation: _Writes | None = None
-    server_tool_use: _Tools | None = None
-    service_tier: str | None = None
-    speed: str | None = None
-    iterations: "list[_Usage] | None" = None
-    type: str | None = None
-    model: str | None = None
+_COUNTS_IN_ID = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
 
 class _Message(Struct):
     id: str | None = None
     model: str | None = None
-    usage: _Usage | None = None
+    usage: dict[str, Any] | None = None
 
 
 class _Line(Struct, rename="camel"):
@@ -68,6 +50,11 @@ _read_line, _read_progress = reader_of(_Line), reader_of(_Progress)
 
 
 class ClaudeCode(Struct):
+    """Reads one log. Its name and fields are saved between imports, so they must not change."""
+
+    # Raise this when old lines begin to give other usage. Every log is then read once more.
+    READING_VERSION: ClassVar[int] = 1
+
     folder: str = ""
     # The last reply that had no id of its own, and the last line that belongs with it.
     reply_id: str = ""
@@ -89,67 +76,65 @@ class ClaudeCode(Struct):
                 inner.timestamp, inner.is_sidechain = inner.timestamp or entry.timestamp, True
                 entry = inner
         message = entry.message
-        if isinstance(message, _Message) and message.usage and message.model != "<synthetic>":
+        if not isinstance(message, _Message) or message.model == "<synthetic>":
+            return  # a synthetic message is one that Claude Code wrote itself
+        if message.usage is not None:
             yield from self._logged_calls(entry, message, message.usage)
 
-    def _logged_calls(self, entry: _Line, message: _Message, usage: _Usage) -> Iterator[LoggedCall]:
+    def _logged_calls(
+        self, entry: _Line, message: _Message, usage_object: dict[str, Any]
+    ) -> Iterator[LoggedCall]:
+        usage = anthropic.parse_usage(usage_object).check("message.usage")
         at_ms = parse_time("timestamp", entry.timestamp or "")
-        reply_id = self._reply_id(entry, message, usage, at_ms)
-        advice = [each for each in usage.iterations or () if each.type == "advisor_message"]
-        for number, part in enumerate([usage, *advice]):
-            suffix = f"-{number}" if number else ""
-            # Advice is a millisecond earlier, so that the main model decides the request.
-            event = self._event(reply_id + suffix, at_ms - bool(number), part)
-            event.request_id = name(entry.request_id) or reply_id
-            event.model = name(part.model if number else message.model)
-            if entry.cost and not number:
-                event.billable_amount, event.currency = entry.cost, "USD"
-            # A side thread repeats a reply of the main one under a new request's id, or none.
-            likeness = f"{message.id}{suffix}" if message.id and _is_named(entry, message) else None
+        reply_id = self._reply_id(entry, message, at_ms)
+        main = UsageEvent(
+            event_id=reply_id,
+            request_id=name(entry.request_id) or reply_id,
+            org_id=DEFAULT_ORG,
+            source_id="claude-code",
+            event_time=at_ms,
+            request_status="success",
+            provider_code="anthropic",
+            protocol_type=anthropic.PROTOCOL.name,
+            model=name(message.model),
+            project=project_of(self.folder),
+            service_tier=usage.tier or None,
+        )
+        usage.billable_amount = entry.cost or None
+        usage.add_to(main)
+        has_own_id = message.id and _is_named(entry, message)
+        for event in (main, *usage.other_events(main)):
+            event.revision = _revision_of(event)
+            # A side thread repeats a reply of the main thread, under a new request id or none.
+            suffix = event.event_id.removeprefix(reply_id)
+            likeness = f"{message.id}{suffix}" if has_own_id else None
             if entry.is_sidechain:
                 yield LoggedCall(event, 0, likeness, parent=likeness)
             else:
                 yield LoggedCall(event, 1, likeness, owner=likeness)
 
-    def _reply_id(self, entry: _Line, message: _Message, usage: _Usage, at_ms: int) -> str:
+    def _reply_id(self, entry: _Line, message: _Message, at_ms: int) -> str:
+        """A reply without a unique id is known by its input counts and its first line's time."""
         if _is_named(entry, message):
             return derived_id("claude", message.id, entry.request_id or None)
-        counts = (
-            usage.input_tokens,
-            usage.cache_read_input_tokens,
-            usage.cache_creation_input_tokens,
-        )
-        prompt = derived_id("prompt", message.id, [count or 0 for count in counts])
+        # The recipe is frozen, so it takes these fields as written and not as they are parsed.
+        fields = UsageFields(message.usage)
+        prompt = derived_id("prompt", message.id, [fields.count(each) for each in _COUNTS_IN_ID])
         is_next_block = entry.parent_uuid is not None and entry.parent_uuid == self.reply_uuid
         if not (is_next_block and prompt == self.reply_prompt):
             self.reply_id, self.reply_prompt = derived_id("claude", prompt, at_ms), prompt
         self.reply_uuid = entry.uuid
         return self.reply_id
 
-    def _event(self, event_id: str, at_ms: int, usage: _Usage) -> UsageEvent:
-        writes = usage.cache_creation or _Writes()
-        split = (writes.ephemeral_5m_input_tokens or 0) + (writes.ephemeral_1h_input_tokens or 0)
-        event = UsageEvent(
-            event_id=event_id,
-            org_id=DEFAULT_ORG,
-            source_id="claude-code",
-            event_time=at_ms,
-            request_status="success",
-            provider_code="anthropic",
-            protocol_type="anthropic",
-            project=project_of(self.folder),
-            service_tier="fast" if usage.speed == "fast" else name(usage.service_tier),
-            input_includes_cache=False,
-            input_tokens=usage.input_tokens,
-            output_tokens=usage.output_tokens,
-            cache_read_input_tokens=usage.cache_read_input_tokens or None,
-            cache_creation_input_tokens=usage.cache_creation_input_tokens or split or None,
-            cache_creation_1h_input_tokens=writes.ephemeral_1h_input_tokens or None,
-            web_search_requests=(usage.server_tool_use or _Tools()).web_search_requests or None,
-        )
-        # So that the fullest copy wins, whenever and in whatever order they come.
-        event.revision = usage_of(event).total_tokens + (event.web_search_requests or 0)
-        return event
+
+def _revision_of(event: UsageEvent) -> int:
+    """The revision grows with the usage, so the fullest copy wins in whatever order they come.
+
+    Reasoning is a part of the output and adds nothing to the total. It adds 1 here, because books
+    may hold the same line without it, and at the same revision that would be a conflict.
+    """
+    usage = usage_of(event)
+    return usage.total_tokens + usage.web_searches + bool(usage.reasoning_tokens)
 
 
 def _is_named(entry: _Line, message: _Message) -> bool:

@@ -1,6 +1,7 @@
 """Codex writes running totals, writes them again unchanged, and copies them into each fork."""
 
 from collections.abc import Iterator
+from typing import ClassVar, NamedTuple
 
 from msgspec import UNSET, Raw, Struct, UnsetType
 
@@ -9,11 +10,32 @@ from meterbook.core.events.event import UsageEvent
 from meterbook.core.times import parse_time
 from meterbook.ingest.sources.coding_tools.logged_call import LoggedCall, project_of
 from meterbook.ingest.sources.fields import derived_id, name, reader_of
+from meterbook.protocols import openai
 
-# Input, the reads and the writes inside it, output, and the reasoning inside that.
-Counts = tuple[int, int, int, int, int]
 
-_NOTHING: Counts = (0, 0, 0, 0, 0)
+class Counts(NamedTuple):
+    """The input includes the cache, and the output the reasoning. Ids rest on this order."""
+
+    input: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    output: int = 0
+    reasoning: int = 0
+
+    def as_response_usage(self) -> dict[str, object]:
+        """Codex flattens the usage of OpenAI's responses. This gives it its shape back."""
+        return {
+            "input_tokens": self.input,
+            "input_tokens_details": {
+                "cached_tokens": self.cache_read,
+                "cache_write_tokens": self.cache_write,
+            },
+            "output_tokens": self.output,
+            "output_tokens_details": {"reasoning_tokens": self.reasoning},
+        }
+
+
+_NOTHING = Counts()
 _TIERS = {"fast": "priority", "standard": "default"}
 
 
@@ -26,7 +48,7 @@ class _Usage(Struct):
 
     @property
     def counts(self) -> Counts:
-        return (
+        return Counts(
             self.input_tokens,
             self.cached_input_tokens or 0,
             self.cache_write_input_tokens or 0,
@@ -97,6 +119,11 @@ _read_line, _read_payload, _read_type = reader_of(_Line), reader_of(_Payload), r
 
 
 class Codex(Struct):
+    """Reads one log. Its name and fields are saved between imports, so they must not change."""
+
+    # Raise this when old lines begin to give other usage. Every log is then read once more.
+    READING_VERSION: ClassVar[int] = 0
+
     session: str | None = None
     parent: str | None = None
     folder: str = ""
@@ -174,30 +201,26 @@ class Codex(Struct):
             yield LoggedCall(self._event(event_id, response.timestamp, response.counts))
 
     def _event(self, event_id: str, timestamp: str | int, used: Counts) -> UsageEvent:
-        return UsageEvent(
+        event = UsageEvent(
             event_id=event_id,
             org_id=DEFAULT_ORG,
             source_id="codex",
             event_time=parse_time("timestamp", timestamp),
             request_status="success",
             provider_code=name(self.provider) or "openai",
-            protocol_type="openai",
+            protocol_type=openai.PROTOCOL.name,
             model=name(self.model),
             project=project_of(self.folder),
             service_tier=name(self.tier),
             subscription=self.is_on_plan or None,
-            input_includes_cache=True,
-            input_tokens=used[0],
-            cache_read_input_tokens=used[1] or None,
-            cache_creation_input_tokens=used[2] or None,
-            output_tokens=used[3],
-            reasoning_tokens=used[4] or None,
         )
+        usage = openai.parse_usage(used.as_response_usage(), is_response=True)
+        usage.check("payload").add_to(event)
+        return event
 
 
 def _since(before: Counts, now: Counts) -> Counts:
-    """Totals that fall have begun again."""
-    if now[0] < before[0] or now[3] < before[3]:
+    """What was used between two running totals. Totals that fall have restarted from zero."""
+    if now.input < before.input or now.output < before.output:
         return now
-    a, b, c, d, e = (max(0, new - old) for old, new in zip(before, now, strict=True))
-    return a, b, c, d, e
+    return Counts(*(max(0, new - old) for old, new in zip(before, now, strict=True)))

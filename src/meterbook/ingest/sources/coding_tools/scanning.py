@@ -57,7 +57,8 @@ class _Scan:
         self._skipped, self._first_cause = 0, ""
 
     def run(self, kind: type[ClaudeCode | Codex], note: Note) -> None:
-        status, key = self._path.stat(), os.fsencode(f"{kind.__name__} {self._path.absolute()}")
+        reading = f"{kind.__name__}{kind.READING_VERSION or ''}"
+        status, key = self._path.stat(), os.fsencode(f"{reading} {self._path.absolute()}")
         mark, stamp = self._scan_state.mark_of(key), f"{status.st_size} {status.st_mtime_ns}"
         if mark.stamp == stamp:
             return

@@ -8,11 +8,12 @@ from msgspec import Struct
 from meterbook.core.digests import secret_digest
 from meterbook.core.errors import BadInput
 from meterbook.core.events.event import UsageEvent
+from meterbook.core.events.outcome import precise_error_code
 from meterbook.core.times import parse_time
 from meterbook.ingest.sources.cpa.grouping import Requests
 from meterbook.ingest.sources.cpa.tokens import Breakdown, Native, add_usage
-from meterbook.ingest.sources.fields import derived_id, name, protocol_of, reader_of, status_code
-from meterbook.protocols.quota_headers import quota_headers
+from meterbook.ingest.sources.fields import derived_id, name, reader_of, status_code
+from meterbook.protocols.registry import protocol_of, quota_headers
 
 SOURCE_ID = "cliproxyapi"
 
@@ -99,7 +100,7 @@ class Converter:
             ),
             request_status=status,
             http_status_code=status_code(fail.status_code),
-            error_code=codes[0] if codes else None,
+            error_code=precise_error_code(codes[0] if codes else "", body) or None,
             account_id=key,
             virtual_key_id=key,
             credential_id=name(a.auth_index),

@@ -6,6 +6,7 @@ from decimal import Decimal, InvalidOperation
 
 from meterbook.core.errors import BadInput
 from meterbook.core.events.event import COUNT_MAX, UsageEvent
+from meterbook.core.events.outcome import precise_error_code
 from meterbook.ingest.sources.fields import name, status_code
 from meterbook.ingest.sources.otel.wire import Span
 
@@ -63,7 +64,7 @@ def _event(span: Span, org_id: str) -> UsageEvent:
         event_time=end_ns // 1_000_000,
         occurred_at=start_ns // 1_000_000,
         request_status="error" if span.has_failed or error else "success",
-        error_code=error,
+        error_code=precise_error_code(error or "", span.status_message) or None,
         http_status_code=status_code(code),
         account_id=_text(span, "meterbook.account", "user.id", "enduser.id"),
         project=_text(span, "meterbook.project")

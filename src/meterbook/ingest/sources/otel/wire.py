@@ -28,6 +28,7 @@ class Span(NamedTuple):
     start_ns: int
     end_ns: int
     has_failed: bool
+    status_message: str
     attributes: Attributes
     resource: Attributes
 
@@ -50,6 +51,7 @@ class _Pair(_Json):
 
 class _Status(_Json):
     code: int | str | None = None
+    message: object = None
 
 
 class _Span(_Json):
@@ -126,6 +128,7 @@ def _protobuf_spans(body: bytes) -> Iterator[Span]:
                 span.start_time_unix_nano,
                 span.end_time_unix_nano,
                 span.status.code in _STATUS_ERROR,
+                span.status.message,
                 _protobuf_attributes(span.attributes),
                 resource,
             )
@@ -147,13 +150,15 @@ def _json_spans(body: bytes) -> Iterator[Span]:
     for group in request.resource_spans or ():
         resource = _json_attributes(group.resource.attributes if group.resource else None)
         for span in (span for scope in group.scope_spans or () for span in scope.spans or ()):
+            status = span.status or _Status()
             yield Span(
                 (span.trace_id or "").lower(),
                 (span.span_id or "").lower(),
                 (span.parent_span_id or "").lower(),
                 _nanoseconds(span.start_time_unix_nano),
                 _nanoseconds(span.end_time_unix_nano),
-                span.status is not None and span.status.code in _STATUS_ERROR,
+                status.code in _STATUS_ERROR,
+                str(status.message or ""),
                 _json_attributes(span.attributes),
                 resource,
             )

@@ -1,0 +1,55 @@
+"""Which headers the proxy passes on, in each direction."""
+
+import re
+
+from multidict import CIMultiDict, CIMultiDictProxy
+
+from meterbook.protocols.registry import AUTH_HEADERS
+from meterbook.proxy.inflating import READABLE_ENCODINGS
+from meterbook.proxy.routing import Caller, Target
+
+HEADER_BYTES_MAX = 2**16
+PROJECT_HEADER = "x-meterbook-project"
+REQUEST_ID_HEADER = "X-Meterbook-Request-Id"
+
+_CONTROL = re.compile("[\x00-\x08\x0a-\x1f\x7f]")
+_HOP_BY_HOP = (
+    "keep-alive",
+    "proxy-authenticate",
+    "proxy-authorization",
+    "proxy-connection",
+    "te",
+    "trailer",
+    "transfer-encoding",
+    "upgrade",
+)
+_NOT_SENT_UPSTREAM = ("host", "content-length", "expect", "http2-settings", PROJECT_HEADER)
+
+
+def end_to_end(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
+    """The headers that are about the message, and not about the connection that carried it."""
+    kept = headers.copy()
+    # With a control character in one header, aiohttp would refuse to send any of them.
+    if _CONTROL.search("".join(headers.values())):
+        kept = CIMultiDict((name, _CONTROL.sub(" ", value)) for name, value in headers.items())
+    for named in kept.popall("connection", ()):
+        for name in named.split(","):
+            kept.popall(name.strip(), None)
+    for name in _HOP_BY_HOP:
+        kept.popall(name, None)
+    return kept
+
+
+def upstream_headers(
+    given: CIMultiDictProxy[str], caller: Caller, target: Target
+) -> CIMultiDict[str]:
+    headers = end_to_end(given)
+    for name in (*_NOT_SENT_UPSTREAM, *AUTH_HEADERS) if caller.is_virtual else _NOT_SENT_UPSTREAM:
+        headers.popall(name, None)
+    headers.update(target.auth)
+    if accepted := headers.get("accept-encoding"):
+        # A reply that we could not decompress could not be metered.
+        offers = [offer.strip() for offer in accepted.split(",")]
+        readable = [o for o in offers if o.partition(";")[0].strip().lower() in READABLE_ENCODINGS]
+        headers["accept-encoding"] = ", ".join(readable) or "identity"
+    return headers

@@ -1,0 +1,81 @@
+"""Sends a request to an upstream."""
+
+import asyncio
+import zlib
+from collections.abc import AsyncIterator
+from urllib.parse import unquote
+
+from aiohttp import ClientError, ClientResponse, ClientSession, DummyCookieJar, TCPConnector, web
+from aiohttp.http import HttpProcessingError
+from yarl import URL
+
+from meterbook.protocols.protocol import Body
+from meterbook.protocols.registry import AUTH_PARAMETERS
+from meterbook.proxy.headers import HEADER_BYTES_MAX, upstream_headers
+from meterbook.proxy.routing import Caller, Target
+
+UPSTREAM_FAILURES = (ClientError, HttpProcessingError, TimeoutError, OSError, zlib.error)
+_PIECE_BYTES = 2**16
+
+
+def new_session() -> ClientSession:
+    return ClientSession(
+        connector=TCPConnector(limit=0),
+        # One caller's cookies must never go out with another's call.
+        cookie_jar=DummyCookieJar(),
+        auto_decompress=False,
+        skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+        max_line_size=HEADER_BYTES_MAX,
+        max_field_size=HEADER_BYTES_MAX,
+    )
+
+
+async def send(
+    session: ClientSession,
+    request: web.BaseRequest,
+    rest: str,
+    body: Body,
+    caller: Caller,
+    target: Target,
+) -> ClientResponse:
+    """Send the request, and return the reply as soon as its headers have come."""
+    headers = upstream_headers(request.headers, caller, target)
+
+    async def send_as(data: Body | AsyncIterator[Body] | None) -> ClientResponse:
+        return await session.request(
+            request.method,
+            _url(rest, caller, target),
+            headers=headers,
+            data=data,
+            timeout=target.timeout,
+            proxy=target.upstream.proxy_url,
+            allow_redirects=False,
+        )
+
+    if len(body) <= _PIECE_BYTES:
+        return await send_as(body or None)
+
+    # Sent at once, a large body would be copied whole into the socket's buffer. And aiohttp starts
+    # its timeout only when all is sent, so an upstream that never reads would hold it for ever.
+    async def pieces(whole: Body) -> AsyncIterator[Body]:
+        for start in range(0, len(whole), _PIECE_BYTES):
+            if is_unanswered and not deadline.expired():
+                deadline.reschedule(asyncio.get_running_loop().time() + target.timeout_seconds)
+            yield whole[start : start + _PIECE_BYTES]
+
+    headers["Content-Length"], is_unanswered = str(len(body)), True
+    try:
+        async with asyncio.timeout(None) as deadline:
+            return await send_as(pieces(body))
+    finally:
+        is_unanswered = False
+
+
+def _url(rest: str, caller: Caller, target: Target) -> URL:
+    """The path and query go on as they came, except that a virtual key is taken out."""
+    path, _, query = rest.partition("?")
+    if caller.is_virtual and query:
+        pairs = query.split("&")
+        kept = [pair for pair in pairs if unquote(pair.partition("=")[0]) not in AUTH_PARAMETERS]
+        rest = f"{path}?{'&'.join(kept)}" if kept else path
+    return URL(target.base_url + rest, encoded=True)
