@@ -1,15 +1,22 @@
+import json
+
 import pytest
 
 from meterbook.core.errors import BadInput
 from meterbook.core.times import duration_seconds
 from meterbook.proxy.config import read_config
 from meterbook.proxy.routing import Routing
+from tests.support.processes import wait_until
+from tests.support.upstream import plain
 
 UPSTREAM = "upstreams: [{name: a, protocol: openai, base_url: 'http://127.0.0.1:1'%s}]\n"
 
 
 @pytest.fixture
-def read(tmp_path):
+def read(tmp_path, monkeypatch):
+    monkeypatch.setenv("A_TOKEN", "SECRET\n")
+    monkeypatch.setenv("BLANK", " ")
+
     def read_text(text):
         (tmp_path / "p.yaml").write_text(text)
         config = read_config(tmp_path / "p.yaml")
@@ -31,6 +38,42 @@ def test_values_stay_as_they_were_written(read, tmp_path):
     assert [duration_seconds(text) for text in ("5s", "250ms", "1m30s", "2")] == [5, 0.25, 90, 2]
 
 
+def test_booleans_merges_and_numbers_are_read(read):
+    config = read("""
+x-local: &local {protocol: openai, base_url: "http://127.0.0.1:1", subscription: yes, timeout: 1d}
+upstreams:
+  - &first {<<: *local, name: on, include_usage: No}
+  - {<<: [*first, *local], name: b, subscription: off, timeout: ~, provider: "null"}
+events: {queue_capacity: 20_000}
+""")
+
+    assert [
+        (u.name, u.subscription, u.include_usage, u.timeout, u.provider) for u in config.upstreams
+    ] == [("on", True, False, "1d", None), ("b", False, False, "15m", "null")]
+    assert config.events.queue_capacity == 20_000
+
+
+def test_variables_are_expanded_once_in_every_value(read, monkeypatch):
+    for name, value in {"PORT": "81", "UP": "gemini", "ODD": "${PORT}: #"}.items():
+        monkeypatch.setenv(name, value)
+
+    config = read("""
+listen:
+  port: ${PORT}
+keys:
+  - id: $${PORT}$5
+    token: ${A_TOKEN}
+    account_id: ${ODD}
+    failover: {gemini: ["${UP}"]}
+events: {collector_url: "http://127.0.0.1:${PORT}/${UP}"}  # not ${IN_A_COMMENT}
+""")
+
+    (key,) = config.keys
+    assert (key.id, key.token, key.account_id) == ("${PORT}$5", "SECRET", "${PORT}: #")
+    assert (config.listen.port, key.failover) == (81, {"gemini": ["gemini"]})
+    assert config.events.collector_url == "http://127.0.0.1:81/gemini"
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
@@ -39,6 +82,17 @@ def test_values_stay_as_they_were_written(read, tmp_path):
         ("keys: []\nkeys: []", "given twice"),
         ("key: []", "unknown field `key`"),
         ("keys: [{id: a, token_sha256: SECRET}]", "token_sha256: must be 64 hex digits"),
+        ("keys: [{id: a, token: '${NOT_SET}'}]", r"keys\[0\].token: the variable NOT_SET is not"),
+        ("events: {collector_token: 'SECRET${BLANK}'}", "the variable BLANK is empty"),
+        ("keys: [{id: a, token: '${X:-SECRET}'}]", "must hold only a variable's name"),
+        ("keys: [{id: a, token: ${A_TOKEN}}]", "must be in quotes"),
+        ("keys: [{id: a, token:SECRET}]", "`token` must be followed by a colon and a space"),
+        ("keys: [{id: a, token: *SECRET}]", "undefined alias"),
+        ("keys: [{id: a, token: !SECRET x}]", "tags are not read"),
+        ("keys: &a [*a]", "line 1"),
+        (UPSTREAM.replace("openai", "'${A_TOKEN}'") % "", "protocol: must be one of"),
+        (UPSTREAM % ", api_key_env: '${A_TOKEN}'" + "keys: [{id: a, token: t}]", "without"),
+        (UPSTREAM % ", subscription: maybe", "subscription: expected `bool`"),
         ("keys: [{id: a}]", "either token or token_sha256"),
         ("keys: [{id: a, token: SECRET}, {id: b, token: SECRET}]", "a and b have the same token"),
         ("keys: [{id: a, token: t, failover: {openai: [x]}}]", "no upstream 'x'"),
@@ -58,3 +112,39 @@ def test_a_fault_is_named_and_no_token_is_shown(read, text, cause):
         read(text)
 
     assert "SECRET" not in str(refused.value)
+
+
+def test_a_removed_key_stops_working_despite_a_mistake_in_the_same_edit(start_proxy, upstream):
+    keys = {name: {"id": name, "token": f"token-{name}"} for name in "abcdefg"}
+    keys["g"]["token"] = "${G_TOKEN}"
+    proxy = start_proxy(keys=list(keys.values()), env={"G_TOKEN": "token-g"})
+    valid = json.loads(proxy.config_file.read_text())
+
+    def text(names, *more_keys, **changes):
+        return json.dumps(valid | {"keys": [*(keys[name] for name in names), *more_keys]} | changes)
+
+    def is_let_in(name):
+        upstream.replies[:] = [plain({})]
+        headers = {"Authorization": f"Bearer token-{name}"}
+        return proxy.client.get("/openai/v1/models", headers=headers).status_code == 200
+
+    def reloads():
+        return sum("reloaded" in line["message"] for line in proxy.logs())
+
+    def working_after(new_text):
+        before = reloads()
+        proxy.config_file.write_text(new_text)
+        wait_until(lambda: reloads() > before)
+        return "".join(filter(is_let_in, keys))
+
+    assert working_after(text("bcdefg", colour="red")) == "bcdefg"
+    assert "except to remove keys" in proxy.health()["config"]
+    assert "unknown field `colour`" in proxy.output()
+    assert working_after(text("g")[:-1]) == "bcdefg"
+    assert "the old keys still work" in proxy.health()["config"]
+    assert working_after(text("cdefg", {"id": "b", "token": "${NOT_SET}"})) == "cdefg"
+    assert working_after(text("efg")[:-1] + f', "keys": [{json.dumps(keys["d"])}]}}') == "defg"
+    unset = [each | {"api_key_env": "NOT_SET"} for each in valid["upstreams"]]
+    assert working_after(text("fg", keys["e"] | {"token": "new"}, upstreams=unset)) == "fg"
+    assert working_after("") == ""
+    assert (working_after(text("a")), proxy.health()["config"]) == ("a", "ok")

@@ -9,11 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from meterbook.core.events.event import UsageEvent
-from meterbook.proxy.config import Events
-from meterbook.proxy.outbox.collector import Collector
-from meterbook.proxy.outbox.metrics import Metrics
+from meterbook.proxy.outbox.collector import HttpCollector
+from meterbook.proxy.outbox.limits import Limits
 from meterbook.proxy.outbox.outbox import Outbox
-from meterbook.proxy.outbox.uploader import Uploader
 from meterbook.proxy.outbox.wal import Wal
 from tests.protocols import replies as r
 from tests.support.harness import ms, pick
@@ -43,6 +41,10 @@ def events(*ids):
 
 def ids_in(raws):
     return [json.loads(raw)["event_id"] for raw in raws]
+
+
+def outbox_to(url, folder, **limits):
+    return Outbox(folder, HttpCollector(url, "t"), Limits(**limits), sender="test")
 
 
 def take_all(handler):
@@ -160,19 +162,17 @@ def test_a_sync_passes_over_a_removed_file_only_if_it_was_delivered(tmp_path):
 
 def test_the_outbox_reports_a_failed_sync_and_recovers(tmp_path, upstream, monkeypatch):
     monkeypatch.setattr("meterbook.proxy.outbox.outbox._SYNC_SECONDS", 0.01)
-    with Outbox(Events(collector_url=f"{upstream.url}/down", wal_dir=str(tmp_path))) as outbox:
+    with outbox_to(f"{upstream.url}/down", tmp_path) as outbox:
         with monkeypatch.context() as disk:
             disk.setattr(os, "fsync", failing_fsync)
             outbox.put(*events("a"))
-            assert "Input/output error" in wait_until(lambda: outbox.sync_problem)
+            assert "Input/output error" in wait_until(lambda: outbox.wal_problem)
 
-        wait_until(lambda: outbox.sync_problem is None)
+        wait_until(lambda: outbox.wal_problem is None)
 
 
-def test_a_full_queue_drops_and_counts(tmp_path, upstream):
-    outbox = Outbox(
-        Events(collector_url=f"{upstream.url}/down", wal_dir=str(tmp_path), queue_capacity=2)
-    )
+def test_a_full_queue_drops_and_counts_but_keeps_the_newest(tmp_path, upstream):
+    outbox = outbox_to(f"{upstream.url}/down", tmp_path, queue_capacity=2)
     for event in events(1, 2, 3):
         outbox.put(event)
     names = "usage_events_generated_total usage_events_dropped_total usage_queue_depth"
@@ -181,18 +181,19 @@ def test_a_full_queue_drops_and_counts(tmp_path, upstream):
     with outbox:
         pass
 
-    assert len(next(tmp_path.glob("usage-*")).read_text().splitlines()) == 2
+    lines = next(tmp_path.glob("usage-*")).read_text().splitlines()
+    assert [json.loads(line)["event_json"]["source_seq"] for line in lines] == [1, 3]
 
 
 def test_the_uploader_backs_off_never_gives_up_then_sends_back_to_back(tmp_path, upstream):
-    with closing(Wal(tmp_path, 2**20, lambda: NOW)) as wal:
-        wal.append(events(*range(250)))
-        uploader = Uploader(wal, Metrics(), Collector(upstream.url, "t"), 100, 1.5)
+    with closing(outbox_to(upstream.url, tmp_path, batch_size=100, upload_seconds=1.5)) as outbox:
+        outbox.store(events(*range(250)))
+        uploader = outbox.uploader
         failures = [CUT, plain({}, 401), plain({}, 503), plain({"a login page": 1}), plain({}, 404)]
         upstream.replies += [*failures, take_all, take_all, take_all, plain({}, 500)]
 
         assert [uploader.step() for _ in range(7)] == [5, 15, 60, 300, 300, 1.5, 1.5]
-        wal.append(events("next"))
+        outbox.store(events("next"))
         assert uploader.step() == 5
 
     batches = [
@@ -206,11 +207,11 @@ def test_a_batch_refused_whole_is_halved_to_find_the_event_at_fault(tmp_path, up
     def refuse_the_bad(handler):
         return plain({}, 400) if b"bad" in upstream.seen[-1].body else take_all(handler)
 
-    with closing(Wal(tmp_path, 2**20, lambda: NOW)) as wal:
-        wal.append(events("a", "b", "bad", "c"))
+    with closing(outbox_to(upstream.url, tmp_path)) as outbox:
+        outbox.store(events("a", "b", "bad", "c"))
         upstream.replies += [refuse_the_bad] * 5
-        Uploader(wal, Metrics(), Collector(upstream.url, "t"), 100, 1).step()
-        assert wal.backlog_bytes() == 0
+        outbox.uploader.step()
+        assert outbox.metrics.figures()["usage_wal_backlog_bytes"] == 0
 
     assert (
         json.loads((tmp_path / "dead_letter.jsonl").read_text())["event_json"]["event_id"] == "bad"

@@ -6,6 +6,14 @@ import yaml
 from meterbook.proxy.outbox.metrics import Metrics
 
 
+def test_the_unit_has_a_home_that_it_may_read():
+    unit = (Path(__file__).parents[2] / "deploy/meterbook.service").read_text()
+
+    (state_directory,) = re.findall(r"^StateDirectory=(.+)", unit, re.MULTILINE)
+
+    assert f"Environment=HOME=/var/lib/{state_directory}" in unit.splitlines()
+
+
 def test_every_alert_is_on_a_metric_that_exists(open_with):
     rules = yaml.safe_load((Path(__file__).parents[2] / "deploy/alerts.yaml").read_text())
     served = open_with(backup_dir="backups").client.get("/metrics").text

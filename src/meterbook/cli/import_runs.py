@@ -1,4 +1,4 @@
-"""Runs an import, and tells how it went."""
+"""Runs an import, and reports how it went."""
 
 import re
 import signal
@@ -23,15 +23,16 @@ from meterbook.ops.importing.destinations import Books, Destination, Server
 from meterbook.ops.importing.job import Job
 from meterbook.ops.importing.loading import Imported
 from meterbook.ops.opening import first_calendar, open_books, store_unknown_keys
-from meterbook.proxy.outbox.collector import Collector
-from meterbook.proxy.outbox.wal import DEAD_LETTERS
+from meterbook.proxy.outbox.collector import HttpCollector
+from meterbook.proxy.outbox.dead_letters import DEAD_LETTERS
 from meterbook.reports.stats.analysis import AnalysisSelection, analysis
 from meterbook.reports.stats.diagnostics import Diagnostics, diagnostics
 from meterbook.reports.stats.query import RangeSelection
 from meterbook.storage.installation import read_installation
 
 _WATCH_SECONDS = 2
-_NOT_AS_GIVEN = {
+# The counts in diagnostics that rise when an event is not booked as it was given.
+_WARNINGS = {
     "dead_letters": "Dead letters (see: meterbook dead-letters list)",
     "retrying_events": "Not booked yet, and to be tried again",
     "open_reviews": "To be reviewed (see: meterbook reviews list)",
@@ -54,9 +55,9 @@ def open_destination(
     if url and not re.match(r"https?://[^/\s]", url):
         raise BadInput("--to: must begin with http:// or https://")
     if url and not is_dry:
-        collector = Collector(url.rstrip("/"), token or "")
+        collector = HttpCollector(url.rstrip("/"), token or "")
         folder = settings.folder / "imports" / derived_id("wal", collector.url)
-        server = stack.enter_context(closing(Server(collector, folder, now_ms)))
+        server = stack.enter_context(closing(Server(collector, folder)))
         return server, first_calendar(settings)
     if url or (is_dry and not settings.database and not settings.sqlite_path.exists()):
         return None, first_calendar(settings)
@@ -71,7 +72,7 @@ def open_destination(
 class Run:
     def __init__(self, job: Job, calendar: Calendar) -> None:
         self.job, self._calendar, self.has_failed = job, calendar, False
-        self._refused, self._problem = 0, ""
+        self._rejected, self._problem = 0, ""
 
     def load_file(self, format_: str, path: Path) -> None:
         self._load(path.name, "row", lambda progress: self.job.load_file(format_, path, progress))
@@ -125,17 +126,17 @@ class Run:
                 f"to {last:%Y-%m-%d %H:%M:%S} ({self._calendar.name})."
             )
         after = self._diagnostics()
-        for name, meaning in _NOT_AS_GIVEN.items():
+        for name, meaning in _WARNINGS.items():
             if before and (more := getattr(after, name) - getattr(before, name)) > 0:
                 say(f"{meaning}: {more:,}")
 
     def _summary(self, result: Imported, noun: str) -> str:
-        sound = result.read - result.rejected - result.out_of_range
-        parts = [f"{sound:,} sound, none stored"]
+        valid = result.read - result.rejected - result.out_of_range
+        parts = [f"{valid:,} sound, none stored"]
         if isinstance(self.job.destination, Books):
-            parts = [f"{result.added:,} added", f"{sound - result.added:,} already there"]
+            parts = [f"{result.added:,} added", f"{valid - result.added:,} already there"]
         elif self.job.destination:
-            parts = [f"{sound:,} for the server"]
+            parts = [f"{valid:,} for the server"]
         parts.append(f"{result.rejected:,} rejected")
         if result.out_of_range:
             parts.append(f"{result.out_of_range:,} outside the range")
@@ -148,20 +149,20 @@ class Run:
 
     def _report(self) -> None:
         if isinstance(books := self.job.destination, Books):
-            asked = AnalysisSelection(by="model", org_id=self.job.org_id, start="2000-01-01")
-            if (answer := analysis(books.db, SERVICE, asked, now_ms())).rows:
+            selection = AnalysisSelection(by="model", org_id=self.job.org_id, start="2000-01-01")
+            if (answer := analysis(books.db, SERVICE, selection, now_ms())).rows:
                 say("\nAll that is in the books:")
                 print_analysis(answer, ["model"])
-                asked.filters = {"plan": ["subscription"]}
-                if on_plan := analysis(books.db, SERVICE, asked, now_ms()).totals.amount_micros:
+                selection.filters = {"plan": ["subscription"]}
+                if on_plan := analysis(books.db, SERVICE, selection, now_ms()).totals.amount_micros:
                     say(f"Of this, {amount(on_plan)} is what subscriptions' use would have cost.")
 
     def _deliver(self) -> None:
         if isinstance(server := self.job.destination, Server):
             server.deliver()
-            if more := server.refused() - self._refused:
+            if more := server.rejected_count() - self._rejected:
                 self.job.note(
                     f"The server rejected {count(more, 'call')}; is --org the token's org? "
                     f"The reasons are in {server.folder / DEAD_LETTERS}"
                 )
-                self._refused, self.has_failed = self._refused + more, True
+                self._rejected, self.has_failed = self._rejected + more, True

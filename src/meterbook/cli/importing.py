@@ -1,4 +1,4 @@
-"""`import`."""
+"""The command `import`."""
 
 import sys
 from contextlib import ExitStack
@@ -97,20 +97,20 @@ def import_(
 
 
 def _check_file(path: Path, is_format_given: bool) -> None:
-    """Read as a table, a log would lose its counts or repeat them."""
+    """Refuse a log that has no `--format`. Read as a table, it would lose or repeat counts."""
     if path.is_dir():
         raise BadInput(f"{path}: is a folder; for logs, add --format claude-code or codex")
     if is_format_given or not path.is_file():
         return
     with path.open("rb") as file:
         start = file.read(2**16)
-    for format_, signs in {
+    for format_, markers in {
         "keeper": [b"SQLite format 3\x00"],
         "cpa": [b'"auth_index"', b'"tokens"'],
         "claude-code": [b'"parentUuid"', b'"sessionId"'],
         "codex": [b'"session_meta"', b'"payload"'],
     }.items():
-        if all(sign in start for sign in signs):
+        if all(marker in start for marker in markers):
             raise BadInput(f"{path.name}: add --format {format_}, or --format table if it is one")
 
 

@@ -1,5 +1,6 @@
-"""`up` and `proxy`."""
+"""The commands `up` and `proxy`."""
 
+from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -32,7 +33,7 @@ def up(
         data=data,
         database=database,
     )
-    together.up(settings, say)
+    together.up(settings, _say_if_possible)
 
 
 def proxy(
@@ -49,9 +50,8 @@ def proxy(
 
     from meterbook.core.system.json_logging import configure_logging
     from meterbook.core.system.settings import load_settings
-    from meterbook.proxy.launch import Launch
-    from meterbook.proxy.outbox import collector
-    from meterbook.proxy.outbox.outbox import collector_of
+    from meterbook.proxy.launch import Launch, collector_of
+    from meterbook.proxy.outbox import dead_letters
     from meterbook.proxy.server import Proxy
 
     settings = load_settings(data=data, config=config, proxy_listen=listen)
@@ -59,9 +59,17 @@ def proxy(
     launch = Launch(settings)
     if replay_dead_letters:
         events = launch.load().events
-        taken, rejected = collector.replay_dead_letters(collector_of(events), Path(events.wal_dir))
+        taken, rejected = dead_letters.replay_dead_letters(
+            collector_of(events), Path(events.wal_dir)
+        )
         print(f"The collector took {taken:,} and rejected {rejected:,}.")
         raise typer.Exit(1 if rejected else 0)
     running = Proxy(launch.load, launch.path)
     signal.signal(signal.SIGINT, lambda *_: running.stopping.set())
-    running.run(lambda url: say(f"The proxy is listening on {url}"))
+    running.run(lambda url: _say_if_possible(f"The proxy is listening on {url}"))
+
+
+def _say_if_possible(line: str) -> None:
+    """Standard output may be a file on a full disk, and calls must be relayed all the same."""
+    with suppress(OSError):
+        say(line)

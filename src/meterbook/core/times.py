@@ -1,4 +1,4 @@
-"""Instants. They are integer UTC milliseconds everywhere but at the edges."""
+"""Instants and durations. Inside Meterbook, an instant is a whole number of UTC milliseconds."""
 
 import re
 import time
@@ -15,15 +15,35 @@ MINUTE_MS = 60_000
 HOUR_MS = 3_600_000
 DAY_MS = 86_400_000
 
-# `fromisoformat` alone takes too much: it reads 10.30 as ten o'clock.
+# `fromisoformat` accepts too much by itself. For example, it reads 10.30 as ten o'clock.
 ISO_TIME = re.compile(
     r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:?[0-5]\d)?)?)?", re.ASCII
 )
 
-DURATION = r"^(\d{1,9}(\.\d+)?(ms|s|m|h))+$|^\d{1,9}(\.\d+)?$"
+_SPELLINGS = {
+    0.001: "ms msec msecs millisecond milliseconds",
+    1: "s sec secs second seconds",
+    60: "m min mins minute minutes",
+    3_600: "h hr hrs hour hours",
+    86_400: "d day days",
+    604_800: "w wk week weeks",
+}
+_SECONDS = {unit: seconds for seconds, units in _SPELLINGS.items() for unit in units.split()}
+
+_NUMBER = r"(?:\d{1,9}(?:\.\d+)?|\.\d+)"
+# A capital M alone is refused, because it often means months.
+_UNIT = rf"(?!M(?![A-Za-z]))(?ai:{'|'.join(_SECONDS)})"
+_WITH_UNITS = rf"{_NUMBER} ?{_UNIT}(?:,? ?{_NUMBER} ?{_UNIT})*"
+_ISO_8601 = (
+    rf"P(?=.)(?:{_NUMBER}W)?(?:{_NUMBER}D)?"
+    rf"(?:T(?=.)(?:{_NUMBER}H)?(?:{_NUMBER}M)?(?:{_NUMBER}S)?)?"
+)
+# All three parts are needed, because 1:30 could be either minutes or hours.
+_CLOCK = r"\d{1,9}:[0-5]\d:[0-5]\d"
+
+DURATION = rf"^(?:{_NUMBER}|{_WITH_UNITS}|{_ISO_8601}|{_CLOCK})$"
 Duration = Annotated[str, Meta(pattern=DURATION)]
 
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3_600, "": 1}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 # Go's default spelling, which aikey's proxy can send: 2026-03-01 10:00:00.5 +0800 CST
@@ -72,6 +92,10 @@ def parse_time(field: str, value: int | str, zone: tzinfo = UTC) -> int:
 
 
 def duration_seconds(duration: str) -> float:
-    """`5s`, `250ms`, `1m30s`, or a bare number of seconds: whatever DURATION matches."""
-    parts = re.findall(r"([\d.]+)([a-z]*)", duration)
-    return sum(float(number) * _SECONDS[unit] for number, unit in parts)
+    """Read text that matches DURATION: `30`, `250ms`, `1h30m`, `2 days`, `PT5M` or `01:30:00`."""
+    if ":" in duration:
+        duration = "{}h{}m{}s".format(*duration.split(":"))
+    if duration.startswith("P"):
+        duration = duration.replace("T", "")
+    parts = re.findall(r"([\d.]+) ?([a-z]*)", duration.lower())
+    return sum(float(number) * _SECONDS[unit or "s"] for number, unit in parts)

@@ -1,7 +1,6 @@
 """Gemini's generateContent and embeddings, on the Gemini API and on Vertex."""
 
 import json
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -69,9 +68,8 @@ class ContentReader(Reader):
 
     def read(self, document: bytes) -> bool:
         # Without `alt=sse`, a stream is one JSON array.
-        chunks: Sequence[_Chunk | None] | None
         chunks = _decode_array(document) if document[:1] == b"[" else [_decode_chunk(document)]
-        for chunk in filter(None, chunks or ()):
+        for chunk in [each for each in chunks or () if isinstance(each, _Chunk)]:
             self.note(chunk.model_version, None)
             self.note_error(chunk.error)
             for candidate in chunk.candidates or ():

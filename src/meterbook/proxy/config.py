@@ -1,20 +1,23 @@
-"""The proxy's YAML file."""
+"""What the proxy's YAML file may say, and the checks on it."""
 
+import os
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-import yaml
 from msgspec import Meta, Struct, field
 from yarl import URL
 
-from meterbook.core.converting import convert
+from meterbook.core.converting import convert_settings
+from meterbook.core.digests import secret_digest
 from meterbook.core.dimensions import DEFAULT_ORG
 from meterbook.core.errors import BadInput
 from meterbook.core.events.batch import BATCH_EVENTS_MAX
 from meterbook.core.text import Id, Name
 from meterbook.core.times import Duration
 from meterbook.protocols.registry import PROTOCOLS, AuthHeader, ProtocolName
+from meterbook.proxy.config_yaml import expand_variables, parse_yaml
 
 BatchSize = Annotated[int, Meta(ge=1, le=BATCH_EVENTS_MAX)]
 
@@ -84,34 +87,20 @@ class Config(_Section):
     bodies_max_bytes: Annotated[int, Meta(ge=2**20)] = 256 * 2**20
 
 
-class _TextLoader(yaml.BaseLoader):
-    """Reads every value as text, so that an id such as `007` or `no` stays what was written."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        mapping = super().construct_mapping(node, deep)
-        if len(mapping) < len(node.value):
-            raise yaml.MarkedYAMLError(
-                problem="a name is given twice", problem_mark=node.start_mark
-            )
-        return {name: value for name, value in mapping.items() if value not in ("", "~", "null")}
-
-
 def read_config(path: Path | None) -> Config:
-    """With no file, the three big providers, passed through. Paths are relative to the file."""
+    """With no file, calls to the three big providers are passed through.
+
+    Paths in the file are relative to its folder.
+    """
     if path is None:
         return Config()
     try:
-        document = yaml.load(path.read_text(encoding="utf-8-sig"), _TextLoader)
-        if not document:
-            raise BadInput("is empty")
-        config = convert(document, Config)
+        content, mistake = parse_yaml(path)
+        if mistake or not content:
+            raise BadInput(mistake or "is empty")
+        config = convert_settings(_without_templates(content), Config, expand_variables)
+        _check_key_variables(content, config)
         _check(config)
-    except yaml.MarkedYAMLError as error:
-        # Not the error's own text, which quotes the line, and the line may hold a token.
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise BadInput(f"{path.name}: line {line}: {error.problem}") from None
-    except (yaml.YAMLError, UnicodeDecodeError):
-        raise BadInput(f"{path.name}: is not YAML in UTF-8") from None
     except BadInput as error:
         raise BadInput(f"{path.name}: {error}") from None
 
@@ -123,6 +112,48 @@ def read_config(path: Path | None) -> Config:
     events.wal_dir = beside(events.wal_dir)
     events.batch_size = events.upload_batch_size or events.batch_size
     return config
+
+
+def keys_still_listed(path: Path, keys: list[Key]) -> list[Key]:
+    """Those of `keys` that the file still lists, whatever mistakes it has.
+
+    A key counts as listed if an entry under `keys` has both its id and its token. Raises BadInput
+    if the file does not parse.
+    """
+    listed = set()
+    for entry in _entries(parse_yaml(path).content, "keys"):
+        for name in entry.keys() & {"token", "token_sha256"}:
+            written = {"id": entry.get("id"), name: entry[name]}
+            with suppress(BadInput):
+                listed.add(_identity(convert_settings(written, Key, expand_variables)))
+    return [key for key in keys if _identity(key) in listed]
+
+
+def _identity(key: Key) -> tuple[str, str]:
+    return key.id, (key.token_sha256 or "").lower() or secret_digest(key.token or "")
+
+
+def _entries(content: object, section: str) -> list[dict[object, object]]:
+    entries = content.get(section) if isinstance(content, dict) else None
+    return [e for e in entries if isinstance(e, dict)] if isinstance(entries, list) else []
+
+
+def _without_templates(content: object) -> object:
+    """As in a Compose file, a section whose name begins with `x-` only holds anchors to merge."""
+    if not isinstance(content, dict):
+        return content
+    return {name: value for name, value in content.items() if not str(name).startswith("x-")}
+
+
+def _check_key_variables(content: object, config: Config) -> None:
+    """`api_key_env: ${OPENAI_API_KEY}` puts the key itself where a variable's name belongs."""
+    for written, upstream in zip(_entries(content, "upstreams"), config.upstreams, strict=False):
+        name = upstream.api_key_env
+        if name and name != written.get("api_key_env") and name not in os.environ:
+            raise BadInput(
+                f"upstream {upstream.name}: api_key_env: must name a variable that is set; "
+                "write the name without ${ }"
+            )
 
 
 def _check(config: Config) -> None:

@@ -1,4 +1,4 @@
-"""The proxy's configuration as it is used: the file, and what the settings add to it."""
+"""The proxy's configuration as it is used: its file, completed by the settings."""
 
 from pathlib import Path
 
@@ -6,12 +6,16 @@ from msgspec import Struct
 
 from meterbook.core.errors import BadInput
 from meterbook.core.system.settings import Settings, split_address
-from meterbook.proxy.config import Config, read_config
+from meterbook.core.times import duration_seconds
+from meterbook.proxy.config import Config, Events, read_config
+from meterbook.proxy.outbox.collector import HttpCollector
+from meterbook.proxy.outbox.limits import Limits
+from meterbook.proxy.outbox.outbox import GATHER_SECONDS, Outbox
 
 
 class Launch(Struct):
     settings: Settings
-    # Set when the collector is in the same command, and then wins over the file.
+    # `meterbook up` sets this to its own server, in place of the collector that the file names.
     own_collector_url: str | None = None
 
     @property
@@ -34,3 +38,19 @@ class Launch(Struct):
                 "SERVICE_TOKEN to one from `meterbook tokens create`, or run `meterbook up`"
             )
         return config
+
+
+def collector_of(config: Events) -> HttpCollector:
+    return HttpCollector(config.collector_url, config.collector_token)
+
+
+def outbox_of(config: Events) -> Outbox:
+    # `upload_interval` is the longest that an event may wait, including its time in the queue.
+    wait_seconds = duration_seconds(config.upload_interval) - 2 * GATHER_SECONDS
+    limits = Limits(
+        wal_bytes_max=config.wal_max_bytes,
+        queue_capacity=config.queue_capacity,
+        batch_size=config.batch_size,
+        upload_seconds=max(GATHER_SECONDS, wait_seconds),
+    )
+    return Outbox(Path(config.wal_dir), collector_of(config), limits, sender="proxy")

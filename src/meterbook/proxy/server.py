@@ -15,18 +15,19 @@ from socket import socket
 import msgspec
 import prometheus_client
 from aiohttp import web
+from msgspec.structs import replace
 
-from meterbook.core.errors import BadInput, MeterbookError
+from meterbook.core.errors import BadInput
 from meterbook.core.system.listening import listen, url_of
 from meterbook.core.text import describe
-from meterbook.proxy.config import Config, Listen
+from meterbook.proxy.config import Config, Listen, keys_still_listed
 from meterbook.proxy.headers import HEADER_BYTES_MAX
-from meterbook.proxy.outbox.outbox import Outbox, collector_of
+from meterbook.proxy.launch import collector_of, outbox_of
 from meterbook.proxy.relay import Relay
 from meterbook.proxy.routing import Routing
 
-_WATCH_SECONDS = 0.2
-# aiohttp waits this long twice for calls under way, before it cancels them.
+_WATCH_SECONDS = 0.1
+# aiohttp waits for twice this long for calls under way, and then cancels them.
 _SHUTDOWN_SECONDS = 2
 
 _log = logging.getLogger(__name__)
@@ -35,7 +36,8 @@ _log = logging.getLogger(__name__)
 class Proxy:
     def __init__(self, load: Callable[[], Config], watched: Path | None) -> None:
         self._load, self._watched = load, watched
-        self._stamp = self._stamp_now()
+        self._loaded_version = self._file_version()
+        # The latest configuration that had no mistake.
         self._config = load()
         self._routing = Routing(self._config)
         self._config_problem: str | None = None
@@ -49,7 +51,7 @@ class Proxy:
         gc.freeze()
         gc.set_threshold(20_000)
         with (
-            Outbox(self._config.events) as self._outbox,
+            outbox_of(self._config.events) as self._outbox,
             listen(address.host, address.port) as sock,
         ):
             url = url_of(sock, "https" if tls else "http")
@@ -73,14 +75,21 @@ class Proxy:
         try:
             await web.SockSite(runner, sock, ssl_context=tls, backlog=2048).start()
             on_ready()
-            while not self.stopping.is_set():
-                await asyncio.sleep(_WATCH_SECONDS)
-                if (stamp := self._stamp_now()) != self._stamp:
-                    self._stamp = stamp
-                    await asyncio.to_thread(self._reload)
+            await self._watch_file()
         finally:
             await runner.cleanup()
             await self._relay.close()
+
+    async def _watch_file(self) -> None:
+        """Reload once the file has stopped changing. A half-written one would seem to lack keys."""
+        last_seen = self._loaded_version
+        while not self.stopping.is_set():
+            await asyncio.sleep(_WATCH_SECONDS)
+            version = self._file_version()
+            if version == last_seen != self._loaded_version:
+                self._loaded_version = version
+                await asyncio.to_thread(self._reload)
+            last_seen = version
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         path = request.raw_path.partition("?")[0]
@@ -94,11 +103,11 @@ class Proxy:
         return await self._relay.handle(request)
 
     def _health(self) -> dict[str, object]:
-        """Always sent with 200: calls are relayed whatever happens to their events."""
+        """It is always sent with 200, because calls are relayed whatever becomes of events."""
         outbox = self._outbox
         problems = {
             "collector": outbox.uploader.problem,
-            "wal": outbox.wal_problem or outbox.sync_problem,
+            "wal": outbox.wal_problem,
             "config": self._config_problem,
         }
         return {
@@ -111,15 +120,32 @@ class Proxy:
         try:
             config = self._load()
             self._relay.routing = Routing(config, self._relay.routing.needs_keys)
-        except (MeterbookError, OSError) as error:
-            self._config_problem = "the file has changed, but cannot be used; see the log"
-            _log.error("the configuration was not reloaded", extra={"cause": describe(error)})
+        except Exception as error:
+            self._config_problem = self._revoke_removed_keys()
+            _log.error(
+                "the configuration was not reloaded",
+                extra={"cause": describe(error), "effect": self._config_problem},
+            )
             return
+        self._config = config
         self._outbox.uploader.redirect(collector_of(config.events))
         self._config_problem = None
         _log.info("the configuration was reloaded", extra={"keys": len(config.keys)})
 
-    def _stamp_now(self) -> tuple[int, int, int] | None:
+    def _revoke_removed_keys(self) -> str:
+        """A mistake elsewhere in the file must not keep a removed key working.
+
+        Return the problem for `/health`. Anyone can read that, so the cause is left to the log.
+        """
+        try:
+            keys = keys_still_listed(self._watched, self._config.keys) if self._watched else []
+        except (BadInput, OSError):
+            return "the file has changed, but cannot be used; the old keys still work; see the log"
+        in_force = replace(self._config, keys=keys)
+        self._relay.routing = Routing(in_force, self._relay.routing.needs_keys)
+        return "the file has changed, but cannot be used except to remove keys; see the log"
+
+    def _file_version(self) -> tuple[int, int, int] | None:
         with suppress(OSError):
             if self._watched:
                 status = self._watched.stat()
@@ -147,7 +173,7 @@ def _loop_factory() -> Callable[[], asyncio.AbstractEventLoop] | None:
 
 
 def _raise_open_file_limit() -> None:
-    """Each stream holds two sockets, and the usual limit of 1,024 would stop at 500."""
+    """Each stream holds two sockets, and the usual limit of 1,024 would allow only 500 streams."""
     if sys.platform != "win32":
         import resource
 

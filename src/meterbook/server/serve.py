@@ -11,10 +11,12 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 
 import uvicorn
 from msgspec.structs import replace
+from starlette.types import Receive, Scope, Send
 
 from meterbook.books.access.sessions import create_link
 from meterbook.books.access.tokens import TokenRequest, create_first_service_token
 from meterbook.core.errors import Unavailable
+from meterbook.core.system.full_disk import Startup
 from meterbook.core.system.json_logging import configure_logging
 from meterbook.core.system.listening import listen, reachable, url_of
 from meterbook.core.system.settings import Settings, split_address
@@ -26,17 +28,23 @@ from meterbook.ops.opening import (
     store_segment_folder,
     store_unknown_keys,
 )
+from meterbook.server.api.answers import Lingering, error_response, json_response
 from meterbook.server.api.app import create_app
 from meterbook.server.api.node import Node
+from meterbook.server.api.status_routes import Health
 from meterbook.server.processes.supervisor import Supervisor, WorkerOrders
 from meterbook.server.slow_clients import Watchdog
 from meterbook.storage.database import Database
 
-# Speaks to the operator. A new token goes there, and never to the log.
+# Prints a line for the operator. A new token is shown this way, and never in the log.
 Say = Callable[[str], None]
 
 _SHUTDOWN_SECONDS = 20
 _CONNECTIONS_MAX = 900
+# Uvicorn ticks ten times a second.
+_TICKS_PER_CHECK = 5
+_TICKS_PER_RETRY = 10
+_DISK_IS_FULL = "the disk is full, and the server is waiting for room"
 
 _log = logging.getLogger(__name__)
 
@@ -53,50 +61,70 @@ def serve(settings: Settings, say: Say, is_watched: bool) -> None:
 
 @contextmanager
 def open_node(settings: Settings) -> Iterator["NodeServer"]:
+    """If the disk is full, the node answers 503 and finishes starting once there is room."""
     configure_logging(settings.log_level)
     roles, address = settings.node_roles(), split_address("listen", settings.listen)
+    startup = Startup(settings.folder)
     with ExitStack() as stack:
-        node = Node(stack.enter_context(open_books(settings)), settings, now_ms)
-        if roles != {"collector"}:
+        # This database is never queried. It stands in until the books have been opened.
+        unopened = Database(settings.database_url, settings.segment_folder)
+        node = Node(stack.enter_context(closing(unopened)), settings, now_ms)
+        startup.add(lambda: stack.enter_context(_open_storage(node)))
+        server = NodeServer(node, stack.enter_context(listen(*address)), startup)
+        if "pipeline" in roles:
+            startup.add(lambda: stack.enter_context(_start_pipeline(node)))
+        yield server
+    _log.info("stopped")
+
+
+def _open_storage(node: Node) -> ExitStack:
+    settings = node.settings
+    with ExitStack() as stack:
+        node.db = stack.enter_context(open_books(settings))
+        if settings.node_roles() != {"collector"}:
             check_archive_is_here(node.db, settings)
         if settings.read_database:
             replica = Database(settings.read_database, settings.segment_folder)
             node.replica = stack.enter_context(closing(replica))
         for db in filter(None, (node.db, node.replica)):
             db.read_seconds_max = settings.request_seconds_max
-        server = NodeServer(node, stack.enter_context(listen(*address)))
-        if "pipeline" in roles:
-            store_unknown_keys(node.db, settings.unknown_keys or "trust")
-            store_segment_folder(node.db)
-            # They stop in the reverse order, so the rollups see the projector's last page.
-            for work in (*["backups"] * bool(settings.backup_dir), "rollups", "projector"):
-                orders = WorkerOrders(work, replace(settings, service_token=None))
-                node.workers[work] = stack.enter_context(Supervisor(work, "worker", orders))
-            if settings.cpa_url:
-                node.workers["cpa"] = stack.enter_context(_fetching_from_cpa(node))
-        yield server
-    _log.info("stopped")
+        return stack.pop_all()
 
 
-def _fetching_from_cpa(node: Node) -> Supervisor:
-    """A fault in its settings is one line here, and not a child that dies."""
+def _start_pipeline(node: Node) -> ExitStack:
     settings = replace(node.settings, service_token=None)
+    store_unknown_keys(node.db, settings.unknown_keys or "trust")
+    store_segment_folder(node.db)
+    with ExitStack() as stack:
+        # They stop in the reverse order, so the rollups see the projector's last page.
+        for work in (*["backups"] * bool(settings.backup_dir), "rollups", "projector"):
+            orders = WorkerOrders(work, settings)
+            node.workers[work] = stack.enter_context(Supervisor(work, "worker", orders))
+        if settings.cpa_url:
+            node.workers["cpa"] = stack.enter_context(_cpa_supervisor(settings))
+        return stack.pop_all()
+
+
+def _cpa_supervisor(settings: Settings) -> Supervisor:
+    """Check the settings here, so that a mistake gives one clear error and not a dying child."""
     Management(settings.cpa_url or "", settings.cpa_key or "")
     parse_time("cpa_since", settings.cpa_since or 0)
     return Supervisor("cpa", "cpa", WorkerOrders("cpa", settings))
 
 
 class NodeServer(uvicorn.Server):
-    def __init__(self, node: Node, listener: socket.socket) -> None:
+    def __init__(self, node: Node, listener: socket.socket, startup: Startup) -> None:
+        self._app, self._startup = create_app(node), startup
         super().__init__(
             uvicorn.Config(
-                create_app(node),
+                self._answer,
+                interface="asgi3",
                 log_config=None,
                 access_log=False,
                 server_header=False,
                 lifespan="off",
                 ws="none",
-                # Of uvicorn's two parsers, the one that bounds a request's head.
+                # Of uvicorn's two parsers, only this one limits the size of a request's headers.
                 http="h11",
                 limit_concurrency=_CONNECTIONS_MAX,
                 timeout_keep_alive=int(node.settings.request_seconds_max) + 1,
@@ -104,12 +132,14 @@ class NodeServer(uvicorn.Server):
             )
         )
         self.node, self._listener, self.url = node, listener, url_of(listener)
-        # What must stop first, because it sends its last events here.
+        # These stop before the server does, because they send their last events to it.
         self.senders = ExitStack()
         self._watchdog = Watchdog(node.settings.request_seconds_max + 2)
         self._needs_token = not node.settings.service_token
-        # Uvicorn raises a signal again once it has drained. Handled here, it cannot cut short the
-        # stop of the other processes.
+        self._say: Say = print
+        self._invitation = "The disk is full. A link to the dashboard follows once there is room."
+        # Uvicorn raises a signal again once it has finished its requests. This handler keeps that
+        # second signal from cutting short the stop of the other processes.
         for signal_number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(signal_number, lambda *_: setattr(self, "should_exit", True))
 
@@ -117,11 +147,19 @@ class NodeServer(uvicorn.Server):
         return reachable(self.url) + create_link(self.node.db, request, now_ms())
 
     def invitation(self) -> str:
-        return f"Sign in to the dashboard: {self.link(TokenRequest('service'))}"
+        """The line with a sign-in link. On a full disk, the link is printed once there is room."""
+        self._startup.add(self._invite)
+        return self._invitation
+
+    def _invite(self) -> None:
+        self._invitation = f"Sign in to the dashboard: {self.link(TokenRequest('service'))}"
+        if self.started:
+            self._say(self._invitation)
 
     def serve_until_stopped(self, say: Say, *more: str) -> None:
-        if self._needs_token and (first := create_first_service_token(self.node.db)):
-            say(f"Service token, shown this once: {first.token}")
+        self._say = say
+        if self._needs_token:
+            self._startup.add(self._show_first_token)
         _log.info(
             "serving", extra={"url": self.url, "roles": sorted(self.node.settings.node_roles())}
         )
@@ -130,9 +168,24 @@ class NodeServer(uvicorn.Server):
         gc.set_threshold(20_000)
         self.run([self._listener])
 
+    def _show_first_token(self) -> None:
+        if first := create_first_service_token(self.node.db):
+            self._say(f"Service token, shown this once: {first.token}")
+
+    async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if self._startup.is_done:
+            await self._app(scope, receive, send)
+        elif scope["path"] == "/health":
+            await json_response(Health("down", _DISK_IS_FULL), 503)(scope, receive, send)
+        else:
+            refusal = error_response(Unavailable(_DISK_IS_FULL), scope["path"])
+            await Lingering(refusal)(scope, receive, send)
+
     async def on_tick(self, counter: int) -> bool:
-        if counter % 5 == 0:
+        if counter % _TICKS_PER_CHECK == 0:
             self._watchdog.check(self.server_state.connections, time.monotonic())
+        if counter % _TICKS_PER_RETRY == 0 and not self._startup.is_done:
+            await asyncio.to_thread(self._startup.resume)
         return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:

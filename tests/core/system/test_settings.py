@@ -4,6 +4,7 @@ import pytest
 
 from meterbook.core.errors import BadInput
 from meterbook.core.system.settings import load_settings, split_address
+from meterbook.core.times import duration_seconds
 
 
 @pytest.fixture(autouse=True)
@@ -33,9 +34,12 @@ def test_the_file_is_also_found_in_the_data_folder(tmp_path):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ('lisen = "x"', "lisen"),
+        ('lisen = "x"', "unknown field `lisen`; did you mean `listen`"),
         ('unknown_keys = "maybe"', "unknown_keys: must be one of review, trust$"),
-        ('backup_every = "1d"', "backup_every: must be a duration such as 30s, 15m or 24h$"),
+        *[
+            (f"backup_every = {text}", "backup_every: must be a duration such as 30s, 1h30m or 1d$")
+            for text in ('"1M"', '"P1M"', '"1:30"', '"1h30"', '"P"', '"1,5h"', "-1", "true", "inf")
+        ],
         ("= =", "not TOML"),
     ],
 )
@@ -44,6 +48,46 @@ def test_a_bad_file_names_its_fault(tmp_path, content, cause):
 
     with pytest.raises(BadInput, match=cause):
         load_settings()
+
+
+@pytest.mark.parametrize(
+    ("seconds", "spellings"),
+    [
+        (0.25, ["250ms", "0.25", ".25s", "250 ms"]),
+        (30, ["30", "30s", "30S", " 30 sec ", "30 seconds", "PT30S", "00:00:30", "15s15s"]),
+        (5_400, ["1h30m", "1h 30m", "90min", "1.5h", "1 hour, 30 minutes", "PT1H30M", "1:30:00"]),
+        (86_400, ["1d", "1 day", "24h", "24H", "P1D"]),
+        (694_800, ["1w1d1h", "P8DT1H"]),
+    ],
+)
+def test_a_duration_is_read_in_every_usual_spelling(tmp_path, seconds, spellings):
+    for text in spellings:
+        (tmp_path / "meterbook.toml").write_text(f'backup_every = "{text}"')
+        os.environ["METERBOOK_REQUEST_TIMEOUT"] = text
+        settings = load_settings()
+        assert duration_seconds(settings.backup_every) == seconds, text
+        assert settings.request_seconds_max == seconds, text
+
+
+@pytest.mark.parametrize(("value", "seconds"), [("30", 30), ("2.5", 2.5), ("01:30:00", 5_400)])
+def test_a_duration_needs_no_quotes(tmp_path, value, seconds):
+    (tmp_path / "meterbook.toml").write_text(f"request_timeout = {value}")
+
+    assert load_settings().request_seconds_max == seconds
+
+
+def test_yes_and_no_are_booleans_only_where_one_is_wanted():
+    os.environ |= {
+        "METERBOOK_KEY_SIGN_IN": "Yes",
+        "METERBOOK_USERS_SEE_TOKENS": "off",
+        "METERBOOK_CPA_ORG": "no",
+        "METERBOOK_CPA_KEY": "${a}",
+    }
+
+    settings = load_settings(roles=["query"])
+
+    assert (settings.key_sign_in, settings.users_see_tokens) == (True, False)
+    assert (settings.cpa_org, settings.cpa_key, settings.roles) == ("no", "${a}", ["query"])
 
 
 def test_a_terminal_gets_only_warnings_unless_asked(monkeypatch):

@@ -2,15 +2,23 @@ import json
 import os
 import signal
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 
+import msgspec
 import pytest
 
+from meterbook.core.events.event import UsageEvent
+from meterbook.ingest.collector.ingest import ingest
 from meterbook.ingest.sources.cpa import feed, management
 from meterbook.ingest.sources.cpa.feed import Feed
 from meterbook.ingest.sources.cpa.management import Management
+from meterbook.ops.importing import local_collector
+from meterbook.proxy.outbox.limits import Limits
+from meterbook.proxy.outbox.outbox import Outbox
 from tests.ingest.sources.cpa import KEY, StandIn, record
+from tests.support.harness import call, pick
 from tests.support.processes import wait_until
 
 
@@ -129,3 +137,48 @@ def test_in_a_node_a_fetched_record_outlives_a_kill_and_no_key_is_written(cpa, s
     written = b"".join(f.read_bytes() for f in folder.rglob("*") if f.is_file()).decode("latin-1")
     for secret in ("client-secret", "upstream-secret", KEY):
         assert secret not in written + server.output()
+
+
+@pytest.mark.parametrize("engine", ["sqlite"])
+def test_a_rejected_record_is_a_dead_letter_that_can_be_replayed(cpa, serve, books, cli):
+    cpa.publish(record("a", tokens=(10**11, 10)), record("b", tokens=(10**11, 10)), record("good"))
+    server = serve(METERBOOK_CPA_URL=cpa.url, METERBOOK_CPA_KEY=KEY)
+    kept = books.settings.cpa_wal_folder / "dead_letter.jsonl"
+
+    def warning():
+        return next((s["link"] or {} for s in server.diagnostics()["sources"]), {}).get("warning")
+
+    def listed(*flags):
+        return json.loads(cli("dead-letters", "list", "--json", *flags).out)["items"]
+
+    assert "dead-letters list" in wait_until(warning)
+    wait_until(lambda: server.amount() == 300)
+    first, second = listed()
+    assert pick(first, "event_time error_code") == ("2026-03-01T10:00:00Z", "REJECTED")
+    assert "input_tokens" in first["error_message"]
+    assert (listed("--org", "other"), listed("--limit", "1")) == ([], [first])
+    assert "2 rejected again" in cli("dead-letters", "replay").out
+    assert "secret" not in kept.read_text()
+
+    kept.write_text(kept.read_text().replace("100000000000", "100").replace("100000000010", "110"))
+    assert cli("dead-letters", "replay", second["event_id"]).out == "Replayed 1 event.\n"
+    assert [letter["event_id"] for letter in listed()] == [first["event_id"]]
+    assert cli("dead-letters", "replay").out == "Replayed 1 event.\n"
+    wait_until(lambda: server.amount() == 900 and not warning())
+
+
+def test_an_event_that_makes_ingest_fail_holds_up_no_other(books, tmp_path, monkeypatch):
+    def ingest_unless_poisoned(db, scope, events, now_ms):
+        if any(b"poison" in event for event in events):
+            raise OverflowError("too large")
+        return ingest(db, scope, events, now_ms)
+
+    monkeypatch.setattr(local_collector, "ingest", ingest_unless_poisoned)
+    collector = partial(local_collector.store_locally, books.db)
+    with closing(Outbox(tmp_path / "wal", collector, Limits())) as outbox:
+        outbox.store([msgspec.convert(call(name), UsageEvent) for name in ("a", "poison", "b")])
+        outbox.uploader.step()
+
+    (letter,) = local_collector.list_rejected(tmp_path / "wal", None)
+    assert (letter.event_id, letter.error_message) == ("poison", "OverflowError: too large")
+    assert outbox.metrics.figures()["usage_events_upload_success_total"] == 2

@@ -1,4 +1,4 @@
-"""Structured logs: one JSON object a line, on stderr."""
+"""Structured logs: one JSON object on each line of stderr."""
 
 import logging
 import sys
@@ -24,7 +24,7 @@ class _JsonFormatter(logging.Formatter):
             **{name: v for name, v in vars(record).items() if name not in _STANDARD_FIELDS},
         }
         if record.exc_info and record.exc_info[1]:
-            # The frames alone: an exception's full text can quote what a caller sent.
+            # Log the frames but not the full text, which can quote what a caller sent.
             line["error"] = describe(record.exc_info[1])
             frames = traceback.extract_tb(record.exc_info[2])
             line["stack"] = [f"{frame.filename}:{frame.lineno}" for frame in frames]

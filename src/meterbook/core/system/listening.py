@@ -27,5 +27,5 @@ def url_at(host: str, port: int, scheme: str = "http") -> str:
 
 
 def reachable(url: str) -> str:
-    """Every interface is not an address that a browser can go to."""
+    """A browser cannot go to the address that means every interface, so give it loopback."""
     return url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")

@@ -1,4 +1,4 @@
-"""Settings: a flag, else the environment, else meterbook.toml, else the default."""
+"""A setting comes from a flag, the environment, meterbook.toml or its default, in that order."""
 
 import os
 import sys
@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 from platformdirs import user_data_dir
 
-from meterbook.core.converting import convert
+from meterbook.core.converting import convert_settings
 from meterbook.core.dimensions import DEFAULT_ORG
 from meterbook.core.errors import BadInput
 from meterbook.core.text import Id
@@ -20,6 +20,7 @@ ROLES = ("collector", "pipeline", "query")
 UnknownKeys = Literal["trust", "review"]
 
 _FILE_NAME = "meterbook.toml"
+# Variables that are read when the one beginning with METERBOOK_ is not set.
 _ALSO_READ = {
     "service_token": "SERVICE_TOKEN",
     "database": "DATABASE_DSN",
@@ -68,6 +69,10 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         return self.folder / Path(self.backup_dir).expanduser() if self.backup_dir else None
 
     @property
+    def cpa_wal_folder(self) -> Path:
+        return self.folder / "cpa-wal"
+
+    @property
     def request_seconds_max(self) -> float:
         return max(0.001, duration_seconds(self.request_timeout))
 
@@ -94,7 +99,7 @@ def load_settings(**flags: object) -> Settings:
     # At a terminal, routine log lines would bury the links and addresses that are printed there.
     defaults = {"data": default_folder} | ({"log_level": "warning"} if sys.stderr.isatty() else {})
     try:
-        return convert(defaults | from_file | given, Settings)
+        return convert_settings(defaults | from_file | given, Settings)
     except BadInput as error:
         raise BadInput(f"settings: {error}") from None
 
@@ -111,7 +116,7 @@ def _from_environment() -> dict[str, object]:
 
 
 def _from_file(data_folder: Path) -> dict[str, object]:
-    """The file in the working folder, or else the one in the data folder."""
+    """Read the file in the working folder, or else the one in the data folder."""
     for path in (Path(_FILE_NAME), data_folder / _FILE_NAME):
         if path.is_file():
             try:
@@ -123,7 +128,7 @@ def _from_file(data_folder: Path) -> dict[str, object]:
 
 
 def split_address(field: str, address: str) -> tuple[str, int]:
-    """HOST:PORT. With no host, every interface."""
+    """Read HOST:PORT. An empty host means every interface."""
     host, colon, port = address.rpartition(":")
     if not (colon and port.isascii() and port.isdigit() and len(port) < 6 and int(port) < 2**16):
         raise BadInput(f"{field}: {address!r} is not HOST:PORT")

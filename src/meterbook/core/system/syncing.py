@@ -5,7 +5,7 @@ from pathlib import Path
 
 
 def sync_folder(folder: Path, *files: Path) -> None:
-    """Sync some files, then their folder: a new file lasts only if the entry for it does."""
+    """Sync some files, and then their folder. A new file can be lost until its folder is synced."""
     for path in (*files, folder) if os.name == "posix" else files:
         descriptor = os.open(path, os.O_RDONLY if path is folder else os.O_RDWR)
         try:

@@ -1,4 +1,4 @@
-"""Reads names and teams from a table with the columns id and, as needed, kind, name and team."""
+"""Reads names and teams from a table. It needs the column id, and may have kind, name and team."""
 
 from pathlib import Path
 from unicodedata import normalize
@@ -14,7 +14,7 @@ from meterbook.ingest.sources.table.files import open_table
 
 
 def read_directory_file(path: Path) -> list[Change]:
-    """An empty cell changes nothing. One bad row refuses the file, naming its line."""
+    """An empty cell changes nothing. If any row is bad, the whole file is refused."""
     changes: list[Change] = []
     with open_table(path, lambda cells: "id" in map(str.lower, cells), lambda _: None) as table:
         columns = [column.lower() for column in table.columns if column]

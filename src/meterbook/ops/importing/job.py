@@ -29,9 +29,10 @@ from meterbook.ops.importing.loading import Imported, import_records
 from meterbook.storage.log.scan import Range
 
 ALL_TIME = (0, LAST_MS)
-# What a source other than a table may be told. The rest it knows, or its ids rest on.
+# The fields that `--set` may give to a source other than a table. Such a source knows the other
+# fields itself, or derives its event ids from them.
 _SETTABLE = ("org_id", "account_id", "seat_id", "virtual_key_id", "project", "subscription")
-# Raised when a reader's saved state changes its shape.
+# Increase this when the saved state of a reader changes its shape.
 _SCAN_STATE_VERSION = 1
 
 
@@ -54,16 +55,16 @@ class Job:
         fixed = self._fixed()
         converter = Converter(self.org_id, self.options.zone)
         if format_ == "cpa":
-            return self._load(_with(fixed, read_saved(path, converter, progress)))
+            return self._load(_with_fields(fixed, read_saved(path, converter, progress)))
         with open_keeper(path) as keeper:
             if isinstance(self.destination, Books):
                 take_extras(self.destination.db, keeper, self.org_id, now_ms(), self.note)
-            return self._load(_with(fixed, keeper.records(converter, progress)))
+            return self._load(_with_fields(fixed, keeper.records(converter, progress)))
 
     def log_loader(
         self, stack: ExitStack, folder: Path
     ) -> Callable[[Sequence[Place], Progress], Imported]:
-        """Gives a function that loads what is new since it was last called, or last run."""
+        """Return a function that loads the calls which it has not loaded in any run before."""
         fixed: Fields = {"account_id": _login_name()} | self._fixed()
         destination, path = self.destination, None
         if destination and self.within == ALL_TIME:
@@ -73,16 +74,16 @@ class Job:
         lock = FileLock(f"{path}.lock") if path else nullcontext()
         with lock:
             scan_state = stack.enter_context(closing(ScanState(path)))
-        # Under --watch, a file that cannot be read is met again and again.
+        # Under --watch, an unreadable file comes up in every scan. Report it only once.
         note_once = lru_cache(maxsize=1_000)(self.note)
 
         def load(places: Sequence[Place], progress: Progress) -> Imported:
             with lock:
-                sent = scan_state.last_sent() if path else None
-                if destination and sent and destination.lacks(self.org_id, sent):
-                    scan_state.forget_all()  # as after a restore
+                last_sent = scan_state.last_sent() if path else None
+                if destination and last_sent and destination.lacks(self.org_id, last_sent):
+                    scan_state.forget_all()  # the books may have been restored from a backup
                 result = self._load(
-                    _with(fixed, read_logs(places, scan_state, progress, note_once))
+                    _with_fields(fixed, read_logs(places, scan_state, progress, note_once))
                 )
                 scan_state.mark_sent()
             return result
@@ -99,7 +100,7 @@ class Job:
         return fixed | {"org_id": self.org_id}
 
 
-def _with(fixed: Fields, records: Iterable[Record]) -> Iterator[Record]:
+def _with_fields(fixed: Fields, records: Iterable[Record]) -> Iterator[Record]:
     for place, event in records:
         yield Record(place, replace(event, **fixed) if isinstance(event, UsageEvent) else event)
 

@@ -1,4 +1,4 @@
-"""Takes over Keeper's names and prices, but never in place of one that is set here."""
+"""Imports Keeper's names and prices. A name or price that is already set here is kept."""
 
 from collections.abc import Iterator
 
@@ -44,7 +44,7 @@ def _names_in(keeper: Keeper) -> Iterator[Change]:
             for kind in ("key", "account"):
                 yield Change(kind, secret_digest(key), label, deleted=bool(row.get("is_deleted")))
     for row in keeper.rows("usage_identities"):
-        # The name of one that is not OAuth's can be its key.
+        # Unless an upstream signs in with OAuth, Keeper may use its API key as its name.
         own = row.get("name") if row.get("auth_type") == _OAUTH else row.get("provider")
         label = name(redact(str(row.get("alias") or own or "")))
         if label and (identity := name(str(row.get("identity") or ""))):

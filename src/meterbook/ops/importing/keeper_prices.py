@@ -1,4 +1,4 @@
-"""Keeper's prices and price rules as ours."""
+"""Converts Keeper's prices and price rules to ours."""
 
 from collections.abc import Iterable, Mapping
 from decimal import Decimal, InvalidOperation
@@ -19,7 +19,7 @@ Row = Mapping[str, object]
 def prices_from(
     settings: Iterable[Row], rules: Iterable[Row], aliases: Iterable[tuple[str, str]], note: Note
 ) -> list[Price]:
-    """Keeper's have no dates, so they hold from the beginning."""
+    """Keeper's prices have no dates, so they apply from the beginning."""
     found = {row["id"]: _price(row) for row in settings}
     prices = list(found.values())
     for rule in rules:
@@ -50,7 +50,7 @@ def _price(row: Row) -> Price:
 
 
 def _with_tier_rule(price: Price, rule: Row, so_far: list[Price]) -> list[Price]:
-    """Every rule that matches multiplies."""
+    """If several rules match one tier, their multipliers are multiplied together."""
     tier, factor = name(str(rule.get("value", ""))), _decimal(rule, "multiplier")
     if tier is None or factor is None:
         return []
@@ -60,7 +60,7 @@ def _with_tier_rule(price: Price, rule: Row, so_far: list[Price]) -> list[Price]
 
 
 def _decimal(row: Row, *columns: str) -> Decimal | None:
-    """Keeper stores floats. The shortest decimal that gives each is what was typed."""
+    """Keeper stores floats. What was typed is the shortest decimal that gives the same float."""
     column = next((column for column in columns if column in row), None)
     try:
         return None if column is None else Decimal(str(row[column]))

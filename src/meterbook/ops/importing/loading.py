@@ -1,4 +1,4 @@
-"""Checks and counts a source's records, and stores the sound ones in batches."""
+"""Checks and counts a source's records, and stores the valid ones in batches."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -29,13 +29,13 @@ def import_records(
     destination: Destination | None, records: Iterable[Record], within: Range, note: Note
 ) -> Imported:
     result = Imported()
-    sound = _sound(records, within, result, note)
-    while batch := list(islice(sound, _BATCH_SIZE)):
+    valid = _valid_events(records, within, result, note)
+    while batch := list(islice(valid, _BATCH_SIZE)):
         result.added += destination.store(batch) if destination else 0
     return result
 
 
-def _sound(
+def _valid_events(
     records: Iterable[Record], within: Range, result: Imported, note: Note
 ) -> Iterator[UsageEvent]:
     for place, event in records:

@@ -1,1 +1,4 @@
-"""From a finished call to the collector: a bounded queue, the WAL, and the uploader."""
+"""Takes events to a collector, through a write-ahead log (WAL) that outlives outages and crashes.
+
+The proxy, the fetcher of CLIProxyAPI's records and `import --to` each have one `Outbox`.
+"""

@@ -1,127 +1,82 @@
-"""Sends events to the collector, and keeps those that it rejects."""
+"""What an outbox needs from a collector, and how to reach one over HTTP."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
-from datetime import datetime
+from dataclasses import dataclass, field
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
-from itertools import chain, islice
-from pathlib import Path
-from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import msgspec
-from filelock import FileLock
-from msgspec import Raw, Struct
 
 from meterbook.core.errors import Unavailable
-from meterbook.core.events.batch import Receipt
-from meterbook.core.system.syncing import sync_folder
+from meterbook.core.events.batch import Receipt, Rejection
 from meterbook.core.text import describe
-from meterbook.core.times import now_ms, to_datetime
-from meterbook.proxy.outbox.wal import DEAD_LETTERS
 
 _TIMEOUT_SECONDS = 30
 _ANSWER_BYTES_MAX = 8 * 2**20
-_REPLAY_BATCH_SIZE = 100
+
+# Stores a batch of JSON events, and returns those that it rejects. It raises Unavailable if the
+# batch must be sent again, and BatchRefused if sending the same batch again cannot help.
+Collector = Callable[[Sequence[bytes]], list[Rejection]]
 
 
-class Collector(NamedTuple):
-    url: str
-    token: str
+class BatchRefused(Exception):
+    """The collector took none of a batch, and did not say which event is at fault."""
 
 
-class DeadLetter(Struct):
-    dead_at: datetime
-    reason: str
-    event_json: Raw
-
-
-def deliver(collector: Collector, events: Sequence[bytes], folder: Path) -> int:
-    """Return how many were rejected, and are now in the folder's file of dead letters.
-
-    Raises Unavailable if the same events must be sent again. That includes a wrong token.
-    """
-    rejected = _send(collector, events)
-    if rejected:
-        with FileLock(folder / "dead_letter.lock"), (folder / DEAD_LETTERS).open("a+b") as file:
-            file.seek(max(0, file.tell() - 1))
-            after_a_torn_line = b"" if file.read(1) in (b"", b"\n") else b"\n"
-            file.write(after_a_torn_line + msgspec.json.Encoder().encode_lines(rejected))
-            file.flush()
-            sync_folder(folder, folder / DEAD_LETTERS)
-    return len(rejected)
-
-
-def replay_dead_letters(collector: Collector, folder: Path) -> tuple[int, int]:
-    """Send them again, beside a running proxy if need be. Return how many were taken, and not."""
-    taken = rejected = 0
-    aside = folder / "dead_letter.replaying.jsonl"
-    with FileLock(folder / "replay.lock"):
-        with FileLock(folder / "dead_letter.lock"), aside.open("ab") as gathered:
-            # A replay that was interrupted has left its file, and this one goes on with it.
-            if (folder / DEAD_LETTERS).exists():
-                with (folder / DEAD_LETTERS).open("rb") as file:
-                    gathered.writelines(chain([b"\n"], file))
-                gathered.flush()
-                sync_folder(folder, aside)
-                (folder / DEAD_LETTERS).unlink()
-        with aside.open("rb") as file:
-            events = filter(None, map(_event_in, file))
-            while batch := list(islice(events, _REPLAY_BATCH_SIZE)):
-                again = deliver(collector, batch, folder)
-                taken, rejected = taken + len(batch) - again, rejected + again
-        aside.unlink()
-    return taken, rejected
-
-
-def _event_in(line: bytes) -> bytes | None:
+def send(collector: Collector, events: Sequence[bytes]) -> list[Rejection]:
+    """Return the rejections. A refused batch is halved until the events at fault are found."""
     try:
-        return bytes(msgspec.json.decode(line, type=DeadLetter).event_json)
-    except (ValueError, msgspec.DecodeError):
-        return None
+        return collector(events)
+    except BatchRefused as refusal:
+        if len(events) == 1:
+            return [Rejection(0, str(refusal))]
+    middle = len(events) // 2
+    first, second = send(collector, events[:middle]), send(collector, events[middle:])
+    return first + [Rejection(middle + each.index, each.message) for each in second]
 
 
-def _send(collector: Collector, events: Sequence[bytes]) -> list[DeadLetter]:
-    status, answer = _post(collector, b'{"events":[%b]}' % b",".join(events))
-    if status in (400, 413) and len(events) > 1:
-        middle = len(events) // 2
-        return _send(collector, events[:middle]) + _send(collector, events[middle:])
-    if status in (400, 413):
-        reasons = {0: f"the collector answered {status}"}
-    elif status == 200:
-        reasons = _rejections(answer, len(events))
-    else:
-        hint = "; check collector_token" if status in (401, 403) else ""
-        raise Unavailable(f"the collector answered {status}{hint}")
-    at = to_datetime(now_ms())
-    return [DeadLetter(at, reason, Raw(events[index])) for index, reason in reasons.items()]
+@dataclass(frozen=True)
+class HttpCollector:
+    url: str
+    token: str = field(repr=False)
+
+    def __call__(self, events: Sequence[bytes]) -> list[Rejection]:
+        """A wrong token raises Unavailable, so that no event is given up because of it."""
+        status, answer = self._post(b'{"events":[%b]}' % b",".join(events))
+        if status in (400, 413):
+            raise BatchRefused(f"the collector answered {status}")
+        if status != 200:
+            hint = "; check collector_token" if status in (401, 403) else ""
+            raise Unavailable(f"the collector answered {status}{hint}")
+        return _rejections(answer, len(events))
+
+    def _post(self, body: bytes) -> tuple[int, bytes]:
+        url = urlsplit(self.url)
+        kind = HTTPSConnection if url.scheme == "https" else HTTPConnection
+        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
+        try:
+            with closing(kind(url.netloc, timeout=_TIMEOUT_SECONDS)) as connection:
+                connection.request(
+                    "POST", f"{url.path.rstrip('/')}/v1/usage-events:batch", body, headers
+                )
+                with connection.getresponse() as response:
+                    return response.status, response.read(_ANSWER_BYTES_MAX)
+        except (OSError, HTTPException) as error:
+            raise Unavailable(f"the collector cannot be reached: {describe(error)}") from None
+        except ValueError:
+            raise Unavailable("collector_token cannot be sent in a header") from None
 
 
-def _rejections(answer: bytes, count: int) -> dict[int, str]:
+def _rejections(answer: bytes, count: int) -> list[Rejection]:
     try:
         receipt = msgspec.json.decode(answer, type=Receipt)
     except (ValueError, msgspec.DecodeError):
         receipt = Receipt()
     if receipt.accepted + receipt.duplicated + receipt.rejected != count:
         raise Unavailable("the answer was not a collector's receipt; check collector_url")
-    reasons = {error.index: error.message for error in receipt.errors if 0 <= error.index < count}
-    if len(reasons) < receipt.rejected:
-        return dict.fromkeys(range(count), "the collector rejected some of this event's batch")
-    return reasons
-
-
-def _post(collector: Collector, body: bytes) -> tuple[int, bytes]:
-    url = urlsplit(collector.url)
-    kind = HTTPSConnection if url.scheme == "https" else HTTPConnection
-    headers = {"Authorization": f"Bearer {collector.token}", "Content-Type": "application/json"}
-    try:
-        with closing(kind(url.netloc, timeout=_TIMEOUT_SECONDS)) as connection:
-            connection.request(
-                "POST", f"{url.path.rstrip('/')}/v1/usage-events:batch", body, headers
-            )
-            with connection.getresponse() as response:
-                return response.status, response.read(_ANSWER_BYTES_MAX)
-    except (OSError, HTTPException) as error:
-        raise Unavailable(f"the collector cannot be reached: {describe(error)}") from None
-    except ValueError:
-        raise Unavailable("collector_token cannot be sent in a header") from None
+    named = {error.index: error for error in receipt.errors if 0 <= error.index < count}
+    if len(named) < receipt.rejected:
+        reason = "the collector rejected some of this event's batch"
+        return [Rejection(index, reason) for index in range(count)]
+    return list(named.values())

@@ -1,4 +1,4 @@
-"""What became of the events."""
+"""Counts what became of an outbox's events."""
 
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
@@ -12,7 +12,7 @@ class Metrics:
 
         self.generated = counter("events_generated", "Events made from calls")
         self.enqueued = counter("events_enqueued", "Events that the queue took")
-        self.dropped = counter("events_dropped", "Events lost because the queue was full")
+        self.dropped = counter("events_dropped", "Events lost to a full queue or a full disk")
         self.uploaded = counter("events_upload_success", "Events that the collector has")
         self.upload_failed = counter("events_upload_failed", "Events in uploads that failed")
         self.dead_letters = counter("events_dead_letter", "Events that the collector rejected")

@@ -2,6 +2,7 @@
 
 import secrets
 import socket
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,10 +18,15 @@ class _Stream(Struct):
 
 
 class Numbering:
-    """One stream for each org. After a crash the last numbers are unknown, so new ones begin."""
+    """Each org has its own stream of numbers, under its own `source_id`.
 
-    def __init__(self, folder: Path, kind: str) -> None:
-        self._saved, self._name = folder / "numbers.json", f"{kind}@{socket.gethostname()[:64]}"
+    A clean stop saves the last numbers, and the next start reads and removes them. After a crash
+    there are none to read, so new streams begin and no number is used twice.
+    """
+
+    def __init__(self, folder: Path, sender: str) -> None:
+        self._saved = folder / "numbers.json"
+        self._name = f"{sender}@{socket.gethostname()[:64]}"
         self._streams: dict[str, _Stream] = {}
         with suppress(OSError, ValueError, msgspec.DecodeError):
             saved = self._saved.read_bytes()
@@ -34,6 +40,11 @@ class Numbering:
         stream.last += 1
         event.source_id, event.source_seq = stream.source_id, stream.last
 
-    def close(self) -> None:
+    def take_back(self, events: Sequence[UsageEvent]) -> None:
+        """Undo the numbering of the latest events. They will come again, so they leave no gap."""
+        for event in events:
+            self._streams[event.org_id].last -= 1
+
+    def save(self) -> None:
         with suppress(OSError):
             self._saved.write_bytes(msgspec.json.encode(self._streams))

@@ -1,52 +1,52 @@
-"""Takes events without ever blocking a call, and sees them to the WAL and on to the collector."""
+"""Takes events, writes them to the WAL, and has them uploaded to the collector."""
 
 import logging
 import threading
 import time
-from collections import deque
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
+from meterbook.core.errors import Unavailable
 from meterbook.core.events.event import UsageEvent
 from meterbook.core.text import describe
-from meterbook.core.times import duration_seconds, now_ms
-from meterbook.proxy.config import Events
+from meterbook.core.times import now_ms
 from meterbook.proxy.outbox.collector import Collector
+from meterbook.proxy.outbox.event_queue import EventQueue
+from meterbook.proxy.outbox.limits import Limits
 from meterbook.proxy.outbox.metrics import Metrics
 from meterbook.proxy.outbox.numbering import Numbering
+from meterbook.proxy.outbox.reserve import Reserve
 from meterbook.proxy.outbox.uploader import Uploader
 from meterbook.proxy.outbox.wal import Wal
 
 # Events are gathered this long for one write, well inside the 100 ms that a kill may lose.
-_GATHER_SECONDS = 0.02
+GATHER_SECONDS = 0.02
 _WRITE_SIZE = 128
 _SYNC_SECONDS = 1
-_RETRY_SECONDS = 0.5
+_RETRY_SECONDS = 0.1
 _LAST_UPLOAD_SECONDS = 5
 
 _log = logging.getLogger(__name__)
 
 
-def collector_of(config: Events) -> Collector:
-    return Collector(config.collector_url, config.collector_token)
-
-
 class Outbox:
-    def __init__(self, config: Events) -> None:
+    """There are two ways in: `put` never blocks, and `store` returns once the events are safe.
+
+    Inside a `with` block, threads write the queue and upload. Without one, the owner calls
+    `uploader.step` and `close` itself. If `sender` is given, events are numbered under that name.
+    """
+
+    def __init__(
+        self, folder: Path, collector: Collector, limits: Limits, sender: str | None = None
+    ) -> None:
         self.metrics = Metrics()
-        self._capacity = config.queue_capacity
-        self._wal = Wal(Path(config.wal_dir), config.wal_max_bytes, now_ms)
-        self._numbering = Numbering(self._wal.folder, "proxy")
-        # Less the time that an event can spend in the queue.
-        interval_seconds = max(
-            _GATHER_SECONDS, duration_seconds(config.upload_interval) - 2 * _GATHER_SECONDS
-        )
-        self.uploader = Uploader(
-            self._wal, self.metrics, collector_of(config), config.batch_size, interval_seconds
-        )
-        self.wal_problem: str | None = None
-        self.sync_problem: str | None = None
-        self._queue: deque[UsageEvent] = deque()
+        self._wal = Wal(folder, limits.wal_bytes_max, now_ms)
+        self._queue = EventQueue(limits.queue_capacity)
+        self._reserve = Reserve(folder)
+        self._numbering = Numbering(folder, sender) if sender else None
+        self.uploader = Uploader(self._wal, self._queue, collector, limits, self.metrics)
+        self._sync_problem: str | None = None
         self._woken, self._stopping = threading.Event(), threading.Event()
         self._writer, self._syncer, self._sender = (
             threading.Thread(target=work, daemon=True)
@@ -55,7 +55,15 @@ class Outbox:
         self.metrics.queue_depth.set_function(self._queue.__len__)
         self.metrics.backlog.set_function(self._wal.backlog_bytes)
 
+    @property
+    def wal_problem(self) -> str | None:
+        return self._wal.write_problem or self._sync_problem
+
     def __enter__(self) -> Self:
+        for event in self._reserve.read():
+            self._queue.put(event)
+        self._save_queue()  # this also claims the reserve's space
+        self._woken.set()
         for thread in (self._writer, self._syncer, self._sender):
             thread.start()
         return self
@@ -67,57 +75,90 @@ class Outbox:
         self._syncer.join()
         self.uploader.stop()
         self._sender.join(_LAST_UPLOAD_SECONDS)
-        self._numbering.close()
-        if self._queue:
-            _log.error(
-                "events were lost: the WAL cannot be written", extra={"count": len(self._queue)}
-            )
+        if lost := self._save_queue():
+            _log.error("events were lost: the WAL cannot be written", extra={"count": lost})
+        self.close()
+
+    def close(self) -> None:
+        if self._numbering:
+            self._numbering.save()
         self._wal.close()
 
     def put(self, event: UsageEvent) -> None:
         self.metrics.generated.inc()
-        self._numbering.number(event)  # first, so that one which is dropped leaves a gap
-        if len(self._queue) >= self._capacity:
-            self.metrics.dropped.inc()
-            return
-        self._queue.append(event)
-        self.metrics.enqueued.inc()
+        if self._numbering:
+            self._numbering.number(event)  # first, so that an event which is dropped leaves a gap
+        (self.metrics.enqueued if self._queue.put(event) else self.metrics.dropped).inc()
         if not self._woken.is_set():
             self._woken.set()
+
+    def store(self, events: Sequence[UsageEvent]) -> None:
+        """Return once the events are synced in the WAL or, failing that, with the collector.
+
+        Raises Unavailable if neither could be done. The caller must then store them again.
+        """
+        if self._numbering:
+            for event in events:
+                self._numbering.number(event)
+        try:
+            self._append(events)
+            self._wal.sync()
+        except OSError as disk_error:
+            try:
+                self.uploader.send_directly(events)
+            except Unavailable as error:
+                if self._numbering:
+                    self._numbering.take_back(events)
+                raise Unavailable(
+                    f"the WAL cannot be written ({disk_error.strerror}), and {error}"
+                ) from None
+
+    def _append(self, events: Sequence[UsageEvent]) -> None:
+        was_failing = self._wal.write_problem
+        try:
+            self._wal.append(events)
+        except OSError as error:
+            self.metrics.append_failed.inc()
+            if not was_failing:
+                _log.error("the WAL cannot be written", extra={"cause": describe(error)})
+            raise
+        self.uploader.notify_written(len(events))
 
     def _write(self) -> None:
         while not self._stopping.is_set():
             self._woken.wait()
-            time.sleep(_GATHER_SECONDS)
+            time.sleep(GATHER_SECONDS)
             self._woken.clear()
-            while not self._empty_queue() and not self._stopping.wait(_RETRY_SECONDS):
+            while not self._write_queue() and not self._stopping.wait(_RETRY_SECONDS):
                 pass
-        self._empty_queue()
+        self._write_queue()
 
-    def _empty_queue(self) -> bool:
-        """Events leave the queue only once written, so a briefly full disk loses none."""
-        while events := [self._queue[n] for n in range(min(len(self._queue), _WRITE_SIZE))]:
+    def _write_queue(self) -> bool:
+        """Return whether the queue was emptied. An event leaves it only once it is written."""
+        while events := self._queue.peek(_WRITE_SIZE):
             try:
-                self._wal.append(events)
-            except OSError as error:
-                self.metrics.append_failed.inc()
-                if self.wal_problem is None:
-                    _log.error("the WAL cannot be written", extra={"cause": describe(error)})
-                self.wal_problem = error.strerror or "the WAL cannot be written"
+                self._append(events)
+            except OSError:
+                self.uploader.notify_write_failed()
+                self._save_queue()
                 return False
-            self.wal_problem = None
-            for _ in events:
-                self._queue.popleft()
-            self.uploader.announce(len(events))
+            self._queue.remove(events)
+        if self._wal.is_open:
+            self._reserve.save([])
         return True
 
+    def _save_queue(self) -> int:
+        """Copy the queue to the reserve, and return how many events are left in memory alone."""
+        events = self._queue.snapshot()
+        return len(events) - (self._reserve.save(events) if self._wal.is_open else 0)
+
     def _sync(self) -> None:
-        """Apart from the writer, whom a slow disk's sync would otherwise hold up."""
+        """This has a thread of its own, so that a slow disk's sync cannot hold up the writer."""
         while not self._stopping.wait(_SYNC_SECONDS):
             try:
                 self._wal.sync()
-                self.sync_problem = None
+                self._sync_problem = None
             except OSError as error:
-                if self.sync_problem is None:
+                if self._sync_problem is None:
                     _log.error("the WAL cannot be synced", extra={"cause": describe(error)})
-                self.sync_problem = f"the WAL cannot be synced: {error.strerror}"
+                self._sync_problem = f"the WAL cannot be synced: {error.strerror}"

@@ -1,70 +1,84 @@
-"""Sends the WAL to the collector, from where it last stopped, and never gives up."""
+"""Sends an outbox's events to the collector, from where it last stopped, and never gives up."""
 
 import logging
 import threading
+from collections.abc import Sequence
+
+import msgspec
 
 from meterbook.core.errors import Unavailable
+from meterbook.core.events.event import UsageEvent
 from meterbook.core.text import describe
-from meterbook.proxy.outbox.collector import Collector, deliver
+from meterbook.proxy.outbox.collector import Collector, send
+from meterbook.proxy.outbox.dead_letters import keep_dead_letters
+from meterbook.proxy.outbox.event_queue import EventQueue
+from meterbook.proxy.outbox.limits import Limits
 from meterbook.proxy.outbox.metrics import Metrics
 from meterbook.proxy.outbox.wal import Wal
-
-BACK_OFF_SECONDS = (5, 15, 60, 300)
 
 _log = logging.getLogger(__name__)
 
 
 class Uploader:
+    """It sends from the WAL. While the WAL cannot be written, it also sends from the queue."""
+
     def __init__(
-        self,
-        wal: Wal,
-        metrics: Metrics,
-        collector: Collector,
-        batch_size: int,
-        interval_seconds: float,
+        self, wal: Wal, queue: EventQueue, collector: Collector, limits: Limits, metrics: Metrics
     ) -> None:
-        self._wal, self._metrics, self._collector = wal, metrics, collector
-        self._batch_size, self._interval_seconds = batch_size, interval_seconds
+        self._wal, self._queue, self._collector = wal, queue, collector
+        self._limits, self._metrics = limits, metrics
         self._woken = threading.Event()
         self._is_stopping = False
-        self._unannounced = 0
+        self._written_since_step = 0
         self._failures = 0
-        self._tried = collector
+        self._last_tried = collector
         self.problem: str | None = None
 
     def run(self) -> None:
         while not self._is_stopping:
-            wait_seconds = self.step()
-            if self._failures and self._tried == self._collector and not self._is_stopping:
-                self._woken.clear()  # a batch announced during the failure must not cut it short
-            self._woken.wait(wait_seconds)
-            self._woken.clear()
+            self._wait(self.step())
         self.step()
 
     def step(self) -> float:
         """Send batches back to back while there is a backlog. Return how long to wait."""
-        self._unannounced, self._tried = 0, self._collector
+        self._written_since_step, self._last_tried = 0, self._collector
         try:
-            while self._send_batch():
-                pass
+            has_more = True
+            while has_more:
+                # The queue goes first, because its events would not outlive this process.
+                self._send_from_queue()
+                has_more = self._send_from_wal()
+                self._failures, self.problem = 0, None
         except Exception as error:
             self.problem = str(error) if isinstance(error, Unavailable) else describe(error)
-            wait_seconds = BACK_OFF_SECONDS[min(self._failures, len(BACK_OFF_SECONDS) - 1)]
+            if self._wal.write_problem:
+                self._failures = 0  # a long wait would only let the queue overflow
+            waits = self._limits.back_off_seconds
+            wait_seconds = waits[min(self._failures, len(waits) - 1)]
             self._failures += 1
             _log.warning(
                 "an upload failed", extra={"cause": self.problem, "retry_in": wait_seconds}
             )
             return wait_seconds
-        return self._interval_seconds
+        return self._limits.upload_seconds
 
-    def announce(self, count: int) -> None:
-        """Events were written. A full batch goes at once, unless the uploader is backing off."""
-        self._unannounced += count
-        if self._unannounced >= self._batch_size and not self._failures:
+    def send_directly(self, events: Sequence[UsageEvent]) -> None:
+        """Send events that the WAL could not take. Raises Unavailable if they did not arrive."""
+        self._deliver([msgspec.json.encode(event) for event in events], is_in_wal=False)
+
+    def notify_written(self, count: int) -> None:
+        """A full batch goes at once, unless the uploader is backing off."""
+        self._written_since_step += count
+        if self._written_since_step >= self._limits.batch_size and not self._failures:
+            self._woken.set()
+
+    def notify_write_failed(self) -> None:
+        """The queue goes at once, unless the uploader is in its first and shortest back-off."""
+        if self._failures != 1:
             self._woken.set()
 
     def redirect(self, collector: Collector) -> None:
-        """A mended address or token is tried at once."""
+        """A corrected address or token is tried at once."""
         if collector != self._collector:
             self._collector = collector
             self._woken.set()
@@ -73,18 +87,46 @@ class Uploader:
         self._is_stopping = True
         self._woken.set()
 
-    def _send_batch(self) -> bool:
-        batch = self._wal.read(self._batch_size)
+    def _wait(self, seconds: float) -> None:
+        if self._failures:
+            # A batch that filled during the failed upload must not cut the back-off short.
+            self._woken.clear()
+        if self._last_tried == self._collector and not self._is_stopping:
+            self._woken.wait(min(seconds, threading.TIMEOUT_MAX))
+        self._woken.clear()
+
+    def _send_from_queue(self) -> None:
+        """Send only as many as are waiting now, so that the WAL's backlog gets its turn."""
+        left = len(self._queue) if self._wal.write_problem else 0
+        while left > 0 and (events := self._queue.peek(self._limits.batch_size)):
+            self.send_directly(events)
+            self._queue.remove(events)
+            left -= len(events)
+
+    def _send_from_wal(self) -> bool:
+        """Send one batch, and return whether there are more."""
+        batch = self._wal.read(self._limits.batch_size)
         if batch.events:
-            try:
-                rejected = deliver(self._collector, batch.events, self._wal.folder)
-            except Exception:
-                self._metrics.upload_failed.inc(len(batch.events))
-                raise
-            self._metrics.uploaded.inc(len(batch.events) - rejected)
-            self._metrics.dead_letters.inc(rejected)
-            if rejected:
-                _log.warning("the collector rejected events", extra={"count": rejected})
+            self._deliver(batch.events, is_in_wal=True)
         self._wal.mark_delivered(batch)
-        self._failures, self.problem = 0, None
         return batch.has_more
+
+    def _deliver(self, events: Sequence[bytes], is_in_wal: bool) -> None:
+        try:
+            rejections = send(self._collector, events)
+        except Exception:
+            self._metrics.upload_failed.inc(len(events))
+            raise
+        details = {"count": len(rejections), "cause": rejections and rejections[0].message}
+        try:
+            keep_dead_letters(self._wal.folder, events, rejections)
+        except OSError as error:
+            if is_in_wal:  # they are safe where they are until there is room
+                raise Unavailable(f"rejected events cannot be kept: {error.strerror}") from None
+            self._metrics.dropped.inc(len(rejections))
+            _log.error("rejected events were lost: the disk cannot be written", extra=details)
+        else:
+            self._metrics.dead_letters.inc(len(rejections))
+            if rejections:
+                _log.warning("the collector rejected events", extra=details)
+        self._metrics.uploaded.inc(len(events) - len(rejections))

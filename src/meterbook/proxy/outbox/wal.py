@@ -1,7 +1,8 @@
 """The write-ahead log: hourly JSON Lines files, and how far each has been delivered.
 
-A line is `{"wal_seq", "written_at", "schema_version", "event_json"}`. An hour that outgrows a
-sixteenth of the cap goes on in numbered parts, so that what is delivered can be pruned.
+A line is `{"wal_seq", "written_at", "schema_version", "event_json"}`. When an hour's file
+outgrows a sixteenth of the size limit, the hour continues in numbered parts. That lets the parts
+which are delivered be removed before the limit is reached.
 """
 
 import errno
@@ -21,10 +22,11 @@ from msgspec import Raw, Struct
 
 from meterbook.core.errors import Conflict
 from meterbook.core.events.event import UsageEvent
+from meterbook.core.system.full_disk import is_no_room
 from meterbook.core.system.syncing import sync_folder
 from meterbook.core.times import to_datetime
+from meterbook.proxy.outbox.dead_letters import DEAD_LETTERS
 
-DEAD_LETTERS = "dead_letter.jsonl"
 _POSITIONS = "positions.json"
 _BATCH_BYTES_MAX = 4 * 2**20
 _LINE_BYTES_MAX = 8 * 2**20
@@ -56,22 +58,30 @@ class Batch(NamedTuple):
 
 
 class Wal:
-    """One thread appends, and another reads."""
+    """One thread appends, and another reads. Opening the WAL needs no free space."""
 
     def __init__(self, folder: Path, bytes_max: int, clock: Callable[[], int]) -> None:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._owner = FileLock(folder / "lock", thread_local=False)
-        try:
-            self._owner.acquire(0)
-        except Timeout:
-            raise Conflict(f"another process is using the WAL in {folder}") from None
         self.folder, self._bytes_max, self._clock = folder, bytes_max, clock
+        self._owner = FileLock(folder / "lock", thread_local=False)
         self._lock = threading.Lock()
         self._seq = 0
+        self._sizes: dict[str, int] = {}
+        self._delivered: dict[str, int] = {}
         self._unsynced: set[str] = set()
-        self._last_named = ""
-        self._sizes = {path.name: _end_last_line(path) for path in folder.glob("usage-*.jsonl")}
-        self._delivered = self._read_positions()
+        # The files whose last line a crash left unfinished.
+        self._torn: set[str] = set()
+        # The last file whose entry in the folder was synced.
+        self._last_entry_synced = ""
+        self.is_open = False
+        # Why the latest append failed, or None if it did not.
+        self.write_problem: str | None = None
+        try:
+            self._open_folder()
+        except OSError as error:
+            if not is_no_room(error):
+                raise
+            # There is no room even for the folder or its lock. Each append tries again.
+            self.write_problem = error.strerror
 
     def close(self) -> None:
         try:
@@ -80,22 +90,21 @@ class Wal:
             self._owner.release()
 
     def append(self, events: Sequence[UsageEvent]) -> None:
-        """Once this returns, the events outlive the process. `sync` makes them outlive power."""
+        """Once this returns, the events outlive a kill. After `sync` they outlive a power cut."""
         at = to_datetime(self._clock())
         lines = _encode_lines([_Line(self._seq + n, at, 1, e) for n, e in enumerate(events, 1)])
-        with self._lock:
-            if self._bytes_used() + len(lines) > self._bytes_max:
-                raise OSError(errno.ENOSPC, "the WAL has reached wal_max_bytes")
-            name = self._current_name()
-            with (self.folder / name).open("ab") as file:
-                size = self._sizes.setdefault(name, 0)
-                if file.tell() > size:  # the last write failed part of the way
-                    file.truncate(size)
-                elif file.tell() < size:  # someone removed the file, and this is a new one
-                    self._sizes[name], self._delivered[name] = file.tell(), 0
-                file.write(lines)
-            self._sizes[name] += len(lines)
-            self._unsynced.add(name)
+        try:
+            with self._lock:
+                if not self.is_open:
+                    self._open_folder()
+                self._write(lines)
+        except Conflict as error:
+            self.write_problem = str(error)
+            raise OSError(errno.EBUSY, str(error)) from None
+        except OSError as error:
+            self.write_problem = error.strerror or "the WAL cannot be written"
+            raise
+        self.write_problem = None
         self._seq += len(events)
 
     def sync(self) -> None:
@@ -107,9 +116,9 @@ class Wal:
             try:
                 with (self.folder / name).open("r+b") as file:
                     os.fsync(file.fileno())
-                if name != self._last_named:
+                if name != self._last_entry_synced:
                     sync_folder(self.folder)
-                    self._last_named = name
+                    self._last_entry_synced = name
             except OSError as error:
                 with self._lock:
                     is_delivered = self._delivered.get(name, 0) >= self._sizes.get(name, 0)
@@ -123,7 +132,7 @@ class Wal:
         return sum(size - self._delivered.get(name, 0) for name, size in [*self._sizes.items()])
 
     def read(self, count_max: int) -> Batch:
-        """The oldest events not yet delivered. A line that cannot be read is passed over."""
+        """The oldest events not yet delivered. A line that cannot be read is skipped."""
         events: list[bytes] = []
         offsets: dict[str, int] = {}
         batch_bytes = 0
@@ -131,14 +140,16 @@ class Wal:
             offset = self._delivered.get(name, 0)
             if offset >= size:
                 continue
-            with self._open(name) as file:
+            with self._open_file(name) as file:
                 file.seek(offset)
                 while offset < size:
                     if len(events) == count_max or batch_bytes > _BATCH_BYTES_MAX:
                         return Batch(events, offsets, True)
-                    line = file.readline(_LINE_BYTES_MAX)
+                    line = file.readline(min(size - offset, _LINE_BYTES_MAX))
                     offset = offsets[name] = offset + len(line) if line else size
                     batch_bytes += len(line)
+                    if not line.strip():
+                        continue
                     try:
                         events.append(bytes(_decode_line(line).event_json))
                     except (ValueError, msgspec.DecodeError, RecursionError):
@@ -146,7 +157,7 @@ class Wal:
         return Batch(events, offsets, False)
 
     def mark_delivered(self, batch: Batch) -> None:
-        """Save the position, and prune each file that is delivered and no longer written."""
+        """Save the position, and remove each file that is delivered and no longer written."""
         with self._lock:
             self._delivered |= batch.offsets
             current = self._current_name()
@@ -158,14 +169,44 @@ class Wal:
             for name in done:
                 (self.folder / name).unlink(missing_ok=True)
                 del self._sizes[name]
+                self._torn.discard(name)
                 self._delivered.pop(name, None)
-            # A pruned name can be used again, and must not inherit the old file's position.
+            # A removed file's name can be used again, and must not inherit the old file's position.
             if done:
                 self._write_positions(self._delivered)
         if batch.offsets and not done:
             self._write_positions(self._delivered)
 
-    def _open(self, name: str) -> BinaryIO:
+    def _open_folder(self) -> None:
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        try:
+            self._owner.acquire(0)
+        except Timeout:
+            raise Conflict(f"another process is using the WAL in {self.folder}") from None
+        paths = list(self.folder.glob("usage-*.jsonl"))
+        self._torn = {path.name for path in paths if _is_torn(path)}
+        self._sizes = {path.name: path.stat().st_size for path in paths}
+        self._delivered = self._read_positions()
+        self.is_open = True
+
+    def _write(self, lines: bytes) -> None:
+        name = self._current_name()
+        if name in self._torn:
+            lines = b"\n" + lines  # ends the torn line, so that it cannot spoil the next
+        if self._bytes_used() + len(lines) > self._bytes_max:
+            raise OSError(errno.ENOSPC, "the WAL has reached wal_max_bytes")
+        with (self.folder / name).open("ab") as file:
+            size = self._sizes.setdefault(name, 0)
+            if file.tell() > size:  # the last write failed part of the way
+                file.truncate(size)
+            elif file.tell() < size:  # someone removed the file, and this is a new one
+                self._sizes[name], self._delivered[name] = file.tell(), 0
+            file.write(lines)
+        self._sizes[name] += len(lines)
+        self._torn.discard(name)
+        self._unsynced.add(name)
+
+    def _open_file(self, name: str) -> BinaryIO:
         try:
             return (self.folder / name).open("rb")
         except FileNotFoundError:
@@ -187,7 +228,7 @@ class Wal:
         return sum(self._sizes.values())
 
     def _read_positions(self) -> dict[str, int]:
-        """A position that cannot be trusted is forgotten: to send again is harmless."""
+        """A position that cannot be trusted is forgotten. Sending an event twice is harmless."""
         try:
             saved = msgspec.json.decode(
                 (self.folder / _POSITIONS).read_bytes(), type=dict[str, int]
@@ -205,15 +246,12 @@ class Wal:
             temporary.write_bytes(msgspec.json.encode(positions))
             temporary.replace(self.folder / _POSITIONS)
         except OSError:
-            # Uploads must go on, for they are what frees a full disk. To send again is harmless.
+            # Uploads must continue, because they free a full disk. Without the file, the next
+            # start sends some events twice, which is harmless.
             (self.folder / _POSITIONS).unlink(missing_ok=True)
 
 
-def _end_last_line(path: Path) -> int:
-    """Close a line that a crash left torn, so that it cannot spoil the next. Return the size."""
-    with path.open("r+b") as file:
-        if file.seek(0, os.SEEK_END):
-            file.seek(-1, os.SEEK_END)
-            if file.read(1) != b"\n":
-                file.write(b"\n")
-        return file.tell()
+def _is_torn(path: Path) -> bool:
+    with path.open("rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - 1))
+        return file.read(1) not in (b"", b"\n")

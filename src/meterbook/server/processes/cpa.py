@@ -1,35 +1,36 @@
-"""The process that fetches from CLIProxyAPI: to a WAL at once, and from there to the books."""
+"""The process that fetches CLIProxyAPI's records, and takes them through an outbox to the books."""
 
 import logging
 import signal
 import threading
 import time
-from contextlib import closing, suppress
+from collections.abc import Sequence
+from contextlib import closing
 
 from msgspec.structs import replace
 
 from meterbook.core.errors import BadInput, Unavailable
-from meterbook.core.scope import SERVICE
+from meterbook.core.events.batch import Rejection
+from meterbook.core.events.event import UsageEvent
 from meterbook.core.system.json_logging import configure_logging
 from meterbook.core.system.settings import Settings
-from meterbook.core.text import describe
-from meterbook.core.times import now_ms
-from meterbook.ingest.collector.ingest import ingest
 from meterbook.ingest.collector.senders import Link, SenderId, Senders, lock_senders
 from meterbook.ingest.sources.cpa.feed import Feed
 from meterbook.ingest.sources.cpa.management import Management
 from meterbook.ingest.sources.cpa.record import SOURCE_ID, Converter
-from meterbook.proxy.outbox.wal import Wal
+from meterbook.ops.importing.local_collector import store_locally
+from meterbook.proxy.outbox.dead_letters import read_dead_letters
+from meterbook.proxy.outbox.limits import Limits
+from meterbook.proxy.outbox.outbox import Outbox
 from meterbook.server.processes.child import run_child, watch_parent
 from meterbook.server.processes.supervisor import WorkerOrders
 from meterbook.storage.database import Database
 from meterbook.storage.installation import read_installation
 
-_WAL_BYTES_MAX = 2**30
-_BATCH_SIZE = 1_000
-_GATHER_SECONDS = 0.2
+_CHECK_SECONDS = 0.2
 _RETRY_SECONDS = 1.0
 _REPORT_SECONDS = 10
+_HAS_DEAD_LETTERS = "some records were rejected; see meterbook dead-letters list"
 
 _log = logging.getLogger("meterbook.cpa")
 
@@ -40,30 +41,29 @@ class Intake:
         self._id = SenderId(SOURCE_ID, settings.cpa_org)
         with db.read() as tx:
             calendar = read_installation(tx).calendar
-            before = Senders(tx, [SOURCE_ID])[self._id].link
+            last_link = Senders(tx, [SOURCE_ID])[self._id].link
         self._since_ms = calendar.parse("cpa_since", settings.cpa_since or 0)
-        self._converter, self._keeping = (
-            Converter(settings.cpa_org, calendar.zone),
-            threading.Lock(),
+        self._converter = Converter(settings.cpa_org, calendar.zone)
+        self._keeping = threading.Lock()
+        self._folder = settings.cpa_wal_folder
+        self._outbox = Outbox(
+            self._folder, self._collect, Limits(back_off_seconds=(_RETRY_SECONDS,))
         )
-        self._wal = Wal(settings.folder / "cpa-wal", _WAL_BYTES_MAX, now_ms)
         cpa = Management(settings.cpa_url or "", settings.cpa_key or "")
-        self._feed = Feed(cpa, self._keep, stopping, before)
+        self._feed = Feed(cpa, self._keep, stopping, last_link)
         self._reported: tuple[Link | None, float] = (None, 0)
 
     def run(self) -> None:
-        fetching = threading.Thread(target=self._fetch, daemon=True)
-        fetching.start()
-        while not self._stopping.wait(_GATHER_SECONDS):
-            try:
-                self._store()
-                self._report()
-            except Unavailable as error:
-                _log.error("records are waiting for storage", extra={"cause": str(error)})
-                self._stopping.wait(_RETRY_SECONDS)
-        fetching.join()
-        with suppress(Unavailable), closing(self._wal):
-            self._store()
+        with self._outbox:
+            fetching = threading.Thread(target=self._fetch, daemon=True)
+            fetching.start()
+            while not self._stopping.wait(_CHECK_SECONDS):
+                try:
+                    self._report()
+                except Unavailable as error:
+                    _log.error("the link's state was not saved", extra={"cause": str(error)})
+                    self._stopping.wait(_RETRY_SECONDS)
+            fetching.join()
 
     def _fetch(self) -> None:
         try:
@@ -73,40 +73,39 @@ class Intake:
             self._stopping.set()  # the node starts this process again
 
     def _keep(self, records: list[bytes]) -> None:
+        """Return only when the records are safe, because they cannot be fetched again."""
         with self._keeping:
-            events = []
-            for record in records:
-                try:
-                    event = self._converter.convert(record)
-                except BadInput as error:
-                    self._unreadable(str(error))
-                    continue
-                if event and int(event.event_time) >= self._since_ms:
-                    events.append(event)
-            # A failed fsync may have dropped the pages, so write again: the books ignore a repeat.
+            events = [event for record in records if (event := self._event_of(record))]
             while events:
                 try:
-                    self._wal.append(events)
-                    self._wal.sync()
+                    self._outbox.store(events)
                     return
-                except OSError as error:
-                    _log.error("the WAL cannot be written", extra={"cause": describe(error)})
+                except Unavailable as error:
+                    _log.error("records are waiting for storage", extra={"cause": str(error)})
                     time.sleep(_RETRY_SECONDS)
 
-    def _store(self) -> None:
-        while (batch := self._wal.read(_BATCH_SIZE)).offsets:
-            for rejection in ingest(self._db, SERVICE, batch.events, now_ms()).errors:
-                self._unreadable(rejection.message)
-            self._wal.mark_delivered(batch)
-            if not batch.has_more:
-                return
+    def _event_of(self, record: bytes) -> UsageEvent | None:
+        """A record that cannot be read is counted but not kept, because it holds clear keys."""
+        try:
+            event = self._converter.convert(record)
+        except Exception as error:
+            cause = str(error) if isinstance(error, BadInput) else type(error).__name__
+            _log.error("a record could not be read", extra={"cause": cause})
+            self._feed.count_unreadable()
+            return None
+        return event if event and int(event.event_time) >= self._since_ms else None
 
-    def _unreadable(self, cause: str) -> None:
-        _log.error("a record could not be read", extra={"cause": cause})
-        self._feed.count_unreadable()
+    def _collect(self, events: Sequence[bytes]) -> list[Rejection]:
+        rejections = store_locally(self._db, events)
+        for _ in rejections:
+            self._feed.count_unreadable()
+        return rejections
 
     def _report(self) -> None:
+        """Save the link's state for Data quality when it changes, and every ten seconds."""
         link, (last, last_at) = self._feed.link(), self._reported
+        if not link.warning and any(read_dead_letters(self._folder)):
+            link.warning = _HAS_DEAD_LETTERS
         times = {"checked_at": link.checked_at, "connected_at": link.connected_at}
         if last and replace(last, **times) == link and time.monotonic() < last_at + _REPORT_SECONDS:
             return
