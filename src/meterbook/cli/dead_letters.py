@@ -8,7 +8,7 @@ import typer
 
 from meterbook.cli.options import AnyOrg, Data, Database, Json, Limit, books, checked, group
 
-app = group("Events that could not be projected, and rejected records of CLIProxyAPI.")
+app = group("Stored events that are in no total, and why.")
 
 
 @app.command("list")

@@ -52,7 +52,8 @@ class _TextLoader(yaml.SafeLoader):
             return self.construct_sequence(node, deep=True)
         if isinstance(node, yaml.MappingNode):
             mapping = SafeConstructor.construct_mapping(self, node, deep=True)
-            return {name: value for name, value in mapping.items() if value not in (None, "")}
+            # In `{timeout:30s}`, all of it is a name with no value. It is kept, to be refused.
+            return {n: v for n, v in mapping.items() if v not in (None, "") or ":" in str(n)}
         return None if node.tag == f"{_STANDARD_TAG}null" else node.value
 
     def _note(self, node: yaml.Node, mistake: str) -> None:

@@ -51,7 +51,7 @@ class _Pair(_Json):
 
 class _Status(_Json):
     code: int | str | None = None
-    message: object = None
+    message: Any = None
 
 
 class _Span(_Json):
