@@ -123,8 +123,9 @@ def cli(settings, monkeypatch, capsys, tmp_path):
 
 
 @pytest.fixture
-def serve(settings, copy_schema, tmp_path):
+def serve(settings, copy_schema, request, tmp_path):
     """Starts `meterbook serve` as a process, on a free port."""
+    cold = bool(request.node.get_closest_marker("cold_start"))
     numbers = count()
     with ExitStack() as stack:
 
@@ -132,7 +133,7 @@ def serve(settings, copy_schema, tmp_path):
             copy_schema()
             folder = tmp_path / f"server-{next(numbers)}"
             arguments = [command, "--listen", "127.0.0.1:0", *arguments]
-            server = Server(folder, arguments, environment(settings, **env))
+            server = Server(folder, arguments, environment(settings, **env), cold=cold)
             stack.callback(server.close)
             return server.ready() if wait else server
 

@@ -14,6 +14,7 @@ def engine():
 
 
 @pytest.mark.from_nothing
+@pytest.mark.cold_start
 def test_the_demo_has_every_kind_of_thing_adds_up_and_keeps_flowing(serve, settings, cli):
     demo = serve("--data", settings.data, command="demo")
     state = demo.diagnostics()

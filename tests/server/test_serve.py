@@ -26,6 +26,7 @@ METRICS = (
 
 
 @pytest.mark.from_nothing
+@pytest.mark.cold_start
 def test_from_an_event_to_an_answer_and_a_clean_stop(serve, settings):
     server = serve()
     server.price()

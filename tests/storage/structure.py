@@ -18,7 +18,7 @@ def structure_of(db):
 
 def declared_structure(db):
     """The structure that `schema.py` declares, as a database of this kind would hold it."""
-    if db.is_sqlite:
+    if db.has_one_writer:
         engine = create_engine("sqlite://")
         with engine.begin() as connection:
             schema.metadata.create_all(connection)

@@ -9,6 +9,7 @@ import time
 
 import httpx2
 
+from tests.support import fork_server
 from tests.support.harness import SERVICE_TOKEN, Caller
 
 COMMAND = [sys.executable, "-m", "meterbook"]
@@ -33,13 +34,16 @@ def is_alive(pid):
 
 
 class Process:
-    """A command that serves. What it prints goes to files in `folder`."""
+    """A command that serves. What it prints goes to files in `folder`.
 
-    def __init__(self, folder, arguments, env, command=COMMAND):
+    It is forked from a process that has done its imports, unless it must be `cold`.
+    """
+
+    def __init__(self, folder, arguments, env, command=COMMAND, cold=False):
         folder.mkdir(parents=True)
         self._out, self._log = folder / "out", folder / "log"
         with self._out.open("w") as out, self._log.open("w") as log:
-            self.process = subprocess.Popen(
+            self.process = (subprocess.Popen if cold else fork_server.start)(
                 [*command, *arguments], stdout=out, stderr=log, env=env, cwd=folder
             )
 
@@ -50,6 +54,9 @@ class Process:
             return match
 
         return wait_until(found)[1]
+
+    def stdout(self):
+        return self._out.read_text()
 
     def output(self):
         return self._out.read_text() + self._log.read_text()
@@ -67,8 +74,8 @@ class Process:
 
 
 class Server(Process, Caller):
-    def __init__(self, folder, arguments, env, command=COMMAND):
-        Process.__init__(self, folder, arguments, env, command)
+    def __init__(self, folder, arguments, env, command=COMMAND, cold=False):
+        Process.__init__(self, folder, arguments, env, command, cold)
         self.client = None
 
     def ready(self):

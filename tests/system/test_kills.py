@@ -1,17 +1,16 @@
 """SIGKILL at each step of the pipeline, inside its transaction or just after it."""
 
-import os
 import signal
-import subprocess
 import sys
 from contextlib import closing
-from pathlib import Path
+from itertools import count
 
 import httpx2
 import pytest
 
+from tests.support import crash
 from tests.support.harness import call, pick
-from tests.support.processes import Server, environment
+from tests.support.processes import Process, Server, environment
 
 EVENTS = [call(str(n), billable_amount="1", ttft_ms=1, latency_ms=2) for n in range(50)]
 ARCHIVE = ("archive", "--before", "2026-06-01")
@@ -19,20 +18,24 @@ RAGGED = {"start": "2026-03-01T09:59:59Z", "end": "2026-03-01T10:00:01Z"}
 
 
 def crashing(point, times):
-    return [sys.executable, "-m", "tests.support.crash", point, str(times)]
+    return [sys.executable, crash.__file__, point, str(times)]
 
 
 @pytest.fixture
 def env(settings):
-    paths = [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]
-    return environment(settings, PYTHONPATH=os.pathsep.join(filter(None, paths)))
+    return environment(settings)
 
 
 @pytest.fixture
-def kill(env):
+def kill(env, tmp_path):
+    numbers = count()
+
     def run_until(point, times, *command):
-        done = subprocess.run([*crashing(point, times), *command], env=env, capture_output=True)
-        assert (done.returncode, done.stdout) == (-signal.SIGKILL, f"reached {point}\n".encode())
+        killed = Process(tmp_path / f"killed-{next(numbers)}", command, env, crashing(point, times))
+        assert (killed.process.wait(120), killed.stdout()) == (
+            -signal.SIGKILL,
+            f"reached {point}\n",
+        )
 
     return run_until
 

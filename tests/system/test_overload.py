@@ -119,6 +119,7 @@ def test_slow_clients_time_out_and_a_frozen_child_is_restarted(serve):
 
 @on_sqlite
 @on_linux
+@pytest.mark.cold_start
 def test_every_limit_is_refused_under_a_memory_cap(serve):
     def post(body, **headers):
         return server.client.post(BATCH, content=body, headers=server.headers | headers).status_code
