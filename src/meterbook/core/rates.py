@@ -5,6 +5,7 @@ from fractions import Fraction
 from functools import cached_property
 from math import lcm
 from operator import mul
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -58,14 +59,19 @@ class RateCard(Struct, frozen=True, omit_defaults=True, dict=True):
         return found
 
 
-# A card and its stored id.
-Priced = tuple[int, RateCard]
-# What is charged for, how many of it, and the micros for each.
-Term = tuple[str, int, Decimal]
+class Priced(NamedTuple):
+    card_id: int
+    card: RateCard
+
+
+class Term(NamedTuple):
+    name: str
+    quantity: int
+    micros_each: Decimal
 
 
 def with_id(card: RateCard) -> Priced:
-    return digest64(card) or 1, card
+    return Priced(digest64(card) or 1, card)
 
 
 def band_for(card: RateCard, usage: Usage) -> Rates:
@@ -79,7 +85,7 @@ def band_for(card: RateCard, usage: Usage) -> Rates:
 def terms_of(card: RateCard, usage: Usage) -> list[Term]:
     rates = band_for(card, usage)
     terms = zip(_TERMS, _counts(card, rates, usage), _micros(card, rates), strict=True)
-    return [term for term in terms if term[1]]
+    return [term for term in map(Term._make, terms) if term.quantity]
 
 
 def exact_micros(card: RateCard, usage: Usage) -> Decimal:

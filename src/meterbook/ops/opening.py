@@ -96,17 +96,20 @@ def check_archive_is_here(db: Database, settings: Settings) -> None:
 
 
 def _begin(db: Database, settings: Settings) -> None:
-    currency, zone = (settings.currency or "USD").upper(), first_calendar(settings).name
-    books_id = secrets.token_hex(16)
     with db.write() as tx:
-        tx.insert_new(
-            installation, [(1, books_id, currency, zone, "trust", "1", "", None, 0, None)]
+        tx.insert_once(
+            installation,
+            id=1,
+            books_id=secrets.token_hex(16),
+            currency=(settings.currency or "USD").upper(),
+            timezone=first_calendar(settings).name,
+            unknown_keys="trust",
+            catalogue_multiplier="1",
         )
-        tx.insert_new(log_head, [(1, 0, 0, 0, 0, 0, 0)])
-        tx.insert_new(projector_tasks, [("default", 0, None, None, None, None, 0, 0, 0, 0, 0)])
-        tx.insert_new(
-            checkpoints, [(r.name, 0, r.version, 0, None, None, None, 0, 0) for r in ROLLUPS]
-        )
+        tx.insert_once(log_head, id=1)
+        tx.insert_once(projector_tasks, task_name="default")
+        for rollup in ROLLUPS:
+            tx.insert_once(checkpoints, name=rollup.name, version=rollup.version)
 
 
 def _refuse_other_settings(db: Database, settings: Settings) -> None:

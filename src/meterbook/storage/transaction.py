@@ -71,6 +71,13 @@ class Transaction(ABC):
         if rows:
             self._write(table, rows, "")
 
+    def insert_once(self, table: Table, **values: object) -> None:
+        """Insert one row, unless its key is there. A column that is not given is null, or zero."""
+        row = [values.pop(c.name, None if c.nullable else c.type.python_type()) for c in table.c]
+        if values:
+            raise KeyError(f"{table.name} has no column {next(iter(values))}")
+        self.insert_new(table, [tuple(row)])
+
     def insert_new(self, table: Table, rows: Sequence[Row], key: Sequence[str] = ()) -> int:
         """Insert the rows whose key is not there yet, and return how many that was.
 

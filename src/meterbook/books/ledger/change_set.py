@@ -4,7 +4,7 @@ Every change to an execution goes through `ChangeSet.change`, which finds its re
 difference in its net spend, and logs the difference in its contribution.
 """
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import structs
 
@@ -19,15 +19,28 @@ from meterbook.storage.log.head import Head
 from meterbook.storage.lookup import RequestRef, request_of
 
 Cause = Literal["new", "revision", "refund", "pricing", "review"]
-# The org, the reported account, the key and the request id.
-RequestName = tuple[str, str, str, str]
 
 EXECUTIONS_PER_REQUEST_MAX = 100
 
 
+class RequestName(NamedTuple):
+    """Executions that agree on all of these can be one request. Its digest is stored."""
+
+    org_id: str
+    reported_account: str
+    key: str
+    request_id: str
+
+
+class _Posting(NamedTuple):
+    kind: Kind
+    account_id: str
+    spend_micros: int
+
+
 def request_name(execution: Execution) -> RequestName:
     e = execution
-    return e.org_id, e.reported_account, e.dimensions.key, e.request_id
+    return RequestName(e.org_id, e.reported_account, e.dimensions.key, e.request_id)
 
 
 class ChangeSet:
@@ -111,7 +124,7 @@ class ChangeSet:
         return self._requests.setdefault(opened, [])
 
     def _has_room(self, request: RequestRef, execution: Execution) -> bool:
-        is_near = abs(execution.occurred_ms - request[1]) <= HOUR_MS
+        is_near = abs(execution.occurred_ms - request.request_ms) <= HOUR_MS
         return is_near and len(self._requests[request]) < EXECUTIONS_PER_REQUEST_MAX
 
     def _book(
@@ -119,17 +132,17 @@ class ChangeSet:
     ) -> Entry:
         self.head.entry_no += 1
         entry = Entry(
-            self.head.entry_no,
-            of.org_id,
-            kind,
-            account_id,
-            of.fact_id,
-            micros,
-            -micros,
-            of.request_ms,
-            NOW,
-            given_id,
-            reason,
+            entry_no=self.head.entry_no,
+            org_id=of.org_id,
+            kind=kind,
+            account_id=account_id,
+            fact_id=of.fact_id,
+            spend_delta_micros=micros,
+            balance_delta_micros=-micros,
+            occurred_ms=of.request_ms,
+            booked_ms=NOW,
+            given_id=given_id,
+            reason=reason,
         )
         self.entries.append(entry)
         return entry
@@ -141,6 +154,7 @@ class ChangeSet:
         e.change_no += 1
         sample_rank = digest64(e.event_id) % 2**31 if is_sample else 0
         for line_no, ((booked_ms, labels), sums) in enumerate(lines):
+            # A plain tuple, in the order of the log's columns: this runs for every event.
             start = (
                 seq,
                 line_no,
@@ -153,26 +167,26 @@ class ChangeSet:
                 sample_rank,
                 e.request_ms,
             )
-            self.lines.append((start, booked_ms, labels, structs.astuple(sums)))
+            self.lines.append(Line(start, booked_ms, labels, structs.astuple(sums)))
         e.last_seq = seq
 
 
-def _postings(old: Execution | None, new: Execution, cause: Cause) -> list[tuple[Kind, str, int]]:
-    """The kind, the account and the spend of each entry that a change calls for."""
+def _postings(old: Execution | None, new: Execution, cause: Cause) -> list[_Posting]:
+    """The entries that a change calls for."""
     account_id = new.dimensions.account
     if old is None:
-        return [("charge", account_id, new.net_micros)]
+        return [_Posting("charge", account_id, new.net_micros)]
     if old.dimensions.account != account_id:
         return [
-            ("correction", old.dimensions.account, -old.net_micros),
-            ("correction", account_id, new.net_micros),
+            _Posting("correction", old.dimensions.account, -old.net_micros),
+            _Posting("correction", account_id, new.net_micros),
         ]
     micros = new.net_micros - old.net_micros
     if cause == "refund":
-        return [("refund", account_id, micros)]
+        return [_Posting("refund", account_id, micros)]
     gets_price = cause == "pricing" and old.priced_by == "unpriced"
     is_late = micros > 0 and (cause == "revision" or gets_price)
-    return [("late_settlement" if is_late else "correction", account_id, micros)]
+    return [_Posting("late_settlement" if is_late else "correction", account_id, micros)]
 
 
 def _gives_sample(execution: Execution) -> bool:

@@ -53,7 +53,7 @@ class PriceBook:
                 call.provider, call.model, call.tier, event_ms, self._catalogue_multiplier
             )
         if priced is not None:
-            self._found[priced[0]] = priced[1]
+            self._found[priced.card_id] = priced.card
         return priced
 
     def card(self, card_id: int) -> RateCard:

@@ -7,7 +7,7 @@ import msgspec
 
 from meterbook.books.owners.ownership import Claim, Control, judge
 from meterbook.books.prices.price_book import PriceBook
-from meterbook.core.dimensions import CANARY, ORG_ACCOUNT, Dimensions
+from meterbook.core.dimensions import CANARY, ORG_ACCOUNT, dimensions_of
 from meterbook.core.events.event import UsageEvent, times_of
 from meterbook.core.events.outcome import error_class_of, outcome_of
 from meterbook.core.events.usage import Usage, usage_of
@@ -30,33 +30,24 @@ def first_projection(
     event_ms, occurred_ms = times_of(event)
     key, claim, usage = event.virtual_key_id or "", _claim_of(event), usage_of(event)
     owner, verdict = judge(key, claim, event_ms, controls, trust_unknown)
-    dimensions = Dimensions(
-        billed_account(owner, verdict),
-        owner.seat_id,
-        key,
-        event.model or "",
-        event.requested_model or "",
-        event.project or event.app_slug or "",
-        "subscription" if event.subscription else "api",
-        event.provider_code or "",
-        owner.credential_id,
-        event.protocol_type or "",
-        event.service_tier or "",
-        event.request_path or "",
-        outcome_of(event),
-    )
     execution = Execution(
-        dimensions,
-        usage,
-        verdict,
-        fact_id,
-        event.org_id,
-        event.event_id,
-        event.request_id or "",
-        claim.account_id,
-        event_ms,
-        occurred_ms,
-        event.generate is not False,
+        dimensions=dimensions_of(
+            event,
+            account=billed_account(owner, verdict),
+            seat=owner.seat_id,
+            upstream=owner.credential_id,
+            outcome=outcome_of(event),
+        ),
+        usage=usage,
+        verdict=verdict,
+        fact_id=fact_id,
+        org_id=event.org_id,
+        event_id=event.event_id,
+        request_id=event.request_id or "",
+        reported_account=claim.account_id,
+        event_time=event_ms,
+        occurred_ms=occurred_ms,
+        generate=event.generate is not False,
     )
     if verdict.anomaly_type == "pending_review":
         execution.review, execution.claim_json = "open", msgspec.json.encode(claim).decode()
@@ -80,10 +71,10 @@ def revised(old: Execution, event: UsageEvent, prices: PriceBook) -> Execution:
 def repriced(old: Execution, prices: PriceBook) -> Execution | None:
     """The execution at the rates now known for its time; None if they are the same or missing."""
     found = prices.find(old.dimensions, old.event_time)
-    if found is None or found[0] == old.card_id:
+    if found is None or found.card_id == old.card_id:
         return None
     new = copy(old)
-    new.card_id = found[0]
+    new.card_id = found.card_id
     _settle_by_rates(new, prices)
     return new
 
@@ -105,12 +96,12 @@ def exclusion_of(execution: Execution, is_free_call: bool) -> Exclusion:
 def _claim_of(event: UsageEvent) -> Claim:
     key_revision = event.virtual_key_revision
     return Claim(
-        event.account_id or "",
-        event.seat_id or "",
-        event.binding_id or "",
-        event.credential_id or "",
-        event.provider_id or "",
-        "" if key_revision is None else str(key_revision),
+        account_id=event.account_id or "",
+        seat_id=event.seat_id or "",
+        binding_id=event.binding_id or "",
+        credential_id=event.credential_id or "",
+        provider_id=event.provider_id or "",
+        virtual_key_revision="" if key_revision is None else str(key_revision),
     )
 
 
@@ -136,7 +127,7 @@ def _take_report(execution: Execution, event: UsageEvent, usage: Usage, prices: 
     else:
         if not execution.card_id:
             found = prices.find(execution.dimensions, execution.event_time)
-            execution.card_id = found[0] if found else 0
+            execution.card_id = found.card_id if found else 0
         _settle_by_rates(execution, prices)
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sqlalchemy import select, update
 
 from meterbook.books.ledger.booking import load_change_set, store_change_set
-from meterbook.books.ledger.change_set import ChangeSet
+from meterbook.books.ledger.change_set import ChangeSet, RequestName
 from meterbook.books.owners.controls import load_controls
 from meterbook.books.prices.price_book import PriceBook
 from meterbook.books.projector.decide import first_projection, revised
@@ -41,7 +41,7 @@ def decide_page(tx: Transaction, head: Head, wanted: Sequence[int]) -> Page:
     models = {e.model or "" for e in events} | {e.dimensions.model for e in earlier}
     prices = PriceBook(tx, installation, models, [e.card_id for e in earlier])
     arriving = {
-        (e.org_id, e.account_id or "", e.virtual_key_id or "", e.request_id)
+        RequestName(e.org_id, e.account_id or "", e.virtual_key_id or "", e.request_id)
         for e in events
         if e.request_id
     }

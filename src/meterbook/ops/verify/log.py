@@ -8,7 +8,7 @@ from msgspec import structs
 from sqlalchemy import func, select
 
 from meterbook.books.ledger.delta import Delta
-from meterbook.core.dimensions import FREE_TEXT_DIMENSIONS, LABELS
+from meterbook.core.dimensions import BOUNDED, LABELS
 from meterbook.core.execution import Execution
 from meterbook.core.measures import MEASURES, MONEY_MEASURES, SUMMED_MEASURES
 from meterbook.core.times import DAY_MS, to_datetime
@@ -117,7 +117,7 @@ def _lines_of(delta: Delta, members: Sequence[Execution]) -> Iterator[tuple[int,
 
 def _as_logged(key: Row, admitted: set[Row]) -> Row:
     logged = list(key)
-    for name in FREE_TEXT_DIMENSIONS:
+    for name in BOUNDED:
         place = _KEY.index(name)
         if key[place] and (name, key[place]) not in admitted:
             logged[place] = OTHER

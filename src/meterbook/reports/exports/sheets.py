@@ -12,7 +12,7 @@ from typing import Any, Literal
 from msgspec import field
 
 from meterbook.books.owners.directory import KINDS, names_for
-from meterbook.core.dimensions import DIMENSIONS
+from meterbook.core.dimensions import DIMENSIONS, HIDDEN_FROM_USERS
 from meterbook.core.errors import BadInput
 from meterbook.core.money import from_micros
 from meterbook.core.paging import PAGE_SIZE_MAX, Paging
@@ -22,7 +22,7 @@ from meterbook.reports.exports.formats import File, Format, Sheet, write_file
 from meterbook.reports.stats.analysis import break_down, breakdowns
 from meterbook.reports.stats.figures import TOKENS, shown
 from meterbook.reports.stats.ledger import entry_page
-from meterbook.reports.stats.query import HIDDEN_FROM_USERS, Query, RangeSelection, make_query
+from meterbook.reports.stats.query import Query, RangeSelection, make_query
 from meterbook.reports.stats.requests import Only, request_page
 from meterbook.reports.stats.statement import Statement
 from meterbook.storage.database import Database

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from msgspec import UNSET, Meta, Struct, UnsetType, defstruct
 
 from meterbook.books.owners.directory import Names, names_for, teams_at
-from meterbook.core.dimensions import DIMENSIONS
+from meterbook.core.dimensions import DIMENSIONS, USERS_MAY_GROUP_BY
 from meterbook.core.errors import BadInput, Forbidden
 from meterbook.core.measures import Sums
 from meterbook.core.scope import Scope
@@ -37,7 +37,6 @@ from meterbook.storage.transaction import Row, Transaction
 
 ROWS_MAX = 10_000
 _BREAKDOWNS = (*DIMENSIONS, "team")
-_USERS_MAY_GROUP_BY = ("model", "key", "protocol", "project")
 
 RowLimit = Annotated[int, Meta(ge=1, le=ROWS_MAX)]
 Sort = Annotated[str, Meta(description="A measure; rows descend by it")]
@@ -130,8 +129,8 @@ def breakdowns(scope: Scope, by: str) -> list[str]:
         raise BadInput("by: must name one dimension, or two different ones")
     for name in names:
         check_dimension(scope, name, "by", _BREAKDOWNS)
-        if scope.role == "user" and name not in _USERS_MAY_GROUP_BY:
-            raise Forbidden(f"by: users may choose from {', '.join(_USERS_MAY_GROUP_BY)}")
+        if scope.role == "user" and name not in USERS_MAY_GROUP_BY:
+            raise Forbidden(f"by: users may choose from {', '.join(USERS_MAY_GROUP_BY)}")
     return names
 
 

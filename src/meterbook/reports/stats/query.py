@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field, structs
 
 from meterbook.core.calendar import Calendar, calendar_for
-from meterbook.core.dimensions import DIMENSIONS, OUTCOMES, PLANS
+from meterbook.core.dimensions import DIMENSIONS, HIDDEN_FROM_USERS
 from meterbook.core.errors import BadInput, Forbidden
 from meterbook.core.scope import Scope
 from meterbook.core.text import check_name
@@ -19,9 +19,6 @@ from meterbook.storage.transaction import Transaction
 
 DEFAULT_RANGE_MS = 30 * DAY_MS
 FILTER_VALUES_MAX = 1_000
-HIDDEN_FROM_USERS = ("upstream",)
-
-_CHOICES = {"outcome": OUTCOMES, "plan": PLANS}
 
 Compare = Annotated[
     Literal["previous"], Meta(description="Also give the period of the same length before")
@@ -94,9 +91,10 @@ def scoped_filters(scope: Scope, selection: Filters) -> Filters:
         check_dimension(scope, name, "filter")
         if len(values) > FILTER_VALUES_MAX:
             raise BadInput(f"{name}: a filter has at most {FILTER_VALUES_MAX:,} values")
+        choices = DIMENSIONS[name].choices
         for value in values:
-            if check_name(name, value) not in _CHOICES.get(name, (value,)):
-                raise BadInput(f"{name}: must be one of {', '.join(_CHOICES[name])}")
+            if check_name(name, value) not in (choices or [value]):
+                raise BadInput(f"{name}: must be one of {', '.join(choices)}")
     if scope.role == "user":
         # The holder of a key has no account, and sees that key's spend in whichever it is.
         own = {"account": scope.account_id} if scope.account_id or not scope.key else {}

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from msgspec import UNSET, Meta, Struct, UnsetType, defstruct
 
 from meterbook.books.owners.directory import KINDS, Names, names_for
-from meterbook.core.dimensions import DIMENSIONS
+from meterbook.core.dimensions import DIMENSIONS, HIDDEN_FROM_USERS
 from meterbook.core.errors import Forbidden
 from meterbook.core.events.usage import Quality
 from meterbook.core.execution import Execution
@@ -17,7 +17,6 @@ from meterbook.core.scope import Scope
 from meterbook.core.times import to_datetime
 from meterbook.reports.stats.figures import TOKENS, Figure
 from meterbook.reports.stats.query import (
-    HIDDEN_FROM_USERS,
     AnswerMeta,
     Query,
     RangeSelection,

@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 from sqlalchemy import func, select
 
-from meterbook.core.dimensions import FREE_TEXT_DIMENSIONS, LABELS
+from meterbook.core.dimensions import BOUNDED, LABELS
 from meterbook.storage.interning import intern
 from meterbook.storage.log.head import Head
 from meterbook.storage.schema import dimension_values, label_sets, log
@@ -15,12 +16,19 @@ FORMAT_VERSION = 1
 DISTINCT_VALUES_MAX = 10_000
 OTHER = "(other)"
 
-# The log's columns before `booked_ms`; that time; an org and its labels; the measures.
-Line = tuple[Row, int, Row, Row]
 # As a booking time, it stands for the time at which the line is stored.
 NOW = -1
 
-_FREE_TEXT = {name: 1 + LABELS.index(name) for name in FREE_TEXT_DIMENSIONS}
+_FREE_TEXT = {name: 1 + LABELS.index(name) for name in BOUNDED}
+
+
+class Line(NamedTuple):
+    # The log's columns that come before `booked_ms`.
+    start: Row
+    booked_ms: int
+    # An org, and then its value for each of `LABELS`.
+    labels: Row
+    measures: Row
 
 
 def append_lines(
@@ -33,9 +41,9 @@ def append_lines(
     """The caller holds the log's lock. `known` has the numbers of any labels that it has stored."""
     if not lines:
         return
-    for bit, column in enumerate(zip(*(line[3] for line in lines), strict=True)):
+    for bit, column in enumerate(zip(*(line.measures for line in lines), strict=True)):
         head.measures_used |= any(column) << bit
-    given = dict.fromkeys([line[2] for line in lines])
+    given = dict.fromkeys([line.labels for line in lines])
     refused = _admit_values(tx, given)
     logged = {labels: _with_other(labels, refused) if refused else labels for labels in given}
     others = intern(tx, label_sets, [labels for labels in logged.values() if labels not in known])
