@@ -25,6 +25,14 @@ groups:
         expr: increase(ingest_events_rejected_total[15m]) > 0
         labels: {severity: warning}
         annotations: {summary: "A sender's events are being refused."}
+      - alert: MeterbookArchiveLost
+        expr: max(archive_files_lost) > 0
+        labels: {severity: critical}
+        annotations: {summary: "An archived file is missing or damaged. Run: meterbook verify"}
+      - alert: MeterbookBookedAhead
+        expr: max(booking_time_ahead_seconds) > 3600
+        labels: {severity: critical}
+        annotations: {summary: "A clock is or was wrong. Run: meterbook ledger set-back"}
       - alert: MeterbookBackupOld
         expr: time() - max(backup_last_success_seconds) > 2 * 86400
         for: 1h

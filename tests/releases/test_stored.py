@@ -1,59 +1,75 @@
-"""Books written by an earlier commit open whole in this one."""
+"""What a release stored opens whole."""
 
-import io
 import json
+import signal
 import subprocess
-import tarfile
-from pathlib import Path
+from contextlib import closing
+from datetime import UTC, datetime
 
 import pytest
 
-from tests.support.processes import COMMAND, environment
-
-# One commit for each released version. HEAD shows that the harness itself works.
-RELEASES = ["HEAD"]
-ROOT = Path(__file__).parents[2]
-CALLS = """\
-event_time,account_id,model,request_id,request_status,input_tokens,output_tokens
-2026-03-01 10:00,ana,gpt-4o-mini,r,error,1000,
-2026-03-01 10:01,ana,gpt-4o-mini,r,success,2000,300
-2026-04-01 00:00,bo,unknown,,success,5,5
-"""
-QUESTIONS = [
-    ("report", "--start", "2026-03-01T09:59:59Z", "--end", "2026-05-01", "--by", "account,model"),
-    ("ledger", "balances"),
-    ("ledger", "entries"),
-]
+from tests.releases import stored as old
+from tests.support.harness import Caller, pick
+from tests.support.processes import Process, environment, wait_until
+from tests.support.upstream import RunningProxy, Upstream, config_for
+from tests.system.test_kills import crashing
 
 
-def holds(new, old):
+def assert_holds(new, was, path="answers"):
     """A later version may add to an answer, but may change nothing that was there."""
-    if isinstance(old, dict):
-        return all(name in new and holds(new[name], value) for name, value in old.items())
-    if isinstance(old, list):
-        return len(new) == len(old) and all(map(holds, new, old))
-    return new == old
+    if isinstance(was, dict):
+        for name, value in was.items():
+            assert_holds(new[name], value, f"{path}.{name}")
+    elif isinstance(was, list):
+        assert len(new) == len(was), path
+        for place, value in enumerate(was):
+            assert_holds(new[place], value, f"{path}[{place}]")
+    else:
+        assert new == was, path
 
 
-@pytest.mark.parametrize("commit", RELEASES)
-def test_what_a_release_stored_opens_whole(commit, settings, cli, tmp_path):
-    def old(*arguments):
-        env = environment(settings, PYTHONPATH=str(tmp_path / "old/src"))
-        return subprocess.run(
-            [*COMMAND, *arguments], env=env, capture_output=True, check=True
-        ).stdout
+def kill_the_upgrade(release, settings, folder):
+    """Each kill leaves the books as they were, so even the release can still open them."""
+    for point in ("alembic.op:add_column", "meterbook.ops.upgrading:_relabel"):
+        killed = Process(folder / point, ["verify"], environment(settings), crashing(point, 1))
+        assert killed.process.wait(120) == -signal.SIGKILL
+        assert "Upgrading the books from schema" in killed.output()
+    subprocess.run(
+        [release / ".venv/bin/meterbook", "verify"], env=environment(settings), check=True
+    )
 
-    source = subprocess.run(["git", "archive", commit, "src"], cwd=ROOT, capture_output=True)
-    if source.returncode:
-        pytest.skip(f"the commit {commit} is not in this checkout")
-    with tarfile.open(fileobj=io.BytesIO(source.stdout)) as files:
-        files.extractall(tmp_path / "old", filter="data")
-    (tmp_path / "calls.csv").write_text(CALLS)
-    old("import", "calls.csv")
-    old("ledger", "topup", "ana", "5")
-    old("archive", "--before", "2026-04-01")
-    answers = [json.loads(old(*question, "--json")) for question in QUESTIONS]
 
-    assert "0 added, 3 already there" in cli("import", "calls.csv").out
-    assert holds([json.loads(cli(*question, "--json").out) for question in QUESTIONS], answers)
-    assert (answers[0]["totals"]["amount_micros"], cli("verify").code) == (630, 0)
+@pytest.mark.from_nothing
+def test_what_a_release_stored_opens_whole(release, settings, serve, cli, tmp_path):
+    month = f"{datetime.now(UTC):%Y-%m}"
+    with closing(Upstream()) as upstream:
+        stored = old.write_with(release, settings, upstream, tmp_path, month)
+    kill_the_upgrade(release, settings, tmp_path)
+
+    server = serve("--roles", "collector,query")
+    assert_holds(old.answers_of(server, month), stored.answers)
+    for new, was in zip(old.exports_of(server), stored.exports, strict=True):
+        assert len(was) > 5
+        assert [line[: len(start)] for line, start in zip(new, was, strict=True)] == was
+    assert stored.metrics <= old.metrics_of(server)
+    ana = Caller(server.client, stored.user_token)
+    assert (ana.amount(), server.amount(project="over")) == (2_100 + 3_000 + 1_000_000, 1_000_600)
+
+    # Whatever is sent or imported again is a duplicate.
+    receipt = server.collect(*old.ARCHIVED, *old.RECENT, *old.WAITING)
+    assert pick(receipt, "accepted duplicated") == (0, 11)
+    for arguments in old.IMPORTS:
+        assert " added, 0 already" not in cli(*arguments).out
+    assert pick(server.diagnostics(), "pending_events conflicts") == (0, 0)
+    assert ana.amount() == 4_100 + 3_000 + 1_000_000 + 1_000
+
+    before = server.amount()
+    (tmp_path / "proxy.yaml").write_text(json.dumps(config_for(upstream, server.url)))
+    with closing(RunningProxy(tmp_path / "new", tmp_path / "proxy.yaml", environment(settings))):
+        wait_until(lambda: server.diagnostics()["pending_events"])
+    assert cli("archive", "--before", "2026-06-01").code == cli(*old.IMPORTS[0]).code == 0
+    assert (server.amount() - before, cli("verify").code) == (400, 0)
+
+    restored = ("--data", tmp_path / "restored", "--database", f"sqlite:///{tmp_path}/restored.db")
+    assert cli("restore", "backup", *restored).code == 0
+    assert_holds(old.answers_of(serve(*restored), month), stored.answers)

@@ -11,6 +11,7 @@ from sqlalchemy import text
 from starlette.testclient import TestClient
 
 from meterbook.books.projector.worker import project_page
+from meterbook.core import times
 from meterbook.ops.archive.archiving import Archived, archive_steps, seal_so_far
 from meterbook.ops.opening import open_books, store_unknown_keys
 from meterbook.ops.pipeline.folding import fold_all
@@ -181,7 +182,8 @@ class Books(Caller):
         }
 
     def breaches(self):
-        return list(find_breaches(self.db))
+        """Commands book by the real clock, so the later of the two clocks is used."""
+        return list(find_breaches(self.db, lambda: max(self.now_ms, times.now_ms())))
 
     def sql(self, statement, **values):
         with self.db.write() as tx:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import httpx2
 
-from tests.support.processes import Process, wait_until
+from tests.support.processes import COMMAND, Process, wait_until
 
 CUT = object()
 
@@ -133,8 +133,8 @@ def config_for(upstream, collector_url=None, **changes):
 
 
 class RunningProxy(Process):
-    def __init__(self, folder, config_file, env):
-        super().__init__(folder, ["proxy", "--config", config_file], env)
+    def __init__(self, folder, config_file, env, command=COMMAND):
+        super().__init__(folder, ["proxy", "--config", config_file], env, command)
         self.config_file, self.wal = config_file, config_file.parent / "wal"
         self.client = None
 

@@ -415,7 +415,8 @@ class Model:
         return max(reversed(fitting), key=rank, default=None)  # the last stored wins a tie
 
     def _value(self, x):
-        x.unpriced = self._needs_price(x) and x.price is None
+        only_foreign = x.report.amount is not None and not (any(x.report[:4]) or x.report.searches)
+        x.unpriced = self._needs_price(x) and (x.price is None or only_foreign)
         if x.rejected() or x.quality() == "unmeasured" or x.unpriced:
             x.settled = 0
         elif self._reports_amount(x):

@@ -7,7 +7,7 @@ import pytest
 from tests.system.history import History
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", range(6))
 def test_the_books_agree_with_the_model(open_with, seed):
     history = History(random.Random(seed), open_with)
 

@@ -19,7 +19,7 @@ def list_(
     data: Data = None,
     database: Database = None,
 ) -> None:
-    """Show the dead letters in the books, oldest first, and then those of CLIProxyAPI."""
+    """Show the dead letters, oldest first."""
     from meterbook.cli.output import collect, print_page
     from meterbook.core.scope import SERVICE
     from meterbook.core.system.settings import load_settings

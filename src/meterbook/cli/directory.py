@@ -83,7 +83,9 @@ def _apply(
     from meterbook.books.owners.directory import Changes, change_directory
     from meterbook.core.scope import SERVICE
     from meterbook.core.times import now_ms
+    from meterbook.ops.printed_ids import with_whole_ids
 
     with books(data, database) as db:
-        result = change_directory(db, SERVICE, Changes(changes, org, since), now_ms())
+        changes = [with_whole_ids(db, org, change) for change in changes]
+        result = change_directory(db, SERVICE, Changes(changes, org, since), now_ms)
     print(f"Changed {result.changed:,}; {result.unchanged:,} already so.")

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 def explain(
-    event_id: Annotated[str, typer.Argument(help="The id of a usage event.")],
+    event_id: Annotated[str, typer.Argument(help="The id of an event, a request or an entry.")],
     org: Org = None,
     data: Data = None,
     database: Database = None,
@@ -42,7 +42,11 @@ def _print_execution(explained: "ExplainedExecution") -> None:
         footer = (f"times {sums.multiplier}", "", "", f"{sums.exact_micros:,f}")
         print_table("For|Count>|Micros each>|Micros>", rows, footer)
     else:
-        ways = {"reported": "The sender reported the amount.", "unpriced": "It has no price."}
+        ways = {
+            "reported": "The sender reported the amount.",
+            "converted": f"The sender reported dollars, converted at {explained.exchange_rate}.",
+            "unpriced": "It has no price.",
+        }
         print(ways.get(explained.priced_by, "It has no usage to price."))
     if explained.excluded_as:
         print(f"It is in no total: {explained.excluded_as}.")

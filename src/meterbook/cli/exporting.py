@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, BinaryIO, Literal
 
@@ -53,6 +54,7 @@ def export(
     """Write a list or a breakdown as a file. Default: the last 30 days."""
     from meterbook.core.scope import SERVICE
     from meterbook.core.times import now_ms
+    from meterbook.ops.printed_ids import with_whole_ids
     from meterbook.reports.exports import sheets
     from meterbook.reports.exports.formats import MEDIA_TYPES
 
@@ -72,7 +74,7 @@ def export(
     if selection.format == "parquet" and output is None and sys.stdout.isatty():
         raise BadInput("Parquet is not text; give --output")
     with books(data, database) as db:
-        file = sheets.export(db, SERVICE, what, selection, now_ms(), None)
+        file = sheets.export(db, SERVICE, what, with_whole_ids(db, org, selection), now_ms(), None)
         with _opened(output) as written:
             written.writelines(file.chunks)
 
@@ -87,9 +89,9 @@ def statement(
     database: Database = None,
 ) -> None:
     """Show what a month booked. It lies between the opening and closing balances."""
-    from meterbook.cli.output import print_json
     from meterbook.core.scope import SERVICE
     from meterbook.core.times import now_ms
+    from meterbook.reports.exports.formats import stream_json
     from meterbook.reports.exports.sheets import export_statement
     from meterbook.reports.stats import statement as statements
 
@@ -97,11 +99,13 @@ def statement(
         raise BadInput("give only one of --csv and --json")
     selection = checked(statements.StatementSelection, month=month, by=by, org_id=org)
     with books(data, database) as db:
-        answer = statements.statement(db, SERVICE, selection, now_ms())
+        answer = statements.statement(db, db, SERVICE, selection, now_ms())
     if csv:
         sys.stdout.buffer.writelines(export_statement(answer).chunks)
+    elif json:
+        sys.stdout.buffer.writelines(chain(stream_json(answer, "lines").chunks, [b"\n"]))
     else:
-        (print_json if json else _print_statement)(answer)
+        _print_statement(answer)
 
 
 @contextmanager
@@ -141,7 +145,7 @@ def _print_statement(answer: "Statement") -> None:
         rows.append(("" if (line.group,) == last else group, what, *counts, cents, balance))
         last = (line.group,)
     meta = answer.meta
-    state = "" if answer.is_final else " The month is not over."
+    state = "" if answer.is_final else " It is not final yet."
     print(
         printable(f"{answer.org_id}, {answer.month} ({meta.timezone}), in {meta.currency}.{state}")
     )

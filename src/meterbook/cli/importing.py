@@ -1,5 +1,6 @@
 """The command `import`."""
 
+import re
 import sys
 from contextlib import ExitStack
 from pathlib import Path
@@ -119,4 +120,7 @@ def _one_each(option: str, given: list[str] | None) -> dict[str, str]:
     for name, values in found.items():
         if len(values) > 1:
             raise BadInput(f"{option}: {name} is given twice")
+        if re.fullmatch(r"[0-9a-f]{12}(\.\.\.|…)", values[0]):
+            # An import may go to other books, and a wrong guess would begin a new account.
+            raise BadInput(f"{values[0]} is cut short; meterbook keys list --json has the whole id")
     return {name: values[0] for name, values in found.items()}

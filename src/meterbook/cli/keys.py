@@ -62,6 +62,7 @@ def assign(
     from meterbook.core.scope import SERVICE
     from meterbook.core.times import now_ms
     from meterbook.ops.keys import assign_key
+    from meterbook.ops.printed_ids import with_whole_ids
     from meterbook.storage.installation import read_installation
 
     fields = {"key": key, "account_id": account, "effective_from": from_, "org_id": org}
@@ -70,6 +71,7 @@ def assign(
     with books(data, database) as db:
         with db.read() as tx:  # so that a refusal names the option, not the API's field
             read_installation(tx).calendar.parse("--from", from_)
+        request = with_whole_ids(db, org, request)
         while True:
             result = assign_key(db, SERVICE, request, now_ms)
             for part in result.moved:

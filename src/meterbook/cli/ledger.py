@@ -52,6 +52,7 @@ def entries(
     from meterbook.cli.output import account, amount, collect, print_page
     from meterbook.core.scope import SERVICE
     from meterbook.core.times import now_ms
+    from meterbook.ops.printed_ids import with_whole_ids
     from meterbook.reports.stats.ledger import EntrySelection, list_entries
 
     filters, asked_ms = pairs("--where", where), now_ms()
@@ -59,6 +60,7 @@ def entries(
         EntrySelection, org_id=org, start=start, end=end, basis=basis, kind=kind, filters=filters
     )
     with books(data, database) as db:
+        selection = with_whole_ids(db, org, selection)
         page = collect(
             lambda p: list_entries(db, SERVICE, replace(selection, **asdict(p)), asked_ms), limit
         )
@@ -98,9 +100,35 @@ def balances(
     )
 
 
+@app.command("set-back")
+def set_back(
+    commit: Annotated[bool, typer.Option("--commit", help="Do it. Default: a preview.")] = False,
+    data: Data = None,
+    database: Database = None,
+) -> None:
+    """Mend what was booked while the clock was ahead."""
+    from meterbook.books.admin import setting_back
+    from meterbook.cli.output import amount
+    from meterbook.core.scope import SERVICE
+    from meterbook.core.times import now_ms, to_datetime
+
+    with books(data, database) as db:
+        result = setting_back.set_back(db, SERVICE, setting_back.SetBackRequest(commit), now_ms)
+    if result.ahead_at is None:
+        print("The booking time is not ahead of this machine's clock. There is nothing to do.")
+        return
+    ahead, now = (f"{at:%Y-%m-%d %H:%M} UTC" for at in (result.ahead_at, to_datetime(now_ms())))
+    spend = amount(result.spend_micros)
+    if commit:
+        print(f"Set the booking time back from {ahead} to {now}, and moved {spend} of spend.")
+    else:
+        print(f"The booking time is {ahead}, with {spend} of spend booked ahead.")
+        print(f"This machine's clock says {now}. If that is right, add --commit.")
+
+
 def _add_posting(name: str, kind: str, meaning: str) -> None:
     field, about = (
-        ("event_id", "The id of a usage event.")
+        ("event_id", "The id of an event, or of a request with one charge.")
         if kind == "refund"
         else ("account_id", 'The account; "" is the org\'s own.')
     )
@@ -120,6 +148,7 @@ def _add_posting(name: str, kind: str, meaning: str) -> None:
         from meterbook.cli import output
         from meterbook.core.scope import SERVICE
         from meterbook.core.times import now_ms
+        from meterbook.ops.printed_ids import charged_event_id, with_whole_ids
 
         request = checked(
             EntryRequest,
@@ -131,7 +160,9 @@ def _add_posting(name: str, kind: str, meaning: str) -> None:
             **{field: target},
         )
         with books(data, database) as db:
-            entry = post_entry(db, SERVICE, request, now_ms)
+            if request.event_id:
+                request.event_id = charged_event_id(db, org, request.event_id)
+            entry = post_entry(db, SERVICE, with_whole_ids(db, org, request), now_ms)
         change = output.amount(entry.balance_delta_micros, signed=True)
         line = (
             f"Booked {entry.entry_id}: {kind} of {change} for {output.account(entry.account_id)}."

@@ -1,6 +1,5 @@
 """The options that commands share, and what they open."""
 
-import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -70,20 +69,13 @@ def books(data: str | None, database: str | None, may_begin: bool = True) -> Ite
         print(f"There were no books in {settings.folder}, so new ones were begun.", file=sys.stderr)
 
 
-def whole(id_: str) -> str:
-    """A digest copied from a table, where it is cut short, would name a new account or key."""
-    if re.fullmatch(r"[0-9a-f]{12}(\.\.\.|…)", id_):
-        raise BadInput(f"{id_} is cut short; meterbook keys list --json has the whole id")
-    return id_
-
-
 def pairs(option: str, given: list[str] | None) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
     for pair in given or ():
         name, equals, value = pair.partition("=")
         if not equals:
             raise BadInput(f"{option}: {pair!r} is not NAME=VALUE")
-        found.setdefault(name, []).append(whole(value))
+        found.setdefault(name, []).append(value)
     return found
 
 
@@ -94,6 +86,4 @@ def checked(kind: type[Checked], /, **fields: object) -> Checked:
 
     for name, value in fields.items():
         check_storable(name, value)
-        if name in ("id", "account_id") and isinstance(value, str):
-            whole(value)
     return convert({name: value for name, value in fields.items() if value is not None}, kind)

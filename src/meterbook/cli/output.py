@@ -8,19 +8,17 @@ from datetime import datetime
 from typing import TypeVar
 
 import msgspec
-from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.markup import escape
 from rich.progress import Progress
-from rich.table import Table
-from rich.text import Text
 
 from meterbook.core.money import from_micros
 from meterbook.core.paging import PAGE_SIZE_MAX, Page, Paging
 
 Item = TypeVar("Item")
 
-_WIDTH_MAX = 10_000
+_GAP = "   "
 
 
 def print_json(content: object) -> None:
@@ -49,32 +47,44 @@ def label(dimension: str, value: str) -> str:
 
 def printable(text: str) -> str:
     """Control characters are spelled out, or a name could redraw the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    return (
+        text
+        if text.isprintable()
+        else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    )
 
 
 def print_table(
     headings: str, rows: Iterable[Sequence[object]], footer: Sequence[object] = ()
 ) -> None:
-    """`headings` are separated by `|`. One that ends in `>` is aligned right."""
-    table = Table(box=box.SIMPLE, show_edge=False, pad_edge=False, show_footer=bool(footer))
-    for place, heading in enumerate(headings.split("|")):
-        table.add_column(
-            heading.removesuffix(">"),
-            footer=_cell(footer[place]) if footer else "",
-            justify="right" if heading.endswith(">") else "left",
-        )
-    for row in rows:
-        table.add_row(*map(_cell, row))
-    # Wider than any terminal: a figure that wraps can be read, but one cut short misleads.
-    Console(width=_WIDTH_MAX).print(table)
+    """`headings` are separated by `|`. One that ends in `>` is aligned right.
+
+    No line is cut to the terminal's width. A figure that wraps can be read, but a cut one misleads.
+    """
+    titles = headings.split("|")
+    top = [title.removesuffix(">") for title in titles]
+    body, bottom = [list(map(_cell, row)) for row in rows], list(map(_cell, footer))
+    widths = [max(map(cell_len, column)) for column in zip(top, *body, bottom or top, strict=True)]
+    rule = "─" * (sum(widths) + len(_GAP) * (len(widths) - 1))
+
+    def line(cells: Sequence[str]) -> str:
+        pads = (" " * (width - cell_len(cell)) for cell, width in zip(cells, widths, strict=True))
+        aligned = zip(cells, pads, titles, strict=True)
+        return _GAP.join(
+            p + c if title.endswith(">") else c + p for c, p, title in aligned
+        ).rstrip()
+
+    if not sys.stdout.encoding.lower().startswith("utf"):
+        rule = rule.replace("─", "-")
+    print(line(top), rule, *map(line, body), *([rule, line(bottom)] if bottom else []), sep="\n")
 
 
-def _cell(value: object) -> Text:
+def _cell(value: object) -> str:
     if isinstance(value, datetime):
-        return Text(value.strftime("%Y-%m-%d %H:%M:%SZ"))
+        return value.strftime("%Y-%m-%d %H:%M:%SZ")
     if isinstance(value, int):
-        return Text(f"{value:,}")
-    return Text("" if value is None else printable(str(value)))
+        return f"{value:,}"
+    return "" if value is None else printable(str(value))
 
 
 def collect(fetch: Callable[[Paging], Page[Item]], limit: int) -> Page[Item]:

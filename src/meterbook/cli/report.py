@@ -43,6 +43,7 @@ def report(
     from meterbook.cli.output import print_json
     from meterbook.core.scope import SERVICE
     from meterbook.core.times import now_ms
+    from meterbook.ops.printed_ids import with_whole_ids
     from meterbook.reports.stats.analysis import Analysis, AnalysisSelection, analysis
     from meterbook.reports.stats.overview import Overview, OverviewSelection, overview
 
@@ -56,10 +57,12 @@ def report(
     answer: Analysis | Overview
     with books(data, database) as db:
         if by is None:
-            answer = overview(db, SERVICE, checked(OverviewSelection, **given), now_ms())
+            answer = overview(
+                db, SERVICE, with_whole_ids(db, org, checked(OverviewSelection, **given)), now_ms()
+            )
         else:
             selection = checked(AnalysisSelection, by=by, limit=limit, **given)
-            answer = analysis(db, SERVICE, selection, now_ms())
+            answer = analysis(db, SERVICE, with_whole_ids(db, org, selection), now_ms())
     if json:
         print_json(answer)
     elif isinstance(answer, Analysis) and any(map(_has_usage, answer.rows)):

@@ -15,7 +15,6 @@ from meterbook.cli.options import (
     checked,
     group,
     text,
-    whole,
 )
 from meterbook.core.errors import BadInput
 
@@ -65,6 +64,7 @@ def resolve(
     from meterbook.cli.output import account, amount, printable
     from meterbook.core.scope import SERVICE
     from meterbook.core.times import now_ms
+    from meterbook.ops.printed_ids import with_whole_ids
 
     chosen = [
         to
@@ -82,7 +82,7 @@ def resolve(
         reason=reason,
     )
     with books(data, database) as db:
-        item = resolve_review(db, SERVICE, decision, now_ms)
+        item = resolve_review(db, SERVICE, with_whole_ids(db, org, decision), now_ms)
     billed = f"Billed {amount(item.amount_micros)} to {account(item.billed_account_id)}."
     print("Dismissed." if dismiss else printable(billed))
 
@@ -99,8 +99,9 @@ def rejudge(
     from meterbook.cli.output import count
     from meterbook.core.scope import SERVICE
     from meterbook.core.times import now_ms
+    from meterbook.ops.printed_ids import with_whole_ids
 
-    request = checked(RejudgeRequest, key=whole(key), org_id=org)
+    request = checked(RejudgeRequest, key=key, org_id=org)
     with books(data, database) as db:
-        result = rejudge_key(db, SERVICE, request, now_ms)
+        result = rejudge_key(db, SERVICE, with_whole_ids(db, org, request), now_ms)
     print(f"Closed {count(result.closed, 'review')}; {result.still_open:,} still open.")

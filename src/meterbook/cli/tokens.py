@@ -16,7 +16,6 @@ from meterbook.cli.options import (
     checked,
     group,
     text,
-    whole,
 )
 
 Account = Annotated[str | None, text("ID", "The account that a user may read.")]
@@ -42,12 +41,11 @@ def create(
     from meterbook.books.access.tokens import TokenRequest, create_token
     from meterbook.cli.output import print_json
     from meterbook.core.scope import SERVICE
+    from meterbook.ops.printed_ids import with_whole_ids
 
-    request = checked(
-        TokenRequest, role=role, org_id=org, account_id=account, key=key and whole(key), label=label
-    )
+    request = checked(TokenRequest, role=role, org_id=org, account_id=account, key=key, label=label)
     with books(data, database) as db:
-        new = create_token(db, SERVICE, request)
+        new = create_token(db, SERVICE, with_whole_ids(db, org, request))
     if json:
         print_json(new)
     else:
@@ -73,13 +71,12 @@ def link(
     from meterbook.core.system.listening import reachable, url_at
     from meterbook.core.system.settings import load_settings, split_address
     from meterbook.core.times import now_ms
+    from meterbook.ops.printed_ids import with_whole_ids
 
-    request = checked(
-        TokenRequest, role=role, org_id=org, account_id=account, key=key and whole(key)
-    )
+    request = checked(TokenRequest, role=role, org_id=org, account_id=account, key=key)
     url = url or reachable(url_at(*split_address("listen", load_settings(data=data).listen)))
     with books(data, database) as db:
-        print(url.rstrip("/") + create_link(db, request, now_ms()))
+        print(url.rstrip("/") + create_link(db, with_whole_ids(db, org, request), now_ms()))
 
 
 @app.command("list")

@@ -11,7 +11,7 @@ from meterbook.core.events.usage import Usage
 Exclusion = Literal["", "held", "dismissed", "non_generation", "canary"]
 Review = Literal["", "open", "resolved", "dismissed"]
 # Where the settled amount came from. An unmeasured or rejected execution needs no price.
-PricedBy = Literal["", "reported", "rates", "unpriced"]
+PricedBy = Literal["", "reported", "converted", "rates", "unpriced"]
 
 
 class Verdict(NamedTuple):
@@ -46,6 +46,7 @@ class Execution(Struct, gc=False):
     sampled: bool = False
     priced_by: PricedBy = ""
     card_id: int = 0  # until rates are first found; later revisions keep them
+    exchange_rate: str = ""  # until reported dollars are first converted; later revisions keep it
     settled_micros: int = 0
     refunded_micros: int = 0
     exclusion: Exclusion = ""

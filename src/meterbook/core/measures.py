@@ -72,5 +72,11 @@ MEASURES: tuple[str, ...] = Sums.__struct_fields__
 MONEY_MEASURES = tuple(name for name in MEASURES if name.endswith("_micros"))
 SAMPLE_MEASURES = ("samples", "ttft_ms", "latency_ms")
 SUMMED_MEASURES = tuple(name for name in MEASURES if name not in SAMPLE_MEASURES)
+# What requests and executions contribute. The other summed measures come from ledger entries.
+COUNT_MEASURES = tuple(
+    name
+    for name in SUMMED_MEASURES
+    if name not in (*MONEY_MEASURES, "late_settlements", "corrections", "refunds")
+)
 HEALTH_MEASURES = (*MEASURES[: MEASURES.index("user_requests")], "executions")
 IDENTITY_MEASURES = (*(name for name in MEASURES if not name.startswith("user_")), LAST_USED)

@@ -8,12 +8,16 @@ from meterbook.core.digests import secret_digest
 from meterbook.core.errors import Conflict, NotFound
 from meterbook.core.scope import SERVICE, Scope
 from meterbook.core.times import LAST_MS, Clock
+from meterbook.ingest.collector.key_digests import keys_with_digest
+from meterbook.ingest.collector.raw import events_of
 from meterbook.ingest.sources.fields import is_key_id
 from meterbook.reports.rollups.kinds import IDENTITY
 from meterbook.reports.stats.planner import aggregate
 from meterbook.reports.stats.query import RangeSelection, make_query
+from meterbook.storage import lookup
 from meterbook.storage.database import Database
 from meterbook.storage.orgs import all_org_ids
+from meterbook.storage.searching import ids_matching
 from meterbook.storage.transaction import Transaction
 
 _PREFIX_LENGTH_MIN = 8
@@ -27,10 +31,21 @@ def assign_key(db: Database, scope: Scope, request: Assignment, clock: Clock) ->
 
 def holder_of(db: Database, clear_key: str) -> Scope | None:
     """What the holder of a key may see: that key's spend, whoever it was billed to."""
-    key = secret_digest(clear_key)
+    digest = secret_digest(clear_key)
     with db.read() as tx:
-        org_ids = all_org_ids(tx)
-        return next((Scope("user", org, "", key) for org in org_ids if _used(tx, org, key)), None)
+        for org_id in all_org_ids(tx):
+            if _used(tx, org_id, digest):
+                return Scope("user", org_id, "", digest)
+        for known in keys_with_digest(tx, digest):
+            if known.is_trusted or _first_digest(tx, known.org_id, known.key) == digest:
+                return Scope("user", known.org_id, "", known.key)
+    return None
+
+
+def _first_digest(tx: Transaction, org_id: str, key: str) -> str | None:
+    """An ingest token may read nothing. So it cannot take over a key that was used before."""
+    first = lookup.by_id(tx, ids_matching(tx, org_id, {"key": [key]}, 0, 0, 1))
+    return next((event.virtual_key_hash for event in events_of(tx, first).values()), None)
 
 
 def _find_key(tx: Transaction, org_id: str, given: str) -> str:

@@ -12,17 +12,16 @@ from tzlocal import get_localzone_name
 from meterbook.core.calendar import Calendar, calendar_for
 from meterbook.core.errors import BadInput, Conflict, NotFound
 from meterbook.core.system.settings import Settings, UnknownKeys
+from meterbook.ops.upgrading import upgrade
 from meterbook.reports.rollups.kinds import ROLLUPS
 from meterbook.storage.database import Database
+from meterbook.storage.files import only_copies
 from meterbook.storage.installation import read_installation
-from meterbook.storage.migrate import migrate
 from meterbook.storage.schema import (
     checkpoints,
     installation,
     log_head,
     projector_tasks,
-    raw_archives,
-    segments,
 )
 
 
@@ -37,7 +36,7 @@ def open_books(settings: Settings, may_begin: bool = True) -> Iterator[Database]
         raise NotFound(f"there are no books in {settings.folder}; give --data or --database")
     settings.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with closing(Database(settings.database_url, settings.segment_folder)) as db:
-        migrate(db)
+        upgrade(db)
         with db.read() as tx:
             is_new = tx.row(select(installation)) is None
         if is_new and not may_begin:
@@ -88,10 +87,9 @@ def check_archive_is_here(db: Database, settings: Settings) -> None:
 
     Other Parquet files are copies of what the database holds, so their absence does no harm.
     """
-    archived = select(segments.c.file_name).where(segments.c.state != "sealed")
     with db.read() as tx:
-        names = tx.values(archived.union(select(raw_archives.c.file_name)))
-    if not all((db.segment_folder / name).exists() for name in names):
+        files = only_copies(tx)
+    if not all((db.segment_folder / file.file_name).exists() for file in files):
         check_segment_folder(db, settings)
 
 

@@ -5,6 +5,7 @@ import re
 # A document up to this size is kept exactly as it came.
 _WHOLE_BYTES_MAX = 2**20
 _STRING_BYTES_MAX = 1_024
+_NUMBERS_BYTES_MAX = 64
 _STAND_IN = b"..."
 # Outside a string, these characters between two commas can only be numbers in an array.
 _INNER_NUMBERS = re.compile(rb",[-+.eE\d\s,]+,")
@@ -46,6 +47,8 @@ class AbridgedJson:
         parts = piece.split(b'"')  # those at odd places are the strings
         self._open_string = None if len(parts) % 2 else parts.pop()[: _STRING_BYTES_MAX + 1]
         for place, part in enumerate(parts):
-            if len(part) > _STRING_BYTES_MAX:
-                parts[place] = _STAND_IN if place % 2 else _INNER_NUMBERS.sub(b",", part)
+            if place % 2 == 0 and len(part) > _NUMBERS_BYTES_MAX:
+                parts[place] = _INNER_NUMBERS.sub(b",", part)
+            elif len(part) > _STRING_BYTES_MAX:
+                parts[place] = _STAND_IN
         self.kept += b'"'.join(parts)

@@ -15,6 +15,7 @@ from meterbook.ingest.collector.raw import raw_events_of
 from meterbook.reports.stats.requests import ExecutionItem, execution_item
 from meterbook.storage import lookup
 from meterbook.storage.database import Database
+from meterbook.storage.ids import find_executions
 from meterbook.storage.installation import read_installation
 from meterbook.storage.ledger import Entry, EntryItem, entries_by_fact, entry_item
 
@@ -37,7 +38,10 @@ class Arithmetic(Struct):
 
 
 class ExplainedExecution(Struct):
-    """`priced_by` is `rates`, `reported`, `unpriced`, or empty if there was nothing to price."""
+    """`priced_by` is `rates`, `reported`, `converted` or `unpriced`, or empty with no usage.
+
+    `converted` means that the sender reported dollars, which were multiplied by `exchange_rate`.
+    """
 
     execution: ExecutionItem
     excluded_as: Exclusion
@@ -47,6 +51,7 @@ class ExplainedExecution(Struct):
     refunded_micros: int
     entries: list[EntryItem]
     raw_event: Raw
+    exchange_rate: Decimal | None
 
 
 class Explanation(Struct):
@@ -57,11 +62,11 @@ class Explanation(Struct):
     executions: list[ExplainedExecution]
 
 
-def explain_request(db: Database, scope: Scope, org_id: str | None, event_id: str) -> Explanation:
-    """The whole request that an execution belongs to."""
+def explain_request(db: Database, scope: Scope, org_id: str | None, any_id: str) -> Explanation:
+    """The whole request that has this id, or an execution or a ledger entry with this id."""
     org_id = scope.administered(org_id)
     with db.read() as tx:
-        named = lookup.one_by_event(tx, org_id, event_id)
+        named = find_executions(tx, org_id, any_id)[0]
         request = lookup.request_of(named)
         members = lookup.by_request(tx, [request])[request] if named.request_no else [named]
         cards = load_cards(tx, [e.card_id for e in members])
@@ -102,4 +107,5 @@ def _explained(
         execution.refunded_micros,
         [entry_item(entry, execution.event_id) for entry in entries],
         Raw(raw),
+        Decimal(execution.exchange_rate) if execution.priced_by == "converted" else None,
     )

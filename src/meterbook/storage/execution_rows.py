@@ -98,4 +98,5 @@ def _attributes_of(e: Execution) -> Row:
         verdict.completion_source,
         verdict.quality_status,
         verdict.control_event_id,
+        e.exchange_rate,
     )

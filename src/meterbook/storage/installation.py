@@ -20,6 +20,11 @@ class Installation(NamedTuple):
     catalogue_exchange_rate: Decimal | None
     is_demo: bool
 
+    @property
+    def dollar_rate(self) -> Decimal | None:
+        """What one dollar is in the books' currency. None until the operator has said."""
+        return Decimal(1) if self.currency == "USD" else self.catalogue_exchange_rate
+
 
 def read_installation(tx: Transaction) -> Installation:
     row = tx.row(_SELECT)

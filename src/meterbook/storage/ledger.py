@@ -11,12 +11,15 @@ from meterbook.core.errors import Conflict
 from meterbook.core.times import to_datetime
 from meterbook.storage.execution_rows import HAS_LABELS
 from meterbook.storage.hints import HAS_GIVEN_ID, unindexed, unplanned
-from meterbook.storage.labels import Filters, matching
+from meterbook.storage.labels import Filters, holds, matching
+from meterbook.storage.log.append import NOW
 from meterbook.storage.log.scan import Basis, Range
 from meterbook.storage.orgs import is_of, org_id_of
 from meterbook.storage.schema import balances, facts, label_sets, ledger
 from meterbook.storage.transaction import Transaction
 
+# An org and an account in it.
+Account = tuple[str, str]
 Kind = Literal["charge", "late_settlement", "correction", "refund", "topup", "adjustment"]
 
 GENERATED_ID_PREFIX = "mb:"
@@ -110,7 +113,7 @@ def entries_before(
         .limit(limit)
     )
     if "account" in filters:
-        statement = statement.where(unplanned(ledger.c.account_id.in_(filters["account"])))
+        statement = statement.where(unplanned(holds(ledger.c.account_id, filters["account"])))
     if kinds:
         statement = statement.where(ledger.c.kind.in_(set(kinds)))
     return [(Entry._make(row[:-1]), row.event_id) for row in tx.rows(statement)]
@@ -128,20 +131,30 @@ def posted_sums(tx: Transaction, org_id: str, booked: Range) -> Iterator[tuple[s
     return ((account_id, kind, int(micros)) for account_id, kind, micros in tx.each(summed))
 
 
+def read_balances(tx: Transaction, accounts: Collection[Account]) -> dict[Account, int]:
+    key = [balances.c.org_id, balances.c.account_id]
+    return {row[:2]: row[2] for row in tx.rows(select(balances).where(tx.among(key, accounts)))}
+
+
+def add_to_balance(known: dict[Account, int], account: Account, micros: int) -> None:
+    balance_micros = known.get(account, 0) + micros
+    if abs(balance_micros) > _BALANCE_MICROS_MAX:
+        raise Conflict("the account's balance would not fit in 64 bits")
+    known[account] = balance_micros
+
+
 def append_entries(
-    tx: Transaction, entries: Sequence[Entry], org_nos: Mapping[str, int], booked_ms: int
+    tx: Transaction, entries: Sequence[Entry], org_nos: Mapping[str, int], now_ms: int
 ) -> None:
     """The caller holds the log's lock, which also guards the balances."""
     if not entries:
         return
-    totals: dict[tuple[str, str], int] = {}
+    totals = read_balances(tx, {(entry.org_id, entry.account_id) for entry in entries})
     for entry in entries:
-        account = (entry.org_id, entry.account_id)
-        totals[account] = totals.get(account, 0) + entry.balance_delta_micros
-    key = [balances.c.org_id, balances.c.account_id]
-    for org_id, account_id, micros in tx.rows(select(balances).where(tx.among(key, totals))):
-        totals[org_id, account_id] += micros
-    if any(abs(micros) > _BALANCE_MICROS_MAX for micros in totals.values()):
-        raise Conflict("the account's balance would not fit in 64 bits")
-    tx.insert(ledger, [(e[0], org_nos[e.org_id], *e[2:8], booked_ms, *e[9:]) for e in entries])
+        add_to_balance(totals, (entry.org_id, entry.account_id), entry.balance_delta_micros)
+    rows = [
+        (e[0], org_nos[e.org_id], *e[2:8], now_ms if e.booked_ms == NOW else e.booked_ms, *e[9:])
+        for e in entries
+    ]
+    tx.insert(ledger, rows)
     tx.replace(balances, [(*account, micros) for account, micros in totals.items()])

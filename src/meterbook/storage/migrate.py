@@ -1,56 +1,52 @@
 """Brings a database up to the schema of this version."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 
 from sqlalchemy import inspect, text
 
 from meterbook.core.errors import Conflict
 from meterbook.storage.database import Database
+from meterbook.storage.transaction import Transaction
 from meterbook.storage.upgrade_progress import report_step, showing_progress
 
 SCHEMA_VERSIONS = ("0001", "0002")
 
+# Runs after the migrations, in their transaction. It is given the version that the books had.
+Convert = Callable[[Transaction, str], None]
+
 _WAITING = "Waiting for another process to finish upgrading the books"
 
 
-def migrate(db: Database) -> None:
+def migrate(db: Database, convert: Convert | None = None) -> None:
     """Apply the missing migrations, all in one transaction. Refuse books newer than the code."""
     version, latest = _read_version(db), SCHEMA_VERSIONS[-1]
     if version is None:
         # A new database has no rows to convert, so there is no progress to show.
-        _apply_migrations(db)
+        with db.write_alone() as tx:
+            _apply_migrations(tx)
     elif version != latest:
-        with upgrading(db):
+        with showing_progress(), db.upgrade_lock(on_wait=lambda: report_step(_WAITING)):
             # Another process may have done the work while this one waited.
             if (version := _read_version(db)) != latest:
                 report_step(f"Upgrading the books from schema {version} to {latest}")
-                _apply_migrations(db)
+                with db.write_alone() as tx:
+                    _apply_migrations(tx)
+                    if convert and version:
+                        convert(tx, version)
                 report_step(f"The books are at schema {latest}")
 
 
-@contextmanager
-def upgrading(db: Database) -> Iterator[None]:
-    """Show the steps that the block reports, and let one process at a time run such a block.
-
-    The others wait for as long as it takes. The lock is freed if its holder is killed.
-    """
-    with showing_progress(), db.upgrade_lock(on_wait=lambda: report_step(_WAITING)):
-        yield
-
-
-def _apply_migrations(db: Database) -> None:
+def _apply_migrations(tx: Transaction) -> None:
     # Alembic takes a noticeable time to load, and most starts do not need it.
     from alembic import command
     from alembic.config import Config
 
-    with db.write_alone() as tx:
-        tx.lift_limits()
-        config = Config(attributes={"connection": tx.connection})
-        folder = Path(__file__).with_name("migrations")
-        config.set_main_option("script_location", str(folder).replace("%", "%%"))
-        command.upgrade(config, SCHEMA_VERSIONS[-1])
+    tx.lift_limits()
+    config = Config(attributes={"connection": tx.connection})
+    folder = Path(__file__).with_name("migrations")
+    config.set_main_option("script_location", str(folder).replace("%", "%%"))
+    command.upgrade(config, SCHEMA_VERSIONS[-1])
 
 
 def _read_version(db: Database) -> str | None:

@@ -56,7 +56,13 @@ def check_holds(path: Path, order_by: Sequence[str], rows: Iterator[Any]) -> Non
     from meterbook.storage.dialects import duck
 
     sql = f"FROM {duck.PARQUET_FILES}" + (f" ORDER BY {', '.join(order_by)}" if order_by else "")
-    pages = duck.pages(sql, [duck.literal_path(path)])
-    for kept, row in zip_longest((each for page in pages for each in page), rows):
+    check_same(path.name, sql, [duck.literal_path(path)], rows)
+
+
+def check_same(name: str, sql: str, parameters: Sequence[object], rows: Iterator[Any]) -> None:
+    from meterbook.storage.dialects import duck
+
+    read_back = (each for page in duck.pages(sql, parameters) for each in page)
+    for kept, row in zip_longest(read_back, rows):
         if row is None or kept != tuple(row):
-            raise Conflict(f"{path.name} differs from the database; run: meterbook verify")
+            raise Conflict(f"{name} differs from the database; run: meterbook verify")

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Table, and_, func, select
 
-from meterbook.storage.labels import Filters
+from meterbook.storage.labels import Filters, holds
 from meterbook.storage.log.reading import outputs, total_of_column
 from meterbook.storage.transaction import Row, Transaction
 
@@ -50,7 +50,7 @@ def read_rollup(
             stored.grain == ranges.c.c1,
             stored.bucket_ms >= ranges.c.c2,
             stored.bucket_ms < ranges.c.c3,
-            *(value[name].in_(values) for name, values in wanted.filters.items()),
+            *(holds(value[name], values) for name, values in wanted.filters.items()),
         ),
     )
     groups = [value[name] for name in wanted.by]

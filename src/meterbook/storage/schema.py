@@ -23,6 +23,12 @@ def _of(kind: TypeEngine[Any], *names: str, null: bool = False) -> list[Column[A
     return [Column(name, kind, nullable=null, autoincrement=False) for name in names]
 
 
+def _added(kind: TypeEngine[Any], *names: str) -> list[Column[Any]]:
+    """Columns that a migration added to a table which could already have rows."""
+    default = "" if kind is TEXT else "0"
+    return [Column(name, kind, nullable=False, server_default=default) for name in names]
+
+
 def _table(name: str, key: list[str], *items: SchemaItem) -> Table:
     return Table(
         name,
@@ -133,6 +139,16 @@ senders = _table(
     *_of(TEXT, "state_json"),
 )
 
+# The digest of the token that each key of a proxy's file was last used with.
+key_digests = _table(
+    "key_digests",
+    ["org_id", "key"],
+    *_of(TEXT, "org_id", "key", "digest"),
+    *_of(INT, "since_ms"),
+    *_of(FLAG, "is_trusted"),
+    Index("key_digests_by_digest", "digest"),
+)
+
 control_events = _table(
     "managed_key_control_events",
     ["control_no"],
@@ -178,6 +194,7 @@ attribute_sets = _interned(
     *_of(INT, "card_id"),
     *_of(TEXT, "quality", "anomaly_type", "anomaly_reason"),
     *_of(TEXT, "completion_source", "quality_status", "control_event_id"),
+    *_added(TEXT, "exchange_rate"),
 )
 
 facts = _table(
@@ -221,9 +238,9 @@ balances = _table(
 log_head = _table(
     "log_head",
     ["id"],
-    *_of(
-        INT, "id", "event_seq", "entry_no", "request_no", "booked_ms", "lock_count", "measures_used"
-    ),
+    *_of(INT, "id", "event_seq", "entry_no", "request_no", "booked_ms"),
+    *_of(INT, "lock_count", "measures_used"),
+    *_added(INT, "ahead_ms"),
 )
 
 log = _table(
@@ -240,6 +257,9 @@ log = _table(
     *_of(INT, *MEASURES),
     Index("log_by_occurred", "org_no", "occurred_ms"),
 )
+
+# A segment spells out its labels, so that it can be read without the database.
+SEGMENT_COLUMNS = (*log.c, *(label_sets.c[name] for name in ("org_id", *LABELS)))
 
 dimension_values = _table(
     "dimension_values", ["org_id", "dimension", "value"], *_of(TEXT, "org_id", "dimension", "value")

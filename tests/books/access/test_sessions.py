@@ -1,3 +1,5 @@
+from hashlib import sha256
+
 import pytest
 
 from meterbook.books.access.sessions import create_link
@@ -122,3 +124,29 @@ def test_the_command_prints_a_link(cli, open_with):
     address, _, code = ran.out.strip().partition("?code=")
     assert (address, sign_in(books, code=code).status_code) == ("https://books.test/#/sign-in", 204)
     assert books.client.get("/ui/viewer", headers=PAGE).json()["account_id"] == "ana"
+
+
+def test_a_key_from_a_proxys_file_signs_in_until_its_token_changes(open_with):
+    def use(sender, token, key="vk-ana"):
+        books.now_ms += MINUTE
+        digest = sha256(token.encode()).hexdigest()
+        told = {"virtual_key_id": key, "virtual_key_hash": digest, "source_id": "proxy@host"}
+        sender.collect(call(f"{token} {key}", books.now_ms, **told))
+        books.project()
+
+    def key_of(token):
+        books.now_ms += MINUTE
+        if sign_in(books, token=token).status_code == 204:
+            return books.client.get("/ui/viewer", headers=PAGE).json()["key"]
+        return None
+
+    books = open_with(key_sign_in=True)
+    ingest = books.as_("ingest")
+
+    use(ingest, "first")
+    assert (key_of("first"), key_of("vk-ana")) == ("vk-ana", None)
+    use(books, "second")
+    assert (key_of("first"), key_of("second")) == (None, "vk-ana")
+    # An ingest token may read nothing, so it cannot make itself the holder of another's key.
+    use(ingest, "mine")
+    assert key_of("mine") is None

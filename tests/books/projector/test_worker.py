@@ -1,3 +1,6 @@
+from functools import partial
+from unittest.mock import patch
+
 import pytest
 
 from meterbook.books.projector import page, worker
@@ -47,6 +50,26 @@ def test_a_hundred_failing_events_do_not_hold_up_a_good_one(books, too_dear):
     books.project()
 
     assert pick(books.diagnostics(), "pending_events dead_letters") == (0, 100)
+
+
+@pytest.mark.parametrize("cause", ["10^15 micros", "64 bits"])
+def test_failing_events_take_no_more_transactions_than_good_ones(books, too_dear, cause):
+    books.entry("t", "adjustment", -1, account_id="full")
+    books.sql("UPDATE balances SET balance_micros = :lowest", lowest=1 - 2**63)
+    bad = too_dear if cause == "10^15 micros" else partial(call, account_id="full", input_tokens=1)
+    books.collect(*(bad(str(n)) for n in range(999)), call("good", org_id="b", output_tokens=1))
+    ((before,),) = books.sql("SELECT lock_count FROM log_head")
+
+    with patch.object(worker, "decide_page", wraps=worker.decide_page) as deciding:
+        books.project()
+
+    assert (deciding.call_count, books.sql("SELECT lock_count FROM log_head")) == (
+        1,
+        [(before + 1,)],
+    )
+    assert (books.amount(org_id="b"), books.diagnostics()["retrying_events"]) == (10, 999)
+    assert cause in books.diagnostics()["projector"]["last_error"]
+    books.sql("UPDATE balances SET balance_micros = -1 WHERE account_id = 'full'")
 
 
 def test_an_event_that_the_database_refuses_fails_alone(books):

@@ -5,6 +5,7 @@ from meterbook.core.events.outcome import error_class_of, outcome_of
 from meterbook.core.events.usage import usage_of
 from meterbook.protocols.registry import is_free_path
 
+SPEND_LIMIT = "rate_limit_error: enforced_spend_limit_reached"
 NAMES = {
     "i": "input_tokens",
     "o": "output_tokens",
@@ -64,6 +65,8 @@ def test_buckets_and_quality(given, buckets, quality):
             "overloaded",
         ),
         (event("error", http_status_code=422), "failed", "invalid_request"),
+        (event("error", http_status_code=429, error_code="insufficient_quota"), "failed", "quota"),
+        (event("error", http_status_code=429, error_message=SPEND_LIMIT), "failed", "quota"),
         (event("exploded"), "failed", "other"),
     ],
 )

@@ -2,6 +2,7 @@ import json
 from contextlib import closing
 from itertools import permutations
 
+import msgspec
 import pytest
 import zstandard
 
@@ -34,6 +35,19 @@ def scan(tmp_path):
 
 def counts(events):
     return sorted((event.input_tokens, event.output_tokens) for event in events)
+
+
+def test_claude_codes_compaction_is_charged_as_the_proxy_charges_it(scan, books, tmp_path):
+    passes = [
+        {"type": "compaction", "input_tokens": 180_000, "output_tokens": 3_500},
+        {"type": "message", "input_tokens": 20_000, "output_tokens": 1_000},
+    ]
+    write(tmp_path / "a.jsonl", reply(1_000, usage={"input_tokens": 20_000, "iterations": passes}))
+    books.price(input="4", output="20")
+
+    books.send(*msgspec.to_builtins(scan("claude-code")))
+
+    assert books.amount() == 890_000
 
 
 def test_claude_codes_repeats_and_copies_count_once_at_their_fullest(scan, tmp_path):

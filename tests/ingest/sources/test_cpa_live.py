@@ -141,7 +141,9 @@ def test_in_a_node_a_fetched_record_outlives_a_kill_and_no_key_is_written(cpa, s
 
 @pytest.mark.parametrize("engine", ["sqlite"])
 def test_a_rejected_record_is_a_dead_letter_that_can_be_replayed(cpa, serve, books, cli):
-    cpa.publish(record("a", tokens=(10**11, 10)), record("b", tokens=(10**11, 10)), record("good"))
+    # Each count can be read, but the output that they add up to is past the collector's limit.
+    huge = {"tokens": {"output_tokens": 10**10, "reasoning_tokens": 10**10}, "provider": "gemini"}
+    cpa.publish(record("a", **huge), record("b", **huge), record("good"))
     server = serve(METERBOOK_CPA_URL=cpa.url, METERBOOK_CPA_KEY=KEY)
     kept = books.settings.cpa_wal_folder / "dead_letter.jsonl"
 
@@ -155,12 +157,12 @@ def test_a_rejected_record_is_a_dead_letter_that_can_be_replayed(cpa, serve, boo
     wait_until(lambda: server.amount() == 300)
     first, second = listed()
     assert pick(first, "event_time error_code") == ("2026-03-01T10:00:00Z", "REJECTED")
-    assert "input_tokens" in first["error_message"]
+    assert "output_tokens" in first["error_message"]
     assert (listed("--org", "other"), listed("--limit", "1")) == ([], [first])
     assert "2 rejected again" in cli("dead-letters", "replay").out
     assert "secret" not in kept.read_text()
 
-    kept.write_text(kept.read_text().replace("100000000000", "100").replace("100000000010", "110"))
+    kept.write_text(kept.read_text().replace("20000000000", "30").replace("10000000000", "0"))
     assert cli("dead-letters", "replay", second["event_id"]).out == "Replayed 1 event.\n"
     assert [letter["event_id"] for letter in listed()] == [first["event_id"]]
     assert cli("dead-letters", "replay").out == "Replayed 1 event.\n"

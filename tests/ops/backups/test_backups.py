@@ -152,3 +152,16 @@ def test_a_folder_without_the_archive_is_refused(books, cli):
 
     for command in (["backup", "backup"], ["serve", "--listen", "127.0.0.1:0"]):
         assert "give the same --data" in cli(*command, "--data", "elsewhere").err
+
+
+def test_a_backup_made_while_the_clock_was_ahead_holds_up_no_other(books, settings):
+    settings = replace(settings, backup_dir="backups", backup_keep=1)
+    books.now_ms += 365 * 86_400_000
+    BackingUp(books.db, books.clock, settings).step()
+    books.now_ms -= 365 * 86_400_000
+
+    BackingUp(books.db, books.clock, settings).step()
+
+    assert [path.name for path in settings.backup_folder.iterdir()] == [
+        "meterbook-20260801T120000Z"
+    ]

@@ -1,9 +1,12 @@
 import csv
 import io
 import random
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
+from meterbook.books.projector import worker
+from meterbook.reports.stats import planner
 from tests.support.harness import call, ms, pick
 
 
@@ -109,3 +112,39 @@ def test_as_a_table_and_as_csv(books, two_months, cli):
     last = list(csv.DictReader(io.StringIO(by_api.content.decode("utf-8-sig"))))[-1]
     assert pick(last, "group kind balance") == ("(all)", "closing_balance", "-1.500000")
     assert cli("statement", "--month", "2026-13").err.startswith("error: month: ")
+
+
+def test_a_page_that_commits_after_the_month_is_on_its_final_statement(books, monkeypatch):
+    def store_slowly(tx, decided):
+        store_page(tx, decided)
+        books.now_ms = ms("2026-04-01T00:00:01")
+        asked.append(pool.submit(books.get, "/v1/statement", month="2026-03"))
+        wait(asked, timeout=0.3)
+
+    books.now_ms, asked, store_page = ms("2026-03-31T23:59:59"), [], worker.store_page
+    books.send(call("a", billable_amount="0.15"))
+    books.collect(call("b", billable_amount="0.15"))
+    with ThreadPoolExecutor(1) as pool, monkeypatch.context() as patch:
+        patch.setattr(worker, "store_page", store_slowly)
+        books.project()
+    first = asked[0].result()
+
+    # Another node's clock is a little behind.
+    books.now_ms = ms("2026-03-31T23:59:59.5")
+    books.send(call("c", billable_amount="0.15"))
+    books.now_ms = ms("2026-04-02")
+
+    assert (first["is_final"], first["lines"][-1]["balance_micros"]) == (True, -300_000)
+    assert books.get("/v1/statement", month="2026-03")["lines"] == first["lines"]
+
+
+def test_a_statement_is_streamed_and_has_no_limit_on_accounts(books, monkeypatch):
+    monkeypatch.setattr(planner, "GROUPS_MAX", 10)
+    books.send(*(call(str(n), account_id=f"{n:03}", billable_amount="1") for n in range(600)))
+
+    response = books.request("GET", "/v1/statement", month="2026-09")
+
+    assert not response.headers.keys() & {"content-length", "content-disposition"}
+    *own, _, _, closing = response.json()["lines"]
+    assert [line["group"] for line in own[::2]] == [f"{n:03}" for n in range(600)]
+    assert closing["balance_micros"] == -600_000_000

@@ -1,4 +1,7 @@
 import re
+from pathlib import Path
+
+import pytest
 
 from tests.support.harness import call, pick
 
@@ -37,3 +40,26 @@ def test_a_refused_parameter_says_what_would_have_been_right(books):
         ("/v1/statement", {"month": "11/2026"}, "month: must be like 2026-11"),
     ]:
         assert books.refusal("GET", route, **params) == (400, message)
+
+
+@pytest.mark.parametrize("pattern", ["log-*", "raw-*"])
+@pytest.mark.parametrize(
+    "harm", [Path.unlink, lambda path: path.write_bytes(path.read_bytes()[::-1])]
+)
+def test_health_is_degraded_while_an_only_copy_is_lost(books, pattern, harm):
+    def state():
+        lost = re.search(r"\narchive_files_lost (\d+)", books.client.get("/metrics").text)
+        return books.client.get("/health").json()["status"], lost[1]
+
+    books.send(call("a"))
+    books.archive("2026-06-01")
+    (file,) = books.db.segment_folder.glob(pattern)
+    content = file.read_bytes()
+    assert state() == ("ok", "0")
+
+    harm(file)
+    assert state() == ("degraded", "1")
+    assert books.diagnostics()["segments"]["missing_files"] == 1
+
+    file.write_bytes(content)
+    assert state() == ("ok", "0")

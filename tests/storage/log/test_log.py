@@ -1,5 +1,7 @@
-from meterbook.storage.schema import dimension_values
-from tests.support.harness import call, pick
+import duckdb
+
+from meterbook.storage.files import checksum_of
+from tests.support.harness import call
 
 
 def test_a_revision_is_one_event_of_signed_differences_that_supersedes_the_last(books):
@@ -17,19 +19,18 @@ def test_a_revision_is_one_event_of_signed_differences_that_supersedes_the_last(
     ]
 
 
-def test_past_ten_thousand_values_new_ones_are_logged_as_other(open_with):
-    books = open_with()
-    with books.db.write() as tx:
-        tx.insert(dimension_values, [("default", "project", str(n)) for n in range(9_999)])
+def test_a_segment_without_a_newer_column_reads_as_if_it_were_empty(books):
+    books.send(call("old", seat_id="s", output_tokens=1), call("old too", output_tokens=2))
+    books.archive("2026-06-01")
+    books.send(call("new", seat_id="s", output_tokens=4))
+    books.archive("2026-06-01")
+    old = min(books.db.segment_folder.glob("log-*"))
+    older = old.with_name("older.parquet")
+    duckdb.execute(f"COPY (SELECT * EXCLUDE (tier, refunds) FROM '{old}') TO '{older}'")
+    books.sql(
+        "UPDATE log_segments SET file_name = :name, sha256 = :sum WHERE first_seq = 1",
+        name=older.name,
+        sum=checksum_of(older),
+    )
 
-    books.send(*(call(name, project=name) for name in ("last", "over", "7", "more")))
-    books.send(call("over", revision=1, status="error"), call("x", org_id="b", project="over"))
-
-    rows = books.get("/v1/stats/analysis", by="project", start="2026-01-01")["rows"]
-    assert [pick(row, "project requests failed") for row in rows] == [
-        ("(other)", 2, 1),
-        ("7", 1, 0),
-        ("last", 1, 0),
-    ]
-    assert books.totals(org_id="b", project="over")["requests"] == 1
-    assert (len(books.requests(project="over")), books.breaches()) == (1, [])
+    assert (books.amount(seat="s", tier=""), books.amount(seat="s", tier="flex")) == (50, 0)

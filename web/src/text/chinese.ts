@@ -311,13 +311,17 @@ export const chinese = {
   "The last day is before the first.": "结束日期早于开始日期。",
   "The month after": "下个月",
   "The month before": "上个月",
-  "The month is not over.": "该月尚未结束。",
+  "It is not final yet.": "尚未定稿。",
+  "Something was booked at {time}, ahead of the clock, so no statement is final. Check the clock, then run: meterbook ledger set-back":
+    "有记录的入账时间为 {time}，超前于当前时钟，因此所有对账单都未定稿。请先校准时钟，再运行：meterbook ledger set-back",
   "The month is over, so this will not change.": "该月已结束，账单不会再变。",
   "The new token": "新令牌",
   "The operator sets prices. Once there is one, you can settle.":
     "价格由运维人员设置，设置后即可结算。",
   "The org itself": "组织自身",
   "The period before": "上一周期",
+  "The sender reported dollars. At the rate {rate}, that is {amount}.":
+    "上报方提供的是美元金额，按汇率 {rate} 折合 {amount}。",
   "The sender reported the amount: {amount}.": "金额由上报方提供：{amount}。",
   "The server cannot be reached.": "无法连接服务器。",
   "The whole org": "整个组织",

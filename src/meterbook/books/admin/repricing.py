@@ -8,13 +8,14 @@ from msgspec import Meta, Struct
 from meterbook.books.admin.entries import Reason
 from meterbook.books.ledger.booking import begin_booking, book_changes
 from meterbook.books.prices.price_book import PriceBook
-from meterbook.books.projector.decide import repriced
+from meterbook.books.projector.decide import may_report_amount, repriced
 from meterbook.core.errors import BadInput, Conflict
 from meterbook.core.execution import Execution
 from meterbook.core.paging import Paging, cursor_of
 from meterbook.core.scope import Scope
 from meterbook.core.text import Name, check_storable
 from meterbook.core.times import LAST_MS, Clock
+from meterbook.ingest.collector.raw import events_of
 from meterbook.storage import lookup
 from meterbook.storage.database import Database
 from meterbook.storage.installation import read_installation
@@ -65,7 +66,7 @@ def reprice_range(
 ) -> PricingResult:
     if request.start is None or request.end is None:
         raise BadInput("start, end: repricing needs both")
-    return _run(db, scope, request, clock, ["unpriced", "rates"])
+    return _run(db, scope, request, clock, ["unpriced", "rates", "converted"])
 
 
 def _run(
@@ -107,11 +108,13 @@ def _run(
 def _changes(
     tx: Transaction, page: Sequence[Execution], models: dict[str, ModelChange]
 ) -> tuple[PriceBook, list[tuple[Execution, Execution]]]:
-    prices = PriceBook(tx, read_installation(tx), {e.dimensions.model for e in page}, ())
+    named, card_ids = {e.dimensions.model for e in page}, [e.card_id for e in page]
+    prices = PriceBook(tx, read_installation(tx), named, card_ids)
+    events = events_of(tx, [e for e in page if may_report_amount(e, prices)])
     changes = []
     for old in page:
         try:
-            new = repriced(old, prices)
+            new = repriced(old, events.get(old.fact_id), prices)
         except OverflowError as error:
             raise Conflict(str(error)) from None
         if new is None and old.priced_by != "unpriced":

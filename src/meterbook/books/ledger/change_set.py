@@ -4,6 +4,7 @@ Every change to an execution goes through `ChangeSet.change`, which finds its re
 difference in its net spend, and logs the difference in its contribution.
 """
 
+from collections import Counter
 from typing import Literal, NamedTuple
 
 from msgspec import structs
@@ -18,7 +19,7 @@ from meterbook.storage.log.append import FORMAT_VERSION, NOW, Line
 from meterbook.storage.log.head import Head
 from meterbook.storage.lookup import RequestRef, request_of
 
-Cause = Literal["new", "revision", "refund", "pricing", "review"]
+Cause = Literal["new", "revision", "refund", "pricing", "review", "set_back", "upgrade"]
 
 EXECUTIONS_PER_REQUEST_MAX = 100
 
@@ -81,7 +82,7 @@ class ChangeSet:
         if old is None and not members:
             members.append(new)
             if micros := new.settled_micros:
-                charge = self._book(new, "charge", new.dimensions.account, micros, "", "")
+                charge = self._book(new, _Posting("charge", new.dimensions.account, micros))
                 self._entries_by_fact[new.fact_id] = [charge]
             line = (NOW, labels_of(new)), sole_line(new, is_sample)
             self._log(new, cause, [line], is_sample)
@@ -97,16 +98,37 @@ class ChangeSet:
         if old:
             delta.add_execution(old, entries[unmoved:], -1)
         members.append(new)
-        for kind, account_id, spend_micros in _postings(old, new, cause):
-            if spend_micros:
-                entries.append(self._book(new, kind, account_id, spend_micros, given_id, reason))
+        for posting in _postings(old, new, cause):
+            if posting.spend_micros:
+                entries.append(self._book(new, posting, given_id, reason))
         delta.add_request(members, 1)
         delta.add_execution(new, entries[unmoved:], 1)
         if is_sample:
             delta.add_sample(new)
-        lines = [line for line in delta.lines.items() if any(structs.astuple(line[1]))]
-        if lines:
-            self._log(new, cause, lines, is_sample)
+        self._log_delta(new, delta, cause, is_sample)
+
+    def log_moves(self, execution: Execution, moves: Delta, cause: Cause) -> None:
+        """Log sums that move between the lines of a request, while its executions stay the same."""
+        if self._log_delta(execution, moves, cause, is_sample=False):
+            self.updated[execution.fact_id] = execution
+
+    def rebook(self, execution: Execution, after_ms: int, moves: Delta, reason: str) -> None:
+        """Move what was booked for an execution after some time to now, by pairs of corrections."""
+        amounts: Counter[tuple[int, str]] = Counter()
+        for entry in self._entries_by_fact[execution.fact_id]:
+            if entry.booked_ms > after_ms:
+                amounts[entry.booked_ms, entry.account_id] += entry.spend_delta_micros
+        for (booked_ms, account_id), micros in amounts.items():
+            for at_ms, sign in ((booked_ms, -1), (NOW, 1)) if micros else ():
+                posting = _Posting("correction", account_id, sign * micros)
+                moves.add_entries(execution, [self._book(execution, posting, "", reason, at_ms)], 1)
+        self.log_moves(execution, moves, "set_back")
+
+    def _log_delta(self, e: Execution, delta: Delta, cause: Cause, is_sample: bool) -> bool:
+        """Return whether there was anything to log."""
+        if lines := [line for line in delta.lines.items() if any(structs.astuple(line[1]))]:
+            self._log(e, cause, lines, is_sample)
+        return bool(lines)
 
     def _join_request(self, execution: Execution) -> list[Execution]:
         """Return the executions that were there before it."""
@@ -128,19 +150,24 @@ class ChangeSet:
         return is_near and len(self._requests[request]) < EXECUTIONS_PER_REQUEST_MAX
 
     def _book(
-        self, of: Execution, kind: Kind, account_id: str, micros: int, given_id: str, reason: str
+        self,
+        of: Execution,
+        posting: _Posting,
+        given_id: str = "",
+        reason: str = "",
+        at_ms: int = NOW,
     ) -> Entry:
         self.head.entry_no += 1
         entry = Entry(
             entry_no=self.head.entry_no,
             org_id=of.org_id,
-            kind=kind,
-            account_id=account_id,
+            kind=posting.kind,
+            account_id=posting.account_id,
             fact_id=of.fact_id,
-            spend_delta_micros=micros,
-            balance_delta_micros=-micros,
+            spend_delta_micros=posting.spend_micros,
+            balance_delta_micros=-posting.spend_micros,
             occurred_ms=of.request_ms,
-            booked_ms=NOW,
+            booked_ms=at_ms,
             given_id=given_id,
             reason=reason,
         )

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from meterbook.core.dimensions import OUTCOMES
 from meterbook.core.execution import Execution, labels_of
-from meterbook.core.measures import Sums
+from meterbook.core.measures import MEASURES, Sums
 from meterbook.core.request import deciding, is_pending, is_unpriced, quality_of
 from meterbook.storage.ledger import Entry
 from meterbook.storage.log.append import NOW
@@ -53,7 +53,10 @@ class Delta:
             line.cache_write_tokens += sign * usage.cache_write_tokens
             line.output_tokens += sign * usage.output_tokens
             line.reasoning_tokens += sign * usage.reasoning_tokens
-        # An entry follows its execution's dimensions, but keeps its account and booking time.
+        self.add_entries(execution, entries, sign)
+
+    def add_entries(self, execution: Execution, entries: Sequence[Entry], sign: int) -> None:
+        """An entry follows its execution's dimensions, but keeps its account and booking time."""
         for entry in entries:
             line = self._line(execution, entry)
             _add(line, f"{entry.kind}_micros", sign * entry.spend_delta_micros)
@@ -63,6 +66,13 @@ class Delta:
     def add_sample(self, execution: Execution) -> None:
         line = self._line(execution)
         line.samples, line.ttft_ms, line.latency_ms = 1, execution.ttft_ms, execution.latency_ms
+
+    def move(self, measures: Sequence[int], old: LineKey, new: LineKey) -> None:
+        """Take sums, in the order of `MEASURES`, from one line to another."""
+        for key, sign in ((old, -1), (new, 1)) if old != new else ():
+            line = self.lines.setdefault(key, Sums())
+            for name, amount in zip(MEASURES, measures, strict=True):
+                _add(line, name, sign * amount)
 
     def _line(self, execution: Execution, entry: Entry | None = None) -> Sums:
         key = (NOW, labels_of(execution))

@@ -10,8 +10,10 @@ from meterbook.core.errors import BadInput
 from meterbook.core.paging import Page, Paging
 from meterbook.core.scope import Scope
 from meterbook.core.text import Name, check_storable
+from meterbook.core.times import Clock
 from meterbook.storage.database import Database
 from meterbook.storage.installation import read_installation
+from meterbook.storage.log.head import lock_head
 from meterbook.storage.schema import directory
 from meterbook.storage.transaction import Row, Transaction
 
@@ -53,12 +55,15 @@ class DirectoryEntry(Struct):
     deleted: bool
 
 
-def change_directory(db: Database, scope: Scope, given: Changes, now_ms: int) -> Changed:
+def change_directory(db: Database, scope: Scope, given: Changes, clock: Clock) -> Changed:
     """All or none."""
     org_id = scope.administered(given.org_id)
     for index, change in enumerate(given.entries):
         check_change(f"entries[{index}].", change)
-    with db.write_alone() as tx:
+    with db.write() as tx:
+        # Statements go by teams, so a change is timed like a booking.
+        head, now_ms = lock_head(tx), clock()
+        now_ms = now_ms if head.is_ahead(now_ms) else max(now_ms, head.booked_ms)
         wanted = _of_ids(tx, org_id, {(change.kind, change.id) for change in given.entries})
         current = {(e.kind, e.id): e for e in _entries(tx, _latest(wanted))}
         rows: list[Row] = []
@@ -106,6 +111,11 @@ def names_for(tx: Transaction, org_id: str, by: Sequence[str], rows: Iterable[Ro
         if entry.name:
             names.setdefault(entry.kind, {})[entry.id] = entry.name
     return names
+
+
+def names_of_kind(tx: Transaction, org_id: str, kind: str) -> dict[str, str]:
+    of_kind = _latest((directory.c.org_id == org_id) & (directory.c.kind == kind))
+    return {entry.id: entry.name for entry in tx.each(of_kind) if entry.name}
 
 
 def teams_at(

@@ -31,6 +31,7 @@ class PriceBook:
 
         self._catalogue_card = catalogue_card
         self.currency = installation.currency
+        self.exchange_rate = installation.dollar_rate
         self._catalogue_multiplier = _catalogue_multiplier(installation)
         self._stored = load_cards(tx, card_ids)
         self._found: dict[int, RateCard] = {}
@@ -80,5 +81,5 @@ def load_cards(tx: Transaction, card_ids: Collection[int]) -> dict[int, RateCard
 
 def _catalogue_multiplier(installation: Installation) -> Decimal | None:
     """None when the catalogue's dollars have no rate into the books' currency."""
-    rate = Decimal(1) if installation.currency == "USD" else installation.catalogue_exchange_rate
+    rate = installation.dollar_rate
     return None if rate is None else plain(EXACT.multiply(rate, installation.catalogue_multiplier))

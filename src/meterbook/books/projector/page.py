@@ -11,10 +11,13 @@ from meterbook.books.owners.controls import load_controls
 from meterbook.books.prices.price_book import PriceBook
 from meterbook.books.projector.decide import first_projection, revised
 from meterbook.books.quotas.snapshots import store_observed_quotas
+from meterbook.core.dimensions import ORG_ACCOUNT
 from meterbook.core.events.event import UsageEvent
+from meterbook.core.text import describe
 from meterbook.ingest.collector.stored_form import decode_stored
 from meterbook.storage import lookup
 from meterbook.storage.installation import read_installation
+from meterbook.storage.ledger import add_to_balance, read_balances
 from meterbook.storage.log.head import Head
 from meterbook.storage.schema import ods
 from meterbook.storage.transaction import Transaction
@@ -25,10 +28,12 @@ class Page(NamedTuple):
     events: list[UsageEvent]
     prices: PriceBook
     change_set: ChangeSet
+    # Why each of the other events could not be projected, by its `ods_id`.
+    failures: dict[int, str]
 
 
 def decide_page(tx: Transaction, head: Head, wanted: Sequence[int]) -> Page:
-    """Of those events that are still waiting. It writes nothing."""
+    """Decide those of the wanted events that are still waiting. This writes nothing."""
     stored = select(ods.c.ods_id, ods.c.dwd_status, ods.c.raw_event_json)
     found = tx.rows(stored.where(tx.one_of(ods.c.ods_id, wanted)))
     raws = {ods_id: raw for ods_id, status, raw in found if status in ("pending", "retry")}
@@ -47,19 +52,34 @@ def decide_page(tx: Transaction, head: Head, wanted: Sequence[int]) -> Page:
     }
     change_set = load_change_set(tx, head, earlier, arriving)
 
+    accounts = {(e.org_id, account) for e in events for account in (e.account_id, ORG_ACCOUNT)}
+    accounts.update((e.org_id, e.dimensions.account) for e in earlier)
+    accounts.update((org, c.claim.account_id) for (org, _), of in controls.items() for c in of)
+    balances = read_balances(tx, [(org_id, account or "") for org_id, account in accounts])
+
+    page = Page([], [], prices, change_set, {})
     executions = {(e.org_id, e.event_id): e for e in earlier}
+    trusts = installation.trusts_unknown_keys
     for ods_id, event in zip(ods_ids, events, strict=True):
         old = executions.get((event.org_id, event.event_id))
-        if old is None:
-            of_key = controls.get((event.org_id, event.virtual_key_id or ""), ())
-            new = first_projection(ods_id, event, of_key, installation.trusts_unknown_keys, prices)
-        elif (event.revision or 0) > old.revision:
-            new = revised(old, event, prices)
-        else:
+        try:
+            if old is None:
+                of_key = controls.get((event.org_id, event.virtual_key_id or ""), ())
+                new = first_projection(ods_id, event, of_key, trusts, prices)
+            else:
+                new = revised(old, event, prices) if (event.revision or 0) > old.revision else old
+            spend_micros = new.net_micros - (old.net_micros if old else 0)
+            add_to_balance(balances, (new.org_id, new.dimensions.account), -spend_micros)
+        except Exception as error:
+            # Nothing has been changed yet, so the rest of the page can go on without this event.
+            page.failures[ods_id] = describe(error)
             continue
-        change_set.change(old, new, "revision" if old else "new")
-        executions[event.org_id, event.event_id] = new
-    return Page(ods_ids, events, prices, change_set)
+        if new is not old:
+            change_set.change(old, new, "revision" if old else "new")
+            executions[event.org_id, event.event_id] = new
+        page.ods_ids.append(ods_id)
+        page.events.append(event)
+    return page
 
 
 def store_page(tx: Transaction, page: Page) -> None:

@@ -2,9 +2,8 @@
 
 import logging
 import time
-from typing import Any
 
-from sqlalchemy import func, select, update
+from sqlalchemy import bindparam, func, select, update
 
 from meterbook.books.ledger.booking import begin_booking
 from meterbook.books.projector.page import decide_page, store_page
@@ -60,10 +59,12 @@ def record_idle_scan(db: Database, now_ms: int) -> None:
 
 
 def _next_page(tx: Transaction, now_ms: int, page_size: int) -> list[int]:
-    """By status, not by a cursor, which would skip retries and late commits."""
+    """Events are found by their status. A cursor would skip retries and late commits."""
+    # No wait is longer than an hour, so a later time was set while the clock was ahead.
+    is_due = ~ods.c.dwd_next_retry_at.between(now_ms + 1, now_ms + 2 * HOUR_MS)
     rows = [
         *map(tuple, tx.rows(_PENDING.limit(page_size))),
-        *map(tuple, tx.rows(_RETRIES.where(ods.c.dwd_next_retry_at <= now_ms).limit(page_size))),
+        *map(tuple, tx.rows(_RETRIES.where(is_due).limit(page_size))),
     ]
     page: list[int] = []
     page_bytes = 0
@@ -76,7 +77,7 @@ def _next_page(tx: Transaction, now_ms: int, page_size: int) -> list[int]:
 
 
 def _project_or_isolate(db: Database, ods_ids: list[int], clock: Clock) -> None:
-    """A page that fails is halved until the event at fault stands alone."""
+    """If the database refuses a page, the page is halved until the event at fault is alone."""
     try:
         _project(db, ods_ids, clock)
         return
@@ -85,7 +86,8 @@ def _project_or_isolate(db: Database, ods_ids: list[int], clock: Clock) -> None:
     except Exception as error:
         cause = describe(error)
     if len(ods_ids) == 1:
-        _record_failure(db, ods_ids[0], cause, clock())
+        with db.write(background=True) as tx:
+            _record_failures(tx, {ods_ids[0]: cause}, clock())
     else:
         middle = len(ods_ids) // 2
         _project_or_isolate(db, ods_ids[:middle], clock)
@@ -102,7 +104,9 @@ def _project(db: Database, ods_ids: list[int], clock: Clock) -> None:
         head = begin_booking(tx, clock)
         if page is None or page.change_set.head.lock_count + 1 != head.lock_count:
             page = decide_page(tx, head, ods_ids)
-        if not page.ods_ids:  # another process got here first
+        if page.failures:
+            _record_failures(tx, page.failures, clock())
+        if not page.ods_ids:  # all of them failed, or another process got here first
             return
         page.change_set.head.lock_count, page.change_set.head.booked_ms = (
             head.lock_count,
@@ -122,32 +126,34 @@ def _project(db: Database, ods_ids: list[int], clock: Clock) -> None:
         )
 
 
-def _record_failure(db: Database, ods_id: int, cause: str, now_ms: int) -> None:
-    with db.write(background=True) as tx:
-        waiting = (ods.c.ods_id == ods_id, ods.c.dwd_status.in_(["pending", "retry"]))
-        earlier: Any = tx.value(select(ods.c.dwd_retry_count).where(*waiting).with_for_update())
-        if earlier is None:
-            return
-        failures = earlier + 1
-        status = "dead_letter" if failures >= FAILURES_MAX else "retry"
-        tx.execute(
+def _record_failures(tx: Transaction, causes: dict[int, str], now_ms: int) -> None:
+    """Events that failed alike are marked in one statement, so that many cost little."""
+    waiting = (tx.one_of(ods.c.ods_id, causes), ods.c.dwd_status.in_(["pending", "retry"]))
+    found = select(ods.c.ods_id, ods.c.dwd_retry_count).where(*waiting).order_by(ods.c.ods_id)
+    by_failures: dict[int, list[int]] = {}
+    for ods_id, earlier in tx.rows(found.with_for_update()):
+        by_failures.setdefault(earlier + 1, []).append(ods_id)
+    for failures, ods_ids in by_failures.items():
+        status, cause = "dead_letter" if failures >= FAILURES_MAX else "retry", causes[ods_ids[-1]]
+        marking = (
             update(ods)
-            .where(*waiting)
+            .where(ods.c.ods_id == bindparam("id"))
             .values(
                 dwd_status=status,
                 dwd_retry_count=failures,
                 dwd_next_retry_at=now_ms + retry_delay_ms(failures),
                 dwd_last_error_code="PROJECTION_FAILED",
-                dwd_last_error_msg=cause,
+                dwd_last_error_msg=bindparam("cause"),
             )
         )
+        tx.connection.execute(marking, [{"id": n, "cause": causes[n]} for n in ods_ids])
         total = _task[f"{status}_total"]
         tx.execute(
             update(projector_tasks)
             .values(last_scanned_at=now_ms, last_error_at=now_ms, last_error_message=cause)
-            .values({total: total + 1})
+            .values({total: total + len(ods_ids)})
         )
-    _log.warning(
-        "an event could not be projected",
-        extra={"ods_id": ods_id, "failures": failures, "status": status, "cause": cause},
-    )
+        details = {"count": len(ods_ids), "ods_id": ods_ids[-1], "failures": failures}
+        _log.warning(
+            "events could not be projected", extra=details | {"status": status, "cause": cause}
+        )

@@ -22,6 +22,10 @@ class Usage(NamedTuple):
         return self.input_tokens + self.cache_read_tokens + self.cache_write_tokens
 
     @property
+    def is_empty(self) -> bool:
+        return not (self.total_tokens or self.web_searches)
+
+    @property
     def total_tokens(self) -> int:
         return self.prompt_tokens + self.output_tokens
 

@@ -18,6 +18,7 @@ from meterbook.core.events.usage import usage_of
 from meterbook.core.money import EXACT
 from meterbook.core.scope import Scope
 from meterbook.core.times import DAY_MS
+from meterbook.ingest.collector.key_digests import key_digest_of, note_key_digests
 from meterbook.ingest.collector.senders import SenderId, note_arrivals
 from meterbook.ingest.collector.stored_form import check_depth, shorten
 from meterbook.storage.database import Database
@@ -53,7 +54,7 @@ def ingest(
     db: Database, scope: Scope, raws: Sequence[bytes | Raw], now_ms: int, allocated_seq: int = 0
 ) -> Receipt:
     scope.require("admin", "ingest")
-    receipt, arrivals = Receipt(), []
+    receipt, arrivals, digests = Receipt(), [], []
     numbers: dict[SenderId, list[int]] = {}
     with db.read() as tx:
         currency = read_installation(tx).currency
@@ -67,12 +68,16 @@ def ingest(
         except (BadInput, Forbidden) as error:
             receipt.reject(index, error)
             continue
+        at_ms = min(arrivals[-1].event_time, now_ms)
+        if digest := key_digest_of(event, at_ms, is_trusted=scope.role != "ingest"):
+            digests.append(digest)
         if event.source_id and event.org_id != CANARY:
             of_sender = numbers.setdefault(SenderId(event.source_id, event.org_id), [])
             of_sender += [event.source_seq] if event.source_seq else []
     if arrivals:
         with db.write() as tx:
             receipt.accepted = _store(tx, arrivals)
+            note_key_digests(tx, digests)
             if numbers:
                 reached = note_arrivals(tx, numbers, allocated_seq, scope.role == "service", now_ms)
                 receipt.contiguous_seq = reached or UNSET

@@ -4,8 +4,9 @@ from collections.abc import Collection
 
 from sqlalchemy import select
 
+from meterbook.core.events.event import UsageEvent
 from meterbook.core.execution import Execution
-from meterbook.ingest.collector.stored_form import spell_out
+from meterbook.ingest.collector.stored_form import decode_stored, spell_out
 from meterbook.storage.raw_events import stored_events
 from meterbook.storage.schema import event_keys
 from meterbook.storage.transaction import Transaction
@@ -16,10 +17,19 @@ def raw_events(tx: Transaction, ods_ids: Collection[int]) -> dict[int, str]:
 
 
 def raw_events_of(tx: Transaction, executions: Collection[Execution]) -> dict[int, str]:
-    """By `fact_id`, the revision that each execution stands at."""
+    """By `fact_id`, the JSON of the revision that each execution stands at."""
+    return {fact_id: spell_out(stored) for fact_id, stored in _stored_of(tx, executions).items()}
+
+
+def events_of(tx: Transaction, executions: Collection[Execution]) -> dict[int, UsageEvent]:
+    """The same as `raw_events_of`, decoded."""
+    return {key: decode_stored(stored) for key, stored in _stored_of(tx, executions).items()}
+
+
+def _stored_of(tx: Transaction, executions: Collection[Execution]) -> dict[int, str]:
     if not executions:
         return {}
     by_key = {(e.org_id, e.event_id, e.revision): e.fact_id for e in executions}
     current = select(event_keys).where(tx.among(list(event_keys.primary_key.columns), by_key))
     fact_ids = {row.ods_id: by_key[row[:3]] for row in tx.rows(current)}
-    return {fact_ids[ods_id]: raw for ods_id, raw in raw_events(tx, fact_ids).items()}
+    return {fact_ids[ods_id]: raw for ods_id, raw in stored_events(tx, fact_ids).items()}

@@ -8,8 +8,7 @@ from sqlalchemy import delete, select, update
 from meterbook.core.errors import Conflict
 from meterbook.storage.database import Database
 from meterbook.storage.files import is_intact
-from meterbook.storage.log.sealing import lines_in_database
-from meterbook.storage.parquet import check_holds
+from meterbook.storage.log.sealing import check_segment
 from meterbook.storage.schema import checkpoints, log, segments
 from meterbook.storage.transaction import Transaction
 
@@ -24,8 +23,7 @@ def archive_segment(db: Database, first_seq: int) -> Iterator[None]:
         if not is_intact(path, segment.sha256):
             raise Conflict(f"{segment.file_name} is missing or damaged; restore it from a backup")
         if segment.state == "sealed":
-            lines = lines_in_database(tx, first_seq, segment.last_seq)
-            check_holds(path, ("event_seq", "line_no"), lines)
+            check_segment(tx, segment)
     # From here on readers take these lines from the file, however many are still in the table.
     with db.write(background=True) as tx:
         # A rebuild's switch reads the log under these locks, and on PostgreSQL in no one snapshot.

@@ -12,12 +12,12 @@ from meterbook.core.errors import Conflict
 from meterbook.core.system.syncing import sync_folder
 from meterbook.core.times import to_datetime
 from meterbook.ops.backups.manifest import BOOKS_FILE, SEGMENT_FOLDER, check_backup, write_manifest
+from meterbook.ops.upgrading import upgrade
 from meterbook.ops.verify.invariants import find_breaches
 from meterbook.storage import schema
 from meterbook.storage.database import Database
 from meterbook.storage.log.head import read_head
 from meterbook.storage.log.sealing import seal_lost_again
-from meterbook.storage.migrate import migrate
 from meterbook.storage.transaction import Transaction
 
 # Books that have none of these have only been started, and a restore may replace them.
@@ -49,7 +49,7 @@ def make_backup(db: Database, target: Path, now_ms: int) -> str | None:
         is_copied = db.copy_as_sqlite(temporary / BOOKS_FILE)
         with closing(_open(temporary)) as copy:
             if not is_copied:
-                migrate(copy)
+                upgrade(copy)
                 with db.read() as source, copy.write() as tx:
                     _copy_tables(source, tx)
             _copy_files(copy, db.segment_folder, copy.segment_folder)
@@ -77,7 +77,7 @@ def restore_backup(backup: Path, db: Database) -> str | None:
         # A copy, since an older backup must be migrated, and the backup itself never changes.
         shutil.copyfile(backup / BOOKS_FILE, Path(scratch) / BOOKS_FILE)
         with closing(_open(Path(scratch))) as copy:
-            migrate(copy)
+            upgrade(copy)
             _copy_files(copy, backup / SEGMENT_FOLDER, db.segment_folder)
             with copy.read() as source, db.write_alone() as tx:
                 tx.keep_writers_out(schema.metadata.sorted_tables)

@@ -8,7 +8,15 @@ from pathlib import Path
 from meterbook.core.errors import BadInput
 from meterbook.core.system.settings import Settings
 from meterbook.core.text import describe
-from meterbook.core.times import MINUTE_MS, SECOND_MS, Clock, duration_seconds, to_datetime, to_ms
+from meterbook.core.times import (
+    HOUR_MS,
+    MINUTE_MS,
+    SECOND_MS,
+    Clock,
+    duration_seconds,
+    to_datetime,
+    to_ms,
+)
 from meterbook.ops.backups.copying import make_backup
 from meterbook.ops.backups.manifest import Manifest, read_manifest
 from meterbook.ops.pipeline.worker import Worker
@@ -21,10 +29,10 @@ _RETRY_MS = 10 * MINUTE_MS
 _log = logging.getLogger(__name__)
 
 
-def last_backup_ms(folder: Path) -> int:
-    """0 if there is none."""
-    last = max(folder.glob(_PATTERN), default=None)
-    return to_ms(datetime.strptime(last.name, _NAME).replace(tzinfo=UTC)) if last else 0
+def last_backup_ms(folder: Path, now_ms: int) -> int:
+    """0 if there is none. One that was made while the clock was ahead does not count."""
+    times = (datetime.strptime(p.name, _NAME).replace(tzinfo=UTC) for p in folder.glob(_PATTERN))
+    return max((ms for ms in map(to_ms, times) if ms <= now_ms + HOUR_MS), default=0)
 
 
 class BackingUp(Worker):
@@ -36,7 +44,7 @@ class BackingUp(Worker):
 
     def step(self) -> bool:
         now_ms = self._clock()
-        is_time = now_ms - last_backup_ms(self._folder) >= self._every_ms
+        is_time = now_ms - last_backup_ms(self._folder, now_ms) >= self._every_ms
         if is_time and self._is_due("backup", min(_RETRY_MS, self._every_ms)):
             try:
                 self._back_up(self._folder / to_datetime(now_ms).strftime(_NAME), now_ms)
@@ -56,7 +64,9 @@ class BackingUp(Worker):
             return
         latest = read_manifest(target)
         superseded = [path for path in self._folder.glob(_PATTERN) if _is_within(path, latest)]
-        for old in sorted(superseded)[: -self._keep]:
+        # By content and not by name, which a wrong clock can put in the future.
+        superseded.sort(key=lambda path: (path == target, read_manifest(path).event_seq, path))
+        for old in superseded[: -self._keep]:
             shutil.rmtree(old)
         _log.info("backed up", extra={"folder": target.name})
 

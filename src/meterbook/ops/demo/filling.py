@@ -82,7 +82,7 @@ def _name_things(db: Database, since_ms: int) -> None:
             Change("account", account, name, team),
             Change("key", f"key-{account}", f"{name}'s key"),
         ]
-    change_directory(db, SERVICE, Changes(changes), since_ms)
+    change_directory(db, SERVICE, Changes(changes), lambda: since_ms)
 
 
 def _top_up(db: Database, at_ms: int) -> None:

@@ -33,7 +33,7 @@ def take_extras(db: Database, keeper: Keeper, org_id: str, now_ms: int, note: No
         add_prices(db, SERVICE, new_prices, now_ms)
         note(f"Prices taken from Keeper: {len(new_prices):,}.")
     if unnamed:
-        change_directory(db, SERVICE, Changes(unnamed, org_id), now_ms)
+        change_directory(db, SERVICE, Changes(unnamed, org_id), lambda: now_ms)
         note(f"Names taken from Keeper: {len(unnamed):,}.")
 
 

@@ -3,13 +3,15 @@
 from collections.abc import Generator
 
 from meterbook.core.errors import Unavailable
+from meterbook.core.times import Clock, now_ms
 from meterbook.ops.verify import facts, labels, log, rollups
 from meterbook.storage.database import Database
 
 
-def find_breaches(db: Database) -> Generator[str, None, None]:
+def find_breaches(db: Database, clock: Clock = now_ms) -> Generator[str, None, None]:
     """One line for each breach, beginning with the part of the books that it is in."""
     with db.read() as tx:
+        yield from log.booking_time_is_not_ahead(tx, clock())
         yield from facts.events_are_projected_once(tx)
         yield from facts.raw_events_match_keys(tx)
         yield from facts.entries_equal_net_spend(tx)

@@ -31,7 +31,9 @@ class Sheet(NamedTuple):
 
 
 class File(NamedTuple):
-    name: str
+    """A streamed answer. If it has a name, it is a download."""
+
+    name: str | None
     media_type: str
     chunks: Iterator[bytes]
 
@@ -39,6 +41,23 @@ class File(NamedTuple):
 def write_file(stem: str, sheet: Sheet, format_: Format) -> File:
     writers = {"csv": _csv, "jsonl": _json_lines, "parquet": _parquet}
     return File(f"{stem}.{format_}", MEDIA_TYPES[format_], writers[format_](sheet))
+
+
+def stream_json(answer: msgspec.Struct, field: str) -> File:
+    """An answer in which one field is a long iterable. That field is encoded a chunk at a time."""
+
+    def chunks() -> Iterator[bytes]:
+        items, empty = iter(getattr(answer, field)), f'"{field}":[]'.encode()
+        whole = msgspec.json.encode(msgspec.structs.replace(answer, **{field: []}))
+        before, _, after = whole.partition(empty)
+        yield before + empty[:-1]
+        comma = b""
+        while page := list(islice(items, _ROWS_PER_CHUNK)):
+            yield comma + msgspec.json.encode(page)[1:-1]
+            comma = b","
+        yield b"]" + after
+
+    return File(None, "application/json", chunks())
 
 
 def _csv(sheet: Sheet) -> Iterator[bytes]:

@@ -9,7 +9,7 @@ from sqlalchemy import func, select
 
 from meterbook.core.errors import Unavailable
 from meterbook.core.scope import Scope
-from meterbook.core.times import LAST_MS, to_datetime_or_none
+from meterbook.core.times import LAST_MS, to_datetime, to_datetime_or_none
 from meterbook.ingest.collector.completeness import Source, list_sources
 from meterbook.reports.rollups.kinds import MONEY_OVERVIEW
 from meterbook.reports.rollups.rebuild import SILENCE_MS_MAX
@@ -17,6 +17,7 @@ from meterbook.reports.stats.figures import total_of
 from meterbook.reports.stats.planner import aggregate
 from meterbook.reports.stats.query import AnswerMeta, Query, RangeSelection, make_query, meta_of
 from meterbook.storage.database import Database
+from meterbook.storage.files import count_lost
 from meterbook.storage.orgs import all_org_ids
 from meterbook.storage.raw_events import count_unprojected
 from meterbook.storage.schema import (
@@ -96,6 +97,8 @@ class Diagnostics(Struct):
     recent_cache: Literal["not_used"]
     checkpoints: list[Checkpoint]
     sources: list[Source]
+    # Set if the last booking time is over an hour ahead of the clock.
+    booked_ahead_at: datetime | None
     meta: AnswerMeta
 
 
@@ -141,6 +144,7 @@ def diagnostics(db: Database, scope: Scope, selection: RangeSelection, now_ms: i
         recent_cache="not_used",
         checkpoints=states,
         sources=sources,
+        booked_ahead_at=to_datetime(query.head.booked_ms) if query.head.is_ahead(now_ms) else None,
         meta=meta_of(query, lag),
     )
 
@@ -169,7 +173,7 @@ def _segments(tx: Transaction, head_seq: int) -> Segments:
         archived=sum(segment.state != "sealed" for segment in of_log),
         size_bytes=sum(file.size_bytes for file in files),
         unsealed_events=head_seq - max((segment.last_seq for segment in of_log), default=0),
-        missing_files=sum(not (tx.segment_folder / file.file_name).exists() for file in files),
+        missing_files=count_lost(tx.segment_folder, files),
     )
 
 

@@ -13,6 +13,7 @@ from sqlalchemy import select
 
 from meterbook.books.owners.directory import Names, names_for
 from meterbook.core.calendar import Grain
+from meterbook.core.dimensions import LABELS
 from meterbook.core.scope import Scope
 from meterbook.reports.rollups.kinds import LATENCY
 from meterbook.reports.rollups.latency import POINT_COLUMNS, POINTS
@@ -44,6 +45,7 @@ from meterbook.storage.log.cells import Array, distinct_pairs
 from meterbook.storage.log.lines import distinct_values, read_arrays, read_labels
 from meterbook.storage.log.reading import Shape, read_rows
 from meterbook.storage.log.scan import Scan
+from meterbook.storage.overflow import with_other
 from meterbook.storage.schema import facts
 from meterbook.storage.transaction import Row, Transaction
 
@@ -161,7 +163,7 @@ def _of_samples(
     values_at = np.zeros_like(label_nos)
     if by:
         labels, labels_at = read_labels(tx, label_nos)
-        values, at = distinct_values(labels, by)
+        values, at = distinct_values(with_other(tx, labels, LABELS, plan.whole.filters), by)
         values_at = at[labels_at]
     bucket_at = np.searchsorted(plan.bucket_starts, times, side="right") - 1
     buckets, which, group_at = distinct_pairs(bucket_at, values_at)

@@ -7,12 +7,13 @@ in the caller's one snapshot. So the answer is current however far the rollup la
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from itertools import chain, pairwise
+from itertools import chain, islice, pairwise
 from math import gcd
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 from meterbook.core.calendar import LAST_BUCKET_MS, Calendar, Grain
+from meterbook.core.dimensions import BOUNDED
 from meterbook.core.errors import BadInput
 from meterbook.core.measures import LAST_USED, Folded
 from meterbook.core.times import DAY_MS, MINUTE_MS
@@ -22,6 +23,7 @@ from meterbook.reports.rollups.runner import read_checkpoint
 from meterbook.reports.stats.query import Query
 from meterbook.storage.log.reading import Shape, expression_of, read_rows, total_of_column
 from meterbook.storage.log.scan import Range, Scan, is_few, silent_until
+from meterbook.storage.overflow import needs_log, with_other
 from meterbook.storage.rollup_rows import Buckets, RollupRead, read_rollup
 from meterbook.storage.transaction import Row, Transaction
 
@@ -59,7 +61,7 @@ class Plan:
         is_usable = self.checkpoint.seq and not self.checkpoint.last_error
         self._cover: Cover = {}
         self._surplus: list[Range] = []
-        if self._grouping and is_usable:
+        if self._grouping and is_usable and not needs_log(tx, query.org_ids, query.filters):
             end_ms, self._surplus = _reach(tx, query, self.checkpoint.seq, can_subtract)
             self._cover = _cover(
                 query, self._grouping, grain, [query.start_ms, *edges[1:-1], end_ms]
@@ -95,9 +97,9 @@ class Plan:
         time = f"{self._query.basis}_ms"
         groups = [f"{time} - {time} % {self._slot_ms}", *self._by]
         for scan in self.log_scans():
-            yield from read_rows(self._tx, scan, Shape(groups, aggregates))
+            yield from grouped_rows(self._tx, scan, Shape(groups, aggregates))
         negated = [f"-{aggregate}" for aggregate in aggregates]
-        yield from read_rows(self._tx, self.surplus(), Shape(groups, negated))
+        yield from grouped_rows(self._tx, self.surplus(), Shape(groups, negated))
 
     def rollup_rows(self, columns: Sequence[str], summed: bool) -> Iterator[Any]:
         buckets = [
@@ -161,6 +163,16 @@ def aggregate(
     return Table(sums, plan.bucket_starts, plan.lag)
 
 
+def grouped_rows(tx: Transaction, scan: Scan, shape: Shape) -> Iterator[Any]:
+    """Groups of the log's lines, with `(other)` wherever a rollup would have it."""
+    if not any(name in BOUNDED for name in shape.columns):
+        yield from read_rows(tx, scan, shape)
+        return
+    rows = read_rows(tx, scan, shape._replace(columns=["org_id", *shape.columns]))
+    while page := list(islice(rows, 5_000)):
+        yield from (row[1:] for row in with_other(tx, page, shape.columns, scan.filters))
+
+
 def check_group_count(count: int) -> None:
     if count > GROUPS_MAX:
         raise BadInput(f"by: makes more than {GROUPS_MAX:,} groups; narrow the range or filter")
@@ -186,7 +198,8 @@ def _reach(
         return end_ms, []
     midnight_ms = query.installation.calendar.ceiling("day", end_ms)
     if query.basis == "booked":
-        return midnight_ms if query.head.booked_ms < end_ms else end_ms, []
+        last_booked_ms = max(query.head.booked_ms, query.head.ahead_ms)
+        return midnight_ms if last_booked_ms < end_ms else end_ms, []
     rest = (end_ms, midnight_ms)
     silent_ms = silent_until(tx, checkpoint_seq, query.org_ids, rest)
     is_just_past = silent_ms < midnight_ms and query.now_ms - end_ms < MINUTE_MS

@@ -1,6 +1,6 @@
 """A question, as a value. The only way to make one passes through the caller's Scope."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field, structs
@@ -15,6 +15,7 @@ from meterbook.storage.installation import Installation, read_installation
 from meterbook.storage.labels import Filters
 from meterbook.storage.log.head import Head, read_head
 from meterbook.storage.log.scan import Basis
+from meterbook.storage.overflow import resolve_other
 from meterbook.storage.transaction import Transaction
 
 DEFAULT_RANGE_MS = 30 * DAY_MS
@@ -62,7 +63,8 @@ def make_query(
     tx: Transaction, scope: Scope, selection: RangeSelection, now_ms: int, basis: Basis = "occurred"
 ) -> Query:
     scope.require("admin", "user")
-    org_id, filters = scope.org(selection.org_id), scoped_filters(scope, selection.filters)
+    org_id = scope.org(selection.org_id)
+    filters = resolve_other(tx, org_id, scoped_filters(scope, selection.filters))
     installation = read_installation(tx)
     calendar = installation.calendar if selection.tz is None else calendar_for(selection.tz)
     start_ms = None if selection.start is None else calendar.parse("start", selection.start)
@@ -84,7 +86,7 @@ def period_before(query: Query) -> Query:
     return structs.replace(query, start_ms=start_ms, end_ms=query.start_ms)
 
 
-def scoped_filters(scope: Scope, selection: Filters) -> Filters:
+def scoped_filters(scope: Scope, selection: Mapping[str, list[str]]) -> dict[str, list[str]]:
     """The filters asked for, checked, and narrowed to what the scope may see."""
     filters = dict(selection)
     for name, values in filters.items():

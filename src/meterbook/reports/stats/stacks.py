@@ -15,6 +15,7 @@ from meterbook.reports.stats.figures import shown
 from meterbook.reports.stats.planner import aggregate
 from meterbook.reports.stats.query import AnswerMeta, RangeSelection, make_query, meta_of
 from meterbook.storage.database import Database
+from meterbook.storage.overflow import resolve_other
 
 STACKS_MAX = 7
 
@@ -56,7 +57,8 @@ def stacks(db: Database, scope: Scope, selection: StackSelection, now_ms: int) -
             column, narrowed = "account", query
         else:
             column = selection.by
-            narrowed = structs.replace(query, filters={**query.filters, column: top})
+            of_top = resolve_other(tx, query.org_ids[0], {column: top})
+            narrowed = structs.replace(query, filters={**query.filters, **of_top})
         parts = (
             aggregate(
                 tx, narrowed, MONEY_OVERVIEW, selection.grain, [column], figures.values()

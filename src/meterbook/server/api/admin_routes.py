@@ -1,7 +1,7 @@
 """The routes that administer the books."""
 
 from meterbook.books.access import tokens
-from meterbook.books.admin import assigning, entries, repricing, reviews
+from meterbook.books.admin import assigning, entries, repricing, reviews, setting_back
 from meterbook.books.owners import directory
 from meterbook.books.prices import operator_prices
 from meterbook.books.quotas import snapshots
@@ -43,6 +43,12 @@ def settle_unpriced(call: Call, body: repricing.PricingRequest) -> repricing.Pri
 def reprice_range(call: Call, body: repricing.PricingRequest) -> repricing.PricingResult:
     """Price a range again, by corrections. A preview unless `commit` is true."""
     return repricing.reprice_range(call.db, call.scope, body, call.node.clock)
+
+
+@router.route("POST", "/v1/ledger/set-back")
+def set_back(call: Call, body: setting_back.SetBackRequest) -> setting_back.SetBack:
+    """Mend what was booked while a clock was ahead. A preview unless `commit` is true."""
+    return setting_back.set_back(call.db, call.scope, body, call.node.clock)
 
 
 @router.route("POST", "/v1/prices")
@@ -128,7 +134,7 @@ def replay_dead_letters(call: Call, body: dead_letters.ReplayRequest) -> dead_le
 @router.route("POST", "/v1/directory", "admin")
 def change_directory(call: Call, body: directory.Changes) -> directory.Changed:
     """Set display names and teams, all or none."""
-    return directory.change_directory(call.db, call.scope, body, call.now_ms)
+    return directory.change_directory(call.db, call.scope, body, call.node.clock)
 
 
 @router.route("GET", "/v1/directory", "admin")

@@ -73,8 +73,8 @@ def file_response(file: File, limiter: anyio.CapacityLimiter) -> Response:
             yield chunk
             chunk = await anyio.to_thread.run_sync(lambda: next(file.chunks, b""), limiter=limiter)
 
-    headers = _HEADERS | {"Content-Disposition": f'attachment; filename="{file.name}"'}
-    return StreamingResponse(chunks(), headers=headers, media_type=file.media_type)
+    download = {"Content-Disposition": f'attachment; filename="{file.name}"'} if file.name else {}
+    return StreamingResponse(chunks(), headers=_HEADERS | download, media_type=file.media_type)
 
 
 def error_response(error: Exception, path: str) -> Response:

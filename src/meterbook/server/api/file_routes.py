@@ -4,7 +4,8 @@ from typing import Literal, get_args
 
 from meterbook.core.scope import Role
 from meterbook.reports.exports import sheets
-from meterbook.reports.exports.formats import File, Format
+from meterbook.reports.exports.formats import File, Format, stream_json
+from meterbook.reports.exports.sheets import export_statement
 from meterbook.reports.stats.statement import Statement, StatementSelection, statement
 from meterbook.server.api.node import Call
 from meterbook.server.api.routing import Router
@@ -18,10 +19,10 @@ class StatementRequest(StatementSelection, kw_only=True):
 
 
 @router.route("GET", "/v1/statement", "admin", documented_answer=Statement, files=("csv",))
-def get_statement(call: Call, params: StatementRequest) -> Statement | File:
+def get_statement(call: Call, params: StatementRequest) -> File:
     """A month's bookings by team, account or project, between its opening and closing balances."""
-    answer = statement(call.reader, call.scope, params, call.now_ms)
-    return answer if params.format == "json" else sheets.export_statement(answer)
+    answer = statement(call.db, call.reader, call.scope, params, call.now_ms)
+    return stream_json(answer, "lines") if params.format == "json" else export_statement(answer)
 
 
 def _add_export_route(what: sheets.What) -> None:

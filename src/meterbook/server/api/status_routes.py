@@ -23,7 +23,8 @@ from meterbook.ops.pipeline.projecting import HEARTBEAT_MS
 from meterbook.reports.stats.diagnostics import Checkpoint, read_checkpoints
 from meterbook.server.api.answers import error_response, json_response
 from meterbook.server.api.node import Node
-from meterbook.storage.log.head import read_head
+from meterbook.storage.files import count_lost, only_copies
+from meterbook.storage.log.head import Head, read_head
 from meterbook.storage.raw_events import count_unprojected, with_status
 from meterbook.storage.schema import installation, ods, projector_tasks
 
@@ -46,6 +47,8 @@ class _State(NamedTuple):
     lag_ms: int
     task: Any
     checkpoints: list[Checkpoint]
+    head: Head
+    lost_files: int
 
 
 def health(node: Node) -> Response:
@@ -63,6 +66,10 @@ def health(node: Node) -> Response:
         answer.status, answer.problem = "down" if own else "degraded", "the pipeline is not running"
     elif state.queue_depth >= node.settings.backlog_max:
         answer.status, answer.problem = "degraded", "the backlog is full, and ingest is refused"
+    elif state.lost_files:
+        answer.status, answer.problem = "degraded", "an archived file is missing or damaged"
+    elif state.head.is_ahead(node.clock()):
+        answer.status, answer.problem = "degraded", "the booking time is ahead of the clock"
     elif any(checkpoint.last_error for checkpoint in state.checkpoints):
         answer.status, answer.problem = "degraded", "a rollup is failing"
     return json_response(answer, 503 if answer.status == "down" else 200)
@@ -99,7 +106,7 @@ class _Stored:
             state = None
         yield GaugeMetricFamily("storage_up", "Whether the database answers", state is not None)
         if folder := self._node.settings.backup_folder:
-            made = last_backup_ms(folder) / SECOND_MS
+            made = last_backup_ms(folder, self._node.clock()) / SECOND_MS
             yield GaugeMetricFamily("backup_last_success_seconds", "When, in Unix time", made)
         if state is None:
             return
@@ -122,6 +129,13 @@ class _Stored:
         yield GaugeMetricFamily(
             "projector_lag_seconds", "Age of the oldest pending event", state.lag_ms / SECOND_MS
         )
+        yield GaugeMetricFamily(
+            "archive_files_lost", "Archived files that are missing or damaged", state.lost_files
+        )
+        ahead_ms = max(0, state.head.booked_ms - self._node.clock())
+        yield GaugeMetricFamily(
+            "booking_time_ahead_seconds", "How far it is ahead of the clock", ahead_ms / SECOND_MS
+        )
         lag = GaugeMetricFamily("rollup_lag", "Projection events not yet folded", labels=["rollup"])
         for checkpoint in state.checkpoints:
             lag.add_metric([checkpoint.name], checkpoint.lag)
@@ -133,12 +147,17 @@ def _read_state(node: Node) -> _State:
     with node.db.read() as tx:
         statuses = count_unprojected(tx)
         oldest_ms = tx.value(pending.limit(1))
+        head = read_head(tx)
+        # A node that only collects has no use for the archive, and need not have its folder.
+        reads_archive = node.settings.node_roles() != {"collector"}
         return _State(
-            statuses["pending"] + statuses["retry"],
-            statuses["dead_letter"],
-            0 if oldest_ms is None else max(0, node.clock() - oldest_ms),
-            tx.row(select(projector_tasks)),
-            read_checkpoints(tx, read_head(tx).event_seq, node.clock()),
+            queue_depth=statuses["pending"] + statuses["retry"],
+            dead_letters=statuses["dead_letter"],
+            lag_ms=0 if oldest_ms is None else max(0, node.clock() - oldest_ms),
+            task=tx.row(select(projector_tasks)),
+            checkpoints=read_checkpoints(tx, head.event_seq, node.clock()),
+            head=head,
+            lost_files=count_lost(tx.segment_folder, only_copies(tx)) if reads_archive else 0,
         )
 
 

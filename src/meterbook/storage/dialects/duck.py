@@ -5,7 +5,7 @@ import tempfile
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +49,28 @@ def connect() -> duckdb.DuckDBPyConnection:
 def literal_path(path: Path) -> str:
     """DuckDB reads a file's name as a pattern."""
     return glob.escape(str(path.absolute()))
+
+
+def files_as_table(paths: Sequence[Path], defaults: Mapping[str, str]) -> tuple[str, list[object]]:
+    """SQL for files that never change, and its parameters.
+
+    `defaults` has, for each column, the SQL that stands in for it in a file that lacks it.
+    """
+    by_columns: dict[frozenset[str], list[str]] = {}
+    for path in paths:
+        by_columns.setdefault(_columns_of(path), []).append(literal_path(path))
+    parts = [
+        ", ".join(name if name in has else f"{sql} AS {name}" for name, sql in defaults.items())
+        for has in by_columns
+    ]
+    union = " UNION ALL ".join(f"SELECT {columns} FROM {PARQUET_FILES}" for columns in parts)
+    return f"({union})", list(by_columns.values())
+
+
+@lru_cache(maxsize=100_000)
+def _columns_of(path: Path) -> frozenset[str]:
+    schema = pages("SELECT name FROM parquet_schema(?)", [literal_path(path)])
+    return frozenset(name for page in schema for (name,) in page)
 
 
 def pages(sql: str, parameters: Sequence[object], page_size: int = 5_000) -> Iterator[list[Any]]:

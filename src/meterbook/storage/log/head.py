@@ -8,6 +8,7 @@ from msgspec import Struct, structs
 from sqlalchemy import select, update
 
 from meterbook.core.measures import MEASURES
+from meterbook.core.times import HOUR_MS
 from meterbook.storage.schema import log_head
 from meterbook.storage.transaction import Transaction
 
@@ -21,6 +22,11 @@ class Head(Struct):
     booked_ms: int
     lock_count: int  # how often the lock has been taken
     measures_used: int  # a bit for each of `MEASURES` that any line has held
+    ahead_ms: int  # the latest booking time that was ever set back
+
+    def is_ahead(self, now_ms: int) -> bool:
+        """Whether something was booked while a clock was wrong."""
+        return self.booked_ms > now_ms + HOUR_MS
 
     def unused_measures(self) -> set[str]:
         """Most books never use half of them, and a query's time goes by how many it sums."""

@@ -14,6 +14,7 @@ from meterbook.core.times import MINUTE_MS
 from meterbook.storage.log.cells import Array, Cells, add_up
 from meterbook.storage.log.reading import Shape, query_of_files, query_of_table
 from meterbook.storage.log.scan import Basis, Scan, locate
+from meterbook.storage.overflow import with_other
 from meterbook.storage.schema import label_sets
 from meterbook.storage.transaction import Row, Transaction
 
@@ -29,7 +30,8 @@ class Lines:
         self.columns: dict[str, Array] = dict(zip(_COLUMNS, numbers, strict=True))
         is_use = (self.columns["requests"] > 0) | (self.columns["executions"] > 0)
         self.columns[LAST_USED] = self.columns["occurred_ms"] * is_use
-        self.labels, self.labels_at = read_labels(tx, self.columns["label_no"])
+        labels, self.labels_at = read_labels(tx, self.columns["label_no"])
+        self.labels = with_other(tx, labels, LABELS)
         self._buckets: dict[Row, tuple[Array, Array]] = {}
         self._summed: dict[Row, Cells] = {}
 

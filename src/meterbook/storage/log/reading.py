@@ -8,17 +8,21 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Select, literal_column, select, text
+from sqlalchemy import ColumnElement, Integer, Select, literal_column, select, text
 
 from meterbook.core.dimensions import LABELS
 from meterbook.core.measures import LAST_USED
 from meterbook.storage.hints import unindexed, unplanned
-from meterbook.storage.labels import matching
+from meterbook.storage.labels import AllBut, matching
 from meterbook.storage.log.scan import Scan, TableSlice, locate, span_of, within
-from meterbook.storage.schema import label_sets, log
+from meterbook.storage.schema import SEGMENT_COLUMNS, label_sets, log
 from meterbook.storage.transaction import Transaction
 
 _DERIVED = {LAST_USED: "CASE WHEN requests > 0 OR executions > 0 THEN occurred_ms ELSE 0 END"}
+_EMPTY_VALUES = {
+    column.name: "0::BIGINT" if isinstance(column.type, Integer) else "''"
+    for column in SEGMENT_COLUMNS
+}
 
 
 class Shape(NamedTuple):
@@ -67,14 +71,16 @@ def query_of_table(table_slice: TableSlice, scan: Scan, shape: Shape) -> Select[
 def query_of_files(
     tx: Transaction, file_names: Sequence[str], scan: Scan, shape: Shape
 ) -> tuple[str, list[object]]:
-    from meterbook.storage.dialects import duck
-
     conditions = [f"event_seq > {scan.after_seq:d} AND event_seq <= {scan.through_seq:d}"]
-    parameters: list[object] = [[duck.literal_path(tx.segment_folder / n) for n in file_names]]
+    source, parameters = segments_as_table(tx, file_names)
     wanted = {label_sets.c[name].name: values for name, values in scan.filters.items()}
     for name, values in (wanted | ({"org_id": scan.org_ids} if scan.org_ids else {})).items():
-        conditions.append(f"{name} IN ({', '.join('?' * len(values))})")
-        parameters += values
+        if isinstance(values, AllBut):
+            conditions.append(f"{name} NOT IN (SELECT unnest(?::VARCHAR[]))")
+            parameters.append(list(values.excluded))
+        else:
+            conditions.append(f"{name} IN ({', '.join('?' * len(values))})")
+            parameters += values
     if scan.only_samples:
         conditions.append("samples > 0")
     if scan.ranges is not None:
@@ -83,12 +89,19 @@ def query_of_files(
         if len(scan.ranges) > 1:
             conditions.append(within(f"{scan.basis}_ms", scan.ranges))
     return (
-        f"SELECT {', '.join((*shape.columns, *shape.aggregates))} FROM {duck.PARQUET_FILES}"
+        f"SELECT {', '.join((*shape.columns, *shape.aggregates))} FROM {source}"
         f" WHERE {' AND '.join(conditions)}"
         + (f" GROUP BY {_places(shape)}" if shape.aggregates else "")
         + (f" ORDER BY {_places(shape)} LIMIT {shape.lowest:d}" if shape.lowest else ""),
         parameters,
     )
+
+
+def segments_as_table(tx: Transaction, file_names: Sequence[str]) -> tuple[str, list[object]]:
+    """SQL for DuckDB, and its parameters. A column that is newer than a file is empty in it."""
+    from meterbook.storage.dialects import duck
+
+    return duck.files_as_table([tx.segment_folder / name for name in file_names], _EMPTY_VALUES)
 
 
 @lru_cache(maxsize=256)

@@ -1,22 +1,21 @@
 """Seals closed parts of the log as Parquet files, sorted by org and time."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from sqlalchemy import select, update
 
-from meterbook.core.dimensions import LABELS
 from meterbook.storage.database import Database
 from meterbook.storage.files import StoredFile, as_arrays, is_intact, store_file
 from meterbook.storage.log.head import read_head
+from meterbook.storage.log.reading import segments_as_table
 from meterbook.storage.log.scan import sealed_through
-from meterbook.storage.schema import label_sets, log, segments
+from meterbook.storage.parquet import check_same
+from meterbook.storage.schema import SEGMENT_COLUMNS, label_sets, log, segments
 from meterbook.storage.transaction import Transaction
 
 SEGMENT_EVENTS = 30_000
-# A segment spells these out, so that it can be read without the database.
-_SPELLED = ("org_id", *LABELS)
+_SPELLED = [column.name for column in SEGMENT_COLUMNS if column.table is label_sets]
 
 
 def seal_next(db: Database, through_seq: int | None = None) -> bool:
@@ -57,14 +56,17 @@ def _seal_again(db: Database, segment: Any) -> None:
         tx.execute(update(segments).where(*same).values(file._asdict()))
 
 
-def lines_in_database(tx: Transaction, first_seq: int, last_seq: int) -> Iterator[Any]:
-    """With the columns that a segment has."""
-    wanted = (
-        select(log, *(label_sets.c[name] for name in _SPELLED))
-        .outerjoin(label_sets, label_sets.c.label_no == log.c.label_no)
-        .where(log.c.event_seq.between(first_seq, last_seq))
+def check_segment(tx: Transaction, segment: Any) -> None:
+    """Raise unless the segment's file holds exactly the lines that the database has for it."""
+    in_database = (
+        select(*SEGMENT_COLUMNS)
+        .outerjoin_from(log, label_sets, label_sets.c.label_no == log.c.label_no)
+        .where(log.c.event_seq.between(segment.first_seq, segment.last_seq))
+        .order_by(*log.primary_key.columns)
     )
-    return tx.each(wanted.order_by(*log.primary_key.columns))
+    source, parameters = segments_as_table(tx, [segment.file_name])
+    sql = f"FROM {source} ORDER BY event_seq, line_no"
+    check_same(segment.file_name, sql, parameters, tx.each(in_database))
 
 
 def _write(tx: Transaction, first_seq: int, last_seq: int) -> tuple[StoredFile, list[int]]:

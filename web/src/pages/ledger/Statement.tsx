@@ -29,7 +29,7 @@ export function Statement() {
   const step = (days: number) => go(linkTo({ month: addDays(`${month}-01`, days).slice(0, 7) }));
   const state = query.data?.is_final
     ? t("The month is over, so this will not change.")
-    : t("The month is not over.");
+    : t("It is not final yet.");
   return (
     <Card
       title={t("Statement for {month}", { month })}

@@ -19,8 +19,17 @@ import { Unpriced } from "./Unpriced";
 
 export function Quality() {
   const query = useDiagnostics();
+  const aheadAt = query.data?.booked_ahead_at;
   return (
     <Page title={t("Data quality")} obeys="neither">
+      {aheadAt && (
+        <p className="card problem" role="alert">
+          {t(
+            "Something was booked at {time}, ahead of the clock, so no statement is final. Check the clock, then run: meterbook ledger set-back",
+            { time: when(aheadAt) },
+          )}
+        </p>
+      )}
       <div className="card">
         <Loaded query={query}>{(state) => <Headline state={state} />}</Loaded>
       </div>

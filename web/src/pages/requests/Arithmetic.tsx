@@ -15,6 +15,15 @@ export function Arithmetic({ of }: { of: Schema["ExplainedExecution"] }) {
     return <p className="muted">{t("No price is known for this model, so nothing was booked.")}</p>;
   if (priced_by === "reported")
     return <p className="muted">{t("The sender reported the amount: {amount}.", { amount })}</p>;
+  if (priced_by === "converted")
+    return (
+      <p className="muted">
+        {t("The sender reported dollars. At the rate {rate}, that is {amount}.", {
+          rate: of.exchange_rate ?? "",
+          amount,
+        })}
+      </p>
+    );
   if (!arithmetic)
     return <p className="muted">{t("No usage was reported, so nothing was booked.")}</p>;
 

@@ -3,10 +3,21 @@
 from typing import Any
 
 from alembic import op
-from sqlalchemy import Column, PrimaryKeyConstraint
+from sqlalchemy import (
+    Column,
+    MetaData,
+    PrimaryKeyConstraint,
+    Table,
+    bindparam,
+    func,
+    select,
+    type_coerce,
+)
 from sqlalchemy.types import TypeEngine
 
+from meterbook.storage.interning import digest_of
 from meterbook.storage.types import FLAG, INT, TEXT
+from meterbook.storage.upgrade_progress import report_step
 
 revision = "0002"
 down_revision = "0001"
@@ -16,6 +27,17 @@ _ROLLUPS = ("money_overview", "request_health", "usage_activity", "identity_stat
 
 def upgrade() -> None:
     _use_the_glossarys_words()
+    _add_column("attribute_sets", "exchange_rate", TEXT)
+    _digest_again("attribute_sets", "attribute_no")
+    _add_column("log_head", "ahead_ms", INT)
+    _table(
+        "key_digests",
+        "org_id key",
+        _of(TEXT, "org_id key digest"),
+        _of(INT, "since_ms"),
+        _of(FLAG, "is_trusted"),
+    )
+    op.create_index("key_digests_by_digest", "key_digests", ["digest"])
 
 
 def _use_the_glossarys_words() -> None:
@@ -42,6 +64,31 @@ def _use_the_glossarys_words() -> None:
 
 def _rename_column(table: str, old: str, new: str) -> None:
     op.execute(f"ALTER TABLE {table} RENAME COLUMN {old} TO {new}")
+
+
+def _add_column(table: str, name: str, kind: TypeEngine[Any]) -> None:
+    """Rows that are already there get an empty text, or zero. No table is rewritten."""
+    default = "" if kind is TEXT else "0"
+    op.add_column(table, Column(name, kind, nullable=False, server_default=default))
+
+
+def _digest_again(name: str, number: str) -> None:
+    """A row of an interned table is found by a digest of all its other columns, in their order."""
+    connection = op.get_bind()
+    table = Table(name, MetaData(), autoload_with=connection)
+    flags = ("generate", "had_usage", "sampled")
+    columns = [type_coerce(c, FLAG) if c.name in flags else c for c in list(table.c)[2:]]
+    change = table.update().where(table.c[number] == bindparam("number"))
+    last, count = 0, connection.scalar(select(func.max(table.c[number])))
+    while rows := connection.execute(
+        select(table.c[number], *columns)
+        .where(table.c[number] > last)
+        .order_by(number)
+        .limit(5_000)
+    ).all():
+        report_step(f"Converting {name}", last / count)
+        connection.execute(change, [{"number": r[0], "digest": digest_of(r[1:])} for r in rows])
+        last = rows[-1][0]
 
 
 def _of(kind: TypeEngine[Any], names: str) -> list[Column[Any]]:

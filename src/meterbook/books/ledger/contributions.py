@@ -1,0 +1,45 @@
+"""What the stored requests contribute to the statistics today, worked out from their executions."""
+
+from collections.abc import Iterator
+from itertools import groupby
+from typing import NamedTuple
+
+from sqlalchemy import ColumnElement
+
+from meterbook.books.ledger.delta import Delta
+from meterbook.core.execution import Execution
+from meterbook.storage import lookup
+from meterbook.storage.execution_rows import SELECT_EXECUTIONS, from_row
+from meterbook.storage.ledger import Entry, entries_by_fact
+from meterbook.storage.orgs import is_of
+from meterbook.storage.schema import facts
+from meterbook.storage.transaction import Transaction
+
+
+class Contribution(NamedTuple):
+    members: list[Execution]
+    delta: Delta
+
+
+def contributions(
+    tx: Transaction, org_id: str, start_ms: int, end_ms: int
+) -> Iterator[Contribution]:
+    """One for each request in a range of time, in bounded memory."""
+    within = facts.c.request_ms.between(start_ms, end_ms - 1)
+    stored = _with_entries(tx, is_of(facts.c.org_no, [org_id]), within)
+    for _, of_request in groupby(stored, key=lambda pair: pair[0].request_no):
+        request = Contribution([], Delta())
+        for execution, entries in of_request:
+            request.members.append(execution)
+            request.delta.add_execution(execution, entries, 1)
+        request.delta.add_request(request.members, 1)
+        yield request
+
+
+def _with_entries(
+    tx: Transaction, *conditions: ColumnElement[bool]
+) -> Iterator[tuple[Execution, list[Entry]]]:
+    for page in tx.pages(SELECT_EXECUTIONS.where(*conditions).order_by(*lookup.REQUEST_COLUMNS)):
+        executions = [from_row(row) for row in page]
+        entries = entries_by_fact(tx, [e.fact_id for e in executions])
+        yield from ((execution, entries[execution.fact_id]) for execution in executions)

@@ -1,0 +1,57 @@
+"""Upgrades stored books: the schema, and then whatever takes more than SQL to convert."""
+
+from collections.abc import Sequence
+from itertools import islice
+
+from msgspec import structs
+from sqlalchemy import select
+
+from meterbook.books.ledger.booking import load_change_set, store_change_set
+from meterbook.books.ledger.contributions import Contribution, contributions
+from meterbook.books.ledger.delta import Delta
+from meterbook.core.dimensions import BOUNDED, LABELS
+from meterbook.core.times import DAY_MS
+from meterbook.storage.database import Database
+from meterbook.storage.log.head import lock_head
+from meterbook.storage.migrate import migrate
+from meterbook.storage.orgs import all_org_ids, is_of
+from meterbook.storage.overflow import is_full, with_other
+from meterbook.storage.schema import facts
+from meterbook.storage.transaction import Transaction
+from meterbook.storage.upgrade_progress import report_step
+
+_REQUESTS_PER_PAGE = 2_000
+
+
+def upgrade(db: Database) -> None:
+    migrate(db, _convert)
+
+
+def _convert(tx: Transaction, old_version: str) -> None:
+    if old_version == "0001":
+        for org_id in all_org_ids(tx):
+            if any(is_full(tx, org_id, name) for name in BOUNDED):
+                _log_exact_labels(tx, org_id)
+
+
+def _log_exact_labels(tx: Transaction, org_id: str) -> None:
+    """Version 1 wrote `(other)` into the log itself. Append lines that move to the true values."""
+    first_days = select(facts.c.request_ms // DAY_MS * DAY_MS).distinct()
+    days = tx.values(first_days.where(is_of(facts.c.org_no, [org_id]), facts.c.request_no != 0))
+    for done, start_ms in enumerate(sorted(days)):
+        report_step("Restoring the values that were logged as (other)", done / len(days))
+        requests = contributions(tx, org_id, start_ms, start_ms + DAY_MS)
+        while page := list(islice(requests, _REQUESTS_PER_PAGE)):
+            _relabel(tx, page)
+
+
+def _relabel(tx: Transaction, requests: Sequence[Contribution]) -> None:
+    exact = list({labels for request in requests for _, labels in request.delta.lines})
+    logged = dict(zip(exact, with_other(tx, exact, LABELS), strict=True))
+    change_set = load_change_set(tx, lock_head(tx), [])
+    for request in requests:
+        moves = Delta()
+        for (booked_ms, labels), sums in request.delta.lines.items():
+            moves.move(structs.astuple(sums), (booked_ms, logged[labels]), (booked_ms, labels))
+        change_set.log_moves(request.members[0], moves, "upgrade")
+    store_change_set(tx, change_set)

@@ -1,0 +1,66 @@
+"""Finds what an id stands for, when a person gives back one that we have shown."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import func, select, union
+
+from meterbook.core.errors import Conflict, NotFound
+from meterbook.core.execution import Execution
+from meterbook.storage import lookup
+from meterbook.storage.execution_rows import SELECT_EXECUTIONS
+from meterbook.storage.hints import HAS_GIVEN_ID, unindexed
+from meterbook.storage.ledger import GENERATED_ID_PREFIX
+from meterbook.storage.orgs import is_of
+from meterbook.storage.schema import balances, directory, facts, label_sets, ledger
+from meterbook.storage.transaction import Transaction
+
+_FOUND_MAX = 200
+_NAMED_MAX = 3
+
+
+def find_executions(tx: Transaction, org_id: str, any_id: str) -> list[Execution]:
+    """The execution that an event's or an entry's id names, or all of one request's."""
+    try:
+        return [lookup.one_by_event(tx, org_id, any_id)]
+    except NotFound:
+        found = _of_entry(tx, org_id, any_id) or _of_request_id(tx, org_id, any_id)
+    if not found:
+        raise NotFound("event_id: there is no such event, request or charge")
+    by_request = {e.request_no or -e.fact_id: e for e in found}
+    if len(by_request) > 1:
+        raise several("requests have that id", list(by_request.values()))
+    return found
+
+
+def several(problem: str, executions: Sequence[Execution]) -> Conflict:
+    named = ", ".join(e.event_id for e in executions[:_NAMED_MAX])
+    return Conflict(f"event_id: several {problem}; name an event, such as {named}")
+
+
+def ids_beginning(tx: Transaction, org_id: str, dimension: str, start: str) -> Sequence[str]:
+    """The values of a dimension that begin with some text, among all that the org has used."""
+    sources = [(label_sets.c[dimension], [label_sets.c.org_id == org_id])]
+    sources += [(directory.c.id, [directory.c.org_id == org_id, directory.c.kind == dimension])]
+    if dimension == "account":
+        sources.append((balances.c.account_id, [balances.c.org_id == org_id]))
+    each = [
+        select(column).where(*conditions, func.substr(column, 1, len(start)) == start)
+        for column, conditions in sources
+    ]
+    return sorted(tx.values(union(*each)))
+
+
+def _of_entry(tx: Transaction, org_id: str, entry_id: str) -> list[Execution]:
+    number = entry_id.removeprefix(GENERATED_ID_PREFIX)
+    wanted = select(ledger.c.fact_id).where(is_of(ledger.c.org_no, [org_id]))
+    if number != entry_id and number.isascii() and number.isdigit() and len(number) < 19:
+        wanted = wanted.where(ledger.c.entry_no == int(number))
+    else:
+        wanted = wanted.where(HAS_GIVEN_ID, ledger.c.given_id == entry_id)
+    return lookup.by_id(tx, tx.values(wanted))
+
+
+def _of_request_id(tx: Transaction, org_id: str, request_id: str) -> list[Execution]:
+    wanted = (is_of(unindexed(facts.c.org_no), [org_id]), facts.c.request_id == request_id)
+    found = SELECT_EXECUTIONS.where(*wanted).order_by(facts.c.fact_id).limit(_FOUND_MAX)
+    return lookup.load(tx, found) if request_id else []
