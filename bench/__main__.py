@@ -6,7 +6,7 @@ from statistics import median
 
 import uvloop
 
-from bench import logs, pipeline, proxy, queries
+from bench import logs, pipeline, proxy, queries, upgrade
 from bench.background import percentile, timed_ms
 from bench.node import Books, new_books, peak_mib
 from bench.table import AtLeast, AtMost, heading, row
@@ -78,6 +78,13 @@ def commands(scale: float) -> None:
     row(what, first, "s", None, f"{peak:.0f} MiB; a second run {second:.1f} s")
 
 
+def upgrades(scale: float) -> None:
+    count = int(pipeline.REFERENCE_EVENTS * scale)
+    heading(f"Upgrading the first release's books, {count:,} events stored")
+    for name in ("SQLite", "PostgreSQL"):
+        row(name, upgrade.measure(count, name == "PostgreSQL"), "s", AtMost(300))
+
+
 def _against_bare_insert(scale: float, target: AtMost | None, **books) -> None:
     runs = [pipeline.against_bare_insert(int(100_000 * scale), **books) for _ in range(3)]
     seconds, bare = sorted(runs, key=lambda run: run[0] / run[1])[1]
@@ -118,7 +125,13 @@ def _timings(what: str, timings_ms: list[float], percent: int, limit_ms: int | N
     row(f"{what}, p{percent}", figure, "ms", limit_ms and AtMost(limit_ms), note)
 
 
-PARTS = {"sqlite": sqlite, "proxy": relays, "commands": commands, "postgresql": postgresql}
+PARTS = {
+    "sqlite": sqlite,
+    "proxy": relays,
+    "commands": commands,
+    "postgresql": postgresql,
+    "upgrade": upgrades,
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)

@@ -41,10 +41,10 @@ class Books:
         self.events = self.amount_micros = 0
         self._turns, self._counting, self._connections = count(), threading.Lock(), {}
 
-    def start_node(self) -> None:
+    def start_node(self, command: list[str] = COMMAND) -> None:
         arguments = ["serve", "--listen", "127.0.0.1:0", "--timezone", traffic.ZONE]
         out = self.folder / f"out-{time.time_ns()}"
-        self.nodes.append(Server(out, arguments, environment(self.settings)))
+        self.nodes.append(Server(out, arguments, environment(self.settings), command, cold=True))
         self.nodes[-1].ready()
 
     def close(self) -> None:
@@ -103,12 +103,12 @@ class Books:
 
 
 @contextmanager
-def new_books(postgresql: bool = False):
+def new_books(postgresql: bool = False, command: list[str] = COMMAND):
     """With one node running, and the prices set."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="meterbook-bench-")))
         url = stack.enter_context(Postgres(durable=True)).new_database() if postgresql else None
         books = stack.enter_context(closing(Books(folder, url)))
-        books.start_node()
+        books.start_node(command)
         books.nodes[0].post("/v1/prices", prices=traffic.PRICES)
         yield books

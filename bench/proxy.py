@@ -84,7 +84,7 @@ def _start_proxy(stack: ExitStack, books: Books, upstream_url: str) -> Process:
     }
     (books.folder / "proxy.yaml").write_text(json.dumps(config))
     arguments = ["proxy", "--config", books.folder / "proxy.yaml"]
-    proxy = Process(books.folder / "proxy", arguments, environment(books.settings))
+    proxy = Process(books.folder / "proxy", arguments, environment(books.settings), cold=True)
     stack.callback(proxy.stop)
     return proxy
 

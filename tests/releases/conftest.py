@@ -1,41 +1,11 @@
-import io
-import os
-import shutil
-import subprocess
-import sys
-import tarfile
-from pathlib import Path
-
 import pytest
-from filelock import FileLock
 
-# One commit for each released version of the format.
-RELEASES = ["939b46d"]
-ROOT = Path(__file__).parents[2]
+from tests.releases.installing import RELEASES, installed
 
 
 @pytest.fixture(scope="session", params=RELEASES)
 def release(request):
-    """The folder of a released version, installed with the dependencies that it had locked."""
-    folder = ROOT / ".tools" / "releases" / request.param
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{folder}.lock"):
-        if not (folder / "installed").exists():
-            _install(request.param, folder)
-    return folder
-
-
-def _install(commit, folder):
-    source = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
-    if source.returncode:
-        pytest.skip(f"the commit {commit} is not in this checkout")
-    with tarfile.open(fileobj=io.BytesIO(source.stdout)) as files:
-        files.extractall(folder, filter="data")
-    uv = shutil.which("uv") or ROOT / ".tools" / "bin" / "uv"
-    options = ["--quiet", "--frozen", "--no-dev", "--no-editable", "--compile-bytecode"]
-    # With no npm on the path, its dashboard is not built.
-    env = os.environ | {"PATH": "", "UV_PROJECT_ENVIRONMENT": ".venv", "VIRTUAL_ENV": ""}
-    subprocess.run(
-        [uv, "sync", *options, "--python", sys.executable], cwd=folder, env=env, check=True
-    )
-    (folder / "installed").touch()
+    try:
+        return installed(request.param)
+    except LookupError as error:
+        pytest.skip(str(error))

@@ -90,6 +90,8 @@ def write_with(release, settings, upstream, folder, month):
 
     (folder / "calls.csv").write_text(TABLE)
     logs.write(folder / "logs/a.jsonl", logs.reply(5, usage={"cache_read_input_tokens": 70}))
+    compacted = {"iterations": [{"type": "compaction", "input_tokens": 50}]}
+    logs.write(folder / "logs/b.jsonl", logs.reply(5, "msg_2", "req_2", usage=compacted))
     with serve("whole") as server:
         server.ready().price()
         _leave_room_for_two_projects(settings)

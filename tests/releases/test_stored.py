@@ -1,6 +1,7 @@
 """What a release stored opens whole."""
 
 import json
+import shutil
 import signal
 import subprocess
 from contextlib import closing
@@ -58,8 +59,12 @@ def test_what_a_release_stored_opens_whole(release, settings, serve, cli, tmp_pa
     # Whatever is sent or imported again is a duplicate.
     receipt = server.collect(*old.ARCHIVED, *old.RECENT, *old.WAITING)
     assert pick(receipt, "accepted duplicated") == (0, 11)
-    for arguments in old.IMPORTS:
-        assert " added, 0 already" not in cli(*arguments).out
+    assert "0 added, 1 already there" in cli(*old.IMPORTS[0]).out
+    # The release left compaction out. Reading the log again brings it, as a revision.
+    assert "1 added" in cli(*old.IMPORTS[1]).out
+    assert server.totals(project="shop")["late_settlement_micros"] == 100
+    shutil.rmtree(settings.folder / "imports")
+    assert "0 added, 2 already there" in cli(*old.IMPORTS[1]).out
     assert pick(server.diagnostics(), "pending_events conflicts") == (0, 0)
     assert ana.amount() == 4_100 + 3_000 + 1_000_000 + 1_000
 

@@ -1,0 +1,23 @@
+"""Times the upgrade of books that a released version wrote."""
+
+import subprocess
+import time
+from pathlib import Path
+
+from bench import pipeline
+from bench.node import new_books
+from tests.releases.installing import RELEASES, installed
+
+
+def measure(count: int, postgresql: bool) -> float:
+    release: Path = installed(RELEASES[0])
+    with new_books(postgresql, [str(release / ".venv/bin/meterbook")]) as books:
+        pipeline.load(books, count)
+        books.close()
+        started = time.monotonic()
+        if books.command("ledger", "balances").wait():
+            raise subprocess.SubprocessError("the upgrade failed")
+        seconds = time.monotonic() - started
+        books.start_node()
+        books.check()
+    return seconds
