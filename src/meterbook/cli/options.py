@@ -57,7 +57,7 @@ def group(meaning: str) -> typer.Typer:
 
 @contextmanager
 def books(data: str | None, database: str | None, may_begin: bool = True) -> Iterator["Books"]:
-    """Empty books answer as well as any, so a mistyped folder would otherwise go unnoticed."""
+    """Open the books. If they are new, say so, or a mistyped folder would go unnoticed."""
     from meterbook.core.system.settings import load_settings
     from meterbook.ops.opening import open_books
 

@@ -39,7 +39,7 @@ def account(account_id: str) -> str:
 
 
 def label(dimension: str, value: str) -> str:
-    """A key's digest, which names a passed-through caller, is cut to what tells it apart."""
+    """A value as a table shows it. A key's digest is cut to its first 12 characters."""
     if dimension in ("account", "key") and re.fullmatch("[0-9a-f]{64}", value):
         return f"{value[:12]}..."
     return account(value) if dimension == "account" else value or "(none)"

@@ -13,7 +13,10 @@ def digest64(value: object) -> int:
 
 
 def secret_digest(secret: str) -> str:
-    """A key's id, or a token's stored form. LiteLLM's too, so one key is one key everywhere."""
+    """The SHA-256 that is a key's id, or a token's stored form.
+
+    LiteLLM uses the same, so a key has one id everywhere.
+    """
     try:
         raw = secret.encode(errors="surrogateescape")  # a header's own bytes, UTF-8 or not
     except UnicodeEncodeError:

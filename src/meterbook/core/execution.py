@@ -45,14 +45,17 @@ class Execution(Struct, gc=False):
     had_usage: bool = False
     sampled: bool = False
     priced_by: PricedBy = ""
-    card_id: int = 0  # until rates are first found; later revisions keep them
-    exchange_rate: str = ""  # until reported dollars are first converted; later revisions keep it
+    # This is 0 until rates are first found. Later revisions keep them.
+    card_id: int = 0
+    # This is empty until reported dollars are first converted. Later revisions keep it.
+    exchange_rate: str = ""
     settled_micros: int = 0
     refunded_micros: int = 0
     exclusion: Exclusion = ""
     review: Review = ""
     claim_json: str = ""  # what the event said of its owner, kept while a review is open
-    request_no: int = 0  # until it is first in the totals; then it and `request_ms` never change
+    # This is 0 until the execution first counts. After that, it and `request_ms` never change.
+    request_no: int = 0
     request_ms: int = 0
     request_digest: int = 0  # set on the execution that opened a request which others can join
     change_no: int = 0

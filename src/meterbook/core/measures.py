@@ -62,7 +62,7 @@ class Sums(Struct, gc=False):
 
 
 class Folded(Sums, gc=False):
-    """Sums over many lines, and the one figure that is the greatest of theirs instead."""
+    """Sums over many lines, and the time of last use, which is the latest and not a sum."""
 
     last_used_ms: int = 0
 

@@ -19,7 +19,7 @@ class Scope(Struct, frozen=True):
     sees_tokens: bool = True
 
     def require(self, *roles: Role) -> None:
-        """The service role may do anything, and needs no naming."""
+        """Raise unless the caller has one of these roles. The service role always passes."""
         if self.role != "service" and self.role not in roles:
             raise Forbidden(f"a token with the role {self.role} may not do this")
 

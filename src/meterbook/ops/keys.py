@@ -49,7 +49,10 @@ def _first_digest(tx: Transaction, org_id: str, key: str) -> str | None:
 
 
 def _find_key(tx: Transaction, org_id: str, given: str) -> str:
-    """By its id, the key itself, its name, or the beginning of its id. It is never repeated."""
+    """Find a key by its id, its token, its name or the start of its id.
+
+    No error quotes what was given, because that may be a secret.
+    """
     known = _used(tx, org_id)
     for exact in (given, secret_digest(given.strip())):
         if exact in known:

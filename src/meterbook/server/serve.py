@@ -50,7 +50,11 @@ _log = logging.getLogger(__name__)
 
 
 def serve(settings: Settings, say: Say, is_watched: bool) -> None:
-    """A link is as good as a token, so it is shown to a person and never to a service's log."""
+    """Run a node.
+
+    A sign-in link is as good as a token, so one is printed only at a terminal, and never to a
+    service's log.
+    """
     with open_node(settings) as server:
         more = []
         if is_watched and "query" in settings.node_roles():

@@ -37,7 +37,10 @@ def as_arrays(columns: Sequence[Column[Any]], pages: Iterable[Sequence[Any]]) ->
 def store_file(
     folder: Path, stem: str, sql: str, tables: Mapping[str, Mapping[str, Any]], level: int = 3
 ) -> StoredFile:
-    """On disk when this returns. Its name holds its checksum, so no writer replaces another's."""
+    """Write a Parquet file and sync it.
+
+    Its name holds its checksum, so no writer can replace another's file.
+    """
     from meterbook.storage.dialects import duck
 
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)

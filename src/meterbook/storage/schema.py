@@ -101,7 +101,7 @@ sessions = _table(
     *_of(INT, "expires_ms"),
 )
 
-# For ever. A raw event leaves the database when it is archived; its key does not.
+# Keys are kept for ever. A raw event leaves the database when it is archived, but its key stays.
 event_keys = _table(
     "usage_event_keys",
     ["org_id", "event_id", "revision"],
@@ -203,7 +203,8 @@ facts = _table(
     *_of(INT, "fact_id", "org_no", "label_no", "attribute_no"),
     *_of(TEXT, "event_id", "request_id"),
     *_of(INT, "revision", "request_no", "request_ms", "request_digest"),
-    # From `request_ms`, which they nearly always equal. SQLite stores a zero in no bytes.
+    # These are offsets from `request_ms`. They are nearly always zero, which SQLite stores in no
+    # bytes.
     *_of(INT, "event_offset_ms", "occurred_offset_ms"),
     *_of(TEXT, "exclusion", "review", "claim_json", "error_code"),
     *_of(INT, "ttft_ms", "latency_ms", "settled_micros", "refunded_micros"),

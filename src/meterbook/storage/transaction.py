@@ -128,7 +128,7 @@ class Transaction(ABC):
 
     @abstractmethod
     def keep_writers_out(self, tables: Sequence[Table]) -> None:
-        """Until this transaction ends."""
+        """Let no other transaction write to these tables until this one ends."""
 
     @abstractmethod
     def lift_limits(self) -> None:

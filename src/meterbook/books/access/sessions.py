@@ -34,13 +34,14 @@ class _Grant(Struct, omit_defaults=True):
 
     scope: Scope
     token_id: str = ""
-    # For the service token of the settings, which may be weak: its digest, salted with the cookie.
+    # Set if the service token of the settings began the session. That token may be weak, so its
+    # digest is salted with the cookie.
     proof: str = ""
     is_by_key: bool = False
 
 
 def create_link(db: Database, request: TokenRequest, now_ms: int) -> str:
-    """What follows the server's address in a link that signs in once."""
+    """Make a link that signs in once, and return the part after the server's address."""
     scope = granted_scope(SERVICE, request)
     _check_role(scope)
     code = secrets.token_urlsafe(32)

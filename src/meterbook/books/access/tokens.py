@@ -90,7 +90,7 @@ def granted_scope(scope: Scope, request: TokenRequest) -> Scope:
 
 
 def create_first_service_token(db: Database) -> NewToken | None:
-    """None if the books have ever had one."""
+    """Make a service token, unless the books have ever had one."""
     any_made = select(tokens).where(tokens.c.role == "service")
     with db.read() as tx:
         if tx.row(any_made) or tx.is_read_only():

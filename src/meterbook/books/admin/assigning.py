@@ -55,7 +55,11 @@ class Assigned(Struct):
 
 
 def assign(db: Database, scope: Scope, request: Assignment, clock: Clock) -> Assigned:
-    """`key` is an id. Each page commits alone and is passed over once done, so it can resume."""
+    """Assign the key with this id.
+
+    Each page commits by itself, and executions that have been moved are passed over, so running it
+    again resumes the work.
+    """
     org_id, key = scope.administered(request.org_id), request.key
     for field in request.__struct_fields__:
         check_storable(field, getattr(request, field))
@@ -85,7 +89,9 @@ def _with_assignment(db: Database, org_id: str, request: Assignment) -> tuple[li
     """The key's control events with this one, which is stored if it is to be committed."""
     with db.write() if request.commit else db.read() as tx:
         if request.commit:
-            lock_head(tx)  # each page of the projector is then wholly before it or after it
+            # Under the log's lock, each page of the projector comes wholly before this or wholly
+            # after.
+            lock_head(tx)
         from_ms = read_installation(tx).calendar.parse("effective_from", request.effective_from)
         controls = load_controls(tx, [(org_id, request.key)]).get((org_id, request.key), [])
         owner = Claim(request.account_id, "", "", "", "", "")
@@ -107,7 +113,11 @@ def _with_assignment(db: Database, org_id: str, request: Assignment) -> tuple[li
 
 
 def _assigned(old: Execution, controls: Sequence[Control]) -> Execution | None:
-    """An admin's decision on one execution stands, and so does a later owner of the key."""
+    """The execution as the assignment leaves it.
+
+    An admin's decision on that one execution is not overruled, and neither is a later owner of the
+    key.
+    """
     control = in_force(controls, "", old.event_time)
     if not control or control.change_type != ASSIGNED or old.review in ("resolved", "dismissed"):
         return None

@@ -72,7 +72,7 @@ def reprice_range(
 def _run(
     db: Database, scope: Scope, request: PricingRequest, clock: Clock, priced_by: list[str]
 ) -> PricingResult:
-    """Each page commits alone and is passed over once done, so running again resumes."""
+    """Each page commits by itself, and finished work is passed over, so a second run resumes."""
     org_id = scope.administered(request.org_id)
     check_storable("model", request.model)
     check_storable("reason", request.reason)

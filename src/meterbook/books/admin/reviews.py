@@ -71,7 +71,11 @@ def list_reviews(
 
 
 def resolve_review(db: Database, scope: Scope, decision: Resolution, clock: Clock) -> ReviewItem:
-    """Also takes an abnormal charge, or a review resolved before, so a mistake can be mended."""
+    """Decide who pays.
+
+    This also works on an abnormal charge, and on a review that was resolved before, so that a
+    mistake can be mended.
+    """
     org_id = scope.administered(decision.org_id)
     if (decision.to == "account") != (decision.account_id is not None):
         raise BadInput("account_id: is needed to resolve to an account, and only then")

@@ -90,7 +90,8 @@ class ChangeSet:
 
         delta = Delta()
         entries = self._entries_by_fact.setdefault(new.fact_id, [])
-        # Entries that stay on their lines would cancel out, and there can be thousands.
+        # If the labels stay the same, the old entries would only cancel out. There can be thousands
+        # of them, so they are skipped.
         unmoved = len(entries) if old and labels_of(old) == labels_of(new) else 0
         if members:
             delta.add_request(members, -1)

@@ -86,7 +86,10 @@ class Delta:
 
 
 def sole_line(execution: Execution, is_sample: bool) -> Sums:
-    """What a Delta makes of a new execution that opens a request, as nearly all do, but faster."""
+    """The line of a new execution that opens a request, as nearly all do.
+
+    A Delta would give the same, but more slowly.
+    """
     e, usage, outcome = execution, execution.usage, execution.dimensions.outcome
     line = Sums()
     line.requests = 1

@@ -37,10 +37,14 @@ _BELIEVED = Verdict("valid", "", "org_and_user", "normal", "reported", "partial"
 def judge(
     key: str, claim: Claim, event_ms: int, controls: Sequence[Control], trust_unknown: bool
 ) -> tuple[Claim, Verdict]:
-    """The claim with its gaps filled, and the verdict. `controls` are the key's, as stored."""
+    """Return the claim with its gaps filled, and the verdict.
+
+    `controls` are the key's control events, in the order they were stored.
+    """
     control = in_force(controls, claim.binding_id, event_ms) if controls else None
     if control and control.change_type == ASSIGNED:
-        # It overrules the sender, which often knows only the key, and gives that as the account.
+        # An assignment overrules the sender. Many senders know only the key, and give it as the
+        # account.
         verdict = _BELIEVED._replace(
             completion_source="control_event",
             quality_status="completed_from_control_event",

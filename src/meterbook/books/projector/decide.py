@@ -117,7 +117,7 @@ def _claim_of(event: UsageEvent) -> Claim:
 
 
 def _take_report(execution: Execution, event: UsageEvent, usage: Usage, prices: PriceBook) -> None:
-    """Set all that each revision says anew."""
+    """Set the fields that every revision replaces."""
     outcome, measured = execution.dimensions.outcome, usage.quality != "unmeasured"
     execution.revision = event.revision or 0
     execution.http_status = str(event.http_status_code or "")

@@ -97,7 +97,8 @@ def _project_or_isolate(db: Database, ods_ids: list[int], clock: Clock) -> None:
 def _project(db: Database, ods_ids: list[int], clock: Clock) -> None:
     started_ns, page = time.perf_counter_ns(), None
     if db.has_one_writer:
-        # Ingest waits for the one writer, so the deciding is done before becoming it.
+        # SQLite has one writer at a time. Deciding before we take that turn keeps ingest from
+        # waiting.
         with db.read() as tx:
             page = decide_page(tx, read_head(tx), ods_ids)
     with db.write(background=True) as tx:

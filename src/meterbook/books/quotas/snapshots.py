@@ -61,7 +61,7 @@ def add_snapshots(db: Database, scope: Scope, given: Snapshots, now_ms: int) -> 
 
 
 def store_observed_quotas(tx: Transaction, events: Iterable[UsageEvent]) -> None:
-    """Keep each upstream's last word, and for its history the first of each minute.
+    """Store each upstream's latest quota. Its history keeps the first one of each minute.
 
     The caller holds the log's lock.
     """

@@ -58,7 +58,10 @@ def _bounded_decoder() -> msgspec.json.Decoder[Any]:
 
 
 def first_items(array: bytes) -> list[Raw]:
-    """Enough to tell if there are too many. A list of millions of tiny items takes gigabytes."""
+    """Decode only enough items to tell whether there are too many.
+
+    A list of millions of tiny items would take gigabytes.
+    """
     if array.count(b",") <= _COMMAS_MAX:
         return _decode_items(array)
     items = msgspec.structs.astuple(_bounded_decoder().decode(array))
@@ -67,7 +70,8 @@ def first_items(array: bytes) -> list[Raw]:
 
 def split_batch(body: bytes) -> Batch:
     try:
-        # Half a surrogate pair would fail the whole batch. As a NUL it fails only an id.
+        # Half a surrogate pair would fail the whole batch. Turned into a NUL, it fails at most one
+        # event.
         envelope = _decode_envelope(without_half_pairs(body))
         if not (array := bytes(envelope.events)).startswith(b"["):
             raise BadInput("events: must be an array", "INVALID_JSON")

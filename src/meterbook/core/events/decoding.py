@@ -22,7 +22,10 @@ _GO_ESCAPES = {ord(c): f"\\u{ord(c):04x}" for c in "<>&\u2028\u2029"}
 
 
 class _Received(UsageEvent, kw_only=True, gc=False):
-    """Also names the fields that must not be kept, so that finding one costs no second pass."""
+    """An event as received.
+
+    It also names the fields that must be dropped, so that no second pass is needed to find them.
+    """
 
     messages: Raw = _ABSENT
     prompt: Raw = _ABSENT

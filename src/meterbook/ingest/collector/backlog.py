@@ -14,9 +14,9 @@ _SPAN = select(
 
 
 def check_backlog(db: Database, backlog_max: int) -> None:
-    """Senders keep the events that are refused, and try again."""
+    """Refuse more events while too many wait. Senders keep them, and try again later."""
     with db.read() as tx:
-        # The span of the ids costs two probes, and is never below the count.
+        # The span of the ids is cheap to find, and the count can never be larger than it.
         span = tx.value(_SPAN)
         may_be_full = span is not None and span + 1 >= backlog_max
         if may_be_full and tx.row(_PENDING.offset(backlog_max - 1).limit(1)):

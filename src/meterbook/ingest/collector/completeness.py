@@ -98,7 +98,7 @@ class CanaryCheck(Struct):
 
 
 def list_sources(tx: Transaction, org_id: str | None, now_ms: int) -> list[Source]:
-    """Those heard from last come first."""
+    """The senders, with the one that was heard from most recently first."""
     latest = select(senders.c.source_id, senders.c.org_id).order_by(
         senders.c.last_seen_ms.desc(), *senders.primary_key.columns
     )
@@ -127,7 +127,7 @@ def gaps(db: Database, scope: Scope, request: GapsRequest) -> Gaps:
 
 
 def confirm_lost(db: Database, scope: Scope, report: LossReport) -> LossConfirmed:
-    """Only a number that is missing can be lost."""
+    """Give up on some numbers. Those that are not missing are passed over."""
     key, named = _key(scope, report), of_numbers(report.seqs)
     with db.write() as tx:
         found = Senders(tx, [key.source_id], lock=True)

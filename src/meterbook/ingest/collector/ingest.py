@@ -33,7 +33,7 @@ _KEY = list(event_keys.primary_key.columns)
 
 
 class _Arrival(NamedTuple):
-    """A row of `usage_event_ods` less its id, then the fingerprint."""
+    """A row of `usage_event_ods` without its id, followed by the event's fingerprint."""
 
     org_id: str
     event_id: str
@@ -119,7 +119,7 @@ def _arrival(event: UsageEvent, copy: str, currency: str, now_ms: int) -> _Arriv
 
 
 def _fingerprint(event: UsageEvent, currency: str) -> int:
-    """What two copies of an event must share not to be a conflict, however it was spelled."""
+    """A digest of the usage, outcome and amount. Copies that differ in it are a conflict."""
     amount = None
     if event.billable_amount is not None:
         amount = (event.billable_amount.normalize(EXACT) or 0, (event.currency or currency).upper())

@@ -38,7 +38,11 @@ class Link(Struct, omit_defaults=True):
 
 
 class Sender(Struct, omit_defaults=True):
-    """No number up to `floor` is looked for. `allocated` is the highest known to be given out."""
+    """What we know of one sender's numbers.
+
+    Numbers up to `floor` are no longer waited for. `allocated` is the highest number that the
+    sender is known to have used.
+    """
 
     last_seen_ms: int = 0
     has_every_org: bool = False
@@ -59,14 +63,14 @@ class Sender(Struct, omit_defaults=True):
 
 
 class Standing(NamedTuple):
-    """The numbers that have not come, and how far none is missing."""
+    """The numbers that have not come, and the highest number with no gap below it."""
 
     missing: Ranges
     contiguous: int
 
 
 class Senders:
-    """The rows of some sources, in all their orgs."""
+    """The stored state of some sources, in every org that they send to."""
 
     def __init__(self, tx: Transaction, source_ids: Collection[str], lock: bool = False) -> None:
         wanted = select(senders).where(tx.among([senders.c.source_id], [(s,) for s in source_ids]))
@@ -106,14 +110,22 @@ class Senders:
         )
 
     def _shared_count(self, source_id: str) -> Ranges | None:
-        """Some of aikey's proxies count for each org, and some once for all. No overlap tells."""
+        """The numbers accounted for in all orgs, if the source has one counter.
+
+        Some of aikey's proxies have one counter for each org, and some have one for all. If no
+        number appears in two orgs, we assume one counter for all.
+        """
         peers = [each for each in self._by_source[source_id].values() if each.has_every_org]
         seen = [peer.seen for peer in peers]
         is_one_count = size(union(*seen)) == sum(map(size, seen))
         return union(*(peer.accounted for peer in peers)) if is_one_count else None
 
     def _keep_small(self, key: SenderId) -> None:
-        """Past the limit the floor rises, and what is still missing under it is lost."""
+        """Limit the ranges that are stored.
+
+        Past the limit, the floor is raised, and any number that is still missing below it counts as
+        lost.
+        """
         sender = self[key]
         if len(sender.seen) + len(sender.lost) <= RANGES_MAX:
             return
@@ -139,7 +151,7 @@ def note_arrivals(
     has_every_org: bool,
     now_ms: int,
 ) -> dict[str, int]:
-    """Return, for each source that numbers its events, how far none is missing."""
+    """Record the numbers that came. Return each source's highest number with no gap below it."""
     found = lock_senders(tx, numbers)
     numbered = [key for key, each in numbers.items() if each]
     for key, each in numbers.items():

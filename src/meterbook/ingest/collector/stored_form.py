@@ -28,7 +28,7 @@ _NAMES = """
 _SHORT = {name: f"#{number}" for number, name in enumerate(_NAMES)}
 _LONG = {short: name for name, short in _SHORT.items()}
 
-# The decoder's own limit is the stack that is left, which differs from one reader to the next.
+# The decoder's own limit depends on how much stack is left, so it cannot be relied on.
 _DEPTH_MAX = 500
 _ALL_BUT_BRACKETS = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[^"\[\]{}]++')
 

@@ -18,7 +18,11 @@ Tokens = Annotated[int, Meta(ge=0, le=COUNT_MAX)] | None
 
 
 def derived_id(source: str, *content: object) -> str:
-    """Frozen, as is what each source gives it. A change would book everything a second time."""
+    """An event id made from content.
+
+    Neither this recipe nor what a source passes to it may change, or every old call would be booked
+    a second time.
+    """
     return f"{source}-{sha256(msgspec.json.encode(content)).hexdigest()[:32]}"
 
 

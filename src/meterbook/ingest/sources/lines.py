@@ -10,7 +10,10 @@ _BOM = b"\xef\xbb\xbf"
 
 
 class Line(NamedTuple):
-    """`text` is None for a line that is too long. One that has not ended may still grow."""
+    """One line of a file.
+
+    `text` is None if it is too long. A line that has no line end yet may still grow.
+    """
 
     text: bytes | None
     end: int
@@ -18,7 +21,7 @@ class Line(NamedTuple):
 
 
 def read_lines(file: BinaryIO, offset: int = 0) -> Iterator[Line]:
-    """`offset` is where the file stands. Empty lines are given too, so that they can be counted."""
+    """Read on from `offset`, the file's position. Empty lines are included, to be counted."""
     is_too_long = False
     while chunk := file.readline(LINE_BYTES_MAX + 1):
         if not offset and b"\x00" in chunk[:4]:

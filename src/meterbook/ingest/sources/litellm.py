@@ -26,7 +26,7 @@ from meterbook.protocols import openai
 from meterbook.protocols.registry import protocol_of
 from meterbook.protocols.usage import UsageFields
 
-# A batch of 512 has the prompts too, unless LiteLLM is told to leave them out.
+# This is large because LiteLLM's batches of 512 records hold the prompts too, by default.
 BODY_BYTES_MAX = 64 * 2**20
 _MASTER_KEY = "litellm_proxy_master_key"
 _ONLY_READING = ("aget_responses", "get_responses")
@@ -90,7 +90,7 @@ def events_in(body: bytes, org_id: str) -> list[UsageEvent | BadInput]:
 
 
 def _records_in(body: bytes) -> list[bytes] | list[Raw]:
-    """All three of its formats come with one content type."""
+    """LiteLLM can send an array, JSON Lines or one record, all under one content type."""
     body = without_non_numbers(without_half_pairs(body.removeprefix(b"\xef\xbb\xbf").strip()))
     records: list[bytes] | list[Raw]
     if _is_json(body):
@@ -148,7 +148,7 @@ def _event(record: _Record, org_id: str) -> UsageEvent:
         latency_ms=(end_us - start_us) / 1_000,
         usage_quality="partial" if status == "canceled" else None,
     )
-    # Without a stream, its time of the first token is only the end again.
+    # Without a stream, LiteLLM gives the end of the call as the time of the first token.
     if record.stream and record.first_token:
         first_us = _microseconds("completionStartTime", record.first_token)
         event.ttft_ms = (first_us - start_us) / 1_000

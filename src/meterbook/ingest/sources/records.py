@@ -9,9 +9,9 @@ from meterbook.core.errors import BadInput
 from meterbook.core.events.decoding import decode_event
 from meterbook.core.events.event import UsageEvent, times_of
 
-# Told how much of the input has been read, from 0 to 1.
+# Is called with how much of the input has been read, from 0 to 1.
 Progress = Callable[[float], None]
-# Told, in one line, of something that was passed over.
+# Is called with a one-line message about something that was passed over.
 Note = Callable[[str], None]
 
 
@@ -23,6 +23,6 @@ class Record(NamedTuple):
 
 
 def check_event(event: UsageEvent) -> tuple[UsageEvent, int]:
-    """Refuse what the collector would reject. Return what it would keep, and its time."""
+    """Raise if the collector would reject the event. Otherwise return its copy and its time."""
     kept, _ = decode_event(msgspec.json.encode(event))
     return kept, times_of(kept)[0]

@@ -44,7 +44,7 @@ def _seal_old_events(db: Database, before_ms: int) -> None:
 
 
 def archive_steps(db: Database, before_ms: int, result: Archived) -> Iterator[None]:
-    """Does a bounded amount of work between one step and the next."""
+    """Archive in steps. Each step does a bounded amount of work."""
     seal_lost_again(db)
     _seal_old_events(db, before_ms)
     with db.read() as tx:

@@ -39,7 +39,7 @@ def archive_raw_events(db: Database, before_ms: int) -> Iterator[int]:
 def _next_file(
     tx: Transaction, is_old: ColumnElement[bool], after_id: int
 ) -> tuple[list[int], int]:
-    """The ids of the events that go in it, and the id after which to look next."""
+    """The ids of the events for the next file, and the id after which to look next."""
     last_id = after_id + _FILE_EVENTS
     sizes = select(ods.c.ods_id, ods.c.raw_size).where(ods.c.ods_id.between(after_id + 1, last_id))
     ids: list[int] = []

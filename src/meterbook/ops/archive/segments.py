@@ -26,7 +26,8 @@ def archive_segment(db: Database, first_seq: int) -> Iterator[None]:
             check_segment(tx, segment)
     # From here on readers take these lines from the file, however many are still in the table.
     with db.write(background=True) as tx:
-        # A rebuild's switch reads the log under these locks, and on PostgreSQL in no one snapshot.
+        # A rebuild's switch reads the log while it holds these locks. On PostgreSQL it has no
+        # snapshot, so the lines must not leave meanwhile.
         tx.rows(select(checkpoints).order_by(checkpoints.c.name).with_for_update())
         tx.execute(
             update(segments).where(this, segments.c.state == "sealed").values(state="archiving")

@@ -114,7 +114,7 @@ def _copy_files(books: Database, source: Path, target: Path) -> None:
     with books.read() as tx:
         tables = (schema.segments, schema.raw_archives)
         names = [name for table in tables for name in tx.values(select(table.c.file_name))]
-    # One that is lost is then named as a breach.
+    # A missing file is skipped here. The check that follows reports it.
     copied = [target / Path(name).name for name in names if (source / Path(name).name).exists()]
     for path in copied:
         temporary = path.with_name(f".writing-{path.name}")

@@ -72,7 +72,10 @@ class BackingUp(Worker):
 
 
 def _is_within(backup: Path, latest: Manifest) -> bool:
-    """After a lost disk or a wrong setting, the books being backed up are not the ones to keep."""
+    """Whether the latest backup holds all that this one does.
+
+    After a lost disk or a wrong setting it may not, and then this one must be kept.
+    """
     try:
         manifest = read_manifest(backup)
     except BadInput:

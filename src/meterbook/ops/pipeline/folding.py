@@ -94,7 +94,7 @@ class Folding(Worker):
 
 
 def fold_all(db: Database, clock: Clock) -> list[str]:
-    """Bring every rollup up to the head of the log. Return its failures, also recorded."""
+    """Bring every rollup up to the head of the log. Failures are recorded, and returned."""
     failures, behind, pages = [], list(ROLLUPS), runner.Pages()
     while behind:
         pages.read.clear()

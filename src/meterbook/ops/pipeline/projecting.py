@@ -5,7 +5,7 @@ from meterbook.core.times import SECOND_MS
 from meterbook.ops.pipeline.worker import Worker
 
 HEARTBEAT_MS = 5 * SECOND_MS
-# A page has a fixed cost of about a hundred events, and a sync.
+# Each page costs a sync, and as much as about a hundred events, so it pays to let events gather.
 _GATHER_SECONDS = 0.2
 _WORTH_A_PAGE = 500
 

@@ -49,7 +49,7 @@ def slots_in_log(tx: Transaction, through_seq: int, basis: Basis, slot_ms: int) 
 
 
 def log_equals_facts(tx: Transaction) -> Iterator[str]:
-    """Line by line, to the millisecond, a UTC day at a time."""
+    """Compare the log with the executions under every set of labels, one UTC day at a time."""
     head_seq = read_head(tx).event_seq
     of_facts = select(org_id_of(facts), facts.c.request_ms // DAY_MS * DAY_MS).distinct()
     days = slots_in_log(tx, head_seq, "occurred", DAY_MS)

@@ -89,7 +89,7 @@ def _json_lines(sheet: Sheet) -> Iterator[bytes]:
 
 
 def _parquet(sheet: Sheet) -> Iterator[bytes]:
-    """Its index comes last, so it is written whole to a temporary file first."""
+    """Parquet's index comes last, so the file is first written whole to a temporary folder."""
     with tempfile.TemporaryDirectory(prefix="meterbook-export-") as folder:
         path = Path(folder) / "export.parquet"
         write_rows(path, sheet.columns, sheet.rows)

@@ -17,7 +17,7 @@ from meterbook.storage.transaction import Row, Transaction
 
 Vector = tuple[int, ...]
 
-# These can sum to less than zero, so a rise in them can also bring a row to nothing.
+# These sums can be negative, so adding a positive amount can also bring a row to zero.
 _SIGNED = ("correction_micros", "refund_micros")
 
 
@@ -25,11 +25,11 @@ _SIGNED = ("correction_micros", "refund_micros")
 class Additive(Rollup):
     @cached_property
     def measures(self) -> list[str]:
-        """If the time of last use is among them, it is the last."""
+        """The table's figures. If the time of last use is one of them, it comes last."""
         return self.table.columns.keys()[FIGURES_AT:]
 
     def measures_by(self, basis: Basis) -> Sequence[str]:
-        """Only money has a booking time that means anything."""
+        """By booking time, only money is summed."""
         return MONEY_MEASURES if basis == "booked" else self.measures
 
     def store(self, tx: Transaction, rows: list[Row]) -> None:

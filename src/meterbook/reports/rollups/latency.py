@@ -25,7 +25,7 @@ from meterbook.storage.rollup_rows import rows_with_keys
 from meterbook.storage.transaction import Row, Transaction
 
 POINT_COLUMNS = ("sample_rank", "fact_id", "occurred_ms", "ttft_ms", "latency_ms")
-# In rows of their own, so that percentiles are read without them.
+# The samples to draw have rows of their own, so that percentiles can be read without them.
 POINTS = Grouping(100, (), grains=("day",))
 
 

@@ -32,7 +32,7 @@ PAGE_SIZE = 120_000
 _ROWS_HELD_MAX = 60_000
 _ROWS_PER_WRITE = 4_000
 _ROWS_PER_REMOVAL = 10_000
-# So few that the switch can fold them while it holds the lock.
+# Catching up stops when this few events are left. The switch folds them while it holds the lock.
 _LAST_EVENTS_MAX = 200
 _CATCH_UP_ROUNDS_MAX = 50
 
@@ -129,7 +129,7 @@ class Rebuild:
                     shadow.rollup.store(tx, page)
 
     def _hold(self, tx: Transaction) -> dict[str, Any]:
-        """Lock the checkpoints, and show life on them, unless another rebuild has taken over."""
+        """Lock the checkpoints and renew our claim on them. Raise if another rebuild took over."""
         locked = _lock(tx, [shadow.rollup for shadow in self._shadows])
         if any(locked[s.rollup.name].shadow_generation != s.generation for s in self._shadows):
             raise Conflict("another rebuild has taken over from this one")

@@ -66,7 +66,7 @@ class Rollup(ABC):
         )
 
     def prepare(self, tx: Transaction, rows: list[Row]) -> list[Row]:
-        """Whatever `store` needs done that need not hold up other writers."""
+        """Do whatever part of storing can be done in a read, where it holds up no writer."""
         return rows
 
     @abstractmethod

@@ -27,7 +27,7 @@ _log = logging.getLogger(__name__)
 class Pages:
     """Shared by rollups that move together, so that each page of the log is read once."""
 
-    # Lowered while pages make too many rows, or each would be read and folded in vain first.
+    # This is lowered while pages make too many rows. Otherwise each would be folded twice.
     size: int = PAGE_SIZE
     # By checkpoint, a number of events and their lines. The caller clears it after each round.
     read: dict[int, tuple[int, Lines]] = field(default_factory=dict)

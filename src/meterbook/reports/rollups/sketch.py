@@ -86,7 +86,10 @@ def merged_sketches(sketches: Sequence[Sketch]) -> Sketch:
 
 
 def without(whole: Sketch, part: Sketch) -> Sketch | None:
-    """None if a maximum may be among the samples taken out, as the next greatest is not kept."""
+    """Take some samples out of a sketch.
+
+    Returns None if the maximum may be among them, because the next greatest value is not stored.
+    """
     if any(taken.max_ms >= each.max_ms for each, taken in zip(whole, part, strict=True)):
         return None
     return merged_sketches([whole, Sketch._make(h._replace(counts=-h.counts) for h in part)])
@@ -115,7 +118,7 @@ def decode_sketch(text: str) -> Sketch:
 
 
 def encode_points(*runs: Iterable[Point]) -> str:
-    """The lowest points of some runs, each of which is in order."""
+    """Merge some sorted runs of points, and encode the lowest."""
     return msgspec.json.encode(list(islice(merge(*runs), POINTS_MAX))).decode()
 
 

@@ -137,7 +137,7 @@ def diagnostics(db: Database, scope: Scope, selection: RangeSelection, now_ms: i
             to_datetime_or_none(task.last_scanned_at),
             to_datetime_or_none(task.last_success_at),
             to_datetime_or_none(task.last_error_at),
-            # It can name any org's event.
+            # Only the service role sees this, because it can name any org's event.
             task.last_error_message if scope.role == "service" else None,
         ),
         segments=files,

@@ -67,7 +67,7 @@ def shown(scope: Scope, basis: Basis) -> dict[str, str]:
 
 
 def measures_of(figures: dict[str, str]) -> Callable[[Sums], tuple[Any, ...]]:
-    """What gives the fields of `Measures` in order, for a caller who is shown these figures."""
+    """Make a function that gives the fields of `Measures` in order, with only these figures."""
     names, read = list(figures), attrgetter(*figures.values())
     spread = itemgetter(*(names.index(n) if n in names else -1 for n in Measures.__struct_fields__))
     return lambda sums: spread((*read(sums), UNSET))

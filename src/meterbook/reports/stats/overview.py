@@ -141,6 +141,6 @@ def _over_time(
 
 
 def per_minute(count: int, start_ms: int, end_ms: int, now_ms: int) -> float:
-    """Over the minutes of the range that have passed."""
+    """Divide a count by the minutes of the range that have already passed."""
     passed_ms = min(end_ms, now_ms) - start_ms
     return count * MINUTE_MS / passed_ms if passed_ms > 0 else 0.0

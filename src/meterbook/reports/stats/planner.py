@@ -36,7 +36,10 @@ Cover = dict[Grain | None, list[Range]]
 
 
 class Plan:
-    """Rows come as a time, the values grouped by, then what was asked for."""
+    """Where each part of a query is read from.
+
+    Each row that it gives has a time, then the values that are grouped by, then the figures.
+    """
 
     def __init__(
         self,

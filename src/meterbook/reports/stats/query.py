@@ -98,7 +98,8 @@ def scoped_filters(scope: Scope, selection: Mapping[str, list[str]]) -> dict[str
             if check_name(name, value) not in (choices or [value]):
                 raise BadInput(f"{name}: must be one of {', '.join(choices)}")
     if scope.role == "user":
-        # The holder of a key has no account, and sees that key's spend in whichever it is.
+        # Someone who signed in with a key has no account. They see that key's spend in every
+        # account.
         own = {"account": scope.account_id} if scope.account_id or not scope.key else {}
         for name, value in (own | ({"key": scope.key} if scope.key else {})).items():
             if set(filters.get(name, ())) - {value}:

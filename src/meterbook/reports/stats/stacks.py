@@ -27,7 +27,11 @@ class StackSelection(RangeSelection, kw_only=True):
 
 
 class Stack(Struct):
-    """A null `id` is all the rest. Figures are digits, since money can outgrow a browser's."""
+    """One value's figures over time.
+
+    A null `id` stands for all other values. Figures are sent as text, because money can outgrow a
+    browser's numbers.
+    """
 
     id: str | None
     figures: list[str]

@@ -18,7 +18,10 @@ def too_large(bytes_max: int, when: str = "") -> BadInput:
 
 
 class Bodies:
-    """Only bytes that have arrived count, so a client that stalls keeps no other out."""
+    """Limits the memory for request bodies.
+
+    Only bytes that have arrived count, so a client that stalls cannot keep others out.
+    """
 
     def __init__(self, seconds_max: float) -> None:
         self._seconds_max = seconds_max

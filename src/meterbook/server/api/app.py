@@ -42,7 +42,7 @@ ROUTES = [
     for part in (ingest_routes, source_routes, read_routes, file_routes, admin_routes, ui_routes)
     for route in part.router.routes
 ]
-# Apart, so that slow queries can never use up the threads that ingest needs.
+# Each role has threads of its own, so that slow queries cannot use up those that ingest needs.
 _THREADS = {"collector": 4, "query": 8}
 
 Endpoint = Callable[[Request], Awaitable[Response]]

@@ -42,7 +42,10 @@ class Call:
 
     @property
     def reader(self) -> Database:
-        """For answers, which may lag. Tokens are never checked here, so a revocation cannot."""
+        """The database to read answers from, which may be a replica that lags.
+
+        Tokens are never checked on it, so that a revocation holds at once.
+        """
         return self.node.replica or self.node.db
 
     @property

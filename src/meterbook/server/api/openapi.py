@@ -78,7 +78,7 @@ def _parameters(route: Route) -> list[Json]:
     if fields.pop("filters", None):
         fields |= dict.fromkeys(DIMENSIONS, _FILTER)
     for name, schema in fields.items():
-        # An absent parameter is not a null one.
+        # A parameter can be left out, but it can never be null.
         given = next((s for s in schema.get("anyOf", ()) if s.get("type") != "null"), schema)
         required = name in described.get("required", ())
         parameters.append({"name": name, "in": "query", "required": required, "schema": given})

@@ -23,7 +23,7 @@ _NOT_BUILT = """<!doctype html>
 <p>The API and the commands work without it. To get it, install Node.js 20.19 or later with npm,
 then install Meterbook again. In a clone, run <code>python3 hatch_build.py</code> instead.</p>
 </html>"""
-# Python's own table: the system's can call a script plain text, and browsers would refuse it.
+# This is Python's own table. The system's may call a script plain text, which browsers refuse.
 _TYPES = mimetypes.MimeTypes()
 
 

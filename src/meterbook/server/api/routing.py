@@ -56,7 +56,10 @@ class Router:
         body_bytes_max: int = BATCH_BYTES_MAX,
         refuse: Refuse | None = None,
     ) -> Callable[[Handler], Handler]:
-        """`roles` are turned away before the body is read; each operation checks again itself."""
+        """Only `roles` may call the route.
+
+        Others are refused before the body is read, and each operation checks the role again itself.
+        """
 
         def add(handler: Handler) -> Handler:
             hints = get_type_hints(handler)

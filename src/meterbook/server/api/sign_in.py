@@ -50,7 +50,10 @@ class SignIn:
         self._attempts_ms: OrderedDict[str, list[int]] = OrderedDict()
 
     async def check(self, request: Request) -> Response:
-        """To be signed out is no error: it is how every visit begins."""
+        """Say whether the caller is signed in.
+
+        Not being so is no error, as every visit begins so.
+        """
         try:
             await to_thread.run_sync(scope_of, self._node, request)
         except Unauthorized:
@@ -95,7 +98,7 @@ class SignIn:
 
     @contextmanager
     def _attempt(self, address: str) -> Iterator[None]:
-        """Counted as failed until it is known not to be, so that many at once gain nothing."""
+        """An attempt counts as failed until it succeeds, so sending many at once gains nothing."""
         now_ms = self._node.clock()
         attempts = self._attempts_ms.setdefault(address, [])
         attempts[:] = [at_ms for at_ms in attempts if now_ms - at_ms < MINUTE_MS]

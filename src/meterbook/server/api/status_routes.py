@@ -52,7 +52,10 @@ class _State(NamedTuple):
 
 
 def health(node: Node) -> Response:
-    """503 if storage or this node's own pipeline is down. Another node's is `degraded`."""
+    """503 if storage or this node's own pipeline is down.
+
+    If the pipeline of another node is down, the status is `degraded`.
+    """
     try:
         state = _read_state(node)
         _probe_storage(node)

@@ -53,7 +53,7 @@ class Supervisor:
             self._process.wait()
 
     def wake(self) -> None:
-        """Only a hint, and it never blocks: the pipeline finds its work in the database."""
+        """Tell the child that there is work. It is only a hint, as the child also polls."""
         self._woken.set()
 
     def is_running(self) -> bool:
@@ -82,7 +82,8 @@ class Supervisor:
             if self._woken.wait(_CHECK_SECONDS):
                 self._woken.clear()
                 self._send(b".")
-            # Checks are counted, not seconds, so a machine that slept has frozen nobody.
+            # We count checks and not seconds, so that a child is not killed after the machine has
+            # slept.
             if time.monotonic() >= next_check:
                 next_check = time.monotonic() + _CHECK_SECONDS
                 self._silent_checks += 1

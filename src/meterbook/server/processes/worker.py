@@ -18,7 +18,7 @@ from meterbook.storage.database import Database
 
 # Other nodes and imports store events without waking us.
 _POLL_SECONDS = 0.1
-# On a busy machine, calls and answers come first.
+# A lower priority lets calls and answers go first on a busy machine.
 _NICENESS = 10
 _RETRY_SECONDS = 1.0
 _LAST_WORK_SECONDS = 1.0

@@ -34,7 +34,7 @@ _CONFIG: dict[str, Any] = {
 
 @cache
 def _instance() -> duckdb.DuckDBPyConnection:
-    """One for the process, so that the memory limit holds across all queries."""
+    """The process has one instance, so that the memory limit covers all its queries together."""
     instance = duckdb.connect(config=_CONFIG)
     instance.execute("SET GLOBAL TimeZone = 'UTC'")
     return instance
@@ -47,7 +47,7 @@ def connect() -> duckdb.DuckDBPyConnection:
 
 
 def literal_path(path: Path) -> str:
-    """DuckDB reads a file's name as a pattern."""
+    """Escape a path, because DuckDB reads a file's name as a pattern."""
     return glob.escape(str(path.absolute()))
 
 

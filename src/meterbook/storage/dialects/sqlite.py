@@ -40,7 +40,7 @@ _PRAGMAS = (
     # Without this, INSERT OR REPLACE deletes ledger entries past the triggers that forbid it.
     "recursive_triggers = ON",
     "temp_store = MEMORY",
-    # Each connection has its own, and empties it whenever another one commits.
+    # The cache is small, because each connection has its own and empties it at another's commit.
     "cache_size = -3000",
     "wal_autocheckpoint = 8000",
     "journal_size_limit = 67108864",
@@ -200,7 +200,8 @@ class SqliteTransaction(Transaction):
         names = table.columns.keys()
         driver: Any = self.connection.connection.driver_connection
         row, written, changed = f"({', '.join('?' * len(names))})", 0, 0
-        # Many rows to a statement halve the time. Few sizes keep the statements prepared.
+        # Many rows in one statement halve the time. We use only a few sizes, so that they stay
+        # prepared.
         for size in (64, 8, 1):
             firsts = range(written, len(rows) - size + 1, size)
             # A failure undoes the transaction, so a statement need not be able to undo itself.

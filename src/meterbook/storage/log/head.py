@@ -29,7 +29,10 @@ class Head(Struct):
         return self.booked_ms > now_ms + HOUR_MS
 
     def unused_measures(self) -> set[str]:
-        """Most books never use half of them, and a query's time goes by how many it sums."""
+        """The measures that no line has ever held.
+
+        Most books never use half of them, and a query is faster the fewer it sums.
+        """
         return {name for bit, name in enumerate(MEASURES) if not self.measures_used >> bit & 1}
 
 
@@ -43,7 +46,7 @@ def read_head(tx: Transaction) -> Head:
 
 
 def lock_head(tx: Transaction) -> Head:
-    """Held until the transaction ends. On SQLite, being the writer is the lock."""
+    """Take the log's lock until the transaction ends. On SQLite, the writer already has it."""
     return Head(*tx.rows(_LOCK)[0])
 
 

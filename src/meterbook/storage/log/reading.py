@@ -26,7 +26,11 @@ _EMPTY_VALUES = {
 
 
 class Shape(NamedTuple):
-    """Each store gives its own groups and its own `lowest` rows; the caller merges them."""
+    """What to read of each line.
+
+    The database and the files each give their own groups, or their own `lowest` rows, and the
+    caller merges them.
+    """
 
     columns: Sequence[str]
     aggregates: Sequence[str] = ()
@@ -106,7 +110,7 @@ def segments_as_table(tx: Transaction, file_names: Sequence[str]) -> tuple[str, 
 
 @lru_cache(maxsize=256)
 def outputs(expressions: tuple[str, ...]) -> list[ColumnElement[Any]]:
-    # Both sides of the join have this one name.
+    # Both tables of the join have a `label_no`, so that one must be qualified.
     return [log.c.label_no if sql == "label_no" else literal_column(sql) for sql in expressions]
 
 

@@ -17,10 +17,10 @@ from meterbook.storage.transaction import Transaction
 Basis = Literal["occurred", "booked"]
 Range = tuple[int, int]
 
-# The lines that the database reads in the time that DuckDB takes to start, and to open a file.
+# How many lines the database can read in the time that DuckDB takes to start, and to open a file.
 _LINES_PER_START = 2_500
 _LINES_PER_FILE = 500
-# The lines that it passes over in the time that it takes to read one.
+# How many lines the database can skip in the time that it takes to read one.
 _SKIPS_PER_LINE = 8
 _LAST_SEALED = select(segments.c.last_seq).order_by(segments.c.first_seq.desc()).limit(1)
 
@@ -83,7 +83,7 @@ def sealed_through(tx: Transaction) -> int:
 
 
 def silent_until(tx: Transaction, through_seq: int, org_ids: Sequence[str], after: Range) -> int:
-    """How far into a range of time no line, up to some event, can have occurred."""
+    """The first time in a range at which a line, up to some event, may have occurred."""
     scan, (start_ms, end_ms) = Scan(0, through_seq, org_ids, [after]), after
     if _touches_archive(tx, scan):
         return start_ms

@@ -11,9 +11,9 @@ import { t } from "../../text/language";
 import { count } from "../../text/numbers";
 import { dateAt } from "../../text/time";
 
-type Asked = Schema["Assignment"];
+type Assignment = Schema["Assignment"];
 
-async function assign(asked: Asked) {
+async function assign(asked: Assignment) {
   const total = { asked, executions: 0, micros: 0n };
   for (const part of await postAll("/v1/keys/assign", asked)) {
     for (const { executions = 0, amount_micros = 0n } of part.moved) {

@@ -56,14 +56,14 @@ class ClaudeCode(Struct):
     READING_VERSION: ClassVar[int] = 1
 
     folder: str = ""
-    # The last reply that had no id of its own, and the last line that belongs with it.
+    # These describe the last reply that had no id of its own, so that its later lines can join it.
     reply_id: str = ""
     reply_prompt: str = ""
     reply_uuid: str | None = None
 
     def read(self, line: bytes) -> Iterator[LoggedCall]:
         entry = _read_line(line)
-        # A command can change the folder; one inside the session's is still its project.
+        # A command can change the folder. If the new one is inside the old, the project stays.
         if entry.cwd and not (
             self.folder and re.match(rf"{re.escape(self.folder)}[/\\]", entry.cwd)
         ):

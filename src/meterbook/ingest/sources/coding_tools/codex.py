@@ -145,7 +145,8 @@ class Codex(Struct):
             yield from self._count(_read_payload(entry.payload), entry.timestamp or "")
         elif kind in ("token_usage_record", "compacted"):
             yield from self._compaction(_read_payload(entry.payload), entry.timestamp or "")
-        elif kind == "session_meta" and self.session is None:  # later ones are an ancestor's
+        # Only the first such line is this session's. Later ones were copied from a parent.
+        elif kind == "session_meta" and self.session is None:
             self._begin(_read_payload(entry.payload))
         elif kind in ("turn_context", "thread_settings_applied"):
             self._take_settings(_read_payload(entry.payload))
@@ -182,8 +183,10 @@ class Codex(Struct):
         if (response := self.uncounted) and response.counts == used:
             self.uncounted = None
             if response.id == self.compaction_id:
-                return  # it was given as a compaction
-        # Where the totals stand names a call within its session, whatever time a copy is given.
+                # This usage has already been reported, as a compaction.
+                return
+        # The running totals identify a call within its session. Its time cannot, because a fork
+        # gives its copies new times.
         place = self.totals if info.total_token_usage else (timestamp, used)
         self.session = self.session or derived_id("session", timestamp, used)
         event = self._event(derived_id("codex", self.session, place), timestamp, used)

@@ -48,7 +48,10 @@ def usual_places() -> Iterator[Place]:
 
 
 def is_on_subscription(place: Place) -> bool:
-    """Claude Code's logs do not say. The settings beside them say how it is signed in now."""
+    """Whether Claude Code is on a flat plan.
+
+    Its logs do not say, so we look at how it is signed in now.
+    """
     if place.tool == "claude-code" and place.path.name == "projects":
         for folder in place.path.absolute().parents[:2]:
             with suppress(OSError, ValueError, msgspec.DecodeError):

@@ -8,9 +8,11 @@ from meterbook.ingest.sources.fields import name
 
 
 class LoggedCall(NamedTuple):
-    """Of the copies with one event id, the highest rank stands, then the highest revision.
+    """Among copies with one event id, the highest rank wins, and then the highest revision.
 
-    Under another id, it is a copy of one with the same `likeness` whose `owner` is its `parent`.
+    A fork copies calls under new ids. `owner` is the session that a call was found in, and
+    `parent` is the session that one was forked from. A call is a copy if its parent session has a
+    call with the same `likeness`.
     """
 
     event: UsageEvent
@@ -21,5 +23,5 @@ class LoggedCall(NamedTuple):
 
 
 def project_of(folder: str) -> str | None:
-    """A Windows path takes either slash."""
+    """The folder's name. It is read as a Windows path, because that accepts both slashes."""
     return name(PureWindowsPath(folder).name)

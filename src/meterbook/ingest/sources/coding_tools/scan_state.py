@@ -31,7 +31,8 @@ ON CONFLICT DO UPDATE SET (rank, revision, owner, parent, place, event) = (
     excluded.event
 ) WHERE (excluded.rank, excluded.revision) > (rank, revision)
 """
-# The original is here; or a copy was sent before it came; or it is lost, and a sibling stands in.
+# A call is dropped as a copy in three cases: its original is here; a copy of it was sent before it
+# came; or its original is lost, and another fork's copy stands in for that.
 _DROP_COPIES = """
 UPDATE calls AS c SET event = NULL WHERE event IS NOT NULL AND NOT is_sent AND (
     EXISTS (SELECT 1 FROM calls WHERE owner = c.parent AND likeness = c.likeness AND id <> c.id)
@@ -49,7 +50,11 @@ AND NOT EXISTS (SELECT 1 FROM calls WHERE owner = c.parent)
 
 
 class Mark(NamedTuple):
-    """`ending` is a digest of the bytes before `offset`, and `reader` is its state there."""
+    """How far a log has been read.
+
+    `ending` is a digest of the last bytes before `offset`, and `reader` is the reader's state at
+    that point.
+    """
 
     stamp: str = ""
     offset: int = 0
@@ -60,7 +65,7 @@ class Mark(NamedTuple):
 
 class ScanState:
     def __init__(self, path: Path | None) -> None:
-        """With no path, it is forgotten when closed."""
+        """With no path, the state is temporary."""
         self._db = sqlite3.connect(path or "")
         self._db.executescript(_TABLES)
 
@@ -94,7 +99,7 @@ class ScanState:
         self._db.commit()
 
     def count_orphans(self) -> int:
-        """Forks with waiting calls, whose parent's log has not been seen."""
+        """Count the forks that have calls to send, but whose parent's log has not been seen."""
         return int(self._db.execute(_COUNT_ORPHANS).fetchone()[0])
 
     def count_waiting(self) -> int:

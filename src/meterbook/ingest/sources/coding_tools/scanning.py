@@ -21,7 +21,7 @@ from meterbook.ingest.sources.records import Note, Progress, Record, check_event
 
 _READERS: dict[str, type[ClaudeCode | Codex]] = {"claude-code": ClaudeCode, "codex": Codex}
 _ENDING_BYTES = 1_024
-# Of the whole import. The rest is storing what was read.
+# Reading is this share of an import's progress. Storing is the rest.
 _SHARE_OF_READING = 0.3
 
 
@@ -97,7 +97,7 @@ class _Scan:
         return Mark("", offset, number, "", msgspec.json.encode(reader))
 
     def _checked(self, logged_call: LoggedCall) -> LoggedCall:
-        """One that the collector would reject must not stand in for a sound one."""
+        """Check a call early, so that an invalid copy cannot take the place of a valid one."""
         check_event(logged_call.event)
         if self._is_on_plan:
             logged_call.event.subscription = True

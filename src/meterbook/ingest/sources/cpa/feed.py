@@ -33,7 +33,10 @@ _log = logging.getLogger(__name__)
 
 
 class Feed:
-    """`keep` must not return until its records are durable: they cannot be asked for again."""
+    """Fetches records and hands them to `keep`.
+
+    That must not return until they are durable, because they cannot be fetched again.
+    """
 
     def __init__(
         self,
@@ -80,7 +83,8 @@ class Feed:
             return
         with closing(subscription):
             self._note_up("resp")
-            # Beside the listening, since a subscriber that falls 256 records behind is dropped.
+            # This runs while we listen, because a subscriber that falls 256 records behind is
+            # dropped.
             has_ended = threading.Event()
             helper = self._beside(lambda: self._drain(has_ended))
             try:
@@ -110,7 +114,7 @@ class Feed:
                     raise Unreachable("it stopped answering")
                 subscription.send("PING")
                 has_pinged = True
-        # What was published before it saw us leave is in no queue.
+        # Records that it published before it noticed that we had left are in no queue.
         with suppress(Unreachable):
             subscription.send("UNSUBSCRIBE")
             while subscription.wait(_POLL_SECONDS):
@@ -129,7 +133,7 @@ class Feed:
             self._beside(self._check_statistics)
 
     def _drain(self, has_ended: threading.Event) -> None:
-        """What was queued while nobody subscribed. It would expire before the next subscription."""
+        """Fetch the records that were queued while nobody was subscribed, before they expire."""
         for seconds in chain(RETRY_SECONDS, repeat(RETRY_SECONDS[-1])):
             try:
                 self._pop_all()
@@ -149,7 +153,7 @@ class Feed:
                 self._keep([record for record in records if isinstance(record, bytes)])
 
     def _poll(self) -> None:
-        """Until it is time to try a subscription again."""
+        """Poll the HTTP queue until it is time to try subscribing again."""
         until, has_checked = time.monotonic() + RESP_AGAIN_SECONDS, False
         while time.monotonic() < until and not self._stopping.is_set():
             self._keep(records := self._cpa.pop_by_http(_POP_SIZE))

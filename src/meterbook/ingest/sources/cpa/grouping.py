@@ -19,7 +19,7 @@ class _Request:
     id: str
     start_ms: int
     end_ms: int
-    # When the attempt began that ended this turn.
+    # The start of the attempt that ended this turn, once one has.
     closed_ms: int | None = None
 
 
@@ -55,5 +55,5 @@ class Requests:
 def _is_of_turn(turn: _Request, start_ms: int, ends_a_turn: bool) -> bool:
     if turn.closed_ms is None:
         return not ends_a_turn or turn.start_ms <= start_ms
-    # An image that a turn made is a second success, with the same beginning.
+    # If a turn made an image, that is a second successful record with the same start.
     return start_ms == turn.closed_ms if ends_a_turn else start_ms <= turn.closed_ms

@@ -17,7 +17,7 @@ from meterbook.ingest.sources.cpa.tokens import add_native_usage
 from meterbook.ingest.sources.fields import name
 from meterbook.ingest.sources.records import Progress, Record
 
-# Until these have run, its rows count tokens as each provider does.
+# Until Keeper has run these migrations, its rows count tokens in each provider's own way.
 _MIGRATIONS = {
     "20260601_backfill_claude_usage_tokens",
     "20260605_backfill_gemini_codex_token_format",
@@ -49,7 +49,7 @@ class Keeper:
     def records(self, converter: Converter, progress: Progress) -> Iterator[Record]:
         tables = [table for table in _CALLS if table in self._tables]
         total = sum(next(self._query(f"SELECT count(*) AS n FROM {t}"))["n"] for t in tables)
-        # A row that is being archived can be in both.
+        # While Keeper archives a row, that row can be in both of its tables.
         only_here = {_CALLS[0]: f"WHERE id NOT IN (SELECT id FROM {_CALLS[1]})"}
         rows = (
             row
@@ -69,7 +69,7 @@ class Keeper:
                     yield Record(f"row {row['id']}", error)
 
     def aliases(self) -> Iterator[tuple[str, str]]:
-        """Keeper prices a model that has no price by the alias it was asked for."""
+        """The names that models were asked for. Keeper uses them for a model with no price."""
         for table in (table for table in _CALLS if table in self._tables):
             if any(c["name"] == "model_alias" for c in self._query(f"PRAGMA table_info({table})")):
                 for row in self._query(f"SELECT DISTINCT model, model_alias FROM {table}"):
@@ -88,7 +88,7 @@ class Keeper:
 
 @contextmanager
 def open_keeper(path: Path) -> Iterator[Keeper]:
-    """One snapshot, even while Keeper runs."""
+    """Open Keeper's database, and read one snapshot of it. Keeper may keep running."""
     try:
         with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as opened:
             opened.text_factory = lambda text: text.decode(errors="replace")

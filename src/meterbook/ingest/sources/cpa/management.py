@@ -29,7 +29,10 @@ class Unreachable(Exception):
 
 
 class KeyRefused(Exception):
-    """Five of these in a row ban our address, so the key is never offered again."""
+    """The management key was refused.
+
+    Five refusals in a row would ban our address, so the key is not offered again.
+    """
 
 
 class Denied(Exception):

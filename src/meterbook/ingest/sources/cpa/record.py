@@ -60,7 +60,7 @@ class Converter:
         self._org_id, self._zone, self._requests = org_id, zone, Requests()
 
     def convert(self, record: bytes) -> UsageEvent | None:
-        """None for a control message."""
+        """Return the record's event, or None if the record is a control message."""
         try:
             attempt = _read_attempt(record)
         except BadInput:
@@ -110,7 +110,8 @@ class Converter:
             model=_known(a.model),
             requested_model=_known(a.alias),
             service_tier=name(a.response_service_tier or a.service_tier),
-            # Vertex signs in with a file too, but is paid by the token.
+            # A sign-in from a file usually means a flat plan. Vertex uses one too, but bills by the
+            # token.
             subscription=(a.auth_type == "oauth" and a.provider != "vertex") or None,
             generate=not is_warm_up if a.generate is None else a.generate,
             latency_ms=a.latency_ms,
@@ -120,7 +121,7 @@ class Converter:
 
 
 def _event_id(attempt: Attempt, key: str | None) -> str:
-    """From what Keeper stores too, so that a call in both is one event."""
+    """The id uses only fields that Keeper stores too, so a call from both is one event."""
     a = attempt
     if a.execution_id:
         # An image that the attempt made is a second record, under another model.
@@ -129,7 +130,8 @@ def _event_id(attempt: Attempt, key: str | None) -> str:
     texts = (a.request_id, key, a.auth_index, a.provider, a.model, a.endpoint)
     return derived_id(
         "cpa",
-        # A time without a zone counts as written, so the id outlives a change of zone.
+        # A time without a zone goes into the id as written, so a change of zone leaves the id
+        # alone.
         parse_time("timestamp", a.timestamp, UTC),
         int(finer[1].ljust(6, "0")) if finer else 0,
         [text or "" for text in texts],

@@ -7,7 +7,8 @@ from msgspec import Struct, field
 from meterbook.core.events.event import UsageEvent
 from meterbook.ingest.sources.fields import Tokens
 
-# The first that fits the executor and the provider. The model says nothing about it.
+# How tokens are counted depends on the executor and the provider, not on the model. The first
+# family that fits is used.
 _FAMILIES = {
     "openai": "openaicompat",
     "gemini": "gemini|vertex|aistudio|antigravity|interactions",
@@ -44,7 +45,10 @@ class Breakdown(Struct):
 
 
 def add_usage(event: UsageEvent, native: Native, breakdown: Breakdown | None, origin: str) -> None:
-    """Tokens with no bucket are only in the total, which makes the event inconsistent."""
+    """Set the event's counts.
+
+    Tokens that fit no bucket appear only in the total, which makes the event inconsistent.
+    """
     if breakdown and breakdown.quality:
         prompt, reply = breakdown.input, breakdown.output
         event.input_includes_cache, event.input_tokens = False, prompt.uncached_tokens
@@ -76,7 +80,8 @@ def add_native_usage(event: UsageEvent, native: Native, family: str | None) -> N
     if family == "claude":
         event.total_tokens = None  # some versions leave the cache out of it
         if n.cached_tokens and not (n.cache_read_tokens or n.cache_creation_tokens):
-            # Reads or writes: the record cannot say, and reads cost less.
+            # The record does not say whether these were reads or writes. We assume the cheaper,
+            # reads.
             event.cache_read_input_tokens, event.usage_quality = n.cached_tokens, "partial"
     elif not n.cache_read_tokens_present:
         event.cache_read_input_tokens = n.cache_read_tokens or n.cached_tokens

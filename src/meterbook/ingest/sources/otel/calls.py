@@ -12,7 +12,7 @@ from meterbook.ingest.sources.otel.wire import Span
 
 _GENERATING = ("chat", "text_completion", "generate_content", "completion")
 _CALLS = (*_GENERATING, "embeddings", "embedding")
-# The current name first.
+# Each count has several names. The current one comes first.
 _COUNTS = {
     "input_tokens": ("input_tokens", "prompt_tokens"),
     "output_tokens": ("output_tokens", "completion_tokens"),
@@ -33,7 +33,7 @@ _IDS = re.compile("[0-9a-f]{32}-[0-9a-f]{16}")
 
 
 def event_of(span: Span, org_id: str, has_usage_beneath: bool) -> UsageEvent | None:
-    """None for any other span."""
+    """Return the event for the span of a model call, or None for any other span."""
     operation = _text(span, "gen_ai.operation.name", "llm.request.type")
     if operation and operation not in _CALLS:
         return None

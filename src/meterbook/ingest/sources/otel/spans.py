@@ -21,7 +21,10 @@ class _Used(NamedTuple):
 
 
 class SpanUsage:
-    """The tokens counted beneath each recent span. A child ends first, maybe a batch earlier."""
+    """Remembers the tokens of each recent span's descendants.
+
+    A child ends before its parent, so it may have come in an earlier batch.
+    """
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
@@ -32,7 +35,10 @@ class SpanUsage:
         return self._beneath.get((org_id, span.trace_id + span.span_id), _Used())
 
     def pass_up(self, org_id: str, span: Span, own: _Used) -> None:
-        """Once for each span, however often it is sent."""
+        """Add a span's tokens to its parent's.
+
+        This is done once, however often the span is sent.
+        """
         key, used = (org_id, span.trace_id + span.span_id), _sum(self.beneath(org_id, span), own)
         if not (span.parent_id and any(used)) or key in self._added:
             return
@@ -69,7 +75,10 @@ def _used_by(event: UsageEvent) -> _Used:
 
 
 def _repeats(event: UsageEvent, beneath: _Used) -> bool:
-    """A framework's span says its client's again, with or without what a search embedded."""
+    """Whether a span only repeats the usage of its descendants.
+
+    A framework's span often does, with or without the tokens that a search embedded.
+    """
     prompt, reply, embedded = beneath
     said = (event.input_tokens or 0, event.output_tokens or 0)
     return any(beneath) and said in ((0, 0), (prompt, reply), (prompt + embedded, reply))

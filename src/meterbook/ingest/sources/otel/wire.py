@@ -20,7 +20,7 @@ Attributes = dict[str, str | int | float | bool]
 
 
 class Span(NamedTuple):
-    """Ids are hexadecimal. Where a span lacks an attribute, its resource's stands."""
+    """Ids are hexadecimal. An attribute that the span lacks is taken from its resource."""
 
     trace_id: str
     span_id: str
@@ -108,7 +108,7 @@ def refusal(media: str, status: int, message: str) -> bytes:
     code = _RPC_CODES.get(status, _RPC_INTERNAL)
     if media == JSON:
         return msgspec.json.encode({"code": code, "message": message})
-    # On the wire the two are alike: a number, then a text.
+    # The two messages have the same encoding: a number, followed by a text.
     alike = service.ExportTracePartialSuccess(rejected_spans=code, error_message=message)
     return alike.SerializeToString()
 
@@ -174,7 +174,7 @@ def _json_attributes(pairs: list[_Pair] | None) -> Attributes:
 
 
 def _nanoseconds(given: int | float | str | None) -> int:
-    """0, as for an absent time, if it is no time."""
+    """Read a time. One that is not valid gives 0, as an absent one does."""
     try:
         return min(int(given or 0), 2**64)
     except ValueError:

@@ -14,7 +14,7 @@ from meterbook.core.times import ISO_TIME, LAST_MS, to_datetime
 DateOrder = Literal["dmy", "mdy"]
 
 NO_NAME = {"", "#n/a", "null", "\\n"}
-# Somebody can be called Nan, and a project NA.
+# These mean no value, except in a name: a person can be called Nan, and a project NA.
 NO_VALUE = {*NO_NAME, "-", "na", "n/a", "nan", "none"}
 _BOOLEANS = {
     **dict.fromkeys(("true", "t", "yes", "y", "1"), True),
@@ -52,7 +52,7 @@ def read_count(text: str, given_mark: str | None, usual_mark: str | None) -> int
     if text.isascii() and text.isdigit() and len(text) < 20:
         return int(text)
     if given_mark is None and _ONE_GROUP.fullmatch(text):
-        # Where either mark may be meant, a count of 1.234 is above a thousand; 1.000 may be one.
+        # A count is whole, so 1.234 must mean 1,234. But 1.000 could mean one, and stays ambiguous.
         given_mark = usual_mark or (None if text.endswith("000") else "," if "." in text else ".")
     number = read_number(text, given_mark, usual_mark)
     if number != number.to_integral_value() or number.adjusted() > 19:

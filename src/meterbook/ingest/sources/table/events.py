@@ -26,7 +26,8 @@ from meterbook.ingest.sources.table.mapping import FieldMap
 
 _OUTCOMES = ("success", "failed", "error", "canceled", "cancelled", "rejected")
 _ODD_OUTCOMES_NOTED_MAX = 10
-# A row that spells out a default is the same row. Its org and revision are beside its id.
+# Defaults are left out, so spelling one out changes no id. The org and the revision are left out
+# because they are already a part of the event's key.
 _NOT_IN_ID = {("request_status", "success"), ("subscription", False), ("generate", True)}
 
 Fields = dict[str, object]
@@ -122,12 +123,13 @@ def _in_ms(moment: datetime, zone: tzinfo) -> int:
 
 
 def _row_id(fields: Fields, copies: Copies) -> str:
-    """From content: a digest of the row, and which copy of that row this is in the file.
+    """An id made of a digest of the row, and of which copy of that row this is in the file.
 
     The recipe is frozen. To change it would book every imported row a second time.
     """
     content = {
-        # A time without a zone counts as written, so the id outlives a change of zone.
+        # A time without a zone goes into the id as written, so a change of zone leaves the id
+        # alone.
         field: _in_ms(value, UTC) if isinstance(value, datetime) else value
         for field, value in fields.items()
         if field not in ("org_id", "revision")

@@ -33,7 +33,7 @@ _decode_line = msgspec.json.Decoder(dict[str, Any], float_hook=str).decode
 class Table(NamedTuple):
     columns: list[str]
     rows: Iterator[TableRow]
-    # Semicolons separate cells where a comma marks decimals, so such a file leaves it open.
+    # None if the file does not tell. Semicolons are used where a comma may mark decimals.
     decimal_mark: str | None
 
 
