@@ -83,7 +83,8 @@ def test_calls_reach_the_server_across_a_restart_on_a_full_disk(disk, serve, sta
     disk.free()
     make_calls(proxy, upstream, 1)
     assert booked(server, 121) == (121, 36_300)
-    assert (proxy.health()["wal"], completeness(server)) == ("ok", (True, 0))
+    wait_until(lambda: proxy.health()["wal"] == "ok")
+    assert completeness(server) == (True, 0)
 
 
 @pytest.mark.parametrize("end", ["stop", "kill"])

@@ -24,5 +24,5 @@ def test_every_alert_is_on_a_metric_that_exists(open_with):
         for name in re.findall(r"\w+_\w+", rule["expr"])
     }
 
-    assert len(used) == 10
+    assert len(used) == 12
     assert used <= {*re.findall(r"^\w+", served, re.MULTILINE), *Metrics().figures()}

@@ -26,7 +26,10 @@ def _of(kind: TypeEngine[Any], *names: str, null: bool = False) -> list[Column[A
 def _added(kind: TypeEngine[Any], *names: str) -> list[Column[Any]]:
     """Columns that a migration added to a table which could already have rows."""
     default = "" if kind is TEXT else "0"
-    return [Column(name, kind, nullable=False, server_default=default) for name in names]
+    return [
+        Column(name, kind, nullable=False, server_default=default, autoincrement=False)
+        for name in names
+    ]
 
 
 def _table(name: str, key: list[str], *items: SchemaItem) -> Table:

@@ -31,6 +31,7 @@ NEEDED = {
     "/v1/diagnostics/gaps": {"source_id": "s"},
     "/v1/quotas/history": {"upstream": "u"},
 }
+SENDING = (":batch", "/litellm", "/traces")
 INGEST_MAY = {
     "POST /v1/usage-events:batch",
     "POST /v1/sources/litellm",
@@ -49,6 +50,10 @@ def statuses(caller):
     }
 
 
+def is_installation_wide(route):
+    return "/prices" in route or route.endswith("/set-back")
+
+
 def test_each_role_against_every_route(books):
     def allowed(caller):
         return {route for route, status in statuses(caller).items() if status != 403}
@@ -57,7 +62,7 @@ def test_each_role_against_every_route(books):
     assert allowed(books.as_("user", **ANA)) == USERS_MAY | {"GET /ui/viewer"}
     assert allowed(books.as_("ingest")) == INGEST_MAY
     everything = allowed(books)
-    assert everything - allowed(books.as_("admin")) == {r for r in everything if "/prices" in r}
+    assert everything - allowed(books.as_("admin")) == set(filter(is_installation_wide, everything))
     assert books.client.get("/v1/stats/overview").status_code == 401
 
 
@@ -77,9 +82,9 @@ def test_an_admin_cannot_reach_another_org_by_any_route(books):
 
     for route in statuses(admin):
         method, path = route.split()
-        if method == "GET" and "/prices" not in path and path != "/ui/viewer":
+        if method == "GET" and not is_installation_wide(route) and path != "/ui/viewer":
             assert admin.refusal(method, path, org_id="b", **NEEDED.get(path, {}))[0] == 403, route
-        elif method == "POST" and not path.endswith((":batch", "/prices", "/litellm", "/traces")):
+        elif method == "POST" and not (is_installation_wide(route) or path.endswith(SENDING)):
             body = {"org_id": "b", "start": "2026-01-01", "end": "2027-01-01"}
             body = body if path.endswith("reprice") else {"org_id": "b"} | bodies.get(path, {})
             assert admin.refusal(method, path, body)[0] == 403, route

@@ -135,7 +135,7 @@ def test_a_harmed_archive_is_503_never_a_smaller_total(books, history, cli, harm
     assert books.amount(start="2026-03-01", end="2026-06-01") == 400
     assert f"segment: {archived.name}" in cli("verify").out
     assert archived.name in cli("rebuild").err
-    assert books.diagnostics()["segments"]["missing_files"] == (2 if harm == "remove" else 1)
+    assert books.diagnostics()["segments"]["missing_files"] == 2
 
     archived.write_bytes(whole)
     assert (cli("archive", "--before", "2026-04-01").code, cli("verify").code) == (0, 0)

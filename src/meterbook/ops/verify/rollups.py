@@ -1,7 +1,7 @@
 """Checks each rollup against a fresh fold of the log, and the answers against the ledger."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from msgspec import structs
@@ -31,40 +31,50 @@ def rollups_equal_log(tx: Transaction) -> Iterator[str]:
     calendar, head_seq = read_installation(tx).calendar, read_head(tx).event_seq
     bases: tuple[Basis, ...] = ("occurred", "booked")
     minutes = {slot for basis in bases for slot in slots_in_log(tx, head_seq, basis, MINUTE_MS)}
-    days_in_log = {(org_id, calendar.bucket("day", ms)) for org_id, ms in minutes}
+    days = {(org_id, calendar.bucket("day", ms)) for org_id, ms in minutes}
+    checkpoints = {rollup.name: read_checkpoint(tx, rollup) for rollup in ROLLUPS}
+    live_rows = {}
     for rollup in ROLLUPS:
-        checkpoint, stored = read_checkpoint(tx, rollup), rollup.table.c
+        checkpoint, stored = checkpoints[rollup.name], rollup.table.c
         if checkpoint.seq > head_seq:
             yield f"rollup {rollup.name}: its checkpoint is past the head of the log"
         live = stored.generation == checkpoint.generation
         places = tx.rows(
             select(stored.org_id, stored.grouping_no, stored.bucket_ms).where(live).distinct()
         )
-        days = days_in_log | {(row.org_id, calendar.bucket("day", row.bucket_ms)) for row in places}
-        groupings = {row.grouping_no for row in places}
-        for org_id, day in sorted(days):
-            rows = select(rollup.table).where(
-                *(live, stored.org_id == org_id, stored.grouping_no.in_(groupings)),
-                *(stored.grain.in_(GRAINS.values()), stored.bucket_ms.between(day[0], day[1] - 1)),
-            )
-            found = {row[:KEY_SIZE]: tuple(row) for row in tx.each(rows)}
-            if found != _folded(tx, rollup, checkpoint, calendar, Scan(0, 0, [org_id], [day])):
+        days |= {(row.org_id, calendar.bucket("day", row.bucket_ms)) for row in places}
+        groupings = stored.grouping_no.in_({row.grouping_no for row in places})
+        grains = stored.grain.in_(GRAINS.values())
+        live_rows[rollup.name] = select(rollup.table).where(live, groupings, grains)
+    for org_id, day in sorted(days):
+        folded = _folded(tx, checkpoints, calendar, Scan(0, 0, [org_id], [day]))
+        for rollup in ROLLUPS:
+            stored = rollup.table.c
+            of_day = (stored.org_id == org_id, stored.bucket_ms.between(day[0], day[1] - 1))
+            rows = tx.rows(live_rows[rollup.name].where(*of_day))
+            if {row[:KEY_SIZE]: tuple(row) for row in rows} != folded[rollup.name]:
                 date = calendar.local(day[0]).date()
                 yield f"rollup {rollup.name}: for {org_id} on {date}, it differs from the log"
 
 
 def _folded(
-    tx: Transaction, rollup: Rollup, checkpoint: Any, calendar: Calendar, day: Scan
-) -> dict[Row, Row]:
-    rows: dict[Row, Row] = {}
-    for basis in {grouping.basis for grouping in rollup.groupings}:
-        scan = day._replace(through_seq=checkpoint.seq, basis=basis)
-        for lines in pages_of_lines(tx, scan):
-            for row in rollup.fold(lines, calendar, checkpoint.generation, basis):
-                earlier = rows.pop(row[:KEY_SIZE], None)
-                if merged := rollup.merge(row, earlier) if earlier else row:
-                    rows[row[:KEY_SIZE]] = merged
-    return rows
+    tx: Transaction, checkpoints: Mapping[str, Any], calendar: Calendar, day: Scan
+) -> dict[str, dict[Row, Row]]:
+    """Each rollup's rows for a day. Rollups at the same checkpoint share one reading of the log."""
+    readers: dict[tuple[int, Basis], list[Rollup]] = {}
+    for rollup in ROLLUPS:
+        for basis in {grouping.basis for grouping in rollup.groupings}:
+            readers.setdefault((checkpoints[rollup.name].seq, basis), []).append(rollup)
+    folded: dict[str, dict[Row, Row]] = {rollup.name: {} for rollup in ROLLUPS}
+    for (seq, basis), rollups in readers.items():
+        for lines in pages_of_lines(tx, day._replace(through_seq=seq, basis=basis)):
+            for rollup in rollups:
+                rows, generation = folded[rollup.name], checkpoints[rollup.name].generation
+                for row in rollup.fold(lines, calendar, generation, basis):
+                    earlier = rows.pop(row[:KEY_SIZE], None)
+                    if merged := rollup.merge(row, earlier) if earlier else row:
+                        rows[row[:KEY_SIZE]] = merged
+    return folded
 
 
 def overview_equals_ledger_and_requests(tx: Transaction) -> Iterator[str]:
