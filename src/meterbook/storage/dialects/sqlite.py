@@ -190,8 +190,9 @@ class SqliteTransaction(Transaction):
         if driver.execute("PRAGMA auto_vacuum").fetchone() != (_INCREMENTAL,):
             return False
         (free,) = driver.execute("PRAGMA freelist_count").fetchone()
-        # The driver steps this pragma once, which releases one page.
-        driver.executemany("PRAGMA incremental_vacuum(1)", [()] * min(free, _PAGES_PER_RELEASE))
+        # One page at a time, because the drivers of Python 3.11 and 3.12 step this differently.
+        for _ in range(min(free, _PAGES_PER_RELEASE)):
+            driver.execute("PRAGMA incremental_vacuum(1)").close()
         return bool(free > _PAGES_PER_RELEASE)
 
     def _write(
