@@ -50,7 +50,13 @@ def settings(engine, request, tmp_path):
     """Names a data folder that does not exist yet and, on PostgreSQL, an empty database."""
     server = request.getfixturevalue("postgres") if engine == "postgresql" else None
     url = server.new_database() if server else None
-    yield Settings(data=str(tmp_path / "data"), database=url, service_token=SERVICE_TOKEN)
+    yield Settings(
+        data=str(tmp_path / "data"),
+        database=url,
+        service_token=SERVICE_TOKEN,
+        # The default is a real host. This one is refused before any connection is made.
+        catalogue_url="none",
+    )
     if server:
         server.drop_database(url)
 

@@ -130,12 +130,12 @@ def _running_server():
 
 def _import_everything():
     import meterbook
-    from meterbook.books.prices.catalogue import load_catalogue
+    from meterbook.books.prices.catalogue import bundled_catalogue
 
     for module in pkgutil.walk_packages(meterbook.__path__, "meterbook."):
         if "__main__" not in module.name and ".migrations." not in module.name:
             import_module(module.name)
-    load_catalogue()
+    bundled_catalogue()
     gc.freeze()
 
 

@@ -17,6 +17,7 @@ COMMAND = [sys.executable, "-m", "meterbook"]
 
 def environment(settings, **more):
     given = {"METERBOOK_DATA": settings.data, "METERBOOK_DATABASE": settings.database or ""}
+    given["METERBOOK_CATALOGUE_URL"] = settings.catalogue_url
     return os.environ | given | {"SERVICE_TOKEN": SERVICE_TOKEN, "TZ": "UTC"} | more
 
 

@@ -38,9 +38,13 @@ def _print_execution(explained: "ExplainedExecution") -> None:
             f", above {sums.above_input_tokens:,} input tokens" if sums.above_input_tokens else ""
         )
         print(f"Priced by {sums.version}{above}:")
-        rows = [(t.name, t.count, f"{t.micros_each:,f}", f"{t.micros:,f}") for t in sums.terms]
-        footer = (f"times {sums.multiplier}", "", "", f"{sums.exact_micros:,f}")
-        print_table("For|Count>|Micros each>|Micros>", rows, footer)
+        rows = [
+            (t.name, f"{t.count:,f}", f"{t.price:,f}", t.per, f"{t.micros:,f}") for t in sums.terms
+        ]
+        footer = (f"times {sums.multiplier}", "", "", "", f"{sums.exact_micros:,f}")
+        print_table("For|Count>|Price>|Per>|Micros>", rows, footer)
+        for name, factor in sums.factors.items():
+            print(printable(f"The prices include a factor of {factor} for {name}."))
     else:
         ways = {
             "reported": "The sender reported the amount.",
@@ -48,6 +52,8 @@ def _print_execution(explained: "ExplainedExecution") -> None:
             "unpriced": "It has no price.",
         }
         print(ways.get(explained.priced_by, "It has no usage to price."))
+    if item.approximate:
+        print(printable(f"The amount is approximate: {item.approximate_reason}."))
     if explained.excluded_as:
         print(f"It is in no total: {explained.excluded_as}.")
     for entry in explained.entries:

@@ -43,6 +43,10 @@ def export(
     basis: Annotated[
         Literal["booked", "occurred"] | None, typer.Option(help="For the ledger or a breakdown.")
     ] = None,
+    only: Annotated[
+        Literal["unpriced", "unmeasured", "approximate"] | None,
+        typer.Option(help="For requests or executions."),
+    ] = None,
     format_: Annotated[
         Literal["csv", "jsonl", "parquet"] | None,
         typer.Option("--format", help="Default: the output's ending, or csv."),
@@ -69,6 +73,7 @@ def export(
         filters=pairs("--where", where),
         by=by,
         basis=basis,
+        only=only,
         format=format_ or ending or None,
     )
     if selection.format == "parquet" and output is None and sys.stdout.isatty():
@@ -141,7 +146,12 @@ def _print_statement(answer: "Statement") -> None:
         what += " (on a subscription)" if line.plan == "subscription" else ""
         cents = None if line.spend_cents is None else f"{Decimal(line.spend_cents).scaleb(-2):,f}"
         balance = amount(line.balance_micros, signed=not line.kind.endswith("_balance"))
-        counts = (line.requests, line.unpriced or None, line.unmeasured or None)
+        counts = (
+            line.requests,
+            line.unpriced or None,
+            line.unmeasured or None,
+            line.approximate or None,
+        )
         rows.append(("" if (line.group,) == last else group, what, *counts, cents, balance))
         last = (line.group,)
     meta = answer.meta
@@ -150,5 +160,6 @@ def _print_statement(answer: "Statement") -> None:
         printable(f"{answer.org_id}, {answer.month} ({meta.timezone}), in {meta.currency}.{state}")
     )
     print_table(
-        f"{answer.by.capitalize()}|Line|Requests>|Unpriced>|Unmeasured>|Spend>|Balance>", rows
+        f"{answer.by.capitalize()}|Line|Requests>|Unpriced>|Unmeasured>|Approximate>|Spend>|Balance>",
+        rows,
     )

@@ -87,4 +87,4 @@ def _print_result(result: "PricingResult") -> None:
     else:
         print(f"This would book {change}. To do it, add --commit.")
     if result.without_price:
-        print("Give the unpriced models a price with: meterbook prices load FILE")
+        print("For newer prices, run: meterbook prices update. For your own: prices load FILE")

@@ -127,7 +127,12 @@ def _print_report(
     if totals.unpriced:
         print(
             f"Not in the cost: {count(totals.unpriced, 'request')} with no price. "
-            "See: meterbook ledger settle"
+            "Try: meterbook prices update, then meterbook ledger settle"
+        )
+    if totals.approximate:
+        print(
+            f"The cost of {count(totals.approximate, 'request')} is approximate. "
+            "For the reasons: meterbook export requests --only approximate"
         )
     if totals.unmeasured:
         print(f"Not in the cost: {count(totals.unmeasured, 'request')} with no usage reported.")

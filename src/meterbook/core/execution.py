@@ -49,6 +49,10 @@ class Execution(Struct, gc=False):
     card_id: int = 0
     # This is empty until reported dollars are first converted. Later revisions keep it.
     exchange_rate: str = ""
+    # As JSON, what decides its rates beside its dimensions. It is empty for nearly every call.
+    price_context: str = ""
+    # Why the amount is approximate, or empty if it is exact.
+    doubt: str = ""
     settled_micros: int = 0
     refunded_micros: int = 0
     exclusion: Exclusion = ""

@@ -41,6 +41,8 @@ class Sums(Struct, gc=False):
     samples: int = 0
     ttft_ms: int = 0
     latency_ms: int = 0
+    # Requests again. New measures go last, because the log's head knows each by its position.
+    approximate: int = 0
 
     @property
     def amount_micros(self) -> int:

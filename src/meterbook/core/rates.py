@@ -1,5 +1,6 @@
 """Rates, and the one piece of arithmetic that turns usage into an amount."""
 
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from fractions import Fraction
 from functools import cached_property
@@ -7,56 +8,74 @@ from math import lcm
 from operator import mul
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
+from meterbook.core import units
 from meterbook.core.digests import digest64
+from meterbook.core.doubts import doubt
 from meterbook.core.events.usage import Usage
-from meterbook.core.money import EXACT
+from meterbook.core.money import MICROS_PER_UNIT
+from meterbook.core.units import Quantity, Registry
 
-_ZERO = Decimal(0)
-# In the order of `_counts` and `_micros`.
-_TERMS = (
-    "input",
-    "cache_read",
-    "cache_write",
-    "cache_write_1h",
-    "output",
-    "reasoning",
-    "web_search",
-    "request",
+# For each count that plain usage has, the rates that can price it, best first.
+_PLAIN = (
+    (units.INPUT,),
+    (units.CACHE_READ, units.INPUT),
+    (units.CACHE_WRITE, units.INPUT),
+    (units.CACHE_WRITE_1H, units.CACHE_WRITE, units.INPUT),
+    (units.OUTPUT,),
+    (units.REASONING, units.OUTPUT),
+    (units.REQUESTS,),
 )
 
 
-class Rates(Struct, frozen=True, omit_defaults=True):
-    """Per million tokens, which is also micros per token."""
+class Rate(NamedTuple):
+    """`price` is in the books' currency, for `per` of a unit."""
+
+    price: Decimal
+    per: int = units.MILLION
+
+    @property
+    def micros_each(self) -> Fraction:
+        return Fraction(self.price) * MICROS_PER_UNIT / self.per
+
+
+class Band(Struct, frozen=True):
+    """Once the whole prompt is above a band's threshold, all of the call has that band's rates."""
 
     above_input_tokens: int
-    input: Decimal
-    cache_read: Decimal
-    cache_write: Decimal
-    cache_write_1h: Decimal
-    output: Decimal
-    reasoning: Decimal | None = None
+    rates: dict[str, Rate]
 
 
 class RateCard(Struct, frozen=True, omit_defaults=True, dict=True):
     """All that is needed to price any revision of an execution. Stored, and never changed."""
 
     version: str
-    bands: tuple[Rates, ...]
+    bands: tuple[Band, ...]
     multiplier: Decimal
-    web_search_micros: Decimal = _ZERO
-    request_micros: Decimal = _ZERO
+    # What has scaled the rates, such as a region. They already include these.
+    factors: dict[str, Decimal] = {}
+    # The least that is charged of a unit, if any of it is used.
+    minimums: dict[str, int] = {}
+    # Why these may not be the rates that the provider charges.
+    doubts: tuple[str, ...] = ()
 
     @cached_property
-    def fractions(self) -> list[tuple[list[int], int]]:
-        """For each band, its micros times the multiplier, over one denominator."""
+    def plain_fractions(self) -> list[tuple[list[int], int]]:
+        """For each band, the micros of each of `_PLAIN` after the multiplier, as numerators over
+        one denominator. It is empty if the card has no rate for tokens."""
         found = []
-        for band in self.bands:
-            exact = [Fraction(each) * Fraction(self.multiplier) for each in _micros(self, band)]
+        for band in self.bands if any(map(units.is_tokens, self.bands[0].rates)) else ():
+            best = (
+                next((band.rates[n] for n in names if n in band.rates), None) for names in _PLAIN
+            )
+            exact = [r.micros_each * Fraction(self.multiplier) if r else Fraction() for r in best]
             common = lcm(*(each.denominator for each in exact))
             found.append(([int(each * common) for each in exact], common))
         return found
+
+    def prices_as(self, other: "RateCard") -> bool:
+        return structs.replace(self, version=other.version) == other
 
 
 class Priced(NamedTuple):
@@ -66,58 +85,89 @@ class Priced(NamedTuple):
 
 class Term(NamedTuple):
     name: str
-    quantity: int
-    micros_each: Decimal
+    quantity: Quantity
+    rate: Rate
+
+    @property
+    def micros(self) -> Fraction:
+        return Fraction(self.quantity) * self.rate.micros_each
+
+
+class Sum(NamedTuple):
+    """The working behind an amount."""
+
+    band: Band
+    terms: list[Term]
+    exact_micros: Fraction
+    doubts: tuple[str, ...]
+
+
+class Cost(NamedTuple):
+    micros: int
+    doubts: tuple[str, ...]
 
 
 def with_id(card: RateCard) -> Priced:
     return Priced(digest64(card) or 1, card)
 
 
-def band_for(card: RateCard, usage: Usage) -> Rates:
-    """Once the whole prompt is above a band's threshold, every token has that band's rate."""
-    for band in card.bands[:0:-1]:
-        if usage.prompt_tokens > band.above_input_tokens:
-            return band
-    return card.bands[0]
+def cost_of(card: RateCard, usage: Usage, registry: Callable[[], Registry]) -> Cost | None:
+    """The exact amount, rounded half to even. None if tokens were used and nothing has a rate."""
+    if card.plain_fractions and not (usage.units or usage.web_searches):
+        return Cost(_plain_micros(card, usage), card.doubts)
+    working = work_out(card, usage, registry())
+    if usage.total_tokens and not (working.terms or card.plain_fractions):
+        return None
+    return Cost(round(working.exact_micros), working.doubts)
 
 
-def terms_of(card: RateCard, usage: Usage) -> list[Term]:
-    rates = band_for(card, usage)
-    terms = zip(_TERMS, _counts(card, rates, usage), _micros(card, rates), strict=True)
-    return [term for term in map(Term._make, terms) if term.quantity]
+def work_out(card: RateCard, usage: Usage, registry: Registry) -> Sum:
+    band, quantities = card.bands[_band_no(card, usage)], quantities_of(usage)
+    parts = units.split(_at_least(quantities, card.minimums), band.rates, registry)
+    unrated = [name for name in parts.unrated if name != units.REQUESTS]
+    terms = [Term(n, parts.rated[n], rate) for n, rate in band.rates.items() if n in parts.rated]
+    doubts = [*card.doubts, *(doubt("unit_without_rate", name) for name in unrated)]
+    if parts.is_cut or any(n in units.BUCKETS[:4] and q > quantities[n] for n, q in usage.units):
+        doubts.append(doubt("malformed_units"))
+    total = sum((term.micros for term in terms), Fraction())
+    return Sum(band, terms, total * Fraction(card.multiplier), tuple(doubts))
 
 
-def exact_micros(card: RateCard, usage: Usage) -> Decimal:
-    """Before rounding, to explain an amount."""
-    total = _ZERO
-    for _, count, micros_each in terms_of(card, usage):
-        total = EXACT.fma(micros_each, count, total)
-    return EXACT.multiply(total, card.multiplier)
+def quantities_of(usage: Usage) -> dict[str, Quantity]:
+    """All of an execution's usage, under the catalogue's names."""
+    given = dict(usage.units)
+
+    def larger(name: str, counted: int) -> Quantity:
+        return max(counted, given.get(name, 0))
+
+    return given | {
+        units.INPUT: usage.prompt_tokens,
+        units.OUTPUT: usage.output_tokens,
+        units.CACHE_READ: usage.cache_read_tokens,
+        units.CACHE_WRITE: usage.cache_write_tokens,
+        units.CACHE_WRITE_1H: larger(units.CACHE_WRITE_1H, usage.cache_write_1h_tokens),
+        units.REASONING: larger(units.REASONING, min(usage.reasoning_tokens, usage.output_tokens)),
+        units.WEB_SEARCHES: larger(units.WEB_SEARCHES, usage.web_searches),
+        units.REQUESTS: 1,
+    }
 
 
-def amount_micros(card: RateCard, usage: Usage) -> int:
-    """The exact amount, rounded half to even. Integers do this several times faster."""
-    rates = band_for(card, usage)
-    numerators, denominator = card.fractions[card.bands.index(rates)]
-    total: int = sum(map(mul, _counts(card, rates, usage), numerators))
-    micros, rest = divmod(total, denominator)
-    return micros + (2 * rest + micros % 2 > denominator)
+def _at_least(quantities: dict[str, Quantity], minimums: Mapping[str, int]) -> dict[str, Quantity]:
+    return {n: max(q, minimums.get(n, 0)) if q else q for n, q in quantities.items()}
 
 
-def _counts(card: RateCard, rates: Rates, usage: Usage) -> tuple[int, ...]:
-    fresh, read, write, output, reasoning, write_1h, searches, _ = usage
-    apart = 0 if rates.reasoning is None else min(reasoning, output)
-    requests = 1 if card.request_micros else 0
-    return fresh, read, write - write_1h, write_1h, output - apart, apart, searches, requests
+def _band_no(card: RateCard, usage: Usage) -> int:
+    number = len(card.bands) - 1
+    while number and usage.prompt_tokens <= card.bands[number].above_input_tokens:
+        number -= 1
+    return number
 
 
-def _micros(card: RateCard, rates: Rates) -> tuple[Decimal, ...]:
-    prompt = (rates.input, rates.cache_read, rates.cache_write, rates.cache_write_1h)
-    return (
-        *prompt,
-        rates.output,
-        rates.reasoning or _ZERO,
-        card.web_search_micros,
-        card.request_micros,
-    )
+def _plain_micros(card: RateCard, usage: Usage) -> int:
+    """What `work_out` gives for a call that has only tokens, as most do, but many times faster."""
+    numerators, denominator = card.plain_fractions[_band_no(card, usage)]
+    fresh, read, write, output, reasoning, write_1h = usage[:6]
+    reasoning = min(reasoning, output)
+    counts = (fresh, read, write - write_1h, write_1h, output - reasoning, reasoning, 1)
+    micros, rest = divmod(sum(map(mul, counts, numerators)), denominator)
+    return int(micros + (2 * rest + micros % 2 > denominator))

@@ -29,3 +29,7 @@ def is_unpriced(executions: Sequence[Execution]) -> bool:
 def is_pending(decider: Execution) -> bool:
     """Whether a user is told that the request's amount may still change."""
     return decider.usage.quality in ("unmeasured", "partial") or decider.priced_by == "unpriced"
+
+
+def is_approximate(executions: Sequence[Execution]) -> bool:
+    return any([execution.doubt for execution in executions])

@@ -2,13 +2,14 @@
 
 from datetime import datetime
 from decimal import Decimal
+from fractions import Fraction
 
 from msgspec import Raw, Struct
 
-from meterbook.books.prices.price_book import load_cards
+from meterbook.books.prices.price_book import PriceBook
 from meterbook.core.execution import Exclusion, Execution
 from meterbook.core.money import EXACT, plain
-from meterbook.core.rates import RateCard, band_for, exact_micros, terms_of
+from meterbook.core.rates import work_out
 from meterbook.core.scope import Scope
 from meterbook.core.times import to_datetime
 from meterbook.ingest.collector.raw import raw_events_of
@@ -21,18 +22,22 @@ from meterbook.storage.ledger import Entry, EntryItem, entries_by_fact, entry_it
 
 
 class Term(Struct):
+    """`price` is for `per` of the unit. Micros that do not end are cut to 12 places."""
+
     name: str
-    count: int
-    micros_each: Decimal
+    count: Decimal
+    price: Decimal
+    per: int
     micros: Decimal
 
 
 class Arithmetic(Struct):
-    """The terms are added, multiplied, and rounded once, half to even."""
+    """The terms are added, multiplied, and rounded once. Their prices include the `factors`."""
 
     version: str
     above_input_tokens: int
     terms: list[Term]
+    factors: dict[str, Decimal]
     multiplier: Decimal
     exact_micros: Decimal
 
@@ -69,35 +74,43 @@ def explain_request(db: Database, scope: Scope, org_id: str | None, any_id: str)
         named = find_executions(tx, org_id, any_id)[0]
         request = lookup.request_of(named)
         members = lookup.by_request(tx, [request])[request] if named.request_no else [named]
-        cards = load_cards(tx, [e.card_id for e in members])
+        installation = read_installation(tx)
+        prices = PriceBook(tx, installation, [], [e.card_id for e in members])
+        sums = {e.fact_id: _arithmetic(e, prices) for e in members if e.priced_by == "rates"}
         entries = entries_by_fact(tx, [e.fact_id for e in members])
         raws = raw_events_of(tx, members)
-        currency = read_installation(tx).currency
     return Explanation(
         named.request_id,
         to_datetime(named.request_ms or named.occurred_ms),
-        currency,
+        installation.currency,
         sum(e.net_micros for e in members),
         [
-            _explained(e, cards.get(e.card_id), entries[e.fact_id], raws[e.fact_id])
+            _explained(e, sums.get(e.fact_id), entries[e.fact_id], raws[e.fact_id])
             for e in sorted(members, key=lambda e: (e.event_time, e.event_id))
         ],
     )
 
 
+def _arithmetic(execution: Execution, prices: PriceBook) -> Arithmetic:
+    card = prices.card(execution.card_id)
+    working = work_out(card, execution.usage, prices.registry())
+    return Arithmetic(
+        version=card.version,
+        above_input_tokens=working.band.above_input_tokens,
+        terms=[Term(t.name, Decimal(t.quantity), *t.rate, _shown(t.micros)) for t in working.terms],
+        factors=card.factors,
+        multiplier=card.multiplier,
+        exact_micros=_shown(working.exact_micros),
+    )
+
+
+def _shown(micros: Fraction) -> Decimal:
+    return plain(Decimal(round(micros * 10**12)).scaleb(-12, EXACT))
+
+
 def _explained(
-    execution: Execution, card: RateCard | None, entries: list[Entry], raw: str
+    execution: Execution, arithmetic: Arithmetic | None, entries: list[Entry], raw: str
 ) -> ExplainedExecution:
-    arithmetic = None
-    if card and execution.priced_by == "rates":
-        usage = execution.usage
-        terms = [
-            Term(name, count, each, plain(EXACT.multiply(each, count)))
-            for name, count, each in terms_of(card, usage)
-        ]
-        above = band_for(card, usage).above_input_tokens
-        exact = plain(exact_micros(card, usage))
-        arithmetic = Arithmetic(card.version, above, terms, card.multiplier, exact)
     return ExplainedExecution(
         execution_item(execution),
         execution.exclusion,

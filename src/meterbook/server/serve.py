@@ -101,7 +101,8 @@ def _start_pipeline(node: Node) -> ExitStack:
     store_segment_folder(node.db)
     with ExitStack() as stack:
         # They stop in the reverse order, so the rollups see the projector's last page.
-        for work in (*["backups"] * bool(settings.backup_dir), "rollups", "projector"):
+        optional = {"backups": settings.backup_dir, "prices": settings.catalogue_refresh}
+        for work in (*filter(optional.get, optional), "rollups", "projector"):
             orders = WorkerOrders(work, settings)
             node.workers[work] = stack.enter_context(Supervisor(work, "worker", orders))
         if settings.cpa_url:

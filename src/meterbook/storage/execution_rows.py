@@ -3,9 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import msgspec
 from sqlalchemy import ColumnElement, select
 
 from meterbook.core.dimensions import DIMENSIONS, Dimensions
+from meterbook.core.events.extras import Units, read_units
 from meterbook.core.events.usage import Usage
 from meterbook.core.execution import Execution, Verdict
 from meterbook.storage.hints import unindexed
@@ -28,20 +30,27 @@ _OWN_AT = _VERDICT_AT + len(Verdict._fields)
 _NAMES = (*DIMENSIONS, *Usage._fields, *Verdict._fields, *Execution.__struct_fields__[3:])
 _COLUMNS: dict[str, ColumnElement[Any]] = {
     **{column.name: column for column in (*label_sets.c, *attribute_sets.c, *facts.c)},
+    "units": facts.c.units_json,
     "event_time": EVENT_TIME.label("event_time"),
     "occurred_ms": (facts.c.request_ms + facts.c.occurred_offset_ms).label("occurred_ms"),
 }
 SELECT_EXECUTIONS = select(*(_COLUMNS[name] for name in _NAMES)).select_from(EXECUTIONS)
+
+_encode = msgspec.json.Encoder().encode
 
 
 def from_row(row: Sequence[Any]) -> Execution:
     """From a row of `SELECT_EXECUTIONS`."""
     return Execution(
         Dimensions._make(row[:_USAGE_AT]),
-        Usage._make(row[_USAGE_AT:_VERDICT_AT]),
+        Usage._make((*row[_USAGE_AT : _VERDICT_AT - 1], _units_in(row[_VERDICT_AT - 1]))),
         Verdict._make(row[_VERDICT_AT:_OWN_AT]),
         *row[_OWN_AT:],
     )
+
+
+def _units_in(as_json: str) -> Units:
+    return (read_units(msgspec.json.decode(as_json)) or ()) if as_json else ()
 
 
 def to_rows(
@@ -77,7 +86,8 @@ def to_rows(
             e.refunded_micros,
             e.change_no,
             e.last_seq,
-            *e.usage[:-1],
+            *e.usage[:-2],
+            _encode(dict(e.usage.units)).decode() if e.usage.units else "",
         )
         for e, label_no, attributes in zip(executions, label_nos, attribute_rows, strict=True)
     ]
@@ -99,4 +109,6 @@ def _attributes_of(e: Execution) -> Row:
         verdict.quality_status,
         verdict.control_event_id,
         e.exchange_rate,
+        e.price_context,
+        e.doubt,
     )

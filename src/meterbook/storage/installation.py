@@ -3,6 +3,7 @@
 from decimal import Decimal
 from typing import NamedTuple
 
+import msgspec
 from sqlalchemy import select
 
 from meterbook.core.calendar import Calendar, calendar_for
@@ -10,6 +11,7 @@ from meterbook.storage.schema import installation
 from meterbook.storage.transaction import Transaction
 
 _SELECT = select(installation)
+_decode_multipliers = msgspec.json.Decoder(dict[str, Decimal]).decode
 
 
 class Installation(NamedTuple):
@@ -19,6 +21,11 @@ class Installation(NamedTuple):
     catalogue_multiplier: Decimal
     catalogue_exchange_rate: Decimal | None
     is_demo: bool
+    # The operator's multiplier on the catalogue's prices, by the catalogue's id of a provider.
+    provider_multipliers: dict[str, Decimal]
+    # Names the stored catalogue. It is empty while only the bundled one is in use.
+    catalogue_sha256: str
+    released_ods_id: int
 
     @property
     def dollar_rate(self) -> Decimal | None:
@@ -30,10 +37,13 @@ def read_installation(tx: Transaction) -> Installation:
     row = tx.row(_SELECT)
     rate = row.catalogue_exchange_rate
     return Installation(
-        row.currency,
-        calendar_for(row.timezone),
-        row.unknown_keys == "trust",
-        Decimal(row.catalogue_multiplier),
-        None if rate is None else Decimal(rate),
-        row.demo_began_ms is not None,
+        currency=row.currency,
+        calendar=calendar_for(row.timezone),
+        trusts_unknown_keys=row.unknown_keys == "trust",
+        catalogue_multiplier=Decimal(row.catalogue_multiplier),
+        catalogue_exchange_rate=None if rate is None else Decimal(rate),
+        is_demo=row.demo_began_ms is not None,
+        provider_multipliers=_decode_multipliers(row.provider_multipliers_json or "{}"),
+        catalogue_sha256=row.catalogue_sha256,
+        released_ods_id=row.released_ods_id,
     )

@@ -86,6 +86,9 @@ installation = _table(
     *_of(INT, "probes"),
     # Set only in books of sample data.
     *_of(INT, "demo_began_ms", null=True),
+    *_added(TEXT, "provider_multipliers_json", "catalogue_sha256"),
+    # The last raw event that the first release stored.
+    *_added(INT, "released_ods_id"),
 )
 
 tokens = _table(
@@ -175,6 +178,19 @@ prices = _table(
     Index("prices_by_model", "model"),
 )
 
+# Every price catalogue that was ever stored. Only the one in use keeps its content.
+catalogues = _table(
+    "catalogues", ["sha256"], *_of(TEXT, "sha256", "content"), *_of(INT, "stored_ms", "checked_ms")
+)
+
+# What senders sent that the books did not take, counted by name.
+unread = _table(
+    "unread_inputs",
+    ["org_id", "kind", "name"],
+    *_of(TEXT, "org_id", "kind", "name"),
+    *_of(INT, "count", "last_seen_ms"),
+)
+
 rate_cards = _table("rate_cards", ["card_id"], *_of(INT, "card_id"), *_of(TEXT, "card_json"))
 
 orgs = _table(
@@ -197,7 +213,7 @@ attribute_sets = _interned(
     *_of(INT, "card_id"),
     *_of(TEXT, "quality", "anomaly_type", "anomaly_reason"),
     *_of(TEXT, "completion_source", "quality_status", "control_event_id"),
-    *_added(TEXT, "exchange_rate"),
+    *_added(TEXT, "exchange_rate", "price_context", "doubt"),
 )
 
 facts = _table(
@@ -214,6 +230,7 @@ facts = _table(
     *_of(INT, "change_no", "last_seq"),
     *_of(INT, "input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens"),
     *_of(INT, "reasoning_tokens", "cache_write_1h_tokens", "web_searches"),
+    *_added(TEXT, "units_json"),
     Index("facts_by_request", "org_no", "request_ms", "request_no"),
     _partial("facts_by_request_id", "request_digest", "request_no", where=OPENS_REQUEST.text),
     _partial("facts_notable", "org_no", "review", "exclusion", "fact_id", where=NOTABLE.text),

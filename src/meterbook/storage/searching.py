@@ -14,7 +14,7 @@ from meterbook.storage.orgs import is_of
 from meterbook.storage.schema import attribute_sets, facts
 from meterbook.storage.transaction import Transaction
 
-Flaw = Literal["unpriced", "unmeasured"]
+Flaw = Literal["unpriced", "unmeasured", "approximate"]
 
 
 class Position(NamedTuple):
@@ -115,6 +115,8 @@ def count_set_aside(tx: Transaction, org_id: str | None) -> list[SetAside]:
 def _having(flaw: Flaw | None) -> list[ColumnElement[Any]]:
     if flaw is None:
         return []
+    if flaw == "approximate":
+        return [unplanned(attribute_sets.c.doubt != "")]
     if flaw == "unpriced":
         return [unplanned(attribute_sets.c.priced_by == "unpriced")]
     # A request is unmeasured only if none of its executions has usage.

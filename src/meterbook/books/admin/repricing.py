@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 from meterbook.books.admin.entries import Reason
 from meterbook.books.ledger.booking import begin_booking, book_changes
 from meterbook.books.prices.price_book import PriceBook
-from meterbook.books.projector.decide import may_report_amount, repriced
+from meterbook.books.projector.amounts import may_report_amount, repriced
 from meterbook.core.errors import BadInput, Conflict
 from meterbook.core.execution import Execution
 from meterbook.core.paging import Paging, cursor_of
@@ -108,8 +108,8 @@ def _run(
 def _changes(
     tx: Transaction, page: Sequence[Execution], models: dict[str, ModelChange]
 ) -> tuple[PriceBook, list[tuple[Execution, Execution]]]:
-    named, card_ids = {e.dimensions.model for e in page}, [e.card_id for e in page]
-    prices = PriceBook(tx, read_installation(tx), named, card_ids)
+    named = {name for e in page for name in (e.dimensions.model, e.dimensions.alias)}
+    prices = PriceBook(tx, read_installation(tx), named, [e.card_id for e in page])
     events = events_of(tx, [e for e in page if may_report_amount(e, prices)])
     changes = []
     for old in page:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from meterbook.core.dimensions import OUTCOMES
 from meterbook.core.execution import Execution, labels_of
 from meterbook.core.measures import MEASURES, Sums
-from meterbook.core.request import deciding, is_pending, is_unpriced, quality_of
+from meterbook.core.request import deciding, is_approximate, is_pending, is_unpriced, quality_of
 from meterbook.storage.ledger import Entry
 from meterbook.storage.log.append import NOW
 from meterbook.storage.transaction import Row
@@ -36,6 +36,7 @@ class Delta:
         _add(line, decider.dimensions.outcome, sign)
         _add(line, quality_of(counted), sign)
         line.unpriced += sign * is_unpriced(counted)
+        line.approximate += sign * is_approximate(counted)
 
         for account in dict.fromkeys([execution.dimensions.account for execution in counted]):
             own = deciding([e for e in counted if e.dimensions.account == account])
@@ -98,6 +99,7 @@ def sole_line(execution: Execution, is_sample: bool) -> Sums:
     setattr(line, _OF_USERS[outcome], 1)
     setattr(line, usage.quality, 1)
     line.unpriced, line.user_pending = int(e.priced_by == "unpriced"), int(is_pending(e))
+    line.approximate = 1 if e.doubt else 0
     if outcome != "rejected":
         line.executions, line.input_tokens = 1, usage.input_tokens
         line.cache_read_tokens = usage.cache_read_tokens

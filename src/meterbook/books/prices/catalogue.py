@@ -1,176 +1,161 @@
-"""The bundled price catalogue, genai-prices, behind our own rate cards.
+"""The price catalogue, genai-prices, behind our own rate cards.
 
 Its own `calc_price` takes about 200 µs a call. We resolve a card once and do the arithmetic
 ourselves; a test holds the two equal across the catalogue.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
-from functools import lru_cache
+from functools import cache, lru_cache
 from importlib.metadata import version
 
-from genai_prices.data_snapshot import find_provider_by_id, get_snapshot
+from genai_prices.data_snapshot import get_snapshot
+from genai_prices.data_units import unit_data
 from genai_prices.types import (
     ModelInfo,
     ModelPrice,
+    PriceVariant,
     Provider,
     StartDateConstraint,
     TieredPrices,
     TimeOfDateConstraint,
 )
+from genai_prices.units import UnitDef, UnitRegistry
 
+from meterbook.books.prices.matching import Match, find_model
+from meterbook.books.prices.price_rules import MORE_UNITS, Context, Rule, rules_for, with_rules
+from meterbook.core.doubts import doubt
 from meterbook.core.money import EXACT, plain
-from meterbook.core.rates import Priced, RateCard, Rates, with_id
+from meterbook.core.rates import Band, Priced, Rate, RateCard, with_id
 from meterbook.core.times import DAY_MS, MINUTE_MS, to_datetime
+from meterbook.core.units import Registry
 
-VERSION = f"genai-prices {version('genai-prices')}"
-
-_PROVIDER_NAMES = {
-    "claude": "anthropic",
-    "codex": "openai",
-    "azure_openai": "azure",
-    "azure-openai": "azure",
-    "azure.ai.openai": "azure",
-    "fireworks_ai": "fireworks",
-    "kimi": "moonshotai",
-    "x_ai": "x-ai",
-}
-# The catalogue prices these as their successors from the day that the Gemini API reroutes them,
-# and notes that Vertex does not.
-_NOT_REROUTED_ON_VERTEX = {"gemini-2.5-pro", "gemini-2.5-flash"}
-_BEFORE_REROUTING = datetime(2026, 11, 30, tzinfo=UTC)
-_TOKEN_RATES = (
-    "input_mtok",
-    "cache_read_mtok",
-    "cache_write_mtok",
-    "cache_write_1h_mtok",
-    "output_mtok",
-    "output_reasoning_mtok",
-)
+# The catalogue files a tier's rates under one of these names.
+_TIER_NAMES = ("service_tier", "processing", "speed")
+_RATIO_PLACES = Decimal("1e-24")
 
 
-def catalogue_card(
-    provider: str, model: str, tier: str, at_ms: int, multiplier: Decimal
-) -> Priced | None:
-    """The catalogue's rates as of a time, or None if it has no price."""
-    found = _find(provider, model)
-    if found is None:
-        return None
-    step_ms = MINUTE_MS if found[2] else DAY_MS
-    return _card(provider, model, tier, at_ms - at_ms % step_ms, multiplier)
+class Catalogue:
+    def __init__(self, name: str, providers: list[Provider], units: Mapping[str, UnitDef]) -> None:
+        self.name, self.providers, self.units = name, providers, units
+        traits = MORE_UNITS | {name: dict(unit.dimensions) for name, unit in units.items()}
+        self.registry: Registry = {name: frozenset(each.items()) for name, each in traits.items()}
+        self._by_price_key = {unit.price_key: unit for unit in units.values()}
+        self.find = lru_cache(maxsize=10_000)(self._find)
+        self._card = lru_cache(maxsize=20_000)(self._make_card)
 
+    def card(
+        self, provider: str, model: str, tier: str, context: Context, at_ms: int, times: Decimal
+    ) -> Priced | None:
+        """The rates as of a time, or None if there is no price. `times` is the multiplier."""
+        if (found := self.find(provider, model)) is None:
+            return None
+        prices = found.model.prices if isinstance(found.model.prices, list) else []
+        by_hour = any(isinstance(price.constraint, TimeOfDateConstraint) for price in prices)
+        at_ms -= at_ms % (MINUTE_MS if by_hour else DAY_MS)
+        return self._card(provider, model, tier, context, at_ms, times)
 
-def load_catalogue() -> list[Provider]:
-    return get_snapshot().providers
+    def _find(self, provider: str, model: str) -> Match | None:
+        return find_model(self.providers, provider, model)
 
+    def _make_card(
+        self, provider: str, name: str, tier: str, context: Context, at_ms: int, times: Decimal
+    ) -> Priced | None:
+        found, at, facts = self.find(provider, name), to_datetime(at_ms), dict(context)
+        assert found is not None
+        if "vertex" in provider.lower():
+            facts.setdefault("vertex", "global")
+        if word := tier.lower().removeprefix("on_demand_"):
+            facts["tier"] = word
+        rules = rules_for(found.provider.id, found.model.id, facts, at.date())
+        at = min([at, *(datetime.combine(r.priced_as_of, time(12), UTC) for r in rules)])
+        model = _without_peak_rates(found.model, at, rules)
+        # A reseller's entry falls back on the maker's standard rates, but not on its tiers.
+        if not any(own is found.model for own in found.provider.models):
+            model = replace(model, price_variants=None)
 
-@lru_cache(maxsize=10_000)
-def _find(provider_name: str, model_name: str) -> tuple[Provider, ModelInfo, bool] | None:
-    """The provider, the model, and whether its price depends on the time of day."""
-    name = model_name.lower().removeprefix("models/")
-    prefix, _, rest = name.partition("/")
-    names = [name, rest, name.rpartition("/")[2]] if rest else [name]
-    providers = load_catalogue()
-    if named := _provider(provider_name):
-        candidates = [(named, each) for each in names]
-    else:
-        by_prefix = _provider(prefix) if rest else None
-        candidates = [(by_prefix, rest)] if by_prefix else []
-        for each in names:
-            candidates += [
-                (p, each) for p in providers if p.model_match and p.model_match.is_match(each)
-            ]
-    for provider, each in candidates:
-        if model := provider.find_model(each, all_providers=providers):
-            rules = model.prices if isinstance(model.prices, list) else []
-            by_hour = any(isinstance(rule.constraint, TimeOfDateConstraint) for rule in rules)
-            return provider, model, by_hour
-    return None
-
-
-def _provider(name: str) -> Provider | None:
-    name = name.lower()
-    if not name or "compat" in name:  # "openai-compatible" names a protocol, not a vendor
-        return None
-    return find_provider_by_id(load_catalogue(), _PROVIDER_NAMES.get(name, name))
-
-
-@lru_cache(maxsize=20_000)
-def _card(
-    provider_name: str, model_name: str, tier: str, at_ms: int, multiplier: Decimal
-) -> Priced | None:
-    found = _find(provider_name, model_name)
-    assert found is not None
-    provider, model, _ = found
-    at = to_datetime(at_ms)
-    if "vertex" in provider_name.lower() and model.id in _NOT_REROUTED_ON_VERTEX:
-        at = min(at, _BEFORE_REROUTING)
-    model = _without_later_peak_rates(model, at.date())
-    price = standard = model.get_prices(at)
-    # A reseller's entry falls back on the maker's standard rates, but not on its tiers.
-    if any(own is found[1] for own in provider.models):
-        price = model.get_prices(at, _tier_context(tier))
-    if price.input_mtok is None and price.output_mtok is None and price.requests_kcount is None:
-        return None
-    rates = "standard rates" if price == standard else f"{tier} rates"
-    thresholds = {
-        step.start
-        for name in _TOKEN_RATES
-        if isinstance(rate := getattr(price, name), TieredPrices)
-        for step in rate.tiers
-    }
-    return with_id(
-        RateCard(
-            f"{VERSION}, {provider.id}/{model.id}, {rates}",
-            (_band(price, None), *(_band(price, above) for above in sorted(thresholds))),
-            multiplier,
-            _micros_each(price.web_searches_kcount),
-            _micros_each(price.requests_kcount),
+        bands, in_catalogue = self._bands(model, facts, at)
+        if not bands[0].rates:
+            return None
+        rules = [rule for rule in rules if not rule.when.keys() & in_catalogue]
+        known = in_catalogue.union(*(rule.when for rule in rules))
+        doubts = [doubt("no_rates_for", f"{n}={v}") for n, v in facts.items() if n not in known]
+        doubts += [doubt("loose_match", model.id)] * found.is_loose
+        is_standard = bands == self._bands(model, {}, at)[0]
+        rates = "standard rates" if is_standard else f"{tier} rates".lstrip()
+        label = f"{self.name}, {found.provider.id}/{model.id}, {rates}"
+        return with_id(
+            with_rules(RateCard(label, bands, times, doubts=tuple(doubts)), rules, facts)
         )
+
+    def _bands(
+        self, model: ModelInfo, facts: Mapping[str, str], at: datetime
+    ) -> tuple[tuple[Band, ...], set[str]]:
+        """The rates, and the names of the facts for which the catalogue has rates of its own."""
+        context = {**facts, **dict.fromkeys(_TIER_NAMES, facts.get("tier", ""))}
+        variants = [v for v in model.price_variants or () if v.when.items() <= context.items()]
+        used = {"tier" if name in _TIER_NAMES else name for v in variants for name in v.when}
+        first = _first_dated_later(variants, at)
+        prices = [model.get_prices(at, context)]
+        if first:
+            prices += [model.get_prices(first, context), model.get_prices(first)]
+        tiered = [p for each in prices for p in vars(each).values() if isinstance(p, TieredPrices)]
+        bands = []
+        for above in (None, *sorted({step.start for each in tiered for step in each.tiers})):
+            rates, *later = (self._rates(each, above) for each in prices)
+            bands.append(Band(above or 0, _in_ratio(rates, *later) if later else rates))
+        return tuple(bands), used
+
+    def _rates(self, price: ModelPrice, above: int | None) -> dict[str, Rate]:
+        rates = {}
+        for key, unit in self._by_price_key.items():
+            given = vars(price).get(key)
+            if isinstance(given, TieredPrices):
+                reached = [s.price for s in given.tiers if above is not None and s.start <= above]
+                given = reached[-1] if reached else given.base
+            if given is not None:
+                rates[unit.usage_key] = Rate(plain(given), unit.per)
+        return rates
+
+
+@cache
+def bundled_catalogue() -> Catalogue:
+    name = f"genai-prices {version('genai-prices')}"
+    return Catalogue(name, get_snapshot().providers, UnitRegistry(unit_data).units)
+
+
+def _first_dated_later(variants: list[PriceVariant], at: datetime) -> datetime | None:
+    """When a tier's rates begin, if the catalogue dates all of them after the call."""
+    starts = [getattr(variant.constraint, "start_date", date.min) for variant in variants]
+    return (
+        datetime.combine(min(starts), time(12), UTC) if starts and min(starts) > at.date() else None
     )
 
 
-def _tier_context(tier: str) -> dict[str, str]:
-    """Providers' words for a tier, under each name that the catalogue files them by."""
-    word = tier.lower().removeprefix("on_demand_")
-    return {"service_tier": word, "processing": word, "speed": word}
+def _in_ratio(
+    standard: dict[str, Rate], later_tier: dict[str, Rate], later_standard: dict[str, Rate]
+) -> dict[str, Rate]:
+    """A tier's rates before the catalogue dates them: the same ratio to the standard rates."""
+    rates = dict(standard)
+    for unit, rate in standard.items():
+        if unit in later_standard and later_standard[unit].price:
+            scaled = EXACT.multiply(rate.price, later_tier[unit].price)
+            price = EXACT.quantize(EXACT.divide(scaled, later_standard[unit].price), _RATIO_PLACES)
+            rates[unit] = Rate(plain(price), rate.per)
+    return rates
 
 
-def _without_later_peak_rates(model: ModelInfo, day: date) -> ModelInfo:
+def _without_peak_rates(model: ModelInfo, at: datetime, rules: list[Rule]) -> ModelInfo:
     """Time-of-day rates carry no date, and belong to the latest dated price alone."""
     if not isinstance(model.prices, list):
         return model
-    constraints = [rule.constraint for rule in model.prices]
-    if any(isinstance(c, StartDateConstraint) and c.start_date > day for c in constraints):
-        dated = [r for r in model.prices if not isinstance(r.constraint, TimeOfDateConstraint)]
+    limits = [price.constraint for price in model.prices]
+    is_earlier = any(
+        isinstance(c, StartDateConstraint) and c.start_date > at.date() for c in limits
+    )
+    if is_earlier or any(rule.is_off_peak(at) for rule in rules):
+        dated = [p for p in model.prices if not isinstance(p.constraint, TimeOfDateConstraint)]
         return replace(model, prices=dated)
     return model
-
-
-def _band(price: ModelPrice, above: int | None) -> Rates:
-    def rate(name: str, fallback: Decimal) -> Decimal:
-        given: Decimal | TieredPrices | None = getattr(price, name)
-        if not isinstance(given, TieredPrices):
-            return fallback if given is None else plain(given)
-        reached = [s.price for s in given.tiers if above is not None and s.start <= above]
-        return plain(reached[-1] if reached else given.base)
-
-    fresh, output = rate("input_mtok", Decimal(0)), rate("output_mtok", Decimal(0))
-    write = rate("cache_write_mtok", fresh)
-    reasoning = rate("output_reasoning_mtok", output)
-    return Rates(
-        above_input_tokens=above or 0,
-        input=fresh,
-        cache_read=rate("cache_read_mtok", fresh),
-        cache_write=write,
-        cache_write_1h=rate("cache_write_1h_mtok", write),
-        output=output,
-        reasoning=None if reasoning == output else reasoning,
-    )
-
-
-def _micros_each(per_thousand: Decimal | TieredPrices | None) -> Decimal:
-    if isinstance(per_thousand, TieredPrices):
-        per_thousand = per_thousand.base
-    return plain((per_thousand or Decimal(0)).scaleb(3, EXACT))

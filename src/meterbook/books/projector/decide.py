@@ -1,20 +1,18 @@
-"""What an event makes of an execution: its owner, its usage and its amount. Pure."""
+"""What an event makes of an execution: its owner and its usage. Pure."""
 
 from collections.abc import Sequence
 from copy import copy
-from decimal import Decimal
 
 import msgspec
 
 from meterbook.books.owners.ownership import Claim, Control, judge
 from meterbook.books.prices.price_book import PriceBook
+from meterbook.books.projector.amounts import settle, take_context
 from meterbook.core.dimensions import CANARY, ORG_ACCOUNT, dimensions_of
 from meterbook.core.events.event import UsageEvent, times_of
 from meterbook.core.events.outcome import error_class_of, outcome_of
 from meterbook.core.events.usage import Usage, usage_of
-from meterbook.core.execution import Exclusion, Execution, PricedBy, Verdict
-from meterbook.core.money import AMOUNT_MICROS_MAX, EXACT, to_micros
-from meterbook.core.rates import amount_micros
+from meterbook.core.execution import Exclusion, Execution, Verdict
 from meterbook.protocols.registry import is_free_path
 
 # A rejected call never reached an upstream, so it is known to have used nothing.
@@ -69,27 +67,6 @@ def revised(old: Execution, event: UsageEvent, prices: PriceBook) -> Execution:
     return new
 
 
-def repriced(old: Execution, event: UsageEvent | None, prices: PriceBook) -> Execution | None:
-    """The execution at the rates now known for its time. None if that changes nothing.
-
-    `event` is the revision that it stands at. It can be None unless `may_report_amount`.
-    """
-    new, found = copy(old), prices.find(old.dimensions, old.event_time)
-    new.exchange_rate = "" if prices.exchange_rate else old.exchange_rate
-    if found:
-        new.card_id = found.card_id
-    _settle(new, event, prices)
-    if new.priced_by != "rates":
-        new.card_id = old.card_id
-    return None if new == old else new
-
-
-def may_report_amount(execution: Execution, prices: PriceBook) -> bool:
-    """Whether an amount in another currency could matter to how the execution is priced."""
-    can_convert = prices.currency != "USD" and prices.exchange_rate is not None
-    return can_convert or execution.usage.is_empty or execution.priced_by == "converted"
-
-
 def billed_account(owner: Claim, verdict: Verdict) -> str:
     return owner.account_id if verdict.billing_scope == "org_and_user" else ORG_ACCOUNT
 
@@ -127,38 +104,16 @@ def _take_report(execution: Execution, event: UsageEvent, usage: Usage, prices: 
     execution.latency_ms = _whole_ms(event.latency_ms)
     execution.usage = _NOTHING_USED if outcome == "rejected" else usage
     execution.had_usage = execution.had_usage or measured
-    is_free_call = not measured and is_free_path(execution.dimensions.endpoint)
+    is_free_call = not measured and (
+        event.is_superseded is True or is_free_path(execution.dimensions.endpoint)
+    )
     execution.exclusion = exclusion_of(execution, is_free_call)
 
+    take_context(execution, event)
     if outcome == "rejected" or not measured:
-        execution.priced_by, execution.settled_micros = "", 0
+        execution.priced_by, execution.settled_micros, execution.doubt = "", 0, ""
     else:
-        _settle(execution, event, prices)
-
-
-def _settle(execution: Execution, event: UsageEvent | None, prices: PriceBook) -> None:
-    way, micros = _amount_of(execution, event, prices)
-    if micros > AMOUNT_MICROS_MAX:
-        raise OverflowError(f"event {execution.event_id!r} would cost more than 10^15 micros")
-    execution.priced_by, execution.settled_micros = way, micros
-
-
-def _amount_of(e: Execution, event: UsageEvent | None, prices: PriceBook) -> tuple[PricedBy, int]:
-    """The rates that are found here stay with the execution, for its later revisions."""
-    if event and event.billable_amount is not None:
-        currency = (event.currency or prices.currency).upper()
-        if currency == prices.currency:
-            return "reported", to_micros(event.billable_amount)
-        if currency == "USD" and (rate := e.exchange_rate or prices.exchange_rate):
-            e.exchange_rate = str(rate)
-            return "converted", to_micros(EXACT.multiply(event.billable_amount, Decimal(rate)))
-        if e.usage.is_empty:
-            return "unpriced", 0
-    if not e.card_id and (found := prices.find(e.dimensions, e.event_time)):
-        e.card_id = found.card_id
-    if not e.card_id:
-        return "unpriced", 0
-    return "rates", amount_micros(prices.card(e.card_id), e.usage)
+        settle(execution, event, prices)
 
 
 def _whole_ms(duration_ms: float | None) -> int:

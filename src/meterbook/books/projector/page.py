@@ -1,6 +1,7 @@
 """One page of raw events: what they change, and the storing of it."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from sqlalchemy import select, update
@@ -13,6 +14,7 @@ from meterbook.books.projector.decide import first_projection, revised
 from meterbook.books.quotas.snapshots import store_observed_quotas
 from meterbook.core.dimensions import ORG_ACCOUNT
 from meterbook.core.events.event import UsageEvent
+from meterbook.core.events.extras import left_out, read_field_names
 from meterbook.core.text import describe
 from meterbook.ingest.collector.stored_form import decode_stored
 from meterbook.storage import lookup
@@ -21,6 +23,7 @@ from meterbook.storage.ledger import add_to_balance, read_balances
 from meterbook.storage.log.head import Head
 from meterbook.storage.schema import ods
 from meterbook.storage.transaction import Transaction
+from meterbook.storage.unread import Unread, count_unread
 
 
 class Page(NamedTuple):
@@ -43,7 +46,8 @@ def decide_page(tx: Transaction, head: Head, wanted: Sequence[int]) -> Page:
     installation = read_installation(tx)
     earlier = lookup.by_event(tx, {(e.org_id, e.event_id) for e in events})
     controls = load_controls(tx, {(e.org_id, e.virtual_key_id) for e in events if e.virtual_key_id})
-    models = {e.model or "" for e in events} | {e.dimensions.model for e in earlier}
+    models = {name or "" for e in events for name in (e.model, e.requested_model)}
+    models |= {name for e in earlier for name in (e.dimensions.model, e.dimensions.alias)}
     prices = PriceBook(tx, installation, models, [e.card_id for e in earlier])
     arriving = {
         RequestName(e.org_id, e.account_id or "", e.virtual_key_id or "", e.request_id)
@@ -85,7 +89,15 @@ def decide_page(tx: Transaction, head: Head, wanted: Sequence[int]) -> Page:
 def store_page(tx: Transaction, page: Page) -> None:
     page.prices.store_cards(tx)
     store_observed_quotas(tx, page.events)
+    count_unread(tx, Counter(_unread_in(page.events)), page.change_set.head.booked_ms)
     store_change_set(tx, page.change_set)
     marking = update(ods).where(tx.one_of(ods.c.ods_id, page.ods_ids))
     if tx.execute(marking.values(dwd_status="projected")) != len(page.ods_ids):
         raise RuntimeError("a projected event could not be marked")
+
+
+def _unread_in(events: Sequence[UsageEvent]) -> Iterator[Unread]:
+    for event in events:
+        yield from (Unread(event.org_id, "event_field", name) for name in left_out(event))
+        for name in read_field_names(event.unknown_usage_fields) or ():
+            yield Unread(event.org_id, "usage_field", name)

@@ -1,6 +1,7 @@
 """From the bytes of one event to a checked event, and the raw copy that is kept of it."""
 
 import re
+from decimal import Decimal
 from hashlib import sha256
 from typing import Any
 
@@ -9,6 +10,7 @@ from msgspec import Raw
 
 from meterbook.core.errors import BadInput
 from meterbook.core.events.event import BILLABLE_AMOUNT_MAX, UsageEvent
+from meterbook.core.events.extras import EXTRA_FIELDS
 from meterbook.core.money import check_decimal
 from meterbook.core.text import NAME_LENGTH_MAX, check_storable, clean_message, redact
 
@@ -35,9 +37,9 @@ class _Received(UsageEvent, kw_only=True, gc=False):
     raw_headers_json: Raw = _ABSENT
 
 
-_decode_received = msgspec.json.Decoder(_Received).decode
+_decode_received = msgspec.json.Decoder(_Received, float_hook=Decimal).decode
 _decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
-decode_checked = msgspec.json.Decoder(UsageEvent).decode
+decode_checked = msgspec.json.Decoder(UsageEvent, float_hook=Decimal).decode
 
 
 def decode_event(raw: bytes | Raw) -> tuple[UsageEvent, str]:
@@ -53,7 +55,7 @@ def decode_event(raw: bytes | Raw) -> tuple[UsageEvent, str]:
         raise BadInput(explain(error)) from None
     if "\\u0000" in copy:
         for field in UsageEvent.__struct_fields__:
-            if field not in _DIAGNOSTIC_FIELDS:
+            if field not in (*_DIAGNOSTIC_FIELDS, *EXTRA_FIELDS):
                 check_storable(field, getattr(event, field))
     if event.billable_amount is not None:
         check_decimal("billable_amount", event.billable_amount, BILLABLE_AMOUNT_MAX)

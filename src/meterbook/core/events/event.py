@@ -1,7 +1,7 @@
 """The usage event: one attempt at an upstream, as it travels on the wire."""
 
 from decimal import Decimal
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
@@ -77,6 +77,12 @@ class UsageEvent(Struct, kw_only=True, omit_defaults=True, gc=False):
     virtual_key_hash: str | None = None
     real_key_hash: str | None = None
     quota_headers: dict[str, str] | None = None
+
+    # These take any value. `extras.py` reads them, and leaves out one that has another shape.
+    units: Annotated[Any, Meta(description="Quantities by unit, beside the tokens")] = None
+    price_context: Annotated[Any, Meta(description="What else decides the rates, by name")] = None
+    unknown_usage_fields: Annotated[Any, Meta(description="Counts that were not read")] = None
+    is_superseded: Annotated[Any, Meta(description="Other events now hold its usage")] = None
 
 
 def times_of(event: UsageEvent) -> tuple[int, int]:

@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple
 
 from meterbook.core.events.event import UsageEvent
+from meterbook.core.events.extras import Units, read_units
 
 Quality = Literal["measured", "partial", "unmeasured", "inconsistent"]
 
@@ -16,6 +17,8 @@ class Usage(NamedTuple):
     cache_write_1h_tokens: int  # part of the writes
     web_searches: int
     quality: Quality
+    # Whatever else was used. Those that are tokens are parts of the counts above.
+    units: Units = ()
 
     @property
     def prompt_tokens(self) -> int:
@@ -23,14 +26,15 @@ class Usage(NamedTuple):
 
     @property
     def is_empty(self) -> bool:
-        return not (self.total_tokens or self.web_searches)
+        return not (self.total_tokens or self.web_searches or self.units)
 
     @property
     def total_tokens(self) -> int:
         return self.prompt_tokens + self.output_tokens
 
 
-def usage_of(event: UsageEvent) -> Usage:
+def usage_of(event: UsageEvent, with_units: bool = True) -> Usage:
+    units = (read_units(event.units) or ()) if event.units and with_units else ()
     fresh, output = event.input_tokens or 0, event.output_tokens or 0
     read = event.cache_read_input_tokens or event.cached_input_tokens or 0
     write = event.cache_creation_input_tokens or 0
@@ -54,10 +58,10 @@ def usage_of(event: UsageEvent) -> Usage:
     ):
         quality = "inconsistent"
         fresh, write_1h = max(fresh, 0), min(write_1h, write)
-    elif not (total or searches or event.billable_amount):
+    elif not (total or searches or units or event.billable_amount):
         quality = "unmeasured"
     elif event.usage_quality == "partial" or event.completion in ("partial", "interrupted"):
         quality = "partial"
     else:
         quality = "measured"
-    return Usage(fresh, read, write, output, reasoning, write_1h, searches, quality)
+    return Usage(fresh, read, write, output, reasoning, write_1h, searches, quality, units)

@@ -40,6 +40,8 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     unknown_keys: UnknownKeys | None = None
     users_see_tokens: bool = False
     key_sign_in: bool = False
+    catalogue_url: str = "https://genai-prices.pydantic.dev/v1/prices"
+    catalogue_refresh: bool = False
     log_level: str = "info"
     archive_dir: str | None = None
     archive_after_days: Annotated[int, Meta(ge=1, le=36_500)] | None = None

@@ -20,7 +20,7 @@ from meterbook.core.scope import Scope
 from meterbook.core.times import DAY_MS
 from meterbook.ingest.collector.key_digests import key_digest_of, note_key_digests
 from meterbook.ingest.collector.senders import SenderId, note_arrivals
-from meterbook.ingest.collector.stored_form import check_depth, shorten
+from meterbook.ingest.collector.stored_form import check_depth, decode_stored, shorten
 from meterbook.storage.database import Database
 from meterbook.storage.installation import read_installation
 from meterbook.storage.schema import conflicts, event_keys, ods
@@ -118,12 +118,15 @@ def _arrival(event: UsageEvent, copy: str, currency: str, now_ms: int) -> _Arriv
     )
 
 
-def _fingerprint(event: UsageEvent, currency: str) -> int:
-    """A digest of the usage, outcome and amount. Copies that differ in it are a conflict."""
-    amount = None
+def _fingerprint(event: UsageEvent, currency: str, with_units: bool = True) -> int:
+    """A digest of the usage, outcome and amount. Copies that differ in it are a conflict.
+
+    It is stored, so it must stay the same for an event that has none of the newer fields.
+    """
+    amount, usage = None, usage_of(event, with_units)
     if event.billable_amount is not None:
         amount = (event.billable_amount.normalize(EXACT) or 0, (event.currency or currency).upper())
-    return digest64((usage_of(event), outcome_of(event), amount)) >> 32
+    return digest64((usage if usage.units else usage[:-1], outcome_of(event), amount)) >> 32
 
 
 def _store(tx: Transaction, arrivals: list[_Arrival]) -> int:
@@ -142,8 +145,14 @@ def _count_conflicts(
     tx: Transaction, arrivals: list[_Arrival], first_copies: dict[Row, Row]
 ) -> None:
     copies: dict[Row, list[_Arrival]] = {}
+    books = read_installation(tx)
     for arrival in arrivals:
         ods_id, fingerprint = first_copies[arrival[:3]]
+        if arrival.fingerprint != fingerprint and ods_id <= books.released_ods_id:
+            # The first release knew no units, so its fingerprints leave them out.
+            event = decode_stored(arrival.raw_event_json)
+            if _fingerprint(event, books.currency, with_units=False) == fingerprint:
+                continue
         if arrival.fingerprint != fingerprint:
             copies.setdefault((ods_id, arrival.fingerprint), []).append(arrival)
     rows = [

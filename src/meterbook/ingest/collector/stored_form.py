@@ -5,6 +5,7 @@ The names are most of an event's bytes. Values, and fields with other names, sta
 
 import re
 from collections.abc import Callable
+from decimal import Decimal
 from itertools import accumulate
 from typing import Any
 
@@ -41,7 +42,8 @@ _Stored = msgspec.defstruct(
     kw_only=True,
     rename=_SHORT,
 )
-decode_stored: Callable[[str], UsageEvent] = msgspec.json.Decoder[Any](_Stored).decode
+_decoder = msgspec.json.Decoder[Any](_Stored, float_hook=Decimal)
+decode_stored: Callable[[str], UsageEvent] = _decoder.decode
 
 
 def check_depth(raw: bytes | Raw) -> None:

@@ -7,8 +7,10 @@ SQLite's write-ahead log from being trimmed.
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from decimal import Decimal
+from operator import itemgetter
 from typing import Any, Literal
 
+import msgspec
 from msgspec import field
 
 from meterbook.books.owners.directory import KINDS, names_for
@@ -42,8 +44,12 @@ _EXECUTION: dict[str, type] = {
     **dict.fromkeys(("event_id", *DIMENSIONS, "quality", "error_class", "error_code"), str),
     **dict.fromkeys(("revision", "http_status_code", "ttft_ms", "latency_ms", *TOKENS), int),
     **dict.fromkeys(("cache_write_1h_tokens", "web_searches", "amount_micros"), int),
-    "unpriced": bool,
+    **dict.fromkeys(("unpriced", "approximate"), bool),
+    **dict.fromkeys(("approximate_reason", "units"), str),
 }
+# Columns that the first release did not have. They go last, in this order, so that no other moves.
+_APPENDED = ("approximate", "approximate_reason", "units")
+_encode_numbers = msgspec.json.Encoder(decimal_format="number").encode
 
 
 class ExportSelection(RangeSelection, kw_only=True):
@@ -76,7 +82,7 @@ def export(
         raise BadInput(f"start, end: an export covers at most {days_max} days")
     if what == "ledger":
         entries = _paged(db, lambda tx, paging: entry_page(tx, query, selection.kind, paging))
-        sheet = _with_decimals(Sheet(_ENTRY, _pick(entries, _ENTRY)))
+        sheet = _finished(Sheet(_ENTRY, _pick(entries, _ENTRY)))
     elif what == "breakdown":
         sheet = _breakdown(db, scope, query, selection.by or "")
     else:
@@ -87,10 +93,10 @@ def export(
 def export_statement(statement: Statement) -> File:
     columns: dict[str, type] = {
         **dict.fromkeys(("group", "name", "kind", "month", "plan"), str),
-        **dict.fromkeys(("requests", "unpriced", "unmeasured", "spend_cents"), int),
+        **dict.fromkeys(("requests", "unpriced", "unmeasured", "approximate", "spend_cents"), int),
         **dict.fromkeys(("spend_micros", "balance_micros"), int),
     }
-    sheet = _with_decimals(Sheet(columns, _pick(statement.lines, columns)))
+    sheet = _finished(Sheet(columns, _pick(statement.lines, columns)))
     rows = (("(all)" if group is None else group, *rest) for group, *rest in sheet.rows)
     return write_file(f"meterbook-statement-{statement.month}", Sheet(sheet.columns, rows), "csv")
 
@@ -102,10 +108,11 @@ def _requests(db: Database, scope: Scope, query: Query, only: Only | None) -> Sh
         "occurred_at": datetime,
         **dict.fromkeys(("request_id", *dimensions, "accounting"), str),
         **({} if is_user else {"quality": str, "unpriced": bool}),
+        **({} if is_user else {"approximate": bool, "approximate_reason": str}),
         **dict.fromkeys((*(TOKENS if scope.sees_tokens else ()), "amount_micros"), int),
     }
     items = _paged(db, lambda tx, paging: request_page(tx, scope, query, only, paging))
-    return _with_decimals(Sheet(columns, _pick(items, columns)))
+    return _finished(Sheet(columns, _pick(items, columns)))
 
 
 def _executions(db: Database, scope: Scope, query: Query, only: Only | None) -> Sheet:
@@ -114,13 +121,13 @@ def _executions(db: Database, scope: Scope, query: Query, only: Only | None) -> 
         (
             request.occurred_at,
             request.request_id,
-            *(getattr(execution, name) for name in _EXECUTION),
+            *(_as_cell(getattr(execution, name)) for name in _EXECUTION),
         )
         for request in _paged(db, lambda tx, paging: request_page(tx, scope, query, only, paging))
         for execution in request.executions
         if all(getattr(execution, name) in values for name, values in query.filters.items())
     )
-    return _with_decimals(Sheet({"occurred_at": datetime, "request_id": str, **_EXECUTION}, rows))
+    return _finished(Sheet({"occurred_at": datetime, "request_id": str, **_EXECUTION}, rows))
 
 
 def _breakdown(db: Database, scope: Scope, query: Query, asked_by: str) -> Sheet:
@@ -138,7 +145,7 @@ def _breakdown(db: Database, scope: Scope, query: Query, asked_by: str) -> Sheet
         )
         for values, sums in groups
     )
-    return _with_decimals(Sheet(columns | dict.fromkeys(figures, int), rows))
+    return _finished(Sheet(columns | dict.fromkeys(figures, int), rows))
 
 
 def _paged(
@@ -153,15 +160,22 @@ def _paged(
             return
 
 
+def _as_cell(value: object) -> object:
+    if not isinstance(value, dict):
+        return value
+    return _encode_numbers(value).decode() if value else ""
+
+
 def _pick(items: Iterable[Any], names: Iterable[str]) -> Iterator[list[object]]:
     return ([getattr(item, name) for name in names] for item in items)
 
 
-def _with_decimals(sheet: Sheet) -> Sheet:
-    """Add each column of micros again in the currency's units, for people."""
+def _finished(sheet: Sheet) -> Sheet:
+    """Add each column of micros again in the currency's units, and put the newer columns last."""
     money = {n: name for n, name in enumerate(sheet.columns) if name.endswith("_micros")}
     columns = sheet.columns | {name.removesuffix("_micros"): Decimal for name in money.values()}
+    order = [n for n in columns if n not in _APPENDED] + [n for n in _APPENDED if n in columns]
+    in_order = itemgetter(*map(list(columns).index, order))
     rows: Iterable[Sequence[Any]] = sheet.rows
-    return Sheet(
-        columns, ((*r, *(None if r[n] is None else from_micros(r[n]) for n in money)) for r in rows)
-    )
+    whole = ((*r, *(None if r[n] is None else from_micros(r[n]) for n in money)) for r in rows)
+    return Sheet({name: columns[name] for name in order}, map(in_order, whole))

@@ -29,6 +29,7 @@ from meterbook.storage.schema import (
 )
 from meterbook.storage.searching import count_set_aside
 from meterbook.storage.transaction import Transaction
+from meterbook.storage.unread import UnreadItem, list_unread
 
 
 class Checkpoint(Struct):
@@ -59,6 +60,7 @@ class DataQuality(Struct):
     unmeasured: int
     inconsistent: int
     unpriced: int
+    approximate: int
     late_settlements: int
     late_settlement_micros: int
     corrections: int
@@ -97,6 +99,7 @@ class Diagnostics(Struct):
     recent_cache: Literal["not_used"]
     checkpoints: list[Checkpoint]
     sources: list[Source]
+    unread: list[UnreadItem]
     # Set if the last booking time is over an hour ahead of the clock.
     booked_ahead_at: datetime | None
     meta: AnswerMeta
@@ -112,7 +115,7 @@ def diagnostics(db: Database, scope: Scope, selection: RangeSelection, now_ms: i
         statuses = count_unprojected(tx, org_id)
         set_aside = count_set_aside(tx, org_id)
         copies = tx.value(select(func.sum(conflicts.c.copies)).where(*of_conflicts))
-        task = tx.row(select(projector_tasks))
+        task, unread = tx.row(select(projector_tasks)), list_unread(tx, org_id)
         states, sources = read_checkpoints(tx, head_seq, now_ms), list_sources(tx, org_id, now_ms)
         files, quality = _segments(tx, head_seq), _quality(tx, query, selection, org_id is None)
     excluded: Counter[str] = Counter()
@@ -144,6 +147,7 @@ def diagnostics(db: Database, scope: Scope, selection: RangeSelection, now_ms: i
         recent_cache="not_used",
         checkpoints=states,
         sources=sources,
+        unread=unread,
         booked_ahead_at=to_datetime(query.head.booked_ms) if query.head.is_ahead(now_ms) else None,
         meta=meta_of(query, lag),
     )

@@ -25,7 +25,15 @@ TOKENS = (
 )
 _MONEY = ("amount_micros", *MONEY_MEASURES)
 _REQUESTS = ("requests", *OUTCOMES)
-_DETAIL = ("executions", "measured", "partial", "unmeasured", "inconsistent", "unpriced")
+_DETAIL = (
+    "executions",
+    "measured",
+    "partial",
+    "unmeasured",
+    "inconsistent",
+    "unpriced",
+    "approximate",
+)
 
 
 class Measures(Struct):
@@ -45,6 +53,7 @@ class Measures(Struct):
     unmeasured: Figure = UNSET
     inconsistent: Figure = UNSET
     unpriced: Figure = UNSET
+    approximate: Figure = UNSET
     pending: Figure = UNSET
     input_tokens: Figure = UNSET
     cache_read_tokens: Figure = UNSET

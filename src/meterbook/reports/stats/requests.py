@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from decimal import Decimal
 from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType, defstruct
 
 from meterbook.books.owners.directory import KINDS, Names, names_for
 from meterbook.core.dimensions import DIMENSIONS, HIDDEN_FROM_USERS
+from meterbook.core.doubts import joined
 from meterbook.core.errors import Forbidden
 from meterbook.core.events.usage import Quality
 from meterbook.core.execution import Execution
@@ -56,6 +58,9 @@ class ExecutionItem(_Described, kw_only=True):  # type: ignore[misc, call-arg]
     amount_micros: int
     quality: Quality
     unpriced: bool
+    approximate: bool
+    approximate_reason: str
+    units: dict[str, int | Decimal]
     cache_write_1h_tokens: int
     web_searches: int
     http_status_code: int | None
@@ -79,6 +84,8 @@ class RequestItem(_Described, kw_only=True):  # type: ignore[misc, call-arg]
     accounting: Literal["pending", "late_settled", "settled"]
     quality: Quality | UnsetType = UNSET
     unpriced: bool | UnsetType = UNSET
+    approximate: bool | UnsetType = UNSET
+    approximate_reason: str | UnsetType = UNSET
     executions: list[ExecutionItem] | UnsetType = UNSET
 
 
@@ -144,6 +151,8 @@ def _request_item(
             setattr(item, name, UNSET)
     else:
         item.quality, item.unpriced = quality_of(seen), is_unpriced(seen)
+        item.approximate_reason = joined(execution.doubt for execution in seen)
+        item.approximate = bool(item.approximate_reason)
         item.executions = [execution_item(execution) for execution in seen]
     return item
 
@@ -157,6 +166,9 @@ def execution_item(execution: Execution) -> ExecutionItem:
         amount_micros=execution.net_micros,
         quality=execution.usage.quality,
         unpriced=execution.priced_by == "unpriced",
+        approximate=bool(execution.doubt),
+        approximate_reason=execution.doubt,
+        units=dict(execution.usage.units),
         cache_write_1h_tokens=execution.usage.cache_write_1h_tokens,
         web_searches=execution.usage.web_searches,
         http_status_code=int(execution.http_status) if execution.http_status else None,

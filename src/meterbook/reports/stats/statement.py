@@ -33,7 +33,7 @@ LineKind = Literal[
     "opening_balance", "usage", "other_month", "topup", "adjustment", "closing_balance", "total"
 ]
 
-_COUNTED = ("requests", "unpriced", "unmeasured")
+_COUNTED = ("requests", "unpriced", "unmeasured", "approximate")
 
 
 class StatementSelection(Struct, kw_only=True):
@@ -58,6 +58,7 @@ class Line(Struct, kw_only=True):
     requests: int | None = None
     unpriced: int | None = None
     unmeasured: int | None = None
+    approximate: int | None = None
     spend_micros: int | None = None
     spend_cents: int | None = None
     balance_micros: int
@@ -89,6 +90,7 @@ class _Usage(Struct, order=True, gc=False):
     requests: int = 0
     unpriced: int = 0
     unmeasured: int = 0
+    approximate: int = 0
     spend_micros: int = 0
     spend_cents: int = 0
 

@@ -3,7 +3,8 @@
 from meterbook.books.access import tokens
 from meterbook.books.admin import assigning, entries, repricing, reviews, setting_back
 from meterbook.books.owners import directory
-from meterbook.books.prices import operator_prices
+from meterbook.books.prices import catalogue_terms, operator_prices
+from meterbook.books.prices.catalogue_update import CatalogueUpdate
 from meterbook.books.quotas import snapshots
 from meterbook.core.paging import Page
 from meterbook.ingest.collector import dead_letters
@@ -64,17 +65,26 @@ def list_prices(call: Call, params: PriceListing) -> Page[operator_prices.PriceI
 
 
 @router.route("GET", "/v1/prices/catalogue")
-def get_catalogue_terms(call: Call) -> operator_prices.CatalogueTerms:
+def get_catalogue_terms(call: Call) -> catalogue_terms.CatalogueTerms:
     """The markup and the exchange rate applied to the catalogue."""
-    return operator_prices.catalogue_terms(call.db, call.scope)
+    return catalogue_terms.catalogue_terms(call.db, call.scope)
 
 
 @router.route("PUT", "/v1/prices/catalogue")
 def set_catalogue_terms(
-    call: Call, body: operator_prices.CatalogueTerms
-) -> operator_prices.CatalogueTerms:
+    call: Call, body: catalogue_terms.CatalogueTerms
+) -> catalogue_terms.CatalogueTerms:
     """Set the markup and the exchange rate for usage priced from now on."""
-    return operator_prices.set_catalogue_terms(call.db, call.scope, body)
+    return catalogue_terms.set_catalogue_terms(call.db, call.scope, body)
+
+
+@router.route("POST", "/v1/prices/update")
+def update_catalogue(call: Call) -> CatalogueUpdate:
+    """Fetch the catalogue from `catalogue_url`, and store it if it is newer. No amount changes."""
+    from meterbook.books.prices.catalogue_store import download, store_catalogue
+
+    content = download(call.node.settings.catalogue_url)
+    return store_catalogue(call.db, call.scope, content, call.now_ms)
 
 
 @router.route("POST", "/v1/tokens", "admin")

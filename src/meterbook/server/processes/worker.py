@@ -61,14 +61,18 @@ def _worker(orders: WorkerOrders, db: Database) -> Worker:
         from meterbook.ops.backups.schedule import BackingUp
 
         return BackingUp(db, now_ms, orders.settings)
+    if orders.work == "prices":
+        from meterbook.ops.pipeline.refreshing import Refreshing
+
+        return Refreshing(db, now_ms, orders.settings.catalogue_url)
     if orders.work == "rollups":
         from meterbook.ops.pipeline.folding import Folding
 
         return Folding(db, now_ms, orders.settings.archive_after_days)
-    from meterbook.books.prices.catalogue import load_catalogue
+    from meterbook.books.prices.catalogue import bundled_catalogue
     from meterbook.ops.pipeline.projecting import Projecting
 
-    load_catalogue()
+    bundled_catalogue()
     return Projecting(db, now_ms)
 
 

@@ -23,13 +23,27 @@ revision = "0002"
 down_revision = "0001"
 
 _ROLLUPS = ("money_overview", "request_health", "usage_activity", "identity_stats", "latency_stats")
+_LAST_ODS_ID = "SELECT coalesce(max(ods_id), 0) FROM usage_event_keys"
 
 
 def upgrade() -> None:
     _use_the_glossarys_words()
-    _add_column("attribute_sets", "exchange_rate", TEXT)
+    _add_columns("attribute_sets", TEXT, "exchange_rate price_context doubt")
     _digest_again("attribute_sets", "attribute_no")
-    _add_column("log_head", "ahead_ms", INT)
+    _add_columns("log_head", INT, "ahead_ms")
+    _add_columns("usage_fact_dwd", TEXT, "units_json")
+    for table in ("projection_events", "money_overview", "usage_activity", "identity_stats"):
+        _add_columns(table, INT, "approximate")
+    _add_columns("installation", TEXT, "provider_multipliers_json catalogue_sha256")
+    _add_columns("installation", INT, "released_ods_id")
+    op.execute(f"UPDATE installation SET released_ods_id = ({_LAST_ODS_ID})")
+    _table("catalogues", "sha256", _of(TEXT, "sha256 content"), _of(INT, "stored_ms checked_ms"))
+    _table(
+        "unread_inputs",
+        "org_id kind name",
+        _of(TEXT, "org_id kind name"),
+        _of(INT, "count last_seen_ms"),
+    )
     _table(
         "key_digests",
         "org_id key",
@@ -66,10 +80,13 @@ def _rename_column(table: str, old: str, new: str) -> None:
     op.execute(f"ALTER TABLE {table} RENAME COLUMN {old} TO {new}")
 
 
-def _add_column(table: str, name: str, kind: TypeEngine[Any]) -> None:
+def _add_columns(table: str, kind: TypeEngine[Any], names: str) -> None:
     """Rows that are already there get an empty text, or zero. No table is rewritten."""
     default = "" if kind is TEXT else "0"
-    op.add_column(table, Column(name, kind, nullable=False, server_default=default))
+    for name in names.split():
+        if op.get_bind().dialect.name == "sqlite":
+            report_step(f"Adding {name} to {table}")  # SQLite reads every row, to check its types
+        op.add_column(table, Column(name, kind, nullable=False, server_default=default))
 
 
 def _digest_again(name: str, number: str) -> None:

@@ -1,0 +1,86 @@
+"""Reads the fields that were added to the event after its first release.
+
+A sender may already use one of their names for something else, so none of them rejects an event.
+A field that has another shape, or is past a limit, is left out. It stays in the raw copy.
+"""
+
+import re
+from collections.abc import Callable
+from decimal import Decimal, InvalidOperation
+from operator import attrgetter
+from typing import Any
+
+from meterbook.core.events.event import UsageEvent
+from meterbook.core.text import is_storable
+from meterbook.core.units import Quantity, is_tokens
+
+Units = tuple[tuple[str, Quantity], ...]
+
+UNIT_NAME = re.compile(r"[a-z][a-z0-9_]{0,63}")
+_UNITS_MAX = 64
+_QUANTITY_MAX = 10**12
+_PLACES = Decimal("1e-12")
+_CONTEXT_PAIRS_MAX = 8
+_TEXT_LENGTH_MAX = 100
+_UNKNOWN_FIELDS_MAX = 16
+
+
+def read_units(given: Any) -> Units | None:
+    """In order of name, and without the zeros. None if any is malformed."""
+    if not isinstance(given, dict) or len(given) > _UNITS_MAX:
+        return None
+    found = []
+    for name, value in sorted(given.items()):
+        quantity = 0 if value is None else _quantity(value)
+        is_whole = isinstance(quantity, int)
+        if quantity is None or not UNIT_NAME.fullmatch(name) or (is_tokens(name) and not is_whole):
+            return None
+        if quantity:
+            found.append((name, quantity))
+    return tuple(found)
+
+
+def read_price_context(given: Any) -> dict[str, str] | None:
+    is_small = isinstance(given, dict) and len(given) <= _CONTEXT_PAIRS_MAX
+    return given if is_small and all(map(_is_short_text, [*given, *given.values()])) else None
+
+
+def read_field_names(given: Any) -> list[str] | None:
+    is_small = isinstance(given, list) and len(given) <= _UNKNOWN_FIELDS_MAX
+    return given if is_small and all(map(_is_short_text, given)) else None
+
+
+_READERS: dict[str, Callable[[Any], object]] = {
+    "units": read_units,
+    "price_context": read_price_context,
+    "unknown_usage_fields": read_field_names,
+    "is_superseded": lambda given: given if isinstance(given, bool) else None,
+}
+EXTRA_FIELDS = tuple(_READERS)
+_values_of, _NONE_GIVEN = attrgetter(*EXTRA_FIELDS), (None,) * len(EXTRA_FIELDS)
+
+
+def left_out(event: UsageEvent) -> list[str]:
+    """The names of the event's extra fields that cannot be read."""
+    if (values := _values_of(event)) == _NONE_GIVEN:
+        return []
+    given = zip(_READERS.items(), values, strict=True)
+    return [name for (name, read), value in given if value is not None and read(value) is None]
+
+
+def _quantity(value: object) -> Quantity | None:
+    if type(value) is int:
+        return value if 0 <= value <= _QUANTITY_MAX else None
+    # Our own JSON writes a Decimal as text. A float's shortest spelling is what its sender wrote.
+    try:
+        number = Decimal(str(value)[:64]) if isinstance(value, str | float | Decimal) else None
+        if number is None or not 0 <= number <= _QUANTITY_MAX:
+            return None
+    except InvalidOperation:
+        return None
+    number = number.quantize(_PLACES)
+    return int(number) if number == int(number) else Decimal(format(number.normalize(), "f"))
+
+
+def _is_short_text(value: object) -> bool:
+    return isinstance(value, str) and len(value) <= _TEXT_LENGTH_MAX and is_storable(value)
