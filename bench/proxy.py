@@ -32,7 +32,7 @@ async def measure(rounds: int) -> tuple[dict[tuple[str, str], Figures], float]:
     mock_url = f"http://127.0.0.1:{mock.sockets[0].getsockname()[1]}"
     with ExitStack() as stack:
         books = stack.enter_context(new_books())
-        proxy, bare = _start_proxy(stack, books, mock_url), _start_relay(stack, books, mock_url)
+        proxy, bare = start_proxy(stack, books, mock_url), _start_relay(stack, books, mock_url)
         urls = {
             "Bare relay": bare.printed(r"on (\S+)\n"),
             "Meterbook": proxy.printed(r"on (\S+)\n") + "/openai",
@@ -76,7 +76,7 @@ async def measure(rounds: int) -> tuple[dict[tuple[str, str], Figures], float]:
         return medians, peak_mib(proxy.process.pid)
 
 
-def _start_proxy(stack: ExitStack, books: Books, upstream_url: str) -> Process:
+def start_proxy(stack: ExitStack, books: Books, upstream_url: str) -> Process:
     config = {
         "listen": {"port": 0},
         "upstreams": [{"name": "openai", "protocol": "openai", "base_url": upstream_url}],

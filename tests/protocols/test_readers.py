@@ -49,6 +49,14 @@ def usage(reported):
     return usage_of(event)
 
 
+def own_counts(reported):
+    """Added up over the passes, apart from an advisor's."""
+    if reported is None:
+        return None
+    passes = [reported, *(p for suffix, p in reported.other_passes.items() if suffix[0] == "p")]
+    return [sum(counts) for counts in zip(*(usage(each)[:5] for each in passes), strict=True)]
+
+
 def test_recorded_replies_give_their_counts_however_they_are_cut():
     rng, cases = random.Random(1), sample_data("provider-replies.jsonl").read_bytes().splitlines()
     for case in map(json.loads, cases):
@@ -58,8 +66,8 @@ def test_recorded_replies_give_their_counts_however_they_are_cut():
             reader, passed = tapped(case["path"].partition("?")[0], chunks, case["content_type"])
 
             assert passed == body
-            counts = usage(reader.usage)
-            assert (counts and list(counts[:5])) == (expected and list(expected.values())[1:])
+            assert own_counts(reader.usage) == (expected and list(expected.values())[1:])
+            assert not (reader.usage and (reader.usage.unknown or reader.usage.malformed))
             assert bool(reader.error_code) == (not expected or '"error":{' in case["body"])
             assert reader.may_end_here(False) or reader.error_code, case["id"]
     assert len(cases) == 120
@@ -99,7 +107,19 @@ _JSON = st.recursive(
 )
 
 
-@given(st.sampled_from([CHAT, RESPONSES, MESSAGES, GEMINI]), _JSON)
+_PATHS = [
+    CHAT,
+    RESPONSES,
+    MESSAGES,
+    GEMINI,
+    "/images/edits",
+    "/interactions",
+    "/m:predict",
+    "/batches",
+]
+
+
+@given(st.sampled_from(_PATHS), _JSON)
 def test_no_shape_of_json_breaks_a_reader(path, document):
     reader = route_of("POST", path, "openai").reader()
 
@@ -238,8 +258,12 @@ def test_an_anthropic_stream_is_overwritten_field_by_field():
 
     reader = read(MESSAGES, [start, {"type": "message_delta", "usage": last}])
 
-    assert (usage(reader.usage)[:7], reader.tier) == ((9_100, 55, 1_000, 7, 0, 600, 2), "batch")
-    assert [(p.model, p.input_tokens) for p in reader.usage.other_passes] == [("wise", 3)] * 2
+    assert (usage(reader.usage)[:7], reader.tier) == ((9_000, 0, 1_000, 7, 0, 600, 2), "batch")
+    assert {s: (p.model, *usage(p)[:2]) for s, p in reader.usage.other_passes.items()} == {
+        "p0": ("", 100, 55),
+        "1": ("wise", 3, 0),
+        "2": ("wise", 3, 0),
+    }
     assert read(MESSAGES, {"usage": {"speed": "fast", "service_tier": "standard"}}).tier == "fast"
 
 
@@ -273,6 +297,6 @@ def test_grounding_is_counted_as_it_is_charged(model, searches):
 
 def test_what_only_looks_like_usage_is_not_read():
     assert read("/v1/messages/count_tokens", {"usage": {"input_tokens": 5}}).usage is None
-    assert read("/v1/images/generations", {"usage": {"input_tokens": 5}}).usage is None
+    assert read("/v1/responses/input_tokens", {"usage": {"input_tokens": 5}}).usage is None
     assert route_of("GET", CHAT, "openai").reader().read(json.dumps(r.USAGE).encode()) is False
     assert read("//v1/Chat//completions/", r.CHAT).usage.input_tokens == 100

@@ -5,7 +5,9 @@ from itertools import count
 
 import pytest
 
+from meterbook.core.times import now_ms
 from tests.support.harness import SERVICE_TOKEN
+from tests.support.sdks import sdk
 from tests.support.upstream import RunningProxy, Upstream, config_for
 
 
@@ -36,3 +38,35 @@ def start_proxy(upstream, tmp_path):
             return proxy.ready() if wait else proxy
 
         yield start
+
+
+@pytest.fixture
+def proxy(start_proxy):
+    return start_proxy()
+
+
+@pytest.fixture
+def booked(books):
+    """Gives a function that stops a proxy, and returns the books with its events in them."""
+
+    def booked(proxy):
+        proxy.stop()
+        books.now_ms = now_ms()
+        books.send(*proxy.events(0))
+        return books
+
+    return booked
+
+
+@pytest.fixture
+def gpt(proxy):
+    with sdk("openai").OpenAI(base_url=f"{proxy.url}/openai/v1", api_key="ana") as client:
+        yield client
+
+
+@pytest.fixture
+def gemini(proxy):
+    with sdk("google.genai").Client(
+        api_key="ana", http_options={"base_url": f"{proxy.url}/gemini"}
+    ) as client:
+        yield client

@@ -98,7 +98,10 @@ events: {collector_url: "http://127.0.0.1:${PORT}/${UP}"}  # not ${IN_A_COMMENT}
         ("keys: [{id: a, token: t, failover: {openai: [x]}}]", "no upstream 'x'"),
         ("keys: [{id: a, token: t, failover: {openai: [gemini]}}]", "protocol"),
         ("events: {upload_interval: soon}", "events.upload_interval: must be a duration"),
-        (UPSTREAM.replace("openai", "gpt") % "", "must be one of anthropic, gemini, openai"),
+        (
+            UPSTREAM.replace("openai", "gpt") % "",
+            "must be one of anthropic, bedrock, gemini, openai",
+        ),
         (UPSTREAM.replace("a,", "a b,") % "", "name: must be like openai-eu"),
         ("events: {collector_url: 'localhost:1'}", "events.collector_url"),
         ("events: {collector_url: 'http://a:SECRET@localhost'}", "must name no user"),

@@ -60,7 +60,14 @@ def test_recorded_replies_pass_byte_for_byte_and_reach_the_books(serve, start_pr
     for case in cases:
         request, expected = booked.pop(case["id"]), case["expected"]
         if expected:
-            assert {name: request["executions"][-1][name] for name in expected} == expected
+            # The expected counts leave out an advisor's, whose model is another.
+            own = [
+                e
+                for e in request["executions"]
+                if e["event_id"].count("-") == 1 or "-p" in e["event_id"]
+            ]
+            counts = {name: sum(e[name] for e in own) for name in expected if name != "model"}
+            assert counts | {"model": own[-1]["model"]} == expected
             assert request["model"] == expected["model"]
         else:
             assert pick(request, "outcome quality") == ("failed", "unmeasured")
@@ -398,10 +405,11 @@ def test_what_the_proxy_refuses_never_reaches_an_upstream(keyed, upstream):
 
     answers = [
         raw_exchange(
-            proxy, f"GET /openai/v1/responses {rest}Connection: Upgrade\nUpgrade: websocket\n\n"
+            proxy, f"GET /openai/v1/live {rest}Connection: Upgrade\nUpgrade: websocket\n\n"
         ),
         raw_exchange(
-            proxy, f"GET /openai/v1/realtime {rest}Connection: Upgrade\nUpgrade: websocket\n\n"
+            proxy,
+            f"GET /gemini/ws/live {rest}Connection: Upgrade\nUpgrade: websocket\n\n",
         ),
         raw_exchange(proxy, f"POST {CHAT} {rest}Content-Length: {100 * 2**20 + 1}\n\n"),
         raw_exchange(proxy, f"GET /spare/%2e%2e/v1/models {rest}\n"),

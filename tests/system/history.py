@@ -143,6 +143,13 @@ class History:
             cache_creation_input_tokens=rng.randrange(400),
             reasoning_tokens=rng.randrange(100),
         )
+        units = self.some(
+            0.5,
+            output_audio_tokens=rng.randrange(300),
+            images=rng.randrange(3),
+            input_audio_seconds=rng.choice([0.25, "1.5", 7, 7, -1]),
+        )
+        event |= self.some(0.25, units=units)
         return event | self.some(
             0.1,
             cache_creation_1h_input_tokens=rng.randrange(200),
@@ -162,7 +169,10 @@ class History:
             return f"{self.rng.randrange(12)}.{self.rng.choice(['0', '5', '25', '333'])}"
 
         optional = self.some(0.5, cache_read=rate(), cache_write=rate(), cache_write_1h=rate())
-        return {"input": rate(), "output": rate()} | optional
+        units = self.some(
+            0.6, output_audio_tokens=rate(), images="0.004", input_audio_seconds="0.0001"
+        )
+        return {"input": rate(), "output": rate(), "units": units} | optional
 
     def add_price(self):
         rng = self.rng

@@ -14,13 +14,14 @@ LOCAL_KEYS = ("personal:", "oauth:", "app:", "probe:")
 OUTCOMES = ("success", "failed", "canceled", "rejected")
 QUALITIES = ("measured", "partial", "unmeasured", "inconsistent")
 SPEND_KINDS = ("charge", "late_settlement", "correction", "refund")
+AUDIO = "output_audio_tokens"
 BUCKETS = ("input", "cache_read", "cache_write", "output")
 
 # What one revision says. Two copies of a revision conflict when their reports differ.
 Report = namedtuple(
     "Report",
     "input cache_read cache_write output reasoning write_1h searches"
-    " quality amount currency outcome",
+    " quality amount currency outcome units",
 )
 Request = namedtuple("Request", "org account key request_id time members")
 Entry = namedtuple("Entry", "org kind account execution spend balance occurred booked")
@@ -39,6 +40,14 @@ def outcome_of(event):
     if status == "cancelled" or event.get("http_status_code") == 499:
         return "canceled"
     return status if status in OUTCOMES else "failed"
+
+
+def units_of(event):
+    """None if they are malformed."""
+    given = event.get("units", {})
+    if not isinstance(given, dict) or any(Fraction(str(q)) < 0 for q in given.values()):
+        return None
+    return {name: Fraction(str(q)) for name, q in given.items() if Fraction(str(q))}
 
 
 def report_of(event):
@@ -65,18 +74,19 @@ def report_of(event):
     said = event.get("usage_quality")
     if said == "inconsistent" or part_exceeds_whole or total not in (0, sum(buckets)):
         quality = "inconsistent"
-    elif not any(buckets) and not searches and not amount:
+    elif not any(buckets) and not searches and not amount and not units_of(event):
         quality = "unmeasured"
     elif said == "partial" or event.get("completion") in ("partial", "interrupted"):
         quality = "partial"
     else:
         quality = "measured"
     parts = (reasoning, min(write_1h, write), searches)
-    return Report(*buckets, *parts, quality, amount, text(event, "currency"), outcome_of(event))
+    stated = (amount, text(event, "currency"), outcome_of(event), units_of(event) or {})
+    return Report(*buckets, *parts, quality, *stated)
 
 
 def cost(report, price):
-    """Micros for a report at a price. A rate per million tokens is micros per token."""
+    """Micros, and whether they are in doubt. A rate per million tokens is micros per token."""
     prompt = report.input + report.cache_read + report.cache_write
     bands = [b for b in price.get("long_context") or [] if prompt > b["above_input_tokens"]]
     rates = max(bands, key=lambda band: band["above_input_tokens"], default=price)
@@ -84,15 +94,24 @@ def cost(report, price):
     def rate(*names):
         return next(Fraction(rates[name]) for name in names if rates.get(name) is not None)
 
+    by_unit = {n: Fraction(r) for n, r in (price.get("units", {}) | rates.get("units", {})).items()}
+    by_unit["web_searches"] = price.get("web_search") and Fraction(price["web_search"]) / 1000
+    audio = report.units.get(AUDIO, 0) if AUDIO in by_unit else 0
+    others = {n: q for n, q in report.units.items() if n != AUDIO} | {
+        "web_searches": report.searches
+    }
+    in_doubt = audio > report.output or any(q and by_unit.get(n) is None for n, q in others.items())
+    audio = min(audio, report.output)
     micros = (
         report.input * rate("input")
         + report.cache_read * rate("cache_read", "input")
         + (report.cache_write - report.write_1h) * rate("cache_write", "input")
         + report.write_1h * rate("cache_write_1h", "cache_write", "input")
-        + report.output * rate("output")
-        + report.searches * Fraction(price.get("web_search") or "0") * 1000
+        + (report.output - audio) * rate("output")
+        + audio * by_unit.get(AUDIO, 0)
+        + sum(quantity * (by_unit.get(name) or 0) * 10**6 for name, quantity in others.items())
     )
-    return round(micros * Fraction(price.get("multiplier") or "1"))  # half to even
+    return round(micros * Fraction(price.get("multiplier") or "1")), in_doubt  # half to even
 
 
 def deciding(executions):
@@ -115,6 +134,7 @@ class Execution:
         self.revision = self.report = self.timings = None
         self.had_usage = self.in_review = self.dismissed = self.unpriced = False
         self.owner = self.seat = self.upstream = self.billing = self.user_scope = ""
+        self.approximate = self.has_bad_units = False
         self.settled = self.refunded = 0
         self.price = self.request = self.sample = None
 
@@ -254,6 +274,7 @@ class Model:
             **self._outcomes(requests),
             **{q: sum(request_quality(xs) == q for xs in requests) for q in QUALITIES},
             "unpriced": sum(any(x.unpriced for x in xs) for xs in requests),
+            "approximate": sum(any(x.approximate for x in xs) for xs in requests),
             "executions": sum(not x.rejected() for x in executions),
             **{f"{b}_tokens": sum(x.tokens(b) for x in executions) for b in BUCKETS},
             "reasoning_tokens": sum(x.tokens("reasoning") for x in executions),
@@ -338,7 +359,7 @@ class Model:
             before, kind = (x.account(), x.net()), "late_settlement"
         else:
             return
-        x.revision, x.report = revision, report
+        x.revision, x.report, x.has_bad_units = revision, report, units_of(event) is None
         x.timings = (event.get("ttft_ms") or 0, event.get("latency_ms") or 0)
         if report.quality != "unmeasured" and not x.had_usage:
             x.had_usage = True
@@ -415,14 +436,16 @@ class Model:
         return max(reversed(fitting), key=rank, default=None)  # the last stored wins a tie
 
     def _value(self, x):
-        only_foreign = x.report.amount is not None and not (any(x.report[:4]) or x.report.searches)
+        has_usage = any(x.report[:4]) or x.report.searches or x.report.units
+        only_foreign, x.approximate = x.report.amount is not None and not has_usage, False
         x.unpriced = self._needs_price(x) and (x.price is None or only_foreign)
         if x.rejected() or x.quality() == "unmeasured" or x.unpriced:
             x.settled = 0
         elif self._reports_amount(x):
             x.settled = round(x.report.amount * 1_000_000)
         else:
-            x.settled = cost(x.report, x.price)
+            x.settled, in_doubt = cost(x.report, x.price)
+            x.approximate = in_doubt or x.has_bad_units or x.report.amount is not None
 
     def _price_again(self, org, start_ms, end_ms, now_ms, only_unpriced):
         change = 0

@@ -38,6 +38,16 @@ _WARNINGS = {
     "open_reviews": "To be reviewed (see: meterbook reviews list)",
     "conflicts": "Left out, since a different event is stored under the same id",
 }
+# The same for the requests that are booked, but not as an exact amount.
+_FLAWS = {
+    "unpriced": "Unpriced (run: meterbook prices update, then meterbook ledger settle --commit)",
+    "approximate": "Approximate (see: meterbook export requests --only approximate)",
+    "inconsistent": "Inconsistent, and charged on their counts as they stand",
+}
+
+
+def _requests_that_are(flaw: str, state: Diagnostics | None) -> int:
+    return int(getattr(state.quality, flaw) or 0) if state and state.quality else 0
 
 
 def log_places(path: Path | None, format_: str | None, may_appear: bool) -> list[Place]:
@@ -128,6 +138,9 @@ class Run:
         after = self._diagnostics()
         for name, meaning in _WARNINGS.items():
             if before and (more := getattr(after, name) - getattr(before, name)) > 0:
+                say(f"{meaning}: {more:,}")
+        for name, meaning in _FLAWS.items():
+            if (more := _requests_that_are(name, after) - _requests_that_are(name, before)) > 0:
                 say(f"{meaning}: {more:,}")
 
     def _summary(self, result: Imported, noun: str) -> str:

@@ -32,4 +32,4 @@ def is_pending(decider: Execution) -> bool:
 
 
 def is_approximate(executions: Sequence[Execution]) -> bool:
-    return any([execution.doubt for execution in executions])
+    return any(execution.doubt for execution in executions)

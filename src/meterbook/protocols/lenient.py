@@ -10,6 +10,7 @@ from meterbook.core.text import clean_name, without_half_pairs, without_non_numb
 
 Shape = TypeVar("Shape")
 Json = bytes | bytearray | msgspec.Raw
+NULL = msgspec.Raw(b"null")
 
 
 def lenient_decoder(shape: type[Shape]) -> Callable[[Json], Shape | None]:

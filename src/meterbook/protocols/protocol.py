@@ -2,12 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from msgspec import Struct
-
-from meterbook.protocols.lenient import lenient_decoder, name_in
-from meterbook.protocols.reader import Reader
+from meterbook.protocols.reader import Reader, Session
+from meterbook.protocols.request import Body, RequestFields, read_model
 
 # Most providers list their models and keep files under these paths, and charge for neither.
 MODEL_AND_FILE_PATHS = (
@@ -15,27 +13,8 @@ MODEL_AND_FILE_PATHS = (
     r"/v\d\w*/models/[^/:]+",
 )
 
-Body = bytes | bytearray
-
-
-class RequestFields(NamedTuple):
-    """What metering needs to know from a request's body."""
-
-    model: str = ""
-    is_background: bool = False
-    # Set if the reply would have no usage. It returns a body that asks for the usage.
-    ask_for_usage: Callable[[Body], Body] | None = None
-
-
-class _Request(Struct):
-    model: Any = None
-
-
-_decode_request = lenient_decoder(_Request)
-
-
-def read_model(body: Body) -> RequestFields:
-    return RequestFields(name_in((_decode_request(body) or _Request()).model))
+# In a route, this stands for the method of a request that opens a WebSocket.
+WEBSOCKET = "WEBSOCKET"
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +23,7 @@ class Route:
 
     # A regular expression for the end of the path, in lower case.
     path: str
-    reader: type[Reader]
+    reader: type[Reader] = Reader
     read_request: Callable[[Body], RequestFields] = read_model
     # None stands for every method.
     method: str | None = "POST"
@@ -54,6 +33,11 @@ class Route:
     is_repeat: bool = False
     # Other APIs have this path too, so it counts only on an upstream of this protocol.
     is_ambiguous: bool = False
+    # For a WebSocket: what finds the replies among its messages.
+    session: type[Session] | None = None
+    # For a reply with links that would lead the client past the proxy: given the address that
+    # the client called and the reply, it returns the reply with links that lead to the proxy.
+    relink: Callable[[str, bytes], bytes] | None = None
 
 
 class Refusal(NamedTuple):
@@ -74,6 +58,8 @@ class Protocol:
     path_marks: tuple[str, ...] = ()
     # A regular expression whose one group finds the model in a path that names it.
     model_in_path: str | None = None
+    # What the address of a call says about its rates: a regular expression, a name and a value.
+    context_in_url: tuple[tuple[str, str, str], ...] = ()
 
     # The headers that can carry a key. The proxy sends a key in the first.
     auth_headers: tuple[str, ...]

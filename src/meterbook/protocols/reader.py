@@ -1,15 +1,20 @@
 """What the readers of all protocols' replies have in common."""
 
 import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from msgspec import Struct
 
 from meterbook.core.events.outcome import precise_error_code
 from meterbook.protocols.lenient import at, lenient_decoder, name_in
+from meterbook.protocols.request import RequestFields
+from meterbook.protocols.splitting import Splitter
 from meterbook.protocols.sse import EventSplitter
 from meterbook.protocols.usage import ReportedUsage
 
+_NO_FIELDS = RequestFields()
 _CODE = re.compile(r"[\w.-]{1,64}", re.ASCII)
 
 
@@ -21,6 +26,18 @@ class Job(NamedTuple):
     is_background: bool
     # The event's `request_status` once the work has ended. Until then it is empty.
     ending: str
+    # For a batch: the ids under which its results are fetched. The first has all that is billed.
+    files: tuple[str, ...] = ()
+
+
+class Result(NamedTuple):
+    """One line of a batch's results."""
+
+    # The caller's own name for it, which is unique in the batch.
+    name: str
+    status: str
+    reader: "Reader"
+    http_status: int | None = None
 
 
 class _Failure(Struct):
@@ -40,17 +57,30 @@ class Reader:
     # Whether a plain reply must be kept to its end. An error's code is near the start.
     needs_whole_body = False
 
-    def __init__(self) -> None:
+    # For a file of a batch's results: a regular expression whose one group finds the file's id in
+    # the path, and the endpoint under which the results are reported.
+    file_in_path = ""
+    results_path = ""
+
+    def __init__(self, request: RequestFields = _NO_FIELDS) -> None:
+        self.request = request
+        self.response_id = ""
         self.model = ""
         self.tier = ""
         self.usage: ReportedUsage | None = None
         self.job: Job | None = None
+        # The batches that the reply describes, and the results that have not been taken yet.
+        self.batches: list[Job] = []
+        self.results: list[Result] = []
         self.error_code = ""
         self.has_output = False
         # Whether the reply has said all that it will about its usage.
         self.is_final = False
 
-    def splitter_for(self, content_type: str) -> EventSplitter | None:
+    def begin(self, status: int, headers: Mapping[str, str]) -> None:
+        """Read the head of the reply."""
+
+    def splitter_for(self, content_type: str) -> Splitter | None:
         """What cuts a reply of this type into events, or None if the reply is one document."""
         return EventSplitter() if "event-stream" in content_type else None
 
@@ -74,14 +104,18 @@ class Reader:
         """
         return self.is_final
 
-    def note(self, model: object, tier: object) -> None:
+    def note(self, model: object, tier: object, response_id: object = None) -> None:
+        if response_id and not self.response_id:
+            self.response_id = name_in(response_id)
         if model and model != self.model:
             self.model = name_in(model) or self.model
         if tier:
             self.tier = name_in(tier) or self.tier
 
     def note_usage(self, usage: ReportedUsage) -> None:
-        self.usage = usage
+        """Some servers end a stream with a usage object of zeros, which restates nothing."""
+        if not (self.usage and usage.is_empty):
+            self.usage = usage
         self.note(usage.model, usage.tier)
 
     def note_error(self, error: object) -> None:
@@ -90,3 +124,21 @@ class Reader:
             words = [at(error, name) for name in ("code", "status", "type")]
             codes = [word for word in words if isinstance(word, str) and _CODE.fullmatch(word)]
             self.error_code = precise_error_code(codes[0] if codes else "error", str(error))
+
+
+class Session(ABC):
+    """Takes the messages of one WebSocket, and gives each of its replies a reader.
+
+    Both methods return the reader of the reply that the message belongs to, if there is one. A
+    reply is over once its reader has a `job` with an ending.
+    """
+
+    def __init__(self, model: str) -> None:
+        """`model` is the one that the socket's address names."""
+        self.model = model
+
+    def read_sent(self, message: bytes) -> Reader | None:
+        return None
+
+    @abstractmethod
+    def read_received(self, message: bytes) -> Reader | None: ...

@@ -13,10 +13,9 @@ from urllib.parse import unquote
 
 from meterbook.core.text import clean_name
 from meterbook.protocols.protocol import Protocol, Route
-from meterbook.protocols.reader import Reader
 
 # To add a protocol, write a module here that defines PROTOCOL, and add its name to this line.
-_MODULES = ("openai", "anthropic", "gemini")
+_MODULES = ("openai", "anthropic", "gemini", "bedrock")
 
 _ALL: list[Protocol] = [import_module(f"{__package__}.{name}").PROTOCOL for name in _MODULES]
 PROTOCOLS = {protocol.name: protocol for protocol in _ALL}
@@ -37,7 +36,7 @@ else:  # a configuration file is checked against these
     ProtocolName = Literal[tuple(PROTOCOLS)]
     AuthHeader = Literal[AUTH_HEADERS]
 
-_UNREAD = Route("", Reader)
+_UNREAD = Route("")
 _ROUTES = [(re.compile(f"(?:{route.path})$"), route, p.name) for p in _ALL for route in p.routes]
 _MODELS_IN_PATHS = [re.compile(p.model_in_path) for p in _ALL if p.model_in_path]
 _FREE_PATH = re.compile(
@@ -67,6 +66,12 @@ def model_in_path(path: str) -> str:
         if found := pattern.search(path):
             return found[1]
     return ""
+
+
+@lru_cache(maxsize=256)
+def context_in_url(url: str) -> tuple[tuple[str, str], ...]:
+    signs = (sign for p in _ALL for sign in p.context_in_url)
+    return tuple((name, value) for pattern, name, value in signs if re.search(pattern, url))
 
 
 def protocol_of(path: str) -> str | None:

@@ -1,24 +1,15 @@
-"""Cuts a stream of server-sent events into events, wherever the network cut it into chunks."""
+"""Cuts a stream of server-sent events into events."""
 
 import re
 
-EVENT_BYTES_MAX = 64 * 2**20
+from meterbook.protocols.splitting import Splitter
 
 # Two line ends in a row. A CR at the end of the buffer does not count yet, as an LF may follow.
 _BLANK_LINE = re.compile(rb"[\r\n](?:(?<=\r)\n)?+(?:\r?\n|\r(?=[^\n]))")
 
 
-class EventSplitter:
-    """The events that it returns, followed by `rest()`, are exactly the bytes that it was fed."""
-
-    def __init__(self) -> None:
-        self._buffer = bytearray()
-
-    @property
-    def held_bytes(self) -> int:
-        return len(self._buffer)
-
-    def feed(self, chunk: bytes) -> list[bytes]:
+class EventSplitter(Splitter):
+    def _cut(self, chunk: bytes) -> list[bytes]:
         if not self._buffer and chunk.endswith(b"\n\n") and b"\r" not in chunk:
             *whole, rest = chunk.split(b"\n\n")  # the usual case: whole events, and no CR
             self._buffer += rest
@@ -30,17 +21,9 @@ class EventSplitter:
             events.append(bytes(buffer[start : found.end()]))
             start = found.end()
         del buffer[:start]
-        if len(buffer) > EVENT_BYTES_MAX:
-            events.append(self.rest())  # it is passed on in parts, none of which can be read
         return events
 
-    def rest(self) -> bytes:
-        """Give up the bytes that do not yet make a whole event."""
-        rest, self._buffer = bytes(self._buffer), bytearray()
-        return rest
-
-    @staticmethod
-    def document_of(event: bytes) -> bytes:
+    def document_of(self, event: bytes) -> bytes:
         """The content of an event's `data` lines."""
         is_one_line = event.find(b"\n") == len(event) - 2 and b"\r" not in event
         if is_one_line and event.startswith(b"data:"):

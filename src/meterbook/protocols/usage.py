@@ -1,12 +1,22 @@
 """What a protocol's usage parser returns, and how that becomes part of a usage event."""
 
-from decimal import Decimal, InvalidOperation
-from typing import Any
+import re
+from decimal import Decimal
+from typing import Self
 
 from msgspec import Struct, field, structs
 
+from meterbook.core import units
+from meterbook.core.doubts import SENDERS_DOUBT, Reason, doubt
 from meterbook.core.errors import BadInput
 from meterbook.core.events.event import COUNT_MAX, UsageEvent
+from meterbook.core.events.extras import TEXT_LENGTH_MAX, UNKNOWN_FIELDS_MAX
+from meterbook.core.units import Quantity
+from meterbook.protocols.counts import Counts
+
+_OWN_FIELDS = frozenset((*units.BUCKETS, units.WEB_SEARCHES))
+_TEXT_TOKENS = re.compile(r"_text_.*tokens$")
+_OTHER_MODALITY = re.compile("_(audio|image|video)_")
 
 
 class ReportedUsage(Struct, kw_only=True):
@@ -20,21 +30,64 @@ class ReportedUsage(Struct, kw_only=True):
     cache_creation_1h_input_tokens: int = 0
     reasoning_tokens: int = 0
     web_search_requests: int = 0
+    units: dict[str, Quantity] = field(default_factory=dict)
+    price_context: dict[str, str] = field(default_factory=dict)
     # A charge that the vendor states, in dollars.
     billable_amount: Decimal | None = None
     # These two are empty unless the usage object itself names them.
     model: str = ""
     tier: str = ""
-    # Work in the same reply that is priced by itself. The counts above do not include it.
-    other_passes: list["ReportedUsage"] = field(default_factory=list)
-    # The fields that should have held a count and did not.
+    # Work in the same reply that is priced by itself, by the frozen suffix of its event's id. The
+    # counts above do not include it.
+    other_passes: dict[str, "ReportedUsage"] = field(default_factory=dict)
     malformed: list[str] = field(default_factory=list)
+    unknown: list[str] = field(default_factory=list)
 
-    def check(self, place: str) -> "ReportedUsage":
+    @classmethod
+    def of(cls, counts: Counts, input_includes_cache: bool) -> Self:
+        more = {n: q for n, q in counts.items() if n not in _OWN_FIELDS and q and n[0] != "_"}
+        # Where all is text, saying so adds nothing, and would make every plain call cost more work.
+        if more and not any(map(_OTHER_MODALITY.search, more)):
+            more = {name: each for name, each in more.items() if not _TEXT_TOKENS.search(name)}
+        count = counts.get
+        return cls(
+            input_includes_cache=input_includes_cache,
+            input_tokens=int(count(units.INPUT, 0)),
+            output_tokens=int(count(units.OUTPUT, 0)),
+            cache_read_input_tokens=int(count(units.CACHE_READ, 0)),
+            cache_creation_input_tokens=int(count(units.CACHE_WRITE, 0)),
+            cache_creation_1h_input_tokens=int(count(units.CACHE_WRITE_1H, 0)),
+            reasoning_tokens=int(count(units.REASONING, 0)),
+            web_search_requests=int(count(units.WEB_SEARCHES, 0)),
+            units=more,
+            malformed=counts.malformed,
+            unknown=counts.unknown,
+        )
+
+    @classmethod
+    def of_units(cls, **quantities: Quantity) -> Self:
+        return cls(input_includes_cache=True, units={n: q for n, q in quantities.items() if q})
+
+    @property
+    def has_tokens(self) -> bool:
+        cache = self.cache_read_input_tokens or self.cache_creation_input_tokens
+        return bool(self.input_tokens or self.output_tokens or cache)
+
+    @property
+    def is_empty(self) -> bool:
+        others = self.units or self.web_search_requests or self.billable_amount or self.other_passes
+        return not (self.has_tokens or others)
+
+    def add_doubt(self, reason: Reason, detail: str = "") -> None:
+        self.price_context[SENDERS_DOUBT] = doubt(reason, detail)[:TEXT_LENGTH_MAX]
+
+    def check(self, place: str) -> Self:
         """Refuse malformed counts, as an importer should. `place` is the usage object's path."""
-        if self.malformed:
-            problem = f"must be a whole number from 0 to {COUNT_MAX:,}"
-            raise BadInput(f"{place}.{self.malformed[0]}: {problem}")
+        passes: list[ReportedUsage] = [self, *self.other_passes.values()]
+        for each in passes:
+            if each.malformed:
+                problem = f"must be a whole number from 0 to {COUNT_MAX:,}"
+                raise BadInput(f"{place}.{each.malformed[0]}: {problem}")
         return self
 
     def add_to(self, event: UsageEvent) -> None:
@@ -45,19 +98,28 @@ class ReportedUsage(Struct, kw_only=True):
         event.cache_creation_1h_input_tokens = self.cache_creation_1h_input_tokens
         event.reasoning_tokens = self.reasoning_tokens
         event.web_search_requests = self.web_search_requests
+        event.units = self.units or None
         event.billable_amount = self.billable_amount
         event.currency = None if self.billable_amount is None else "USD"
+        event.unknown_usage_fields = self.unknown[:UNKNOWN_FIELDS_MAX] or None
+        if self.malformed:
+            self.add_doubt("malformed_usage", self.malformed[0])
+        if self.price_context:
+            event.price_context = (event.price_context or {}) | self.price_context
 
-    def other_events(self, main: UsageEvent) -> list[UsageEvent]:
-        """One more event of the same request for each other pass. The id's suffix is frozen."""
-        events = []
-        for number, other in enumerate(self.other_passes, 1):
+    def events(self, main: UsageEvent) -> list[UsageEvent]:
+        """Add the usage to `main`. Return it, and an event of the same request for each pass."""
+        events = [main]
+        for suffix, other in self.other_passes.items():
+            is_same_model = other.model in ("", main.model)
             event = structs.replace(
                 main,
-                event_id=f"{main.event_id}-{number}",
+                event_id=f"{main.event_id}-{suffix}",
                 # A millisecond earlier, so that the main event decides the request.
                 event_time=int(main.event_time) - 1,
-                model=other.model or None,
+                model=other.model or main.model,
+                # An unknown model must not be priced as the one that the caller asked for.
+                requested_model=main.requested_model if is_same_model else None,
                 service_tier=other.tier or None,
                 generate=False,
                 error_code=None,
@@ -65,39 +127,8 @@ class ReportedUsage(Struct, kw_only=True):
                 quota_headers=None,
             )
             other.add_to(event)
+            if self.billable_amount is not None:  # it is the charge for the whole reply
+                event.billable_amount, event.currency = Decimal(0), "USD"
             events.append(event)
+        self.add_to(main)
         return events
-
-
-class UsageFields:
-    """A usage object. A parser reads every count through this, so that one rule judges them."""
-
-    def __init__(self, usage: object) -> None:
-        self._usage = usage
-        self.malformed: list[str] = []
-
-    def count(self, *path: str | int) -> int:
-        """The count at this path, or 0 if there is none. A number in the path indexes a list."""
-        found: Any = self._usage
-        for step in path:
-            if isinstance(step, int):
-                found = found[step]
-            else:
-                found = found.get(step) if isinstance(found, dict) else None
-            if found is None:
-                return 0
-        if type(found) is int and 0 <= found <= COUNT_MAX:
-            return found
-        number = _as_number(found)
-        if number is None or number != int(number):
-            self.malformed.append(".".join(map(str, path)))
-        return int(number or 0)
-
-
-def _as_number(value: object) -> Decimal | None:
-    """A record that has been through other tools may have 100.0 or "100" for 100."""
-    try:
-        number = Decimal(value) if isinstance(value, str | float | Decimal) else None
-        return number if number is not None and 0 <= number <= COUNT_MAX else None
-    except InvalidOperation:
-        return None

@@ -24,6 +24,8 @@ class Attempt:
     tap: Tap | None = None
     # How often the attempt has been reported so far.
     revision: int = 0
+    # The model of the first report that had usage. No revision can change an execution's model.
+    reported_model: str = ""
 
     @property
     def has_final_usage(self) -> bool:

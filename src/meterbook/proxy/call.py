@@ -1,15 +1,15 @@
 """One call: tries each upstream in turn, and reports every attempt, however it ends."""
 
 import asyncio
-import logging
+from functools import partial
 
-from aiohttp import ClientConnectorError, ClientResponse, ClientSession, web
+from aiohttp import ClientResponse, ClientSession, web
 
-from meterbook.core.text import describe
 from meterbook.proxy import upstream
 from meterbook.proxy.attempt import Attempt
 from meterbook.proxy.client import Client
 from meterbook.proxy.forwarding import forward, read_aside
+from meterbook.proxy.headers import called_url
 from meterbook.proxy.memory import Share
 from meterbook.proxy.metering import Meter
 from meterbook.proxy.refusals import upstream_failed
@@ -21,8 +21,6 @@ from meterbook.proxy.tap import Tap
 _ERROR_BODY_SECONDS = 1
 # How long a plain reply is read on for its usage, after its client has left.
 _PAID_BODY_SECONDS = 5
-
-_log = logging.getLogger(__name__)
 
 
 class Call:
@@ -103,11 +101,14 @@ class Call:
             target,
         ) as reply:
             attempt.http_status, attempt.headers = reply.status, reply.headers
+            reader, relink = info.route.reader(info.fields), info.route.relink
+            reader.begin(reply.status, reply.headers)
             tap = attempt.tap = Tap(
-                info.route.reader(),
+                reader,
                 reply.headers.get("content-type", ""),
                 reply.headers.get("content-encoding", ""),
                 hide_usage=ask_for_usage is not None and reply.status == 200,
+                edit=relink and partial(relink, called_url(self._request)),
             )
             if has_spare and (reply.status == 429 or reply.status >= 500):
                 await read_aside(reply, tap, self._share, _ERROR_BODY_SECONDS, self._body_bytes)
@@ -121,7 +122,15 @@ class Call:
         self._body = b""
         self._share.release()
         try:
-            await forward(reply, first, tap, self._share, self._client, lambda: self._end(attempt))
+            await forward(
+                reply,
+                first,
+                tap,
+                self._share,
+                self._client,
+                lambda: self._meter.record_results(attempt, tap.reader),
+                lambda: self._end(attempt),
+            )
         except asyncio.CancelledError:
             # A plain reply is complete, and charged for, before its first byte is sent. Its usage
             # is at the end, so reading on costs nothing and keeps the call from going unmeasured.
@@ -133,9 +142,7 @@ class Call:
     def _fail(self, attempt: Attempt, error: Exception, has_spare: bool) -> None:
         failed, client = attempt.target.upstream, self._client
         refusal = upstream_failed(failed.name, error)
-        # The text of any other failure can quote the address with its query, or the reply.
-        cause = describe(error) if isinstance(error, ClientConnectorError) else type(error).__name__
-        _log.warning("an upstream failed", extra={"upstream": failed.name, "cause": cause})
+        upstream.log_failure(attempt.target, error)
         if attempt.tap:
             attempt.tap.read_so_far()
         if client.response is None:

@@ -46,6 +46,8 @@ class Upstream(_Section):
     subscription: bool = False
     timeout: Duration = "15m"
     proxy_url: str | None = None
+    # For signing calls to Bedrock, if the address does not name it.
+    region: Name | None = None
 
 
 class Key(_Section):

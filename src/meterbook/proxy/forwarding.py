@@ -1,7 +1,7 @@
 """Moves one reply from the upstream, through its tap, to the client."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from aiohttp import ClientResponse
@@ -19,14 +19,25 @@ async def forward(
     tap: Tap,
     share: Share,
     client: Client,
+    on_results: Callable[[], Awaitable[None]],
     on_end: Callable[[], None],
 ) -> None:
     """Pass on each chunk as it arrives. `first` is what has already been read of the body.
 
     `on_end` is called before the last bytes leave, as a client that has them may hang up at once.
+    `on_results` is awaited whenever the reader has results of a batch.
     """
+    results = tap.reader.results
+
+    async def wait_to_send(piece: bytes) -> None:
+        await share.wait_to_hold(tap.held_bytes + len(piece) * tap.rewrites)
+        if results:
+            await on_results()
+
     if _is_all_here(reply, tap):
         body = b"".join([*tap.feed(first + reply.content.read_nowait()), tap.finish(True)])
+        if results:
+            await on_results()
         on_end()
         client.answer_whole(reply, tap.rewrites, body)
         return
@@ -36,7 +47,7 @@ async def forward(
             chunk = first or await reply.content.readany()
             while not reply.content.at_eof():
                 for piece in tap.feed(chunk):
-                    await share.wait_to_hold(tap.held_bytes + len(piece) * tap.rewrites)
+                    await wait_to_send(piece)
                     await client.send(piece)
                 chunk = await reply.content.readany()
         except UPSTREAM_FAILURES:
@@ -45,10 +56,12 @@ async def forward(
             raise
     last = b""
     for piece in tap.feed(chunk):
-        await share.wait_to_hold(tap.held_bytes + len(piece) * tap.rewrites)
+        await wait_to_send(piece)
         await client.send(last)
         last = piece
     last += tap.finish(is_framed(reply))
+    if results:
+        await on_results()
     on_end()
     await client.send(last)
 

@@ -2,6 +2,7 @@
 
 import re
 
+from aiohttp.web import BaseRequest
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from meterbook.protocols.registry import AUTH_HEADERS
@@ -23,7 +24,8 @@ _HOP_BY_HOP = (
     "transfer-encoding",
     "upgrade",
 )
-_NOT_SENT_UPSTREAM = ("host", "content-length", "expect", "http2-settings", PROJECT_HEADER)
+_NOT_SENT_UPSTREAM = ("host", "content-length", "expect", "http2-settings")
+_OWN_PREFIX = "x-meterbook-"
 
 
 def end_to_end(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
@@ -46,6 +48,8 @@ def upstream_headers(
     headers = end_to_end(given)
     for name in (*_NOT_SENT_UPSTREAM, *AUTH_HEADERS) if caller.is_virtual else _NOT_SENT_UPSTREAM:
         headers.popall(name, None)
+    for name in [name for name in headers if name.lower().startswith(_OWN_PREFIX)]:
+        headers.popall(name, None)
     headers.update(target.auth)
     if accepted := headers.get("accept-encoding"):
         # A reply that we could not decompress could not be metered.
@@ -53,3 +57,13 @@ def upstream_headers(
         readable = [o for o in offers if o.partition(";")[0].strip().lower() in READABLE_ENCODINGS]
         headers["accept-encoding"] = ", ".join(readable) or "identity"
     return headers
+
+
+def called_url(request: BaseRequest) -> str:
+    """The address that the client called, perhaps through a reverse proxy, without its query."""
+
+    def forwarded(name: str, otherwise: str = "") -> str:
+        return request.headers.get(f"x-forwarded-{name}", "").partition(",")[0].strip() or otherwise
+
+    origin = f"{forwarded('proto', request.scheme)}://{forwarded('host', request.host)}"
+    return origin + forwarded("prefix").rstrip("/") + request.raw_path.partition("?")[0]

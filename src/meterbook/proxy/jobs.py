@@ -1,33 +1,102 @@
-"""Remembers who began each recent background job. It is theirs, whoever fetches its result."""
+"""The events of work that runs on after its call: background responses and batches.
 
+It belongs to whoever began it, whoever fetches the result. So a later call reports a copy of the
+event that began the job. The ids come from the provider's, and a second fetch adds nothing.
+"""
+
+import re
 from hashlib import sha256
 
-from meterbook.protocols.reader import Job
-from meterbook.proxy.attempt import Attempt
-from meterbook.proxy.request import RequestInfo
+from msgspec.structs import replace
 
-_REMEMBERED_MAX = 10_000
+from meterbook.core.events.event import UsageEvent
+from meterbook.protocols.reader import Job, Reader, Result
+from meterbook.proxy.job_store import JobStore
+
+# A job's event has the stage that it has reached as its revision.
+_RUNNING, _ENDED, _METERED = 0, 1, 2
+_BATCH_TIER = "batch"
 
 
-class BackgroundJobs:
-    def __init__(self) -> None:
-        self._begun_by: dict[str, RequestInfo] = {}
-
-    def event_id_for(self, attempt: Attempt, job: Job) -> str | None:
-        """The id that all calls about this job report under. None if it is no background job."""
-        if not job.id:
+def of_background(
+    store: JobStore, call: UsageEvent, reader: Reader, is_fetch: bool
+) -> UsageEvent | None:
+    """The event that the call reports, before its usage is added. None if there is none."""
+    job = reader.job
+    if not (job and job.id):
+        return None if is_fetch else call
+    event_id = _id_of("background", call, job.id)
+    if is_fetch:
+        begun = store.get(event_id)
+        if not (job.ending and (begun or job.is_background)):
             return None
-        info, upstream = attempt.info, attempt.target.upstream
-        named = f"{upstream.provider or upstream.name}/{job.id}"
-        event_id = f"background-{sha256(named.encode()).hexdigest()[:32]}"
-        if info.route.is_repeat:
-            return event_id if job.is_background or event_id in self._begun_by else None
-        if not (job.is_background or (info.fields.is_background and not job.ending)):
-            return None
-        self._begun_by[event_id] = info
-        if len(self._begun_by) > _REMEMBERED_MAX:
-            del self._begun_by[next(iter(self._begun_by))]
-        return event_id
+        event = replace(begun or call, ttft_ms=None, latency_ms=None, error_code=call.error_code)
+        event.model = call.model or event.model
+        event.service_tier = call.service_tier or event.service_tier
+    elif job.is_background or (reader.request.is_background and not job.ending):
+        store.put(event_id, event := call)
+    else:
+        return call
+    event.event_id, event.revision, event.generate = event_id, _RUNNING, False
+    if job.ending:
+        event.revision = _METERED if reader.usage and reader.usage.has_tokens else _ENDED
+        event.request_status = job.ending
+    return event
 
-    def begun_by(self, event_id: str) -> RequestInfo | None:
-        return self._begun_by.get(event_id)
+
+def of_batch(store: JobStore, call: UsageEvent, batch: Job, is_fetch: bool) -> list[UsageEvent]:
+    """A batch is one unmeasured request until its results have been fetched."""
+    event_id = _id_of("batch", call, batch.id)
+    if not (begun := store.get(event_id)):
+        if is_fetch:
+            return []
+        begun = replace(call, event_id=event_id, revision=_RUNNING, request_status="success")
+        store.put(event_id, begun)
+    for place, file_id in enumerate(batch.files):
+        if not store.get(name := _id_of("file", call, file_id)):
+            store.put(name, replace(begun, is_superseded=place == 0))
+    if batch.ending and not batch.files:
+        return [replace(begun, revision=_ENDED, request_status=batch.ending)]
+    return [] if is_fetch else [begun]
+
+
+class ResultsFile:
+    """One fetch of a batch's results. A batch that we did not see begin is the fetcher's."""
+
+    def __init__(self, store: JobStore, call: UsageEvent, reader: Reader) -> None:
+        found = re.search(reader.file_in_path, call.request_path or "", re.IGNORECASE)
+        self._file_id, self._path = found[1] if found else "", reader.results_path
+        self._begun = store.get(_id_of("file", call, self._file_id)) or call
+
+    def events_of(self, result: Result) -> list[UsageEvent]:
+        event_id = _id_of("result", self._begun, f"{self._file_id}/{result.name}")
+        event = replace(
+            self._begun,
+            event_id=event_id,
+            request_id=event_id,
+            revision=0,
+            request_status=result.status,
+            http_status_code=result.http_status,
+            error_code=result.reader.error_code or None,
+            model=result.reader.model or None,
+            service_tier=_BATCH_TIER,
+            request_path=self._path,
+            ttft_ms=None,
+            latency_ms=None,
+            quota_headers=None,
+            is_superseded=None,
+        )
+        events = result.reader.usage.events(event) if result.reader.usage else [event]
+        for each in events:
+            each.service_tier = _BATCH_TIER
+        return events
+
+    def once_read(self) -> list[UsageEvent]:
+        """The results now stand in the place of the batch's own event."""
+        return [replace(self._begun, revision=_METERED)] if self._begun.is_superseded else []
+
+
+def _id_of(kind: str, call: UsageEvent, providers_id: str) -> str:
+    """This recipe is frozen. With another, a result that is fetched again would count again."""
+    named = f"{call.provider_code}/{providers_id}"
+    return f"{kind}-{sha256(named.encode(errors='replace')).hexdigest()[:32]}"

@@ -5,6 +5,7 @@ from aiohttp import web
 
 from meterbook.protocols.protocol import Refusal
 from meterbook.protocols.registry import PROTOCOLS
+from meterbook.proxy.aws_signing import NotSigned
 
 # Every SDK can find the message in this protocol's errors, so it serves when none is known.
 _MOST_READABLE = "anthropic"
@@ -14,7 +15,11 @@ UNKNOWN_KEY = Refusal(401, "invalid_api_key", "the key is missing or unknown")
 BAD_PATH = Refusal(400, "invalid_request", "a path may not have . or .. in it")
 BODY_STALLED = Refusal(408, "request_timeout", "the request's body stopped arriving")
 WEBSOCKET = Refusal(
-    426, "websocket_refused", "WebSockets cannot be metered, so they are not relayed; use HTTP"
+    426, "websocket_refused", "this WebSocket cannot be metered, so it is not relayed; use HTTP"
+)
+BAD_HANDSHAKE = Refusal(400, "invalid_request", "the WebSocket's handshake is not valid")
+NOT_SIGNED_FOR = Refusal(
+    401, "invalid_api_key", "with no `keys` in its file, it signs calls only for its own machine"
 )
 MEMORY_FULL = Refusal(
     503, "proxy_overloaded", "other large calls fill the memory for bodies; try again shortly"
@@ -34,6 +39,8 @@ def too_large(bytes_max: int) -> Refusal:
 def upstream_failed(name: str, error: Exception) -> Refusal:
     if isinstance(error, TimeoutError):
         return Refusal(504, "timeout", f"{name} did not answer in time")
+    if isinstance(error, NotSigned):
+        return Refusal(502, "not_signed", f"the call to {name} could not be signed: {error}")
     return Refusal(502, "connection_error", f"{name} could not be reached")
 
 

@@ -2,12 +2,10 @@
 
 import asyncio
 import secrets
-from collections.abc import Callable
 from contextlib import suppress
 
 from aiohttp import web
 
-from meterbook.core.events.event import UsageEvent
 from meterbook.protocols.protocol import Refusal
 from meterbook.proxy import refusals
 from meterbook.proxy.attempt import Attempt
@@ -16,17 +14,14 @@ from meterbook.proxy.memory import BodyMemory, Share
 from meterbook.proxy.metering import Meter
 from meterbook.proxy.request import receive
 from meterbook.proxy.routing import Routing
+from meterbook.proxy.socket_call import SocketCall
 from meterbook.proxy.stalls import StallWatch
 from meterbook.proxy.upstream import new_session
 
-# Calls with these methods never cost anything, and are not recorded.
-_NEVER_PAID = ("HEAD", "OPTIONS")
-
 
 class Relay:
-    def __init__(self, routing: Routing, emit: Callable[[UsageEvent], None]) -> None:
-        self.routing = routing
-        self._meter, self._no_meter = Meter(emit), Meter(lambda _: None)
+    def __init__(self, routing: Routing, meter: Meter) -> None:
+        self.routing, self._meter = routing, meter
         self._memory, self._stalls = BodyMemory(routing.bodies_max_bytes), StallWatch()
         self._session = new_session()
         # The calls that run as tasks of their own, so that they can be drained.
@@ -51,7 +46,6 @@ class Relay:
 
         self._memory.bytes_max = routing.bodies_max_bytes
         share, request_id = Share(self._memory), secrets.token_hex(16)
-        meter = self._no_meter if request.method in _NEVER_PAID else self._meter
         try:
             received = await receive(request, caller, target, share)
         except BaseException:
@@ -60,22 +54,31 @@ class Relay:
         if refusal := received.refusal:
             share.release()
             refused = Attempt(received.info, target, request_id, 1, http_status=refusal.status)
-            meter.record(refused, "rejected", refusal.code)
+            self._meter.record(refused, "rejected", refusal.code)
             return await _refuse(request, refusal, protocol)
 
         targets, drain_seconds = routing.attempts(caller, target), routing.drain_seconds
-        call = Call(self._session, meter, request, request_id, received, share, drain_seconds)
+        if received.info.route.session:
+
+            def is_key_valid() -> bool:
+                return self.routing is routing or self.routing.caller(request) == caller
+
+            socket = SocketCall(self._meter, request, received, share, drain_seconds, is_key_valid)
+            return await self._apart(asyncio.create_task(socket.run(self._session, targets)))
+        call = Call(self._session, self._meter, request, request_id, received, share, drain_seconds)
         del received  # the call frees the body once the upstream has answered
         if not drain_seconds:
             return await call.run(targets)
-        task = call.start(targets)
-        self._calls.add(task)
-        task.add_done_callback(self._calls.discard)
         try:
-            return await asyncio.shield(task)
+            return await self._apart(call.start(targets))
         except asyncio.CancelledError:  # aiohttp cancels the handler of a client that has left
             call.client_left()
             raise
+
+    async def _apart(self, task: asyncio.Task[web.StreamResponse]) -> web.StreamResponse:
+        self._calls.add(task)
+        task.add_done_callback(self._calls.discard)
+        return await asyncio.shield(task)
 
 
 async def _refuse(request: web.BaseRequest, refusal: Refusal, protocol: str) -> web.Response:

@@ -1,20 +1,24 @@
 """Reads the caller's request, and keeps what metering needs to know of it."""
 
 import asyncio
+from ipaddress import ip_address
 from typing import NamedTuple
 from urllib.parse import unquote
 
 from aiohttp import web
 
 from meterbook.core.text import clean_name
-from meterbook.protocols.protocol import Body, Refusal, RequestFields, Route
+from meterbook.protocols.protocol import WEBSOCKET, Refusal, Route
 from meterbook.protocols.registry import model_in_path, route_of
+from meterbook.protocols.request import Body, RequestFields
 from meterbook.proxy import refusals
 from meterbook.proxy.headers import PROJECT_HEADER
 from meterbook.proxy.memory import Share
 from meterbook.proxy.routing import Caller, Target
 
 BODY_BYTES_MAX = 100 * 2**20
+# Calls with these methods never cost anything, and are not recorded.
+_NEVER_PAID = ("HEAD", "OPTIONS")
 _TOO_LARGE = refusals.too_large(BODY_BYTES_MAX)
 
 
@@ -26,6 +30,7 @@ class RequestInfo(NamedTuple):
     path: str
     project: str
     fields: RequestFields
+    is_metered: bool
 
 
 class Received(NamedTuple):
@@ -44,9 +49,14 @@ async def receive(
     """Read the request whole, because a spare upstream may need it again."""
     rest = request.raw_path[1 + len(target.upstream.name) :]
     path = unquote(rest.partition("?")[0])
-    route = route_of(request.method, path, target.upstream.protocol)
+    is_socket = "websocket" in request.headers.get("upgrade", "").lower()
+    route = route_of(WEBSOCKET if is_socket else request.method, path, target.upstream.protocol)
     body = bytearray()
-    refusal = _check_head(request, path, share) or await _read_into(body, request, target, share)
+    refusal = refusals.WEBSOCKET if is_socket and not route.session else None
+    if target.signs_for(caller) and not (caller.is_virtual or _is_local(request)):
+        refusal = refusal or refusals.NOT_SIGNED_FOR
+    refusal = refusal or _check_head(request, path, share)
+    refusal = refusal or await _read_into(body, request, target, share)
     fields = route.read_request(body) if body and not refusal else RequestFields()
     # A request that must ask for usage is sent as a changed copy, so it is held twice.
     held_bytes = len(body) * (2 if fields.ask_for_usage else 1)
@@ -55,13 +65,13 @@ async def receive(
     if model := clean_name(model_in_path(path)):
         fields = fields._replace(model=model)
     project = clean_name(request.headers.get(PROJECT_HEADER, ""))
-    info = RequestInfo(caller, route, clean_name(path), project, fields)
+    info = RequestInfo(
+        caller, route, clean_name(path), project, fields, request.method not in _NEVER_PAID
+    )
     return Received(info, rest, b"" if refusal else body, held_bytes, refusal)
 
 
 def _check_head(request: web.BaseRequest, path: str, share: Share) -> Refusal | None:
-    if "websocket" in request.headers.get("upgrade", "").lower():
-        return refusals.WEBSOCKET
     if not {".", ".."}.isdisjoint(path.replace("\\", "/").split("/")):
         return refusals.BAD_PATH
     declared = request.content_length or 0
@@ -91,3 +101,11 @@ async def _read_into(
             return refusals.MEMORY_FULL
         body += chunk
     return None
+
+
+def _is_local(request: web.BaseRequest) -> bool:
+    """Whether a program on this machine sent it, and not a web page or a reverse proxy."""
+    has_come_far = any(
+        name in request.headers for name in ("origin", "forwarded", "x-forwarded-for")
+    )
+    return not has_come_far and ip_address(request.remote or "0.0.0.0").is_loopback

@@ -17,6 +17,7 @@ from meterbook.protocols.registry import (
     PROTOCOLS,
     SUBSCRIPTION_KEY_PREFIXES,
 )
+from meterbook.proxy.aws_signing import Signer, access_key_in
 from meterbook.proxy.config import Config, Key, Upstream
 
 _CONNECT_SECONDS = 10
@@ -33,6 +34,12 @@ class Target(NamedTuple):
     # caller's own key is passed through.
     auth: Mapping[str, str]
     key_digest: str | None
+    signer: Signer | None
+
+    def signs_for(self, caller: "Caller") -> bool:
+        """Whether the call goes out under the proxy's AWS credentials, for want of an API key."""
+        has_key = self.auth if caller.is_virtual else caller.digest and not caller.has_signed
+        return self.signer is not None and not has_key
 
 
 class Caller(NamedTuple):
@@ -41,6 +48,8 @@ class Caller(NamedTuple):
     # The key is one of the proxy's own, and must not reach the upstream.
     is_virtual: bool
     has_subscription: bool = False
+    # It sent an AWS signature, and is known by its access key's id.
+    has_signed: bool = False
 
 
 class Routing:
@@ -66,7 +75,8 @@ class Routing:
             return Caller(Key(""), None, False)
         digest = secret_digest(offered[0])
         on_plan = offered[0].startswith(SUBSCRIPTION_KEY_PREFIXES)
-        return Caller(Key(digest, account_id=digest), digest, False, on_plan)
+        has_signed = access_key_in(request.headers.get("authorization", "")) is not None
+        return Caller(Key(digest, account_id=digest), digest, False, on_plan, has_signed)
 
     def attempts(self, caller: Caller, first: Target) -> list[Target]:
         spares = caller.key.failover.get(first.upstream.name, ())
@@ -86,8 +96,10 @@ def _target(upstream: Upstream, swaps_keys: bool) -> Target:
         digest = secret_digest(real_key)
     seconds, base_url = duration_seconds(upstream.timeout), str(URL(upstream.base_url)).rstrip("/")
     timeout = ClientTimeout(None, connect=_CONNECT_SECONDS, sock_read=seconds)
+    is_aws = upstream.protocol == "bedrock"
+    signer = Signer(upstream.name, base_url, upstream.region) if is_aws else None
     # A timeout of 0 means none, as it does to aiohttp.
-    return Target(upstream, base_url, seconds or _NEVER_SECONDS, timeout, auth, digest)
+    return Target(upstream, base_url, seconds or _NEVER_SECONDS, timeout, auth, digest, signer)
 
 
 def _offered_keys(request: BaseRequest) -> list[str]:
@@ -95,7 +107,7 @@ def _offered_keys(request: BaseRequest) -> list[str]:
     for name in AUTH_HEADERS:
         value = request.headers.get(name, "")
         is_bearer = name == "authorization" and value[:7].lower() == "bearer "
-        offered.append(value[7:] if is_bearer else value)
+        offered.append(value[7:] if is_bearer else value and (access_key_in(value) or value))
     for name in AUTH_PARAMETERS:
         if f"{name}=" in request.raw_path:
             offered.append(request.query.get(name, ""))

@@ -22,11 +22,14 @@ from meterbook.core.system.listening import listen, url_of
 from meterbook.core.text import describe
 from meterbook.proxy.config import Config, Listen, keys_still_listed
 from meterbook.proxy.headers import HEADER_BYTES_MAX
+from meterbook.proxy.job_store import JobStore
 from meterbook.proxy.launch import collector_of, outbox_of
+from meterbook.proxy.metering import Meter
 from meterbook.proxy.relay import Relay
 from meterbook.proxy.routing import Routing
 
 _WATCH_SECONDS = 0.1
+_SWEEP_SECONDS = 86_400
 # aiohttp waits for twice this long for calls under way, and then cancels them.
 _SHUTDOWN_SECONDS = 2
 
@@ -61,7 +64,9 @@ class Proxy:
     async def _serve(
         self, sock: socket, tls: ssl.SSLContext | None, on_ready: Callable[[], None]
     ) -> None:
-        self._relay = Relay(self._routing, self._outbox.put)
+        jobs = JobStore(Path(self._config.events.wal_dir) / "jobs")
+        self._relay = Relay(self._routing, Meter(self._outbox.put, self._outbox.has_room, jobs))
+        sweeping = asyncio.create_task(_sweep(jobs))
         server = web.Server(
             self._handle,
             handler_cancellation=True,
@@ -77,6 +82,7 @@ class Proxy:
             on_ready()
             await self._watch_file()
         finally:
+            sweeping.cancel()
             await runner.cleanup()
             await self._relay.close()
 
@@ -151,6 +157,12 @@ class Proxy:
                 status = self._watched.stat()
                 return status.st_ino, status.st_mtime_ns, status.st_size
         return None
+
+
+async def _sweep(jobs: JobStore) -> None:
+    while True:
+        await asyncio.to_thread(jobs.forget_old)
+        await asyncio.sleep(_SWEEP_SECONDS)
 
 
 def _tls_context(address: Listen) -> ssl.SSLContext | None:

@@ -4,10 +4,11 @@ import logging
 import re
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from meterbook.protocols.abridging import AbridgedJson
 from meterbook.protocols.reader import Reader
+from meterbook.protocols.splitting import Splitter
 from meterbook.protocols.sse import EventSplitter
 from meterbook.proxy.inflating import READABLE_ENCODINGS, Inflater
 
@@ -21,8 +22,18 @@ _log = logging.getLogger(__name__)
 
 
 class Tap:
-    def __init__(self, reader: Reader, content_type: str, encoding: str, hide_usage: bool) -> None:
-        """`hide_usage` says that the proxy, and not the client, asked for the stream's usage."""
+    def __init__(
+        self,
+        reader: Reader,
+        content_type: str = "",
+        encoding: str = "",
+        hide_usage: bool = False,
+        edit: Callable[[bytes], bytes] | None = None,
+    ) -> None:
+        """`hide_usage` says that the proxy, and not the client, asked for the stream's usage.
+
+        With `edit`, the reply is held back until it is whole, and the client gets it edited.
+        """
         encoding, kind = encoding.strip().lower() or "identity", content_type.lower()
         self.reader = reader
         self.is_whole = True
@@ -30,17 +41,17 @@ class Tap:
         self.first_output_at: float | None = None
         self._is_reading = encoding in READABLE_ENCODINGS
         self._inflater = None if encoding == "identity" else Inflater()
-        self._splitter = reader.splitter_for(kind)
+        self._edit, self._splitter = edit, Splitter() if edit else reader.splitter_for(kind)
         if self._splitter is None and hide_usage and "json" not in kind:
             self._splitter = EventSplitter()
         self._body = AbridgedJson()
         self._body_bytes_max = BODY_BYTES_MAX if reader.needs_whole_body else _ERROR_BODY_BYTES_MAX
         # If true, the client gets whole events, decompressed, without the one that we asked for.
-        self.rewrites = hide_usage and self._is_reading and self._splitter is not None
+        self.rewrites = bool((hide_usage or edit) and self._is_reading and self._splitter)
 
     @property
-    def is_stream(self) -> bool:
-        return self._splitter is not None
+    def has_read_all(self) -> bool:
+        return self.is_whole and self._is_reading
 
     @property
     def is_inside_object(self) -> bool:
@@ -93,7 +104,9 @@ class Tap:
             self.read_so_far()
         reader.is_final = reader.is_final or (self.is_whole and not reader.error_code)
         self._body.kept.clear()
-        return rest if self.rewrites and not is_hidden else b""
+        if is_hidden or not self.rewrites:
+            return b""
+        return self._edit(rest) if self._edit else rest
 
     def held_back(self) -> bytes:
         """The part of an event that the client has not been sent, when a stream breaks off."""

@@ -1,21 +1,34 @@
 """Sends a request to an upstream."""
 
 import asyncio
+import logging
 import zlib
 from collections.abc import AsyncIterator
 from urllib.parse import unquote
 
-from aiohttp import ClientError, ClientResponse, ClientSession, DummyCookieJar, TCPConnector, web
+from aiohttp import (
+    ClientConnectorError,
+    ClientError,
+    ClientResponse,
+    ClientSession,
+    DummyCookieJar,
+    TCPConnector,
+    web,
+)
 from aiohttp.http import HttpProcessingError
 from yarl import URL
 
-from meterbook.protocols.protocol import Body
+from meterbook.core.text import describe
 from meterbook.protocols.registry import AUTH_PARAMETERS
+from meterbook.protocols.request import Body
+from meterbook.proxy.aws_signing import NotSigned
 from meterbook.proxy.headers import HEADER_BYTES_MAX, upstream_headers
 from meterbook.proxy.routing import Caller, Target
 
 UPSTREAM_FAILURES = (ClientError, HttpProcessingError, TimeoutError, OSError, zlib.error)
 _PIECE_BYTES = 2**16
+
+_log = logging.getLogger(__name__)
 
 
 def new_session() -> ClientSession:
@@ -39,12 +52,14 @@ async def send(
     target: Target,
 ) -> ClientResponse:
     """Send the request, and return the reply as soon as its headers have come."""
-    headers = upstream_headers(request.headers, caller, target)
+    headers, url = upstream_headers(request.headers, caller, target), url_of(rest, caller, target)
+    if target.signer and target.signs_for(caller):
+        await asyncio.to_thread(target.signer.sign, request.method, str(url), headers, body)
 
     async def send_as(data: Body | AsyncIterator[Body] | None) -> ClientResponse:
         return await session.request(
             request.method,
-            _url(rest, caller, target),
+            url,
             headers=headers,
             data=data,
             timeout=target.timeout,
@@ -71,7 +86,7 @@ async def send(
         is_unanswered = False
 
 
-def _url(rest: str, caller: Caller, target: Target) -> URL:
+def url_of(rest: str, caller: Caller, target: Target) -> URL:
     """The path and query go on as they came, except that a virtual key is taken out."""
     path, _, query = rest.partition("?")
     if caller.is_virtual and query:
@@ -79,3 +94,10 @@ def _url(rest: str, caller: Caller, target: Target) -> URL:
         kept = [pair for pair in pairs if unquote(pair.partition("=")[0]) not in AUTH_PARAMETERS]
         rest = f"{path}?{'&'.join(kept)}" if kept else path
     return URL(target.base_url + rest, encoded=True)
+
+
+def log_failure(target: Target, error: Exception) -> None:
+    # The text of any other failure can quote the address with its query, or the reply.
+    is_plain = isinstance(error, ClientConnectorError | NotSigned)
+    cause = describe(error) if is_plain else type(error).__name__
+    _log.warning("an upstream failed", extra={"upstream": target.upstream.name, "cause": cause})

@@ -184,9 +184,9 @@ def test_an_admin_sees_the_arithmetic_of_the_whole_request(books):
 
     first, second = request["executions"]
     assert request["amount_micros"] == 31 - 4 + 1_000
-    assert [pick(t, "name count micros_each micros") for t in first["arithmetic"]["terms"]] == [
-        ("input", 10, "2", "20"),
-        ("cache_read", 3, "0.2", "0.6"),
+    assert [pick(t, "name count price micros") for t in first["arithmetic"]["terms"]] == [
+        ("input_tokens", "10", "2", "20"),
+        ("cache_read_tokens", "3", "0.2", "0.6"),
     ]
     assert Decimal(first["arithmetic"]["exact_micros"]) == Decimal("30.9")
     assert first["arithmetic"]["version"] == "operator's price 2"

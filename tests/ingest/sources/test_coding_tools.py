@@ -112,7 +112,7 @@ def test_what_one_reply_of_claude_code_says(scan, tmp_path):
 
     main, advisor = scan("claude-code")
 
-    assert usage_of(main) == (10, 500, 1_000, 5, 0, 600, 2, "measured")
+    assert usage_of(main) == (10, 500, 1_000, 5, 0, 600, 2, "measured", ())
     assert (main.project, main.service_tier) == ("shop", "fast")
     assert (advisor.model, advisor.output_tokens, advisor.request_id) == ("big", 8, main.request_id)
 
@@ -210,3 +210,28 @@ def test_a_count_may_be_respelled_but_a_null_total_is_not_zero(scan, tmp_path):
     write(tmp_path / "a.jsonl", *session("a"), *lines)
 
     assert counts(scan("codex")) == [(1_000, 100)]
+
+
+def test_a_compaction_in_the_log_costs_what_the_proxy_would_book(books, cli, tmp_path):
+    passes = [
+        {"type": "compaction", "input_tokens": 180_000, "output_tokens": 3_500},
+        {"type": "message", "input_tokens": 20_000, "output_tokens": 1_000},
+    ]
+    lines = [
+        reply(1_000, usage={"input_tokens": 20_000, "iterations": passes}),
+        reply(0, "msg_2", usage={"input_tokens": 10**5}),
+        reply(1, "msg_3"),
+    ]
+    for line, model in zip(
+        lines,
+        ["claude-opus-5-5", "us.anthropic.claude-haiku-4-5-20251001-v1:0", "claude-next"],
+        strict=True,
+    ):
+        line["message"]["model"], line["requestId"] = model, model
+    write(tmp_path / "a.jsonl", *lines)
+
+    ran = cli("import", tmp_path / "a.jsonl", "--format", "claude-code")
+
+    # 4 and 20. At Bedrock, the regional Haiku costs 1.1.
+    assert sorted(each["amount_micros"] for each in books.requests()) == [0, 110_000, 890_000]
+    assert "meterbook prices update" in ran.out + ran.err

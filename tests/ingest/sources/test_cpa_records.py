@@ -43,7 +43,8 @@ def test_the_sample_records_give_the_documented_splits(books, cli):
     assert pick(books.totals(), "requests executions success canceled unpriced") == (7, 8, 6, 1, 0)
     # 12 x 3 + 40,000 x 0.3 + 2,000 x 3.75 + 900 x 15, at the catalogue's rates.
     assert books.amount(provider="claude", plan="subscription") == 33_036
-    assert books.totals(tier="priority")["requests"] == 0
+    # Codex's reply says `default` whatever it serves.
+    assert books.totals(tier="priority", provider="codex")["requests"] == 1
     stored = str(books.sql("SELECT * FROM usage_event_ods"))
     assert not any(word in stored for word in ("sk-demo", "demo-upstream", "example.com", "192.0"))
 

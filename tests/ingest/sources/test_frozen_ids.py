@@ -24,7 +24,9 @@ def test_the_recipes_are_frozen():
     assert [
         converter.convert(json.dumps(record(at="10:00:00.123456789")).encode()).event_id,
         converter.convert(json.dumps(record(execution_id="x")).encode()).event_id,
-        litellm.events_in(json.dumps(posted).encode(), "default")[0].event_id,
+        litellm.events_in(json.dumps(posted).encode(), "default", litellm.ChargedResponses())[
+            0
+        ].event_id,
         last_id(ClaudeCode(), reply(5)),
         last_id(ClaudeCode(), reply(5, request=None)),
         last_id(ClaudeCode(), reply(5, "chatcmpl-68c2f1a09be3d47c55e01b7a", request=None)),

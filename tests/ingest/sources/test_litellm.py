@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from meterbook.ingest.sources.litellm import events_in
+from meterbook.ingest.sources.litellm import ChargedResponses, events_in
 from tests.support.harness import ms, pick, sample_data
 
 ROUTE = "/v1/sources/litellm"
@@ -63,12 +63,31 @@ def test_what_one_record_says():
     metadata = {"user_api_key_hash": "sk-in-the-clear", "usage_object": usage}
     given = [
         record(stream=True, metadata=metadata, response_cost=0, end_user=42),
-        record(call_type="aget_responses", response_cost=1.5),
+        record(call_type="aget_responses", response_cost=1.5, response={"background": False}),
     ]
 
-    streamed, fetched = events_in(json.dumps(given).encode(), "default")
+    streamed, fetched = events_in(json.dumps(given).encode(), "default", ChargedResponses())
 
     assert (streamed.ttft_ms, streamed.latency_ms, streamed.billable_amount) == (750, 2_250, None)
     assert (streamed.cache_read_input_tokens, len(streamed.account_id)) == (80, 64)
     assert streamed.seat_id == "42"
     assert (fetched.input_tokens, fetched.billable_amount, fetched.ttft_ms) == (None, None, None)
+
+
+def test_a_batch_and_a_background_response_count_once_however_often_they_are_fetched(books):
+    batch = {"call_type": "aretrieve_batch", "id": "batch_1"}
+    fetch = {"call_type": "aget_responses", "id": "resp_1", "response_cost": 1.08}
+    given = [
+        record("poll", **batch, prompt_tokens=0, completion_tokens=0),
+        *(record(f"batch {n}", **batch, response_cost=50) for n in range(3)),
+        *(record(f"fetch {n}", **fetch) for n in range(2)),
+        record("plain", call_type="aresponses", id="resp_2", response_cost=0.5),
+        record("its fetch", **fetch | {"id": "resp_2", "response_cost": 0.5}),
+    ]
+
+    for each in given:
+        post(books, json.dumps(each))
+    books.project()
+
+    assert pick(books.totals(), "amount_micros measured") == (51_580_000, 3)
+    assert (books.amount(tier="batch"), books.diagnostics()["conflicts"]) == (50_000_000, 0)

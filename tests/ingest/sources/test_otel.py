@@ -134,3 +134,92 @@ def test_answers_and_refusals_come_in_the_requests_encoding(books):
     assert [each.content[:2] for each in answers] == [b"", b"\x08\x03", b"\x08\x10", b"\x08\x08"]
     as_json = books.request("POST", "/v1/traces", {"resourceSpans": 1})
     assert (as_json.status_code, json.loads(as_json.text)["code"]) == (400, 3)
+
+
+def named(prefix, **counts):
+    return {f"{prefix}.{name.replace('__', '.')}": count for name, count in counts.items()}
+
+
+# The names that each real instrumentation uses, for 1,000 tokens in (300 cached) and 200 out.
+LITELLM_USAGE = {
+    "prompt_tokens": 1_000,
+    "completion_tokens": 200,
+    "prompt_tokens_details": {"audio_tokens": None, "cached_tokens": 300},
+}
+VERCEL = named("ai.usage", inputTokens=1_000, outputTokens=200, cachedInputTokens=300) | {
+    "ai.model.id": "m",
+    "ai.model.provider": "openai.chat",
+}
+INSTRUMENTATIONS = {
+    "opentelemetry": [span(1, chat(1_000, 200, **{"cache_read.input_tokens": 300}))],
+    "openllmetry": [
+        span(
+            1,
+            chat(
+                1_000,
+                200,
+                total_tokens=1_200,
+                reasoning_tokens=70,
+                **{"cache_read.input_tokens": 300},
+            ),
+        )
+    ],
+    "openinference": [
+        span(
+            1,
+            named(
+                "llm.token_count",
+                prompt=1_000,
+                completion=200,
+                total=1_200,
+                prompt_details__cache_read=300,
+            )
+            | {"llm.model_name": "m", "openinference.span.kind": "LLM"},
+        )
+    ],
+    "litellm": [
+        span(
+            1,
+            chat(1_000, 200, "acompletion")
+            | {"metadata.usage_object": repr(LITELLM_USAGE), "gen_ai.cost.total_cost": "0.0"},
+        )
+    ],
+    "pydantic-ai": [
+        span(1, chat(1_000, 200, **{"details.cache_read_tokens": 300}), 2),
+        span(2, {"gen_ai.operation.name": "invoke_agent"}),
+    ],
+    "vercel": [
+        span(1, VERCEL | {"ai.operationId": "ai.generateText.doGenerate"}, 2),
+        span(2, VERCEL | {"ai.operationId": "ai.generateText"}),
+    ],
+}
+
+
+@pytest.mark.parametrize("name", INSTRUMENTATIONS)
+def test_each_instrumentation_gives_the_same_call(books, name):
+    export(books, *INSTRUMENTATIONS[name])
+
+    assert pick(books.totals(), "requests amount_micros") == (1, 1_400 + 60 + 2_000)
+    assert books.diagnostics()["unread"] == []
+
+
+def test_two_instrumentations_of_one_call_count_once(books):
+    reported = chat() | {"gen_ai.response.id": "msg_1"}
+    scopes = [{"scope": {"name": s}, "spans": [span(n, reported)]} for n, s in enumerate("aab", 1)]
+
+    books.post("/v1/traces", resourceSpans=[{"scopeSpans": scopes}])
+    books.project()
+
+    assert books.totals()["requests"] == 2  # a vendor can reuse an id
+
+
+def test_a_span_with_usage_that_is_not_taken_is_counted(books):
+    export(
+        books,
+        span(1, chat(operation="invoke_agent")),
+        span(2, {"gen_ai.operation.name": "execute_tool"}),
+    )
+
+    assert [pick(u, "kind name count") for u in books.diagnostics()["unread"]] == [
+        ("span", "invoke_agent", 1)
+    ]

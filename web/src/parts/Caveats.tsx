@@ -34,6 +34,11 @@ export function Caveats({ totals, span }: Props) {
           {t("Not in the total: {n} not measured", { n: count(totals.unmeasured) })}
         </a>
       )}
+      {!!totals.approximate && (
+        <a className="badge warn" href={requests("approximate")}>
+          {t("{n} approximate", { n: count(totals.approximate) })}
+        </a>
+      )}
       {!!totals.pending && (
         <span className="badge warn">
           {t("{n} pending: the amount may still change", { n: count(totals.pending) })}

@@ -1,4 +1,5 @@
 import type { Measures, Schema } from "../api/types";
+import { doubtsIn } from "../text/doubts";
 import { t, word } from "../text/language";
 import { exactMoney, money } from "../text/money";
 import { count } from "../text/numbers";
@@ -19,6 +20,14 @@ export function unknownSpend(of: Measures) {
   return of.pending ? t("Pending") : undefined;
 }
 
+function Roughly({ why }: { why: string }) {
+  return (
+    <abbr className="roughly" title={why || t("Approximate")}>
+      ≈
+    </abbr>
+  );
+}
+
 export function Spend({ of, bare }: { of: Measures; bare?: boolean }) {
   const unknown = unknownSpend(of);
   if (unknown) return <span className="unknown">{unknown}</span>;
@@ -27,12 +36,18 @@ export function Spend({ of, bare }: { of: Measures; bare?: boolean }) {
       {!bare && !!of.unpriced && (
         <span className="badge warn">{t("+{n} unpriced", { n: count(of.unpriced) })}</span>
       )}{" "}
+      {!bare && !!of.approximate && (
+        <Roughly why={t("{n} approximate", { n: count(of.approximate) })} />
+      )}
       <Money micros={of.amount_micros} />
     </>
   );
 }
 
-type Priced = Pick<Schema["RequestItem"], "amount_micros" | "unpriced" | "quality"> & {
+type Priced = Pick<
+  Schema["RequestItem"],
+  "amount_micros" | "unpriced" | "quality" | "approximate" | "approximate_reason"
+> & {
   accounting?: string;
 };
 
@@ -40,7 +55,13 @@ type Priced = Pick<Schema["RequestItem"], "amount_micros" | "unpriced" | "qualit
 export function Amount({ of }: { of: Priced }) {
   const isKnown = !of.unpriced && of.quality !== "unmeasured";
   const pending = !of.quality && of.accounting === "pending" ? "pending" : undefined;
-  if (of.amount_micros || (isKnown && !pending)) return <Money micros={of.amount_micros} exact />;
+  if (of.amount_micros || (isKnown && !pending))
+    return (
+      <>
+        {of.approximate && <Roughly why={doubtsIn(of.approximate_reason ?? "")} />}
+        <Money micros={of.amount_micros} exact />
+      </>
+    );
   return (
     <span className="unknown">{of.unpriced ? t("Unpriced") : word(pending ?? "unmeasured")}</span>
   );

@@ -17,6 +17,11 @@ export function count(value: Known) {
   return value == null ? UNKNOWN : numberFormat({ maximumFractionDigits: 1 }).format(value);
 }
 
+/** A quantity that came as text, so that none of its digits is lost. */
+export function quantity(value: string | number) {
+  return numberFormat({ maximumFractionDigits: 12 }).format(value as `${number}`);
+}
+
 export function compact(value: Known) {
   if (value == null || Math.abs(value) < 10_000) return count(value);
   return numberFormat({ notation: "compact", maximumSignificantDigits: 3 }).format(value);

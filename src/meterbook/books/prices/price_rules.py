@@ -1,4 +1,4 @@
-"""Reads `price_rules.toml`, and applies its rules to rates. That file says what each field means."""
+"""Reads `price_rules.toml`, which explains each field, and applies its rules to rates."""
 
 import re
 import tomllib

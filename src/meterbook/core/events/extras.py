@@ -21,8 +21,8 @@ _UNITS_MAX = 64
 _QUANTITY_MAX = 10**12
 _PLACES = Decimal("1e-12")
 _CONTEXT_PAIRS_MAX = 8
-_TEXT_LENGTH_MAX = 100
-_UNKNOWN_FIELDS_MAX = 16
+TEXT_LENGTH_MAX = 100
+UNKNOWN_FIELDS_MAX = 16
 
 
 def read_units(given: Any) -> Units | None:
@@ -46,7 +46,7 @@ def read_price_context(given: Any) -> dict[str, str] | None:
 
 
 def read_field_names(given: Any) -> list[str] | None:
-    is_small = isinstance(given, list) and len(given) <= _UNKNOWN_FIELDS_MAX
+    is_small = isinstance(given, list) and len(given) <= UNKNOWN_FIELDS_MAX
     return given if is_small and all(map(_is_short_text, given)) else None
 
 
@@ -83,4 +83,4 @@ def _quantity(value: object) -> Quantity | None:
 
 
 def _is_short_text(value: object) -> bool:
-    return isinstance(value, str) and len(value) <= _TEXT_LENGTH_MAX and is_storable(value)
+    return isinstance(value, str) and len(value) <= TEXT_LENGTH_MAX and is_storable(value)

@@ -1,6 +1,8 @@
 """LiteLLM's `generic_api` callback. Only the fields that are named here are read."""
 
 import io
+import threading
+from collections import OrderedDict
 from decimal import Decimal
 from itertools import islice
 from typing import Any
@@ -22,14 +24,17 @@ from meterbook.ingest.sources.fields import (
     reader_of,
     status_code,
 )
-from meterbook.protocols import openai
+from meterbook.protocols.counts import as_number
+from meterbook.protocols.lenient import NULL, at, lenient_decoder
+from meterbook.protocols.openai.usage import parse_usage
 from meterbook.protocols.registry import protocol_of
-from meterbook.protocols.usage import UsageFields
 
 # This is large because LiteLLM's batches of 512 records hold the prompts too, by default.
 BODY_BYTES_MAX = 64 * 2**20
 _MASTER_KEY = "litellm_proxy_master_key"
-_ONLY_READING = ("aget_responses", "get_responses")
+_FETCHING_RESPONSE = ("aget_responses", "get_responses")
+_FETCHING_BATCH = ("aretrieve_batch", "retrieve_batch")
+_RESPONSES_REMEMBERED_MAX = 50_000
 _SECONDS_MAX = 10**11
 
 
@@ -74,16 +79,39 @@ class _Record(Struct, kw_only=True):
     request_tags: list[object] | None = None
     metadata: _Metadata | None = None
     error_information: _Failure | None = None
+    response: Raw = NULL
 
 
-_read_record = reader_of(_Record)
+class _Response(Struct):
+    background: Any = None
 
 
-def events_in(body: bytes, org_id: str) -> list[UsageEvent | BadInput]:
+_read_record, _decode_response = reader_of(_Record), lenient_decoder(_Response)
+
+
+class ChargedResponses:
+    """The recent responses whose creation had a cost. Fetching one of these adds nothing."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._digests: OrderedDict[int, None] = OrderedDict()
+
+    def add(self, org_id: str, response_id: str | None) -> None:
+        with self._lock:
+            self._digests[hash((org_id, response_id))] = None
+            if len(self._digests) > _RESPONSES_REMEMBERED_MAX:
+                self._digests.popitem(last=False)
+
+    def has(self, org_id: str, response_id: str | None) -> bool:
+        return hash((org_id, response_id)) in self._digests
+
+
+def events_in(body: bytes, org_id: str, charged: ChargedResponses) -> list[UsageEvent | BadInput]:
     events: list[UsageEvent | BadInput] = []
     for record in _records_in(body):
         try:
-            events.append(_event(_read_record(record), org_id))
+            read = _read_record(record)
+            events.append(_with_usage(_event(read, org_id), read, charged))
         except BadInput as error:
             events.append(error)
     return events
@@ -152,28 +180,55 @@ def _event(record: _Record, org_id: str) -> UsageEvent:
     if record.stream and record.first_token:
         first_us = _microseconds("completionStartTime", record.first_token)
         event.ttft_ms = (first_us - start_us) / 1_000
-    if record.cache_hit or record.call_type in _ONLY_READING:
-        event.generate = False  # the counts are an earlier call's
-    else:
-        _add_usage(event, record, metadata.usage_object or {})
     return event
 
 
-def _add_usage(event: UsageEvent, record: _Record, usage_object: dict[str, Any]) -> None:
+def _with_usage(event: UsageEvent, record: _Record, charged: ChargedResponses) -> UsageEvent:
+    """LiteLLM reports a batch's or a background response's cost again whenever it is fetched.
+
+    So such a charge takes its event's id from the job, and not from the call that fetched it.
+    """
+    kind, job_id = record.call_type, (record.id or "").removesuffix("_batch_cost")
+    if kind in _FETCHING_BATCH:
+        is_charge = bool(record.response_cost or record.prompt_tokens)
+        event.service_tier = "batch" if is_charge else None
+    elif kind in _FETCHING_RESPONSE:
+        is_plain = (_decode_response(record.response) or _Response()).background is False
+        is_charge = bool(record.response_cost) and not (
+            is_plain or charged.has(event.org_id, job_id)
+        )
+    else:
+        if record.cache_hit:
+            event.generate = False  # the counts are an earlier call's
+            return event
+        if record.response_cost:
+            charged.add(event.org_id, job_id)
+        _add_usage(event, record)
+        return event
+    event.generate = False
+    if is_charge:
+        event.event_id = derived_id("litellm", "job", job_id) if job_id else event.event_id
+        _add_usage(event, record)
+    elif kind in _FETCHING_BATCH and event.request_status == "success":
+        event.is_superseded = True
+    return event
+
+
+def _add_usage(event: UsageEvent, record: _Record) -> None:
     """LiteLLM restates every provider's usage in OpenAI's form. Its own totals and cost win."""
-    totals = {
+    usage_object = (record.metadata or _Metadata()).usage_object or {}
+    totals = dict.fromkeys(("total_tokens", "input_tokens", "output_tokens")) | {
         "prompt_tokens": record.prompt_tokens,
         "completion_tokens": record.completion_tokens,
-        "total_tokens": None,
     }
-    usage = openai.parse_usage(usage_object | totals).check("metadata.usage_object")
+    usage = parse_usage(usage_object | totals).check("metadata.usage_object")
     # LiteLLM writes 0 for a price that it does not know.
     usage.billable_amount = record.response_cost or None
     usage.add_to(event)
     # Books may hold this record at revision 0 without the cache reads that have only a vendor's
     # name. A higher revision mends that, where the same revision would be a conflict.
-    count = UsageFields(usage_object).count
-    usual = max(count("prompt_tokens_details", "cached_tokens"), count("cache_read_input_tokens"))
+    names = (("prompt_tokens_details", "cached_tokens"), ("cache_read_input_tokens",))
+    usual = max(as_number(at(usage_object, *path)) or 0 for path in names)
     event.revision = 1 if usage.cache_read_input_tokens > usual else None
 
 

@@ -73,3 +73,6 @@ WORKLOADS = (
     HELP_DESK,
 )
 OWN_MODEL_TRIAL = Workload("research", _ANALYSTS, (OWN_MODEL,), 2, 14_000, 0, 700)
+VOICE = Workload(
+    "help-desk", ("support-bot",), (Model("gpt-realtime", "openai", 450, 60),), 1, 4_000, 0, 600
+)

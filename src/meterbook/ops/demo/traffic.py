@@ -38,10 +38,26 @@ def calls_in_hour(calendar: Calendar, hour_ms: int, began_ms: int) -> Iterator[U
     is_incident = local.date() == calendar.local(_weekday_before(calendar, began_ms)).date() and (
         10 <= local.hour < 16
     )
+    if 9 <= local.hour < 17 and days_ago < 20:
+        yield _voice_call(Random(hour_ms + 1), hour_ms)
     for work in (*company.WORKLOADS, *[company.OWN_MODEL_TRIAL] * (days_ago < 12)):
         expected = work.calls_an_hour * mood * (rhythm if work.keeps_office_hours else 1)
         for _ in range(int(expected * rng.uniform(0.6, 1.4) + rng.random())):
             yield from _request(rng, work, hour_ms + rng.randrange(HOUR_MS), is_incident)
+
+
+def _voice_call(rng: Random, hour_ms: int) -> UsageEvent:
+    """Audio has rates of its own. A code container has none, so such a call is approximate."""
+    call = _success(
+        rng, company.VOICE, company.VOICE.models[0], hour_ms + rng.randrange(HOUR_MS), 1
+    )
+    call.units = {
+        "input_audio_tokens": (call.input_tokens or 0) // 2,
+        "output_audio_tokens": (call.output_tokens or 0) // 2,
+    }
+    if rng.random() < 0.03:
+        call.units["code_executions"] = 1
+    return call
 
 
 def trickle(start_ms: int, end_ms: int) -> Iterator[UsageEvent]:

@@ -24,6 +24,9 @@ class EventQueue:
     def __len__(self) -> int:
         return len(self._events) + len(self._newest_by_stream)
 
+    def is_under_half_full(self) -> bool:
+        return 2 * len(self) < self._capacity
+
     def put(self, event: UsageEvent) -> bool:
         """Return False if an earlier event was dropped to make room for this one."""
         with self._lock:

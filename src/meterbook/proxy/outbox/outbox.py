@@ -92,6 +92,10 @@ class Outbox:
         if not self._woken.is_set():
             self._woken.set()
 
+    def has_room(self) -> bool:
+        """Whether a sender that can wait may `put`. Half the queue is kept for the others."""
+        return self._queue.is_under_half_full()
+
     def store(self, events: Sequence[UsageEvent]) -> None:
         """Return once the events are synced in the WAL or, failing that, with the collector.
 

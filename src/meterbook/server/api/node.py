@@ -6,6 +6,7 @@ from typing import Protocol
 from meterbook.core.scope import Scope
 from meterbook.core.system.settings import Settings
 from meterbook.core.times import Clock
+from meterbook.ingest.sources.litellm import ChargedResponses
 from meterbook.ingest.sources.otel.spans import SpanUsage
 from meterbook.storage.database import Database
 
@@ -25,6 +26,7 @@ class Node:
     clock: Clock
     replica: Database | None = None
     workers: dict[str, WorkerHandle] = field(default_factory=dict)
+    charged_responses: ChargedResponses = field(default_factory=ChargedResponses)
     span_usage: SpanUsage = field(default_factory=SpanUsage)
 
 

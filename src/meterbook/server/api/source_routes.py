@@ -15,6 +15,7 @@ from meterbook.server.api.answers import error_response
 from meterbook.server.api.ingest_routes import store_events
 from meterbook.server.api.node import Call
 from meterbook.server.api.routing import Router
+from meterbook.storage.unread import Unread, count_unread
 
 router = Router("collector")
 
@@ -29,7 +30,7 @@ router = Router("collector")
 )
 def send_litellm_records(call: Call, body: bytes) -> Receipt:
     """Store what LiteLLM's `generic_api` callback posts: an array, JSON Lines, or one record."""
-    return _store(call, litellm.events_in(body, call.scope.org(None)))
+    return _store(call, litellm.events_in(body, call.scope.org(None), call.node.charged_responses))
 
 
 def _refuse_traces(error: Exception, content_type: str) -> Response:
@@ -54,7 +55,12 @@ def send_traces(call: Call, body: bytes) -> Response:
     """Store the GenAI spans of an OTLP/HTTP export, in protobuf or JSON, and answer in kind."""
     media_type = wire.media_type(call.content_type)
     spans = wire.spans_in(body, media_type)
-    receipt = _store(call, events_in(spans, call.scope.org(None), call.node.span_usage))
+    org_id = call.scope.org(None)
+    taken = events_in(spans, org_id, call.node.span_usage)
+    receipt = _store(call, taken.events)
+    if unread := {Unread(org_id, "span", name): n for name, n in taken.passed_over.items()}:
+        with call.db.write() as tx:
+            count_unread(tx, unread, call.now_ms)
     cause = receipt.errors[0].message if receipt.errors else ""
     return Response(wire.answer(media_type, receipt.rejected, cause), media_type=media_type)
 

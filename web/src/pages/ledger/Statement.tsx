@@ -71,7 +71,10 @@ function Lines({ lines, by }: { lines: Line[]; by: keyof typeof BY }) {
   const hasBalances = lines.some((line) => line.balance_micros != null);
   const groupOf = (line: Line) =>
     line.group === null ? t("The whole org") : nameOf(by, line.group);
-  const counted = (title: string, name: "requests" | "unpriced" | "unmeasured"): Column<Line> => ({
+  const counted = (
+    title: string,
+    name: "requests" | "unpriced" | "approximate" | "unmeasured",
+  ): Column<Line> => ({
     title,
     value: (line) => line[name],
     cell: (line) => (line[name] ? count(line[name]) : ""),
@@ -108,6 +111,7 @@ function Lines({ lines, by }: { lines: Line[]; by: keyof typeof BY }) {
         { title: t("Line"), value: what },
         counted(t("Requests"), "requests"),
         counted(t("Unpriced"), "unpriced"),
+        counted(t("Approximate"), "approximate"),
         counted(t("Not measured"), "unmeasured"),
         {
           title: t("Spend"),

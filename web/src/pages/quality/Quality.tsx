@@ -11,11 +11,13 @@ import { ALL_TIME } from "../../state/range";
 import { t, word } from "../../text/language";
 import { count, percent, ratio } from "../../text/numbers";
 import { when } from "../../text/time";
+import { Approximate } from "./Approximate";
 import { Conflicts } from "./Conflicts";
 import { DeadLetters } from "./DeadLetters";
 import { Reviews } from "./Reviews";
 import { Sources } from "./Sources";
 import { Unpriced } from "./Unpriced";
+import { Unread } from "./Unread";
 
 export function Quality() {
   const query = useDiagnostics();
@@ -34,6 +36,8 @@ export function Quality() {
         <Loaded query={query}>{(state) => <Headline state={state} />}</Loaded>
       </div>
       <Unpriced />
+      <Approximate />
+      <Unread />
       <Reviews />
       <Sources />
       <div className="halves">
@@ -68,6 +72,12 @@ function Headline({ state }: { state: Schema["Diagnostics"] }) {
         value={count(quality?.unpriced)}
         note={share(quality?.unpriced)}
         link={requests("unpriced")}
+      />
+      <Stat
+        label={t("Approximate")}
+        value={count(quality?.approximate)}
+        note={share(quality?.approximate)}
+        link={requests("approximate")}
       />
       <Stat
         label={t("Not measured")}

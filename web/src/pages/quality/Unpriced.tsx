@@ -17,6 +17,7 @@ import { useOrg, useViewer } from "../../state/viewer";
 import { t } from "../../text/language";
 import { count } from "../../text/numbers";
 import { PriceForm } from "../settings/PriceForm";
+import { UpdateCatalogue } from "../settings/UpdateCatalogue";
 
 export function Unpriced() {
   const [mayPrice, nameOf] = [useViewer().role === "service", useNames()];
@@ -38,6 +39,7 @@ export function Unpriced() {
   return (
     <Card
       title={t("Unpriced models")}
+      actions={mayPrice && <UpdateCatalogue />}
       note={
         mayPrice
           ? t("Their cost is in no total until they have a price and are settled.")

@@ -1,11 +1,15 @@
 import type { Schema } from "../../api/types";
-import { countColumn } from "../../parts/columns";
 import { Table } from "../../parts/Table";
-import { t, word } from "../../text/language";
+import { type Text, t } from "../../text/language";
 import { decimalMoney, exactMoney } from "../../text/money";
-import { count } from "../../text/numbers";
+import { count, quantity } from "../../text/numbers";
+import { unitName } from "../../text/unitNames";
 
-const NOT_BY_THE_TOKEN = ["web_search", "request"];
+const PER = new Map<number, Text>([
+  [1, "{price} each"],
+  [3600, "{price} an hour"],
+  [1_000_000, "{price} a million"],
+]);
 
 /** How an attempt's amount came about. Decimals are shifted as text, so no digit is lost. */
 export function Arithmetic({ of }: { of: Schema["ExplainedExecution"] }) {
@@ -27,12 +31,10 @@ export function Arithmetic({ of }: { of: Schema["ExplainedExecution"] }) {
   if (!arithmetic)
     return <p className="muted">{t("No usage was reported, so nothing was booked.")}</p>;
 
-  const { terms, multiplier, version, above_input_tokens, exact_micros } = arithmetic;
+  const { terms, factors, multiplier, version, above_input_tokens, exact_micros } = arithmetic;
   const inUnits = (micros: string) => decimalMoney(`${micros}e-6`, 6);
-  const rateOf = ({ name, micros_each }: Schema["Term"]) =>
-    NOT_BY_THE_TOKEN.includes(name)
-      ? t("{price} each", { price: decimalMoney(`${micros_each}e-6`) })
-      : t("{price} a million", { price: decimalMoney(micros_each) });
+  const rateOf = ({ price, per }: Schema["Term"]) =>
+    t(PER.get(per) ?? "{price} for {n}", { price: decimalMoney(price), n: count(per) });
   return (
     <>
       <h4>{t("Price")}</h4>
@@ -40,8 +42,8 @@ export function Arithmetic({ of }: { of: Schema["ExplainedExecution"] }) {
         label={t("Price")}
         rows={terms}
         columns={[
-          { title: t("For"), value: (term) => word(term.name) },
-          countColumn(t("Count"), (term) => term.count),
+          { title: t("For"), value: (term) => unitName(term.name) },
+          { title: t("Count"), value: (term) => quantity(term.count), numeric: true },
           { title: t("Rate"), value: rateOf, numeric: true },
           { title: t("Amount"), value: (term) => inUnits(term.micros), numeric: true },
         ]}
@@ -56,7 +58,10 @@ export function Arithmetic({ of }: { of: Schema["ExplainedExecution"] }) {
       <p className="muted">
         {t("Rates: {version}.", { version })}{" "}
         {!!above_input_tokens &&
-          t("These apply above {n} prompt tokens.", { n: count(above_input_tokens) })}
+          t("These apply above {n} prompt tokens.", { n: count(above_input_tokens) })}{" "}
+        {Object.entries(factors)
+          .map(([cause, factor]) => t("They include × {factor} for {cause}.", { factor, cause }))
+          .join(" ")}
       </p>
     </>
   );

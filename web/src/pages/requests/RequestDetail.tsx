@@ -14,11 +14,14 @@ import { go, linkTo } from "../../state/location";
 import { useNames } from "../../state/names";
 import { useOrg } from "../../state/viewer";
 import { books } from "../../text/books";
+import { doubtsIn } from "../../text/doubts";
 import { t, word } from "../../text/language";
 import { decimalOf, exactMoney, parseMicros } from "../../text/money";
-import { count, duration, UNKNOWN } from "../../text/numbers";
+import { count, duration, quantity, UNKNOWN } from "../../text/numbers";
 import { when } from "../../text/time";
+import { unitName } from "../../text/unitNames";
 import { Arithmetic } from "./Arithmetic";
+import { arePasses } from "./RequestTable";
 
 const DESCRIBED_BY = ["model", "account", "project", "key", "upstream", "plan", "tier"] as const;
 
@@ -31,6 +34,7 @@ export function RequestDetail({ eventId }: { eventId: string }) {
           const attempts = executions.map(({ execution }) => execution);
           const whole = {
             amount_micros,
+            approximate: attempts.some((each) => each.approximate),
             unpriced: attempts.some((each) => each.unpriced),
             quality: attempts.every((each) => each.quality === "unmeasured")
               ? ("unmeasured" as const)
@@ -45,7 +49,12 @@ export function RequestDetail({ eventId }: { eventId: string }) {
                 {when(occurred_at, "full")} · <code>{request_id || eventId}</code>
               </p>
               {executions.map((each, place) => (
-                <Attempt key={each.execution.event_id} of={each} number={place + 1} />
+                <Attempt
+                  key={each.execution.event_id}
+                  of={each}
+                  number={place + 1}
+                  isPass={arePasses(attempts)}
+                />
               ))}
             </>
           );
@@ -55,7 +64,13 @@ export function RequestDetail({ eventId }: { eventId: string }) {
   );
 }
 
-function Attempt({ of, number }: { of: Schema["ExplainedExecution"]; number: number }) {
+interface AttemptProps {
+  of: Schema["ExplainedExecution"];
+  number: number;
+  isPass: boolean;
+}
+
+function Attempt({ of, number, isPass }: AttemptProps) {
   const [{ execution: call }, nameOf] = [of, useNames()];
   const error = [call.http_status_code, call.error_code || word(call.error_class)];
   const tokens = (n?: number) => (call.quality === "unmeasured" ? UNKNOWN : count(n));
@@ -63,7 +78,8 @@ function Attempt({ of, number }: { of: Schema["ExplainedExecution"]; number: num
     <section className="attempt">
       <div className="card-head">
         <h3>
-          {t("Attempt {n}", { n: count(number) })} <Outcome of={call.outcome} />
+          {t(isPass ? "Pass {n}" : "Attempt {n}", { n: count(number) })}{" "}
+          <Outcome of={call.outcome} />
           {call.outcome !== "success" && (
             <span className="muted">{error.filter(Boolean).join(" · ")}</span>
           )}
@@ -91,8 +107,17 @@ function Attempt({ of, number }: { of: Schema["ExplainedExecution"]; number: num
             [word("cache_write"), tokens(call.cache_write_tokens)],
             [word("output"), tokens(call.output_tokens)],
             [t("Of which reasoning"), tokens(call.reasoning_tokens)],
+            ...Object.entries(call.units).map(([unit, n]): [string, string] => [
+              unitName(unit),
+              quantity(n),
+            ]),
           ]}
         />
+      )}
+      {call.approximate && (
+        <p>
+          <span className="badge warn">{t("Approximate")}</span> {doubtsIn(call.approximate_reason)}
+        </p>
       )}
       <Arithmetic of={of} />
       {!!of.entries.length && (

@@ -46,12 +46,23 @@ export function RequestTable(table: { rows: Request[]; paging?: Paging; empty?: 
   );
 }
 
+/** Nothing is tried again after a success, so several successes are the passes of one reply. */
+export function arePasses(executions: Schema["ExecutionItem"][]) {
+  return executions.length > 1 && executions.every((each) => each.outcome === "success");
+}
+
 function HowItWent({ of }: { of: Request }) {
   const attempts = of.executions?.length ?? 1;
   return (
     <>
       <Outcome of={of.outcome} />{" "}
-      {attempts > 1 && <span className="badge">{t("{n} attempts", { n: count(attempts) })}</span>}
+      {attempts > 1 && (
+        <span className="badge">
+          {t(arePasses(of.executions ?? []) ? "{n} passes" : "{n} attempts", {
+            n: count(attempts),
+          })}
+        </span>
+      )}
     </>
   );
 }

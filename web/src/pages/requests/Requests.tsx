@@ -9,7 +9,12 @@ import { useSelection } from "../../state/viewer";
 import { t } from "../../text/language";
 import { RequestTable } from "./RequestTable";
 
-const ONLY = { all: "All", unpriced: "Unpriced", unmeasured: "Not measured" } as const;
+const ONLY = {
+  all: "All",
+  unpriced: "Unpriced",
+  approximate: "Approximate",
+  unmeasured: "Not measured",
+} as const;
 
 export function Requests() {
   const only = useChoice("only", ONLY, "all");

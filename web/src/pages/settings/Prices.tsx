@@ -11,7 +11,9 @@ import { t, word } from "../../text/language";
 import { decimalMoney } from "../../text/money";
 import { UNKNOWN } from "../../text/numbers";
 import { when } from "../../text/time";
+import { unitName } from "../../text/unitNames";
 import { DECIMAL, PriceForm } from "./PriceForm";
+import { UpdateCatalogue } from "./UpdateCatalogue";
 
 type Price = Schema["PriceItem"];
 
@@ -31,6 +33,10 @@ export function Prices() {
     [
       price.provider,
       price.tier,
+      price.same_as && t("As {model}", { model: price.same_as }),
+      ...Object.entries(price.units ?? {}).map(
+        ([unit, rate]) => `${unitName(unit)} ${decimalMoney(rate)}`,
+      ),
       price.multiplier && `× ${price.multiplier}`,
       price.long_context?.length && t("Long context"),
     ]
@@ -84,38 +90,75 @@ function Catalogue() {
   const query = useGet("/v1/prices/catalogue", {});
   const dollarIn =
     books.currency !== "USD" && t("One US dollar in {currency}", { currency: books.currency });
-  const save = (field: Fields) =>
-    send("PUT", "/v1/prices/catalogue", {
+  const providers = Object.entries(query.data?.providers ?? {});
+  function save(field: Fields) {
+    const given = [
+      ...providers.map(([id]) => [id, field(`of ${id}`)]),
+      [field("provider").trim(), field("its")],
+    ];
+    return send("PUT", "/v1/prices/catalogue", {
       multiplier: field("multiplier"),
       exchange_rate: field("rate") || null,
+      providers: Object.fromEntries(
+        given
+          .filter(([, multiplier]) => multiplier)
+          .map(([id, multiplier]) => [id, { multiplier }]),
+      ),
     });
+  }
+  const labelOf = (provider: string) => t("Multiplier for {provider}", { provider });
   return (
     <Card
       title={t("The catalogue")}
       note={t("Providers' list prices, for models with no price of yours.")}
       actions={
         query.data && (
-          <Opener label={t("Edit")} title={t("The catalogue")}>
-            {(close) => (
-              <Form submit={t("Save")} action={save} done={close}>
-                <Field
-                  {...DECIMAL}
-                  label={t("Multiplier")}
-                  name="multiplier"
-                  required
-                  defaultValue={query.data.multiplier}
-                />
-                {dollarIn && (
+          <>
+            <UpdateCatalogue />
+            <Opener label={t("Edit")} title={t("The catalogue")}>
+              {(close) => (
+                <Form submit={t("Save")} action={save} done={close}>
                   <Field
                     {...DECIMAL}
-                    label={dollarIn}
-                    name="rate"
-                    defaultValue={query.data.exchange_rate ?? ""}
+                    label={t("Multiplier")}
+                    name="multiplier"
+                    required
+                    defaultValue={query.data.multiplier}
                   />
-                )}
-              </Form>
-            )}
-          </Opener>
+                  {dollarIn && (
+                    <Field
+                      {...DECIMAL}
+                      label={dollarIn}
+                      name="rate"
+                      defaultValue={query.data.exchange_rate ?? ""}
+                    />
+                  )}
+                  {providers.map(([id, terms]) => (
+                    <Field
+                      {...DECIMAL}
+                      key={id}
+                      label={labelOf(id)}
+                      name={`of ${id}`}
+                      defaultValue={terms.multiplier}
+                    />
+                  ))}
+                  <div className="pair">
+                    <Field
+                      label={t("A provider with a discount")}
+                      name="provider"
+                      placeholder="anthropic"
+                    />
+                    <Field
+                      {...DECIMAL}
+                      label={t("What remains of its prices")}
+                      name="its"
+                      placeholder="0.85"
+                    />
+                  </div>
+                </Form>
+              )}
+            </Opener>
+          </>
         )
       }
     >
@@ -124,6 +167,7 @@ function Catalogue() {
           <Facts
             facts={[
               [t("Multiplier"), multiplier],
+              ...providers.map(([id, terms]): [string, string] => [labelOf(id), terms.multiplier]),
               ...(dollarIn
                 ? [
                     [dollarIn, exchange_rate ?? t("Not set, so the catalogue is not used")] as [

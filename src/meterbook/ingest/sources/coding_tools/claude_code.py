@@ -15,7 +15,8 @@ from meterbook.core.times import parse_time
 from meterbook.ingest.sources.coding_tools.logged_call import LoggedCall, project_of
 from meterbook.ingest.sources.fields import derived_id, name, reader_of
 from meterbook.protocols import anthropic
-from meterbook.protocols.usage import UsageFields
+from meterbook.protocols.anthropic.usage import declines_in, parse_usage, refusal_in
+from meterbook.protocols.counts import as_number
 
 # Providers draw their ids at random. A relay may give every reply the same short word.
 _RANDOM_PART = re.compile(r"[A-Za-z0-9]{20,}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -27,6 +28,9 @@ class _Message(Struct):
     id: str | None = None
     model: str | None = None
     usage: dict[str, Any] | None = None
+    stop_reason: Any = None
+    stop_details: Any = None
+    content: Raw = Raw(b"")
 
 
 class _Line(Struct, rename="camel"):
@@ -53,7 +57,7 @@ class ClaudeCode(Struct):
     """Reads one log. Its name and fields are saved between imports, so they must not change."""
 
     # Raise this when old lines begin to give other usage. Every log is then read once more.
-    READING_VERSION: ClassVar[int] = 1
+    READING_VERSION: ClassVar[int] = 2
 
     folder: str = ""
     # These describe the last reply that had no id of its own, so that its later lines can join it.
@@ -84,7 +88,10 @@ class ClaudeCode(Struct):
     def _logged_calls(
         self, entry: _Line, message: _Message, usage_object: dict[str, Any]
     ) -> Iterator[LoggedCall]:
-        usage = anthropic.parse_usage(usage_object).check("message.usage")
+        refusal = refusal_in(message.stop_reason, message.stop_details)
+        usage = parse_usage(usage_object, refusal, declines_in(message.content)).check(
+            "message.usage"
+        )
         at_ms = parse_time("timestamp", entry.timestamp or "")
         reply_id = self._reply_id(entry, message, at_ms)
         main = UsageEvent(
@@ -96,15 +103,19 @@ class ClaudeCode(Struct):
             request_status="success",
             provider_code="anthropic",
             protocol_type=anthropic.PROTOCOL.name,
-            model=name(message.model),
+            model=usage.model or name(message.model),
             project=project_of(self.folder),
             service_tier=usage.tier or None,
         )
-        usage.billable_amount = entry.cost or None
-        usage.add_to(main)
+        usage.billable_amount = entry.cost or usage.billable_amount
+        events = usage.events(main)
         has_own_id = message.id and _is_named(entry, message)
-        for event in (main, *usage.other_events(main)):
+        for event in events:
             event.revision = _revision_of(event)
+        # The first release had these passes inside the main event, whose revision must not fall.
+        split_off = [e.revision or 0 for e in events if e.event_id.startswith(f"{reply_id}-p")]
+        main.revision = _revision_of(main) + sum(split_off) + bool(split_off or main.price_context)
+        for event in events:
             # A side thread repeats a reply of the main thread, under a new request id or none.
             suffix = event.event_id.removeprefix(reply_id)
             likeness = f"{message.id}{suffix}" if has_own_id else None
@@ -118,8 +129,8 @@ class ClaudeCode(Struct):
         if _is_named(entry, message):
             return derived_id("claude", message.id, entry.request_id or None)
         # The recipe is frozen, so it takes these fields as written and not as they are parsed.
-        fields = UsageFields(message.usage)
-        prompt = derived_id("prompt", message.id, [fields.count(each) for each in _COUNTS_IN_ID])
+        counts = [int(as_number((message.usage or {}).get(each)) or 0) for each in _COUNTS_IN_ID]
+        prompt = derived_id("prompt", message.id, counts)
         is_next_block = entry.parent_uuid is not None and entry.parent_uuid == self.reply_uuid
         if not (is_next_block and prompt == self.reply_prompt):
             self.reply_id, self.reply_prompt = derived_id("claude", prompt, at_ms), prompt

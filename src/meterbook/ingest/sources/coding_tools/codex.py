@@ -11,6 +11,7 @@ from meterbook.core.times import parse_time
 from meterbook.ingest.sources.coding_tools.logged_call import LoggedCall, project_of
 from meterbook.ingest.sources.fields import derived_id, name, reader_of
 from meterbook.protocols import openai
+from meterbook.protocols.openai.usage import parse_usage
 
 
 class Counts(NamedTuple):
@@ -217,7 +218,7 @@ class Codex(Struct):
             service_tier=name(self.tier),
             subscription=self.is_on_plan or None,
         )
-        usage = openai.parse_usage(used.as_response_usage(), is_response=True)
+        usage = parse_usage(used.as_response_usage())
         usage.check("payload").add_to(event)
         return event
 

@@ -13,6 +13,7 @@ from meterbook.core.times import parse_time
 from meterbook.ingest.sources.cpa.grouping import Requests
 from meterbook.ingest.sources.cpa.tokens import Breakdown, Native, add_usage
 from meterbook.ingest.sources.fields import derived_id, name, reader_of, status_code
+from meterbook.protocols.openai.responses import billed_tier
 from meterbook.protocols.registry import protocol_of, quota_headers
 
 SOURCE_ID = "cliproxyapi"
@@ -85,6 +86,7 @@ class Converter:
         status = "canceled" if a.failed and is_canceled else "error" if a.failed else "success"
         codes = [code for code in _ERROR_CODE.findall(body[:2_000]) if code != "error"]
         headers = [(n, values[0]) for n, values in (a.response_headers or {}).items() if values]
+        tier = a.response_service_tier or a.service_tier or ""
         is_warm_up = a.executor_type == "CodexWebsocketsExecutor" and not a.tokens.total_tokens
         return UsageEvent(
             event_id=_event_id(a, key),
@@ -109,7 +111,9 @@ class Converter:
             request_path=name(path.partition("?")[0]),
             model=_known(a.model),
             requested_model=_known(a.alias),
-            service_tier=name(a.response_service_tier or a.service_tier),
+            service_tier=name(
+                billed_tier(a.service_tier or "", tier) if a.provider == "codex" else tier
+            ),
             # A sign-in from a file usually means a flat plan. Vertex uses one too, but bills by the
             # token.
             subscription=(a.auth_type == "oauth" and a.provider != "vertex") or None,

@@ -1,49 +1,60 @@
 """The span of a model call as an event."""
 
 import re
-from collections.abc import Iterable
-from decimal import Decimal, InvalidOperation
 
 from meterbook.core.errors import BadInput
-from meterbook.core.events.event import COUNT_MAX, UsageEvent
+from meterbook.core.events.event import UsageEvent
 from meterbook.core.events.outcome import precise_error_code
 from meterbook.ingest.sources.fields import name, status_code
+from meterbook.ingest.sources.otel.usage import check, usage_in
 from meterbook.ingest.sources.otel.wire import Span
+from meterbook.protocols.counts import as_number
+from meterbook.protocols.usage import ReportedUsage
 
-_GENERATING = ("chat", "text_completion", "generate_content", "completion")
-_CALLS = (*_GENERATING, "embeddings", "embedding")
-# Each count has several names. The current one comes first.
-_COUNTS = {
-    "input_tokens": ("input_tokens", "prompt_tokens"),
-    "output_tokens": ("output_tokens", "completion_tokens"),
-    "cache_read_input_tokens": (
-        "cache_read.input_tokens",
-        "cache_read_input_tokens",
-        "cache_read_tokens",
-    ),
-    "cache_creation_input_tokens": (
-        "cache_write.input_tokens",
-        "cache_creation.input_tokens",
-        "cache_creation_input_tokens",
-        "cache_write_tokens",
-    ),
-    "reasoning_tokens": ("reasoning.output_tokens",),
-}
+# After the conventions' own words come LiteLLM's, OpenInference's and the Vercel AI SDK's.
+_GENERATING = re.compile(
+    "chat|a?(text_)?completion|a?generate_content(_stream)?|a?responses|a?anthropic_messages"
+    r"|LLM|ai\.\w+\.do(Generate|Stream)"
+)
+_OTHER_CALLS = re.compile(
+    r"a?embeddings?|a?(image_generation|image_edit|transcription|speech|rerank|ocr)"
+    r"|EMBEDDING|ai\.\w+\.doEmbed"
+)
 _IDS = re.compile("[0-9a-f]{32}-[0-9a-f]{16}")
 
 
-def event_of(span: Span, org_id: str, has_usage_beneath: bool) -> UsageEvent | None:
+def operation_of(span: Span) -> str | None:
+    return _text(
+        span,
+        "gen_ai.operation.name",
+        "llm.request.type",
+        "openinference.span.kind",
+        "ai.operationId",
+    )
+
+
+def usage_of(span: Span) -> ReportedUsage:
+    return usage_in(span, (_text(span, "meterbook.input_includes_cache") or "").lower() != "false")
+
+
+def response_id_of(span: Span) -> str | None:
+    return _text(span, "gen_ai.response.id", "ai.response.id")
+
+
+def event_of(
+    span: Span, usage: ReportedUsage, org_id: str, has_usage_beneath: bool
+) -> UsageEvent | None:
     """Return the event for the span of a model call, or None for any other span."""
-    operation = _text(span, "gen_ai.operation.name", "llm.request.type")
-    if operation and operation not in _CALLS:
+    operation = operation_of(span)
+    generates = not operation or _GENERATING.fullmatch(operation) is not None
+    if operation and not (generates or _OTHER_CALLS.fullmatch(operation)):
         return None
-    counts = {field: _count(span, names) for field, names in _COUNTS.items()}
-    if not operation and (has_usage_beneath or not any(counts.values())):
+    check(usage)
+    if not operation and (has_usage_beneath or usage.is_empty):
         return None
     event = _event(span, org_id)
-    event.generate = not operation or operation in _GENERATING
-    for field, count in counts.items():
-        setattr(event, field, count)
+    event.generate = generates
+    usage.add_to(event)
     return event
 
 
@@ -55,7 +66,8 @@ def _event(span: Span, org_id: str) -> UsageEvent:
     start_ns, end_ns = span.start_ns or span.end_ns, span.end_ns or span.start_ns
     error, service = _text(span, "error.type"), _text(span, "service.name") or ""
     code = _text(span, "http.response.status_code") or error or ""
-    first_chunk = _number(_text(span, "gen_ai.response.time_to_first_chunk"))
+    first_chunk = as_number(_text(span, "gen_ai.response.time_to_first_chunk"))
+    requested = _text(span, "gen_ai.request.model", "llm.request.model_name", "ai.model.id")
     return UsageEvent(
         event_id=f"otel-{span.trace_id}-{span.span_id}",
         request_id=f"{span.trace_id}-{span.span_id}",
@@ -69,14 +81,22 @@ def _event(span: Span, org_id: str) -> UsageEvent:
         account_id=_text(span, "meterbook.account", "user.id", "enduser.id"),
         project=_text(span, "meterbook.project")
         or (None if service.startswith("unknown_service") else service or None),
-        provider_code=(_text(span, "gen_ai.provider.name", "gen_ai.system") or "").lower() or None,
-        model=_text(span, "gen_ai.response.model", "gen_ai.request.model"),
-        requested_model=_text(span, "gen_ai.request.model"),
+        provider_code=_provider_of(span),
+        model=_text(
+            span,
+            "gen_ai.response.model",
+            "ai.response.model",
+            "llm.model_name",
+            "embedding.model_name",
+        )
+        or requested,
+        requested_model=requested,
         service_tier=_text(
-            span, "openai.response.service_tier", "gen_ai.openai.response.service_tier"
+            span,
+            "openai.response.service_tier",
+            "gen_ai.openai.response.service_tier",
+            "anthropic.response.service_tier",
         ),
-        input_includes_cache=(_text(span, "meterbook.input_includes_cache") or "").lower()
-        != "false",
         latency_ms=(end_ns - start_ns) / 1_000_000,
         ttft_ms=float(first_chunk * 1_000) if first_chunk else None,
     )
@@ -92,19 +112,8 @@ def _text(span: Span, *names: str) -> str | None:
     return next((name(str(value)) for value in found if value != ""), None)
 
 
-def _count(span: Span, names: Iterable[str]) -> int | None:
-    for attribute in (f"gen_ai.usage.{each}" for each in names):
-        if attribute in span.attributes:
-            number = _number(str(span.attributes[attribute]))
-            if number is None or number != int(number):
-                raise BadInput(f"{attribute}: must be a whole number from 0 to {COUNT_MAX:,}")
-            return int(number)
-    return None
-
-
-def _number(text: str | None) -> Decimal | None:
-    try:
-        number = Decimal((text or "")[:40])
-        return number if 0 <= number <= COUNT_MAX else None
-    except InvalidOperation:
-        return None
+def _provider_of(span: Span) -> str | None:
+    if vercels := _text(span, "ai.model.provider"):  # such as `openai.chat`
+        return vercels.lower().rsplit(".", 1)[0]
+    named = _text(span, "gen_ai.provider.name", "gen_ai.system", "llm.provider", "llm.system")
+    return named and named.lower()

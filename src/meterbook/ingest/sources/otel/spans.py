@@ -1,15 +1,22 @@
 """Turns a batch of spans into events, and passes over those that only repeat their children."""
 
 import threading
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Iterable
 from operator import add
 from typing import NamedTuple
 
 from meterbook.core.errors import BadInput
 from meterbook.core.events.event import UsageEvent
-from meterbook.ingest.sources.otel.calls import event_of, has_ids
+from meterbook.ingest.sources.otel.calls import (
+    event_of,
+    has_ids,
+    operation_of,
+    response_id_of,
+    usage_of,
+)
 from meterbook.ingest.sources.otel.wire import Span
+from meterbook.protocols.usage import ReportedUsage
 
 _SPANS_REMEMBERED_MAX = 50_000
 
@@ -30,6 +37,20 @@ class SpanUsage:
         self.lock = threading.Lock()
         self._beneath: OrderedDict[tuple[str, str], _Used] = OrderedDict()
         self._added: OrderedDict[tuple[str, str], None] = OrderedDict()
+        self._scopes: OrderedDict[tuple[object, ...], tuple[str, int, int]] = OrderedDict()
+
+    def has_twin(self, org_id: str, span: Span, usage: ReportedUsage) -> bool:
+        """Whether another instrumentation has reported the same reply, at the same time."""
+        if not (response_id := response_id_of(span)):
+            return False
+        key = (org_id, response_id, usage.input_tokens, usage.output_tokens)
+        scope, start_ns, end_ns = self._scopes.get(key, (span.scope, 0, 0))
+        if scope != span.scope and start_ns <= span.end_ns and span.start_ns <= end_ns:
+            return True
+        self._scopes[key] = (span.scope, span.start_ns, span.end_ns)
+        if len(self._scopes) > _SPANS_REMEMBERED_MAX:
+            self._scopes.popitem(last=False)
+        return False
 
     def beneath(self, org_id: str, span: Span) -> _Used:
         return self._beneath.get((org_id, span.trace_id + span.span_id), _Used())
@@ -50,22 +71,33 @@ class SpanUsage:
                 remembered.popitem(last=False)
 
 
-def events_in(spans: Iterable[Span], org_id: str, usage: SpanUsage) -> list[UsageEvent | BadInput]:
-    events: list[UsageEvent | BadInput] = []
-    ordered = _children_first([span for span in spans if span.span_id or span.attributes])
-    with usage.lock:
-        for span in ordered:
-            beneath, own = usage.beneath(org_id, span), _Used()
+class Taken(NamedTuple):
+    events: list[UsageEvent | BadInput]
+    # By operation, how many spans had usage that neither they nor their descendants gave the books.
+    passed_over: Counter[str]
+
+
+def events_in(spans: Iterable[Span], org_id: str, seen: SpanUsage) -> Taken:
+    taken = Taken([], Counter())
+    # Of two spans of one call, the one that ended first was nearer to the provider.
+    by_end = sorted((s for s in spans if s.span_id or s.attributes), key=lambda s: -s.end_ns)
+    with seen.lock:
+        for span in _children_first(by_end):
+            beneath, own, usage = seen.beneath(org_id, span), _Used(), usage_of(span)
             try:
-                event = event_of(span, org_id, any(beneath))
-                if event and not _repeats(event, beneath):
-                    events.append(event)
+                event = event_of(span, usage, org_id, any(beneath))
+                if _repeats(usage, beneath):
+                    pass
+                elif event and not seen.has_twin(org_id, span, usage):
+                    taken.events.append(event)
                     own = _used_by(event)
+                elif not (event or usage.is_empty):
+                    taken.passed_over[operation_of(span) or "(no operation)"] += 1
             except BadInput as error:
-                events.append(BadInput(f"span {span.span_id[:16]}: {error}"))
+                taken.events.append(BadInput(f"span {span.span_id[:16]}: {error}"))
             if has_ids(span):
-                usage.pass_up(org_id, span, own)
-    return events
+                seen.pass_up(org_id, span, own)
+    return taken
 
 
 def _used_by(event: UsageEvent) -> _Used:
@@ -74,13 +106,13 @@ def _used_by(event: UsageEvent) -> _Used:
     return _Used(embedded_tokens=event.input_tokens or 0)
 
 
-def _repeats(event: UsageEvent, beneath: _Used) -> bool:
+def _repeats(usage: ReportedUsage, beneath: _Used) -> bool:
     """Whether a span only repeats the usage of its descendants.
 
     A framework's span often does, with or without the tokens that a search embedded.
     """
     prompt, reply, embedded = beneath
-    said = (event.input_tokens or 0, event.output_tokens or 0)
+    said = (usage.input_tokens, usage.output_tokens)
     return any(beneath) and said in ((0, 0), (prompt, reply), (prompt + embedded, reply))
 
 

@@ -31,6 +31,8 @@ class Span(NamedTuple):
     status_message: str
     attributes: Attributes
     resource: Attributes
+    # The name of the instrumentation that made it.
+    scope: str
 
 
 class _Json(Struct, rename="camel"):
@@ -68,7 +70,12 @@ class _Resource(_Json):
     attributes: list[_Pair] | None = None
 
 
+class _Scope(_Json):
+    name: str | None = None
+
+
 class _ScopeSpans(_Json):
+    scope: _Scope | None = None
     spans: list[_Span] | None = None
 
 
@@ -120,7 +127,7 @@ def _protobuf_spans(body: bytes) -> Iterator[Span]:
         raise BadInput("the body is not an OTLP trace export in protobuf") from None
     for group in request.resource_spans:
         resource = _protobuf_attributes(group.resource.attributes)
-        for span in (span for scope in group.scope_spans for span in scope.spans):
+        for scope, span in ((each.scope, s) for each in group.scope_spans for s in each.spans):
             yield Span(
                 span.trace_id.hex(),
                 span.span_id.hex(),
@@ -131,6 +138,7 @@ def _protobuf_spans(body: bytes) -> Iterator[Span]:
                 span.status.message,
                 _protobuf_attributes(span.attributes),
                 resource,
+                scope.name,
             )
 
 
@@ -149,7 +157,7 @@ def _json_spans(body: bytes) -> Iterator[Span]:
         raise BadInput(f"the body is not an OTLP trace export: {error}") from None
     for group in request.resource_spans or ():
         resource = _json_attributes(group.resource.attributes if group.resource else None)
-        for span in (span for scope in group.scope_spans or () for span in scope.spans or ()):
+        for scope, span in ((e.scope, s) for e in group.scope_spans or () for s in e.spans or ()):
             status = span.status or _Status()
             yield Span(
                 (span.trace_id or "").lower(),
@@ -161,6 +169,7 @@ def _json_spans(body: bytes) -> Iterator[Span]:
                 str(status.message or ""),
                 _json_attributes(span.attributes),
                 resource,
+                (scope.name if scope else None) or "",
             )
 
 

@@ -1,0 +1,185 @@
+"""One WebSocket: relays its messages both ways, and reports each of its replies as a request."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Literal
+
+from aiohttp import ClientSession, ClientWebSocketResponse, WSCloseCode, WSMsgType, web
+from aiohttp.http_websocket import WSMessageNoDecodeText
+
+from meterbook.core.text import clean_name
+from meterbook.protocols.reader import Reader
+from meterbook.protocols.splitting import EVENT_BYTES_MAX
+from meterbook.proxy import refusals, upstream
+from meterbook.proxy.attempt import Attempt
+from meterbook.proxy.handshake import Declined, connect, passed_on
+from meterbook.proxy.memory import Share
+from meterbook.proxy.metering import Meter
+from meterbook.proxy.request import Received
+from meterbook.proxy.routing import Target
+from meterbook.proxy.tap import Tap
+
+Socket = web.WebSocketResponse[Literal[False]] | ClientWebSocketResponse[Literal[False]]
+
+# A client that asks for more replies than this without getting them is disconnected.
+_OPEN_REPLIES_MAX = 1_000
+_DATA = (WSMsgType.TEXT, WSMsgType.BINARY)
+# These codes describe how a socket ended, and may not be sent.
+_UNSENDABLE_CODES = (None, 0, 1005, 1006, 1015)
+
+
+class SocketCall:
+    def __init__(
+        self,
+        meter: Meter,
+        request: web.BaseRequest,
+        received: Received,
+        share: Share,
+        drain_seconds: float,
+        is_key_valid: Callable[[], bool],
+    ) -> None:
+        assert received.info.route.session is not None
+        self._meter, self._request, self._share = meter, request, share
+        self._info, self._rest = received.info, received.rest
+        self._drain_seconds, self._is_key_valid = drain_seconds, is_key_valid
+        self._session = received.info.route.session(clean_name(request.query.get("model", "")))
+        self._open: dict[Reader, Attempt] = {}
+        self._has_client_left = False
+        # The handshake's headers tell the quota as it stood then, so they are reported once.
+        self._headers: Mapping[str, str] = {}
+
+    async def run(self, session: ClientSession, targets: list[Target]) -> web.StreamResponse:
+        """Failover ends with the handshake, since an open socket has state at its upstream."""
+        request, request_id = self._request, secrets.token_hex(16)
+        answer: web.StreamResponse = refusals.response_for(refusals.BAD_HANDSHAKE, "openai")
+        if not web.WebSocketResponse().can_prepare(request):
+            return answer
+        for number, target in enumerate(targets, 1):
+            self._target, attempt = target, Attempt(self._info, target, request_id, number)
+            try:
+                far, headers = await connect(
+                    session, request, self._rest, self._info.caller, target
+                )
+            except Declined as declined:
+                answer, attempt.tap = declined.response, Tap(Reader(self._info.fields))
+                attempt.tap.reader.read(declined.body)
+                attempt.http_status, attempt.headers = answer.status, answer.headers
+                self._meter.record(attempt, "error")
+                if answer.status != 429 and answer.status < 500:
+                    break
+            except upstream.UPSTREAM_FAILURES as error:
+                upstream.log_failure(target, error)
+                refusal = refusals.upstream_failed(target.upstream.name, error)
+                answer = refusals.response_for(refusal, target.upstream.protocol)
+                attempt.http_status = refusal.status
+                self._meter.record(attempt, "error", refusal.code)
+            else:
+                near = web.WebSocketResponse[Literal[False]](
+                    protocols=[far.protocol] if far.protocol else (),
+                    compress=False,
+                    max_msg_size=EVENT_BYTES_MAX,
+                    decode_text=False,
+                )
+                near.headers.extend(passed_on(headers))
+                self._headers = headers
+                await self._relay(near, far)
+                return near
+        return answer
+
+    async def _relay(self, near: web.WebSocketResponse[Literal[False]], far: Socket) -> None:
+        tasks: list[asyncio.Task[None]] = []
+        try:
+            await near.prepare(self._request)
+            sending = asyncio.create_task(self._send(near, far))
+            receiving = asyncio.create_task(self._receive(near, far))
+            tasks += [sending, receiving]
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            if not receiving.done():
+                self._has_client_left = True
+                if self._open and self._drain_seconds:
+                    await asyncio.wait([receiving], timeout=self._drain_seconds)
+        except ConnectionError:
+            pass
+        except asyncio.CancelledError:  # the proxy is stopping
+            self._has_client_left = True
+            raise
+        finally:
+            for task in tasks:
+                task.cancel()
+            status, code = (
+                ("canceled", "") if self._has_client_left else ("error", "incomplete_stream")
+            )
+            for attempt in self._open.values():
+                self._meter.record(attempt, status, code)
+            self._share.release()
+            await asyncio.gather(*tasks, return_exceptions=True)
+            await asyncio.gather(
+                _close(far, near.close_code), _close(near, WSCloseCode.INTERNAL_ERROR)
+            )
+
+    async def _send(self, near: Socket, far: Socket) -> None:
+        while (message := await near.receive()).type in _DATA:
+            if len(self._open) >= _OPEN_REPLIES_MAX or not self._is_key_valid():
+                await _close(near, WSCloseCode.POLICY_VIOLATION, "Meterbook proxy: not allowed")
+                return
+            if message.type is WSMsgType.TEXT and (reader := self._session.read_sent(message.data)):
+                self._attempt_of(reader)
+            with suppress(ConnectionError):  # `_receive` sees the same end
+                await far.send_frame(message.data, message.type)
+
+    async def _receive(self, near: Socket, far: Socket) -> None:
+        while (message := await self._next_from(far)).type in _DATA:
+            if message.type is WSMsgType.TEXT and (
+                reader := self._session.read_received(message.data)
+            ):
+                self._note(reader)
+            if self._has_client_left and not self._open:
+                return
+            await self._share.wait_to_hold(len(message.data))
+            with suppress(ConnectionError):  # `_send` sees the same end
+                await near.send_frame(message.data, message.type)
+            self._share.release()
+        if message.type is WSMsgType.CLOSE:
+            for attempt in self._open.values():
+                self._meter.record(attempt, "error", "incomplete_stream")
+            self._open.clear()
+            await _close(near, message.data, message.extra or "")
+
+    async def _next_from(self, far: Socket) -> WSMessageNoDecodeText:
+        """The upstream may be silent for as long as it likes, unless it owes a reply."""
+        while True:
+            was_owing = bool(self._open)
+            try:
+                return await far.receive(self._target.timeout_seconds)
+            except TimeoutError:
+                if was_owing:
+                    raise
+
+    def _attempt_of(self, reader: Reader) -> Attempt:
+        if reader not in self._open:
+            request_id, tap = secrets.token_hex(16), Tap(reader)
+            self._open[reader] = Attempt(
+                self._info, self._target, request_id, 1, headers=self._headers, tap=tap
+            )
+            self._headers = {}
+        return self._open[reader]
+
+    def _note(self, reader: Reader) -> None:
+        attempt = self._attempt_of(reader)
+        if attempt.tap and reader.has_output:
+            attempt.tap.first_output_at = attempt.tap.first_output_at or time.monotonic()
+        if reader.job and (ending := reader.job.ending):
+            del self._open[reader]
+            # A warm-up only prepares the socket. It is a request only if something was billed.
+            is_billed = reader.usage and not reader.usage.is_empty
+            if is_billed or ending != "success" or not reader.request.is_warm_up:
+                self._meter.record(attempt, "canceled" if self._has_client_left else ending)
+
+
+async def _close(socket: Socket, code: int | None, reason: str = "") -> None:
+    with suppress(ConnectionError, RuntimeError):
+        sendable = WSCloseCode.OK if code in _UNSENDABLE_CODES else code or WSCloseCode.OK
+        await socket.close(code=sendable, message=reason.encode())

@@ -1,0 +1,25 @@
+import { type Text, t } from "./language";
+import { unitName } from "./unitNames";
+
+const REASONS = new Map<string, Text>(
+  Object.entries({
+    unit_without_rate: "The price has no rate for: {detail}.",
+    malformed_units: "The sender's units could not all be read.",
+    no_rates_for: "No rates are known for {detail}, so the standard ones were used.",
+    loose_match: "The model's name only resembles {detail}, whose price was used.",
+    amount_set_aside: "The amount reported in {detail} could not be converted.",
+    malformed_usage: "A count in the reply could not be read: {detail}.",
+    assumed_model: "The reply does not say which model did this part.",
+  } as const),
+);
+
+/** Why an amount is approximate, as sentences. A sender's own reason is shown as it came. */
+export function doubtsIn(reasons: string) {
+  const sentences = reasons.split("; ").map((reason) => {
+    const [code = "", ...rest] = reason.split(": ");
+    const [text, detail] = [REASONS.get(code), rest.join(": ")];
+    const shown = code === "unit_without_rate" ? unitName(detail) : detail;
+    return text ? t(text, { detail: shown }) : reason;
+  });
+  return sentences.join(" ");
+}
