@@ -90,7 +90,9 @@ def test_pricing_a_model_afterwards(books, cli, file):
 
     cli("prices", "load", file("prices.toml", toml.replace("0.1", "0.3")))
     assert "Booked +0.000200" in cli("ledger", "reprice", *MARCH, "--commit").out
-    assert ["input", "1,000", "0.3", "300"] in words(cli("ledger", "explain", "a"))
+    assert ["input_tokens", "1,000", "0.3", "1,000,000", "300"] in words(
+        cli("ledger", "explain", "a")
+    )
     assert "Multiplier: 1.2\n" in cli("prices", "catalogue", "--multiplier", "1.20").out
 
 

@@ -65,9 +65,12 @@ def test_calls_reach_the_server_across_a_restart_on_a_full_disk(disk, serve, sta
     booked(server, 1)
     disk.fill()
 
-    make_calls(proxy, upstream, 99)
+    states = []  # a short write can still fit into the file's last page, and clear the problem
+    for _ in range(99):
+        make_calls(proxy, upstream, 1)
+        states.append(pick(proxy.health(), "status wal"))
     assert booked(server, 100) == (100, 30_000)
-    assert pick(proxy.health(), "status wal") == ("degraded", "No space left on device")
+    assert ("degraded", "No space left on device") in states
     assert proxy.stop() == 0
 
     # The last write tore a line, and there is no room to end it.

@@ -1,11 +1,10 @@
-"""`export` and `statement`."""
+"""`export`."""
 
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, BinaryIO, Literal
+from typing import Annotated, BinaryIO, Literal
 
 import typer
 
@@ -14,7 +13,6 @@ from meterbook.cli.options import (
     Data,
     Database,
     End,
-    Json,
     Org,
     Start,
     Where,
@@ -25,16 +23,13 @@ from meterbook.cli.options import (
 )
 from meterbook.core.errors import BadInput
 
-if TYPE_CHECKING:
-    from meterbook.reports.stats.statement import Statement
-
 Output = Annotated[Path | None, text("FILE", "Default: standard output.", "--output", "-o")]
-
-_KINDS = {"other_month": "for", "topup": "top-ups", "adjustment": "adjustments"}
 
 
 def export(
-    what: Annotated[Literal["requests", "executions", "ledger", "breakdown"], typer.Argument()],
+    what: Annotated[
+        Literal["requests", "executions", "ledger", "breakdown", "focus"], typer.Argument()
+    ],
     org: Org = None,
     start: Start = None,
     end: End = None,
@@ -84,35 +79,6 @@ def export(
             written.writelines(file.chunks)
 
 
-def statement(
-    month: Annotated[str, text("YYYY-MM", "The month in which things were booked.")],
-    by: Annotated[Literal["team", "account", "project"], typer.Option()] = "account",
-    org: Org = None,
-    csv: Annotated[bool, typer.Option("--csv", help="Write CSV.")] = False,
-    json: Json = False,
-    data: Data = None,
-    database: Database = None,
-) -> None:
-    """Show what a month booked. It lies between the opening and closing balances."""
-    from meterbook.core.scope import SERVICE
-    from meterbook.core.times import now_ms
-    from meterbook.reports.exports.formats import stream_json
-    from meterbook.reports.exports.sheets import export_statement
-    from meterbook.reports.stats import statement as statements
-
-    if csv and json:
-        raise BadInput("give only one of --csv and --json")
-    selection = checked(statements.StatementSelection, month=month, by=by, org_id=org)
-    with books(data, database) as db:
-        answer = statements.statement(db, db, SERVICE, selection, now_ms())
-    if csv:
-        sys.stdout.buffer.writelines(export_statement(answer).chunks)
-    elif json:
-        sys.stdout.buffer.writelines(chain(stream_json(answer, "lines").chunks, [b"\n"]))
-    else:
-        _print_statement(answer)
-
-
 @contextmanager
 def _opened(output: Path | None) -> Iterator[BinaryIO]:
     """A file appears whole or not at all. A link, a pipe or a device is written, not replaced."""
@@ -131,35 +97,3 @@ def _opened(output: Path | None) -> Iterator[BinaryIO]:
             temporary.replace(output)
         finally:
             temporary.unlink(missing_ok=True)
-
-
-def _print_statement(answer: "Statement") -> None:
-    from decimal import Decimal
-
-    from meterbook.cli.output import amount, label, print_table, printable
-
-    rows, last = [], None
-    for line in answer.lines:
-        group = "All" if line.group is None else line.name or label(answer.by, line.group)
-        what = _KINDS.get(line.kind, line.kind.replace("_", " "))
-        what += f" {line.month}" if line.kind == "other_month" else ""
-        what += " (on a subscription)" if line.plan == "subscription" else ""
-        cents = None if line.spend_cents is None else f"{Decimal(line.spend_cents).scaleb(-2):,f}"
-        balance = amount(line.balance_micros, signed=not line.kind.endswith("_balance"))
-        counts = (
-            line.requests,
-            line.unpriced or None,
-            line.unmeasured or None,
-            line.approximate or None,
-        )
-        rows.append(("" if (line.group,) == last else group, what, *counts, cents, balance))
-        last = (line.group,)
-    meta = answer.meta
-    state = "" if answer.is_final else " It is not final yet."
-    print(
-        printable(f"{answer.org_id}, {answer.month} ({meta.timezone}), in {meta.currency}.{state}")
-    )
-    print_table(
-        f"{answer.by.capitalize()}|Line|Requests>|Unpriced>|Unmeasured>|Approximate>|Spend>|Balance>",
-        rows,
-    )

@@ -1,6 +1,7 @@
 """Runs an import, and reports how it went."""
 
 import re
+import shlex
 import signal
 import time
 from collections.abc import Callable, Sequence
@@ -36,6 +37,7 @@ _WARNINGS = {
     "dead_letters": "Dead letters (see: meterbook dead-letters list)",
     "retrying_events": "Not booked yet, and to be tried again",
     "open_reviews": "To be reviewed (see: meterbook reviews list)",
+    "duplicates": "Counted once, though another source has them too",
     "conflicts": "Left out, since a different event is stored under the same id",
 }
 # The same for the requests that are booked, but not as an exact amount.
@@ -82,7 +84,7 @@ def open_destination(
 class Run:
     def __init__(self, job: Job, calendar: Calendar) -> None:
         self.job, self._calendar, self.has_failed = job, calendar, False
-        self._rejected, self._problem = 0, ""
+        self._rejected, self._problem, self._has_stored = 0, "", False
 
     def load_file(self, format_: str, path: Path) -> None:
         self._load(path.name, "row", lambda progress: self.job.load_file(format_, path, progress))
@@ -100,7 +102,6 @@ class Run:
         for place in present():
             say(printable(f"{place.path}: {count(len(place.files()), 'log')}"))
         self._load("Logs", "new call", lambda progress: load(present(), progress))
-        self.job.note("A call that also went through Meterbook's proxy or a gateway counts twice.")
         self._report()
         if not watch:
             self._deliver()
@@ -112,9 +113,18 @@ class Run:
                 self._watch(lambda: load(present(), lambda _: None))
                 time.sleep(_WATCH_SECONDS)
 
+    def say_how_to_undo(self, url: str | None, data: str | None) -> None:
+        if self._has_stored and self.job.destination:
+            where = (
+                ["--to", url, "--token", "ADMIN_TOKEN"] if url else ["--data", data] * bool(data)
+            )
+            arguments = shlex.join([self.job.id, *map(str, where)])
+            say(printable(f"To undo this import: meterbook imports undo {arguments}"))
+
     def _watch(self, load: Callable[[], Imported]) -> None:
         try:
             if (result := load()).read:
+                self._has_stored = True
                 say(self._summary(result, "new call"))
             self._deliver()
             self._problem = ""
@@ -127,7 +137,7 @@ class Run:
         before = self._diagnostics()
         with progress_bar(printable(title)) as progress:
             result = load(progress)
-        self.has_failed = result.rejected > 0
+        self.has_failed, self._has_stored = result.rejected > 0, bool(result.first_ms)
         say(self._summary(result, noun))
         if result.first_ms and result.last_ms:
             first, last = (self._calendar.local(ms) for ms in (result.first_ms, result.last_ms))
@@ -136,6 +146,15 @@ class Run:
                 f"to {last:%Y-%m-%d %H:%M:%S} ({self._calendar.name})."
             )
         after = self._diagnostics()
+        for currency, number in sorted(result.currencies.items()):
+            if after and currency != after.meta.currency:
+                say(
+                    printable(
+                        f"Amounts in {currency}, where the books are in {after.meta.currency}: "
+                        f"{number:,}. "
+                        "Unless it can be converted, such a call is priced from its usage."
+                    )
+                )
         for name, meaning in _WARNINGS.items():
             if before and (more := getattr(after, name) - getattr(before, name)) > 0:
                 say(f"{meaning}: {more:,}")

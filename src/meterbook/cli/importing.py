@@ -8,7 +8,17 @@ from typing import Annotated, Literal
 
 import typer
 
-from meterbook.cli.options import Data, Database, Org, Timezone, pairs, text
+from meterbook.cli.options import (
+    Data,
+    Database,
+    DateOrder,
+    DecimalMark,
+    Org,
+    Timezone,
+    Token,
+    pairs,
+    text,
+)
 from meterbook.core.errors import BadInput
 
 Format = Literal["table", "cpa", "keeper", "claude-code", "codex"]
@@ -21,7 +31,7 @@ def import_(
     ] = None,
     format_: Annotated[
         Format | None,
-        typer.Option("--format", help="What it holds. Default: a table, in CSV, JSONL or Parquet."),
+        typer.Option("--format", help="What it holds. Default: a table, or a provider's export."),
     ] = None,
     org: Org = None,
     map_: Annotated[
@@ -32,19 +42,18 @@ def import_(
     ] = None,
     since: Annotated[str | None, text("TIME", "Leave out calls before this.")] = None,
     until: Annotated[str | None, text("TIME", "Leave out calls from this on.")] = None,
-    date_order: Annotated[
-        Literal["dmy", "mdy"] | None, typer.Option(help="How to read a date like 01/02/2026.")
-    ] = None,
-    decimal_mark: Annotated[
-        Literal[".", ","] | None, typer.Option(help="How to read a number like 1,234.")
-    ] = None,
+    date_order: DateOrder = None,
+    decimal_mark: DecimalMark = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check it; store nothing.")] = False,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="First undo the earlier import of these rows.")
+    ] = False,
+    anyway: Annotated[
+        bool, typer.Option("--anyway", help="Book sums although another source has their days.")
+    ] = False,
     watch: Annotated[bool, typer.Option("--watch", help="Go on as the logs grow.")] = False,
     to: Annotated[str | None, text("URL", "Send to this server, not into books here.")] = None,
-    token: Annotated[
-        str | None,
-        typer.Option("--token", envvar="METERBOOK_TOKEN", metavar="TOKEN", help="For --to."),
-    ] = None,
+    token: Token = None,
     timezone: Timezone = None,
     data: Data = None,
     database: Database = None,
@@ -53,8 +62,8 @@ def import_(
     from meterbook.cli import import_runs
     from meterbook.cli.output import printable
     from meterbook.core.system.settings import load_settings
-    from meterbook.ingest.sources.table.events import TableOptions
     from meterbook.ingest.sources.table.mapping import FieldMap
+    from meterbook.ingest.sources.table.row_fields import TableOptions
     from meterbook.ops.importing.job import ALL_TIME, Job
 
     def note(line: str) -> None:
@@ -88,11 +97,12 @@ def import_(
         if within[0] >= within[1]:
             raise BadInput("--until: must be later than --since")
         options = TableOptions(fields, calendar.zone, date_order, decimal_mark)
-        run = import_runs.Run(Job(destination, options, within, note), calendar)
+        run = import_runs.Run(Job(destination, options, within, note, replace, anyway), calendar)
         if path and not is_logs:
             run.load_file(format_ or "table", path)
         else:
             run.load_logs(places, run.job.log_loader(stack, settings.folder / "imports"), watch)
+    run.say_how_to_undo(to, data)
     if run.has_failed:
         raise typer.Exit(1)
 

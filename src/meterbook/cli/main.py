@@ -9,10 +9,12 @@ from typing import Annotated
 import typer
 
 from meterbook.cli import (
+    bills,
     dead_letters,
     directory,
     exporting,
     importing,
+    imports,
     keys,
     ledger,
     maintenance,
@@ -21,6 +23,7 @@ from meterbook.cli import (
     report,
     reviews,
     running,
+    statements,
     tokens,
 )
 from meterbook.cli.options import group
@@ -33,13 +36,17 @@ app.command()(running.serve)
 app.command()(proxying.proxy)
 app.command("import")(importing.import_)
 app.command()(report.report)
-app.command()(exporting.statement)
+app.command()(statements.statement)
+app.command()(statements.close)
+app.command()(bills.reconcile)
 app.command()(exporting.export)
 app.command()(running.verify)
 app.command()(maintenance.rebuild)
 app.command()(maintenance.archive)
 app.command()(maintenance.backup)
 app.command()(maintenance.restore)
+app.add_typer(imports.app, name="imports")
+app.add_typer(bills.app, name="bills")
 app.add_typer(prices.app, name="prices")
 app.add_typer(ledger.app, name="ledger")
 app.add_typer(directory.app, name="directory")

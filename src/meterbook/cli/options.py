@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated, Literal, TypeVar
 
 import typer
 
@@ -33,7 +33,20 @@ End = Annotated[str | None, text("TIME", "Up to, but not including, this time or
 Where = Annotated[list[str] | None, text("DIMENSION=VALUE", "Only what matches. Can be repeated.")]
 By = Annotated[
     str | None,
-    text("DIMENSION", f"Break down by one, or two as a,b: {', '.join(DIMENSIONS)} or team."),
+    text(
+        "DIMENSION",
+        f"Break down by one, or two as a,b: {', '.join(DIMENSIONS)}, team, session or tag.NAME.",
+    ),
+]
+Token = Annotated[
+    str | None, typer.Option("--token", envvar="METERBOOK_TOKEN", metavar="TOKEN", help="For --to.")
+]
+Month = Annotated[str, text("YYYY-MM", "The month.")]
+DateOrder = Annotated[
+    Literal["dmy", "mdy"] | None, typer.Option(help="How to read a date like 01/02/2026.")
+]
+DecimalMark = Annotated[
+    Literal[".", ","] | None, typer.Option(help="How to read a number like 1,234.")
 ]
 Reason = Annotated[str | None, text("TEXT", "Kept with each ledger entry made.")]
 Limit = Annotated[int, typer.Option(min=1, metavar="N", help="At most this many.")]

@@ -76,8 +76,10 @@ def report(
 
 
 def print_analysis(answer: "Analysis", by: list[str]) -> None:
+    from meterbook.reports.stats.analysis import field_of
+
     rows: list[tuple[list[str], Measures]] = [
-        ([_label(answer.names, name, getattr(row, name)) for name in by], row)
+        ([_label(answer.names, name, getattr(row, field_of(name))) for name in by], row)
         for row in answer.rows
     ]
     rows.append((["(all others)", ""][: len(by)], answer.other))

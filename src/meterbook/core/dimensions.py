@@ -1,10 +1,10 @@
 """What usage can be filtered and grouped by. Each dimension is declared here, and only here."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple, get_type_hints
+from typing import Annotated, Literal, NamedTuple, get_type_hints
 
-if TYPE_CHECKING:
-    from meterbook.core.events.event import UsageEvent
+from meterbook.core.events.event import UsageEvent
+from meterbook.core.events.extras import read_name, read_source
 
 OUTCOMES = ("success", "failed", "canceled", "rejected")
 PLANS = ("api", "subscription")
@@ -16,7 +16,7 @@ DEFAULT_ORG = "default"
 
 class Dimension(NamedTuple):
     # Reads the value from an event. It is None if the projector decides the value.
-    read: "Callable[[UsageEvent], str | None] | None" = None
+    read: Callable[[UsageEvent], str | None] | None = None
     # What a token with the role `user` may do with it. Each step includes the one before.
     users: Literal["nothing", "filter", "group"] = "filter"
     # Senders choose its values freely, so rollups keep only a limited number of them apart.
@@ -41,6 +41,8 @@ class Dimensions(NamedTuple):
     tier: Annotated[str, Dimension(lambda e: e.service_tier)]
     endpoint: Annotated[str, Dimension(lambda e: e.request_path, is_bounded=True)]
     outcome: Annotated[str, Dimension(choices=OUTCOMES)]
+    source: Annotated[str, Dimension(lambda e: read_source(e.source) or "api", "group")]
+    client: Annotated[str, Dimension(lambda e: read_name(e.client), "group", is_bounded=True)]
 
 
 DIMENSIONS: dict[str, Dimension] = {
@@ -53,9 +55,12 @@ USERS_MAY_GROUP_BY = tuple(name for name, each in DIMENSIONS.items() if each.use
 # All the text that an execution is counted under.
 LABELS = (*DIMENSIONS, "billing_scope", "user_usage_scope", "error_class", "http_status")
 
+# A line of the log has these too. They are stored apart from the labels, and no rollup has them.
+TAG_LABELS = ("session", "tags")
+
 _READERS = [(name, each.read) for name, each in DIMENSIONS.items()]
 
 
-def dimensions_of(event: "UsageEvent", **decided: str) -> Dimensions:
+def dimensions_of(event: UsageEvent, **decided: str) -> Dimensions:
     """`decided` has a value for each dimension that is not read from the event."""
     return Dimensions(*[(read(event) or "") if read else decided[n] for n, read in _READERS])

@@ -10,6 +10,7 @@ Reason = Literal[
     "no_rates_for",
     "loose_match",
     "amount_set_aside",
+    "unknown_band",
     # Our own readers of replies report these.
     "malformed_usage",
     "assumed_model",

@@ -6,9 +6,12 @@ from msgspec import Struct
 
 from meterbook.core.dimensions import Dimensions
 from meterbook.core.events.usage import Usage
+from meterbook.core.tags import SESSION, TAG_PREFIX, tags_in
 
 # Why an execution is in no total.
-Exclusion = Literal["", "held", "dismissed", "non_generation", "canary"]
+Exclusion = Literal["", "held", "dismissed", "non_generation", "canary", "duplicate", "undone"]
+# Another witness of the same call counts in its place, or its import has been undone.
+SetAside = Literal["", "duplicate", "undone"]
 Review = Literal["", "open", "resolved", "dismissed"]
 # Where the settled amount came from. An unmeasured or rejected execution needs no price.
 PricedBy = Literal["", "reported", "converted", "rates", "unpriced"]
@@ -64,6 +67,13 @@ class Execution(Struct, gc=False):
     request_digest: int = 0  # set on the execution that opened a request which others can join
     change_no: int = 0
     last_seq: int = 0
+    response_id: str = ""
+    session: str = ""
+    tags: str = ""  # in their stored form
+    # The project, session and tags that it has from other witnesses: names, with commas between.
+    borrowed: str = ""
+    set_aside: SetAside = ""
+    import_id: str = ""
 
     @property
     def net_micros(self) -> int:
@@ -71,7 +81,7 @@ class Execution(Struct, gc=False):
 
 
 def labels_of(execution: Execution) -> tuple[Any, ...]:
-    """Its org, then its value for each of `LABELS`."""
+    """Its org, then its value for each of `LABELS` and `TAG_LABELS`."""
     e, verdict = execution, execution.verdict
     return (
         e.org_id,
@@ -80,4 +90,13 @@ def labels_of(execution: Execution) -> tuple[Any, ...]:
         verdict.user_usage_scope,
         e.error_class,
         e.http_status,
+        e.session,
+        e.tags,
     )
+
+
+def value_of(execution: Execution, dimension: str) -> str:
+    """`dimension` may also be `session` or `tag.NAME`."""
+    if dimension.startswith(TAG_PREFIX):
+        return tags_in(execution.tags).get(dimension.removeprefix(TAG_PREFIX), "")
+    return execution.session if dimension == SESSION else getattr(execution.dimensions, dimension)

@@ -113,7 +113,7 @@ def with_id(card: RateCard) -> Priced:
 
 def cost_of(card: RateCard, usage: Usage, registry: Callable[[], Registry]) -> Cost | None:
     """The exact amount, rounded half to even. None if tokens were used and nothing has a rate."""
-    if card.plain_fractions and not (usage.units or usage.web_searches):
+    if card.plain_fractions and not (usage.units or usage.web_searches or usage.summed_calls):
         return Cost(_plain_micros(card, usage), card.doubts)
     working = work_out(card, usage, registry())
     if usage.total_tokens and not (working.terms or card.plain_fractions):
@@ -129,6 +129,9 @@ def work_out(card: RateCard, usage: Usage, registry: Registry) -> Sum:
     doubts = [*card.doubts, *(doubt("unit_without_rate", name) for name in unrated)]
     if parts.is_cut or any(n in units.BUCKETS[:4] and q > quantities[n] for n, q in usage.units):
         doubts.append(doubt("malformed_units"))
+    is_band_unknown = usage.summed_calls and not usage.prompt_tokens_each
+    if is_band_unknown and any(usage.prompt_tokens > b.above_input_tokens for b in card.bands[1:]):
+        doubts.append(doubt("unknown_band"))
     total = sum((term.micros for term in terms), Fraction())
     return Sum(band, terms, total * Fraction(card.multiplier), tuple(doubts))
 
@@ -148,7 +151,7 @@ def quantities_of(usage: Usage) -> dict[str, Quantity]:
         units.CACHE_WRITE_1H: larger(units.CACHE_WRITE_1H, usage.cache_write_1h_tokens),
         units.REASONING: larger(units.REASONING, min(usage.reasoning_tokens, usage.output_tokens)),
         units.WEB_SEARCHES: larger(units.WEB_SEARCHES, usage.web_searches),
-        units.REQUESTS: 1,
+        units.REQUESTS: usage.summed_calls or 1,
     }
 
 
@@ -158,7 +161,8 @@ def _at_least(quantities: dict[str, Quantity], minimums: Mapping[str, int]) -> d
 
 def _band_no(card: RateCard, usage: Usage) -> int:
     number = len(card.bands) - 1
-    while number and usage.prompt_tokens <= card.bands[number].above_input_tokens:
+    prompt_tokens = usage.prompt_tokens_each if usage.summed_calls else usage.prompt_tokens
+    while number and prompt_tokens <= card.bands[number].above_input_tokens:
         number -= 1
     return number
 

@@ -33,3 +33,8 @@ def is_pending(decider: Execution) -> bool:
 
 def is_approximate(executions: Sequence[Execution]) -> bool:
     return any(execution.doubt for execution in executions)
+
+
+def count_of(executions: Sequence[Execution]) -> int:
+    """How many requests it counts as. That is one, unless it is a sum of calls."""
+    return max(execution.usage.summed_calls for execution in executions) or 1

@@ -25,6 +25,7 @@ def with_whole_ids(db: Database, org_id: str | None, request: Request) -> Reques
     with db.read() as tx:
         for name, dimension in (
             ("account_id", "account"),
+            ("account", "account"),
             ("key", "key"),
             ("id", given.get("kind")),
         ):

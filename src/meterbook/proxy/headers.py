@@ -10,7 +10,6 @@ from meterbook.proxy.inflating import READABLE_ENCODINGS
 from meterbook.proxy.routing import Caller, Target
 
 HEADER_BYTES_MAX = 2**16
-PROJECT_HEADER = "x-meterbook-project"
 REQUEST_ID_HEADER = "X-Meterbook-Request-Id"
 
 _CONTROL = re.compile("[\x00-\x08\x0a-\x1f\x7f]")

@@ -79,6 +79,7 @@ class ResultsFile:
             http_status_code=result.http_status,
             error_code=result.reader.error_code or None,
             model=result.reader.model or None,
+            response_id=result.reader.response_id or None,
             service_tier=_BATCH_TIER,
             request_path=self._path,
             ttft_ms=None,

@@ -31,6 +31,10 @@ def unknown_upstream(known: list[str]) -> Refusal:
     return Refusal(404, "unknown_upstream", message)
 
 
+def bad_tags(cause: Exception) -> Refusal:
+    return Refusal(400, "invalid_request", f"X-Meterbook-Tags: {cause}")
+
+
 def too_large(bytes_max: int) -> Refusal:
     message = f"a request's body is at most {bytes_max // 2**20} MiB"
     return Refusal(413, "request_too_large", message)

@@ -7,12 +7,13 @@ from urllib.parse import unquote
 
 from aiohttp import web
 
+from meterbook.core.errors import BadInput
 from meterbook.core.text import clean_name
 from meterbook.protocols.protocol import WEBSOCKET, Refusal, Route
 from meterbook.protocols.registry import model_in_path, route_of
 from meterbook.protocols.request import Body, RequestFields
 from meterbook.proxy import refusals
-from meterbook.proxy.headers import PROJECT_HEADER
+from meterbook.proxy.labelling import Labels, labels_in
 from meterbook.proxy.memory import Share
 from meterbook.proxy.routing import Caller, Target
 
@@ -28,7 +29,7 @@ class RequestInfo(NamedTuple):
     caller: Caller
     route: Route
     path: str
-    project: str
+    labels: Labels
     fields: RequestFields
     is_metered: bool
 
@@ -64,9 +65,12 @@ async def receive(
         refusal = refusals.MEMORY_FULL
     if model := clean_name(model_in_path(path)):
         fields = fields._replace(model=model)
-    project = clean_name(request.headers.get(PROJECT_HEADER, ""))
+    try:
+        labels = labels_in(request.headers)
+    except BadInput as error:
+        labels, refusal = Labels(), refusal or refusals.bad_tags(error)
     info = RequestInfo(
-        caller, route, clean_name(path), project, fields, request.method not in _NEVER_PAID
+        caller, route, clean_name(path), labels, fields, request.method not in _NEVER_PAID
     )
     return Received(info, rest, b"" if refusal else body, held_bytes, refusal)
 

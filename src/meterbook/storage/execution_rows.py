@@ -6,19 +6,23 @@ from typing import Any
 import msgspec
 from sqlalchemy import ColumnElement, select
 
+from meterbook.core.digests import digest64
 from meterbook.core.dimensions import DIMENSIONS, Dimensions
-from meterbook.core.events.extras import Units, read_units
+from meterbook.core.events.extras import SOURCES, Units, read_units
 from meterbook.core.events.usage import Usage
 from meterbook.core.execution import Execution, Verdict
 from meterbook.storage.hints import unindexed
 from meterbook.storage.interning import intern
-from meterbook.storage.schema import attribute_sets, event_keys, facts, label_sets
+from meterbook.storage.labels import Numbers, with_tags
+from meterbook.storage.schema import attribute_sets, event_keys, facts, label_sets, tag_sets
 from meterbook.storage.transaction import Row, Transaction
 
 # `unindexed` and the outer joins keep the facts as the outer loop.
 HAS_LABELS = label_sets.c.label_no == unindexed(facts.c.label_no)
-EXECUTIONS = facts.outerjoin(label_sets, HAS_LABELS).outerjoin(
-    attribute_sets, attribute_sets.c.attribute_no == unindexed(facts.c.attribute_no)
+EXECUTIONS = (
+    with_tags(facts, facts)
+    .outerjoin(label_sets, HAS_LABELS)
+    .outerjoin(attribute_sets, attribute_sets.c.attribute_no == unindexed(facts.c.attribute_no))
 )
 # For a search of the keys that starts from their primary key.
 IS_FIRST_REVISION = unindexed(event_keys.c.ods_id) == facts.c.fact_id
@@ -26,16 +30,19 @@ EVENT_TIME = facts.c.request_ms + facts.c.event_offset_ms
 
 _USAGE_AT = len(DIMENSIONS)
 _VERDICT_AT = _USAGE_AT + len(Usage._fields)
+_UNITS_AT = _USAGE_AT + Usage._fields.index("units")
 _OWN_AT = _VERDICT_AT + len(Verdict._fields)
 _NAMES = (*DIMENSIONS, *Usage._fields, *Verdict._fields, *Execution.__struct_fields__[3:])
 _COLUMNS: dict[str, ColumnElement[Any]] = {
-    **{column.name: column for column in (*label_sets.c, *attribute_sets.c, *facts.c)},
+    **{column.name: column for column in (*label_sets.c, *attribute_sets.c, *tag_sets.c, *facts.c)},
     "units": facts.c.units_json,
     "event_time": EVENT_TIME.label("event_time"),
     "occurred_ms": (facts.c.request_ms + facts.c.occurred_offset_ms).label("occurred_ms"),
 }
 SELECT_EXECUTIONS = select(*(_COLUMNS[name] for name in _NAMES)).select_from(EXECUTIONS)
 
+KEYS_PER_RESPONSE = 16
+_RANKS = {source: rank for rank, source in enumerate(SOURCES, 1)}
 _encode = msgspec.json.Encoder().encode
 
 
@@ -43,10 +50,21 @@ def from_row(row: Sequence[Any]) -> Execution:
     """From a row of `SELECT_EXECUTIONS`."""
     return Execution(
         Dimensions._make(row[:_USAGE_AT]),
-        Usage._make((*row[_USAGE_AT : _VERDICT_AT - 1], _units_in(row[_VERDICT_AT - 1]))),
+        Usage._make(
+            (
+                *row[_USAGE_AT:_UNITS_AT],
+                _units_in(row[_UNITS_AT]),
+                *row[_UNITS_AT + 1 : _VERDICT_AT],
+            )
+        ),
         Verdict._make(row[_VERDICT_AT:_OWN_AT]),
         *row[_OWN_AT:],
     )
+
+
+def response_key(org_id: str, response_id: str, source: str = "") -> int:
+    """The keys of one response lie together. With no source, this is just below them all."""
+    return digest64((org_id, response_id)) & -KEYS_PER_RESPONSE | _RANKS.get(source, 0)
 
 
 def _units_in(as_json: str) -> Units:
@@ -57,7 +75,7 @@ def to_rows(
     tx: Transaction,
     executions: Sequence[Execution],
     org_nos: Mapping[str, int],
-    label_nos: Sequence[int],
+    numbers: Sequence[Numbers],
 ) -> list[Row]:
     """Rows of `usage_fact_dwd`. The attribute sets that they name are stored here."""
     attribute_rows = [_attributes_of(execution) for execution in executions]
@@ -86,10 +104,17 @@ def to_rows(
             e.refunded_micros,
             e.change_no,
             e.last_seq,
-            *e.usage[:-2],
+            *e.usage[:7],
             _encode(dict(e.usage.units)).decode() if e.usage.units else "",
+            e.usage.summed_calls,
+            e.usage.prompt_tokens_each,
+            tag_no,
+            e.response_id,
+            response_key(e.org_id, e.response_id, e.dimensions.source) if e.response_id else 0,
         )
-        for e, label_no, attributes in zip(executions, label_nos, attribute_rows, strict=True)
+        for e, (label_no, tag_no), attributes in zip(
+            executions, numbers, attribute_rows, strict=True
+        )
     ]
 
 
@@ -111,4 +136,7 @@ def _attributes_of(e: Execution) -> Row:
         e.exchange_rate,
         e.price_context,
         e.doubt,
+        e.borrowed,
+        e.set_aside,
+        e.import_id,
     )

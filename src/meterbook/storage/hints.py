@@ -12,6 +12,7 @@ from sqlalchemy import Boolean, ColumnElement, Integer, false, func, literal_col
 UNPROJECTED = text("dwd_status <> 'projected'")
 NOTABLE = text("(exclusion <> '' OR review <> '')")
 OPENS_REQUEST = text("request_digest <> 0")
+HAS_RESPONSE = text("response_key <> 0")
 HAS_GIVEN_ID = text("given_id <> ''")
 
 

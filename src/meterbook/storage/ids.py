@@ -11,6 +11,7 @@ from meterbook.storage.execution_rows import SELECT_EXECUTIONS
 from meterbook.storage.hints import HAS_GIVEN_ID, unindexed
 from meterbook.storage.ledger import GENERATED_ID_PREFIX
 from meterbook.storage.orgs import is_of
+from meterbook.storage.responses import of_response_id
 from meterbook.storage.schema import balances, directory, facts, label_sets, ledger
 from meterbook.storage.transaction import Transaction
 
@@ -23,7 +24,8 @@ def find_executions(tx: Transaction, org_id: str, any_id: str) -> list[Execution
     try:
         return [lookup.one_by_event(tx, org_id, any_id)]
     except NotFound:
-        found = _of_entry(tx, org_id, any_id) or _of_request_id(tx, org_id, any_id)
+        found = _of_entry(tx, org_id, any_id) or _of_response(tx, org_id, any_id)
+        found = found or _of_request_id(tx, org_id, any_id)
     if not found:
         raise NotFound("event_id: there is no such event, request or charge")
     by_request = {e.request_no or -e.fact_id: e for e in found}
@@ -60,7 +62,11 @@ def _of_entry(tx: Transaction, org_id: str, entry_id: str) -> list[Execution]:
     return lookup.by_id(tx, tx.values(wanted))
 
 
+def _of_response(tx: Transaction, org_id: str, response_id: str) -> list[Execution]:
+    return [e for e in of_response_id(tx, org_id, response_id) if not e.set_aside]
+
+
 def _of_request_id(tx: Transaction, org_id: str, request_id: str) -> list[Execution]:
     wanted = (is_of(unindexed(facts.c.org_no), [org_id]), facts.c.request_id == request_id)
     found = SELECT_EXECUTIONS.where(*wanted).order_by(facts.c.fact_id).limit(_FOUND_MAX)
-    return lookup.load(tx, found) if request_id else []
+    return [e for e in lookup.load(tx, found) if e.set_aside != "undone"] if request_id else []

@@ -1,12 +1,21 @@
-"""Filters on the labels of executions and of the log's lines."""
+"""The labels of executions and of the log's lines: how they are stored, and filtered."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement
+from sqlalchemy import ColumnElement, FromClause, Table
 
-from meterbook.storage.hints import unplanned
-from meterbook.storage.schema import label_sets
+from meterbook.core.dimensions import TAG_LABELS
+from meterbook.core.tags import TAG_PREFIX, is_tag
+from meterbook.storage.dialects.json_text import JsonText
+from meterbook.storage.hints import unindexed, unplanned
+from meterbook.storage.interning import intern
+from meterbook.storage.schema import label_sets, tag_sets
+from meterbook.storage.transaction import Row, Transaction
+
+_TAGS_AT = -len(TAG_LABELS)
+_NO_TAGS = ("",) * len(TAG_LABELS)
 
 
 @dataclass(frozen=True)
@@ -24,10 +33,47 @@ Values = Sequence[str] | AllBut
 Filters = Mapping[str, Values]
 
 
+class Numbers(NamedTuple):
+    label_no: int
+    tag_no: int
+
+
+def number_labels(tx: Transaction, rows: Collection[Row]) -> dict[Row, Numbers]:
+    """A row is an org, its `LABELS` and its `TAG_LABELS`. The caller holds the log's lock."""
+    parts = [(row[:_TAGS_AT], row[_TAGS_AT:]) for row in rows]
+    label_nos = intern(tx, label_sets, dict.fromkeys([labels for labels, _ in parts]))
+    tag_nos = intern(tx, tag_sets, dict.fromkeys([tags for _, tags in parts if tags != _NO_TAGS]))
+    return {
+        row: Numbers(label_nos[labels], tag_nos.get(tags, 0))
+        for row, (labels, tags) in zip(rows, parts, strict=True)
+    }
+
+
+def column_of(name: str) -> ColumnElement[Any]:
+    if name.startswith(TAG_PREFIX):
+        return JsonText(tag_sets.c.tags, name.removeprefix(TAG_PREFIX))
+    return tag_sets.c[name] if name in TAG_LABELS else label_sets.c[name]
+
+
+def needs_tags(names: Iterable[str]) -> bool:
+    return any(name in TAG_LABELS or is_tag(name) for name in names)
+
+
+def with_tags(source: FromClause, of: Table) -> FromClause:
+    return source.outerjoin(tag_sets, tag_sets.c.tag_no == unindexed(of.c.tag_no))
+
+
 def holds(column: ColumnElement[str], values: Values) -> ColumnElement[bool]:
     return column.not_in(values.excluded) if isinstance(values, AllBut) else column.in_(values)
 
 
 def matching(filters: Filters) -> list[ColumnElement[bool]]:
-    """Conditions for a statement that joins `label_sets`."""
-    return [unplanned(holds(label_sets.c[name], values)) for name, values in filters.items()]
+    """Conditions for a statement that joins `label_sets` and `tag_sets`."""
+    return [unplanned(holds(column_of(name), values)) for name, values in filters.items()]
+
+
+def both(a: Values, b: Values) -> Values:
+    """The values that are in each of two filters."""
+    if not isinstance(a, AllBut):
+        return [value for value in a if value in b]
+    return AllBut(a.excluded | b.excluded) if isinstance(b, AllBut) else both(b, a)

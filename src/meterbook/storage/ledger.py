@@ -15,7 +15,7 @@ from meterbook.storage.labels import Filters, holds, matching
 from meterbook.storage.log.append import NOW
 from meterbook.storage.log.scan import Basis, Range
 from meterbook.storage.orgs import is_of, org_id_of
-from meterbook.storage.schema import balances, facts, label_sets, ledger
+from meterbook.storage.schema import balances, facts, label_sets, ledger, tag_sets
 from meterbook.storage.transaction import Transaction
 
 # An org and an account in it.
@@ -107,6 +107,7 @@ def entries_before(
     of_execution = {name: values for name, values in filters.items() if name != "account"}
     statement = (
         _WITH_EVENT_IDS.outerjoin(label_sets, HAS_LABELS)
+        .outerjoin(tag_sets, tag_sets.c.tag_no == unindexed(facts.c.tag_no))
         .where(is_of(ledger.c.org_no, [org_id]), order[0] >= start_ms, tuple_(*order) < before)
         .where(*matching(of_execution))
         .order_by(*(column.desc() for column in order))
@@ -119,13 +120,19 @@ def entries_before(
     return [(Entry._make(row[:-1]), row.event_id) for row in tx.rows(statement)]
 
 
-def posted_sums(tx: Transaction, org_id: str, booked: Range) -> Iterator[tuple[str, Kind, int]]:
-    """The sum of each account's top-ups, and of its adjustments, over a range of booking time."""
+def posted_sums(
+    tx: Transaction, org_id: str, booked: Range, numbers: Range
+) -> Iterator[tuple[str, Kind, int]]:
+    """The sum of each account's top-ups, and of its adjustments, over a range of booking time.
+
+    Only the entries after the first of `numbers`, and up to the second, are counted.
+    """
     by = (ledger.c.account_id, ledger.c.kind)
     summed = (
         select(*by, func.sum(ledger.c.balance_delta_micros))
         .where(ledger.c.fact_id == 0, is_of(unindexed(ledger.c.org_no), [org_id]))
         .where(ledger.c.booked_ms >= booked[0], ledger.c.booked_ms < booked[1])
+        .where(unplanned(ledger.c.entry_no.between(numbers[0] + 1, numbers[1])))
         .group_by(*by)
     )
     return ((account_id, kind, int(micros)) for account_id, kind, micros in tx.each(summed))

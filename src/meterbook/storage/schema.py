@@ -9,9 +9,9 @@ from sqlalchemy import Column, Index, MetaData, PrimaryKeyConstraint, Table, tex
 from sqlalchemy.schema import SchemaItem
 from sqlalchemy.types import TypeEngine
 
-from meterbook.core.dimensions import LABELS
+from meterbook.core.dimensions import LABELS, TAG_LABELS
 from meterbook.core.measures import HEALTH_MEASURES, IDENTITY_MEASURES, MEASURES, SUMMED_MEASURES
-from meterbook.storage.hints import HAS_GIVEN_ID, NOTABLE, OPENS_REQUEST, UNPROJECTED
+from meterbook.storage.hints import HAS_GIVEN_ID, HAS_RESPONSE, NOTABLE, OPENS_REQUEST, UNPROJECTED
 from meterbook.storage.types import FLAG, INT, TEXT
 
 metadata = MetaData()
@@ -115,6 +115,26 @@ event_keys = _table(
     *_of(INT, "revision", "ods_id", "fingerprint"),
 )
 
+# The raw events whose keys an undo has freed, so that the same events can be stored again.
+undone_events = _table("undone_events", ["ods_id"], *_of(INT, "ods_id"))
+
+imports = _table(
+    "imports",
+    ["import_no"],
+    Column("import_no", INT, nullable=False, autoincrement=True),
+    *_of(TEXT, "org_id", "import_id", "state", "summary_json"),
+    *_of(INT, "began_ms", "added", "repeated"),
+    Index("imports_by_id", "import_id", "org_id", unique=True),
+)
+
+# Which imports hold each raw event. One that no row names is there for good.
+import_rows = _table(
+    "import_rows",
+    ["import_no", "ods_id"],
+    *_of(INT, "import_no", "ods_id"),
+    Index("import_rows_by_event", "ods_id"),
+)
+
 ods = _table(
     "usage_event_ods",
     ["ods_id"],
@@ -204,6 +224,9 @@ orgs = _table(
 # Executions and lines of the log repeat few combinations of text, so each is stored once.
 label_sets = _interned("label_sets", "label_no", *_of(TEXT, "org_id", *LABELS))
 
+# Number 0 is the row with no session and no tags.
+tag_sets = _interned("tag_sets", "tag_no", *_of(TEXT, *TAG_LABELS))
+
 attribute_sets = _interned(
     "attribute_sets",
     "attribute_no",
@@ -213,7 +236,7 @@ attribute_sets = _interned(
     *_of(INT, "card_id"),
     *_of(TEXT, "quality", "anomaly_type", "anomaly_reason"),
     *_of(TEXT, "completion_source", "quality_status", "control_event_id"),
-    *_added(TEXT, "exchange_rate", "price_context", "doubt"),
+    *_added(TEXT, "exchange_rate", "price_context", "doubt", "borrowed", "set_aside", "import_id"),
 )
 
 facts = _table(
@@ -231,6 +254,11 @@ facts = _table(
     *_of(INT, "input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens"),
     *_of(INT, "reasoning_tokens", "cache_write_1h_tokens", "web_searches"),
     *_added(TEXT, "units_json"),
+    *_added(INT, "summed_calls", "prompt_tokens_each", "tag_no"),
+    *_added(TEXT, "response_id"),
+    # A digest of the org and the response's id, whose last bits are the source's rank.
+    *_added(INT, "response_key"),
+    _partial("facts_by_response", "response_key", where=HAS_RESPONSE.text),
     Index("facts_by_request", "org_no", "request_ms", "request_no"),
     _partial("facts_by_request_id", "request_digest", "request_no", where=OPENS_REQUEST.text),
     _partial("facts_notable", "org_no", "review", "exclusion", "fact_id", where=NOTABLE.text),
@@ -276,11 +304,16 @@ log = _table(
     *_of(INT, "sample_rank"),
     *_of(INT, "occurred_ms", "booked_ms", "org_no", "label_no"),
     *_of(INT, *MEASURES),
+    *_added(INT, "tag_no"),
     Index("log_by_occurred", "org_no", "occurred_ms"),
 )
 
 # A segment spells out its labels, so that it can be read without the database.
-SEGMENT_COLUMNS = (*log.c, *(label_sets.c[name] for name in ("org_id", *LABELS)))
+SEGMENT_COLUMNS = (
+    *log.c,
+    *(label_sets.c[name] for name in ("org_id", *LABELS)),
+    *(tag_sets.c[name] for name in TAG_LABELS),
+)
 
 dimension_values = _table(
     "dimension_values", ["org_id", "dimension", "value"], *_of(TEXT, "org_id", "dimension", "value")
@@ -339,6 +372,27 @@ directory = _table(
     *_of(FLAG, "deleted"),
     *_of(INT, "changed_ms"),
     Index("directory_by_id", "org_id", "kind", "id"),
+)
+
+# A closing closes `month` and all before it. The books only grow, so the three last numbers that
+# it records fix those months' statements for ever.
+closings = _table(
+    "closings",
+    ["org_id", "month"],
+    *_of(TEXT, "org_id", "month", "timezone"),
+    *_of(INT, "end_ms", "closed_ms", "event_seq", "entry_no", "directory_no"),
+    # All the org's spend on the statements up to this one. `verify` checks it.
+    *_of(INT, "spend_micros"),
+)
+
+# A provider's bill, by UTC day and by whatever it calls a model. It is in no total.
+bill_lines = _table(
+    "bill_lines",
+    ["org_id", "provider", "name", "day_ms", "label"],
+    *_of(TEXT, "org_id", "provider", "name"),
+    *_of(INT, "day_ms"),
+    *_of(TEXT, "label"),
+    *_of(INT, "amount_micros", "rounding_micros"),
 )
 
 quota_history = _quotas("quota_snapshots", ["org_id", "upstream", "observed_ms"])

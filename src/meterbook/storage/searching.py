@@ -1,6 +1,6 @@
 """Searches among an org's executions, a page at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import ColumnElement, func, select, tuple_
@@ -127,3 +127,18 @@ def _having(flaw: Flaw | None) -> list[ColumnElement[Any]]:
         its.c.quality != "unmeasured",
     )
     return [unplanned(attribute_sets.c.quality == "unmeasured"), ~with_usage.exists()]
+
+
+def has_released_rows(
+    tx: Transaction, org_id: str, within: tuple[int, int], models: Collection[str]
+) -> bool:
+    """Whether the first release imported a table's rows of these models, in a range of time."""
+    found = (
+        select(facts.c.fact_id)
+        .select_from(EXECUTIONS)
+        .where(
+            is_of(facts.c.org_no, [org_id]), facts.c.request_ms.between(within[0], within[1] - 1)
+        )
+        .where(facts.c.event_id.like("row-%"), *matching({"source": [""], "model": list(models)}))
+    )
+    return tx.row(found.limit(1)) is not None

@@ -9,7 +9,7 @@ import zstandard
 from meterbook.core.events.usage import usage_of
 from meterbook.ingest.sources.coding_tools.folders import Place
 from meterbook.ingest.sources.coding_tools.scan_state import ScanState
-from meterbook.ingest.sources.coding_tools.scanning import read_logs
+from meterbook.ingest.sources.coding_tools.scanning import scan_logs, waiting_calls
 from tests.ingest.sources.coding_tools import item, reply, session, totals, write
 
 HISTORY = [totals(1_000, 100, 1), totals(1_000, 100, 2), totals(2_500, 300, 3)]
@@ -22,10 +22,8 @@ def scan(tmp_path):
     with closing(ScanState(None)) as scan_state:
 
         def new_events(tool, path=tmp_path):
-            found = read_logs(
-                [Place(tool, path)], scan_state, lambda _: None, new_events.notes.append
-            )
-            events = [event for _, event in found]
+            scan_logs([Place(tool, path)], scan_state, lambda _: None, new_events.notes.append)
+            events = [event for _, event in waiting_calls(scan_state, lambda _: None)]
             scan_state.mark_sent()
             return events
 

@@ -10,8 +10,9 @@ import pytest
 from meterbook.core.errors import BadInput
 from meterbook.ingest.sources.records import Record
 from meterbook.ingest.sources.table.cells import read_count, read_number, read_time
-from meterbook.ingest.sources.table.events import TableOptions, read_table
+from meterbook.ingest.sources.table.events import TableFile
 from meterbook.ingest.sources.table.mapping import FIELD_BY_NAME, FieldMap
+from meterbook.ingest.sources.table.row_fields import TableOptions
 from meterbook.ops.importing.job import ALL_TIME
 from meterbook.ops.importing.loading import import_records
 from tests.support.harness import ms
@@ -33,7 +34,7 @@ def read(tmp_path):
         else:
             path.write_bytes(content if isinstance(content, bytes) else content.encode())
         chosen = TableOptions(FieldMap(dict(mapped), dict(fixed)), zone, **options)
-        records = read_table(path, chosen, lambda _: None, read_file.notes.append)
+        records = TableFile(path, chosen).records(lambda _: None, read_file.notes.append)
         return [f"{at}: {e}" if isinstance(e, BadInput) else e for at, e in records]
 
     read_file.notes = []
@@ -262,6 +263,6 @@ def test_a_key_in_an_error_is_hidden_before_any_destination_sees_it(read):
     stored = []
     destination = SimpleNamespace(store=lambda events: stored.extend(events) or 0)
 
-    import_records(destination, [Record("line 2", event)], ALL_TIME, print)
+    import_records(destination, [Record("line 2", event)], ALL_TIME, print, "imp-000000000000")
 
     assert [each.error_message for each in stored] == ["bad key [redacted]"]

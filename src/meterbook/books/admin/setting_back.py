@@ -27,7 +27,7 @@ from meterbook.storage.log.head import Head, lock_head, read_head, store_head
 from meterbook.storage.log.reading import Shape, read_rows
 from meterbook.storage.log.scan import Scan
 from meterbook.storage.orgs import number_orgs
-from meterbook.storage.schema import label_sets, ledger
+from meterbook.storage.schema import label_sets, ledger, tag_sets
 from meterbook.storage.transaction import Row, Transaction
 
 _REASON = "booked while the clock was ahead"
@@ -68,7 +68,7 @@ def set_back(db: Database, scope: Scope, request: SetBackRequest, clock: Clock) 
 
 def _move_usage(tx: Transaction, head: Head) -> None:
     ahead = Scan(0, head.event_seq, ranges=[(head.booked_ms + 1, LAST_MS)], basis="booked")
-    shape = Shape(["fact_id", "booked_ms", "label_no", *COUNT_MEASURES])
+    shape = Shape(["fact_id", "booked_ms", "label_no", "tag_no", *COUNT_MEASURES])
     lines = sorted(map(tuple, read_rows(tx, ahead, shape)))
     by_fact = ((fact_id, list(own)) for fact_id, own in groupby(lines, lambda line: line[0]))
     while page := dict(islice(by_fact, _EXECUTIONS_PER_PAGE)):
@@ -80,12 +80,15 @@ def _move_page(tx: Transaction, head: Head, lines: dict[int, list[Row]]) -> None
     wanted = tx.one_of(label_sets.c.label_no, {line[2] for own in lines.values() for line in own})
     named = select(*(label_sets.c[name] for name in ("label_no", "org_id", *LABELS)))
     labels = {row[0]: row[1:] for row in tx.rows(named.where(wanted))}
+    used = tx.one_of(tag_sets.c.tag_no, {line[3] for own in lines.values() for line in own})
+    tags = {row[0]: row[2:] for row in tx.rows(select(tag_sets).where(used))}
     executions = lookup.by_id(tx, lines)
     change_set = load_change_set(tx, head, executions)
     for execution in executions:
         moves = Delta()
-        for _, booked_ms, label_no, *counts in lines[execution.fact_id]:
-            moves.move(_as_sums(counts), (booked_ms, labels[label_no]), (NOW, labels[label_no]))
+        for _, booked_ms, label_no, tag_no, *counts in lines[execution.fact_id]:
+            whole = (*labels[label_no], *tags[tag_no])
+            moves.move(_as_sums(counts), (booked_ms, whole), (NOW, whole))
         change_set.rebook(execution, head.booked_ms, moves, _REASON)
     store_change_set(tx, change_set)
 

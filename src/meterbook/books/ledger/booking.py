@@ -8,12 +8,12 @@ from meterbook.core.execution import Execution, labels_of
 from meterbook.core.times import Clock
 from meterbook.storage import lookup
 from meterbook.storage.execution_rows import to_rows
-from meterbook.storage.interning import intern
+from meterbook.storage.labels import number_labels
 from meterbook.storage.ledger import append_entries, entries_by_fact
 from meterbook.storage.log.append import append_lines
 from meterbook.storage.log.head import Head, lock_head, store_head
 from meterbook.storage.orgs import number_orgs
-from meterbook.storage.schema import facts, label_sets
+from meterbook.storage.schema import facts
 from meterbook.storage.transaction import Transaction
 
 
@@ -45,13 +45,13 @@ def load_change_set(
 def store_change_set(tx: Transaction, change_set: ChangeSet) -> None:
     executions = [*change_set.created.values(), *change_set.updated.values()]
     labels = [labels_of(execution) for execution in executions]
-    label_nos = intern(tx, label_sets, dict.fromkeys(labels))
-    org_nos = number_orgs(tx, {each[0] for each in label_nos})
-    rows = to_rows(tx, executions, org_nos, [label_nos[each] for each in labels])
+    numbers = number_labels(tx, dict.fromkeys(labels))
+    org_nos = number_orgs(tx, {each[0] for each in numbers})
+    rows = to_rows(tx, executions, org_nos, [numbers[each] for each in labels])
     tx.insert(facts, rows[: len(change_set.created)])
     tx.replace(facts, rows[len(change_set.created) :])
     append_entries(tx, change_set.entries, org_nos, change_set.head.booked_ms)
-    append_lines(tx, change_set.head, change_set.lines, org_nos, label_nos)
+    append_lines(tx, change_set.head, change_set.lines, org_nos, numbers)
     store_head(tx, change_set.head)
 
 

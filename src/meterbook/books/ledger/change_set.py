@@ -19,7 +19,9 @@ from meterbook.storage.log.append import FORMAT_VERSION, NOW, Line
 from meterbook.storage.log.head import Head
 from meterbook.storage.lookup import RequestRef, request_of
 
-Cause = Literal["new", "revision", "refund", "pricing", "review", "set_back", "upgrade"]
+Cause = Literal[
+    "new", "revision", "refund", "pricing", "review", "set_back", "upgrade", "witness", "undo"
+]
 
 EXECUTIONS_PER_REQUEST_MAX = 100
 
@@ -79,7 +81,7 @@ class ChangeSet:
         members = self._requests[request_of(new)] if new.request_no else self._join_request(new)
         is_sample = _gives_sample(new)
         new.sampled |= is_sample
-        if old is None and not members:
+        if old is None and not (members or new.usage.summed_calls or new.refunded_micros):
             members.append(new)
             if micros := new.settled_micros:
                 charge = self._book(new, _Posting("charge", new.dimensions.account, micros))
@@ -141,14 +143,17 @@ class ChangeSet:
         self.head.request_no += 1
         execution.request_ms, execution.request_no = execution.occurred_ms, self.head.request_no
         opened = request_of(execution)
-        if execution.request_id:
+        if execution.request_id and not execution.usage.summed_calls:
             execution.request_digest = self._digests[name]
             self._last_opened[name] = opened
         return self._requests.setdefault(opened, [])
 
     def _has_room(self, request: RequestRef, execution: Execution) -> bool:
         is_near = abs(execution.occurred_ms - request.request_ms) <= HOUR_MS
-        return is_near and len(self._requests[request]) < EXECUTIONS_PER_REQUEST_MAX
+        members = self._requests[request]
+        has_sum = any(e.usage.summed_calls for e in (execution, *members))
+        is_undone = all(e.set_aside == "undone" for e in members)
+        return is_near and len(members) < EXECUTIONS_PER_REQUEST_MAX and not (has_sum or is_undone)
 
     def _book(
         self,
@@ -221,6 +226,7 @@ def _gives_sample(execution: Execution) -> bool:
     return (
         not execution.sampled
         and not execution.exclusion
+        and not execution.usage.summed_calls
         and execution.generate
         and execution.dimensions.outcome == "success"
         and execution.ttft_ms > 0

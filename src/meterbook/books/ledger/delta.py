@@ -9,7 +9,14 @@ from collections.abc import Iterable, Sequence
 from meterbook.core.dimensions import OUTCOMES
 from meterbook.core.execution import Execution, labels_of
 from meterbook.core.measures import MEASURES, Sums
-from meterbook.core.request import deciding, is_approximate, is_pending, is_unpriced, quality_of
+from meterbook.core.request import (
+    count_of,
+    deciding,
+    is_approximate,
+    is_pending,
+    is_unpriced,
+    quality_of,
+)
 from meterbook.storage.ledger import Entry
 from meterbook.storage.log.append import NOW
 from meterbook.storage.transaction import Row
@@ -30,7 +37,7 @@ class Delta:
         counted = [execution for execution in members if not execution.exclusion]
         if not counted:
             return
-        decider = deciding(counted)
+        decider, sign = deciding(counted), sign * count_of(counted)
         line = self._line(decider)
         line.requests += sign
         _add(line, decider.dimensions.outcome, sign)
@@ -87,7 +94,7 @@ class Delta:
 
 
 def sole_line(execution: Execution, is_sample: bool) -> Sums:
-    """The line of a new execution that opens a request, as nearly all do.
+    """The line of a new single call that opens a request, as nearly all do.
 
     A Delta would give the same, but more slowly.
     """

@@ -23,6 +23,8 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 Names = dict[str, dict[str, str]]
 
 CHANGES_MAX = 20_000
+# As the number of the last change to be heeded. A closed statement gives an earlier one.
+EVERY_CHANGE = 2**62
 _KEY = (directory.c.kind, directory.c.id)
 
 
@@ -113,18 +115,26 @@ def names_for(tx: Transaction, org_id: str, by: Sequence[str], rows: Iterable[Ro
     return names
 
 
-def names_of_kind(tx: Transaction, org_id: str, kind: str) -> dict[str, str]:
-    of_kind = _latest((directory.c.org_id == org_id) & (directory.c.kind == kind))
+def names_of_kind(
+    tx: Transaction, org_id: str, kind: str, through_no: int = EVERY_CHANGE
+) -> dict[str, str]:
+    is_wanted = (directory.c.kind == kind) & (directory.c.change_no <= through_no)
+    of_kind = _latest((directory.c.org_id == org_id) & is_wanted)
     return {entry.id: entry.name for entry in tx.each(of_kind) if entry.name}
 
 
 def teams_at(
-    tx: Transaction, org_id: str, before_ms: int, or_first: bool = False
+    tx: Transaction,
+    org_id: str,
+    before_ms: int,
+    or_first: bool = False,
+    through_no: int = EVERY_CHANGE,
 ) -> dict[str, str]:
     """Each account's team just before a time; with `or_first`, its first if it had none yet."""
     changes = (
         select(directory.c.id, directory.c.team, directory.c.changed_ms)
         .where(directory.c.org_id == org_id, directory.c.kind == "account")
+        .where(directory.c.change_no <= through_no)
         .order_by(directory.c.change_no)
     )
     teams: dict[str, str] = {}

@@ -10,9 +10,11 @@ from meterbook.books.prices.price_book import PriceBook
 from meterbook.books.projector.amounts import settle, take_context
 from meterbook.core.dimensions import CANARY, ORG_ACCOUNT, dimensions_of
 from meterbook.core.events.event import UsageEvent, times_of
+from meterbook.core.events.extras import read_import_id, read_name, read_tags
 from meterbook.core.events.outcome import error_class_of, outcome_of
 from meterbook.core.events.usage import Usage, usage_of
 from meterbook.core.execution import Exclusion, Execution, Verdict
+from meterbook.core.tags import as_text
 from meterbook.protocols.registry import is_free_path
 
 # A rejected call never reached an upstream, so it is known to have used nothing.
@@ -47,6 +49,9 @@ def first_projection(
         event_time=event_ms,
         occurred_ms=occurred_ms,
         generate=event.generate is not False,
+        session=read_name(event.session_id) or "",
+        tags=as_text(read_tags(event.tags) or {}) if event.tags else "",
+        import_id=read_import_id(event.import_id) or "",
     )
     if verdict.anomaly_type == "pending_review":
         execution.review, execution.claim_json = "open", msgspec.json.encode(claim).decode()
@@ -76,6 +81,8 @@ def exclusion_of(execution: Execution, is_free_call: bool) -> Exclusion:
         return "canary"
     if is_free_call:
         return "non_generation"
+    if execution.set_aside:
+        return execution.set_aside
     if execution.review == "dismissed":
         return "dismissed"
     return "held" if execution.verdict.billing_scope == "hold_for_review" else ""
@@ -97,6 +104,9 @@ def _take_report(execution: Execution, event: UsageEvent, usage: Usage, prices: 
     """Set the fields that every revision replaces."""
     outcome, measured = execution.dimensions.outcome, usage.quality != "unmeasured"
     execution.revision = event.revision or 0
+    # What the first release stored has no source, and is never merged with another witness.
+    if execution.dimensions.source and not execution.response_id:
+        execution.response_id = read_name(event.response_id) or ""
     execution.http_status = str(event.http_status_code or "")
     execution.error_class = error_class_of(event, outcome)
     execution.error_code = str(event.error_code or "")

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from sqlalchemy import select, update
 
-from meterbook.books.ledger.booking import load_change_set, store_change_set
-from meterbook.books.ledger.change_set import ChangeSet, RequestName
-from meterbook.books.owners.controls import load_controls
+from meterbook.books.ledger.booking import store_change_set
+from meterbook.books.ledger.change_set import ChangeSet
 from meterbook.books.prices.price_book import PriceBook
-from meterbook.books.projector.decide import first_projection, revised
+from meterbook.books.projector.decide import revised
+from meterbook.books.projector.loading import load_for
 from meterbook.books.quotas.snapshots import store_observed_quotas
 from meterbook.core.dimensions import ORG_ACCOUNT
 from meterbook.core.events.event import UsageEvent
@@ -18,7 +18,6 @@ from meterbook.core.events.extras import left_out, read_field_names
 from meterbook.core.text import describe
 from meterbook.ingest.collector.stored_form import decode_stored
 from meterbook.storage import lookup
-from meterbook.storage.installation import read_installation
 from meterbook.storage.ledger import add_to_balance, read_balances
 from meterbook.storage.log.head import Head
 from meterbook.storage.schema import ods
@@ -42,34 +41,23 @@ def decide_page(tx: Transaction, head: Head, wanted: Sequence[int]) -> Page:
     raws = {ods_id: raw for ods_id, status, raw in found if status in ("pending", "retry")}
     ods_ids = sorted(raws)
     events = [decode_stored(raws[ods_id]) for ods_id in ods_ids]
-
-    installation = read_installation(tx)
     earlier = lookup.by_event(tx, {(e.org_id, e.event_id) for e in events})
-    controls = load_controls(tx, {(e.org_id, e.virtual_key_id) for e in events if e.virtual_key_id})
-    models = {name or "" for e in events for name in (e.model, e.requested_model)}
-    models |= {name for e in earlier for name in (e.dimensions.model, e.dimensions.alias)}
-    prices = PriceBook(tx, installation, models, [e.card_id for e in earlier])
-    arriving = {
-        RequestName(e.org_id, e.account_id or "", e.virtual_key_id or "", e.request_id)
-        for e in events
-        if e.request_id
-    }
-    change_set = load_change_set(tx, head, earlier, arriving)
+    loaded = load_for(tx, head, events, earlier)
+    controls, _, prices, calls = loaded
 
     accounts = {(e.org_id, account) for e in events for account in (e.account_id, ORG_ACCOUNT)}
     accounts.update((e.org_id, e.dimensions.account) for e in earlier)
     accounts.update((org, c.claim.account_id) for (org, _), of in controls.items() for c in of)
     balances = read_balances(tx, [(org_id, account or "") for org_id, account in accounts])
 
-    page = Page([], [], prices, change_set, {})
-    executions = {(e.org_id, e.event_id): e for e in earlier}
-    trusts = installation.trusts_unknown_keys
+    page = Page([], [], prices, calls.change_set, {})
+    fact_ids = {(e.org_id, e.event_id): e.fact_id for e in earlier}
     for ods_id, event in zip(ods_ids, events, strict=True):
-        old = executions.get((event.org_id, event.event_id))
+        fact_id = fact_ids.get((event.org_id, event.event_id))
+        old = calls.latest(fact_id) if fact_id else None
         try:
             if old is None:
-                of_key = controls.get((event.org_id, event.virtual_key_id or ""), ())
-                new = first_projection(ods_id, event, of_key, trusts, prices)
+                new = loaded.first_projection(ods_id, event)
             else:
                 new = revised(old, event, prices) if (event.revision or 0) > old.revision else old
             spend_micros = new.net_micros - (old.net_micros if old else 0)
@@ -79,10 +67,11 @@ def decide_page(tx: Transaction, head: Head, wanted: Sequence[int]) -> Page:
             page.failures[ods_id] = describe(error)
             continue
         if new is not old:
-            change_set.change(old, new, "revision" if old else "new")
-            executions[event.org_id, event.event_id] = new
+            calls.change(old, new, "revision" if old else "new")
+            fact_ids[event.org_id, event.event_id] = new.fact_id
         page.ods_ids.append(ods_id)
         page.events.append(event)
+    calls.finish()
     return page
 
 

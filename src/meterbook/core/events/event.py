@@ -83,6 +83,15 @@ class UsageEvent(Struct, kw_only=True, omit_defaults=True, gc=False):
     price_context: Annotated[Any, Meta(description="What else decides the rates, by name")] = None
     unknown_usage_fields: Annotated[Any, Meta(description="Counts that were not read")] = None
     is_superseded: Annotated[Any, Meta(description="Other events now hold its usage")] = None
+    request_count: Annotated[Any, Meta(description="Above 1, it is a sum of so many calls")] = None
+    is_sum: Annotated[Any, Meta(description="It is a sum of an unknown number of calls")] = None
+    prompt_tokens_each: Annotated[Any, Meta(description="For a sum: decides its band")] = None
+    response_id: Annotated[Any, Meta(description="The provider's own id of the reply")] = None
+    source: Annotated[Any, Meta(description="The kind of witness; `api` by default")] = None
+    session_id: Annotated[Any, Meta(description="The run or conversation")] = None
+    client: Annotated[Any, Meta(description="The program that made the call")] = None
+    tags: Annotated[Any, Meta(description="Up to 16 names, each with a text")] = None
+    import_id: Annotated[Any, Meta(description="Set by `meterbook import`")] = None
 
 
 def times_of(event: UsageEvent) -> tuple[int, int]:

@@ -10,13 +10,27 @@ from decimal import Decimal, InvalidOperation
 from operator import attrgetter
 from typing import Any
 
-from meterbook.core.events.event import UsageEvent
-from meterbook.core.text import is_storable
+from meterbook.core.events.event import COUNT_MAX, UsageEvent
+from meterbook.core.tags import TAG_NAME, TAGS_MAX
+from meterbook.core.text import NAME_LENGTH_MAX, is_storable
 from meterbook.core.units import Quantity, is_tokens
 
 Units = tuple[tuple[str, Quantity], ...]
 
 UNIT_NAME = re.compile(r"[a-z][a-z0-9_]{0,63}")
+IMPORT_ID = re.compile(r"imp-[0-9a-f]{12}")
+# From the nearest witness of a call to the farthest. Stored keys depend on this order.
+SOURCES = (
+    "proxy",
+    "cliproxyapi",
+    "litellm",
+    "api",
+    "otel",
+    "export",
+    "table",
+    "claude-code",
+    "codex",
+)
 _UNITS_MAX = 64
 _QUANTITY_MAX = 10**12
 _PLACES = Decimal("1e-12")
@@ -50,11 +64,44 @@ def read_field_names(given: Any) -> list[str] | None:
     return given if is_small and all(map(_is_short_text, given)) else None
 
 
+def read_name(given: Any) -> str | None:
+    is_name = type(given) is str and len(given) <= NAME_LENGTH_MAX
+    return given if is_name and (given.isprintable() or is_storable(given)) else None
+
+
+def read_count(given: Any) -> int | None:
+    return given if type(given) is int and 1 <= given <= COUNT_MAX else None
+
+
+def read_source(given: Any) -> str | None:
+    return given if given in SOURCES else None
+
+
+def read_import_id(given: Any) -> str | None:
+    return given if isinstance(given, str) and IMPORT_ID.fullmatch(given) else None
+
+
+def read_tags(given: Any) -> dict[str, str] | None:
+    if not isinstance(given, dict) or len(given) > TAGS_MAX:
+        return None
+    is_sound = all(TAG_NAME.fullmatch(n) and read_name(v) is not None for n, v in given.items())
+    return given if is_sound else None
+
+
+def _read_flag(given: Any) -> bool | None:
+    return given if isinstance(given, bool) else None
+
+
 _READERS: dict[str, Callable[[Any], object]] = {
     "units": read_units,
     "price_context": read_price_context,
     "unknown_usage_fields": read_field_names,
-    "is_superseded": lambda given: given if isinstance(given, bool) else None,
+    **dict.fromkeys(("is_superseded", "is_sum"), _read_flag),
+    **dict.fromkeys(("request_count", "prompt_tokens_each"), read_count),
+    **dict.fromkeys(("response_id", "session_id", "client"), read_name),
+    "source": read_source,
+    "tags": read_tags,
+    "import_id": read_import_id,
 }
 EXTRA_FIELDS = tuple(_READERS)
 _values_of, _NONE_GIVEN = attrgetter(*EXTRA_FIELDS), (None,) * len(EXTRA_FIELDS)

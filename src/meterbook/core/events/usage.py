@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 from meterbook.core.events.event import UsageEvent
-from meterbook.core.events.extras import Units, read_units
+from meterbook.core.events.extras import Units, read_count, read_units
 
 Quality = Literal["measured", "partial", "unmeasured", "inconsistent"]
 
@@ -19,6 +19,10 @@ class Usage(NamedTuple):
     quality: Quality
     # Whatever else was used. Those that are tokens are parts of the counts above.
     units: Units = ()
+    # For a sum of calls: how many, or 1 if that is not known. It is 0 for a single call.
+    summed_calls: int = 0
+    # For a sum: a size of prompt that is in its calls' long-context band, or 0 if none is known.
+    prompt_tokens_each: int = 0
 
     @property
     def prompt_tokens(self) -> int:
@@ -33,8 +37,13 @@ class Usage(NamedTuple):
         return self.prompt_tokens + self.output_tokens
 
 
-def usage_of(event: UsageEvent, with_units: bool = True) -> Usage:
-    units = (read_units(event.units) or ()) if event.units and with_units else ()
+def usage_of(event: UsageEvent, with_extras: bool = True) -> Usage:
+    units = (read_units(event.units) or ()) if event.units and with_extras else ()
+    calls = each = 0
+    if with_extras and (event.request_count or event.is_sum):
+        count = read_count(event.request_count)
+        calls = (count if count > 1 else 0) if count else int(event.is_sum is True)
+        each = (read_count(event.prompt_tokens_each) or 0) if calls else 0
     fresh, output = event.input_tokens or 0, event.output_tokens or 0
     read = event.cache_read_input_tokens or event.cached_input_tokens or 0
     write = event.cache_creation_input_tokens or 0
@@ -64,4 +73,6 @@ def usage_of(event: UsageEvent, with_units: bool = True) -> Usage:
         quality = "partial"
     else:
         quality = "measured"
-    return Usage(fresh, read, write, output, reasoning, write_1h, searches, quality, units)
+    return Usage(
+        fresh, read, write, output, reasoning, write_1h, searches, quality, units, calls, each
+    )

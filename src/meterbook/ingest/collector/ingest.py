@@ -9,10 +9,11 @@ from sqlalchemy import select
 
 from meterbook.core.digests import digest64
 from meterbook.core.dimensions import CANARY
-from meterbook.core.errors import BadInput, Forbidden
+from meterbook.core.errors import BadInput, Conflict, Forbidden
 from meterbook.core.events.batch import Receipt
 from meterbook.core.events.decoding import decode_event, hash_is_wrong
 from meterbook.core.events.event import UsageEvent, times_of
+from meterbook.core.events.extras import read_import_id
 from meterbook.core.events.outcome import outcome_of
 from meterbook.core.events.usage import usage_of
 from meterbook.core.money import EXACT
@@ -22,6 +23,7 @@ from meterbook.ingest.collector.key_digests import key_digest_of, note_key_diges
 from meterbook.ingest.collector.senders import SenderId, note_arrivals
 from meterbook.ingest.collector.stored_form import check_depth, decode_stored, shorten
 from meterbook.storage.database import Database
+from meterbook.storage.imports import ImportName, note_holders, open_imports
 from meterbook.storage.installation import read_installation
 from meterbook.storage.schema import conflicts, event_keys, ods
 from meterbook.storage.transaction import Row, Transaction
@@ -33,7 +35,7 @@ _KEY = list(event_keys.primary_key.columns)
 
 
 class _Arrival(NamedTuple):
-    """A row of `usage_event_ods` without its id, followed by the event's fingerprint."""
+    """A row of `usage_event_ods` without its id, followed by three more values."""
 
     org_id: str
     event_id: str
@@ -48,6 +50,8 @@ class _Arrival(NamedTuple):
     dwd_last_error_msg: str
     raw_event_json: str
     fingerprint: int
+    place: int
+    import_id: str | None
 
 
 def ingest(
@@ -64,7 +68,7 @@ def ingest(
             event, copy = decode_event(raw)
             if scope.role != "service" and event.org_id != CANARY:
                 scope.org(event.org_id)
-            arrivals.append(_arrival(event, copy, currency, now_ms))
+            arrivals.append(_arrival(index, event, copy, currency, now_ms))
         except (BadInput, Forbidden) as error:
             receipt.reject(index, error)
             continue
@@ -76,7 +80,8 @@ def ingest(
             of_sender += [event.source_seq] if event.source_seq else []
     if arrivals:
         with db.write() as tx:
-            receipt.accepted = _store(tx, arrivals)
+            arrivals, import_nos = _of_standing_imports(tx, arrivals, receipt, now_ms)
+            receipt.accepted = _store(tx, arrivals, import_nos)
             note_key_digests(tx, digests)
             if numbers:
                 reached = note_arrivals(tx, numbers, allocated_seq, scope.role == "service", now_ms)
@@ -97,7 +102,7 @@ def objection_to(event: UsageEvent, latest_ms: int, now_ms: int) -> tuple[str, s
     return "", ""
 
 
-def _arrival(event: UsageEvent, copy: str, currency: str, now_ms: int) -> _Arrival:
+def _arrival(place: int, event: UsageEvent, copy: str, currency: str, now_ms: int) -> _Arrival:
     event_ms, occurred_ms = times_of(event)
     copy = shorten(copy)
     code, reason = objection_to(event, max(event_ms, occurred_ms), now_ms)
@@ -115,29 +120,56 @@ def _arrival(event: UsageEvent, copy: str, currency: str, now_ms: int) -> _Arriv
         reason,
         copy,
         _fingerprint(event, currency),
+        place,
+        event.import_id and read_import_id(event.import_id),
     )
 
 
-def _fingerprint(event: UsageEvent, currency: str, with_units: bool = True) -> int:
+def _fingerprint(event: UsageEvent, currency: str, with_extras: bool = True) -> int:
     """A digest of the usage, outcome and amount. Copies that differ in it are a conflict.
 
     It is stored, so it must stay the same for an event that has none of the newer fields.
     """
-    amount, usage = None, usage_of(event, with_units)
+    amount, usage = None, usage_of(event, with_extras)
     if event.billable_amount is not None:
         amount = (event.billable_amount.normalize(EXACT) or 0, (event.currency or currency).upper())
-    return digest64((usage if usage.units else usage[:-1], outcome_of(event), amount)) >> 32
+    return digest64((usage if any(usage[8:]) else usage[:8], outcome_of(event), amount)) >> 32
 
 
-def _store(tx: Transaction, arrivals: list[_Arrival]) -> int:
+def _of_standing_imports(
+    tx: Transaction, arrivals: list[_Arrival], receipt: Receipt, now_ms: int
+) -> tuple[list[_Arrival], dict[int, int]]:
+    """Reject the events of an import that has been undone. Return the rest, and by their place
+    in the batch, the number of their import."""
+    names = {a.place: ImportName(a.import_id, a.org_id) for a in arrivals if a.import_id}
+    opened = open_imports(tx, set(names.values()), now_ms)
+    if undone := {place for place, name in names.items() if opened[name].state != "standing"}:
+        for place in undone:
+            receipt.reject(place, Conflict(f"import_id: {names[place].import_id} has been undone"))
+        receipt.errors.sort(key=lambda error: error.index)
+        arrivals = [arrival for arrival in arrivals if arrival.place not in undone]
+    return arrivals, {place: opened[name].import_no for place, name in names.items()}
+
+
+def _store(tx: Transaction, arrivals: list[_Arrival], import_nos: dict[int, int]) -> int:
     numbered = list(zip(tx.next_ids(ods, len(arrivals)), arrivals, strict=True))
     keys = [(*arrival[:3], ods_id, arrival.fingerprint) for ods_id, arrival in numbered]
+    copies = []
     if tx.insert_new(event_keys, keys) < len(keys):
         found = tx.rows(select(event_keys).where(tx.among(_KEY, {key[:3] for key in keys})))
         first_copies = {row[:3]: row[3:] for row in found}
         _count_conflicts(tx, arrivals, first_copies)
+        copies = [
+            (first_id, import_nos.get(arrival.place, 0))
+            for n, arrival in numbered
+            for first_id, fingerprint in [first_copies[arrival[:3]]]
+            if first_id != n and fingerprint == arrival.fingerprint
+        ]
         numbered = [(n, arrival) for n, arrival in numbered if first_copies[arrival[:3]][0] == n]
-    tx.insert(ods, [(ods_id, *arrival[:-1]) for ods_id, arrival in numbered])
+    tx.insert(ods, [(ods_id, *arrival[:-3]) for ods_id, arrival in numbered])
+    if import_nos or copies:
+        added = {n: import_nos[a.place] for n, a in numbered if a.place in import_nos}
+        note_holders(tx, added, copies)
     return len(numbered)
 
 
@@ -149,9 +181,9 @@ def _count_conflicts(
     for arrival in arrivals:
         ods_id, fingerprint = first_copies[arrival[:3]]
         if arrival.fingerprint != fingerprint and ods_id <= books.released_ods_id:
-            # The first release knew no units, so its fingerprints leave them out.
+            # The first release knew no units and no sums, so its fingerprints leave them out.
             event = decode_stored(arrival.raw_event_json)
-            if _fingerprint(event, books.currency, with_units=False) == fingerprint:
+            if _fingerprint(event, books.currency, with_extras=False) == fingerprint:
                 continue
         if arrival.fingerprint != fingerprint:
             copies.setdefault((ods_id, arrival.fingerprint), []).append(arrival)

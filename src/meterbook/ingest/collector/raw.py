@@ -29,7 +29,10 @@ def events_of(tx: Transaction, executions: Collection[Execution]) -> dict[int, U
 def _stored_of(tx: Transaction, executions: Collection[Execution]) -> dict[int, str]:
     if not executions:
         return {}
-    by_key = {(e.org_id, e.event_id, e.revision): e.fact_id for e in executions}
+    standing = [e for e in executions if e.set_aside != "undone"]
+    by_key = {(e.org_id, e.event_id, e.revision): e.fact_id for e in standing}
     current = select(event_keys).where(tx.among(list(event_keys.primary_key.columns), by_key))
     fact_ids = {row.ods_id: by_key[row[:3]] for row in tx.rows(current)}
+    # The keys of an undone execution may now be another's, so only its first event can be found.
+    fact_ids |= {e.fact_id: e.fact_id for e in executions if e.set_aside == "undone"}
     return {fact_ids[ods_id]: raw for ods_id, raw in stored_events(tx, fact_ids).items()}

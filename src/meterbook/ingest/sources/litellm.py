@@ -1,8 +1,11 @@
 """LiteLLM's `generic_api` callback. Only the fields that are named here are read."""
 
+import base64
 import io
 import threading
 from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import suppress
 from decimal import Decimal
 from itertools import islice
 from typing import Any
@@ -23,9 +26,11 @@ from meterbook.ingest.sources.fields import (
     name,
     reader_of,
     status_code,
+    usable_tags,
 )
+from meterbook.protocols.clients import client_of
 from meterbook.protocols.counts import as_number
-from meterbook.protocols.lenient import NULL, at, lenient_decoder
+from meterbook.protocols.lenient import NULL, at, lenient_decoder, name_in
 from meterbook.protocols.openai.usage import parse_usage
 from meterbook.protocols.registry import protocol_of
 
@@ -44,6 +49,7 @@ class _Metadata(Struct):
     user_api_key_project_alias: str | None = None
     user_api_key_request_route: str | None = None
     usage_object: dict[str, Any] | None = None
+    requester_custom_headers: Any = None
 
 
 class _Failure(Struct):
@@ -80,6 +86,9 @@ class _Record(Struct, kw_only=True):
     metadata: _Metadata | None = None
     error_information: _Failure | None = None
     response: Raw = NULL
+    session_id: Any = None
+    trace_id: Any = None
+    user_agent: Any = None
 
 
 class _Response(Struct):
@@ -156,6 +165,11 @@ def _event(record: _Record, org_id: str) -> UsageEvent:
         event_id=derived_id("litellm", record.litellm_call_id, record.id, start_us, record.status),
         org_id=org_id,
         source_id="litellm",
+        source="litellm",
+        response_id=None if record.cache_hit else name(_providers_id(record.id or "")),
+        session_id=name_in(record.session_id or _session_in_trace(record)) or None,
+        client=client_of(name_in(record.user_agent)),
+        tags=usable_tags(_tags_of(record)),
         event_time=end_us // 1_000,
         occurred_at=start_us // 1_000,
         request_id=name(record.litellm_call_id),
@@ -206,6 +220,7 @@ def _with_usage(event: UsageEvent, record: _Record, charged: ChargedResponses) -
         _add_usage(event, record)
         return event
     event.generate = False
+    event.response_id = event.response_id if is_charge else None
     if is_charge:
         event.event_id = derived_id("litellm", "job", job_id) if job_id else event.event_id
         _add_usage(event, record)
@@ -230,6 +245,31 @@ def _add_usage(event: UsageEvent, record: _Record) -> None:
     names = (("prompt_tokens_details", "cached_tokens"), ("cache_read_input_tokens",))
     usual = max(as_number(at(usage_object, *path)) or 0 for path in names)
     event.revision = 1 if usage.cache_read_input_tokens > usual else None
+
+
+def _providers_id(given: str) -> str:
+    """LiteLLM wraps a response's id in base64, together with the deployment that served it."""
+    with suppress(ValueError):
+        wrapped = base64.b64decode(given.removeprefix("resp_"), validate=True).decode()
+        if wrapped.startswith("litellm:"):
+            return wrapped.rpartition("response_id:")[2]
+    return given
+
+
+def _session_in_trace(record: _Record) -> object:
+    """A call's `trace_id` is random, unless the caller has sent a session's id as a header."""
+    headers = (record.metadata or _Metadata()).requester_custom_headers
+    return isinstance(headers, dict) and record.trace_id in headers.values() and record.trace_id
+
+
+def _tags_of(record: _Record) -> Iterator[tuple[str, str]]:
+    """A tag is `name:value`, or one word. LiteLLM adds the user agent as a tag too."""
+    if record.end_user:
+        yield "end_user", str(record.end_user)
+    for tag in record.request_tags or ():
+        if isinstance(tag, str) and not tag.startswith(("project:", "User-Agent:")):
+            named, colon, value = tag.partition(":")
+            yield named, value if colon else "true"
 
 
 def _tagged_project(record: _Record) -> str | None:

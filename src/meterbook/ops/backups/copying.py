@@ -105,9 +105,10 @@ def _copy_tables(source: Transaction, target: Transaction) -> None:
         for page in source.pages(select(table), 2_000):
             target.insert(table, [tuple(row) for row in page])
         # The ids of archived events must not be given again.
-        serial = schema.event_keys.c.ods_id if table is schema.ods else table.autoincrement_column
-        last_id = None if serial is None else source.value(select(func.max(serial)))
-        target.note_bulk_load(table, last_id)
+        of_events = [schema.event_keys.c.ods_id, schema.undone_events.c.ods_id]
+        serials = of_events if table is schema.ods else [table.autoincrement_column]
+        lasts = [source.value(select(func.max(each))) for each in serials if each is not None]
+        target.note_bulk_load(table, max(filter(None, lasts), default=None))
 
 
 def _copy_files(books: Database, source: Path, target: Path) -> None:

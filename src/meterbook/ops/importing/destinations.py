@@ -2,17 +2,23 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TypeVar
+from urllib.parse import quote
 
 import msgspec
 from sqlalchemy import select
 
+from meterbook.books.admin.undoing import Undone, UndoRequest, undo_import
 from meterbook.books.projector.worker import project_all
-from meterbook.core.errors import Unavailable
+from meterbook.core.errors import Conflict, Unavailable
 from meterbook.core.events.event import UsageEvent
 from meterbook.core.scope import SERVICE
+from meterbook.core.system.fetching import fetch
+from meterbook.core.text import clean_message
 from meterbook.core.times import Clock
 from meterbook.ingest.collector.ingest import ingest
 from meterbook.ingest.sources.fields import derived_id
+from meterbook.ops.importing.history import Description, Findings, describe_import
 from meterbook.ops.pipeline.folding import fold_all
 from meterbook.proxy.outbox.collector import HttpCollector
 from meterbook.proxy.outbox.limits import Limits
@@ -20,6 +26,8 @@ from meterbook.proxy.outbox.outbox import Outbox
 from meterbook.storage.database import Database
 from meterbook.storage.raw_events import status_of
 from meterbook.storage.schema import installation
+
+Answer = TypeVar("Answer")
 
 
 class Books:
@@ -33,23 +41,60 @@ class Books:
     def store(self, events: Sequence[UsageEvent]) -> int:
         """Return how many events were new, once the books show them."""
         raws = [msgspec.json.encode(event) for event in events]
-        accepted = ingest(self.db, SERVICE, raws, self._clock()).accepted
+        receipt = ingest(self.db, SERVICE, raws, self._clock())
+        if receipt.errors:  # each event has been checked, so the import itself was undone
+            raise Conflict(receipt.errors[0].message)
         project_all(self.db, self._clock)
         fold_all(self.db, self._clock)
-        return accepted
+        return receipt.accepted
+
+    def describe(self, description: Description) -> Findings:
+        return describe_import(self.db, SERVICE, description)
+
+    def undo(self, import_id: str, request: UndoRequest) -> Undone:
+        result = undo_import(self.db, SERVICE, import_id, request, self._clock)
+        if request.commit:
+            fold_all(self.db, self._clock)
+        return result
 
     def lacks(self, org_id: str, event_id: str) -> bool:
         with self.db.read() as tx:
             return status_of(tx, org_id, event_id) is None
 
 
-class Server:
+class Remote:
+    """The routes of a server that are about imports."""
+
+    def __init__(self, url: str, token: str) -> None:
+        self._url, self._headers = url.rstrip("/"), {"Authorization": f"Bearer {token}"}
+
+    def describe(self, description: Description) -> Findings:
+        return self.call("/v1/imports/describe", description, Findings)
+
+    def undo(self, import_id: str, request: UndoRequest) -> Undone:
+        return self.call(f"/v1/imports/{quote(import_id, '')}/undo", request, Undone)
+
+    def call(self, path: str, body: object, answer_type: type[Answer]) -> Answer:
+        status, answer = fetch(
+            self._url + path, self._headers, msgspec.json.encode(body) if body else None
+        )
+        try:
+            if status == 200:
+                return msgspec.json.decode(answer, type=answer_type)
+            cause = clean_message(str(msgspec.json.decode(answer)["message"]))
+        except (msgspec.DecodeError, KeyError, TypeError):
+            cause = "is --to the address of a Meterbook server?"
+        raise Unavailable(f"the server answered {status}: {cause}")
+
+
+class Server(Remote):
     """A server, reached through an outbox. What cannot be delivered now goes with the next run."""
 
     def __init__(self, collector: HttpCollector, folder: Path) -> None:
         # The token is part of the name, so a new token sends all the logs again. The old one may
         # have had its events rejected, or may have belonged to books that are gone.
         self.name = derived_id("server", collector.url, collector.token)
+        super().__init__(collector.url, collector.token)
         self.folder = folder
         self._outbox = Outbox(folder, collector, Limits(), sender="import")
 
@@ -87,3 +132,14 @@ def _naming_flags(problem: str) -> str:
 
 
 Destination = Books | Server
+
+
+def undo_whole(destination: Books | Remote, import_id: str, request: UndoRequest) -> Undone:
+    """Go through all the pages, and add up their results."""
+    whole, cursor = Undone(request.commit), None
+    while True:
+        page = destination.undo(import_id, msgspec.structs.replace(request, cursor=cursor))
+        for name in Undone.__struct_fields__[1:-1]:
+            setattr(whole, name, getattr(whole, name) + getattr(page, name))
+        if (cursor := page.next_cursor) is None:
+            return whole

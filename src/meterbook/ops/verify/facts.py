@@ -15,6 +15,7 @@ from meterbook.storage.schema import (
     ledger,
     ods,
     raw_archives,
+    undone_events,
 )
 from meterbook.storage.transaction import Transaction
 
@@ -48,17 +49,23 @@ def events_are_projected_once(tx: Transaction) -> Iterator[str]:
         yield f"events: {org_id}/{event_id} is marked projected but {problem}"
 
     source = select(keys.ods_id).select_from(stored).where(*of_fact, status == "projected")
-    orphans = ~source.where(IS_FIRST_REVISION).exists()
+    is_undone = exists().where(undone_events.c.ods_id == facts.c.fact_id)
+    orphans = ~source.where(IS_FIRST_REVISION).exists() & ~is_undone
     for org_id, event_id in tx.each(select(org_id_of(facts), facts.c.event_id).where(orphans)):
         yield f"events: the execution {org_id}/{event_id} has no projected event"
 
 
 def raw_events_match_keys(tx: Transaction) -> Iterator[str]:
     keys, archives = event_keys.c, raw_archives.c
+    is_undone = exists().where(undone_events.c.ods_id == ods.c.ods_id)
     has_key = exists().where(*(keys[n] == ods.c[n] for n in ("org_id", "event_id", "revision")))
-    for org_id, event_id in tx.each(select(ods.c.org_id, ods.c.event_id).where(~has_key)):
+    for org_id, event_id in tx.each(
+        select(ods.c.org_id, ods.c.event_id).where(~has_key, ~is_undone)
+    ):
         yield f"events: {org_id}/{event_id} has no key, so a copy of it would be stored again"
-    known, kept = (tx.value(select(func.count()).select_from(t)) for t in (event_keys, ods))
+    tables = (event_keys, undone_events, ods)
+    standing, undone, kept = (tx.value(select(func.count()).select_from(t)) for t in tables)
+    known = standing + undone
     archived = tx.value(select(func.coalesce(func.sum(archives.events), 0)))
     if known != kept + archived:
         yield f"events: {known} were stored, but {kept + archived} are there or archived"

@@ -4,7 +4,7 @@ from collections.abc import Generator
 
 from meterbook.core.errors import Unavailable
 from meterbook.core.times import Clock, now_ms
-from meterbook.ops.verify import facts, labels, log, rollups
+from meterbook.ops.verify import counting, facts, labels, log, rollups
 from meterbook.storage.database import Database
 
 
@@ -20,6 +20,9 @@ def find_breaches(db: Database, clock: Clock = now_ms) -> Generator[str, None, N
         if unreadable := list(labels.labels_are_whole(tx)):
             yield from unreadable
             return
+        yield from counting.calls_count_once(tx)
+        yield from counting.undone_imports_are_gone(tx)
+        yield from counting.closed_months_hold(tx)
         try:
             yield from log.log_has_no_gaps(tx)
             yield from log.log_equals_facts(tx)

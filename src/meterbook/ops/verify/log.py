@@ -7,7 +7,7 @@ from msgspec import structs
 from sqlalchemy import func, select
 
 from meterbook.books.ledger.contributions import contributions
-from meterbook.core.dimensions import LABELS
+from meterbook.core.dimensions import LABELS, TAG_LABELS
 from meterbook.core.measures import MEASURES, MONEY_MEASURES, SUMMED_MEASURES
 from meterbook.core.times import DAY_MS, to_datetime
 from meterbook.storage.files import is_intact
@@ -18,7 +18,7 @@ from meterbook.storage.orgs import org_id_of
 from meterbook.storage.schema import facts, ledger, log, raw_archives, segments
 from meterbook.storage.transaction import Row, Transaction
 
-_KEY = ("booked_ms", *LABELS)
+_KEY = ("booked_ms", *LABELS, *TAG_LABELS)
 _CHECKED = [(place, name) for place, name in enumerate(MEASURES) if name in SUMMED_MEASURES]
 
 

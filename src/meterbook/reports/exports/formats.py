@@ -5,6 +5,7 @@ import io
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -28,6 +29,8 @@ _ROWS_PER_CHUNK = 1_000
 class Sheet(NamedTuple):
     columns: dict[str, type]
     rows: Iterable[Sequence[object]]
+    # As CSV, it follows a standard: no byte order mark, null as nothing, and times to the second.
+    is_for_programs: bool = False
 
 
 class File(NamedTuple):
@@ -62,19 +65,21 @@ def stream_json(answer: msgspec.Struct, field: str) -> File:
 
 def _csv(sheet: Sheet) -> Iterator[bytes]:
     # The byte order mark is how Excel knows UTF-8.
-    start = "\ufeff" + ",".join(sheet.columns) + "\r\n"
+    start = "\ufeff" * (not sheet.is_for_programs) + ",".join(sheet.columns) + "\r\n"
+    quoting: Literal[0, 2] = csv.QUOTE_MINIMAL if sheet.is_for_programs else csv.QUOTE_NONNUMERIC
+    cell = partial(_cell, "seconds" if sheet.is_for_programs else "milliseconds")
     rows = iter(sheet.rows)
     while (page := list(islice(rows, _ROWS_PER_CHUNK))) or start:
         text = io.StringIO()
         # Text is always quoted, or a semicolon in it would begin a new cell in some locales.
-        csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows([map(_cell, row) for row in page])
+        csv.writer(text, quoting=quoting).writerows([map(cell, row) for row in page])
         yield (start + text.getvalue()).encode()
         start = ""
 
 
-def _cell(value: object) -> object:
+def _cell(timespec: str, value: object) -> object:
     if isinstance(value, datetime):
-        return value.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+        return value.isoformat(timespec=timespec).replace("+00:00", "Z")
     if isinstance(value, str) and (
         value.lstrip().startswith(_FORMULA_STARTS) or value[:1] in ("\t", "\r")
     ):

@@ -19,7 +19,9 @@ from meterbook.core.errors import BadInput
 from meterbook.core.money import from_micros
 from meterbook.core.paging import PAGE_SIZE_MAX, Paging
 from meterbook.core.scope import Scope
+from meterbook.core.tags import TAG_PREFIX
 from meterbook.core.times import DAY_MS, HOUR_MS
+from meterbook.reports.exports.focus import focus_sheet
 from meterbook.reports.exports.formats import File, Format, Sheet, write_file
 from meterbook.reports.stats.analysis import break_down, breakdowns
 from meterbook.reports.stats.figures import TOKENS, shown
@@ -32,7 +34,7 @@ from meterbook.storage.ledger import Kind
 from meterbook.storage.log.scan import Basis
 from meterbook.storage.transaction import Transaction
 
-What = Literal["requests", "executions", "ledger", "breakdown"]
+What = Literal["requests", "executions", "ledger", "breakdown", "focus"]
 
 _ENTRY: dict[str, type] = {
     **dict.fromkeys(("booked_at", "occurred_at"), datetime),
@@ -45,10 +47,24 @@ _EXECUTION: dict[str, type] = {
     **dict.fromkeys(("revision", "http_status_code", "ttft_ms", "latency_ms", *TOKENS), int),
     **dict.fromkeys(("cache_write_1h_tokens", "web_searches", "amount_micros"), int),
     **dict.fromkeys(("unpriced", "approximate"), bool),
-    **dict.fromkeys(("approximate_reason", "units"), str),
+    **dict.fromkeys(
+        ("approximate_reason", "units", "session", "tags", "response_id", "import_id"), str
+    ),
+    "request_count": int,
 }
 # Columns that the first release did not have. They go last, in this order, so that no other moves.
-_APPENDED = ("approximate", "approximate_reason", "units")
+_APPENDED = (
+    "approximate",
+    "approximate_reason",
+    "units",
+    "source",
+    "client",
+    "session",
+    "tags",
+    "request_count",
+    "response_id",
+    "import_id",
+)
 _encode_numbers = msgspec.json.Encoder(decimal_format="number").encode
 
 
@@ -71,7 +87,11 @@ def export(
     if (selection.by is None) == (what == "breakdown"):
         raise BadInput("by: is needed for a breakdown, and only for one")
     of_calls = what in ("requests", "executions")
-    for name, fits in (("kind", what == "ledger"), ("basis", not of_calls), ("only", of_calls)):
+    for name, fits in (
+        ("kind", what == "ledger"),
+        ("basis", what in ("ledger", "breakdown")),
+        ("only", of_calls),
+    ):
         if getattr(selection, name) and not fits:
             raise BadInput(f"{name}: is not for this export")
     basis = selection.basis or ("booked" if what == "ledger" else "occurred")
@@ -83,6 +103,9 @@ def export(
     if what == "ledger":
         entries = _paged(db, lambda tx, paging: entry_page(tx, query, selection.kind, paging))
         sheet = _finished(Sheet(_ENTRY, _pick(entries, _ENTRY)))
+    elif what == "focus":
+        scope.require("admin")
+        sheet = focus_sheet(db, query)
     elif what == "breakdown":
         sheet = _breakdown(db, scope, query, selection.by or "")
     else:
@@ -106,7 +129,8 @@ def _requests(db: Database, scope: Scope, query: Query, only: Only | None) -> Sh
     dimensions = [name for name in DIMENSIONS if not (is_user and name in HIDDEN_FROM_USERS)]
     columns: dict[str, type] = {
         "occurred_at": datetime,
-        **dict.fromkeys(("request_id", *dimensions, "accounting"), str),
+        **dict.fromkeys(("request_id", *dimensions, "accounting", "session", "tags"), str),
+        "request_count": int,
         **({} if is_user else {"quality": str, "unpriced": bool}),
         **({} if is_user else {"approximate": bool, "approximate_reason": str}),
         **dict.fromkeys((*(TOKENS if scope.sees_tokens else ()), "amount_micros"), int),
@@ -125,7 +149,7 @@ def _executions(db: Database, scope: Scope, query: Query, only: Only | None) -> 
         )
         for request in _paged(db, lambda tx, paging: request_page(tx, scope, query, only, paging))
         for execution in request.executions
-        if all(getattr(execution, name) in values for name, values in query.filters.items())
+        if all(_value_of(execution, name) in values for name, values in query.filters.items())
     )
     return _finished(Sheet({"occurred_at": datetime, "request_id": str, **_EXECUTION}, rows))
 
@@ -145,7 +169,7 @@ def _breakdown(db: Database, scope: Scope, query: Query, asked_by: str) -> Sheet
         )
         for values, sums in groups
     )
-    return _finished(Sheet(columns | dict.fromkeys(figures, int), rows))
+    return _finished(Sheet(columns | dict.fromkeys(figures, int), rows), keep=by)
 
 
 def _paged(
@@ -160,6 +184,11 @@ def _paged(
             return
 
 
+def _value_of(item: Any, dimension: str) -> object:
+    tag = dimension.removeprefix(TAG_PREFIX)
+    return getattr(item, dimension) if tag == dimension else item.tags.get(tag, "")
+
+
 def _as_cell(value: object) -> object:
     if not isinstance(value, dict):
         return value
@@ -167,14 +196,15 @@ def _as_cell(value: object) -> object:
 
 
 def _pick(items: Iterable[Any], names: Iterable[str]) -> Iterator[list[object]]:
-    return ([getattr(item, name) for name in names] for item in items)
+    return ([_as_cell(getattr(item, name)) for name in names] for item in items)
 
 
-def _finished(sheet: Sheet) -> Sheet:
+def _finished(sheet: Sheet, keep: Sequence[str] = ()) -> Sheet:
     """Add each column of micros again in the currency's units, and put the newer columns last."""
     money = {n: name for n, name in enumerate(sheet.columns) if name.endswith("_micros")}
     columns = sheet.columns | {name.removesuffix("_micros"): Decimal for name in money.values()}
-    order = [n for n in columns if n not in _APPENDED] + [n for n in _APPENDED if n in columns]
+    last = [name for name in _APPENDED if name in columns and name not in keep]
+    order = [name for name in columns if name not in last] + last
     in_order = itemgetter(*map(list(columns).index, order))
     rows: Iterable[Sequence[Any]] = sheet.rows
     whole = ((*r, *(None if r[n] is None else from_micros(r[n]) for n in money)) for r in rows)

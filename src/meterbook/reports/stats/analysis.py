@@ -1,16 +1,18 @@
 """Usage broken down by one or two dimensions."""
 
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 from operator import attrgetter
 from typing import Annotated, Any
 
 from msgspec import UNSET, Meta, Struct, UnsetType, defstruct
 
 from meterbook.books.owners.directory import Names, names_for, teams_at
-from meterbook.core.dimensions import DIMENSIONS, USERS_MAY_GROUP_BY
+from meterbook.core.dimensions import USERS_MAY_GROUP_BY
 from meterbook.core.errors import BadInput, Forbidden
 from meterbook.core.measures import Sums
 from meterbook.core.scope import Scope
+from meterbook.core.tags import SESSION, TAG_PREFIX, is_tag
 from meterbook.reports.rollups.kinds import MONEY_OVERVIEW
 from meterbook.reports.stats.figures import (
     Measures,
@@ -22,6 +24,7 @@ from meterbook.reports.stats.figures import (
 )
 from meterbook.reports.stats.planner import aggregate
 from meterbook.reports.stats.query import (
+    NAMES,
     AnswerMeta,
     Compare,
     Query,
@@ -36,14 +39,13 @@ from meterbook.storage.log.scan import Basis
 from meterbook.storage.transaction import Row, Transaction
 
 ROWS_MAX = 10_000
-_BREAKDOWNS = (*DIMENSIONS, "team")
 
 RowLimit = Annotated[int, Meta(ge=1, le=ROWS_MAX)]
 Sort = Annotated[str, Meta(description="A measure; rows descend by it")]
 AnalysisRow: Any = defstruct(
     "AnalysisRow",
     [
-        *((name, str | UnsetType, UNSET) for name in _BREAKDOWNS),
+        *((name, str | UnsetType, UNSET) for name in (*NAMES, SESSION)),
         ("previous", Measures | UnsetType, UNSET),
     ],
     bases=(Measures,),
@@ -52,7 +54,9 @@ AnalysisRow: Any = defstruct(
 
 
 class AnalysisSelection(RangeSelection, kw_only=True):
-    by: Annotated[str, Meta(description="A dimension or `team`, or two with a comma between")]
+    by: Annotated[
+        str, Meta(description="A dimension, `team`, `session` or `tag.NAME`; or two, as a,b")
+    ]
     limit: RowLimit = 50
     sort: Sort = "amount_micros"
     basis: Basis = "occurred"
@@ -80,17 +84,18 @@ def analysis(db: Database, scope: Scope, selection: AnalysisSelection, now_ms: i
         listed = ranked[: selection.limit]
         names = names_for(tx, query.org_ids[0], by, [values for values, _ in listed])
         before = (
-            break_down(tx, period_before(query), by, figures, selection.sort)[0]
+            break_down(tx, period_before(tx, query), by, figures, selection.sort)[0]
             if selection.compare
             else []
         )
     total, earlier = total_of(sums for _, sums in ranked), dict(before)
+    row_type = _row_type(tuple(name for name in by if name.startswith(TAG_PREFIX)))
     return Analysis(
         totals=Measures(*measures(total)),
         rows=[
-            AnalysisRow(
+            row_type(
                 *measures(sums),
-                **dict(zip(by, values, strict=True)),
+                **dict(zip(map(field_of, by), values, strict=True)),
                 previous=Measures(*measures(earlier.get(values, Sums())))
                 if selection.compare
                 else UNSET,
@@ -103,6 +108,18 @@ def analysis(db: Database, scope: Scope, selection: AnalysisSelection, now_ms: i
         previous=Measures(*measures(total_of(earlier.values()))) if selection.compare else UNSET,
         meta=meta_of(query, lag),
     )
+
+
+def field_of(dimension: str) -> str:
+    """The attribute of a row that holds a dimension's value. JSON has the dimension's own name."""
+    return f"tag_{dimension.encode().hex()}" if dimension.startswith(TAG_PREFIX) else dimension
+
+
+@lru_cache(maxsize=256)
+def _row_type(tags: tuple[str, ...]) -> Any:
+    names = {field_of(tag): tag for tag in tags}
+    fields = [(name, str) for name in names]
+    return defstruct("AnalysisRow", fields, bases=(AnalysisRow,), kw_only=True, rename=names)
 
 
 def break_down(
@@ -128,8 +145,8 @@ def breakdowns(scope: Scope, by: str) -> list[str]:
     if len(names) > 2 or len(set(names)) < len(names):
         raise BadInput("by: must name one dimension, or two different ones")
     for name in names:
-        check_dimension(scope, name, "by", _BREAKDOWNS)
-        if scope.role == "user" and name not in USERS_MAY_GROUP_BY:
+        check_dimension(scope, name, "by", NAMES)
+        if scope.role == "user" and name not in USERS_MAY_GROUP_BY and not is_tag(name):
             raise Forbidden(f"by: users may choose from {', '.join(USERS_MAY_GROUP_BY)}")
     return names
 

@@ -93,6 +93,9 @@ class Diagnostics(Struct):
     dismissed: int
     non_generation: int
     canaries: int
+    # Witnesses of calls that count through another source, and executions of undone imports.
+    duplicates: int
+    undone: int
     quality: DataQuality | None
     projector: ProjectorState
     segments: Segments
@@ -135,6 +138,8 @@ def diagnostics(db: Database, scope: Scope, selection: RangeSelection, now_ms: i
         dismissed=excluded["dismissed"],
         non_generation=excluded["non_generation"],
         canaries=excluded["canary"],
+        duplicates=excluded["duplicate"],
+        undone=excluded["undone"],
         quality=quality,
         projector=ProjectorState(
             to_datetime_or_none(task.last_scanned_at),

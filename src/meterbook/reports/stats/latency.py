@@ -15,6 +15,7 @@ from meterbook.books.owners.directory import Names, names_for
 from meterbook.core.calendar import Grain
 from meterbook.core.dimensions import LABELS
 from meterbook.core.scope import Scope
+from meterbook.core.tags import is_tag
 from meterbook.reports.rollups.kinds import LATENCY
 from meterbook.reports.rollups.latency import POINT_COLUMNS, POINTS
 from meterbook.reports.rollups.rollup import GRAINS
@@ -42,7 +43,7 @@ from meterbook.reports.stats.query import (
 )
 from meterbook.storage.database import Database
 from meterbook.storage.log.cells import Array, distinct_pairs
-from meterbook.storage.log.lines import distinct_values, read_arrays, read_labels
+from meterbook.storage.log.lines import distinct_values, read_arrays, read_labels, read_tag_values
 from meterbook.storage.log.reading import Shape, read_rows
 from meterbook.storage.log.scan import Scan
 from meterbook.storage.overflow import with_other
@@ -51,7 +52,7 @@ from meterbook.storage.transaction import Row, Transaction
 
 _NOTHING = Sketch(NO_SAMPLES, NO_SAMPLES)
 _PARTS_MAX = 200
-_SAMPLE_COLUMNS = ("label_no", "occurred_ms", "ttft_ms", "latency_ms")
+_SAMPLE_COLUMNS = ("occurred_ms", "ttft_ms", "latency_ms")
 
 
 class LatencySelection(RangeSelection, kw_only=True):
@@ -152,7 +153,8 @@ def _sketches(
 def _from_log(
     tx: Transaction, plan: Plan, by: Sequence[str], scan: Scan
 ) -> Iterator[tuple[Row, Sketch]]:
-    for page in read_arrays(tx, scan._replace(only_samples=True), _SAMPLE_COLUMNS):
+    columns = ("tag_no" if any(map(is_tag, by)) else "label_no", *_SAMPLE_COLUMNS)
+    for page in read_arrays(tx, scan._replace(only_samples=True), columns):
         yield from _of_samples(tx, plan, by, *page)
 
 
@@ -161,7 +163,9 @@ def _of_samples(
 ) -> Iterator[tuple[Row, Sketch]]:
     values: list[Row] = [()]
     values_at = np.zeros_like(label_nos)
-    if by:
+    if by and is_tag(by[0]):
+        values, values_at = read_tag_values(tx, label_nos, by[0])
+    elif by:
         labels, labels_at = read_labels(tx, label_nos)
         values, at = distinct_values(with_other(tx, labels, LABELS, plan.whole.filters), by)
         values_at = at[labels_at]

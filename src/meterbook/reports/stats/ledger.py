@@ -7,14 +7,18 @@ from meterbook.core.calendar import calendar_for
 from meterbook.core.errors import BadInput, Forbidden
 from meterbook.core.paging import PAGE_SIZE, Limit, Page, Paging
 from meterbook.core.scope import Scope
+from meterbook.core.times import LAST_MS
 from meterbook.reports.stats.query import (
+    TEAM,
     Query,
     RangeSelection,
     Selection,
     make_query,
+    resolved,
     scoped_filters,
 )
 from meterbook.storage.database import Database
+from meterbook.storage.labels import holds
 from meterbook.storage.ledger import (
     EntryItem,
     Kind,
@@ -79,12 +83,13 @@ def list_balances(db: Database, scope: Scope, selection: BalanceSelection) -> Pa
         .order_by(balances.c.account_id)
         .limit(paging.limit + 1)
     )
-    for name, values in scoped_filters(scope, selection.filters).items():
-        if name != "account":
-            raise BadInput(f"{name}: balances can be filtered by account only")
-        statement = statement.where(balances.c.account_id.in_(values))
+    asked_for = scoped_filters(scope, selection.filters)
+    if others := asked_for.keys() - {"account", TEAM}:
+        raise BadInput(f"{min(others)}: balances can be filtered by account or team only")
     if after := paging.after(tuple[str]):
         statement = statement.where(balances.c.account_id > after[0])
     with db.read() as tx:
+        for values in resolved(tx, scope.org(selection.org_id), asked_for, LAST_MS).values():
+            statement = statement.where(holds(balances.c.account_id, values))
         rows, cursor = paging.take(tx.rows(statement), lambda row: (row.account_id,))
     return Page([Balance(*row) for row in rows], cursor)

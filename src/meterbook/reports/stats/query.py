@@ -5,14 +5,16 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field, structs
 
+from meterbook.books.owners.directory import teams_at
 from meterbook.core.calendar import Calendar, calendar_for
 from meterbook.core.dimensions import DIMENSIONS, HIDDEN_FROM_USERS
 from meterbook.core.errors import BadInput, Forbidden
 from meterbook.core.scope import Scope
+from meterbook.core.tags import SESSION, TAG_PREFIX, is_tag
 from meterbook.core.text import check_name
 from meterbook.core.times import DAY_MS
 from meterbook.storage.installation import Installation, read_installation
-from meterbook.storage.labels import Filters
+from meterbook.storage.labels import AllBut, Filters, Values, both
 from meterbook.storage.log.head import Head, read_head
 from meterbook.storage.log.scan import Basis
 from meterbook.storage.overflow import resolve_other
@@ -20,6 +22,9 @@ from meterbook.storage.transaction import Transaction
 
 DEFAULT_RANGE_MS = 30 * DAY_MS
 FILTER_VALUES_MAX = 1_000
+TEAM = "team"
+# With the session and any tag, these can be filtered and grouped by.
+NAMES = (*DIMENSIONS, TEAM)
 
 Compare = Annotated[
     Literal["previous"], Meta(description="Also give the period of the same length before")
@@ -50,6 +55,8 @@ class Query(Struct, frozen=True):
     now_ms: int
     installation: Installation
     head: Head
+    # The filters as they were given. Which accounts a `team` means depends on the range.
+    asked_for: Mapping[str, list[str]]
 
 
 class AnswerMeta(Struct):
@@ -64,7 +71,7 @@ def make_query(
 ) -> Query:
     scope.require("admin", "user")
     org_id = scope.org(selection.org_id)
-    filters = resolve_other(tx, org_id, scoped_filters(scope, selection.filters))
+    asked_for = scoped_filters(scope, selection.filters)
     installation = read_installation(tx)
     calendar = installation.calendar if selection.tz is None else calendar_for(selection.tz)
     start_ms = None if selection.start is None else calendar.parse("start", selection.start)
@@ -76,24 +83,52 @@ def make_query(
         start_ms = end_ms - DEFAULT_RANGE_MS
     if start_ms > end_ms:
         raise BadInput("start: is after end")
+    filters = resolved(tx, org_id, asked_for, end_ms)
     return Query(
-        (org_id,), filters, start_ms, end_ms, basis, calendar, now_ms, installation, read_head(tx)
+        (org_id,),
+        filters,
+        start_ms,
+        end_ms,
+        basis,
+        calendar,
+        now_ms,
+        installation,
+        read_head(tx),
+        asked_for,
     )
 
 
-def period_before(query: Query) -> Query:
+def resolved(
+    tx: Transaction, org_id: str, asked_for: Mapping[str, list[str]], end_ms: int
+) -> Filters:
+    """The filters on labels. A team means the accounts that it has in a breakdown."""
+    filters = dict(resolve_other(tx, org_id, asked_for))
+    if filters.pop(TEAM, None) is not None:
+        accounts = accounts_of(teams_at(tx, org_id, end_ms, or_first=True), asked_for[TEAM])
+        filters["account"] = both(filters.get("account", AllBut(frozenset())), accounts)
+    return filters
+
+
+def accounts_of(teams: Mapping[str, str], wanted: Collection[str]) -> Values:
+    if "" in wanted:
+        return AllBut(frozenset(account for account, team in teams.items() if team not in wanted))
+    return [account for account, team in teams.items() if team in wanted]
+
+
+def period_before(tx: Transaction, query: Query) -> Query:
     start_ms = min(query.start_ms, max(0, 2 * query.start_ms - query.end_ms))
-    return structs.replace(query, start_ms=start_ms, end_ms=query.start_ms)
+    filters = resolved(tx, query.org_ids[0], query.asked_for, query.start_ms)
+    return structs.replace(query, filters=filters, start_ms=start_ms, end_ms=query.start_ms)
 
 
 def scoped_filters(scope: Scope, selection: Mapping[str, list[str]]) -> dict[str, list[str]]:
     """The filters asked for, checked, and narrowed to what the scope may see."""
     filters = dict(selection)
     for name, values in filters.items():
-        check_dimension(scope, name, "filter")
+        check_dimension(scope, name, "filter", NAMES)
         if len(values) > FILTER_VALUES_MAX:
             raise BadInput(f"{name}: a filter has at most {FILTER_VALUES_MAX:,} values")
-        choices = DIMENSIONS[name].choices
+        choices = DIMENSIONS[name].choices if name in DIMENSIONS else ()
         for value in values:
             if check_name(name, value) not in (choices or [value]):
                 raise BadInput(f"{name}: must be one of {', '.join(choices)}")
@@ -111,8 +146,9 @@ def scoped_filters(scope: Scope, selection: Mapping[str, list[str]]) -> dict[str
 def check_dimension(
     scope: Scope, name: str, field: str, choices: Collection[str] = DIMENSIONS
 ) -> None:
-    if name not in choices:
-        raise BadInput(f"{field}: {name[:40]!r} is not one of {', '.join(choices)}")
+    if name not in choices and not is_tag(name):
+        listed = ", ".join((*choices, SESSION, f"{TAG_PREFIX}NAME"))
+        raise BadInput(f"{field}: {name[:40]!r} is not one of {listed}")
     if scope.role == "user" and name in HIDDEN_FROM_USERS:
         raise Forbidden(f"{name}: is hidden from users")
 

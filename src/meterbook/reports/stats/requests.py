@@ -12,10 +12,11 @@ from meterbook.core.dimensions import DIMENSIONS, HIDDEN_FROM_USERS
 from meterbook.core.doubts import joined
 from meterbook.core.errors import Forbidden
 from meterbook.core.events.usage import Quality
-from meterbook.core.execution import Execution
+from meterbook.core.execution import Execution, value_of
 from meterbook.core.paging import PAGE_SIZE, Limit, Paging
-from meterbook.core.request import deciding, is_pending, is_unpriced, quality_of
+from meterbook.core.request import count_of, deciding, is_pending, is_unpriced, quality_of
 from meterbook.core.scope import Scope
+from meterbook.core.tags import tags_in
 from meterbook.core.times import to_datetime
 from meterbook.reports.stats.figures import TOKENS, Figure
 from meterbook.reports.stats.query import (
@@ -37,6 +38,9 @@ _Described: Any = defstruct(
     [
         *((name, Figure, UNSET) for name in TOKENS),
         *((n, str | UnsetType, UNSET) if n in HIDDEN_FROM_USERS else (n, str) for n in DIMENSIONS),
+        ("session", str),
+        ("tags", dict[str, str]),
+        ("request_count", int),
     ],
     kw_only=True,
 )
@@ -53,6 +57,8 @@ class RequestSelection(RangeSelection, kw_only=True):
 
 class ExecutionItem(_Described, kw_only=True):  # type: ignore[misc, call-arg]
     event_id: str
+    response_id: str
+    import_id: str
     revision: int
     event_time: datetime
     amount_micros: int
@@ -135,7 +141,7 @@ def _request_item(
         for e in sorted(members, key=lambda e: (e.event_time, e.event_id))
         if not e.exclusion and scope.account_id in ("", e.dimensions.account)
     ]
-    matching = [e for e in seen if all(getattr(e.dimensions, n) in v for n, v in filters.items())]
+    matching = [e for e in seen if all(value_of(e, n) in v for n, v in filters.items())]
     decider = deciding(seen)
     accounting = "late_settled" if any(e.fact_id in settled_late for e in seen) else "settled"
     item = RequestItem(
@@ -143,7 +149,7 @@ def _request_item(
         occurred_at=to_datetime(decider.request_ms),
         amount_micros=sum(e.net_micros for e in matching),
         accounting="pending" if is_pending(decider) else accounting,
-        **decider.dimensions._asdict(),
+        **_described(decider),
         **(_tokens(matching) if scope.sees_tokens else {}),
     )
     if is_user:
@@ -161,6 +167,8 @@ def execution_item(execution: Execution) -> ExecutionItem:
     verdict = execution.verdict
     return ExecutionItem(
         event_id=execution.event_id,
+        response_id=execution.response_id,
+        import_id=execution.import_id,
         revision=execution.revision,
         event_time=to_datetime(execution.event_time),
         amount_micros=execution.net_micros,
@@ -181,9 +189,14 @@ def execution_item(execution: Execution) -> ExecutionItem:
         user_usage_scope=verdict.user_usage_scope,
         completion_source=verdict.completion_source,
         quality_status=verdict.quality_status,
-        **execution.dimensions._asdict(),
+        **_described(execution),
         **_tokens([execution]),
     )
+
+
+def _described(e: Execution) -> dict[str, object]:
+    more = {"session": e.session, "tags": tags_in(e.tags), "request_count": count_of([e])}
+    return e.dimensions._asdict() | more
 
 
 def _tokens(executions: Sequence[Execution]) -> dict[str, int]:

@@ -1,32 +1,38 @@
-"""A month's statement. It goes by booking time, so once it is final it never changes.
+"""A month's statement, by booking time or by occurrence. Once it is final it never changes.
 
 Only a few numbers are held for each group. The lines are made from them as they are sent.
 """
 
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from datetime import date, datetime, timedelta
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
 from itertools import chain, groupby
 from operator import attrgetter
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Literal
 
-from msgspec import Meta, Struct, structs
+from msgspec import Struct, structs
 
 from meterbook.books.admin.closing import end_bookings_before
-from meterbook.books.owners.directory import names_of_kind, teams_at
-from meterbook.core.calendar import Calendar
+from meterbook.books.owners.directory import names_of_kind
 from meterbook.core.dimensions import PLANS
+from meterbook.core.errors import BadInput
 from meterbook.core.measures import MONEY_MEASURES
+from meterbook.core.months import first_day, month_after, range_of
 from meterbook.core.scope import Scope
+from meterbook.core.times import to_datetime
 from meterbook.reports.rollups.kinds import MONEY_OVERVIEW
 from meterbook.reports.stats.cents import apportion, to_cents
+from meterbook.reports.stats.parties import Parties, StatementSelection
+from meterbook.reports.stats.periods import Part, Period, by_booking, by_occurrence
 from meterbook.reports.stats.planner import Plan, grouped_rows
-from meterbook.reports.stats.query import AnswerMeta, Query, RangeSelection, make_query, meta_of
+from meterbook.reports.stats.query import AnswerMeta, Query, RangeSelection, make_query
+from meterbook.storage.closings import read_closings
 from meterbook.storage.database import Database
+from meterbook.storage.installation import read_installation
 from meterbook.storage.ledger import posted_sums
 from meterbook.storage.log.reading import Shape, total_of_column
-from meterbook.storage.log.scan import Scan
+from meterbook.storage.log.scan import Basis, Scan
 from meterbook.storage.transaction import Transaction
 
 LineKind = Literal[
@@ -34,12 +40,6 @@ LineKind = Literal[
 ]
 
 _COUNTED = ("requests", "unpriced", "unmeasured", "approximate")
-
-
-class StatementSelection(Struct, kw_only=True):
-    month: Annotated[str, Meta(pattern=r"^2\d{3}-(0[1-9]|1[0-2])$(?!\n)", examples=["2026-11"])]
-    by: Literal["team", "account", "project"] = "account"
-    org_id: str | None = None
 
 
 class Line(Struct, kw_only=True):
@@ -79,6 +79,10 @@ class Statement(Struct):
     is_final: bool
     lines: Lines
     meta: AnswerMeta
+    basis: Basis
+    account: str | None
+    team: str | None
+    closed_at: datetime | None
 
 
 class _Usage(Struct, order=True, gc=False):
@@ -105,85 +109,100 @@ def statement(
     db: Database, reader: Database, scope: Scope, selection: StatementSelection, now_ms: int
 ) -> Statement:
     """`reader` may be a replica of `db`. The answer's `lines` can be gone through only once."""
-    scope.require("admin")
-    first = date.fromisoformat(f"{selection.month}-01")
-    month = RangeSelection(org_id=selection.org_id, start=str(first), end=str(_month_after(first)))
-    with reader.read() as tx:
-        end_ms = make_query(tx, scope, month, now_ms).end_ms
-    if now_ms >= end_ms:
-        end_bookings_before(db, end_ms)
+    org_id = scope.administered(selection.org_id)
+    if selection.account is not None and selection.team is not None:
+        raise BadInput("account, team: give only one")
+    if selection.basis == "booked":
+        with reader.read() as tx:
+            end_ms = range_of(selection.month, read_installation(tx).calendar)[1]
+        if now_ms >= end_ms:
+            end_bookings_before(db, end_ms)
 
     with reader.read() as tx:
-        query = make_query(tx, scope, month, now_ms, "booked")
-        org_id = query.org_ids[0]
-        teams = teams_at(tx, org_id, query.end_ms) if selection.by == "team" else None
-
-        def group_of(value: str) -> str:
-            return value if teams is None else teams.get(value, "")
-
-        usage = _usage(tx, query, "project" if selection.by == "project" else "account", group_of)
-        balances, lag = _balances(tx, query, group_of)
-        names = names_of_kind(tx, org_id, selection.by)
-    head = query.head
+        query = make_query(tx, scope, RangeSelection(org_id=org_id), now_ms, selection.basis)
+        head, closings = query.head, read_closings(tx, org_id)
+        if selection.basis == "booked":
+            period = by_booking(selection.month, query.calendar, head)
+        else:
+            period = by_occurrence(selection.month, query.calendar, head, closings)
+        parties = Parties(tx, org_id, selection, period, closings)
+        usage = _usage(tx, query, period, parties)
+        balances, lag = _balances(tx, query, period, parties)
+        names = names_of_kind(tx, org_id, selection.by, period.directory_no)
+    (start_ms, end_ms), calendar, closing = period.own.times, period.own.calendar, period.closing
+    has_ended = min(now_ms, head.booked_ms) >= end_ms and not head.is_ahead(now_ms)
+    currency = query.installation.currency
     return Statement(
         org_id=org_id,
         month=selection.month,
         by=selection.by,
-        start=query.calendar.local(query.start_ms),
-        end=query.calendar.local(query.end_ms),
-        is_final=min(now_ms, head.booked_ms) >= query.end_ms and not head.is_ahead(now_ms),
+        start=calendar.local(start_ms),
+        end=calendar.local(end_ms),
+        is_final=has_ended if selection.basis == "booked" else closing is not None,
         lines=_lines(selection, usage, balances, names),
-        meta=meta_of(query, lag),
+        meta=AnswerMeta(period.own.event_seqs[1], 0 if closing else lag, calendar.name, currency),
+        basis=selection.basis,
+        account=selection.account,
+        team=selection.team,
+        closed_at=to_datetime(closing.closed_ms) if closing else None,
     )
 
 
-def _month_after(first: date) -> date:
-    return (first + timedelta(days=31)).replace(day=1)
+def _scan(query: Query, part: Part) -> Scan:
+    return Scan(*part.event_seqs, query.org_ids, [part.times], query.basis)
 
 
-def _usage(
-    tx: Transaction, query: Query, column: str, group_of: Callable[[str], str]
-) -> list[_Usage]:
-    within = [(query.start_ms, query.end_ms)]
-    booked = Scan(0, query.head.event_seq, query.org_ids, within, "booked")
+def _usage(tx: Transaction, query: Query, period: Period, parties: Parties) -> list[_Usage]:
     sums = [f"sum({name})" for name in (*_COUNTED, " + ".join(MONEY_MEASURES))]
-    shape = Shape([column, _month_of_usage(query.calendar, query.end_ms), "plan"], sums)
+    columns = ["account", "project"] if parties.selection.by == "project" else ["account"]
     found: dict[tuple[str, str, str], _Usage] = {}
-    for value, month, plan, *amounts in grouped_rows(tx, booked, shape):
-        key = (group_of(value), sys.intern(month), sys.intern(plan))
-        usage = found.get(key) or found.setdefault(key, _Usage(*key))
-        for name, amount in zip((*_COUNTED, "spend_micros"), amounts, strict=True):
-            setattr(usage, name, getattr(usage, name) + int(amount))
+    for part in (period.own, *period.others):
+        is_all_own = part is period.own and query.basis == "occurred"
+        of_month = f"'{parties.selection.month}' || ''" if is_all_own else _month_of_usage(part)
+        for row in grouped_rows(tx, _scan(query, part), Shape([of_month, "plan", *columns], sums)):
+            (month, plan, account, *project), amounts = row[: -len(sums)], row[-len(sums) :]
+            if (group := parties.group_of(account, "".join(project), month)) is not None:
+                key = (group, sys.intern(month), sys.intern(plan))
+                usage = found.get(key) or found.setdefault(key, _Usage(*key))
+                for name, amount in zip((*_COUNTED, "spend_micros"), amounts, strict=True):
+                    setattr(usage, name, getattr(usage, name) + int(amount))
     return sorted(usage for key, usage in found.items() if usage != _Usage(*key))
 
 
-def _month_of_usage(calendar: Calendar, end_ms: int) -> str:
+def _month_of_usage(part: Part) -> str:
     """SQL for the month in which a line occurred. The latest are tried first."""
-    months = [date(1999, 12, 1)]
-    while calendar.start_of(months[-1]) < end_ms and len(months) < 1_500:
-        months.append(_month_after(months[-1]))
-    cases = [f"WHEN occurred_ms >= {calendar.start_of(m)} THEN '{m:%Y-%m}'" for m in months[::-1]]
+    starts = {(month := "1999-12"): 0}
+    while starts[month] < part.times[1] and len(starts) < 1_500:
+        month = month_after(month)
+        starts[month] = part.calendar.start_of(first_day(month))
+    cases = [f"WHEN occurred_ms >= {ms} THEN '{month}'" for month, ms in reversed(starts.items())]
     return f"CASE {' '.join(cases)} END"
 
 
 def _balances(
-    tx: Transaction, query: Query, group_of: Callable[[str], str]
+    tx: Transaction, query: Query, period: Period, parties: Parties
 ) -> tuple[dict[str, _Balance], int]:
     """Each group's opening balance, top-ups and adjustments; and the rollup's lag."""
-    found, org_id = defaultdict[str, _Balance](_Balance), query.org_ids[0]
-    earlier = structs.replace(query, start_ms=0, end_ms=query.start_ms)
+    found, org_id = defaultdict[str | None, _Balance](_Balance), query.org_ids[0]
+    before, money = (0, period.own.times[0]), [total_of_column(name) for name in MONEY_MEASURES]
+    earlier = structs.replace(query, start_ms=0, end_ms=before[1])
     plan = Plan(tx, earlier, MONEY_OVERVIEW, None, ["account"], can_subtract=False)
     for _, account, *spent in chain(
-        plan.rollup_rows(MONEY_MEASURES, summed=True),
-        plan.log_rows([total_of_column(name) for name in MONEY_MEASURES]),
+        plan.rollup_rows(MONEY_MEASURES, summed=True), plan.log_rows(money)
     ):
-        found[group_of(account)].opening_balance -= sum(spent)
-    for account, _, micros in posted_sums(tx, org_id, (0, query.start_ms)):
-        found[group_of(account)].opening_balance += micros
-    for account, kind, micros in posted_sums(tx, org_id, (query.start_ms, query.end_ms)):
-        balance = found[group_of(account)]
-        setattr(balance, kind, getattr(balance, kind) + micros)
-    return found, plan.lag
+        found[parties.group_of(account)].opening_balance -= sum(spent)
+    for account, _, micros in posted_sums(tx, org_id, before, (0, query.head.entry_no)):
+        found[parties.group_of(account)].opening_balance += micros
+    for part in period.not_yet_stated:
+        for account, *spent in grouped_rows(tx, _scan(query, part), Shape(["account"], money)):
+            found[parties.group_of(account)].opening_balance += sum(spent)
+        for account, _, micros in posted_sums(tx, org_id, part.times, part.entry_nos):
+            found[parties.group_of(account)].opening_balance -= micros
+    for part in (period.own, *period.others):
+        for account, kind, micros in posted_sums(tx, org_id, part.times, part.entry_nos):
+            balance = found[parties.group_of(account)]
+            setattr(balance, kind, getattr(balance, kind) + micros)
+    return {group: each for group, each in found.items() if group is not None}, plan.lag
 
 
 def _lines(

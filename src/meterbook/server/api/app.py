@@ -17,6 +17,7 @@ from meterbook.server.api import (
     admin_routes,
     file_routes,
     ingest_routes,
+    month_end_routes,
     pages,
     read_routes,
     source_routes,
@@ -39,7 +40,15 @@ from meterbook.server.api.sign_in import SignIn, scope_of
 
 ROUTES = [
     route
-    for part in (ingest_routes, source_routes, read_routes, file_routes, admin_routes, ui_routes)
+    for part in (
+        ingest_routes,
+        source_routes,
+        read_routes,
+        file_routes,
+        admin_routes,
+        month_end_routes,
+        ui_routes,
+    )
     for route in part.router.routes
 ]
 # Each role has threads of its own, so that slow queries cannot use up those that ingest needs.

@@ -6,7 +6,8 @@ from meterbook.core.scope import Role
 from meterbook.reports.exports import sheets
 from meterbook.reports.exports.formats import File, Format, stream_json
 from meterbook.reports.exports.sheets import export_statement
-from meterbook.reports.stats.statement import Statement, StatementSelection, statement
+from meterbook.reports.stats.parties import StatementSelection
+from meterbook.reports.stats.statement import Statement, statement
 from meterbook.server.api.node import Call
 from meterbook.server.api.routing import Router
 
@@ -20,7 +21,7 @@ class StatementRequest(StatementSelection, kw_only=True):
 
 @router.route("GET", "/v1/statement", "admin", documented_answer=Statement, files=("csv",))
 def get_statement(call: Call, params: StatementRequest) -> File:
-    """A month's bookings by team, account or project, between its opening and closing balances."""
+    """A month's spend by team, account or project, between its opening and closing balances."""
     answer = statement(call.db, call.reader, call.scope, params, call.now_ms)
     return stream_json(answer, "lines") if params.format == "json" else export_statement(answer)
 
@@ -31,7 +32,7 @@ def _add_export_route(what: sheets.What) -> None:
         return sheets.export(call.reader, call.scope, what, params, call.now_ms, EXPORT_DAYS_MAX)
 
     export.__name__ = f"export_{what}"
-    roles: tuple[Role, ...] = ("admin",) if what == "executions" else ("admin", "user")
+    roles: tuple[Role, ...] = ("admin",) if what in ("executions", "focus") else ("admin", "user")
     router.route("GET", f"/v1/exports/{what}", *roles, files=get_args(Format))(export)
 
 

@@ -12,6 +12,7 @@ from meterbook.ingest.collector import completeness
 from meterbook.ingest.collector.backlog import check_backlog
 from meterbook.ingest.collector.control import ControlEvent, ingest_control_events
 from meterbook.ingest.collector.ingest import ingest
+from meterbook.ops.importing import history
 from meterbook.server.api.node import Call
 from meterbook.server.api.routing import Router
 
@@ -74,3 +75,9 @@ def confirm_lost(call: Call, body: completeness.LossReport) -> completeness.Loss
 def switch_stream(call: Call, body: completeness.StreamSwitch) -> completeness.StreamSwitched:
     """Stop looking for the numbers up to `floor_seq`, which went to another collector."""
     return completeness.switch_stream(call.db, call.scope, body)
+
+
+@router.route("POST", "/v1/imports/describe", "admin", "ingest")
+def describe_import(call: Call, body: history.Description) -> history.Findings:
+    """For `meterbook import --to`: keep an import's summary, and say what it may repeat."""
+    return history.describe_import(call.db, call.scope, body)

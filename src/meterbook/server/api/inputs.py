@@ -11,11 +11,12 @@ import msgspec
 from msgspec import Struct
 
 from meterbook.core.converting import convert
-from meterbook.core.dimensions import DIMENSIONS
 from meterbook.core.errors import BadInput
 from meterbook.core.events.decoding import explain
 from meterbook.core.paging import PAGE_SIZE, Limit, Paging
+from meterbook.core.tags import is_tag
 from meterbook.core.text import check_storable
+from meterbook.reports.stats.query import NAMES
 from meterbook.server.api.admission import too_large
 
 
@@ -43,12 +44,12 @@ def read_params(pairs: Iterable[tuple[str, str]], params_type: Any) -> Any:
     known = _repeatable_by_name(params_type)
     given: dict[str, Any] = {}
     for name, value in pairs:
-        if name in DIMENSIONS and "filters" in known:
+        if (name in NAMES or is_tag(name)) and "filters" in known:
             given.setdefault("filters", {}).setdefault(name, []).append(value)
             continue
         if name not in known or name == "filters":
             raise BadInput(f"{name[:40]!r} is not a parameter of this route")
-        if not value:
+        if not value and name not in ("account", "team"):  # the org's own, and no team
             raise BadInput(f"{name}: is empty")
         check_storable(name, value)
         if known[name]:

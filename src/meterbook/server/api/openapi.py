@@ -9,8 +9,9 @@ from typing import Any
 
 import msgspec
 
-from meterbook.core.dimensions import DIMENSIONS
+from meterbook.core.tags import SESSION
 from meterbook.reports.exports.formats import MEDIA_TYPES
+from meterbook.reports.stats.query import NAMES
 from meterbook.server.api.answers import STATUSES, ErrorBody
 from meterbook.server.api.routing import Route
 
@@ -76,7 +77,7 @@ def _parameters(route: Route) -> list[Json]:
     described = components[route.params_type.__name__]
     fields: Json = described["properties"]
     if fields.pop("filters", None):
-        fields |= dict.fromkeys(DIMENSIONS, _FILTER)
+        fields |= dict.fromkeys((*NAMES, SESSION), _FILTER)
     for name, schema in fields.items():
         # A parameter can be left out, but it can never be null.
         given = next((s for s in schema.get("anyOf", ()) if s.get("type") != "null"), schema)

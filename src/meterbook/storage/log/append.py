@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from meterbook.storage.interning import intern
+from meterbook.storage.labels import Numbers, number_labels
 from meterbook.storage.log.head import Head
 from meterbook.storage.overflow import admit_values
-from meterbook.storage.schema import label_sets, log
+from meterbook.storage.schema import log
 from meterbook.storage.transaction import Row, Transaction
 
 FORMAT_VERSION = 1
@@ -19,7 +19,7 @@ class Line(NamedTuple):
     # The log's columns that come before `booked_ms`.
     start: Row
     booked_ms: int
-    # An org, and then its value for each of `LABELS`.
+    # An org, and then its value for each of `LABELS` and `TAG_LABELS`.
     labels: Row
     measures: Row
 
@@ -29,7 +29,7 @@ def append_lines(
     head: Head,
     lines: Sequence[Line],
     org_nos: Mapping[str, int],
-    known: Mapping[Row, int],
+    known: Mapping[Row, Numbers],
 ) -> None:
     """The caller holds the log's lock. `known` has the numbers of any labels that it has stored."""
     if not lines:
@@ -38,12 +38,19 @@ def append_lines(
         head.measures_used |= any(column) << bit
     given = dict.fromkeys([line.labels for line in lines])
     admit_values(tx, given)
-    label_nos = {**intern(tx, label_sets, [each for each in given if each not in known]), **known}
-    numbers = {labels: (org_nos[labels[0]], label_nos[labels]) for labels in given}
+    numbers = {**number_labels(tx, [each for each in given if each not in known]), **known}
     tx.insert(
         log,
         [
-            (*start, head.booked_ms if ms == NOW else ms, *numbers[labels], *measures)
+            (
+                *start,
+                head.booked_ms if ms == NOW else ms,
+                org_nos[labels[0]],
+                label_no,
+                *measures,
+                tag_no,
+            )
             for start, ms, labels, measures in lines
+            for label_no, tag_no in [numbers[labels]]
         ],
     )

@@ -11,11 +11,12 @@ from meterbook.core.calendar import Calendar, Grain
 from meterbook.core.dimensions import LABELS
 from meterbook.core.measures import LAST_USED, MEASURES, MONEY_MEASURES
 from meterbook.core.times import MINUTE_MS
+from meterbook.storage.labels import column_of
 from meterbook.storage.log.cells import Array, Cells, add_up
 from meterbook.storage.log.reading import Shape, query_of_files, query_of_table
 from meterbook.storage.log.scan import Basis, Scan, locate
 from meterbook.storage.overflow import with_other
-from meterbook.storage.schema import label_sets
+from meterbook.storage.schema import label_sets, tag_sets
 from meterbook.storage.transaction import Row, Transaction
 
 _COLUMNS = ("label_no", "occurred_ms", "booked_ms", "fact_id", "sample_rank", *MEASURES)
@@ -65,6 +66,16 @@ def read_labels(tx: Transaction, label_nos: Array) -> tuple[list[Row], Array]:
     wanted = select(label_sets).where(tx.one_of(label_sets.c.label_no, distinct.tolist()))
     found = {row[0]: row[2:] for row in tx.rows(wanted)}
     return [found[number] for number in distinct.tolist()], at
+
+
+def read_tag_values(tx: Transaction, tag_nos: Array, name: str) -> tuple[list[Row], Array]:
+    """As `distinct_values`, for the session or one tag. The org is left empty."""
+    distinct, at = np.unique(tag_nos, return_inverse=True)
+    wanted = tx.one_of(tag_sets.c.tag_no, distinct.tolist())
+    rows = tx.rows(select(column_of(name)).where(wanted).order_by(tag_sets.c.tag_no))
+    found: dict[Row, int] = {}
+    places = [found.setdefault(("", value), len(found)) for (value,) in rows]
+    return list(found), np.array(places, np.int64)[at]
 
 
 def distinct_values(labels: Sequence[Row], names: Sequence[str]) -> tuple[list[Row], Array]:

@@ -12,8 +12,10 @@ from sqlalchemy import ColumnElement, Integer, Select, literal_column, select, t
 
 from meterbook.core.dimensions import LABELS
 from meterbook.core.measures import LAST_USED
+from meterbook.core.tags import TAG_PREFIX, is_tag
+from meterbook.storage.dialects.json_text import json_text_in_files
 from meterbook.storage.hints import unindexed, unplanned
-from meterbook.storage.labels import AllBut, matching
+from meterbook.storage.labels import AllBut, column_of, matching, needs_tags, with_tags
 from meterbook.storage.log.scan import Scan, TableSlice, locate, span_of, within
 from meterbook.storage.schema import SEGMENT_COLUMNS, label_sets, log
 from meterbook.storage.transaction import Transaction
@@ -61,6 +63,8 @@ def query_of_table(table_slice: TableSlice, scan: Scan, shape: Shape) -> Select[
     source = table_slice.source
     if scan.filters or any(name in ("org_id", *LABELS) for name in shape.columns):
         source = source.outerjoin(label_sets, label_sets.c.label_no == unindexed(log.c.label_no))
+    if needs_tags((*scan.filters, *shape.columns)):
+        source = with_tags(source, log)
     statement = select(*outputs((*shape.columns, *shape.aggregates))).select_from(source)
     statement = statement.where(*table_slice.conditions, *matching(scan.filters))
     if scan.only_samples:
@@ -77,13 +81,16 @@ def query_of_files(
 ) -> tuple[str, list[object]]:
     conditions = [f"event_seq > {scan.after_seq:d} AND event_seq <= {scan.through_seq:d}"]
     source, parameters = segments_as_table(tx, file_names)
-    wanted = {label_sets.c[name].name: values for name, values in scan.filters.items()}
+    wanted = {
+        _in_files(name) if is_tag(name) else label_sets.c[name].name: values
+        for name, values in scan.filters.items()
+    }
     for name, values in (wanted | ({"org_id": scan.org_ids} if scan.org_ids else {})).items():
         if isinstance(values, AllBut):
             conditions.append(f"{name} NOT IN (SELECT unnest(?::VARCHAR[]))")
             parameters.append(list(values.excluded))
         else:
-            conditions.append(f"{name} IN ({', '.join('?' * len(values))})")
+            conditions.append(f"{name} IN ({', '.join('?' * len(values)) or 'NULL'})")
             parameters += values
     if scan.only_samples:
         conditions.append("samples > 0")
@@ -93,7 +100,7 @@ def query_of_files(
         if len(scan.ranges) > 1:
             conditions.append(within(f"{scan.basis}_ms", scan.ranges))
     return (
-        f"SELECT {', '.join((*shape.columns, *shape.aggregates))} FROM {source}"
+        f"SELECT {', '.join((*map(_in_files, shape.columns), *shape.aggregates))} FROM {source}"
         f" WHERE {' AND '.join(conditions)}"
         + (f" GROUP BY {_places(shape)}" if shape.aggregates else "")
         + (f" ORDER BY {_places(shape)} LIMIT {shape.lowest:d}" if shape.lowest else ""),
@@ -110,8 +117,17 @@ def segments_as_table(tx: Transaction, file_names: Sequence[str]) -> tuple[str, 
 
 @lru_cache(maxsize=256)
 def outputs(expressions: tuple[str, ...]) -> list[ColumnElement[Any]]:
-    # Both tables of the join have a `label_no`, so that one must be qualified.
-    return [log.c.label_no if sql == "label_no" else literal_column(sql) for sql in expressions]
+    # Two tables of the join have each of these, so they must be qualified.
+    shared = {"label_no": log.c.label_no, "tag_no": log.c.tag_no}
+    return [
+        column_of(sql) if is_tag(sql) else shared.get(sql, literal_column(sql))
+        for sql in expressions
+    ]
+
+
+def _in_files(sql: str) -> str:
+    name = sql.removeprefix(TAG_PREFIX)
+    return sql if name == sql else json_text_in_files("tags", name)
 
 
 def _places(shape: Shape) -> str:

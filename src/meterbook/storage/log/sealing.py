@@ -7,15 +7,16 @@ from sqlalchemy import select, update
 
 from meterbook.storage.database import Database
 from meterbook.storage.files import StoredFile, as_arrays, is_intact, store_file
+from meterbook.storage.labels import with_tags
 from meterbook.storage.log.head import read_head
 from meterbook.storage.log.reading import segments_as_table
 from meterbook.storage.log.scan import sealed_through
 from meterbook.storage.parquet import check_same
-from meterbook.storage.schema import SEGMENT_COLUMNS, label_sets, log, segments
+from meterbook.storage.schema import SEGMENT_COLUMNS, label_sets, log, segments, tag_sets
 from meterbook.storage.transaction import Transaction
 
 SEGMENT_EVENTS = 30_000
-_SPELLED = [column.name for column in SEGMENT_COLUMNS if column.table is label_sets]
+_SPELLED = [column.name for column in SEGMENT_COLUMNS if column.table is not log]
 
 
 def seal_next(db: Database, through_seq: int | None = None) -> bool:
@@ -60,7 +61,8 @@ def check_segment(tx: Transaction, segment: Any) -> None:
     """Raise unless the segment's file holds exactly the lines that the database has for it."""
     in_database = (
         select(*SEGMENT_COLUMNS)
-        .outerjoin_from(log, label_sets, label_sets.c.label_no == log.c.label_no)
+        .select_from(with_tags(log, log))
+        .outerjoin(label_sets, label_sets.c.label_no == log.c.label_no)
         .where(log.c.event_seq.between(segment.first_seq, segment.last_seq))
         .order_by(*log.primary_key.columns)
     )
@@ -76,12 +78,17 @@ def _write(tx: Transaction, first_seq: int, last_seq: int) -> tuple[StoredFile, 
     order = np.lexsort((lines["occurred_ms"], lines["org_no"]))
     for name in lines:
         lines[name] = lines[name][order]
-    used = select(label_sets).where(tx.one_of(label_sets.c.label_no, {*lines["label_no"].tolist()}))
+    tables = {"lines": lines}
+    for table in (label_sets, tag_sets):
+        number = table.columns[0]
+        used = select(table).where(tx.one_of(number, {*lines[number.name].tolist()}))
+        tables[table.name] = as_arrays(list(table.columns), tx.pages(used))
     file = store_file(
         tx.segment_folder,
         f"log-{first_seq:012}-{last_seq:012}",
-        f"SELECT lines.*, {', '.join(_SPELLED)} FROM lines LEFT JOIN labels USING (label_no)",
-        {"lines": lines, "labels": as_arrays(list(label_sets.columns), tx.pages(used))},
+        f"SELECT lines.*, {', '.join(_SPELLED)} FROM lines"
+        " LEFT JOIN label_sets USING (label_no) LEFT JOIN tag_sets USING (tag_no)",
+        tables,
     )
     times = (lines["occurred_ms"], lines["booked_ms"])
     return file, [int(end) for each in times for end in (each.min(), each.max())]

@@ -11,12 +11,14 @@ from msgspec import Raw, Struct
 from meterbook.core.dimensions import DEFAULT_ORG
 from meterbook.core.events.event import UsageEvent
 from meterbook.core.events.usage import usage_of
+from meterbook.core.tags import AGENT_TAG
 from meterbook.core.times import parse_time
 from meterbook.ingest.sources.coding_tools.logged_call import LoggedCall, project_of
 from meterbook.ingest.sources.fields import derived_id, name, reader_of
 from meterbook.protocols import anthropic
 from meterbook.protocols.anthropic.usage import declines_in, parse_usage, refusal_in
 from meterbook.protocols.counts import as_number
+from meterbook.protocols.lenient import name_in
 
 # Providers draw their ids at random. A relay may give every reply the same short word.
 _RANDOM_PART = re.compile(r"[A-Za-z0-9]{20,}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -39,6 +41,8 @@ class _Line(Struct, rename="camel"):
     parent_uuid: str | None = None
     request_id: str | None = None
     cwd: str | None = None
+    session_id: Any = None
+    agent_id: Any = None
     is_sidechain: bool | None = None
     message: _Message | str | None = None
     cost: Decimal | None = msgspec.field(name="costUSD", default=None)
@@ -78,6 +82,7 @@ class ClaudeCode(Struct):
             inner = _read_progress(data).message
             if isinstance(inner, _Line):
                 inner.timestamp, inner.is_sidechain = inner.timestamp or entry.timestamp, True
+                inner.session_id = inner.session_id or entry.session_id
                 entry = inner
         message = entry.message
         if not isinstance(message, _Message) or message.model == "<synthetic>":
@@ -99,6 +104,11 @@ class ClaudeCode(Struct):
             request_id=name(entry.request_id) or reply_id,
             org_id=DEFAULT_ORG,
             source_id="claude-code",
+            source="claude-code",
+            client="claude-code",
+            response_id=name(message.id),
+            session_id=name_in(entry.session_id) or None,
+            tags={AGENT_TAG: agent} if (agent := name_in(entry.agent_id)) else None,
             event_time=at_ms,
             request_status="success",
             provider_code="anthropic",

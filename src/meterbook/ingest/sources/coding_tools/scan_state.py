@@ -75,6 +75,12 @@ class ScanState:
     def forget_all(self) -> None:
         self._db.executescript("DELETE FROM files; DELETE FROM calls")
 
+    def forget_if_undone(self, undone_imports: int) -> None:
+        """What was sent may have been undone since, and must then be sent again."""
+        if self._db.execute("PRAGMA user_version").fetchone() != (undone_imports,):
+            self.forget_all()
+            self._db.execute(f"PRAGMA user_version = {undone_imports:d}")
+
     def mark_of(self, path: bytes) -> Mark:
         found = self._db.execute("SELECT * FROM files WHERE path = ?", (path,)).fetchone()
         return Mark(*found[1:]) if found else Mark()
@@ -105,6 +111,12 @@ class ScanState:
     def count_waiting(self) -> int:
         found = self._db.execute("SELECT count(*) FROM calls WHERE event IS NOT NULL")
         return int(found.fetchone()[0])
+
+    def has_waiting_without_id(self) -> bool:
+        found = (
+            """SELECT 1 FROM calls WHERE event IS NOT NULL AND NOT instr(event, '"response_id"')"""
+        )
+        return self._db.execute(found).fetchone() is not None
 
     def waiting(self) -> Iterator[tuple[str, UsageEvent]]:
         found = self._db.execute("SELECT place, event FROM calls WHERE event IS NOT NULL")

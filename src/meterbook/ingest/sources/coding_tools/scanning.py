@@ -25,10 +25,10 @@ _ENDING_BYTES = 1_024
 _SHARE_OF_READING = 0.3
 
 
-def read_logs(
+def scan_logs(
     places: Sequence[Place], scan_state: ScanState, progress: Progress, note: Note
-) -> Iterator[Record]:
-    """Tell the scan state when they have been stored. Until then, they are given again."""
+) -> None:
+    """Put the calls that are new into the scan state."""
     files = [(place, path) for place in places for path in place.files()]
     on_plan = set(filter(is_on_subscription, places))
     for number, (place, path) in enumerate(files, 1):
@@ -43,6 +43,10 @@ def read_logs(
     scan_state.drop_copies()
     if orphans := scan_state.count_orphans():
         note(f"Forks whose parent's log is missing: {orphans:,}. What they copied may count twice.")
+
+
+def waiting_calls(scan_state: ScanState, progress: Progress) -> Iterator[Record]:
+    """Tell the scan state when they have been stored. Until then, they are given again."""
     total = scan_state.count_waiting()
     for number, (where, event) in enumerate(scan_state.waiting(), 1):
         if number % 1_000 == 0:

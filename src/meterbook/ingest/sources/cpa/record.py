@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, tzinfo
+from typing import Any
 
 from msgspec import Struct
 
@@ -13,6 +14,8 @@ from meterbook.core.times import parse_time
 from meterbook.ingest.sources.cpa.grouping import Requests
 from meterbook.ingest.sources.cpa.tokens import Breakdown, Native, add_usage
 from meterbook.ingest.sources.fields import derived_id, name, reader_of, status_code
+from meterbook.protocols.clients import client_of
+from meterbook.protocols.lenient import name_in
 from meterbook.protocols.openai.responses import billed_tier
 from meterbook.protocols.registry import protocol_of, quota_headers
 
@@ -48,6 +51,8 @@ class Attempt(Struct, kw_only=True):
     generate: bool | None = None
     failed: bool | None = None
     fail: _Fail | None = None
+    session_id: Any = None
+    user_agent: Any = None
     response_headers: dict[str, list[str] | None] | None = None
 
 
@@ -92,6 +97,9 @@ class Converter:
             event_id=_event_id(a, key),
             org_id=self._org_id,
             source_id=SOURCE_ID,
+            source=SOURCE_ID,
+            session_id=name_in(a.session_id) or None,
+            client=client_of(name_in(a.user_agent)),
             event_time=start_ms,
             request_id=self._requests.id_for(
                 key or "",

@@ -5,7 +5,7 @@ import re
 from meterbook.core.errors import BadInput
 from meterbook.core.events.event import UsageEvent
 from meterbook.core.events.outcome import precise_error_code
-from meterbook.ingest.sources.fields import name, status_code
+from meterbook.ingest.sources.fields import name, status_code, usable_tags
 from meterbook.ingest.sources.otel.usage import check, usage_in
 from meterbook.ingest.sources.otel.wire import Span
 from meterbook.protocols.counts import as_number
@@ -20,6 +20,7 @@ _OTHER_CALLS = re.compile(
     r"a?embeddings?|a?(image_generation|image_edit|transcription|speech|rerank|ocr)"
     r"|EMBEDDING|ai\.\w+\.doEmbed"
 )
+_TAG = "meterbook.tag."
 _IDS = re.compile("[0-9a-f]{32}-[0-9a-f]{16}")
 
 
@@ -73,6 +74,10 @@ def _event(span: Span, org_id: str) -> UsageEvent:
         request_id=f"{span.trace_id}-{span.span_id}",
         org_id=org_id,
         source_id="opentelemetry",
+        source="otel",
+        response_id=response_id_of(span),
+        session_id=_text(span, "meterbook.session", "gen_ai.conversation.id", "session.id"),
+        tags=_tags_of(span),
         event_time=end_ns // 1_000_000,
         occurred_at=start_ns // 1_000_000,
         request_status="error" if span.has_failed or error else "success",
@@ -110,6 +115,11 @@ def has_ids(span: Span) -> bool:
 def _text(span: Span, *names: str) -> str | None:
     found = (source.get(each, "") for each in names for source in (span.attributes, span.resource))
     return next((name(str(value)) for value in found if value != ""), None)
+
+
+def _tags_of(span: Span) -> dict[str, str] | None:
+    given = {**span.resource, **span.attributes}.items()
+    return usable_tags((n.removeprefix(_TAG), str(v)) for n, v in given if n.startswith(_TAG))
 
 
 def _provider_of(span: Span) -> str | None:

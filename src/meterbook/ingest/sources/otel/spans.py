@@ -27,6 +27,14 @@ class _Used(NamedTuple):
     embedded_tokens: int = 0
 
 
+class _Reporters(NamedTuple):
+    """A call's time, and its span's id in each instrumentation. The first is the one taken."""
+
+    start_ns: int
+    end_ns: int
+    span_ids: dict[str, str]
+
+
 class SpanUsage:
     """Remembers the tokens of each recent span's descendants.
 
@@ -37,17 +45,22 @@ class SpanUsage:
         self.lock = threading.Lock()
         self._beneath: OrderedDict[tuple[str, str], _Used] = OrderedDict()
         self._added: OrderedDict[tuple[str, str], None] = OrderedDict()
-        self._scopes: OrderedDict[tuple[object, ...], tuple[str, int, int]] = OrderedDict()
+        self._scopes: OrderedDict[tuple[object, ...], _Reporters] = OrderedDict()
 
     def has_twin(self, org_id: str, span: Span, usage: ReportedUsage) -> bool:
         """Whether another instrumentation has reported the same reply, at the same time."""
         if not (response_id := response_id_of(span)):
             return False
         key = (org_id, response_id, usage.input_tokens, usage.output_tokens)
-        scope, start_ns, end_ns = self._scopes.get(key, (span.scope, 0, 0))
-        if scope != span.scope and start_ns <= span.end_ns and span.start_ns <= end_ns:
-            return True
-        self._scopes[key] = (span.scope, span.start_ns, span.end_ns)
+        known = self._scopes.get(key)
+        is_then = known and known.start_ns <= span.end_ns and span.start_ns <= known.end_ns
+        if (
+            known
+            and is_then
+            and known.span_ids.setdefault(span.scope, span.span_id) == span.span_id
+        ):
+            return span.scope != next(iter(known.span_ids))
+        self._scopes[key] = _Reporters(span.start_ns, span.end_ns, {span.scope: span.span_id})
         if len(self._scopes) > _SPANS_REMEMBERED_MAX:
             self._scopes.popitem(last=False)
         return False

@@ -20,6 +20,9 @@ _BOOLEANS = {
     **dict.fromkeys(("true", "t", "yes", "y", "1"), True),
     **dict.fromkeys(("false", "f", "no", "n", "0"), False),
 }
+CURRENCIES = {"$": "usd", "us$": "usd", "€": "eur", "£": "gbp"}
+_SYMBOL = re.compile(r"(?:(?<=^)|(?<=^-))(?:US)?[$€£]|[$€£]$")
+_ROUNDED = re.compile(r"\d(?:[.,]\d+)?E\+\d\d", re.ASCII)
 _PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?", re.ASCII)
 _SPACED = re.compile(r"(?<=\d)[ '\u2019\u00a0\u202f_](?=\d{3}(?!\d))")
 _ONE_GROUP = re.compile(r"[1-9]\d{0,2}[.,]\d{3}", re.ASCII)
@@ -48,11 +51,27 @@ def read_boolean(text: str) -> bool:
     return _BOOLEANS[text.lower()]
 
 
-def read_count(text: str, given_mark: str | None, usual_mark: str | None) -> int:
+def without_symbol(text: str) -> tuple[str, str | None]:
+    """An amount's digits, and the currency that its symbol stands for."""
+    if found := _SYMBOL.search(text):
+        return (text[: found.start()] + text[found.end() :]).strip(), CURRENCIES[found[0].lower()]
+    return text, None
+
+
+def check_id(text: str) -> None:
+    if _ROUNDED.fullmatch(text):
+        raise BadInput("is an id that a spreadsheet has rounded; export it again, as text")
+
+
+def read_count(
+    text: str, given_mark: str | None, usual_mark: str | None, is_typed: bool = True
+) -> int:
     if text.isascii() and text.isdigit() and len(text) < 20:
         return int(text)
     if given_mark is None and _ONE_GROUP.fullmatch(text):
         # A count is whole, so 1.234 must mean 1,234. But 1.000 could mean one, and stays ambiguous.
+        if text.endswith(".000") and not is_typed:
+            usual_mark = None
         given_mark = usual_mark or (None if text.endswith("000") else "," if "." in text else ".")
     number = read_number(text, given_mark, usual_mark)
     if number != number.to_integral_value() or number.adjusted() > 19:

@@ -1,28 +1,33 @@
 """Turns a table's rows into usage events."""
 
 from collections.abc import Iterator
-from contextlib import closing
-from dataclasses import dataclass
-from datetime import UTC, datetime, tzinfo
+from contextlib import AbstractContextManager, closing
+from datetime import UTC, datetime
 from hashlib import sha256
+from itertools import chain, islice
 from pathlib import Path
-from unicodedata import normalize
 
 import msgspec
 
-from meterbook.core.digests import secret_digest
 from meterbook.core.dimensions import DEFAULT_ORG
 from meterbook.core.errors import BadInput
-from meterbook.core.events.decoding import explain
-from meterbook.core.events.event import BILLABLE_AMOUNT_MAX, UsageEvent
-from meterbook.core.money import check_decimal, plain
-from meterbook.core.text import clean_message, is_storable, redact
-from meterbook.core.times import to_ms
+from meterbook.core.events.event import UsageEvent
+from meterbook.core.text import clean_message
+from meterbook.ingest.sources.bills.layouts import bill_layout_of
 from meterbook.ingest.sources.copies import Copies
 from meterbook.ingest.sources.records import Note, Progress, Record
-from meterbook.ingest.sources.table import cells, mapping
-from meterbook.ingest.sources.table.files import open_table
-from meterbook.ingest.sources.table.mapping import FieldMap
+from meterbook.ingest.sources.table import mapping, totals
+from meterbook.ingest.sources.table.exports import ExportRows
+from meterbook.ingest.sources.table.files import Table, open_table
+from meterbook.ingest.sources.table.layouts import layout_of
+from meterbook.ingest.sources.table.row_fields import (
+    CellReader,
+    Fields,
+    TableOptions,
+    as_event,
+    fixed_fields,
+    in_ms,
+)
 
 _OUTCOMES = ("success", "failed", "error", "canceled", "cancelled", "rejected")
 _ODD_OUTCOMES_NOTED_MAX = 10
@@ -30,96 +35,114 @@ _ODD_OUTCOMES_NOTED_MAX = 10
 # because they are already a part of the event's key.
 _NOT_IN_ID = {("request_status", "success"), ("subscription", False), ("generate", True)}
 
-Fields = dict[str, object]
+_IN_ID = frozenset(mapping.FIELDS) - {"org_id", "revision"}
+_ROWS_LOOKED_AT = 1_000
 
 
-@dataclass(frozen=True)
-class TableOptions:
-    fields: FieldMap
-    zone: tzinfo
-    date_order: cells.DateOrder | None = None
-    decimal_mark: str | None = None
+class TableFile:
+    """A file that can be read more than once. With `--map`, it is never taken for an export."""
 
+    def __init__(self, path: Path, options: TableOptions) -> None:
+        self._path, self._options, self._fixed = path, options, fixed_fields(options)
+        self._is_plain = bool(options.fields.mapped) or "event_time" in self._fixed
+        with self._open(lambda _: None) as table:
+            self.layout = None if self._is_plain else layout_of(table.columns)
+            given = () if self.layout else options.fields.columns_by_field(table.columns)
+        bill = (
+            None
+            if self._is_plain or self.layout or "event_time" in given
+            else bill_layout_of(table.columns)
+        )
+        if bill and bill.name != "table":
+            raise BadInput(f"{path.name}: is a bill, and not usage; run: meterbook bills load FILE")
+        self.has_sums = (
+            self.layout.has_sums if self.layout else "request_count" in (*given, *self._fixed)
+        )
+        self.may_end_in_total = totals.may_end_in_total(path)
+        # Once it has been read: what an export's rows are grouped by.
+        self.grouping = ""
 
-def read_table(
-    path: Path, options: TableOptions, progress: Progress, note: Note
-) -> Iterator[Record]:
-    fixed, odd = fixed_fields(options), set[str]()
-    with open_table(path, options.fields.is_header, progress) as table, closing(Copies()) as seen:
-        if unused := options.fields.check(table.columns):
-            note(f"Columns not used: {', '.join(repr(name[:40]) for name in unused[:30])}")
+    def records(self, progress: Progress, note: Note) -> Iterator[Record]:
+        with self._open(progress) as table, closing(Copies()) as seen:
+            unused = [] if self.layout else self._options.fields.check(table.columns)
+            records = self._records(table, seen, note)
+            first = list(islice(records, _ROWS_LOOKED_AT))
+            totals.check_total_column(first, unused)
+            if unused:
+                note(f"Columns not used: {', '.join(repr(name[:40]) for name in unused[:30])}")
+            odd = set[str]()
+            for record in chain(first, records):
+                status = getattr(record.event, "request_status", "success")
+                if status not in _OUTCOMES and len(odd) < _ODD_OUTCOMES_NOTED_MAX:
+                    odd.add(clean_message(status, 40))
+                yield record
+        if odd:
+            note(f"These outcomes are not 'success', and count as failed: {str(sorted(odd))[1:-1]}")
+
+    def _open(self, progress: Progress) -> AbstractContextManager[Table]:
+        def is_header(cells: list[str]) -> bool:
+            return self._options.fields.is_header(cells) or bool(
+                not self._is_plain and layout_of(cells)
+            )
+
+        return open_table(self._path, is_header, progress)
+
+    def _records(self, table: Table, seen: Copies, note: Note) -> Iterator[Record]:
+        cell_reader = CellReader(self._options, table.decimal_mark, table.is_typed)
+        export = self.layout and ExportRows(self.layout, table.columns, cell_reader)
+        # A total can be checked only if it is the last row, and every other row could be read.
+        tally, total = totals.Tally() if self.may_end_in_total else None, None
         for place, row in table.rows:
             try:
                 if isinstance(row, BadInput):
                     raise row
-                fields = dict(fixed)
-                for field, column in options.fields.columns_by_field(row).items():
-                    _read_cell(fields, field, column, row[column], options, table.decimal_mark)
-                event = _event(fields, options.zone, seen)
+                if export:
+                    event = export.event_of(fields := export.fields_of(row), self._fixed, seen)
+                else:
+                    event = self._event(fields := self._fields_of(row, cell_reader), seen)
             except BadInput as error:
-                yield Record(place, error)
+                if isinstance(row, dict) and totals.is_total_row(row):
+                    note(f"{place}: is a row of totals, and was skipped")
+                    total = (
+                        place,
+                        {c: text for c, text in row.items() if text[:1] in "$€£0123456789"},
+                    )
+                else:
+                    tally = None
+                    yield Record(place, error)
                 continue
-            if event.request_status not in _OUTCOMES and len(odd) < _ODD_OUTCOMES_NOTED_MAX:
-                odd.add(clean_message(event.request_status, 40))
-            yield Record(place, event)
-    if odd:
-        note(f"These outcomes are not 'success', and count as failed: {str(sorted(odd))[1:-1]}")
+            if tally:
+                tally.add(fields)
+            total = None
+            if event:
+                yield Record(place, event)
+        if tally and total:
+            stated = (
+                export.fields_of(total[1]) if export else self._fields_of(total[1], cell_reader)
+            )
+            tally.check(total[0], {f: v for f, v in stated.items() if f not in self._fixed})
+        self.grouping = " ".join(sorted(export.grouping)) if export else ""
 
+    def _fields_of(self, row: dict[str, str], cell_reader: CellReader) -> Fields:
+        fields, field_map = dict(self._fixed), self._options.fields
+        for field, column in field_map.columns_by_field(row).items():
+            try:
+                cell_reader.read(fields, field, column, row[column])
+            except BadInput:
+                if field in mapping.FIELDS or field in field_map.mapped:
+                    raise
+                # The first release ignored this column, so it may hold anything. The collector
+                # leaves out a value of this shape, and counts it.
+                fields[field] = []
+        return fields
 
-def fixed_fields(options: TableOptions) -> Fields:
-    fixed: Fields = {}
-    for field, text in options.fields.fixed.items():
-        _read_cell(fixed, field, f"--set {field}", text, options, ".")
-    return fixed
-
-
-def _read_cell(
-    fields: Fields, field: str, column: str, text: str, options: TableOptions, mark: str | None
-) -> None:
-    if not is_storable(text):
-        raise BadInput(f"{column}: is not UTF-8 text; save the file with that encoding")
-    if text.lower() in (cells.NO_NAME if field in mapping.NAMES else cells.NO_VALUE):
-        return
-    try:
-        if field in mapping.WHOLE_NUMBERS:
-            fields[field] = cells.read_count(text, options.decimal_mark, mark)
-        elif field in mapping.TIMES:
-            fields[field] = cells.read_time(text, options.date_order)
-        elif field in mapping.DURATIONS:
-            fields[field] = float(cells.read_number(text, options.decimal_mark, mark))
-        elif field in mapping.BOOLEANS:
-            fields[field] = cells.read_boolean(text)
-        elif field == "billable_amount":
-            amount = cells.read_number(text, options.decimal_mark, mark)
-            fields[field] = plain(amount)
-            check_decimal("as an amount", amount, BILLABLE_AMOUNT_MAX)
-        elif field in mapping.MAY_BE_KEYS and redact(text) == "[redacted]":
-            fields[field] = secret_digest(text)
-        else:
-            # macOS can save é as two characters; it must stay the same name, and the same row.
-            fields[field] = normalize("NFC", text.lower() if field in mapping.WORDS else text)
-    except BadInput as error:
-        raise BadInput(f"{column}: {clean_message(text, 40)!r} {error}") from None
-
-
-def _event(fields: Fields, zone: tzinfo, copies: Copies) -> UsageEvent:
-    if "event_time" not in fields:
-        raise BadInput("event_time: is empty")
-    if "event_id" not in fields:
-        fields["event_id"] = _row_id(fields, copies)
-    for field in mapping.TIMES:
-        if isinstance(moment := fields.get(field), datetime):
-            fields[field] = _in_ms(moment, zone)
-    try:
-        return msgspec.convert(
-            {"org_id": DEFAULT_ORG, "request_status": "success", **fields}, UsageEvent
-        )
-    except msgspec.ValidationError as error:
-        raise BadInput(explain(error)) from None
-
-
-def _in_ms(moment: datetime, zone: tzinfo) -> int:
-    return to_ms(moment if moment.tzinfo else moment.replace(tzinfo=zone))
+    def _event(self, fields: Fields, copies: Copies) -> UsageEvent:
+        if "event_time" not in fields:
+            raise BadInput("event_time: is empty")
+        if "event_id" not in fields:
+            fields["event_id"] = _row_id(fields, copies)
+        fields["source"] = "table"
+        return as_event(fields, self._options.zone)
 
 
 def _row_id(fields: Fields, copies: Copies) -> str:
@@ -130,9 +153,9 @@ def _row_id(fields: Fields, copies: Copies) -> str:
     content = {
         # A time without a zone goes into the id as written, so a change of zone leaves the id
         # alone.
-        field: _in_ms(value, UTC) if isinstance(value, datetime) else value
+        field: in_ms(value, UTC) if isinstance(value, datetime) else value
         for field, value in fields.items()
-        if field not in ("org_id", "revision")
+        if field in _IN_ID
         and (field, value) not in _NOT_IN_ID
         and (value or field not in mapping.COUNTS)
     }

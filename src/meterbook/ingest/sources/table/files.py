@@ -35,6 +35,8 @@ class Table(NamedTuple):
     rows: Iterator[TableRow]
     # None if the file does not tell. Semicolons are used where a comma may mark decimals.
     decimal_mark: str | None
+    # Whether its numbers were written by a program, and so have no thousands marks.
+    is_typed: bool = True
 
 
 @contextmanager
@@ -87,7 +89,7 @@ def _separated(first: list[str], rest: Iterator[str], is_header: IsHeader) -> Ta
     place, separator, columns = next((c for c in candidates if is_header(c[2])), widest)
     lines = chain(first[place + 1 :], rest)
     rows = _separated_rows(lines, separator, columns, place + 1)
-    return Table(columns, rows, None if separator == ";" else ".")
+    return Table(columns, rows, None if separator == ";" else ".", is_typed=False)
 
 
 def _cells(line: str, separator: str) -> list[str]:

@@ -50,7 +50,12 @@ _OTHERS = (
     "error_message",
 )
 FIELDS = (*TIMES, *NAMES, *WHOLE_NUMBERS, *DURATIONS, *BOOLEANS, *WORDS, *_OTHERS)
+# Fields that later versions read. They stay out of a row's id, as do `tag.NAME` and `units.NAME`.
+EXTRA_NUMBERS = ("request_count", "prompt_tokens_each")
+EXTRA_NAMES = ("response_id", "session_id", "client")
+_NESTED = re.compile(r"(?:(tag)s?|units)\.([a-z0-9_-]{1,64})")
 _ALSO_CALLED = {
+    "session": "session_id",
     "timestamp": "event_time",
     "org": "org_id",
     "account": "account_id",
@@ -69,17 +74,24 @@ _ALSO_CALLED = {
 
 
 @lru_cache(maxsize=4_096)
-def _bare(name: str) -> str:
+def bare(name: str) -> str:
     """`Input Tokens`, `inputTokens` and `input_tokens` are one name."""
     return re.sub(r"[\s_-]+", "", name).casefold()
 
 
-FIELD_BY_NAME = {_bare(name): field for name, field in _ALSO_CALLED.items()}
-FIELD_BY_NAME |= {_bare(field): field for field in FIELDS}
+FIELD_BY_NAME = {bare(name): field for name, field in _ALSO_CALLED.items()}
+FIELD_BY_NAME |= {bare(field): field for field in (*FIELDS, *EXTRA_NUMBERS, *EXTRA_NAMES)}
+
+
+@lru_cache(maxsize=4_096)
+def _field_of(name: str) -> str | None:
+    if nested := _NESTED.fullmatch(name.casefold()):
+        return f"{nested[1] or 'units'}.{nested[2]}"
+    return FIELD_BY_NAME.get(bare(name))
 
 
 def _field_named(option: str, name: str) -> str:
-    if field := FIELD_BY_NAME.get(_bare(name)):
+    if field := _field_of(name):
         return field
     close = get_close_matches(name, FIELDS, n=1)
     hint = f"did you mean {close[0]}?" if close else f"choose from {', '.join(FIELDS)}"
@@ -88,16 +100,16 @@ def _field_named(option: str, name: str) -> str:
 
 class FieldMap:
     def __init__(self, mapped: Mapping[str, str], fixed: Mapping[str, str]) -> None:
-        self._mapped = {_field_named("--map", name): column for name, column in mapped.items()}
+        self.mapped = {_field_named("--map", name): column for name, column in mapped.items()}
         self.fixed = {_field_named("--set", name): value for name, value in fixed.items()}
-        if both := self._mapped.keys() & self.fixed.keys():
+        if both := self.mapped.keys() & self.fixed.keys():
             raise BadInput(f"{min(both)}: is given by both --map and --set")
         self._last: tuple[tuple[str, ...], dict[str, str]] = ((), {})
 
     def is_header(self, cells: list[str]) -> bool:
-        names = set(map(_bare, cells))
-        if self._mapped:
-            return all(_bare(column) in names for column in self._mapped.values())
+        names = set(map(bare, cells))
+        if self.mapped:
+            return all(bare(column) in names for column in self.mapped.values())
         fields = {FIELD_BY_NAME.get(name) for name in names}
         return "event_time" in fields or not fields.isdisjoint(COUNTS)
 
@@ -111,31 +123,32 @@ class FieldMap:
         """Refuse a table that cannot give useful events. Return the columns that go unused."""
         found = self.columns_by_field(columns)
         listed = ", ".join(repr(column[:40]) for column in columns[:30] if column)
-        for field, column in self._mapped.items():
+        for field, column in self.mapped.items():
             if field not in found:
                 raise BadInput(f"--map: there is no column {column!r}; the file has {listed}")
         given = found.keys() | self.fixed.keys()
         if "event_time" not in given:
             raise BadInput(f"no column is the time; give --map event_time=COLUMN, from {listed}")
         unused = [column for column in columns if column and column not in found.values()]
-        if unused and given.isdisjoint((*COUNTS, "billable_amount")):
+        has_units = any(field.startswith("units.") for field in given)
+        if unused and given.isdisjoint((*COUNTS, "billable_amount")) and not has_units:
             raise BadInput(f"no column has usage; give --map input_tokens=COLUMN, from {listed}")
         return unused
 
     def _resolve(self, columns: tuple[str, ...]) -> dict[str, str]:
-        claimed = set(map(_bare, self._mapped.values()))
+        claimed = set(map(bare, self.mapped.values()))
         candidates: dict[str, list[str]] = {
             field: [c for c in columns if c == wanted]
-            or [c for c in columns if _bare(c) == _bare(wanted)]
-            for field, wanted in self._mapped.items()
+            or [c for c in columns if bare(c) == bare(wanted)]
+            for field, wanted in self.mapped.items()
         }
         for column in columns:
-            field = FIELD_BY_NAME.get(_bare(column))
-            if field and field not in {*self._mapped, *self.fixed} and _bare(column) not in claimed:
+            field = _field_of(column)
+            if field and field not in {*self.mapped, *self.fixed} and bare(column) not in claimed:
                 candidates.setdefault(field, []).append(column)
         found = {}
         for field, names in candidates.items():
-            exact = [name for name in names if _bare(name) == _bare(field)]
+            exact = [name for name in names if bare(name) == bare(field)]
             if len(best := exact or names) > 1:
                 raise BadInput(f"{field}: the columns {best[0]!r} and {best[1]!r} could both be it")
             if best:

@@ -11,6 +11,7 @@ from sqlalchemy import (
     bindparam,
     func,
     select,
+    text,
     type_coerce,
 )
 from sqlalchemy.types import TypeEngine
@@ -29,7 +30,11 @@ _LAST_ODS_ID = "SELECT coalesce(max(ods_id), 0) FROM usage_event_keys"
 def upgrade() -> None:
     _use_the_glossarys_words()
     _add_columns("attribute_sets", TEXT, "exchange_rate price_context doubt")
+    _add_columns("attribute_sets", TEXT, "borrowed set_aside import_id")
     _digest_again("attribute_sets", "attribute_no")
+    _add_witnesses()
+    _add_imports()
+    _add_the_months_end()
     _add_columns("log_head", INT, "ahead_ms")
     _add_columns("usage_fact_dwd", TEXT, "units_json")
     for table in ("projection_events", "money_overview", "usage_activity", "identity_stats"):
@@ -52,6 +57,50 @@ def upgrade() -> None:
         _of(FLAG, "is_trusted"),
     )
     op.create_index("key_digests_by_digest", "key_digests", ["digest"])
+
+
+def _add_witnesses() -> None:
+    _add_columns("label_sets", TEXT, "source client")
+    _digest_again(
+        "label_sets", "label_no", last="billing_scope user_usage_scope error_class http_status"
+    )
+    _table("tag_sets", "tag_no", _of(INT, "tag_no"), _of(TEXT, "digest session tags"))
+    op.create_index("tag_sets_by_digest", "tag_sets", ["digest"], unique=True)
+    op.execute(f"INSERT INTO tag_sets VALUES (0, '{digest_of(('', ''))}', '', '')")
+    _add_columns("projection_events", INT, "tag_no")
+    _add_columns("usage_fact_dwd", INT, "summed_calls prompt_tokens_each tag_no response_key")
+    _add_columns("usage_fact_dwd", TEXT, "response_id")
+    where = text("response_key <> 0")
+    report_step("Indexing the responses")
+    op.create_index(
+        "facts_by_response",
+        "usage_fact_dwd",
+        ["response_key"],
+        sqlite_where=where,
+        postgresql_where=where,
+    )
+
+
+def _add_imports() -> None:
+    serial = [Column("import_no", INT, nullable=False, autoincrement=True)]
+    texts, counts = "org_id import_id state summary_json", "began_ms added repeated"
+    _table("imports", "import_no", serial, _of(TEXT, texts), _of(INT, counts))
+    op.create_index("imports_by_id", "imports", ["import_id", "org_id"], unique=True)
+    _table("import_rows", "import_no ods_id", _of(INT, "import_no ods_id"))
+    op.create_index("import_rows_by_event", "import_rows", ["ods_id"])
+    _table("undone_events", "ods_id", _of(INT, "ods_id"))
+
+
+def _add_the_months_end() -> None:
+    numbers = _of(INT, "end_ms closed_ms event_seq entry_no directory_no spend_micros")
+    _table("closings", "org_id month", _of(TEXT, "org_id month timezone"), numbers)
+    amounts = _of(INT, "day_ms amount_micros rounding_micros")
+    _table(
+        "bill_lines",
+        "org_id provider name day_ms label",
+        _of(TEXT, "org_id provider name label"),
+        amounts,
+    )
 
 
 def _use_the_glossarys_words() -> None:
@@ -89,23 +138,27 @@ def _add_columns(table: str, kind: TypeEngine[Any], names: str) -> None:
         op.add_column(table, Column(name, kind, nullable=False, server_default=default))
 
 
-def _digest_again(name: str, number: str) -> None:
-    """A row of an interned table is found by a digest of all its other columns, in their order."""
+def _digest_again(name: str, number: str, last: str = "") -> None:
+    """A row of an interned table is found by a digest of all its other columns, in their order.
+
+    In that order, the columns named by `last` come after those that have just been added.
+    """
     connection = op.get_bind()
     table = Table(name, MetaData(), autoload_with=connection)
     flags = ("generate", "had_usage", "sampled")
-    columns = [type_coerce(c, FLAG) if c.name in flags else c for c in list(table.c)[2:]]
+    in_order = sorted(list(table.c)[2:], key=lambda column: column.name in last.split())
+    columns = [type_coerce(c, FLAG) if c.name in flags else c for c in in_order]
     change = table.update().where(table.c[number] == bindparam("number"))
-    last, count = 0, connection.scalar(select(func.max(table.c[number])))
+    done, count = 0, connection.scalar(select(func.max(table.c[number])))
     while rows := connection.execute(
         select(table.c[number], *columns)
-        .where(table.c[number] > last)
+        .where(table.c[number] > done)
         .order_by(number)
         .limit(5_000)
     ).all():
-        report_step(f"Converting {name}", last / count)
+        report_step(f"Converting {name}", done / count)
         connection.execute(change, [{"number": r[0], "digest": digest_of(r[1:])} for r in rows])
-        last = rows[-1][0]
+        done = rows[-1][0]
 
 
 def _of(kind: TypeEngine[Any], names: str) -> list[Column[Any]]:
@@ -119,4 +172,5 @@ def _table(name: str, key: str, *groups: list[Column[Any]]) -> None:
         PrimaryKeyConstraint(*key.split(), name=f"{name}_pkey"),
         sqlite_strict=True,
         sqlite_with_rowid=" " not in key,
+        sqlite_autoincrement=groups[0][0].autoincrement is True,
     )

@@ -1,0 +1,229 @@
+"""Undoes an import: each execution becomes what its other raw events make of it.
+
+The keys of the import's events are freed, so the same rows can be imported again, as new
+executions. Nothing leaves the ledger or the log.
+"""
+
+from collections.abc import Sequence
+from copy import copy
+from typing import Annotated, NamedTuple
+
+from msgspec import Meta, Struct
+from sqlalchemy import delete, select, update
+
+from meterbook.books.admin.entries import Reason
+from meterbook.books.ledger.booking import begin_booking, store_change_set
+from meterbook.books.projector.decide import exclusion_of, revised
+from meterbook.books.projector.loading import Loaded, load_for
+from meterbook.core.errors import NotFound
+from meterbook.core.events.event import UsageEvent
+from meterbook.core.execution import Execution
+from meterbook.core.paging import Paging, cursor_of
+from meterbook.core.scope import Scope
+from meterbook.core.text import Name, check_name, check_storable
+from meterbook.core.times import Clock
+from meterbook.ingest.collector.stored_form import decode_stored
+from meterbook.storage import lookup
+from meterbook.storage.database import Database
+from meterbook.storage.imports import holders_of
+from meterbook.storage.log.head import Head, read_head
+from meterbook.storage.raw_events import stored_events
+from meterbook.storage.schema import conflicts, event_keys, import_rows, imports, ods, undone_events
+from meterbook.storage.transaction import Transaction
+
+_PAGE_SIZE = 2_000
+
+
+class UndoRequest(Struct, forbid_unknown_fields=True):
+    """A preview unless `commit` is true. One call looks at about `limit` rows."""
+
+    org_id: Name | None = None
+    commit: bool = False
+    reason: Reason | None = None
+    limit: Annotated[int, Meta(ge=1, le=100_000)] = 20_000
+    cursor: str | None = None
+
+
+class Undone(Struct):
+    """Executions that leave the totals; that go back to earlier figures; that stay, since another
+    import holds them too; and of other sources, that count again."""
+
+    committed: bool
+    removed: int = 0
+    reverted: int = 0
+    kept: int = 0
+    restored: int = 0
+    spend_delta_micros: int = 0
+    next_cursor: str | None = None
+
+
+class _Key(NamedTuple):
+    org_id: str
+    event_id: str
+    revision: int
+    ods_id: int
+
+
+class _Page(NamedTuple):
+    ods_ids: list[int]
+    # By event id: its execution, if it has one; the keys to free; and its other projected events.
+    executions: dict[str, Execution]
+    freed: dict[str, list[_Key]]
+    others: dict[str, list[tuple[int, UsageEvent]]]
+    unprojected: set[int]
+
+
+def undo_import(
+    db: Database, scope: Scope, import_id: str, request: UndoRequest, clock: Clock
+) -> Undone:
+    """Each page commits by itself, and takes its rows off the import, so a second run resumes."""
+    scope.require("admin")
+    check_storable("reason", request.reason)
+    org_id, result = scope.org_or_all(request.org_id), Undone(request.commit)
+    these = [imports.c.import_id == check_name("id", import_id)]
+    these += [imports.c.org_id == org_id] if org_id else []
+    with db.write() if request.commit else db.read() as tx:
+        found = tx.rows(
+            select(imports.c.import_no, imports.c.org_id).where(*these).order_by("import_no")
+        )
+        if request.commit:
+            tx.execute(
+                update(imports).where(*these, imports.c.state == "standing").values(state="undoing")
+            )
+    if not found:
+        raise NotFound("id: there is no such import; see: meterbook imports list")
+    after, left = Paging(cursor=request.cursor).after(tuple[int, int]) or (0, 0), request.limit
+    reason = request.reason or f"undid the import {import_id}"
+    for import_no, own_org in [row for row in found if row[0] >= after[0]]:
+        after = max(after, (import_no, 0))
+        while left > 0:
+            with db.write(background=True) if request.commit else db.read() as tx:
+                head = begin_booking(tx, clock) if request.commit else read_head(tx)
+                if request.commit:  # or a copy could be acknowledged just as its key is freed
+                    tx.keep_writers_out([event_keys])
+                page = _load(tx, own_org, *after, min(left, _PAGE_SIZE))
+                loaded = _decide(tx, head, page, reason, result)
+                if request.commit:
+                    _store(tx, import_no, page, loaded)
+            if not page.ods_ids:
+                break
+            after, left = (import_no, page.ods_ids[-1]), left - len(page.ods_ids)
+        else:
+            result.next_cursor = cursor_of(after)
+            break
+    return result
+
+
+def _load(tx: Transaction, org_id: str, import_no: int, after_id: int, limit: int) -> _Page:
+    rows = select(import_rows.c.ods_id).where(import_rows.c.import_no == import_no)
+    ods_ids = list(
+        tx.values(rows.where(import_rows.c.ods_id > after_id).order_by("ods_id").limit(limit))
+    )
+    firsts = {e.fact_id: e for e in lookup.by_id(tx, ods_ids)}
+    _keep_passes_together(ods_ids, firsts, is_full=len(ods_ids) == limit)
+    later = _events(tx, [ods_id for ods_id in ods_ids if ods_id not in firsts])
+    event_ids = {(firsts.get(n) or later[n]).event_id for n in ods_ids}
+    wanted = tx.among(list(event_keys.c)[:2], [(org_id, event_id) for event_id in event_ids])
+    keys = sorted(
+        map(_Key._make, tx.rows(select(*list(event_keys.c)[:4]).where(wanted))),
+        key=lambda key: key.ods_id,
+    )
+    holders = holders_of(tx, [key.ods_id for key in keys])
+
+    freed: dict[str, list[_Key]] = {event_id: [] for event_id in event_ids}
+    for key in keys:
+        if holders.get(key.ods_id) == {import_no}:
+            freed[key.event_id].append(key)
+    # An event with several revisions is dealt with once, on the page that has its first.
+    freed = {name: own for name, own in freed.items() if not own or own[0].ods_id > after_id}
+    waiting = select(ods.c.ods_id).where(tx.one_of(ods.c.ods_id, [key.ods_id for key in keys]))
+    unprojected = set(tx.values(waiting.where(ods.c.dwd_status != "projected")))
+    staying = [
+        k
+        for k in keys
+        if freed.get(k.event_id) and k not in freed[k.event_id] and k.ods_id not in unprojected
+    ]
+    events, others = (
+        _events(tx, [key.ods_id for key in staying]),
+        dict[str, list[tuple[int, UsageEvent]]](),
+    )
+    for key in staying:
+        others.setdefault(key.event_id, []).append((key.ods_id, events[key.ods_id]))
+    stored = [
+        *firsts.values(),
+        *lookup.by_event(tx, {(org_id, e.event_id) for e in later.values()}),
+    ]
+    executions = {e.event_id: e for e in stored if freed.get(e.event_id)}
+    return _Page(ods_ids, executions, freed, others, unprojected)
+
+
+def _keep_passes_together(ods_ids: list[int], firsts: dict[int, Execution], is_full: bool) -> None:
+    """Leave the last reply to the next page. A preview cannot see across pages that it is gone."""
+    replies = [firsts[n].response_id if n in firsts else "" for n in ods_ids]
+    if is_full and replies[-1] and replies[0] != replies[-1]:
+        while replies[len(ods_ids) - 1] == replies[-1]:
+            del firsts[ods_ids.pop()]
+
+
+def _events(tx: Transaction, ods_ids: Sequence[int]) -> dict[int, UsageEvent]:
+    stored = stored_events(tx, ods_ids) if ods_ids else {}
+    return {ods_id: decode_stored(raw) for ods_id, raw in stored.items()}
+
+
+def _decide(tx: Transaction, head: Head, page: _Page, reason: str, result: Undone) -> Loaded:
+    events = [event for others in page.others.values() for _, event in others]
+    loaded = load_for(tx, head, events, list(page.executions.values()))
+    calls = loaded.calls
+    result.kept += sum(not keys for keys in page.freed.values())
+    result.removed += sum(
+        bool(keys) and name not in page.executions for name, keys in page.freed.items()
+    )
+    for event_id, stored in page.executions.items():
+        old, others = calls.latest(stored.fact_id), page.others.get(event_id, [])
+        fullest = max((event for _, event in others), key=lambda e: e.revision or 0, default=None)
+        if fullest is None:
+            result.removed += 1
+        elif (fullest.revision or 0) == old.revision:
+            result.kept += 1
+        else:
+            result.reverted += 1
+        if fullest and old.fact_id in dict(others):
+            if (fullest.revision or 0) != old.revision:
+                calls.change(old, revised(old, fullest, loaded.prices), "undo", reason)
+            continue
+        calls.change(old, _undone(old), "undo", reason)
+        if fullest:  # another import has revised it, and now gives it its owner and its labels too
+            new = loaded.first_projection(*others[0])
+            new.refunded_micros = old.refunded_micros
+            calls.change(None, revised(new, fullest, loaded.prices), "undo", reason)
+    calls.finish()
+    changed = calls.change_set.updated.values()
+    result.restored += sum(not e.set_aside and calls.was_set_aside(e.fact_id) for e in changed)
+    result.spend_delta_micros += sum(entry.spend_delta_micros for entry in calls.change_set.entries)
+    return loaded
+
+
+def _undone(old: Execution) -> Execution:
+    new = copy(old)
+    new.set_aside = "undone"
+    new.exclusion = exclusion_of(new, is_free_call=False)
+    return new
+
+
+def _store(tx: Transaction, import_no: int, page: _Page, loaded: Loaded) -> None:
+    if not page.ods_ids:
+        tx.execute(update(imports).where(imports.c.import_no == import_no).values(state="undone"))
+        return
+    loaded.prices.store_cards(tx)
+    store_change_set(tx, loaded.calls.change_set)
+    keys = [key for own in page.freed.values() for key in own]
+    freed = {key.ods_id for key in keys}
+    tx.execute(
+        delete(event_keys).where(tx.among(list(event_keys.c)[:3], [key[:3] for key in keys]))
+    )
+    tx.execute(delete(conflicts).where(tx.one_of(conflicts.c.ods_id, freed)))
+    # An event that was never projected is a part of nothing, and need not be kept.
+    tx.execute(delete(ods).where(tx.one_of(ods.c.ods_id, freed & page.unprojected)))
+    tx.insert(undone_events, [(ods_id,) for ods_id in sorted(freed - page.unprojected)])
+    of_page = tx.one_of(import_rows.c.ods_id, freed.union(page.ods_ids))
+    tx.execute(delete(import_rows).where(import_rows.c.import_no == import_no, of_page))

@@ -1,0 +1,56 @@
+"""Loads all that deciding some events needs, in a fixed number of statements."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from meterbook.books.ledger.change_set import RequestName
+from meterbook.books.owners.controls import load_controls
+from meterbook.books.owners.ownership import Control
+from meterbook.books.prices.price_book import PriceBook
+from meterbook.books.projector.calls import Calls, Reply
+from meterbook.books.projector.decide import first_projection
+from meterbook.core.events.event import UsageEvent, times_of
+from meterbook.core.events.extras import read_name, read_source
+from meterbook.core.execution import Execution
+from meterbook.storage.installation import read_installation
+from meterbook.storage.log.head import Head
+from meterbook.storage.transaction import Transaction
+
+
+class Loaded(NamedTuple):
+    """What some events, and the stored executions that they may change, depend on."""
+
+    controls: Mapping[tuple[str, str], Sequence[Control]]
+    trusts_unknown_keys: bool
+    prices: PriceBook
+    calls: Calls
+
+    def first_projection(self, ods_id: int, event: UsageEvent) -> Execution:
+        of_key = self.controls.get((event.org_id, event.virtual_key_id or ""), ())
+        return first_projection(ods_id, event, of_key, self.trusts_unknown_keys, self.prices)
+
+
+def load_for(
+    tx: Transaction, head: Head, events: Sequence[UsageEvent], earlier: Sequence[Execution]
+) -> Loaded:
+    installation = read_installation(tx)
+    controls = load_controls(tx, {(e.org_id, e.virtual_key_id) for e in events if e.virtual_key_id})
+    models = {name or "" for e in events for name in (e.model, e.requested_model)}
+    models |= {name for e in earlier for name in (e.dimensions.model, e.dimensions.alias)}
+    prices = PriceBook(tx, installation, models, [e.card_id for e in earlier])
+    arriving = {
+        RequestName(e.org_id, e.account_id or "", e.virtual_key_id or "", e.request_id)
+        for e in events
+        if e.request_id
+    }
+    calls = Calls(tx, head, earlier, arriving, _replies_of(events, earlier))
+    return Loaded(controls, installation.trusts_unknown_keys, prices, calls)
+
+
+def _replies_of(events: Sequence[UsageEvent], earlier: Sequence[Execution]) -> Iterator[Reply]:
+    """A later revision can bring the response's id, while source and time stay the first's."""
+    firsts = {(e.org_id, e.event_id): (e.dimensions.source, e.event_time) for e in earlier}
+    for e in events if any(e.response_id for e in events) else ():
+        own = (read_source(e.source) or "api", times_of(e)[0])
+        first = firsts.setdefault((e.org_id, e.event_id), own)
+        yield Reply(e.org_id, read_name(e.response_id) or "", *first)

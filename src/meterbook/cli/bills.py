@@ -1,0 +1,177 @@
+"""`bills` and `reconcile`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from meterbook.cli.options import (
+    Data,
+    Database,
+    DateOrder,
+    DecimalMark,
+    Json,
+    Month,
+    Org,
+    books,
+    checked,
+    group,
+    text,
+)
+
+if TYPE_CHECKING:
+    from meterbook.ingest.sources.bills.bill import Bill
+
+app = group("Providers' bills, to check the books against.")
+
+BillName = Annotated[str, text("NAME", "Tells two accounts with one provider apart.")]
+Provider = Annotated[str, text("NAME", "Whose bill it is.")]
+
+
+@app.command()
+def load(
+    file: Annotated[Path, typer.Argument(help="A cost export, a FOCUS file, or day,model,amount.")],
+    provider: Annotated[str | None, text("NAME", "If the file does not name it.")] = None,
+    name: BillName = "",
+    org: Org = None,
+    date_order: DateOrder = None,
+    decimal_mark: DecimalMark = None,
+    data: Data = None,
+    database: Database = None,
+) -> None:
+    """Store a bill. Its days replace those of an earlier copy. No total changes."""
+    from meterbook.ingest.sources.bills.files import read_bill
+
+    _store(read_bill(file, provider, date_order, decimal_mark), name, org, data, database)
+
+
+@app.command()
+def fetch(
+    provider: Annotated[Literal["anthropic", "openai"], typer.Option()],
+    month: Month,
+    name: BillName = "",
+    base_url: Annotated[str | None, text("URL", "Default: the provider's own.")] = None,
+    org: Org = None,
+    data: Data = None,
+    database: Database = None,
+) -> None:
+    """Store a bill from a cost API. It needs ANTHROPIC_ADMIN_KEY or OPENAI_ADMIN_KEY."""
+    from meterbook.books.admin.closing import CloseRequest
+    from meterbook.core.calendar import calendar_for
+    from meterbook.core.months import range_of
+    from meterbook.ingest.sources.bills.apis import fetch_bill
+
+    within = range_of(checked(CloseRequest, month=month).month, calendar_for("UTC"))
+    _store(fetch_bill(provider, *within, base_url), name, org, data, database)
+
+
+@app.command("list")
+def list_(
+    org: Org = None, json: Json = False, data: Data = None, database: Database = None
+) -> None:
+    """Show the bills that are stored."""
+    from meterbook.books.admin.bills import list_bills
+    from meterbook.cli.output import amount, collect, print_page
+    from meterbook.core.scope import SERVICE
+
+    with books(data, database) as db:
+        page = collect(lambda paging: list_bills(db, SERVICE, org, paging), 10_000)
+    print_page(
+        page,
+        json,
+        "Provider|Name|From|To|Days>|Billed>",
+        lambda b: (b.provider, b.name, b.first_day, b.last_day, b.days, amount(b.billed_micros)),
+    )
+
+
+@app.command()
+def remove(
+    provider: Provider,
+    name: BillName = "",
+    org: Org = None,
+    data: Data = None,
+    database: Database = None,
+) -> None:
+    """Forget all the days of a provider's bill under one name."""
+    from meterbook.books.admin.bills import remove_bill
+    from meterbook.core.scope import SERVICE
+
+    with books(data, database) as db:
+        remove_bill(db, SERVICE, org, provider, name)
+    print("Removed.")
+
+
+def reconcile(
+    month: Month,
+    provider: Provider,
+    org: Org = None,
+    json: Json = False,
+    data: Data = None,
+    database: Database = None,
+) -> None:
+    """Set a provider's bill beside the books, and say why they differ."""
+    from meterbook.cli.output import amount, count, print_json, print_table, printable
+    from meterbook.core.scope import SERVICE
+    from meterbook.reports.reconciling import reconciliation
+    from meterbook.reports.reconciling.causes import EXPLAINED
+
+    selection = checked(
+        reconciliation.ReconciliationSelection, month=month, provider=provider, org_id=org
+    )
+    with books(data, database) as db:
+        answer = reconciliation.reconcile(db, SERVICE, selection)
+    if json:
+        print_json(answer)
+        return
+    if answer.explained_per_mille is not None:
+        print(
+            "The books explain {}.{}% of this bill.".format(*divmod(answer.explained_per_mille, 10))
+        )
+    billed, booked = amount(answer.billed_micros), amount(answer.booked_micros)
+    print(
+        f"Over {count(answer.days, 'day')} (UTC), in {answer.currency}: billed {billed}, booked "
+        f"{booked}."
+    )
+    if answer.booked_on_other_days_micros:
+        print(f"Booked on days that the bill lacks: {amount(answer.booked_on_other_days_micros)}")
+    if rows := [row for row in answer.rows if row.cause not in EXPLAINED]:
+        print()
+        print_table(
+            "Day|Model|Billed>|Booked>|Difference>|Likely cause",
+            [
+                (
+                    r.day,
+                    r.model,
+                    amount(r.billed_micros),
+                    amount(r.booked_micros),
+                    amount(r.difference_micros, True),
+                    r.cause,
+                )
+                for r in rows
+            ],
+        )
+        print()
+    for each in answer.causes:
+        print(printable(f"{each.cause}, {amount(each.difference_micros, True)}: {each.remedy}"))
+
+
+def _store(
+    bill: "Bill", name: str, org: str | None, data: str | None, database: str | None
+) -> None:
+    from meterbook.books.admin.bills import store_bill
+    from meterbook.cli.output import amount, count, printable
+    from meterbook.core.scope import SERVICE
+
+    with books(data, database) as db:
+        stored = store_bill(db, SERVICE, org, name, bill).items
+    for each in stored:
+        days = f"{count(each.days, 'day')}, {each.first_day} to {each.last_day}"
+        print(printable(f"Stored {amount(each.billed_micros)} from {each.provider}: {days}."))
+        print(
+            printable(
+                f"Next: meterbook reconcile --month {each.last_day:%Y-%m} --provider "
+                f"{each.provider}"
+            )
+        )
+    if not stored:
+        print("The bill has no days yet.")

@@ -1,0 +1,87 @@
+"""Reads a bill from a file. A row that cannot be read fails all of it, as a part would mislead."""
+
+import re
+from datetime import UTC
+from pathlib import Path
+
+from meterbook.core.errors import BadInput
+from meterbook.core.text import clean_message, is_storable
+from meterbook.ingest.sources.bills.bill import Bill, model_in_line_item
+from meterbook.ingest.sources.bills.layouts import BillLayout, bill_layout_of
+from meterbook.ingest.sources.table import cells
+from meterbook.ingest.sources.table.files import open_table
+from meterbook.ingest.sources.table.mapping import bare
+from meterbook.ingest.sources.table.row_fields import in_ms
+from meterbook.ingest.sources.table.totals import is_total_row
+
+_AI_CATEGORY = "ai and machine learning"
+_ZERO = re.compile(r"-?0(?:[.,]0*)?(?:E[-+]?\d+)?", re.IGNORECASE)
+_CLOUDS = {"amazon": "aws", "microsoft": "azure", "google": "google"}
+
+
+def read_bill(
+    path: Path, provider: str | None, order: cells.DateOrder | None, mark: str | None
+) -> Bill:
+    """`provider` overrules the file's own."""
+    bill = Bill()
+    with open_table(path, lambda header: bool(bill_layout_of(header)), lambda _: None) as table:
+        if (layout := bill_layout_of(table.columns)) is None:
+            raise BadInput(
+                "the file is not a cost export of Anthropic or OpenAI, a FOCUS file, or a table "
+                "with the columns day, model and amount"
+            )
+        for place, row in table.rows:
+            try:
+                if isinstance(row, BadInput):
+                    raise row
+                _add(bill, _Row(row), layout, provider, order, (mark, table.decimal_mark))
+            except BadInput as error:
+                if not (isinstance(row, dict) and is_total_row(row)):
+                    raise BadInput(f"{place}: {error}") from None
+    if not bill.charges:
+        raise BadInput("the bill has no rows" + " for AI services" * (layout.name == "focus"))
+    return bill
+
+
+class _Row:
+    def __init__(self, row: dict[str, str]) -> None:
+        self._cells = {bare(column): text for column, text in row.items()}
+
+    def __getitem__(self, columns: str) -> str:
+        found = (self._cells.get(bare(column), "") for column in columns.split("|") if column)
+        text = next((each for each in found if each.lower() not in (*cells.NO_VALUE, "--")), "")
+        if not is_storable(text):
+            raise BadInput("is not UTF-8 text; save the file with that encoding")
+        return text
+
+
+def _add(
+    bill: Bill,
+    row: _Row,
+    layout: BillLayout,
+    provider: str | None,
+    order: cells.DateOrder | None,
+    marks: tuple[str | None, str | None],
+) -> None:
+    label, named = row[layout.label], row[layout.provider] or layout.usual_provider
+    if layout.name == "focus":
+        # A cloud's bill has all its other services too.
+        if row["ServiceCategory"].lower() not in ("", _AI_CATEGORY):
+            return
+        named = _CLOUDS.get(named.lower().partition(" ")[0], named)
+        label = row["x_Model"] or f"{row['ServiceName']} {row['ChargeDescription']}".strip()
+    elif layout.name == "openai":
+        label = model_in_line_item(label)
+    elif layout.name == "anthropic" and row["cost_type"].lower() not in ("", "token", "tokens"):
+        label = row["cost_type"]
+    if not (provider or named):
+        raise BadInput("provider: the file does not name it; give --provider")
+    column, text = layout.day, row[layout.day]
+    try:
+        at_ms = in_ms(cells.read_time(text, order), UTC)
+        column, (text, symbol) = layout.amount, cells.without_symbol(row[layout.amount])
+        amount = None if not text or _ZERO.fullmatch(text) else cells.read_number(text, *marks)
+    except BadInput as error:
+        raise BadInput(f"{column.partition('|')[0]}: {clean_message(text, 40)!r} {error}") from None
+    currency = row[layout.currency].lower() or symbol or layout.usual_currency
+    bill.add(provider or named, at_ms, label, amount, cells.CURRENCIES.get(currency, currency))

@@ -1,0 +1,178 @@
+"""The list of imports, and what the books already hold of one that is about to be made."""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+from sqlalchemy import func, select, update
+
+from meterbook.books.prices.providers import Providers
+from meterbook.core.errors import BadInput
+from meterbook.core.events.extras import read_import_id
+from meterbook.core.paging import Page, Paging
+from meterbook.core.scope import Scope
+from meterbook.core.text import Name, check_storable
+from meterbook.core.times import DAY_MS, to_datetime, to_datetime_or_none
+from meterbook.ops.importing.summary import Summary, Time, likeness
+from meterbook.reports.reconciling.booked import by_utc_day
+from meterbook.storage.database import Database
+from meterbook.storage.imports import State
+from meterbook.storage.schema import imports
+from meterbook.storage.searching import has_released_rows
+from meterbook.storage.transaction import Transaction
+
+USES_MAX = 20_000
+_COMPARED_MAX = 5_000
+
+
+class ImportItem(Struct):
+    """`added` rows were new to the books, and `repeated` ones were there already."""
+
+    id: str
+    org_id: str
+    state: State
+    began_at: datetime
+    name: str
+    format: str
+    options: str
+    added: int
+    repeated: int
+    first_at: datetime | None
+    last_at: datetime | None
+
+
+class Use(Struct, frozen=True, array_like=True):
+    """A UTC day on which an import has calls that no response's id could tell from another's."""
+
+    day_ms: Time
+    provider: Name
+    model: Name
+    client: Name
+    is_sum: bool
+
+
+class Description(Struct, forbid_unknown_fields=True):
+    """With an `id`, the summary is kept for that import. Without, it is only compared."""
+
+    summary: Summary
+    id: Name | None = None
+    org_id: Name | None = None
+    uses: Annotated[list[Use], Meta(max_length=USES_MAX)] = []
+
+
+class Earlier(Struct):
+    id: str
+    began_at: datetime
+    has_same_ids: bool
+    has_same_options: bool
+    # It is an export of the same days, added up in another way.
+    is_regrouped: bool
+
+
+class Findings(Struct):
+    alike: list[Earlier]
+    # The sources that hold a provider's calls on the days of the sums.
+    sources: list[str]
+    has_released_rows: bool
+    # Whether a proxy or a gateway reported the same client on the days of the calls without an id.
+    is_proxied: bool
+    undone_imports: int
+
+
+def list_imports(
+    db: Database, scope: Scope, org_id: str | None, paging: Paging
+) -> Page[ImportItem]:
+    """Newest first."""
+    scope.require("admin")
+    listed = select(imports).order_by(imports.c.import_no.desc()).limit(paging.limit + 1)
+    if org_id := scope.org_or_all(org_id):
+        listed = listed.where(imports.c.org_id == org_id)
+    if after := paging.after(tuple[int]):
+        listed = listed.where(imports.c.import_no < after[0])
+    with db.read() as tx:
+        rows, cursor = paging.take(tx.rows(listed), lambda row: (row.import_no,))
+    return Page([_item(row, _summary_of(row)) for row in rows], cursor)
+
+
+def describe_import(db: Database, scope: Scope, given: Description) -> Findings:
+    scope.require("admin", "ingest")
+    org_id = scope.org(given.org_id)
+    for name in given.summary.__struct_fields__:
+        check_storable(f"summary.{name}", getattr(given.summary, name))
+    if given.id is not None:
+        if not read_import_id(given.id):
+            raise BadInput("id: is not an import's id")
+        # A table can name several orgs. The first description of an import stands.
+        own = [imports.c.import_id == given.id, imports.c.summary_json == ""]
+        own += [] if scope.role == "service" else [imports.c.org_id == org_id]
+        as_json = msgspec.json.encode(given.summary).decode()
+        with db.write() as tx:
+            tx.execute(update(imports).where(*own).values(summary_json=as_json))
+    with db.read() as tx:
+        of_org = (imports.c.org_id == org_id, imports.c.state != "standing")
+        undone = tx.value(select(func.count()).where(*of_org))
+        return Findings(_alike(tx, org_id, given), *_held(tx, org_id, given.uses), undone)
+
+
+def _alike(tx: Transaction, org_id: str, given: Description) -> list[Earlier]:
+    new, found = given.summary, []
+    others = select(imports).where(imports.c.org_id == org_id, imports.c.state != "undone")
+    others = others.where(imports.c.import_id != (given.id or "")).order_by(
+        imports.c.import_no.desc()
+    )
+    for row in tx.rows(others.limit(_COMPARED_MAX)) if new.samples else ():
+        old = _summary_of(row)
+        is_alike, has_same_ids = likeness(old, new)
+        shares_a_day = (
+            max(old.first_ms, new.first_ms) // DAY_MS <= min(old.last_ms, new.last_ms) // DAY_MS
+        )
+        is_same_kind = old.format == new.format and old.grouping is not None
+        is_regrouped = (
+            is_same_kind and shares_a_day and not is_alike and old.grouping != new.grouping
+        )
+        if is_alike or is_regrouped:
+            began_at, same = to_datetime(row.began_ms), old.options == new.options
+            found.append(Earlier(row.import_id, began_at, has_same_ids, same, is_regrouped))
+    return found
+
+
+def _held(tx: Transaction, org_id: str, uses: list[Use]) -> tuple[list[str], bool, bool]:
+    if not uses:
+        return [], False, False
+    within = min(use.day_ms for use in uses), max(use.day_ms for use in uses) + DAY_MS
+    providers = Providers(tx)
+    summed = {(u.day_ms, providers.of_call(u.provider, u.model)) for u in uses if u.is_sum}
+    unnamed = {(use.day_ms, use.client) for use in uses if not use.is_sum}
+    sources, is_proxied = set[str](), False
+    by = ("source", "plan", "client", "provider", "model")
+    for (day_ms, source, plan, client, *call), _ in by_utc_day(tx, org_id, within, by):
+        if plan == "api" and (day_ms, providers.of_call(*call)) in summed:
+            sources.add(source)
+        is_proxied |= source in ("proxy", "cliproxyapi", "litellm") and (day_ms, client) in unnamed
+    models = {use.model for use in uses if use.is_sum}
+    return (
+        sorted(sources),
+        "" in sources and has_released_rows(tx, org_id, within, models),
+        is_proxied,
+    )
+
+
+def _summary_of(row: Any) -> Summary:
+    return msgspec.json.decode(row.summary_json or "{}", type=Summary)
+
+
+def _item(row: Any, summary: Summary) -> ImportItem:
+    return ImportItem(
+        row.import_id,
+        row.org_id,
+        row.state,
+        to_datetime(row.began_ms),
+        summary.name,
+        summary.format,
+        summary.options,
+        row.added,
+        row.repeated,
+        to_datetime_or_none(summary.first_ms or None),
+        to_datetime_or_none(summary.last_ms or None),
+    )

@@ -1,0 +1,104 @@
+"""Keeps an import from counting what the books already have, or says that it may."""
+
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from meterbook.books.admin.undoing import UndoRequest
+from meterbook.core.errors import Conflict, Unavailable
+from meterbook.core.money import from_micros
+from meterbook.ingest.sources.records import Note
+from meterbook.ops.importing.destinations import Destination, undo_whole
+from meterbook.ops.importing.history import Description, Findings
+from meterbook.ops.importing.loading import Imported
+from meterbook.ops.importing.summary import Summary
+
+
+@dataclass
+class Overlaps:
+    destination: Destination | None
+    org_id: str
+    note: Note
+
+    def count_undone(self) -> int | None:
+        """None if that cannot be known now."""
+        findings = self._try(Description(Summary(), org_id=self.org_id))
+        return findings.undone_imports if findings else None
+
+    def check(
+        self, seen: Imported, summary: Summary, source: str, replaces: bool, books_anyway: bool
+    ) -> None:
+        """Before anything is booked. With `replaces`, this undoes the earlier imports."""
+        if self.destination is None or not seen.first_ms:
+            return
+        asked = Description(_of(seen, summary), org_id=self.org_id, uses=list(seen.uses))
+        is_guarded = any(use.is_sum for use in seen.uses) and not books_anyway
+        findings = self.destination.describe(asked) if replaces or is_guarded else self._try(asked)
+        if findings is None:
+            return
+        if is_guarded:
+            _refuse_doubled_sums(findings, source, replaces)
+        if findings.is_proxied:
+            self.note(
+                "Warning: some of these calls have no response id, and a proxy reported the same "
+                "client on their days. Those that went through it will count twice."
+            )
+        for earlier in findings.alike if replaces else ():
+            undone = undo_whole(self.destination, earlier.id, UndoRequest(self.org_id, commit=True))
+            change = from_micros(undone.spend_delta_micros)
+            self.note(f"Undid the import {earlier.id}, which changed spend by {change:+,f}.")
+        if replaces and not findings.alike:
+            self.note("No earlier import looks like this one, so none was undone.")
+
+    def record(self, import_id: str, result: Imported, summary: Summary) -> None:
+        """Afterwards: keep the summary, and name any import that this one seems to repeat."""
+        described = Description(_of(result, summary), import_id, self.org_id)
+        findings = self._try(described) if result.first_ms else None
+        for each in findings.alike if findings else ():
+            if not each.has_same_ids:
+                problem = "so its rows may now count twice"
+            elif not each.has_same_options:
+                problem = "which had other options, and whose rows stand as they were"
+            else:
+                continue
+            self.note(
+                f"Warning: this looks like the earlier import {each.id}, {problem}. To keep only "
+                f"this one, run it again with --replace; or run: meterbook imports undo {each.id}"
+            )
+
+    def _try(self, description: Description) -> Findings | None:
+        """A server may be down or older. The calls themselves are kept for it all the same."""
+        try:
+            return self.destination.describe(description) if self.destination else None
+        except Unavailable:
+            return None
+
+
+def _of(seen: Imported, summary: Summary) -> Summary:
+    span = {"first_ms": seen.first_ms or 0, "last_ms": seen.last_ms or 0}
+    return replace(summary, samples=seen.sampler.samples(), **span)
+
+
+def _refuse_doubled_sums(findings: Findings, source: str, replaces: bool) -> None:
+    leaving = {"table", "export"} if replaces and findings.alike else set()
+    others = [
+        name or "the first release" for name in findings.sources if name not in {source, *leaving}
+    ]
+    regrouped = [each.id for each in findings.alike if each.is_regrouped and not replaces]
+    if findings.has_released_rows:
+        cause = (
+            "an earlier version imported a table of these days by a mapping, perhaps this export"
+        )
+    elif others:
+        cause = (
+            f"the books already have this provider's calls on these days, from: {', '.join(others)}"
+        )
+    elif regrouped:
+        cause = f"the import {regrouped[0]} has these days, grouped in another way (see --replace)"
+    else:
+        return
+    raise Conflict(
+        f"nothing was booked, because {cause}. To compare the books with the provider's figures, "
+        "run: meterbook bills load FILE, and meterbook reconcile. If these are other calls, add "
+        "--anyway"
+    )

@@ -1,0 +1,52 @@
+"""What a request's headers say about whose work the call is."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from meterbook.core.errors import BadInput
+from meterbook.core.tags import AGENT_TAG, TAG_NAME, TAGS_MAX
+from meterbook.core.text import NAME_LENGTH_MAX, clean_name
+from meterbook.protocols.clients import client_of
+
+# Our own comes first, and then Claude Code's and Codex's.
+_SESSION_HEADERS = ("x-meterbook-session", "x-claude-code-session-id", "session-id", "session_id")
+
+
+class Labels(NamedTuple):
+    project: str | None = None
+    session: str | None = None
+    client: str | None = None
+    tags: dict[str, str] | None = None
+
+
+def labels_in(headers: Mapping[str, str]) -> Labels:
+    session = next(filter(None, map(headers.get, _SESSION_HEADERS)), "")
+    given = headers.get("x-meterbook-tags")
+    tags = _tags_in(given) if given else {}
+    # Codex gives its main thread the session's own id.
+    agent = headers.get("x-claude-code-agent-id") or headers.get("thread-id")
+    if agent and agent != session and len(tags) < TAGS_MAX:
+        tags.setdefault(AGENT_TAG, clean_name(agent))
+    project = headers.get("x-meterbook-project")
+    return Labels(
+        project and clean_name(project),
+        (session and clean_name(session)) or None,
+        client_of(headers.get("user-agent", "")[:200]),
+        tags or None,
+    )
+
+
+def _tags_in(header: str) -> dict[str, str]:
+    """`name=value` pairs between commas. A value may be percent-encoded, as in W3C baggage."""
+    tags = {}
+    for pair in filter(str.strip, header.split(",")):
+        name, equals, value = (part.strip() for part in pair.partition("="))
+        if not (equals and TAG_NAME.fullmatch(name)):
+            raise BadInput("each tag is name=value, and a name is 1 to 64 of a-z, 0-9, _ and -")
+        if len(value := unquote(value)) > NAME_LENGTH_MAX:
+            raise BadInput(f"the value of {name} is longer than {NAME_LENGTH_MAX} characters")
+        tags[name] = clean_name(value)
+    if len(tags) > TAGS_MAX:
+        raise BadInput(f"a call has at most {TAGS_MAX} tags")
+    return tags

@@ -1,0 +1,1 @@
+"""Sets a provider's bill beside the books."""

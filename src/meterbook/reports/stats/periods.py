@@ -1,0 +1,62 @@
+"""Which lines of the log, and which top-ups and adjustments, are on a month's statement. Pure.
+
+The books only grow. So a closed statement is the lines up to the numbers that its closing records,
+and what is booked for it afterwards has higher ones.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from meterbook.books.owners.directory import EVERY_CHANGE
+from meterbook.core.calendar import Calendar, calendar_for
+from meterbook.core.months import month_after, range_of
+from meterbook.storage.closings import Closing
+from meterbook.storage.log.head import Head
+from meterbook.storage.log.scan import Range
+
+
+class Part(NamedTuple):
+    """In a range of time: the events and the entries after the first number, up to the second."""
+
+    times: Range
+    event_seqs: Range
+    entry_nos: Range
+    # In whose months the times are named.
+    calendar: Calendar
+
+
+class Period(NamedTuple):
+    own: Part
+    # What was booked for closed months, since their closing.
+    others: list[Part]
+    # What is dated before the month, and is on no earlier statement.
+    not_yet_stated: list[Part]
+    closing: Closing | None = None
+
+    @property
+    def directory_no(self) -> int:
+        return self.closing.directory_no if self.closing else EVERY_CHANGE
+
+
+def by_booking(month: str, calendar: Calendar, head: Head) -> Period:
+    own = Part(range_of(month, calendar), (0, head.event_seq), (0, head.entry_no), calendar)
+    return Period(own, [], [])
+
+
+def by_occurrence(
+    month: str, calendar: Calendar, head: Head, closings: Sequence[Closing]
+) -> Period:
+    closing = next((each for each in closings if each.month >= month), None)
+    before = next((each for each in closings if month_after(each.month) == month), None)
+    calendar = calendar_for(closing.timezone) if closing else calendar
+    start_ms, end_ms = range_of(month, calendar)
+    # If the zone has changed, the month still begins where the closed one ended.
+    start_ms, last = before.end_ms if before else start_ms, closing or head
+
+    def earlier(after: Closing | Head, through: Closing | Head) -> Part:
+        numbers = (after.event_seq, through.event_seq), (after.entry_no, through.entry_no)
+        return Part((0, start_ms), *numbers, calendar_for(before.timezone) if before else calendar)
+
+    own = Part((start_ms, end_ms), (0, last.event_seq), (0, last.entry_no), calendar)
+    others = [earlier(before, last)] if before else []
+    return Period(own, others, [earlier(before or last, head)], closing)

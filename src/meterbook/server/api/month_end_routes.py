@@ -1,0 +1,80 @@
+"""The routes for a month's end: imports, bills, reconciling and closing."""
+
+import tempfile
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from meterbook.books.admin import bills, closing, undoing
+from meterbook.core.paging import Page
+from meterbook.core.text import Id, Name
+from meterbook.ingest.sources.bills.files import read_bill
+from meterbook.ops.importing import history
+from meterbook.reports.reconciling import reconciliation
+from meterbook.server.api.inputs import OrgListing
+from meterbook.server.api.node import Call
+from meterbook.server.api.routing import Router
+
+router = Router("query")
+_BILL_BYTES_MAX = 64 * 2**20
+
+
+class BillOptions(Struct, kw_only=True):
+    org_id: Name | None = None
+    provider: Annotated[Id, Meta(description="If the file does not name it")] | None = None
+    name: Annotated[Name, Meta(description="Tells two accounts with one provider apart")] = ""
+    date_order: Literal["dmy", "mdy"] | None = None
+    decimal_mark: Literal[".", ","] | None = None
+
+
+class BillName(Struct, kw_only=True):
+    org_id: Name | None = None
+    name: Name = ""
+
+
+@router.route("GET", "/v1/imports", "admin")
+def list_imports(call: Call, params: OrgListing) -> Page[history.ImportItem]:
+    """Newest first."""
+    return history.list_imports(call.reader, call.scope, params.org_id, params.paging)
+
+
+@router.route("POST", "/v1/imports/{import_id}/undo", "admin")
+def undo_import(call: Call, import_id: str, body: undoing.UndoRequest) -> undoing.Undone:
+    """Take an import out of every total, by corrections. Repeat it with `next_cursor`."""
+    return undoing.undo_import(call.db, call.scope, import_id, body, call.node.clock)
+
+
+@router.route("POST", "/v1/bills", "admin", documented_body=str, body_bytes_max=_BILL_BYTES_MAX)
+def load_bill(call: Call, params: BillOptions, body: bytes) -> Page[bills.BillItem]:
+    """Store a provider's bill. The body is the file, as `meterbook bills load` takes it."""
+    with tempfile.TemporaryDirectory(prefix="meterbook-bill-") as folder:
+        (path := Path(folder) / "bill").write_bytes(body)
+        bill = read_bill(path, params.provider, params.date_order, params.decimal_mark)
+    return bills.store_bill(call.db, call.scope, params.org_id, params.name, bill)
+
+
+@router.route("GET", "/v1/bills", "admin")
+def list_bills(call: Call, params: OrgListing) -> Page[bills.BillItem]:
+    """The bills that are stored, by provider and name."""
+    return bills.list_bills(call.reader, call.scope, params.org_id, params.paging)
+
+
+@router.route("DELETE", "/v1/bills/{provider}", "admin", status=204)
+def remove_bill(call: Call, provider: str, params: BillName) -> None:
+    """Forget all the days of a provider's bill under one name."""
+    bills.remove_bill(call.db, call.scope, params.org_id, provider, params.name)
+
+
+@router.route("GET", "/v1/reconciliation", "admin")
+def get_reconciliation(
+    call: Call, params: reconciliation.ReconciliationSelection
+) -> reconciliation.Reconciliation:
+    """A month's bill beside the books, by UTC day and model, with the likely causes."""
+    return reconciliation.reconcile(call.db, call.scope, params)
+
+
+@router.route("POST", "/v1/statement/close", "admin")
+def close_month(call: Call, body: closing.CloseRequest) -> closing.Closed:
+    """Make the statements by occurrence final, for a month that has ended and all before it."""
+    return closing.close_month(call.db, call.scope, body, call.node.clock)
