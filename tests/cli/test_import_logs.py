@@ -31,7 +31,10 @@ def test_a_bare_import_finds_both_tools_reports_and_settles_growth_late(books, c
     write(home / ".codex/archived_sessions/rollout-c.jsonl", *fork)
     cli("import")
 
-    assert ("0.008070" in first.out, "counts twice" in first.err) == (True, True)
+    assert ("0.008070" in first.out, "imports undo imp-" in first.out.splitlines()[-1]) == (
+        True,
+        True,
+    )
     assert books.postings(plan="subscription") == [
         ("charge", "ana", 70),
         ("late_settlement", "ana", 1_950),

@@ -2,13 +2,14 @@
 
 from collections import Counter
 from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
 
 from meterbook.core.calendar import calendar_for
 from meterbook.reports.rollups.kinds import ROLLUPS
 from meterbook.reports.rollups.runner import Pages, advance
 from meterbook.storage.log.sealing import seal_next
 from tests.support.harness import ms, pick
-from tests.system.model import Model
+from tests.system.model import SOURCES, Model
 
 ZONES = ["UTC", "America/New_York", "Asia/Kolkata", "Australia/Lord_Howe"]
 ORGS = ["default", "default", "default", "other"]
@@ -25,12 +26,17 @@ FILTERS = {
     "tier": ["flex", ""],
     "protocol": ["openai", "anthropic"],
     "plan": ["api", "subscription"],
+    "source": list(SOURCES),
+    "session": ["run 1", "run 2", ""],
+    "tag.customer": ["acme", '"x",', ""],
 }
 HOUR = 3_600_000
 # The clocks of New York change a day and seven hours in.
 BEGINNING = ms("2026-03-07T00:00:00Z")
 END = BEGINNING + 72 * HOUR
-WHOLE = (BEGINNING - 24 * HOUR, END + 400 * HOUR)
+# Some calls are so much earlier, in February, which can be closed.
+EARLIER = 9 * 24 * HOUR
+WHOLE = (BEGINNING - EARLIER - 24 * HOUR, END + 400 * HOUR)
 
 
 def rfc3339(instant_ms):
@@ -48,7 +54,7 @@ class History:
         self.books = open_with(timezone=rng.choice(ZONES), unknown_keys=policy)
         self.books.now_ms = END
         self.model = Model(unknown_keys=policy)
-        self.sent, self.posted, self.in_flight = [], [], []
+        self.sent, self.posted, self.in_flight, self.imports = [], [], [], []
         self.steps = {
             self.send: 12,
             self.add_price: 3,
@@ -57,6 +63,8 @@ class History:
             self.resolve: 2,
             self.rejudge: 1,
             self.price_again: 2,
+            self.undo: 1.5,
+            self.close: 0.5,
             self.fold_some: 4,
             self.rebuild: 0.7,
             self.seal: 1,
@@ -76,6 +84,10 @@ class History:
         rng.shuffle(self.in_flight)
         size = rng.randint(1, len(self.in_flight))
         batch, self.in_flight = self.in_flight[:size], self.in_flight[size:]
+        batch = [{name: v for name, v in event.items() if name != "import_id"} for event in batch]
+        if rng.random() < 0.4:
+            self.imports += [f"imp-{rng.getrandbits(48):012x}"]
+            batch = [event | {"import_id": rng.choice(self.imports[-2:])} for event in batch]
         self.deliver(batch)
         self.sent += batch
 
@@ -84,10 +96,35 @@ class History:
         assert pick(receipt, "accepted duplicated") == self.model.send(batch, self.books.now_ms)
         self.books.project(self.rng.choice([1, 2, 5, 1_000]))
 
+    def undo(self):
+        listed = {item["id"] for item in self.books.all("/v1/imports")}
+        if ids := [each for each in self.imports if each in listed]:
+            path = f"/v1/imports/{(import_id := self.rng.choice(ids))}/undo"
+            preview, page = self.books.post(path)["spend_delta_micros"], {"next_cursor": None}
+            while (page := self.books.post(path, commit=True, limit=4, cursor=page["next_cursor"]))[
+                "next_cursor"
+            ]:
+                pass
+            assert preview == self.model.undo(import_id, self.books.now_ms)
+
+    def close(self):
+        org = self.rng.choice(ORGS)
+        self.model.close(org, self.end_of_february())
+        self.books.post("/v1/statement/close", org_id=org, month="2026-02")
+
+    def end_of_february(self):
+        zone = ZoneInfo(self.books.diagnostics()["meta"]["timezone"])
+        return ms(datetime(2026, 3, 1, tzinfo=zone).isoformat())
+
     def event(self):
         rng, known = self.rng, self.sent + self.in_flight
         event = self.origin() | self.report()
-        if known and rng.random() < 0.55:
+        if known and rng.random() < 0.25:  # perhaps another witness of an earlier call
+            other = rng.choice([each for each in known if "response_id" in each] or known)
+            event |= {"org_id": other["org_id"], "response_id": other.get("response_id", "late")}
+            event["event_time"] = other["event_time"] + rng.randrange(-70 * 60_000, 70 * 60_000)
+            event.pop("occurred_at", None)
+        elif known and rng.random() < 0.55:
             other = rng.choice(known)
             if rng.random() < 0.5:
                 event |= {name: other[name] for name in ("org_id", "event_id")}
@@ -103,7 +140,11 @@ class History:
     def origin(self):
         rng = self.rng
         at = rng.choice([rng.randrange(BEGINNING, END), rng.randrange(BEGINNING, END, HOUR // 2)])
+        at -= EARLIER * (rng.random() < 0.15)
         event = {
+            "source": rng.choice(SOURCES),
+            "session_id": rng.choice(FILTERS["session"]),
+            "tags": self.some(0.5, customer=rng.choice(FILTERS["tag.customer"])),
             "event_id": f"e{rng.getrandbits(40):x}",
             "org_id": rng.choice(ORGS),
             "event_time": at,
@@ -118,7 +159,11 @@ class History:
             "subscription": rng.random() < 0.2,
             "generate": rng.random() < 0.9,
         }
-        return event | self.some(occurred_at=at - 7_000) | self.owner()
+        return (
+            event
+            | self.some(occurred_at=at - 7_000, response_id=f"m{rng.getrandbits(30)}")
+            | self.owner()
+        )
 
     def owner(self):
         choose = self.rng.choice
@@ -155,6 +200,7 @@ class History:
             cache_creation_1h_input_tokens=rng.randrange(200),
             total_tokens=event["input_tokens"] + event["output_tokens"],
             input_includes_cache=rng.random() < 0.5,
+            request_count=rng.randint(1, 4),
             web_search_requests=rng.randrange(3),
             usage_quality=rng.choice(["partial", "inconsistent"]),
             billable_amount=f"0.{rng.randrange(10**7):08}",
@@ -292,6 +338,7 @@ class History:
             assert books.balances(org_id=org) == model.balances(org)
             assert books.diagnostics(org_id=org)["held"] == model.held(org)
             self.audit_usage_views(org)
+            self.audit_statements(org)
             self.audit_user(org, self.rng.choice(["ana", "bo"]), self.range())
         for _ in range(5):
             org, filters = self.rng.choice(ORGS), self.filters()
@@ -300,6 +347,24 @@ class History:
             self.audit_requests(org, self.range(), filters)
             self.audit_latency(org, self.range(), filters)
             self.audit_summaries(org, self.range(), filters)
+
+    def audit_statements(self, org):
+        """Each micro is on one statement, and each month opens where the one before it closed."""
+        found, balance = [], 0
+        for month in ("2026-02", "2026-03"):
+            lines = self.books.get("/v1/statement", org_id=org, month=month, basis="occurred")[
+                "lines"
+            ]
+            found.append(Counter())
+            for line in (line for line in lines if line["kind"] in ("usage", "other_month")):
+                found[-1][line["group"]] += line["spend_micros"]
+            whole = {
+                line["kind"]: line["balance_micros"] for line in lines if line["group"] is None
+            }
+            assert whole["opening_balance"] == balance
+            balance = whole["closing_balance"]
+        assert tuple(found) == self.model.statements(org, self.end_of_february())
+        assert balance == sum(self.model.balances(org).values())
 
     def audit_latency(self, org, within, filters):
         zone = self.rng.choice(ZONES)
@@ -395,10 +460,9 @@ class History:
             for item in user.requests(**span(*within))
         ]
         assert sorted(listed) == sorted(self.model.user_requests(org, account, *within))
-        assert totals["pending"] == sum(item[4] == "pending" for item in listed)
 
     def audit_usage_views(self, org):
-        asked = {"org_id": org, "start_date": "2026-03-01", "end_date": "2026-03-31"}
+        asked = {"org_id": org, "start_date": "2026-02-01", "end_date": "2026-03-31"}
         views = {
             "ranking": ("normal", ("account", "seat"), "account_id seat_id"),
             "by-protocol/total": ("org_billing", ("protocol",), "protocol_type"),

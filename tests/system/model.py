@@ -4,7 +4,7 @@ It shares no code with the product. It keeps plain lists and works every answer 
 demand. Times are epoch milliseconds, events are valid wire-format dicts, and there is no catalogue.
 """
 
-from collections import namedtuple
+from collections import Counter, namedtuple
 from fractions import Fraction
 
 HOUR_MS = 3_600_000
@@ -14,6 +14,7 @@ LOCAL_KEYS = ("personal:", "oauth:", "app:", "probe:")
 OUTCOMES = ("success", "failed", "canceled", "rejected")
 QUALITIES = ("measured", "partial", "unmeasured", "inconsistent")
 SPEND_KINDS = ("charge", "late_settlement", "correction", "refund")
+SOURCES = ("proxy", "litellm", "api", "table", "claude-code")
 AUDIO = "output_audio_tokens"
 BUCKETS = ("input", "cache_read", "cache_write", "output")
 
@@ -21,9 +22,9 @@ BUCKETS = ("input", "cache_read", "cache_write", "output")
 Report = namedtuple(
     "Report",
     "input cache_read cache_write output reasoning write_1h searches"
-    " quality amount currency outcome units",
+    " quality amount currency outcome units calls",
 )
-Request = namedtuple("Request", "org account key request_id time members")
+Request = namedtuple("Request", "org account key request_id time members may_be_joined")
 Entry = namedtuple("Entry", "org kind account execution spend balance occurred booked")
 
 
@@ -82,6 +83,7 @@ def report_of(event):
         quality = "measured"
     parts = (reasoning, min(write_1h, write), searches)
     stated = (amount, text(event, "currency"), outcome_of(event), units_of(event) or {})
+    stated += (event.get("request_count", 1),)
     return Report(*buckets, *parts, quality, *stated)
 
 
@@ -89,6 +91,7 @@ def cost(report, price):
     """Micros, and whether they are in doubt. A rate per million tokens is micros per token."""
     prompt = report.input + report.cache_read + report.cache_write
     bands = [b for b in price.get("long_context") or [] if prompt > b["above_input_tokens"]]
+    band_unknown, bands = (bool(bands), []) if report.calls > 1 else (False, bands)
     rates = max(bands, key=lambda band: band["above_input_tokens"], default=price)
 
     def rate(*names):
@@ -111,11 +114,46 @@ def cost(report, price):
         + audio * by_unit.get(AUDIO, 0)
         + sum(quantity * (by_unit.get(name) or 0) * 10**6 for name, quantity in others.items())
     )
-    return round(micros * Fraction(price.get("multiplier") or "1")), in_doubt  # half to even
+    return round(
+        micros * Fraction(price.get("multiplier") or "1")
+    ), in_doubt or band_unknown  # half to even
 
 
 def deciding(executions):
     return max(executions, key=lambda x: (x.report.outcome == "success", x.time, x.event_id))
+
+
+def weight(executions):
+    return max(x.report.calls for x in executions)
+
+
+def calls_among(executions):
+    """Each call is a list of witnesses, and each witness a list of executions, the latest first."""
+    witnesses = []
+    for x in sorted(executions, key=lambda x: (x.time, x.event_id), reverse=True):
+        same = [w for w in witnesses if text(x.first, "request_id") and w[0].reply() == x.reply()]
+        if same and same[-1][0].time - x.time <= HOUR_MS:
+            same[-1].append(x)
+        else:
+            witnesses.append([x])
+    calls = []
+    for source in SOURCES:
+        own, free = [w for w in witnesses if w[0].source == source], list(calls)
+        while pairs := [
+            (c, w) for c in free for w in own if abs(c[0][0].time - w[0].time) <= HOUR_MS
+        ]:
+            call, witness = min(pairs, key=lambda p: abs(p[0][0][0].time - p[1][0].time))
+            free.remove(call)
+            own.remove(witness)
+            call.append(witness)
+        calls += [[witness] for witness in own]
+    return calls
+
+
+def nearness(witness):
+    qualities = [x.report.quality for x in witness if not x.rejected()]
+    is_final = "partial" not in qualities and any(q != "unmeasured" for q in qualities)
+    return not is_final, SOURCES.index(witness[0].source)
 
 
 def request_quality(executions):
@@ -137,6 +175,18 @@ class Execution:
         self.approximate = self.has_bad_units = False
         self.settled = self.refunded = 0
         self.price = self.request = self.sample = None
+        self.source, self.response, self.aside = event.get("source", "api"), "", ""
+        self.labels = self.own_labels()
+
+    def own_labels(self):
+        return {
+            "project": text(self.first, "project") or text(self.first, "app_slug"),
+            "session": text(self.first, "session_id"),
+            "tag.customer": self.first.get("tags", {}).get("customer", ""),
+        }
+
+    def reply(self):
+        return self.source, text(self.first, "account_id"), self.key, self.first.get("request_id")
 
     def ignored(self):
         """Canary or non-generation."""
@@ -144,10 +194,12 @@ class Execution:
         return free or CANARY in (self.key, self.org)
 
     def in_totals(self):
-        return not (self.ignored() or self.dismissed or self.billing == "hold_for_review")
+        return not (
+            self.ignored() or self.aside or self.dismissed or self.billing == "hold_for_review"
+        )
 
     def open_review(self):
-        return self.in_review and not self.ignored()
+        return self.in_review and not (self.ignored() or self.aside)
 
     def rejected(self):
         return self.report.outcome == "rejected"
@@ -171,7 +223,8 @@ class Execution:
             "key": self.key,
             "model": self.model,
             "alias": text(self.first, "requested_model"),
-            "project": text(self.first, "project") or text(self.first, "app_slug"),
+            **self.labels,
+            "source": self.source,
             "plan": "subscription" if self.first.get("subscription") else "api",
             "provider": text(self.first, "provider_code"),
             "upstream": self.upstream,
@@ -185,27 +238,78 @@ class Execution:
 class Model:
     def __init__(self, unknown_keys="trust", currency="USD"):
         self.unknown_keys, self.currency = unknown_keys, currency
-        self.conflicts = 0
+        self.conflicting = Counter()  # by (org, event id, revision)
+        self.events, self.holders = {}, {}  # the first copies; the imports that hold them
+        self.undone, self.closed = set(), {}
         self.copies = {}  # (org, event id, revision) -> the first copy's report
         self.executions = {}  # (org, event id) -> execution, in the order first stored
         self.controls = {}  # (org, event id) -> control event, in the order stored
         self.posted = {}  # (org, entry id) -> what an admin posted
         self.prices, self.opened, self.ledger = [], [], []
 
+    @property
+    def conflicts(self):
+        return self.conflicting.total()
+
     # Commands
 
     def send(self, events, now_ms):
-        accepted = 0
+        accepted, events = 0, [e for e in events if e.get("import_id") not in self.undone]
         for event in events:
             revision, report = event.get("revision") or 0, report_of(event)
             identity = (event["org_id"], event["event_id"], revision)
             if identity in self.copies:
-                self.conflicts += report != self.copies[identity]
+                self.conflicting[identity] += report != self.copies[identity]
+                if report == self.copies[identity]:
+                    self.holders[identity].add(event.get("import_id"))
             else:
+                self.events[identity], self.holders[identity] = event, {event.get("import_id")}
                 accepted += 1
                 self.copies[identity] = report
-                self._project(dict(event), revision, report, now_ms)
+                self._project(dict(event), revision, now_ms)
         return accepted, len(events) - accepted
+
+    def undo(self, import_id, now_ms):
+        """Return the change in spend."""
+        self.undone.add(import_id)
+        booked = len(self.ledger)
+        freed = [i for i in self.events if self.holders[i] == {import_id}]
+        for holders in self.holders.values():
+            holders.discard(import_id)
+        for name in dict.fromkeys(identity[:2] for identity in freed):
+            x, own = self.executions[name], [i for i in self.events if i[:2] == name]
+            left = [self.events[identity] for identity in own if identity not in freed]
+            fullest = max(left, key=lambda event: event.get("revision") or 0, default=None)
+            before = (x.account(), x.net())
+            if own[0] not in freed:
+                if (fullest.get("revision") or 0) != x.revision:
+                    self._take(x, fullest)
+                    self._book_call(x, before, "correction", now_ms)
+                continue
+            x.aside, self.executions[object()] = "undone", self.executions.pop(name)
+            self._book_call(x, before, "correction", now_ms)
+            if left:
+                new = self.executions[name] = Execution(left[0])
+                new.refunded = x.refunded
+                self._judge(new)
+                self._take(new, left[0])
+                self._take(new, fullest)
+                self._book_call(new, (new.account(), 0), "charge", now_ms)
+        for identity in freed:
+            del self.copies[identity], self.events[identity], self.conflicting[identity]
+        return sum(entry.spend for entry in self.ledger[booked:])
+
+    def close(self, org, end_ms):
+        self.closed.setdefault(org, (end_ms, len(self.ledger)))
+
+    def statements(self, org, end_ms):
+        """Each account's spend on the statements up to a month that can be closed, and after it."""
+        end_ms, entries = self.closed.get(org, (end_ms, len(self.ledger)))
+        earlier, later = Counter(), Counter()
+        for number, e in enumerate(self.ledger):
+            is_earlier = e.occurred < end_ms and number < entries
+            (earlier if is_earlier else later)[e.account] += e.spend * (e.org == org)
+        return earlier, later
 
     def add_control_events(self, events):
         for event in events:
@@ -272,9 +376,11 @@ class Model:
         executions = [x for xs in everything for x in xs if matches(x.dimensions(), filters)]
         return {
             **self._outcomes(requests),
-            **{q: sum(request_quality(xs) == q for xs in requests) for q in QUALITIES},
-            "unpriced": sum(any(x.unpriced for x in xs) for xs in requests),
-            "approximate": sum(any(x.approximate for x in xs) for xs in requests),
+            **{
+                q: sum(weight(xs) for xs in requests if request_quality(xs) == q) for q in QUALITIES
+            },
+            "unpriced": sum(weight(xs) for xs in requests if any(x.unpriced for x in xs)),
+            "approximate": sum(weight(xs) for xs in requests if any(x.approximate for x in xs)),
             "executions": sum(not x.rejected() for x in executions),
             **{f"{b}_tokens": sum(x.tokens(b) for x in executions) for b in BUCKETS},
             "reasoning_tokens": sum(x.tokens("reasoning") for x in executions),
@@ -286,7 +392,15 @@ class Model:
         own = {**filters, "account": [account]}
         everything = [xs for _, xs in self._requests(org, start_ms, end_ms, account)]
         requests = [xs for xs in everything if matches(deciding(xs).dimensions(), own)]
-        return {**self._outcomes(requests), **self._money(org, start_ms, end_ms, own, "occurred")}
+        deciders = [(deciding(xs), weight(xs)) for xs in requests]
+        pending = sum(
+            n for x, n in deciders if x.unpriced or x.quality() in ("unmeasured", "partial")
+        )
+        return {
+            "pending": pending,
+            **self._outcomes(requests),
+            **self._money(org, start_ms, end_ms, own, "occurred"),
+        }
 
     def requests(self, org, start_ms, end_ms, filters):
         rows = []
@@ -344,12 +458,15 @@ class Model:
                 if scope == "org_billing" or x.user_scope == "normal":
                     values = tuple(x.dimensions()[name] for name in by)
                     tokens, count = rows.get(values, (0, 0))
-                    rows[values] = (tokens + x.tokens(*BUCKETS), count + (x is deciding(xs)))
+                    rows[values] = (
+                        tokens + x.tokens(*BUCKETS),
+                        count + (x is deciding(xs)) * weight(xs),
+                    )
         return {values: row for values, row in rows.items() if row != (0, 0)}
 
     # Projection and ownership
 
-    def _project(self, event, revision, report, now_ms):
+    def _project(self, event, revision, now_ms):
         x = self.executions.get((event["org_id"], event["event_id"]))
         if x is None:
             x = self.executions[event["org_id"], event["event_id"]] = Execution(event)
@@ -359,7 +476,29 @@ class Model:
             before, kind = (x.account(), x.net()), "late_settlement"
         else:
             return
-        x.revision, x.report, x.has_bad_units = revision, report, units_of(event) is None
+        self._take(x, event)
+        self._book_call(x, before, kind, now_ms)
+
+    def _book_call(self, x, before, kind, now_ms):
+        """Follow up a change to one witness of a response, and what it means for the others."""
+        others = [y for y in self._executions(x.org) if y.response == x.response != "" and y != x]
+        states = [(y, (y.account(), y.net())) for y in others]
+        for y in (x, *others):
+            y.aside, y.labels = y.aside.replace("duplicate", ""), y.own_labels()
+        for call in calls_among([y for y in (x, *others) if not (y.aside or y.ignored())]):
+            winner, *losers = sorted(call, key=nearness)
+            for loser in (y for witness in losers for y in witness):
+                loser.aside = "duplicate"
+                for y in winner:
+                    y.labels = {name: own or loser.labels[name] for name, own in y.labels.items()}
+        self._book(x, before, kind, now_ms)
+        for y, state in states:
+            self._book(y, state, "correction", now_ms)
+
+    def _take(self, x, event):
+        report, x.response = report_of(event), x.response or text(event, "response_id")
+        x.revision, x.report = event.get("revision") or 0, report
+        x.has_bad_units = units_of(event) is None
         x.timings = (event.get("ttft_ms") or 0, event.get("latency_ms") or 0)
         if report.quality != "unmeasured" and not x.had_usage:
             x.had_usage = True
@@ -367,7 +506,6 @@ class Model:
         if self._needs_price(x) and x.price is None:
             x.price = self._find_price(x)
         self._value(x)
-        self._book(x, before, kind, now_ms)
 
     def _judge(self, x):
         """Decide who owns an execution, from what its first event reported."""
@@ -404,11 +542,13 @@ class Model:
     def _join(self, x):
         request_id, occurred = text(x.first, "request_id"), x.first.get("occurred_at") or x.time
         identity = (x.org, text(x.first, "account_id"), x.key, request_id)
-        same = [r for r in self.opened if request_id and r[:4] == identity]
-        if same and abs(occurred - same[-1].time) <= HOUR_MS and len(same[-1].members) < 100:
+        same = [r for r in self.opened if request_id and r[:4] == identity and r.may_be_joined]
+        members = same[-1].members if same else []
+        is_open = 0 < len(members) < 100 and any(y.aside != "undone" for y in members)
+        if is_open and abs(occurred - same[-1].time) <= HOUR_MS and weight([x, *members]) == 1:
             x.request = same[-1]
         else:
-            x.request = Request(*identity, occurred, [])
+            x.request = Request(*identity, occurred, [], x.report.calls == 1)
             self.opened.append(x.request)
         x.request.members.append(x)
 
@@ -466,7 +606,7 @@ class Model:
             if x.request is None:
                 self._join(x)
             generated = x.report.outcome == "success" and x.first.get("generate") is not False
-            if x.sample is None and generated and min(x.timings) > 0:
+            if x.sample is None and generated and x.report.calls == 1 and min(x.timings) > 0:
                 x.sample = {**x.dimensions(), "timings": x.timings}
         account, net = before
         if account == x.account():
@@ -510,5 +650,5 @@ class Model:
 
     @staticmethod
     def _outcomes(requests):
-        outcomes = [deciding(xs).report.outcome for xs in requests]
+        outcomes = [deciding(xs).report.outcome for xs in requests for _ in range(weight(xs))]
         return {"requests": len(outcomes), **{name: outcomes.count(name) for name in OUTCOMES}}

@@ -109,7 +109,7 @@ def reconcile(
     data: Data = None,
     database: Database = None,
 ) -> None:
-    """Set a provider's bill beside the books, and say why they differ."""
+    """Check the books against a provider's bill."""
     from meterbook.cli.output import amount, count, print_json, print_table, printable
     from meterbook.core.scope import SERVICE
     from meterbook.reports.reconciling import reconciliation

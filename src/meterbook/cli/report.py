@@ -136,5 +136,7 @@ def _print_report(
             f"The cost of {count(totals.approximate, 'request')} is approximate. "
             "For the reasons: meterbook export requests --only approximate"
         )
+    if totals.inconsistent:
+        print(f"The counts of {count(totals.inconsistent, 'request')} are inconsistent.")
     if totals.unmeasured:
         print(f"Not in the cost: {count(totals.unmeasured, 'request')} with no usage reported.")

@@ -50,7 +50,7 @@ def statement(
     data: Data = None,
     database: Database = None,
 ) -> None:
-    """Show a month's spend, between the opening and closing balances."""
+    """Show a month's spend and balances."""
     from meterbook.core.scope import SERVICE
     from meterbook.core.times import now_ms
     from meterbook.ops.printed_ids import with_whole_ids

@@ -29,6 +29,7 @@ NEEDED = {
     "/ui/explanation": {"event_id": "e"},
     "/v1/statement": {"month": "2026-03"},
     "/v1/diagnostics/gaps": {"source_id": "s"},
+    "/v1/reconciliation": {"month": "2026-03", "provider": "p"},
     "/v1/quotas/history": {"upstream": "u"},
 }
 SENDING = (":batch", "/litellm", "/traces")
@@ -36,6 +37,7 @@ INGEST_MAY = {
     "POST /v1/usage-events:batch",
     "POST /v1/sources/litellm",
     "POST /v1/traces",
+    "POST /v1/imports/describe",
     "GET /v1/diagnostics/completeness",
     "GET /v1/diagnostics/gaps",
     "POST /v1/diagnostics/confirm-lost",
@@ -75,6 +77,8 @@ def test_an_admin_cannot_reach_another_org_by_any_route(books):
         "/v1/keys/assign": {"key": "k", "effective_from": "2026-01-01", **ANA},
         "/v1/diagnostics/confirm-lost": {"source_id": "s", "seqs": [1]},
         "/v1/diagnostics/stream-switch": {"source_id": "s", "floor_seq": 1},
+        "/v1/imports/describe": {"summary": {}},
+        "/v1/statement/close": {"month": "2026-01"},
         "/v1/reviews/rejudge": {"key": "k"},
         "/v1/directory": {"entries": [{"kind": "key", "id": "k"}]},
         "/v1/quotas": {"snapshots": [{"upstream": "u", "observed_at": "2026-01-01T00:00:00Z"}]},
@@ -84,6 +88,12 @@ def test_an_admin_cannot_reach_another_org_by_any_route(books):
         method, path = route.split()
         if method == "GET" and not is_installation_wide(route) and path != "/ui/viewer":
             assert admin.refusal(method, path, org_id="b", **NEEDED.get(path, {}))[0] == 403, route
+        elif path.startswith("/v1/bills"):
+            bill = "day,model,amount,provider\n2026-03-01,m,1,p"
+            answer = books.client.request(
+                method, f"{path}?org_id=b", content=bill, headers=admin.headers
+            )
+            assert answer.status_code == 403, route
         elif method == "POST" and not (is_installation_wide(route) or path.endswith(SENDING)):
             body = {"org_id": "b", "start": "2026-01-01", "end": "2027-01-01"}
             body = body if path.endswith("reprice") else {"org_id": "b"} | bodies.get(path, {})

@@ -11,7 +11,7 @@ from meterbook.core.errors import BadInput
 from meterbook.ingest.sources.records import Record
 from meterbook.ingest.sources.table.cells import read_count, read_number, read_time
 from meterbook.ingest.sources.table.events import TableFile
-from meterbook.ingest.sources.table.mapping import FIELD_BY_NAME, FieldMap
+from meterbook.ingest.sources.table.mapping import FIELD_BY_NAME, FIELDS, FieldMap
 from meterbook.ingest.sources.table.row_fields import TableOptions
 from meterbook.ops.importing.job import ALL_TIME
 from meterbook.ops.importing.loading import import_records
@@ -50,9 +50,10 @@ def test_the_recipe_for_ids_is_frozen(read):
 
 
 def test_the_columns_that_are_read_by_themselves_are_frozen_with_it():
-    digest = sha256(str(sorted(FIELD_BY_NAME.items())).encode()).hexdigest()
+    in_ids = sorted((name, field) for name, field in FIELD_BY_NAME.items() if field in FIELDS)
+    digest = sha256(str(in_ids).encode()).hexdigest()
 
-    assert (len(FIELD_BY_NAME), digest[:16]) == (56, "30e2fd10fe110fec")
+    assert (len(in_ids), digest[:16]) == (56, "30e2fd10fe110fec")
 
 
 def write_parquet(path):

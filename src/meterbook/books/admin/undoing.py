@@ -178,8 +178,8 @@ def _decide(tx: Transaction, head: Head, page: _Page, reason: str, result: Undon
     result.removed += sum(
         bool(keys) and name not in page.executions for name, keys in page.freed.items()
     )
-    for event_id, stored in page.executions.items():
-        old, others = calls.latest(stored.fact_id), page.others.get(event_id, [])
+    for event_id in sorted(page.executions, key=lambda name: page.freed[name][0].ods_id):
+        old, others = calls.latest(page.executions[event_id].fact_id), page.others.get(event_id, [])
         fullest = max((event for _, event in others), key=lambda e: e.revision or 0, default=None)
         if fullest is None:
             result.removed += 1

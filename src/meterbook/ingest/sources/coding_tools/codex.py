@@ -7,6 +7,7 @@ from msgspec import UNSET, Raw, Struct, UnsetType
 
 from meterbook.core.dimensions import DEFAULT_ORG
 from meterbook.core.events.event import UsageEvent
+from meterbook.core.tags import AGENT_TAG
 from meterbook.core.times import parse_time
 from meterbook.ingest.sources.coding_tools.logged_call import LoggedCall, project_of
 from meterbook.ingest.sources.fields import derived_id, name, reader_of
@@ -86,6 +87,7 @@ class _Limits(Struct):
 
 class _Payload(Struct):
     id: str | None = None
+    session_id: str | None = None
     cwd: str | None = None
     model: str | None = None
     model_provider: str | None = None
@@ -138,6 +140,8 @@ class Codex(Struct):
     last_counted: Counts = _NOTHING
     uncounted: _Response | None = None
     compaction_id: str | None = None
+    # For a subagent, the session that it works for.
+    root: str | None = None
 
     def read(self, line: bytes) -> Iterator[LoggedCall]:
         entry = _read_line(line)
@@ -157,7 +161,7 @@ class Codex(Struct):
         self.parent = meta.forked_from_id
         match meta.source:
             case _Source(subagent=_Subagent(thread_spawn=_Spawn(parent_thread_id=spawned_by))):
-                self.parent = self.parent or spawned_by
+                self.parent, self.root = self.parent or spawned_by, meta.session_id or spawned_by
 
     def _take_settings(self, payload: _Payload) -> None:
         self.model, self.folder = payload.model or self.model, payload.cwd or self.folder
@@ -181,8 +185,9 @@ class Codex(Struct):
         if not (used and any(used)):
             return
         self.last_counted = used
+        response_id = None
         if (response := self.uncounted) and response.counts == used:
-            self.uncounted = None
+            self.uncounted, response_id = None, response.id
             if response.id == self.compaction_id:
                 # This usage has already been reported, as a compaction.
                 return
@@ -190,7 +195,7 @@ class Codex(Struct):
         # gives its copies new times.
         place = self.totals if info.total_token_usage else (timestamp, used)
         self.session = self.session or derived_id("session", timestamp, used)
-        event = self._event(derived_id("codex", self.session, place), timestamp, used)
+        event = self._event(derived_id("codex", self.session, place), timestamp, used, response_id)
         if not self.is_replaying:
             yield LoggedCall(event, 0, derived_id("at", place), self.session, self.parent)
 
@@ -202,13 +207,22 @@ class Codex(Struct):
         response = self.uncounted
         if response and response.id == self.compaction_id and not self.is_replaying:
             event_id = derived_id("codex", "compaction", response.id)
-            yield LoggedCall(self._event(event_id, response.timestamp, response.counts))
+            yield LoggedCall(
+                self._event(event_id, response.timestamp, response.counts, response.id)
+            )
 
-    def _event(self, event_id: str, timestamp: str | int, used: Counts) -> UsageEvent:
+    def _event(
+        self, event_id: str, timestamp: str | int, used: Counts, response_id: str | None
+    ) -> UsageEvent:
         event = UsageEvent(
             event_id=event_id,
             org_id=DEFAULT_ORG,
             source_id="codex",
+            source="codex",
+            client="codex",
+            response_id=name(response_id),
+            session_id=name(self.root or self.session),
+            tags={AGENT_TAG: name(self.session)} if self.root else None,
             event_time=parse_time("timestamp", timestamp),
             request_status="success",
             provider_code=name(self.provider) or "openai",

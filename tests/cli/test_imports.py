@@ -1,0 +1,112 @@
+"""Importing the same calls twice, and undoing."""
+
+import json
+
+import pytest
+
+from tests.ingest.sources.coding_tools import reply, session, totals, write
+from tests.support.harness import SERVICE_TOKEN, call, pick
+
+ROWS = "event_time,model,output_tokens\n2026-03-01 10:00:07,m,100\n2026-03-02 11:00:09,m,200\n"
+
+
+@pytest.fixture
+def load(cli, tmp_path):
+    def load(content, *options):
+        (tmp_path / "calls.csv").write_text(content, encoding="utf-8")
+        return cli("import", tmp_path / "calls.csv", *options)
+
+    return load
+
+
+def undo_as_told(cli, ran, *more):
+    return cli(*ran.out.splitlines()[-1].partition(": meterbook ")[2].split(), *more)
+
+
+def test_an_archived_import_is_undone_and_imported_again(books, cli, load):
+    ran = load(ROWS)
+    books.archive("2026-04-01")
+
+    preview = undo_as_told(cli, ran)
+    assert ("-0.003000" in preview.out, books.amount()) == (True, 3_000)
+    undo_as_told(cli, ran, "--commit")
+    assert pick(books.totals(), "requests total_tokens amount_micros") == (0, 0, 0)
+    load(ROWS)
+
+    assert pick(books.totals(), "requests amount_micros") == (2, 3_000)
+    assert [kind for kind, *_ in books.postings()] == ["charge"] * 2 + ["correction"] * 2 + [
+        "charge"
+    ] * 2
+    listed = json.loads(cli("imports", "list", "--json").out)["items"]
+    assert [pick(each, "name state added") for each in listed] == [
+        ("calls.csv", "standing", 2),
+        ("calls.csv", "undone", 2),
+    ]
+    assert books.requests()[0]["executions"][0]["import_id"] == listed[0]["id"]
+
+
+def test_what_another_import_holds_stays_and_what_was_only_revised_goes_back(books, cli, load):
+    header = "event_id,revision,event_time,model,output_tokens\n"
+    first = load(header + "a,0,2026-03-01,m,1\nb,0,2026-03-01,m,10\n")
+    second = load(header + "a,0,2026-03-01,m,1\nb,1,2026-03-01,m,30\nc,0,2026-03-01,m,100\n")
+
+    result = json.loads(undo_as_told(cli, second, "--commit", "--json").out)
+
+    assert (pick(result, "removed reverted kept"), books.amount()) == ((1, 1, 1), 110)
+    load(header + "b,1,2026-03-01,m,30\n")
+    undo_as_told(cli, first, "--commit")
+    assert books.amount() == 300
+
+
+@pytest.mark.parametrize(
+    "again", [[ROWS, "--set", "project=search"], [ROWS.replace(":07", "").replace(":09", "")]]
+)
+def test_a_likely_repeat_names_the_earlier_import_and_can_replace_it(books, load, again):
+    earlier = load(ROWS).out.split()[-1]
+
+    warned = load(*again)
+    assert (earlier in warned.err, "--replace" in warned.err) == (True, True)
+    replaced = load(*again, "--replace")
+
+    assert (books.amount(), "Warning" in replaced.err) == (3_000, False)
+
+
+def test_a_file_that_has_only_grown_gives_no_warning(load):
+    load(ROWS)
+
+    assert "Warning" not in load(ROWS + "2026-03-03,m,5\n").err
+
+
+def test_logs_of_proxied_calls_add_nothing_and_come_back_after_an_undo(books, cli, tmp_path):
+    write(tmp_path / "a.jsonl", reply(100), reply(7, "msg_2", "req_2"))
+    books.send(call("p", source="proxy", response_id="msg_1", input_tokens=10, output_tokens=100))
+    arguments = ["import", tmp_path / "a.jsonl", "--format", "claude-code"]
+
+    ran = cli(*arguments)
+    assert (books.amount(), books.amount(session="s1", project="shop")) == (1_110, 1_110)
+    undo_as_told(cli, ran, "--commit")
+    assert (books.amount(), books.amount(session="s1")) == (1_020, 0)
+    cli(*arguments)
+    assert books.amount() == 1_110
+
+
+def test_old_codex_logs_warn_where_the_proxy_saw_codex_too(books, cli, tmp_path):
+    write(tmp_path / "a.jsonl", *session("s"), totals(1_000, 100))
+    books.send(call("p", source="proxy", client="codex", output_tokens=1))
+
+    assert "count twice" in cli("import", tmp_path / "a.jsonl", "--format", "codex").err
+
+
+def test_an_import_to_a_server_is_undone_there_by_an_admin(serve, cli, load, tmp_path):
+    server = serve()
+    server.price()
+    token = server.post("/v1/tokens", role="ingest", org_id="default")["token"]
+    to = ["--to", server.url, "--data", tmp_path / "laptop"]
+    import_id = load(ROWS, *to, "--token", token).out.split()[-5]
+    server.catch_up()
+
+    assert "403" in cli("imports", "undo", import_id, "--commit", *to, "--token", token).err
+    assert cli("imports", "undo", import_id, "--commit", *to, "--token", SERVICE_TOKEN).code == 0
+    assert server.amount() == 0
+    assert "calls.csv" in cli("imports", "list", *to, "--token", SERVICE_TOKEN).out
+    assert server.collect(call("late", import_id=import_id))["rejected"] == 1
