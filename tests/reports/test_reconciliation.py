@@ -52,10 +52,8 @@ def test_each_difference_has_its_likely_cause(open_with, load):
     load(
         ANTHROPIC
         + "2026-03-01,Claude Haiku 3.5,w,input,5.00,token\n" * 2
-        + (
-            "2026-03-01,Claude Opus 4.6,w,input,8.00,token\n2026-03-02,Claude Opus "
-            "9,w,input,1.00,token\n"
-        )
+        + "2026-03-01,Claude Opus 4.6,w,input,8.00,token\n"
+        "2026-03-02,Claude Opus 9,w,input,1.00,token\n"
         "2026-03-02,--,w,--,1.00,code_execution\n"
     )
 

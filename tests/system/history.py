@@ -106,6 +106,7 @@ class History:
             ]:
                 pass
             assert preview == self.model.undo(import_id, self.books.now_ms)
+            self.imports.remove(import_id)
 
     def close(self):
         org = self.rng.choice(ORGS)

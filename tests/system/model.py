@@ -240,7 +240,7 @@ class Model:
         self.unknown_keys, self.currency = unknown_keys, currency
         self.conflicting = Counter()  # by (org, event id, revision)
         self.events, self.holders = {}, {}  # the first copies; the imports that hold them
-        self.undone, self.closed = set(), {}
+        self.closed = {}
         self.copies = {}  # (org, event id, revision) -> the first copy's report
         self.executions = {}  # (org, event id) -> execution, in the order first stored
         self.controls = {}  # (org, event id) -> control event, in the order stored
@@ -254,7 +254,7 @@ class Model:
     # Commands
 
     def send(self, events, now_ms):
-        accepted, events = 0, [e for e in events if e.get("import_id") not in self.undone]
+        accepted = 0
         for event in events:
             revision, report = event.get("revision") or 0, report_of(event)
             identity = (event["org_id"], event["event_id"], revision)
@@ -271,7 +271,6 @@ class Model:
 
     def undo(self, import_id, now_ms):
         """Return the change in spend."""
-        self.undone.add(import_id)
         booked = len(self.ledger)
         freed = [i for i in self.events if self.holders[i] == {import_id}]
         for holders in self.holders.values():
@@ -473,7 +472,7 @@ class Model:
             self._judge(x)
             before, kind = (x.account(), 0), "charge"
         elif revision > x.revision:
-            before, kind = (x.account(), x.net()), "late_settlement"
+            before, kind = (x.account(), x.net()), "correction" if x.aside else "late_settlement"
         else:
             return
         self._take(x, event)
@@ -486,8 +485,8 @@ class Model:
         for y in (x, *others):
             y.aside, y.labels = y.aside.replace("duplicate", ""), y.own_labels()
         for call in calls_among([y for y in (x, *others) if not (y.aside or y.ignored())]):
-            winner, *losers = sorted(call, key=nearness)
-            for loser in (y for witness in losers for y in witness):
+            winner = min(call, key=nearness)
+            for loser in (y for witness in call if witness != winner for y in witness):
                 loser.aside = "duplicate"
                 for y in winner:
                     y.labels = {name: own or loser.labels[name] for name, own in y.labels.items()}

@@ -113,6 +113,8 @@ def entries_before(
         .order_by(*(column.desc() for column in order))
         .limit(limit)
     )
+    if of_execution:
+        statement = statement.where(unplanned(ledger.c.fact_id != 0))
     if "account" in filters:
         statement = statement.where(unplanned(holds(ledger.c.account_id, filters["account"])))
     if kinds:

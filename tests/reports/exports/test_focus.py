@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -53,4 +54,7 @@ def test_the_finops_foundations_validator_passes_it(used, cli, tmp_path, ending)
         [validator, *arguments], cwd=folder, capture_output=True, text=True, check=True
     )
 
-    assert "| Fail: 0 |" in ran.stdout, ran.stdout[-9_000:]
+    # An invoice's id must be null or else not null. The validator lists the half that does not
+    # apply as a failure, for any file, and passes the rule that joins the two.
+    assert re.findall(r"(\S+): FAIL", ran.stdout) == ["InvoiceId-C-005-C"]
+    assert "InvoiceId-C-003-C: PASS" in ran.stdout

@@ -218,7 +218,7 @@ def _postings(old: Execution | None, new: Execution, cause: Cause) -> list[_Post
     if cause == "refund":
         return [_Posting("refund", account_id, micros)]
     gets_price = cause == "pricing" and old.priced_by == "unpriced"
-    is_late = micros > 0 and (cause == "revision" or gets_price)
+    is_late = micros > 0 and not old.set_aside and (cause == "revision" or gets_price)
     return [_Posting("late_settlement" if is_late else "correction", account_id, micros)]
 
 

@@ -112,7 +112,9 @@ def _take_report(execution: Execution, event: UsageEvent, usage: Usage, prices: 
     execution.error_code = str(event.error_code or "")
     execution.ttft_ms = _whole_ms(event.ttft_ms)
     execution.latency_ms = _whole_ms(event.latency_ms)
-    execution.usage = _NOTHING_USED if outcome == "rejected" else usage
+    if outcome == "rejected":
+        usage = _NOTHING_USED._replace(summed_calls=usage.summed_calls)
+    execution.usage = usage
     execution.had_usage = execution.had_usage or measured
     is_free_call = not measured and (
         event.is_superseded is True or is_free_path(execution.dimensions.endpoint)

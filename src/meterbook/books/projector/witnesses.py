@@ -27,8 +27,9 @@ def judged(executions: Collection[Execution]) -> Iterator[Execution]:
         else:
             taking_part.append(execution)
     for call in _calls(_witnesses(taking_part)):
-        winner, *others = sorted(call, key=_rank)
-        losers = [execution for witness in others for execution in witness]
+        winner = min(call, key=_rank)
+        # The nearest comes first, and so lends first.
+        losers = [execution for witness in call if witness is not winner for execution in witness]
         for execution in losers:
             execution.set_aside = execution.exclusion = "duplicate"
         for execution in winner:

@@ -27,10 +27,9 @@ _BY = ("account", "project", "provider", "model", "plan")
 _DAYS_AT_ONCE = 7
 _TEXTS = (
     "BillingAccountId BillingAccountName BillingCurrency ChargeCategory ChargeClass "
-    "ChargeDescription "
-    "ChargeFrequency ConsumedUnit InvoiceId InvoiceIssuerName PricingUnit ProviderName "
-    "PublisherName ServiceCategory "
-    "ServiceName ServiceSubcategory SubAccountId SubAccountName Tags x_Model x_Plan"
+    "ChargeDescription ChargeFrequency ConsumedUnit InvoiceId InvoiceIssuerName PricingUnit "
+    "ProviderName PublisherName ServiceCategory ServiceName ServiceSubcategory SubAccountId "
+    "SubAccountName Tags x_Model x_Plan"
 )
 _COLUMNS: dict[str, type] = {
     **{f"{p}Period{end}": datetime for p in ("Billing", "Charge") for end in ("Start", "End")},
