@@ -6,7 +6,7 @@ from statistics import median
 
 import uvloop
 
-from bench import logs, pipeline, proxy, queries, upgrade
+from bench import bulk, logs, pipeline, proxy, queries, undoing, upgrade
 from bench.background import percentile, timed_ms
 from bench.node import Books, new_books, peak_mib
 from bench.table import AtLeast, AtMost, heading, row
@@ -67,6 +67,9 @@ def relays(scale: float) -> None:
         share = 100 * ours.added_ms / theirs.added_ms
         row(f"Added time against LiteLLM, {kind}", share, "%", AtMost(10))
     row(f"Peak memory, with {proxy.OPEN_STREAMS} open streams", peak, "MiB")
+    after_socket, after_file = uvloop.run(bulk.measure())
+    row("Peak memory, after an hour's messages on a socket", after_socket, "MiB")
+    row("Peak memory, after a batch's file of 1 GB", after_file, "MiB")
 
 
 def commands(scale: float) -> None:
@@ -76,6 +79,14 @@ def commands(scale: float) -> None:
     calls, (first, second), peak = logs.measure(int(10**9 * scale))
     what = f"Importing {scale:g} GB of coding tools' logs, {calls:,} calls"
     row(what, first, "s", None, f"{peak:.0f} MiB; a second run {second:.1f} s")
+
+
+def imports(scale: float) -> None:
+    heading(f"A table of {(rows := int(1_000_000 * scale)):,} rows")
+    figures = undoing.measure(rows)
+    plain = next(iter(figures.values()))[0]
+    for what, (seconds, peak) in figures.items():
+        row(what, seconds / plain, "times", AtMost(2), f"{seconds:.0f} s, {peak:.0f} MiB")
 
 
 def upgrades(scale: float) -> None:
@@ -129,6 +140,7 @@ PARTS = {
     "sqlite": sqlite,
     "proxy": relays,
     "commands": commands,
+    "imports": imports,
     "postgresql": postgresql,
     "upgrade": upgrades,
 }

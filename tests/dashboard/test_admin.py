@@ -136,3 +136,41 @@ def test_a_digest_and_a_network_failure_are_shown_for_people(serve, visit):
 
     dialog = page.get_by_role("dialog", name="0123456789ab…", exact=True)
     expect(dialog.get_by_label("Id", exact=True)).to_have_value(digest)
+
+
+def test_a_months_end(serve, visit, tmp_path):
+    server, imported = serve(), {"import_id": "imp-000000000001", "billable_amount": "5"}
+    server.collect(
+        call(
+            "a",
+            "2026-03-02T10:00:00Z",
+            account_id="ana",
+            provider_code="acme",
+            billable_amount="9.97",
+        ),
+        call("b", "2026-03-02T11:00:00Z", account_id="bo", provider_code="acme", **imported),
+    )
+    server.catch_up()
+    (bill := tmp_path / "bill.csv").write_text("day,model,amount\n2026-03-02,m,10.00\n")
+
+    page = visit(server, "/#/ledger?tab=imports")
+    press(page, "Undo")
+    expect(page.get_by_role("dialog")).to_contain_text("-$5.000000")
+    press(page, "Undo this import")
+    expect(page.locator("tbody")).to_contain_text("Undone")
+
+    press(page, "Bills")
+    press(page, "Load a bill")
+    page.get_by_label("File").set_input_files(bill)
+    page.get_by_label("Provider").fill("acme")
+    press(page, "Load")
+    expect(card(page, "acme")).to_contain_text("The books explain 99.7% of this bill.")
+
+    press(page, "Statements")
+    page.get_by_label("For", exact=True).select_option("account:ana")
+    press(page, "Close the month")
+    press(page, "Close 2026-03")
+    expect(page.locator("main")).to_contain_text("so this will not change")
+    page.emulate_media(media="print")
+    expect(page.locator("tbody")).to_contain_text("$9.97")
+    expect(page.get_by_role("button", name="Print")).to_be_hidden()

@@ -12,7 +12,7 @@ AXE = Path(__file__).parents[2] / "web" / "node_modules" / "axe-core" / "axe.min
 PAGES = (
     "overview explore?by=model&then=account explore?tab=rankings explore?tab=activity performance"
     " live requests requests?event=big ledger ledger?tab=entries ledger?tab=statement quality"
-    " settings settings?tab=tokens settings?tab=prices"
+    " ledger?tab=bills ledger?tab=imports settings settings?tab=tokens settings?tab=prices"
 )
 PHONE = {"viewport": {"width": 375, "height": 700}, "locale": "zh-CN", "color_scheme": "dark"}
 

@@ -15,7 +15,7 @@ export async function send(method: string, path: string, body?: unknown, signal?
     method,
     signal,
     headers: { "X-Meterbook-Page": "1", "Content-Type": "application/json" },
-    body: body === undefined ? undefined : toJson(body),
+    body: body === undefined || body instanceof Blob ? body : toJson(body),
   }).catch(() => {
     throw new ApiError(t("The server cannot be reached."), 0);
   });

@@ -11,16 +11,17 @@ import { Spend } from "../parts/Money";
 import { Page } from "../parts/Page";
 import { Change, Stat } from "../parts/Stat";
 import { TopList } from "../parts/TopList";
-import { GROUPS, type Group, MEASURES, type Measure, unitOf } from "../state/dimensions";
+import type { Dimension, Measure } from "../state/dimensions";
+import { DIMENSIONS, MEASURES, unitOf } from "../state/dimensions";
 import { linkTo, useChoice } from "../state/location";
-import { useFilterFor, useNames } from "../state/names";
+import { filterFor, useNames } from "../state/names";
 import { usePeriods } from "../state/periods";
 import { useSelection } from "../state/viewer";
 import { t } from "../text/language";
 import { money } from "../text/money";
 import { compact, count, percent, ratio } from "../text/numbers";
 
-const STACKS = { none: "Nothing", ...GROUPS } as const;
+const STACKS = { none: "Nothing", ...DIMENSIONS } as const;
 
 export function Overview() {
   const { query, before } = usePeriods();
@@ -126,7 +127,7 @@ function Headline({ now, before }: { now: Schema["Overview"]; before?: Schema["T
 }
 
 interface StackProps {
-  by: Group;
+  by: Dimension;
   measure: Measure;
   buckets?: Schema["Bucket"][];
 }
@@ -134,7 +135,7 @@ interface StackProps {
 function Stacks({ by, measure, buckets }: StackProps) {
   const { selection, range } = useSelection();
   const query = useGet("/ui/stacks", { ...selection, grain: range.grain, by, measure });
-  const [nameOf, filterFor] = [useNames(), useFilterFor()];
+  const nameOf = useNames();
   const unit = unitOf(measure);
   const seriesOf = ({ id, figures }: Schema["Stack"], place: number) => {
     const filter = id === null ? undefined : filterFor(by, id);

@@ -8,11 +8,16 @@ import { Form, Pick } from "./Form";
 interface Props {
   path: GetPath;
   params: Params;
+  label?: string;
 }
 
 /** Every row that the server has for what is shown, not only this page of them. */
 export function Export(props: Props) {
-  return <Opener label={t("Export")}>{(close) => <ExportForm {...props} done={close} />}</Opener>;
+  return (
+    <Opener label={props.label ?? t("Export")}>
+      {(close) => <ExportForm {...props} done={close} />}
+    </Opener>
+  );
 }
 
 function ExportForm({ path, params, done }: Props & { done: () => void }) {

@@ -28,6 +28,8 @@ interface Props<Row> {
   /** The name of the file, if the rows can be saved as they are shown. */
   csv?: string;
   empty?: string;
+  /** Shows every row at once, so that it can be printed. */
+  whole?: boolean;
 }
 
 const ROWS_AT_A_TIME = 100;
@@ -35,7 +37,7 @@ const ROWS_AT_A_TIME = 100;
 export function Table<Row>(props: Props<Row>) {
   const { label, columns, link, paging, csv } = props;
   const [order, setOrder] = useState<{ title: string; down: boolean }>();
-  const [shown, setShown] = useState(ROWS_AT_A_TIME);
+  const [shown, setShown] = useState(props.whole ? Infinity : ROWS_AT_A_TIME);
   if (!props.rows.length && !paging?.previous) return <Empty>{props.empty}</Empty>;
 
   const key = columns.find((column) => column.title === order?.title)?.value;

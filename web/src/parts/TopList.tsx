@@ -1,7 +1,7 @@
 import { useGet } from "../api/queries";
 import type { Dimension } from "../state/dimensions";
 import { linkTo } from "../state/location";
-import { useFilterFor, useNames } from "../state/names";
+import { filterFor, useNames } from "../state/names";
 import { useSelection, useViewer } from "../state/viewer";
 import { t } from "../text/language";
 import { count } from "../text/numbers";
@@ -15,7 +15,7 @@ export function TopList({ title, by }: { title: string; by: Dimension }) {
   const { selection } = useSelection();
   const isUser = useViewer().role === "user";
   const query = useGet("/v1/stats/analysis", { ...selection, by, limit: isUser ? 20 : 8 });
-  const [nameOf, filterFor] = [useNames(query.data?.names), useFilterFor()];
+  const nameOf = useNames(query.data?.names);
   const more = isUser ? (
     <Export path="/v1/exports/breakdown" params={{ ...selection, by }} />
   ) : (

@@ -3,6 +3,7 @@ import type { Text } from "../text/language";
 export const DIMENSIONS = {
   model: "Model",
   account: "Person",
+  team: "Team",
   project: "Project",
   key: "Key",
   protocol: "Protocol",
@@ -14,9 +15,9 @@ export const DIMENSIONS = {
   tier: "Service tier",
   endpoint: "Endpoint",
   seat: "Seat",
+  source: "Source",
+  client: "Client",
 } as const satisfies Record<string, Text>;
-
-export const GROUPS = { ...DIMENSIONS, team: "Team" } as const satisfies Record<string, Text>;
 
 export const MEASURES = {
   amount_micros: "Spend",
@@ -25,7 +26,6 @@ export const MEASURES = {
 } as const satisfies Record<string, Text>;
 
 export type Dimension = keyof typeof DIMENSIONS;
-export type Group = keyof typeof GROUPS;
 export type Measure = keyof typeof MEASURES;
 
 export const ALL_DIMENSIONS = Object.keys(DIMENSIONS) as Dimension[];

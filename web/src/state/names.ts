@@ -3,7 +3,7 @@ import { useMemo } from "react";
 import { getAll } from "../api/client";
 import type { Names, Params } from "../api/types";
 import { t, word } from "../text/language";
-import type { Group } from "./dimensions";
+import type { Dimension } from "./dimensions";
 import { useOrg, useViewer } from "./viewer";
 
 export function useDirectory() {
@@ -26,21 +26,14 @@ export function useNames(names?: Names) {
     }
     return all;
   }, [entries, names]);
-  return (group: Group, id = "") => known.get(`${group}/${id}`) || unnamed(group, id);
+  return (group: Dimension, id = "") => known.get(`${group}/${id}`) || unnamed(group, id);
 }
 
-/** Gives the filter for a value. A team is its accounts; those with no team cannot be listed. */
-export function useFilterFor() {
-  const entries = useDirectory().data;
-  return (group: Group, id = ""): Params | undefined => {
-    if (id === "(other)") return undefined;
-    if (group !== "team") return { [group]: id };
-    const members = entries?.filter((entry) => id && entry.team === id).map((entry) => entry.id);
-    return members?.length ? { account: members } : undefined;
-  };
+export function filterFor(dimension: Dimension, id = ""): Params {
+  return { [dimension]: id };
 }
 
-function unnamed(group: Group, id: string) {
+function unnamed(group: Dimension, id: string) {
   if (!id) return group === "account" ? t("The org itself") : t("(none)");
   if (group === "outcome" || group === "plan") return word(id);
   return shortId(id);

@@ -9,6 +9,7 @@ const REASONS = new Map<string, Text>(
     loose_match: "The model's name only resembles {detail}, whose price was used.",
     amount_set_aside: "The amount reported in {detail} could not be converted.",
     malformed_usage: "A count in the reply could not be read: {detail}.",
+    unknown_band: "It is a sum of calls, some of which may have had a long context.",
     assumed_model: "The reply does not say which model did this part.",
   } as const),
 );

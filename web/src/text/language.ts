@@ -61,6 +61,10 @@ const WORDS = new Map<string, Text>(
     dismissed: "Dismissed",
     non_generation: "Free call",
     canary: "Canary",
+    duplicate: "Counted from another source",
+    undone: "Undone",
+    undoing: "Partly undone",
+    standing: "In the books",
   } as const),
 );
 

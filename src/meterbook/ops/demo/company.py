@@ -76,3 +76,11 @@ OWN_MODEL_TRIAL = Workload("research", _ANALYSTS, (OWN_MODEL,), 2, 14_000, 0, 70
 VOICE = Workload(
     "help-desk", ("support-bot",), (Model("gpt-realtime", "openai", 450, 60),), 1, 4_000, 0, 600
 )
+
+CUSTOMERS = ("sample-shop", "sample-shop", "sample-shop", "sample-bank", "sample-school")
+
+
+def client_of(work: Workload, model: Model) -> str:
+    if work.project == "coding-agent":
+        return "claude-code" if model.provider == "anthropic" else "codex"
+    return "anthropic-python" if model.provider == "anthropic" else "openai-python"

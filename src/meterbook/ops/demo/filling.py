@@ -20,7 +20,7 @@ from meterbook.core.scope import SERVICE
 from meterbook.core.times import DAY_MS, HOUR_MS, MINUTE_MS, to_datetime
 from meterbook.ingest.collector.control import ControlEvent, ingest_control_events
 from meterbook.ingest.collector.ingest import ingest
-from meterbook.ops.demo import company, traffic
+from meterbook.ops.demo import company, month_end, traffic
 from meterbook.ops.pipeline.folding import fold_all
 from meterbook.storage import lookup
 from meterbook.storage.database import Database
@@ -47,7 +47,11 @@ def fill(db: Database, now_ms: int, progress: Callable[[float], None]) -> None:
         project_all(db, _stopped_at(booked_ms))
         progress(number / len(days))
     send(db, traffic.trickle(now_ms - 15 * MINUTE_MS, now_ms), now_ms)
+    if not filled_ms:
+        send(db, month_end.imported_calls(began_ms), now_ms)
     _make_trouble(db, began_ms, now_ms)
+    if not filled_ms:
+        month_end.end_months(db, began_ms)
     _report_quotas(db, now_ms)
     fold_all(db, _stopped_at(now_ms))
 

@@ -106,6 +106,7 @@ def _success(rng: Random, work: Workload, model: Model, at_ms: int, slowness: in
     pace = model.tokens_a_second * rng.uniform(0.8, 1.2)
     latency_ms = ttft_ms + round(output * SECOND_MS / pace)
     is_on_plan = account == company.ON_SUBSCRIPTION and model.provider == "anthropic"
+    is_help_desk = work.project == company.HELP_DESK.project
     request_id = f"sample-{rng.getrandbits(48):012x}"
     return UsageEvent(
         event_id=f"{request_id}-1",
@@ -125,6 +126,10 @@ def _success(rng: Random, work: Workload, model: Model, at_ms: int, slowness: in
         model=model.name,
         requested_model=model.name,
         project=work.project,
+        source="proxy",
+        client=company.client_of(work, model),
+        session_id=_session_of(work, account, at_ms),
+        tags={"customer": Random(at_ms).choice(company.CUSTOMERS)} if is_help_desk else None,
         input_includes_cache=False,
         input_tokens=prompt - read - write,
         cache_read_input_tokens=read,
@@ -134,3 +139,10 @@ def _success(rng: Random, work: Workload, model: Model, at_ms: int, slowness: in
         ttft_ms=ttft_ms,
         latency_ms=latency_ms,
     )
+
+
+def _session_of(work: Workload, account: str, at_ms: int) -> str | None:
+    """A developer begins a new run every four hours."""
+    if work.project != "coding-agent":
+        return None
+    return f"run-{Random(f'{account} {at_ms // (4 * HOUR_MS)}').getrandbits(32):08x}"

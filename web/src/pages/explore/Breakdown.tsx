@@ -10,9 +10,10 @@ import { Export } from "../../parts/Export";
 import { Empty, Loaded } from "../../parts/Loaded";
 import { Spend } from "../../parts/Money";
 import { Table } from "../../parts/Table";
-import { GROUPS, type Group, MEASURES, type Measure, unitOf } from "../../state/dimensions";
+import type { Dimension, Measure } from "../../state/dimensions";
+import { DIMENSIONS, MEASURES, unitOf } from "../../state/dimensions";
 import { linkTo, useChoice } from "../../state/location";
-import { useFilterFor, useNames } from "../../state/names";
+import { filterFor, useNames } from "../../state/names";
 import { useSelection } from "../../state/viewer";
 import { t } from "../../text/language";
 import { count, ratio } from "../../text/numbers";
@@ -20,13 +21,13 @@ import { type Figure, plus } from "../../text/units";
 
 type Row = Schema["AnalysisRow"];
 
-const SECONDS = { none: "Nothing", ...GROUPS } as const;
+const SECONDS = { none: "Nothing", ...DIMENSIONS } as const;
 const ROWS_MAX = 10_000;
 const BARS_MAX = 12;
 const STACKS_MAX = 7;
 
 export function Breakdown() {
-  const first = useChoice("by", GROUPS, "model");
+  const first = useChoice("by", DIMENSIONS, "model");
   const second = useChoice("then", SECONDS, "none");
   const measure = useChoice("measure", MEASURES, "amount_micros");
   const by = second[0] === "none" || second[0] === first[0] ? [first[0]] : [first[0], second[0]];
@@ -42,7 +43,7 @@ export function Breakdown() {
         actions={
           <>
             <Switch label={t("Measure")} choices={MEASURES} state={measure} />
-            <Select label={t("By")} choices={GROUPS} state={first} />
+            <Select label={t("By")} choices={DIMENSIONS} state={first} />
             <Select label={t("Then by")} choices={SECONDS} state={second} />
           </>
         }
@@ -69,22 +70,19 @@ export function Breakdown() {
   );
 }
 
-function useRowLink(by: Group[]) {
-  const filterFor = useFilterFor();
+function useRowLink(by: Dimension[]) {
   return (ids: (string | undefined)[], page?: string, more?: Params) => {
-    // A team's filter is also by account, and the account itself must win.
-    const filters = ids.map((id, place) => filterFor(by[place] as Group, id));
-    const ordered = by[1] === "team" ? filters.toReversed() : filters;
-    return filters.every(Boolean) ? linkTo(Object.assign({}, ...ordered, more), page) : undefined;
+    const filters = ids.map((id, place) => filterFor(by[place] as Dimension, id));
+    return linkTo(Object.assign({}, ...filters, more), page);
   };
 }
 
-function Bars({ rows, by, measure }: { rows: Row[]; by: Group[]; measure: Measure }) {
-  const [nameOf, linkFor, filterFor] = [useNames(), useRowLink(by), useFilterFor()];
+function Bars({ rows, by, measure }: { rows: Row[]; by: Dimension[]; measure: Measure }) {
+  const [nameOf, linkFor] = [useNames(), useRowLink(by)];
   const [first = "model", second] = by;
   const sum = (some: Row[]) =>
     some.reduce<Figure>((total, row) => plus(total, row[measure] ?? null), null);
-  const largest = (group: Group, most: number) =>
+  const largest = (group: Dimension, most: number) =>
     [...Map.groupBy(rows, (row) => row[group] ?? "")]
       .map(([id, own]) => ({ id, own, size: Number(sum(own)) }))
       .filter(({ size }) => size > 0)
@@ -97,13 +95,13 @@ function Bars({ rows, by, measure }: { rows: Row[]; by: Group[]; measure: Measur
   const figuresOf = (belongs: (id: string) => boolean) =>
     bars.map(({ own }) => sum(own.filter((row) => belongs(second ? (row[second] ?? "") : ""))));
   const series = stacks.map((id, place) => {
-    const filter = filterFor(second as Group, id);
+    const filter = filterFor(second as Dimension, id);
     const figures = figuresOf((each) => each === id);
     return {
-      name: nameOf(second as Group, id),
+      name: nameOf(second as Dimension, id),
       color: colorAt(place),
       figures,
-      link: filter && linkTo(filter),
+      link: linkTo(filter) as string | undefined,
     };
   });
   const rest = figuresOf((id) => !stacks.includes(id));
@@ -131,7 +129,7 @@ function Rows({
   by,
 }: {
   answer: Schema["Analysis"];
-  by: Group[];
+  by: Dimension[];
 }) {
   const [nameOf, linkFor] = [useNames(), useRowLink(by)];
   const idsOf = (row: Row) => by.map((group) => row[group]);
@@ -155,7 +153,7 @@ function Rows({
         link={(row) => linkFor(idsOf(row))}
         columns={[
           ...by.map((group) => ({
-            title: t(GROUPS[group]),
+            title: t(DIMENSIONS[group]),
             value: (row: Row) => nameOf(group, row[group]),
           })),
           spendColumn(),

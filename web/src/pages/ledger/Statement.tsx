@@ -1,76 +1,138 @@
+import { post } from "../../api/client";
 import { useGet } from "../../api/queries";
 import type { Schema } from "../../api/types";
 import { Card } from "../../parts/Card";
 import { Select } from "../../parts/Choice";
 import { exactColumn } from "../../parts/columns";
+import { Opener } from "../../parts/Dialog";
 import { Export } from "../../parts/Export";
+import { Form } from "../../parts/Form";
+import { useSeen } from "../../parts/IdField";
 import { Loaded } from "../../parts/Loaded";
 import { Money } from "../../parts/Money";
 import { type Column, Table } from "../../parts/Table";
-import { GROUPS } from "../../state/dimensions";
+import type { Dimension } from "../../state/dimensions";
+import { DIMENSIONS } from "../../state/dimensions";
 import { go, linkTo, useChoice, useLocation } from "../../state/location";
 import { useNames } from "../../state/names";
 import { useOrg } from "../../state/viewer";
 import { t, word } from "../../text/language";
 import { count } from "../../text/numbers";
-import { addDays, dateAt, isDate } from "../../text/time";
+import { when } from "../../text/time";
+import { MonthSteps, useMonth } from "./Months";
 
 type Line = Schema["Line"];
 
-const { team, account, project } = GROUPS;
+const { team, account, project } = DIMENSIONS;
 const BY = { account, team, project };
 
+const BASES = { occurred: "When it was used", booked: "When it was booked" } as const;
+
 export function Statement() {
-  const [asked, thisMonth] = [useLocation().params.get("month"), dateAt(Date.now()).slice(0, 7)];
-  const month = asked && isDate(`${asked}-01`) ? asked : thisMonth;
-  const by = useChoice("by", BY, "account");
-  const params = { org_id: useOrg(), month, by: by[0] };
+  const [month, org_id, nameOf] = [useMonth(0), useOrg(), useNames()];
+  const [by, basis] = [useChoice("by", BY, "account"), useChoice("basis", BASES, "occurred")];
+  const [kind, id] =
+    /^(account|team):(.*)$/s.exec(useLocation().params.get("for") ?? "")?.slice(1) ?? [];
+  const params = { org_id, month, by: by[0], basis: basis[0], ...(kind && { [kind]: id }) };
   const query = useGet("/v1/statement", params);
-  const step = (days: number) => go(linkTo({ month: addDays(`${month}-01`, days).slice(0, 7) }));
-  const state = query.data?.is_final
-    ? t("The month is over, so this will not change.")
-    : t("It is not final yet.");
+  const answer = query.isPlaceholderData ? undefined : query.data;
+  const mayClose =
+    answer?.basis === "occurred" && !answer.is_final && Date.parse(answer.end) <= Date.now();
   return (
     <Card
-      title={t("Statement for {month}", { month })}
-      note={`${t("By booking time.")} ${query.data ? state : ""} ${t("Spend is in cents, rounded so that the lines add up.")}`}
+      title={`${t("Statement for {month}", { month })} · ${kind ? nameOf(kind as Dimension, id) : org_id}`}
+      note={`${answer ? stateOf(answer) : ""} ${t("Spend is in cents, rounded so that the lines add up.")}`}
       actions={
         <>
-          <button
-            type="button"
-            className="icon"
-            aria-label={t("The month before")}
-            onClick={() => step(-1)}
-          >
-            ‹
-          </button>
-          <button
-            type="button"
-            className="icon"
-            aria-label={t("The month after")}
-            disabled={month >= thisMonth}
-            onClick={() => step(31)}
-          >
-            ›
-          </button>
+          <MonthSteps month={month} />
+          <PartyPicker />
           <Select label={t("By")} choices={BY} state={by} />
+          <Select label={t("Month by")} choices={BASES} state={basis} />
           <Export path="/v1/statement" params={params} />
+          <button type="button" onClick={() => print()}>
+            {t("Print")}
+          </button>
+          {mayClose && (
+            <Opener label={t("Close the month")} kind="primary">
+              {(close) => <Closing month={month} done={close} />}
+            </Opener>
+          )}
         </>
       }
     >
       <Loaded query={query} tall>
-        {(answer) => <Lines lines={answer.lines} by={answer.by as keyof typeof BY} />}
+        {(answer) => (
+          <Lines lines={answer.lines} by={answer.by as keyof typeof BY} isOfParty={!!kind} />
+        )}
       </Loaded>
     </Card>
   );
 }
 
-function Lines({ lines, by }: { lines: Line[]; by: keyof typeof BY }) {
+function stateOf({ basis, is_final, closed_at }: Schema["Statement"]) {
+  if (closed_at)
+    return t("Closed on {date}, so this will not change.", { date: when(closed_at, "date") });
+  if (basis === "occurred") return t("The month is open, so late usage can still change this.");
+  const state = is_final
+    ? t("The month is over, so this will not change.")
+    : t("It is not final yet.");
+  return `${t("By booking time.")} ${state}`;
+}
+
+function PartyPicker() {
+  const [nameOf, chosen] = [useNames(), useLocation().params.get("for") ?? ""];
+  const parties = { team: useSeen("team"), account: useSeen("account") };
+  return (
+    <select
+      aria-label={t("For")}
+      value={chosen}
+      onChange={(event) => go(linkTo({ for: event.target.value || undefined }))}
+    >
+      <option value="">{t("The whole org")}</option>
+      {(["team", "account"] as const).map((kind) => (
+        <optgroup key={kind} label={t(DIMENSIONS[kind])}>
+          {parties[kind].map((id) => (
+            <option key={id} value={`${kind}:${id}`}>
+              {nameOf(kind, id)}
+            </option>
+          ))}
+        </optgroup>
+      ))}
+    </select>
+  );
+}
+
+function Closing({ month, done }: { month: string; done: () => void }) {
+  const org_id = useOrg();
+  return (
+    <Form
+      submit={t("Close {month}", { month })}
+      action={() => post("/v1/statement/close", { org_id, month })}
+      done={done}
+    >
+      <p>
+        {t(
+          "This closes the earlier months too, and cannot be undone. What is booked for them afterwards goes on the next open statement.",
+        )}
+      </p>
+    </Form>
+  );
+}
+
+function Lines({
+  lines,
+  by,
+  isOfParty,
+}: {
+  lines: Line[];
+  by: keyof typeof BY;
+  isOfParty: boolean;
+}) {
   const nameOf = useNames();
   const firsts = new Set(lines.filter((line, place) => line.group !== lines[place - 1]?.group));
   const hasBalances = lines.some((line) => line.balance_micros != null);
   const groupOf = (line: Line) =>
-    line.group === null ? t("The whole org") : nameOf(by, line.group);
+    line.group === null ? t(isOfParty ? "Total" : "The whole org") : nameOf(by, line.group);
   const counted = (
     title: string,
     name: "requests" | "unpriced" | "approximate" | "unmeasured",
@@ -98,6 +160,7 @@ function Lines({ lines, by }: { lines: Line[]; by: keyof typeof BY }) {
   return (
     <Table<Line>
       label={t("Statements")}
+      whole
       rows={lines}
       rowClass={(line) =>
         `${firsts.has(line) ? "opens" : "continues"} ${line.group === null ? "whole" : ""}`

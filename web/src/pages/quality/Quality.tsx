@@ -110,6 +110,8 @@ function Pipeline({ state }: { state: Schema["Diagnostics"] }) {
           [t("Projector last seen"), when(state.projector.last_scanned_at)],
           [word("held"), count(state.held)],
           [word("dismissed"), count(state.dismissed)],
+          [word("duplicate"), count(state.duplicates)],
+          [word("undone"), count(state.undone)],
           [t("Free calls"), count(state.non_generation)],
           [t("Missing files"), count(state.segments.missing_files)],
         ]}

@@ -23,7 +23,17 @@ import { unitName } from "../../text/unitNames";
 import { Arithmetic } from "./Arithmetic";
 import { arePasses } from "./RequestTable";
 
-const DESCRIBED_BY = ["model", "account", "project", "key", "upstream", "plan", "tier"] as const;
+const DESCRIBED_BY = [
+  "model",
+  "account",
+  "project",
+  "key",
+  "upstream",
+  "plan",
+  "tier",
+  "source",
+  "client",
+] as const;
 
 export function RequestDetail({ eventId }: { eventId: string }) {
   const query = useGet("/ui/explanation", { org_id: useOrg(), event_id: eventId });

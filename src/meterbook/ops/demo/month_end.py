@@ -1,0 +1,62 @@
+"""What the company did at the month's end: an import, a provider's bill and a closed month."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+from decimal import Decimal
+
+from meterbook.books.admin.bills import store_bill
+from meterbook.books.admin.closing import CloseRequest, close_month
+from meterbook.core.calendar import calendar_for
+from meterbook.core.dimensions import DEFAULT_ORG
+from meterbook.core.events.event import UsageEvent
+from meterbook.core.money import from_micros
+from meterbook.core.months import range_of
+from meterbook.core.scope import SERVICE
+from meterbook.core.times import DAY_MS, to_datetime
+from meterbook.ingest.sources.bills.bill import Bill
+from meterbook.ops.importing.history import Description, describe_import
+from meterbook.ops.importing.summary import Summary
+from meterbook.reports.reconciling.booked import by_utc_day
+from meterbook.storage.database import Database
+
+_IMPORT_ID = "imp-5a3b1e000001"
+_IMPORTED_DAYS = range(3, 10)
+
+
+def imported_calls(began_ms: int) -> Iterator[UsageEvent]:
+    for days_ago in _IMPORTED_DAYS:
+        yield UsageEvent(
+            event_id=f"sample-imported-{days_ago}",
+            org_id=DEFAULT_ORG,
+            event_time=began_ms - days_ago * DAY_MS,
+            request_status="success",
+            import_id=_IMPORT_ID,
+            source="table",
+            account_id="analyst-2",
+            project="research",
+            provider_code="openai",
+            protocol_type="openai",
+            model="gpt-5-mini",
+            input_tokens=40_000 * days_ago,
+            output_tokens=6_000,
+        )
+
+
+def end_months(db: Database, began_ms: int) -> None:
+    """Last month is left open, so that there is one to close."""
+    first_ms, last_ms = (began_ms - _IMPORTED_DAYS[end] * DAY_MS for end in (-1, 0))
+    summary = Summary(
+        name="sample-notebook.csv", format="table", first_ms=first_ms, last_ms=last_ms
+    )
+    describe_import(db, SERVICE, Description(summary, _IMPORT_ID))
+    last_month = (to_datetime(began_ms).replace(day=1) - timedelta(days=1)).replace(day=1)
+    within, bill = range_of(f"{last_month:%Y-%m}", calendar_for("UTC")), Bill()
+    with db.read() as tx:
+        booked = list(by_utc_day(tx, DEFAULT_ORG, within, ("plan", "provider", "model")))
+    for (day_ms, plan, provider, model), figures in booked:
+        if (plan, provider) == ("api", "anthropic"):
+            bill.add(provider, day_ms, model, round(from_micros(figures.micros), 2))
+    bill.add("anthropic", within[0] + 11 * DAY_MS, "Code execution", Decimal("0.85"))
+    store_bill(db, SERVICE, DEFAULT_ORG, "", bill)
+    month = f"{last_month - timedelta(days=1):%Y-%m}"
+    close_month(db, SERVICE, CloseRequest(month), lambda: began_ms)
