@@ -6,6 +6,7 @@ import signal
 import subprocess
 from contextlib import closing
 from datetime import UTC, datetime
+from decimal import Decimal
 
 import pytest
 
@@ -18,7 +19,10 @@ from tests.system.test_kills import crashing
 
 def assert_holds(new, was, path="answers"):
     """A later version may add to an answer, but may change nothing that was there."""
-    if isinstance(was, dict):
+    if path.endswith(".terms"):  # these are the dashboard's own, so only their amounts must hold
+        amounts = [sorted(Decimal(term["micros"]) for term in each) for each in (new, was)]
+        assert amounts[0] == amounts[1]
+    elif isinstance(was, dict):
         for name, value in was.items():
             assert_holds(new[name], value, f"{path}.{name}")
     elif isinstance(was, list):

@@ -80,6 +80,8 @@ def _add(
     try:
         at_ms = in_ms(cells.read_time(text, order), UTC)
         column, (text, symbol) = layout.amount, cells.without_symbol(row[layout.amount])
+        if label and not text:
+            raise BadInput("is not an amount; write 0 if nothing was billed")
         amount = None if not text or _ZERO.fullmatch(text) else cells.read_number(text, *marks)
     except BadInput as error:
         raise BadInput(f"{column.partition('|')[0]}: {clean_message(text, 40)!r} {error}") from None
