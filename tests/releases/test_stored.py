@@ -64,11 +64,11 @@ def test_what_a_release_stored_opens_whole(release, settings, serve, cli, tmp_pa
     receipt = server.collect(*old.ARCHIVED, *old.RECENT, *old.WAITING)
     assert pick(receipt, "accepted duplicated") == (0, 11)
     assert "0 added, 1 already there" in cli(*old.IMPORTS[0]).out
-    # The release left compaction out. Reading the log again brings it, as a revision.
-    assert "1 added" in cli(*old.IMPORTS[1]).out
-    assert server.totals(project="shop")["late_settlement_micros"] == 100
+    # The release left compaction out. Reading the log again brings it, as a pass of its own.
+    assert "2 added" in cli(*old.IMPORTS[1]).out
+    assert server.totals(project="shop")["input_tokens"] == 50 + 2 * 10
     shutil.rmtree(settings.folder / "imports")
-    assert "0 added, 2 already there" in cli(*old.IMPORTS[1]).out
+    assert "0 added, 3 already there" in cli(*old.IMPORTS[1]).out
     assert pick(server.diagnostics(), "pending_events conflicts") == (0, 0)
     assert ana.amount() == 4_100 + 3_000 + 1_000_000 + 1_000
 
