@@ -3,7 +3,7 @@
 import pytest
 from genai_prices.data_snapshot import get_snapshot
 
-from meterbook.core.rates import quantities_of
+from meterbook.core.prices.rates import quantities_of
 from meterbook.protocols.openai.usage import parse_usage
 from tests.protocols.test_readers import usage
 

@@ -130,7 +130,7 @@ def _running_server():
 
 def _import_everything():
     import meterbook
-    from meterbook.books.prices.catalogue import bundled_catalogue
+    from meterbook.core.prices.catalogue import bundled_catalogue
 
     for module in pkgutil.walk_packages(meterbook.__path__, "meterbook."):
         if "__main__" not in module.name and ".migrations." not in module.name:

@@ -9,7 +9,7 @@ from msgspec import Raw, Struct
 from meterbook.books.prices.price_book import PriceBook
 from meterbook.core.execution import Exclusion, Execution
 from meterbook.core.money import EXACT, plain
-from meterbook.core.rates import work_out
+from meterbook.core.prices.rates import work_out
 from meterbook.core.scope import Scope
 from meterbook.core.times import to_datetime
 from meterbook.ingest.collector.raw import raw_events_of

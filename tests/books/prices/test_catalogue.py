@@ -9,9 +9,9 @@ import genai_prices
 import pytest
 from genai_prices.types import ClauseEquals, ClauseOr
 
-from meterbook.books.prices.catalogue import bundled_catalogue
 from meterbook.core.events.usage import Usage
-from meterbook.core.rates import cost_of, quantities_of, work_out
+from meterbook.core.prices.catalogue import bundled_catalogue
+from meterbook.core.prices.rates import cost_of, quantities_of, work_out
 from tests.support.harness import ms
 
 CATALOGUE = bundled_catalogue()

@@ -7,10 +7,15 @@ from urllib.request import Request, urlopen
 
 from sqlalchemy import select, update
 
-from meterbook.books.prices.catalogue import Catalogue, bundled_catalogue
-from meterbook.books.prices.catalogue_file import is_older, laid_over, model_ids, read_catalogue
 from meterbook.books.prices.catalogue_update import CatalogueUpdate
 from meterbook.core.errors import BadInput, Conflict
+from meterbook.core.prices.catalogue import Catalogue, bundled_catalogue
+from meterbook.core.prices.catalogue_file import (
+    is_older,
+    model_ids,
+    read_catalogue,
+    with_bundled,
+)
 from meterbook.core.scope import Scope
 from meterbook.core.text import describe
 from meterbook.core.times import to_datetime
@@ -36,10 +41,8 @@ def catalogue_of(tx: Transaction, books: Installation) -> Catalogue:
     with _loading:
         if digest not in _loaded:
             row = tx.row(select(catalogues).where(catalogues.c.sha256 == digest))
-            stored = read_catalogue(row.content, _name(digest, row.stored_ms))
             _loaded.clear()
-            # A later release of Meterbook can bundle a catalogue that is newer than this one.
-            _loaded[digest] = bundled if is_older(stored, bundled) else laid_over(stored, bundled)
+            _loaded[digest] = with_bundled(row.content, _name(digest, row.stored_ms))
         return _loaded[digest]
 
 

@@ -7,9 +7,9 @@ import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
 from sqlalchemy import update
 
-from meterbook.books.prices.operator_prices import DECIMAL_PLACES_MAX, MULTIPLIER_MAX, RATE_MAX
 from meterbook.core.errors import BadInput
 from meterbook.core.money import check_decimal, plain
+from meterbook.core.prices.own_price import DECIMAL_PLACES_MAX, MULTIPLIER_MAX, RATE_MAX
 from meterbook.core.scope import Scope
 from meterbook.storage.database import Database
 from meterbook.storage.installation import read_installation
@@ -64,7 +64,7 @@ def set_catalogue_terms(db: Database, scope: Scope, terms: CatalogueTerms) -> Ca
 
 def _by_catalogue_id(tx: Transaction, given: dict[str, ProviderTerms]) -> dict[str, Decimal]:
     from meterbook.books.prices.catalogue_store import catalogue_of
-    from meterbook.books.prices.matching import find_provider
+    from meterbook.core.prices.matching import find_provider
 
     providers, multipliers = catalogue_of(tx, read_installation(tx)).providers, {}
     for name, terms in given.items():

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import msgspec
 
-from meterbook.books.prices.operator_prices import Price, PriceList
+from meterbook.books.prices.operator_prices import PriceList
 from meterbook.core.errors import BadInput
 from meterbook.core.events.decoding import explain
+from meterbook.core.prices.own_price import Price
 
 
 def read_price_file(path: Path) -> list[Price]:

@@ -24,7 +24,7 @@ class Providers:
         return self._catalogue.find(provider, name) is not None
 
     def _named(self, provider: str) -> str:
-        from meterbook.books.prices.matching import find_provider
+        from meterbook.core.prices.matching import find_provider
 
         found = find_provider(self._catalogue.providers, provider)
         return found.id if found else provider.lower()

@@ -9,7 +9,7 @@ from sqlalchemy import select
 
 from meterbook.core import units
 from meterbook.core.money import EXACT, plain
-from meterbook.core.rates import Band, Rate, RateCard
+from meterbook.core.prices.rates import Band, Rate, RateCard
 from meterbook.storage.schema import rate_cards
 from meterbook.storage.transaction import Transaction
 

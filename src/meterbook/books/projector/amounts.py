@@ -8,13 +8,13 @@ from typing import NamedTuple
 import msgspec
 
 from meterbook.books.prices.price_book import PriceBook
-from meterbook.books.prices.price_rules import Context
 from meterbook.core.doubts import SENDERS_DOUBT, doubt, joined
 from meterbook.core.events.event import UsageEvent
 from meterbook.core.events.extras import read_price_context, read_units
 from meterbook.core.execution import Execution, PricedBy
 from meterbook.core.money import AMOUNT_MICROS_MAX, EXACT, to_micros
-from meterbook.core.rates import cost_of
+from meterbook.core.prices.price_rules import Context
+from meterbook.core.prices.rates import cost_of
 
 
 class _Amount(NamedTuple):

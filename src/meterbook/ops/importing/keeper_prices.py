@@ -5,9 +5,9 @@ from decimal import Decimal, InvalidOperation
 
 from msgspec.structs import replace
 
-from meterbook.books.prices.operator_prices import Price
 from meterbook.core.errors import BadInput
 from meterbook.core.events.event import YEAR_2000_MS
+from meterbook.core.prices.own_price import Price
 from meterbook.ingest.sources.fields import name
 from meterbook.ingest.sources.records import Note
 

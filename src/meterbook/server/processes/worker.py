@@ -69,7 +69,7 @@ def _worker(orders: WorkerOrders, db: Database) -> Worker:
         from meterbook.ops.pipeline.folding import Folding
 
         return Folding(db, now_ms, orders.settings.archive_after_days)
-    from meterbook.books.prices.catalogue import bundled_catalogue
+    from meterbook.core.prices.catalogue import bundled_catalogue
     from meterbook.ops.pipeline.projecting import Projecting
 
     bundled_catalogue()

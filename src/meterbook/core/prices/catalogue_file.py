@@ -17,11 +17,11 @@ from genai_prices.types import (
 )
 from genai_prices.units import UnitDef, UnitRegistry
 
-from meterbook.books.prices.catalogue import Catalogue, bundled_catalogue
-from meterbook.books.prices.matching import patterns_of
 from meterbook.core.errors import BadInput
 from meterbook.core.events.extras import UNIT_NAME
 from meterbook.core.money import check_decimal
+from meterbook.core.prices.catalogue import Catalogue, bundled_catalogue
+from meterbook.core.prices.matching import patterns_of
 from meterbook.core.text import clean_message, is_storable
 
 _PRICE_MAX = 1_000_000
@@ -137,3 +137,9 @@ def _check_price(place: str, price: ModelPrice, price_keys: set[str]) -> None:
         )
         for step in steps:
             check_decimal(f"{place}: {key}", step or Decimal(0), _PRICE_MAX, 30)
+
+
+def with_bundled(content: str, name: str) -> Catalogue:
+    """A later release of Meterbook can bundle a catalogue that is newer than the stored one."""
+    stored, bundled = read_catalogue(content, name), bundled_catalogue()
+    return bundled if is_older(stored, bundled) else laid_over(stored, bundled)

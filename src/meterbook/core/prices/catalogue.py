@@ -24,11 +24,11 @@ from genai_prices.types import (
 )
 from genai_prices.units import UnitDef, UnitRegistry
 
-from meterbook.books.prices.matching import Match, find_model
-from meterbook.books.prices.price_rules import MORE_UNITS, Context, Rule, rules_for, with_rules
 from meterbook.core.doubts import doubt
 from meterbook.core.money import EXACT, plain
-from meterbook.core.rates import Band, Priced, Rate, RateCard, with_id
+from meterbook.core.prices.matching import Match, find_model
+from meterbook.core.prices.price_rules import MORE_UNITS, Context, Rule, rules_for, with_rules
+from meterbook.core.prices.rates import Band, Priced, Rate, RateCard, with_id
 from meterbook.core.times import DAY_MS, MINUTE_MS, to_datetime
 from meterbook.core.units import Registry
 

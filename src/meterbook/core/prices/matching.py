@@ -7,8 +7,8 @@ from typing import NamedTuple
 from genai_prices.data_snapshot import find_provider_by_id
 from genai_prices.types import ClauseAnd, ClauseOr, ClauseRegex, MatchLogic, ModelInfo, Provider
 
-from meterbook.books.prices.model_names import is_bedrock_id, is_neutral
-from meterbook.books.prices.price_rules import PROVIDER_NAMES
+from meterbook.core.prices.model_names import is_bedrock_id, is_neutral
+from meterbook.core.prices.price_rules import PROVIDER_NAMES
 
 
 class Match(NamedTuple):

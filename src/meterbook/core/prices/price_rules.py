@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from meterbook.core.money import EXACT, plain
-from meterbook.core.rates import Band, Rate, RateCard
+from meterbook.core.prices.rates import Band, Rate, RateCard
 from meterbook.core.units import is_tokens
 
 # What decides a call's rates beside its model, as pairs of a name and a value, in order.

@@ -1,0 +1,114 @@
+"""Finds the rates for a call: the operator's prices first, then the catalogue."""
+
+from collections.abc import Callable, Iterable
+from decimal import Decimal
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from meterbook.core.dimensions import Dimensions
+from meterbook.core.money import EXACT, plain
+from meterbook.core.prices.model_names import without_date
+from meterbook.core.prices.own_price import Price, decode_price, operator_card
+from meterbook.core.prices.price_rules import Context
+from meterbook.core.prices.rates import Priced
+from meterbook.core.units import Registry
+
+if TYPE_CHECKING:
+    from meterbook.core.prices.catalogue import Catalogue
+
+# How many times one price may lead to another by `same_as`.
+STEPS_MAX = 4
+_ONE = Decimal(1)
+
+
+class OwnPrice(NamedTuple):
+    price_no: int
+    as_json: str
+
+    @property
+    def price(self) -> Price:
+        return decode_price(self.as_json)
+
+
+class Terms(NamedTuple):
+    """The operator's terms for the catalogue. Without a rate for the dollar, it is not used."""
+
+    dollar_rate: Decimal | None
+    multiplier: Decimal
+    provider_multipliers: dict[str, Decimal]
+
+
+class RateFinder:
+    def __init__(
+        self, own: Iterable[OwnPrice], terms: Terms, catalogue: Callable[[], "Catalogue"]
+    ) -> None:
+        self._terms, self._load_catalogue = terms, catalogue
+        self._multipliers: dict[tuple[str, Decimal], Decimal] = {}
+        self._own: dict[str, list[OwnPrice]] = {}
+        for each in sorted(own, key=_rank, reverse=True):
+            self._own.setdefault(each.price.model, []).append(each)
+
+    def find(self, call: Dimensions, context: Context, event_ms: int) -> Priced | None:
+        priced = self._for_model(call.model, call, context, event_ms)
+        if priced is None and call.alias != call.model:
+            return self._for_model(call.alias, call, context, event_ms)
+        return priced
+
+    def registry(self) -> Registry:
+        return self._catalogue.registry
+
+    @cached_property
+    def _catalogue(self) -> "Catalogue":
+        # The catalogue takes 12 MB, which a process that never needs it can save.
+        return self._load_catalogue()
+
+    def _for_model(
+        self, model: str, call: Dimensions, context: Context, at_ms: int
+    ) -> Priced | None:
+        times = _ONE
+        for step in range(STEPS_MAX + 1):
+            own = self._own_price(model, call, at_ms)
+            own = own or self._own_price(without_date(model), call, at_ms)
+            if own is None:
+                priced = self._from_catalogue(
+                    call.provider, model, call.tier, context, at_ms, times
+                )
+                # The model that a name stands for need not be one that this provider lists.
+                if priced is None and step:
+                    return self._from_catalogue("", model, call.tier, context, at_ms, times)
+                return priced
+            if own.price.same_as is None:
+                return operator_card(own.price_no, own.as_json, context, times)
+            model, multiplier = own.price.same_as, own.price.multiplier
+            times = times if multiplier is None else EXACT.multiply(times, multiplier)
+        return None
+
+    def _own_price(self, model: str, call: Dimensions, at_ms: int) -> OwnPrice | None:
+        for own in self._own.get(model, ()):
+            price = own.price
+            if (
+                int(price.effective_from) <= at_ms
+                and (price.provider or call.provider) == call.provider
+                and (price.tier or call.tier) == call.tier
+            ):
+                return own
+        return None
+
+    def _from_catalogue(
+        self, provider: str, model: str, tier: str, context: Context, at_ms: int, times: Decimal
+    ) -> Priced | None:
+        rate = self._terms.dollar_rate
+        if not (model and rate and (found := self._catalogue.find(provider, model))):
+            return None
+        key = (found.provider.id, times)
+        if key not in self._multipliers:
+            of_provider = self._terms.provider_multipliers.get(found.provider.id, _ONE)
+            for factor in (rate, self._terms.multiplier, of_provider):
+                times = EXACT.multiply(times, factor)
+            self._multipliers[key] = plain(times)
+        return self._catalogue.card(provider, model, tier, context, at_ms, self._multipliers[key])
+
+
+def _rank(own: OwnPrice) -> tuple[int, int, int]:
+    price = own.price
+    return bool(price.provider) + bool(price.tier), int(price.effective_from), own.price_no
