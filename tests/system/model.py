@@ -207,6 +207,14 @@ class Execution:
     def quality(self):
         return "measured" if self.rejected() else self.report.quality
 
+    def pending(self):
+        refused = self.report.outcome == "failed" and self.http_status >= 400
+        return (
+            self.unpriced
+            or self.quality() == "partial"
+            or (self.quality() == "unmeasured" and not refused)
+        )
+
     def account(self):
         return self.owner if self.billing == "org_and_user" else ""
 
@@ -392,9 +400,7 @@ class Model:
         everything = [xs for _, xs in self._requests(org, start_ms, end_ms, account)]
         requests = [xs for xs in everything if matches(deciding(xs).dimensions(), own)]
         deciders = [(deciding(xs), weight(xs)) for xs in requests]
-        pending = sum(
-            n for x, n in deciders if x.unpriced or x.quality() in ("unmeasured", "partial")
-        )
+        pending = sum(n for x, n in deciders if x.pending())
         return {
             "pending": pending,
             **self._outcomes(requests),
@@ -415,7 +421,7 @@ class Model:
         rows = []
         for request, xs in self._requests(org, start_ms, end_ms, account):
             decider, amount = deciding(xs), sum(x.net() for x in xs)
-            if decider.unpriced or decider.quality() in ("unmeasured", "partial"):
+            if decider.pending():
                 state = "pending"
             elif any(e.kind == "late_settlement" and e.execution in xs for e in self.ledger):
                 state = "late_settled"
@@ -497,7 +503,7 @@ class Model:
     def _take(self, x, event):
         report, x.response = report_of(event), x.response or text(event, "response_id")
         x.revision, x.report = event.get("revision") or 0, report
-        x.has_bad_units = units_of(event) is None
+        x.has_bad_units, x.http_status = units_of(event) is None, event.get("http_status_code") or 0
         x.timings = (event.get("ttft_ms") or 0, event.get("latency_ms") or 0)
         if report.quality != "unmeasured" and not x.had_usage:
             x.had_usage = True

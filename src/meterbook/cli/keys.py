@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from meterbook.cli import issuing
 from meterbook.cli.options import (
     Data,
     Database,
@@ -18,11 +19,19 @@ from meterbook.cli.options import (
     text,
 )
 
-app = group("The keys that calls were made with, and their owners.")
+app = group("Issue keys for the proxy, and say who owns a key.")
+
+
+app.command()(issuing.create)
+app.command()(issuing.rotate)
+app.command()(issuing.revoke)
 
 
 @app.command("list")
 def list_(
+    issued: Annotated[
+        bool, typer.Option("--issued", help="Only the keys issued here, with their last use.")
+    ] = False,
     org: Org = None,
     limit: Limit = 100,
     json: Json = False,
@@ -31,6 +40,10 @@ def list_(
 ) -> None:
     """Show each key, and the accounts it is billed to. Covers all time."""
     from meterbook.cli.report import report
+
+    if issued:
+        issuing.list_issued(org, limit, json, data, database)
+        return
 
     report(
         org,

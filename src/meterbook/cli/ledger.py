@@ -18,10 +18,10 @@ from meterbook.cli.options import (
     books,
     checked,
     group,
+    micros_in,
     pairs,
     text,
 )
-from meterbook.core.errors import BadInput
 
 app = group("Entries, balances, and the ways to put money right.")
 
@@ -154,7 +154,7 @@ def _add_posting(name: str, kind: str, meaning: str) -> None:
             EntryRequest,
             entry_id=entry_id or str(uuid4()),
             kind=kind,
-            amount_micros=_micros(amount),
+            amount_micros=micros_in("amount", amount),
             org_id=org,
             reason=reason,
             **{field: target},
@@ -178,14 +178,3 @@ _add_posting("adjust", "adjustment", "Change an account's balance, up or down.")
 _add_posting("refund", "refund", "Return some of an execution's net spend.")
 pricing.add_commands(app)
 app.command()(explaining.explain)
-
-
-def _micros(amount: str) -> int:
-    import re
-    from decimal import Decimal
-
-    from meterbook.core.money import to_micros
-
-    if not re.fullmatch(r"[+-]?[0-9]{1,15}(\.[0-9]{1,6})?", amount):
-        raise BadInput(f"amount: {amount!r} is not a decimal like 12.50, with at most six places")
-    return to_micros(Decimal(amount))

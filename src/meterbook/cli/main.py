@@ -9,12 +9,16 @@ from typing import Annotated
 import typer
 
 from meterbook.cli import (
+    access,
+    alerts,
     bills,
+    budgets,
     dead_letters,
     directory,
     exporting,
     importing,
     imports,
+    issuing,
     keys,
     ledger,
     maintenance,
@@ -40,6 +44,9 @@ app.command()(statements.statement)
 app.command()(statements.close)
 app.command()(bills.reconcile)
 app.command()(exporting.export)
+app.command()(issuing.offboard)
+app.command()(alerts.alerts)
+app.command()(access.audit)
 app.command()(running.verify)
 app.command()(maintenance.rebuild)
 app.command()(maintenance.archive)
@@ -51,6 +58,9 @@ app.add_typer(prices.app, name="prices")
 app.add_typer(ledger.app, name="ledger")
 app.add_typer(directory.app, name="directory")
 app.add_typer(keys.app, name="keys")
+app.add_typer(budgets.app, name="budgets")
+app.add_typer(alerts.app, name="channels")
+app.add_typer(access.app, name="sign-ins")
 app.add_typer(tokens.app, name="tokens")
 app.add_typer(reviews.app, name="reviews")
 app.add_typer(dead_letters.app, name="dead-letters")

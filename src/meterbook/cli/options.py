@@ -1,5 +1,6 @@
 """The options that commands share, and what they open."""
 
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -100,3 +101,13 @@ def checked(kind: type[Checked], /, **fields: object) -> Checked:
     for name, value in fields.items():
         check_storable(name, value)
     return convert({name: value for name, value in fields.items() if value is not None}, kind)
+
+
+def micros_in(option: str, given: str) -> int:
+    from decimal import Decimal
+
+    from meterbook.core.money import to_micros
+
+    if not re.fullmatch(r"[+-]?[0-9]{1,15}(\.[0-9]{1,6})?", given):
+        raise BadInput(f"{option}: {given!r} is not a decimal like 12.50, with at most six places")
+    return to_micros(Decimal(given))

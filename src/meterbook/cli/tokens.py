@@ -21,17 +21,21 @@ from meterbook.cli.options import (
 Account = Annotated[str | None, text("ID", "The account that a user may read.")]
 Key = Annotated[str | None, text("ID", "Narrow a user to one key.")]
 
+Team = Annotated[str | None, text("NAME", "Narrow a viewer to one team.")]
+
 app = group("Tokens for the API, and links to the dashboard.")
 
 
 @app.command()
 def create(
     role: Annotated[
-        Literal["service", "admin", "ingest", "user"], typer.Option(help="What it may do.")
+        Literal["service", "admin", "viewer", "ingest", "proxy", "user"],
+        typer.Option(help="What it may do."),
     ],
     org: Org = None,
     account: Account = None,
     key: Key = None,
+    team: Team = None,
     label: Annotated[str | None, text("TEXT", "To know it by later.")] = None,
     json: Json = False,
     data: Data = None,
@@ -43,7 +47,9 @@ def create(
     from meterbook.core.scope import SERVICE
     from meterbook.ops.printed_ids import with_whole_ids
 
-    request = checked(TokenRequest, role=role, org_id=org, account_id=account, key=key, label=label)
+    request = checked(
+        TokenRequest, role=role, org_id=org, account_id=account, key=key, team=team, label=label
+    )
     with books(data, database) as db:
         new = create_token(db, SERVICE, with_whole_ids(db, org, request))
     if json:
@@ -56,25 +62,30 @@ def create(
 @app.command()
 def link(
     role: Annotated[
-        Literal["service", "admin", "user"], typer.Option(help="Who it signs in as.")
+        Literal["service", "admin", "viewer", "user"], typer.Option(help="Who it signs in as.")
     ] = "service",
     org: Org = None,
     account: Account = None,
     key: Key = None,
-    url: Annotated[str | None, text("ADDRESS", "The dashboard's. Default: from `listen`.")] = None,
+    team: Team = None,
+    url: Annotated[
+        str | None, text("ADDRESS", "The dashboard's. Default: the running server's.")
+    ] = None,
     data: Data = None,
     database: Database = None,
 ) -> None:
     """Print a link that signs in to the dashboard. It works once, within 15 minutes."""
     from meterbook.books.access.sessions import create_link
     from meterbook.books.access.tokens import TokenRequest
-    from meterbook.core.system.listening import reachable, url_at
-    from meterbook.core.system.settings import load_settings, split_address
+    from meterbook.core.system.listening import dashboard_url
+    from meterbook.core.system.settings import load_settings
     from meterbook.core.times import now_ms
     from meterbook.ops.printed_ids import with_whole_ids
 
-    request = checked(TokenRequest, role=role, org_id=org, account_id=account, key=key)
-    url = url or reachable(url_at(*split_address("listen", load_settings(data=data).listen)))
+    request = checked(TokenRequest, role=role, org_id=org, account_id=account, key=key, team=team)
+    url = url or dashboard_url(load_settings(data=data))
+    if role == "service":
+        print("This link gives every right, in every org. For less, see --role.", file=sys.stderr)
     with books(data, database) as db:
         print(url.rstrip("/") + create_link(db, with_whole_ids(db, org, request), now_ms()))
 

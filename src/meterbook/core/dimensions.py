@@ -12,6 +12,8 @@ ORG_ACCOUNT = ""
 # As an org or a key, it marks the probes that a sender makes of the pipeline.
 CANARY = "__canary__"
 DEFAULT_ORG = "default"
+# It is filtered and grouped by like a dimension, and stands for its accounts.
+TEAM = "team"
 
 
 class Dimension(NamedTuple):

@@ -31,3 +31,9 @@ def check_decimal(field: str, value: Decimal, at_most: int, places: int | None =
 def plain(value: Decimal) -> Decimal:
     """The same number with no exponent and no trailing zeros."""
     return Decimal(format(value.normalize(EXACT) or Decimal(0), "f"))
+
+
+def in_words(micros: int, currency: str) -> str:
+    """For a sentence: with cents, and with more places only if the amount has them."""
+    whole, _, fraction = f"{from_micros(micros):,f}".partition(".")
+    return f"{whole}.{fraction.rstrip('0'):0<2} {currency}"

@@ -28,7 +28,15 @@ def is_unpriced(executions: Sequence[Execution]) -> bool:
 
 def is_pending(decider: Execution) -> bool:
     """Whether a user is told that the request's amount may still change."""
-    return decider.usage.quality in ("unmeasured", "partial") or decider.priced_by == "unpriced"
+    if decider.usage.quality == "unmeasured":
+        return not is_refused_upstream(decider)
+    return decider.usage.quality == "partial" or decider.priced_by == "unpriced"
+
+
+def is_refused_upstream(execution: Execution) -> bool:
+    """It failed with an HTTP error and no usage, and providers charge nothing for that."""
+    has_error = execution.dimensions.outcome == "failed" and int(execution.http_status or 0) >= 400
+    return has_error and execution.usage.quality == "unmeasured"
 
 
 def is_approximate(executions: Sequence[Execution]) -> bool:

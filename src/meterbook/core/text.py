@@ -22,6 +22,7 @@ _NON_NUMBER = re.compile(rb"(?<=[:,\[\s])(?:-?Infinity|NaN)(?=\s*[,\]}])")
 _SECRET = re.compile(
     r"""
       (?<![A-Za-z0-9]) (?:sk-|gsk_|xai-|hf_|mbk_|aikey_|AIza|ya29\.|eyJ) [\w.*-]{12,}
+    | (?<![A-Za-z0-9]) mb-[A-Za-z0-9]{40,}
     | (?<=[Bb]earer\ ) [\w.~+/=-]{12,}
     | (?:(?<=[?&_-]key=)|(?<=apikey=)|(?<=token=)|(?<=password=)) [^\s&"']+
     | (?<=://) [^\s/@]+ (?=@)

@@ -7,6 +7,7 @@ from meterbook.books.owners.directory import names_for
 from meterbook.core.digests import secret_digest
 from meterbook.core.errors import Conflict, NotFound
 from meterbook.core.scope import SERVICE, Scope
+from meterbook.core.text import check_name
 from meterbook.core.times import LAST_MS, Clock
 from meterbook.ingest.collector.key_digests import keys_with_digest
 from meterbook.ingest.collector.raw import events_of
@@ -16,6 +17,7 @@ from meterbook.reports.stats.planner import aggregate
 from meterbook.reports.stats.query import RangeSelection, make_query
 from meterbook.storage import lookup
 from meterbook.storage.database import Database
+from meterbook.storage.issued_keys import is_issued, issued_key_with
 from meterbook.storage.orgs import all_org_ids
 from meterbook.storage.searching import ids_matching
 from meterbook.storage.transaction import Transaction
@@ -29,14 +31,18 @@ def assign_key(db: Database, scope: Scope, request: Assignment, clock: Clock) ->
     return assign(db, scope, replace(request, key=key), clock)
 
 
-def holder_of(db: Database, clear_key: str) -> Scope | None:
+def holder_of(db: Database, clear_key: str, now_ms: int) -> Scope | None:
     """What the holder of a key may see: that key's spend, whoever it was billed to."""
     digest = secret_digest(clear_key)
     with db.read() as tx:
+        if issued := issued_key_with(tx, digest, now_ms):
+            return Scope("user", issued.org_id, "", issued.key_id)
         for org_id in all_org_ids(tx):
             if _used(tx, org_id, digest):
                 return Scope("user", org_id, "", digest)
         for known in keys_with_digest(tx, digest):
+            if is_issued(tx, known.org_id, known.key):
+                continue  # it has been revoked or rotated
             if known.is_trusted or _first_digest(tx, known.org_id, known.key) == digest:
                 return Scope("user", known.org_id, "", known.key)
     return None
@@ -53,6 +59,8 @@ def _find_key(tx: Transaction, org_id: str, given: str) -> str:
 
     No error quotes what was given, because that may be a secret.
     """
+    if is_issued(tx, org_id, check_name("key", given)):
+        return given
     known = _used(tx, org_id)
     for exact in (given, secret_digest(given.strip())):
         if exact in known:

@@ -10,13 +10,19 @@ from meterbook.books.ledger.booking import load_change_set, store_change_set
 from meterbook.books.ledger.contributions import Contribution, contributions
 from meterbook.books.ledger.delta import Delta
 from meterbook.core.dimensions import BOUNDED, LABELS
+from meterbook.core.execution import labels_of
+from meterbook.core.measures import Sums
+from meterbook.core.request import deciding, is_refused_upstream
 from meterbook.core.times import DAY_MS
+from meterbook.storage import lookup
 from meterbook.storage.database import Database
+from meterbook.storage.log.append import NOW
 from meterbook.storage.log.head import lock_head
 from meterbook.storage.migrate import migrate
 from meterbook.storage.orgs import all_org_ids, is_of
 from meterbook.storage.overflow import is_full, with_other
 from meterbook.storage.schema import facts
+from meterbook.storage.searching import failed_without_usage
 from meterbook.storage.transaction import Transaction
 from meterbook.storage.upgrade_progress import report_step
 
@@ -32,6 +38,29 @@ def _convert(tx: Transaction, old_version: str) -> None:
         for org_id in all_org_ids(tx):
             if any(is_full(tx, org_id, name) for name in BOUNDED):
                 _log_exact_labels(tx, org_id)
+        _settle_failed_calls(tx)
+
+
+def _settle_failed_calls(tx: Transaction) -> None:
+    """Version 1 told users that a call which failed with an HTTP error was still pending."""
+    fact_ids = failed_without_usage(tx)
+    for first in range(0, len(fact_ids), _REQUESTS_PER_PAGE):
+        report_step("Settling the calls that failed", first / len(fact_ids))
+        page = lookup.by_id(tx, fact_ids[first : first + _REQUESTS_PER_PAGE])
+        requests = lookup.by_request(tx, {lookup.request_of(e) for e in page})
+        change_set = load_change_set(tx, lock_head(tx), [])
+        for e in filter(is_refused_upstream, page):
+            members = requests[lookup.request_of(e)]
+            own = [
+                m
+                for m in members
+                if not m.exclusion and m.dimensions.account == e.dimensions.account
+            ]
+            if deciding(own).fact_id == e.fact_id:
+                moves = Delta()
+                moves.lines[NOW, labels_of(e)] = Sums(user_pending=-1)
+                change_set.log_moves(e, moves, "upgrade")
+        store_change_set(tx, change_set)
 
 
 def _log_exact_labels(tx: Transaction, org_id: str) -> None:

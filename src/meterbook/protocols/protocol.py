@@ -46,6 +46,7 @@ class Refusal(NamedTuple):
     status: int
     code: str
     message: str
+    retry_after_seconds: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +73,8 @@ class Protocol:
     # Puts a refusal into the JSON that this protocol's SDKs expect.
     error_body: Callable[[Refusal], object]
 
+    # The environment variables in which its SDK looks for a key.
+    key_variables: tuple[str, ...] = ()
     # Where calls go when the proxy has no file. None if the provider has no one address.
     default_base_url: str | None
     # What `meterbook up` prints to point the SDK, and then other programs, at the upstream `{url}`.

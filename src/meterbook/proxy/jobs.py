@@ -97,6 +97,11 @@ class ResultsFile:
         return [replace(self._begun, revision=_METERED)] if self._begun.is_superseded else []
 
 
+def may_repeat(event: UsageEvent) -> bool:
+    """Whether an earlier fetch may have reported the same event."""
+    return event.event_id.startswith(("background-", "result-"))
+
+
 def _id_of(kind: str, call: UsageEvent, providers_id: str) -> str:
     """This recipe is frozen. With another, a result that is fetched again would count again."""
     named = f"{call.provider_code}/{providers_id}"

@@ -13,6 +13,8 @@ from meterbook.protocols.registry import context_in_url, quota_headers
 from meterbook.proxy import jobs
 from meterbook.proxy.attempt import Attempt
 from meterbook.proxy.job_store import JobStore
+from meterbook.proxy.request import RequestInfo
+from meterbook.proxy.routing import Target
 
 _ROOM_SECONDS = 0.01
 
@@ -69,6 +71,13 @@ class Meter:
         return events
 
 
+def event_before(info: RequestInfo, target: Target, at_ms: int) -> UsageEvent:
+    """What is known of a call's event before it goes out."""
+    event = _event(Attempt(info, target, "", 1, at_ms), Reader(info.fields), "success")
+    event.event_time = at_ms
+    return event
+
+
 def _event(attempt: Attempt, reader: Reader, status: str, error_code: str = "") -> UsageEvent:
     info, upstream, tap = attempt.info, attempt.target.upstream, attempt.tap
     caller, asked = info.caller, reader.request
@@ -81,7 +90,7 @@ def _event(attempt: Attempt, reader: Reader, status: str, error_code: str = "") 
         revision=attempt.revision,
         request_id=attempt.request_id,
         event_time=now_ms(),
-        occurred_at=attempt.started_ms,
+        occurred_at=info.admitted_ms or attempt.started_ms,
         org_id=caller.key.org_id,
         account_id=caller.key.account_id,
         seat_id=caller.key.seat_id,

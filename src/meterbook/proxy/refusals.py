@@ -3,6 +3,9 @@
 import msgspec
 from aiohttp import web
 
+from meterbook.core.budgets.budget import Pool
+from meterbook.core.money import in_words
+from meterbook.core.times import to_datetime
 from meterbook.protocols.protocol import Refusal
 from meterbook.protocols.registry import PROTOCOLS
 from meterbook.proxy.aws_signing import NotSigned
@@ -10,8 +13,10 @@ from meterbook.proxy.aws_signing import NotSigned
 # Every SDK can find the message in this protocol's errors, so it serves when none is known.
 _MOST_READABLE = "anthropic"
 _RETRY_AFTER_SECONDS = 2
+# In place of a status: the call may wait, and gets 429 if that takes too long.
+NOT_YET = 0
 
-UNKNOWN_KEY = Refusal(401, "invalid_api_key", "the key is missing or unknown")
+UNKNOWN_KEY = Refusal(401, "invalid_api_key", "the key is missing, unknown, expired or revoked")
 BAD_PATH = Refusal(400, "invalid_request", "a path may not have . or .. in it")
 BODY_STALLED = Refusal(408, "request_timeout", "the request's body stopped arriving")
 WEBSOCKET = Refusal(
@@ -22,7 +27,10 @@ NOT_SIGNED_FOR = Refusal(
     401, "invalid_api_key", "with no `keys` in its file, it signs calls only for its own machine"
 )
 MEMORY_FULL = Refusal(
-    503, "proxy_overloaded", "other large calls fill the memory for bodies; try again shortly"
+    503,
+    "proxy_overloaded",
+    "other large calls fill the memory for bodies; try again shortly",
+    _RETRY_AFTER_SECONDS,
 )
 
 
@@ -50,9 +58,68 @@ def upstream_failed(name: str, error: Exception) -> Refusal:
 
 def response_for(refusal: Refusal, protocol: str | None) -> web.Response:
     signed = refusal._replace(message=f"Meterbook proxy: {refusal.message}")
+    headers = {"x-should-retry": "false"} if refusal.status in (402, 403) else {}
+    if refusal.retry_after_seconds:
+        headers["Retry-After"] = str(refusal.retry_after_seconds)
     return web.Response(
         status=refusal.status,
         body=msgspec.json.encode(PROTOCOLS[protocol or _MOST_READABLE].error_body(signed)),
         content_type="application/json",
-        headers={"Retry-After": str(_RETRY_AFTER_SECONDS)} if refusal.status == 503 else None,
+        headers=headers,
     )
+
+
+def socket_message_for(refusal: Refusal) -> bytes:
+    body = PROTOCOLS["openai"].error_body(
+        refusal._replace(message=f"Meterbook proxy: {refusal.message}")
+    )
+    assert isinstance(body, dict)
+    return msgspec.json.encode({"type": "error", "status": refusal.status, **body})
+
+
+def not_allowed(what: str, allowed: list[str]) -> Refusal:
+    return Refusal(
+        403, "not_allowed", f"this key may not use {what}; it may use {', '.join(allowed)}"
+    )
+
+
+def no_provider_key(upstream: str, remedy: str) -> Refusal:
+    return Refusal(
+        403, "not_allowed", f"issued keys cannot use {upstream} until its operator {remedy}"
+    )
+
+
+def too_many_at_once(most: int) -> Refusal:
+    return Refusal(
+        NOT_YET, "rate_limited", f"this key may have {most:,} calls under way, and has that many", 1
+    )
+
+
+def all_reserved(pool: Pool) -> Refusal:
+    message = f"what is left of {_named(pool)} is reserved for other calls; try again shortly"
+    return Refusal(NOT_YET, "rate_limited", message, _RETRY_AFTER_SECONDS)
+
+
+def unpriced(pool: Pool, model: str) -> Refusal:
+    cause = f"the model {model} has no price" if model else "the call's model cannot be read"
+    return Refusal(402, "unpriced_model", f"{cause}, so it cannot be kept within {_named(pool)}")
+
+
+def budget_spent(pool: Pool, spent_micros: int, currency: str) -> Refusal:
+    if pool.budget.period == "balance":
+        state = f"the balance is {in_words(-spent_micros, currency)}; it needs a top-up"
+    else:
+        resets = (
+            f"resets at {to_datetime(pool.end_ms):%Y-%m-%dT%H:%M:%SZ}"
+            if pool.start_ms
+            else "never resets"
+        )
+        state = (
+            f"{in_words(spent_micros, currency)} of its limit of "
+            f"{in_words(pool.limit_micros, currency)}; it {resets}"
+        )
+    return Refusal(402, "budget_exceeded", f"{_named(pool)} is spent: {state}")
+
+
+def _named(pool: Pool) -> str:
+    return f"the budget {pool.budget_id}" + (f" for {pool.value}" if pool.value else "")

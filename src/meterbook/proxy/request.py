@@ -2,12 +2,14 @@
 
 import asyncio
 from ipaddress import ip_address
+from itertools import islice
 from typing import NamedTuple
 from urllib.parse import unquote
 
 from aiohttp import web
 
 from meterbook.core.errors import BadInput
+from meterbook.core.tags import TAGS_MAX
 from meterbook.core.text import clean_name
 from meterbook.protocols.protocol import WEBSOCKET, Refusal, Route
 from meterbook.protocols.registry import model_in_path, route_of
@@ -32,6 +34,8 @@ class RequestInfo(NamedTuple):
     labels: Labels
     fields: RequestFields
     is_metered: bool
+    # If a budget admitted the call: when, so that it counts in the period that was checked.
+    admitted_ms: int = 0
 
 
 class Received(NamedTuple):
@@ -56,6 +60,8 @@ async def receive(
     refusal = refusals.WEBSOCKET if is_socket and not route.session else None
     if target.signs_for(caller) and not (caller.is_virtual or _is_local(request)):
         refusal = refusal or refusals.NOT_SIGNED_FOR
+    if caller.is_issued and target.lacks_key:
+        refusal = refusal or refusals.no_provider_key(target.upstream.name, target.lacks_key)
     refusal = refusal or _check_head(request, path, share)
     refusal = refusal or await _read_into(body, request, target, share)
     fields = route.read_request(body) if body and not refusal else RequestFields()
@@ -63,12 +69,19 @@ async def receive(
     held_bytes = len(body) * (2 if fields.ask_for_usage else 1)
     if not (refusal or share.try_to_hold(held_bytes)):
         refusal = refusals.MEMORY_FULL
-    if model := clean_name(model_in_path(path)):
+    if model := clean_name(request.query.get("model", "") if is_socket else model_in_path(path)):
         fields = fields._replace(model=model)
     try:
         labels = labels_in(request.headers)
     except BadInput as error:
         labels, refusal = Labels(), refusal or refusals.bad_tags(error)
+    if terms := caller.terms:
+        # The key's own labels come first, or a header would be a way round a budget.
+        tags = {**(terms.tags or {}), **(labels.tags or {}), **(terms.tags or {})}
+        labels = labels._replace(
+            project=terms.project or labels.project,
+            tags=dict(islice(tags.items(), TAGS_MAX)) or None,
+        )
     info = RequestInfo(
         caller, route, clean_name(path), labels, fields, request.method not in _NEVER_PAID
     )

@@ -14,12 +14,14 @@ from socket import socket
 
 import msgspec
 import prometheus_client
-from aiohttp import web
+from aiohttp import ClientSession, web
 from msgspec.structs import replace
 
 from meterbook.core.errors import BadInput
 from meterbook.core.system.listening import listen, url_of
 from meterbook.core.text import describe
+from meterbook.proxy.admission.following import Follower
+from meterbook.proxy.admission.link import ServerLink
 from meterbook.proxy.config import Config, Listen, keys_still_listed
 from meterbook.proxy.headers import HEADER_BYTES_MAX
 from meterbook.proxy.job_store import JobStore
@@ -30,6 +32,7 @@ from meterbook.proxy.routing import Routing
 
 _WATCH_SECONDS = 0.1
 _SWEEP_SECONDS = 86_400
+_FIRST_POLICY_SECONDS = 3
 # aiohttp waits for twice this long for calls under way, and then cancels them.
 _SHUTDOWN_SECONDS = 2
 
@@ -42,7 +45,8 @@ class Proxy:
         self._loaded_version = self._file_version()
         # The latest configuration that had no mistake.
         self._config = load()
-        self._routing = Routing(self._config)
+        self._needs_keys_mark = Path(self._config.events.wal_dir) / "needs-keys"
+        self._routing = Routing(self._config, self._needs_keys_mark.exists())
         self._config_problem: str | None = None
         self.stopping = threading.Event()
 
@@ -53,8 +57,11 @@ class Proxy:
         prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
         gc.freeze()
         gc.set_threshold(20_000)
+        self._outbox = outbox_of(self._config.events)
+        self._follower = Follower(Path(self._config.events.wal_dir), self._outbox)
+        self._remember_need(self._routing)
         with (
-            outbox_of(self._config.events) as self._outbox,
+            self._outbox,
             listen(address.host, address.port) as sock,
         ):
             url = url_of(sock, "https" if tls else "http")
@@ -65,7 +72,12 @@ class Proxy:
         self, sock: socket, tls: ssl.SSLContext | None, on_ready: Callable[[], None]
     ) -> None:
         jobs = JobStore(Path(self._config.events.wal_dir) / "jobs")
-        self._relay = Relay(self._routing, Meter(self._outbox.put, self._outbox.has_room, jobs))
+        self._relay = Relay(
+            self._routing, Meter(self._follower.emit, self._outbox.has_room, jobs), self._follower
+        )
+        session = ClientSession()
+        link = ServerLink(session, lambda: self._config.events)
+        following = asyncio.create_task(self._follower.run(link))
         sweeping = asyncio.create_task(_sweep(jobs))
         server = web.Server(
             self._handle,
@@ -78,6 +90,7 @@ class Proxy:
         runner = web.ServerRunner(server, shutdown_timeout=_SHUTDOWN_SECONDS)
         await runner.setup()
         try:
+            await self._follower.catch_up(_FIRST_POLICY_SECONDS, rounds=1)
             await web.SockSite(runner, sock, ssl_context=tls, backlog=2048).start()
             on_ready()
             await self._watch_file()
@@ -85,6 +98,10 @@ class Proxy:
             sweeping.cancel()
             await runner.cleanup()
             await self._relay.close()
+            following.cancel()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._follower.leave(link), 1)
+            await session.close()
 
     async def _watch_file(self) -> None:
         """Reload once the file has stopped changing. A half-written one would seem to lack keys."""
@@ -95,6 +112,7 @@ class Proxy:
             if version == last_seen != self._loaded_version:
                 self._loaded_version = version
                 await asyncio.to_thread(self._reload)
+                self._follower.hurry()
             last_seen = version
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
@@ -115,6 +133,7 @@ class Proxy:
             "collector": outbox.uploader.problem,
             "wal": outbox.wal_problem,
             "config": self._config_problem,
+            "policy": self._follower.problem,
         }
         return {
             "status": "degraded" if any(problems.values()) else "ok",
@@ -134,9 +153,18 @@ class Proxy:
             )
             return
         self._config = config
+        self._remember_need(self._relay.routing)
         self._outbox.uploader.redirect(collector_of(config.events))
         self._config_problem = None
         _log.info("the configuration was reloaded", extra={"keys": len(config.keys)})
+
+    def _remember_need(self, routing: Routing) -> None:
+        """A proxy that has needed keys must not restart into passing calls through."""
+        with suppress(OSError):
+            if routing.needs_keys:
+                self._needs_keys_mark.touch()
+            else:
+                self._needs_keys_mark.unlink(missing_ok=True)
 
     def _revoke_removed_keys(self) -> str:
         """A mistake elsewhere in the file must not keep a removed key working.

@@ -14,6 +14,7 @@ from meterbook.core.text import clean_name
 from meterbook.protocols.reader import Reader
 from meterbook.protocols.splitting import EVENT_BYTES_MAX
 from meterbook.proxy import refusals, upstream
+from meterbook.proxy.admission.gate import Gate, Ticket
 from meterbook.proxy.attempt import Attempt
 from meterbook.proxy.handshake import Declined, connect, passed_on
 from meterbook.proxy.memory import Share
@@ -35,6 +36,7 @@ class SocketCall:
     def __init__(
         self,
         meter: Meter,
+        gate: Gate,
         request: web.BaseRequest,
         received: Received,
         share: Share,
@@ -47,6 +49,7 @@ class SocketCall:
         self._drain_seconds, self._is_key_valid = drain_seconds, is_key_valid
         self._session = received.info.route.session(clean_name(request.query.get("model", "")))
         self._open: dict[Reader, Attempt] = {}
+        self._gate, self._tickets = gate, dict[Reader, Ticket]()
         self._has_client_left = False
         # The handshake's headers tell the quota as it stood then, so they are reported once.
         self._headers: Mapping[str, str] = {}
@@ -114,6 +117,8 @@ class SocketCall:
             )
             for attempt in self._open.values():
                 self._meter.record(attempt, status, code)
+            for ticket in self._tickets.values():
+                ticket.release()
             self._share.release()
             await asyncio.gather(*tasks, return_exceptions=True)
             await asyncio.gather(
@@ -126,6 +131,8 @@ class SocketCall:
                 await _close(near, WSCloseCode.POLICY_VIOLATION, "Meterbook proxy: not allowed")
                 return
             if message.type is WSMsgType.TEXT and (reader := self._session.read_sent(message.data)):
+                if not await self._admit(near, reader, message.data):
+                    return
                 self._attempt_of(reader)
             with suppress(ConnectionError):  # `_receive` sees the same end
                 await far.send_frame(message.data, message.type)
@@ -135,7 +142,11 @@ class SocketCall:
             if message.type is WSMsgType.TEXT and (
                 reader := self._session.read_received(message.data)
             ):
+                # In Realtime the server begins replies, so each is admitted as it begins.
+                is_new = reader not in self._open and not reader.job
                 self._note(reader)
+                if is_new and not await self._admit(near, reader, b"", may_wait=False):
+                    self._has_client_left = True
             if self._has_client_left and not self._open:
                 return
             await self._share.wait_to_hold(len(message.data))
@@ -147,6 +158,27 @@ class SocketCall:
                 self._meter.record(attempt, "error", "incomplete_stream")
             self._open.clear()
             await _close(near, message.data, message.extra or "")
+
+    async def _admit(
+        self, near: Socket, reader: Reader, body: bytes, may_wait: bool = True
+    ) -> bool:
+        """A reply that is refused closes the socket, with the reason."""
+        if not self._gate.applies_to(self._info.caller):
+            return True
+        info = self._info._replace(fields=reader.request)
+        ticket = self._tickets[reader] = Ticket(self._gate, info, body, [self._target])
+        refusal = await self._gate.admit(ticket) if may_wait else self._gate.decide(ticket)
+        if refusal is None or refusal.status == refusals.NOT_YET:
+            return True
+        if may_wait:
+            refused = Attempt(
+                info, self._target, secrets.token_hex(16), 1, http_status=refusal.status
+            )
+            self._meter.record(refused, "rejected", refusal.code)
+        with suppress(ConnectionError):
+            await near.send_frame(refusals.socket_message_for(refusal), WSMsgType.TEXT)
+        await _close(near, WSCloseCode.POLICY_VIOLATION, f"Meterbook proxy: {refusal.code}")
+        return False
 
     async def _next_from(self, far: Socket) -> WSMessageNoDecodeText:
         """The upstream may be silent for as long as it likes, unless it owes a reply."""
@@ -177,6 +209,8 @@ class SocketCall:
             is_billed = reader.usage and not reader.usage.is_empty
             if is_billed or ending != "success" or not reader.request.is_warm_up:
                 self._meter.record(attempt, "canceled" if self._has_client_left else ending)
+            if ticket := self._tickets.pop(reader, None):
+                ticket.release()
 
 
 async def _close(socket: Socket, code: int | None, reason: str = "") -> None:

@@ -10,9 +10,10 @@ from meterbook.books.prices.price_book import PriceBook
 from meterbook.core.execution import Exclusion, Execution
 from meterbook.core.money import EXACT, plain
 from meterbook.core.prices.rates import work_out
-from meterbook.core.scope import Scope
-from meterbook.core.times import to_datetime
+from meterbook.core.scope import READERS, Scope
+from meterbook.core.times import LAST_MS, to_datetime
 from meterbook.ingest.collector.raw import raw_events_of
+from meterbook.reports.stats.query import check_accounts
 from meterbook.reports.stats.requests import ExecutionItem, execution_item
 from meterbook.storage import lookup
 from meterbook.storage.database import Database
@@ -69,15 +70,22 @@ class Explanation(Struct):
 
 def explain_request(db: Database, scope: Scope, org_id: str | None, any_id: str) -> Explanation:
     """The whole request that has this id, or an execution or a ledger entry with this id."""
-    org_id = scope.administered(org_id)
+    scope.require(*READERS)
+    org_id = scope.org(org_id)
     with db.read() as tx:
         named = find_executions(tx, org_id, any_id)[0]
         request = lookup.request_of(named)
         members = lookup.by_request(tx, [request])[request] if named.request_no else [named]
+        if scope.team:
+            check_accounts(tx, scope, [named.dimensions.account], LAST_MS)
+            members = [e for e in members if e.dimensions.account == named.dimensions.account]
         installation = read_installation(tx)
         prices = PriceBook(tx, installation, [], [e.card_id for e in members])
         sums = {e.fact_id: _arithmetic(e, prices) for e in members if e.priced_by == "rates"}
         entries = entries_by_fact(tx, [e.fact_id for e in members])
+        if scope.team:  # an execution may once have been billed to someone else
+            own = named.dimensions.account
+            entries = {n: [e for e in of if e.account_id == own] for n, of in entries.items()}
         raws = raw_events_of(tx, members)
     return Explanation(
         named.request_id,

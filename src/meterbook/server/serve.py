@@ -77,6 +77,10 @@ def open_node(settings: Settings) -> Iterator["NodeServer"]:
         server = NodeServer(node, stack.enter_context(listen(*address)), startup)
         if "pipeline" in roles:
             startup.add(lambda: stack.enter_context(_start_pipeline(node)))
+        with suppress(OSError):
+            if "query" in roles:
+                settings.address_path.write_text(reachable(server.url), encoding="utf-8")
+                stack.callback(settings.address_path.unlink, missing_ok=True)
         yield server
     _log.info("stopped")
 
@@ -149,7 +153,9 @@ class NodeServer(uvicorn.Server):
             signal.signal(signal_number, lambda *_: setattr(self, "should_exit", True))
 
     def link(self, request: TokenRequest) -> str:
-        return reachable(self.url) + create_link(self.node.db, request, now_ms())
+        return (self.node.settings.public_url or reachable(self.url)).rstrip("/") + create_link(
+            self.node.db, request, now_ms()
+        )
 
     def invitation(self) -> str:
         """The line with a sign-in link. On a full disk, the link is printed once there is room."""

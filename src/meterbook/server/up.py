@@ -10,7 +10,6 @@ from meterbook.core.errors import Conflict
 from meterbook.core.system.listening import listen, reachable, url_of
 from meterbook.core.system.settings import ROLES, Settings
 from meterbook.protocols.registry import PROTOCOLS
-from meterbook.proxy.config import Upstream
 from meterbook.proxy.launch import Launch
 from meterbook.proxy.routing import Routing
 from meterbook.server.processes.supervisor import Supervisor
@@ -29,15 +28,17 @@ def up(settings: Settings, say: Say) -> None:
             url = reachable(url_of(trial, "https" if config.listen.tls_cert else "http"))
             address = trial.getsockname()[:2]
         of_proxy = replace(server.node.settings, proxy_listen=f"{address[0]}:{address[1]}")
+        server.node.proxy_urls = {u.protocol: f"{url}/{u.name}" for u in reversed(config.upstreams)}
         launch = Launch(of_proxy, server.url)
         _wait_for(server.senders.enter_context(Supervisor("proxy", "proxy", launch)), address)
-        server.serve_until_stopped(say, *instructions(url, config.upstreams), server.invitation())
+        server.serve_until_stopped(
+            say, *instructions(url, server.node.proxy_urls), server.invitation()
+        )
 
 
-def instructions(url: str, upstreams: list[Upstream]) -> list[str]:
+def instructions(url: str, bases: dict[str, str]) -> list[str]:
     """How to point each protocol's clients at the first upstream of that protocol."""
-    firsts = {upstream.protocol: upstream.name for upstream in reversed(upstreams)}
-    served = [(each, f"{url}/{firsts[name]}") for name, each in PROTOCOLS.items() if name in firsts]
+    served = [(each, bases[name]) for name, each in PROTOCOLS.items() if name in bases]
     hints = [protocol.sdk_hint.format(url=base) for protocol, base in served]
     hints += [hint.format(url=base) for protocol, base in served for hint in protocol.other_hints]
     heading = [f"The proxy is listening on {url}", "", "Send your calls through it:"]

@@ -4,7 +4,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 import msgspec
-from sqlalchemy import select
+from sqlalchemy import select, update
 
 from meterbook.core.calendar import Calendar, calendar_for
 from meterbook.storage.schema import installation
@@ -47,3 +47,8 @@ def read_installation(tx: Transaction) -> Installation:
         catalogue_sha256=row.catalogue_sha256,
         released_ods_id=row.released_ods_id,
     )
+
+
+def note_new_policy(tx: Transaction) -> None:
+    """Have the proxies fetch their keys and budgets again. Such changes then go one at a time."""
+    tx.execute(update(installation).values(policy_no=installation.c.policy_no + 1))

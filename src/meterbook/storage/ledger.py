@@ -167,3 +167,16 @@ def append_entries(
     ]
     tx.insert(ledger, rows)
     tx.replace(balances, [(*account, micros) for account, micros in totals.items()])
+
+
+def balance_changes(tx: Transaction, org_id: str, after_entry_no: int) -> Iterator[tuple[str, int]]:
+    later = (ledger.c.entry_no > after_entry_no, is_of(unindexed(ledger.c.org_no), [org_id]))
+    summed = select(ledger.c.account_id, func.sum(ledger.c.balance_delta_micros)).where(*later)
+    return ((account_id, int(n)) for account_id, n in tx.rows(summed.group_by(ledger.c.account_id)))
+
+
+def last_top_up(tx: Transaction, org_id: str, account_id: str) -> int:
+    """The number of the last entry that an admin posted in an account's favour, or 0."""
+    own = (is_of(unindexed(ledger.c.org_no), [org_id]), ledger.c.account_id == account_id)
+    posted = select(func.max(ledger.c.entry_no)).where(ledger.c.fact_id == 0, *own)
+    return tx.value(posted.where(ledger.c.balance_delta_micros > 0)) or 0

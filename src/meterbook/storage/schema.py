@@ -89,6 +89,8 @@ installation = _table(
     *_added(TEXT, "provider_multipliers_json", "catalogue_sha256"),
     # The last raw event that the first release stored.
     *_added(INT, "released_ods_id"),
+    # Raised whenever a key or a budget changes.
+    *_added(INT, "policy_no"),
 )
 
 tokens = _table(
@@ -97,6 +99,7 @@ tokens = _table(
     *_of(TEXT, "token_id", "token_sha256", "role", "org_id", "account_id", "key", "label"),
     *_of(INT, "created_ms"),
     *_of(INT, "revoked_ms", null=True),
+    *_added(TEXT, "team"),
     Index("tokens_by_digest", "token_sha256", unique=True),
 )
 
@@ -397,3 +400,64 @@ bill_lines = _table(
 
 quota_history = _quotas("quota_snapshots", ["org_id", "upstream", "observed_ms"])
 latest_quotas = _quotas("quota_latest", ["org_id", "upstream"])
+
+issued_keys = _table(
+    "issued_keys",
+    ["key_id"],
+    *_of(TEXT, "key_id", "org_id", "token_sha256", "account_id", "name", "terms_json"),
+    *_of(INT, "created_ms"),
+    # These two are 0 for never.
+    *_of(INT, "expires_ms", "revoked_ms"),
+    Index("issued_keys_by_digest", "token_sha256"),
+)
+
+budgets = _table(
+    "budgets", ["org_id", "budget_id"], *_of(TEXT, "org_id", "budget_id", "budget_json")
+)
+
+# The number of the last event that has been projected, of each stream of a proxy.
+proxy_streams = _table(
+    "proxy_streams",
+    ["org_id", "source_id"],
+    *_of(TEXT, "org_id", "source_id"),
+    *_of(INT, "projected_seq"),
+)
+
+# What each proxy may be using of an org's budgets.
+proxy_holdings = _table(
+    "proxy_holdings", ["org_id", "proxy_id"], *_of(TEXT, "org_id", "proxy_id", "holding_json")
+)
+
+channels = _table(
+    "channels", ["org_id", "channel_id"], *_of(TEXT, "org_id", "channel_id", "channel_json")
+)
+
+alerts = _table(
+    "alerts",
+    ["alert_no"],
+    Column("alert_no", INT, nullable=False, autoincrement=True),
+    *_of(TEXT, "org_id", "alert_id", "type", "data_json"),
+    *_of(INT, "created_ms"),
+    Index("alerts_by_id", "alert_id", unique=True),
+    Index("alerts_by_org", "org_id", "alert_no"),
+)
+
+deliveries = _table(
+    "deliveries",
+    ["alert_no", "channel_id"],
+    *_of(INT, "alert_no"),
+    *_of(TEXT, "channel_id", "org_id", "state", "problem"),
+    *_of(INT, "tries", "tried_ms", "next_ms"),
+    Index("deliveries_by_state", "state", "next_ms"),
+    Index("deliveries_by_channel", "org_id", "channel_id", "tried_ms"),
+)
+
+# Its org is empty for a change to the whole installation.
+audit = _table(
+    "audit_trail",
+    ["audit_no"],
+    Column("audit_no", INT, nullable=False, autoincrement=True),
+    *_of(TEXT, "org_id", "actor", "action", "subject", "details_json"),
+    *_of(INT, "at_ms"),
+    Index("audit_by_org", "org_id", "audit_no"),
+)

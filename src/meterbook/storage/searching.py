@@ -11,7 +11,7 @@ from meterbook.storage.hints import NOTABLE, unindexed, unplanned
 from meterbook.storage.labels import Filters, matching
 from meterbook.storage.lookup import RequestRef, load
 from meterbook.storage.orgs import is_of
-from meterbook.storage.schema import attribute_sets, facts
+from meterbook.storage.schema import attribute_sets, facts, label_sets
 from meterbook.storage.transaction import Transaction
 
 Flaw = Literal["unpriced", "unmeasured", "approximate"]
@@ -142,3 +142,19 @@ def has_released_rows(
         .where(facts.c.event_id.like("row-%"), *matching({"source": [""], "model": list(models)}))
     )
     return tx.row(found.limit(1)) is not None
+
+
+def failed_without_usage(tx: Transaction) -> Sequence[int]:
+    """The `fact_id` of each such execution in the totals, in every org."""
+    failed = select(label_sets.c.label_no).where(
+        label_sets.c.outcome == "failed", label_sets.c.http_status != ""
+    )
+    unmeasured = select(attribute_sets.c.attribute_no).where(
+        attribute_sets.c.quality == "unmeasured"
+    )
+    wanted = (
+        facts.c.label_no.in_(failed),
+        facts.c.attribute_no.in_(unmeasured),
+        facts.c.exclusion == "",
+    )
+    return tx.values(select(facts.c.fact_id).where(*wanted).order_by(facts.c.fact_id))

@@ -1,13 +1,17 @@
 """Sign-ins to the dashboard, and the one-time links that lead to one. Only digests are stored."""
 
 import secrets
+from collections.abc import Iterator
+from datetime import datetime
 from typing import Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 from sqlalchemy import delete, select
 
 from meterbook.books.access.tokens import (
+    SERVICE_SETTING,
     TokenRequest,
     granted_scope,
     is_service_setting,
@@ -15,11 +19,14 @@ from meterbook.books.access.tokens import (
     stored_token,
 )
 from meterbook.core.digests import secret_digest
-from meterbook.core.errors import Forbidden, Unauthorized
-from meterbook.core.scope import SERVICE, Scope
+from meterbook.core.errors import Forbidden, NotFound, Unauthorized
+from meterbook.core.paging import Page, Paging
+from meterbook.core.scope import SERVICE, Role, Scope
 from meterbook.core.system.settings import Settings
-from meterbook.core.times import DAY_MS, MINUTE_MS
+from meterbook.core.times import DAY_MS, MINUTE_MS, to_datetime
+from meterbook.storage.audit import record_change
 from meterbook.storage.database import Database
+from meterbook.storage.issued_keys import issued_key_with
 from meterbook.storage.schema import sessions, tokens
 from meterbook.storage.transaction import Transaction
 
@@ -38,11 +45,31 @@ class _Grant(Struct, omit_defaults=True):
     # digest is salted with the cookie.
     proof: str = ""
     is_by_key: bool = False
+    # For a key that the server issued: its digest, which must still be in force.
+    key_digest: str = ""
+    # The account that signed in through single sign-on.
+    account_id: str = ""
+
+
+class SignInItem(Struct):
+    """`by` is how it began. It ends by itself at `expires_at`."""
+
+    id: str
+    role: Role
+    org_id: str
+    account_id: str
+    team: str
+    by: str
+    began_at: datetime
+    expires_at: datetime
+
+
+_decode = msgspec.json.Decoder(_Grant).decode
 
 
 def create_link(db: Database, request: TokenRequest, now_ms: int) -> str:
     """Make a link that signs in once, and return the part after the server's address."""
-    scope = granted_scope(SERVICE, request)
+    scope = replace(granted_scope(SERVICE, request), actor=f"a link for the role {request.role}")
     _check_role(scope)
     code = secrets.token_urlsafe(32)
     with db.write() as tx:
@@ -65,7 +92,7 @@ def sign_in_by_token(db: Database, settings: Settings, token: str, now_ms: int) 
     """Return the new session's secret."""
     secret = secrets.token_urlsafe(32)
     if is_service_setting(settings, token):
-        grant = _Grant(SERVICE, proof=secret_digest(secret + token))
+        grant = _Grant(SERVICE_SETTING, proof=secret_digest(secret + token))
     else:
         token_id, scope = stored_token(db, token)
         grant = _Grant(scope, token_id)
@@ -75,11 +102,84 @@ def sign_in_by_token(db: Database, settings: Settings, token: str, now_ms: int) 
     return secret
 
 
-def sign_in_by_key(db: Database, holder: Scope, now_ms: int) -> str:
+def sign_in_as(db: Database, scope: Scope, account_id: str, now_ms: int) -> str:
+    """For someone whom single sign-on has vouched for. Return the new session's secret."""
+    secret = secrets.token_urlsafe(32)
+    with db.write() as tx:
+        _store(tx, secret, "session", _Grant(scope, account_id=account_id), now_ms)
+    return secret
+
+
+def list_sign_ins(
+    db: Database, scope: Scope, org_id: str | None, paging: Paging, now_ms: int
+) -> Page[SignInItem]:
+    """Those that began in the last 7 days and have not been ended, by id."""
+    (after,) = paging.after(tuple[str]) or ("",)
+    with db.read() as tx:
+        found = [item for item in _sign_ins(tx, scope, org_id, now_ms) if item.id > after]
+    items, cursor = paging.take(found[: paging.limit + 1], lambda item: (item.id,))
+    return Page(list(items), cursor)
+
+
+def end_sign_in(db: Database, scope: Scope, sign_in_id: str, now_ms: int) -> None:
+    with db.write() as tx:
+        item = next(
+            (each for each in _sign_ins(tx, scope, None, now_ms) if each.id == sign_in_id), None
+        )
+        if item is None:
+            raise NotFound("id: there is no such sign-in")
+        tx.execute(delete(sessions).where(sessions.c.secret_sha256.startswith(item.id)))
+        record_change(
+            tx, scope, item.org_id, "sign_in.end", item.id, account_id=item.account_id or None
+        )
+
+
+def end_sign_ins_of(tx: Transaction, org_id: str, account_id: str) -> int:
+    """Links that have not been used yet are ended too."""
+    grants = [(row.secret_sha256, _decode(row.grant_json)) for row in tx.rows(select(sessions))]
+    own = [
+        (digest,)
+        for digest, g in grants
+        if (g.scope.org_id, g.account_id or g.scope.account_id) == (org_id, account_id)
+    ]
+    tx.delete(sessions, own)
+    return len(own)
+
+
+def _sign_ins(
+    tx: Transaction, scope: Scope, org_id: str | None, now_ms: int
+) -> Iterator[SignInItem]:
+    scope.require("admin")
+    org_id = scope.org_or_all(org_id)
+    seen_orgs = (org_id, "") if scope.role == "service" else (org_id,)
+    live = select(sessions).where(sessions.c.kind == "session", sessions.c.expires_ms > now_ms)
+    revoked = set(tx.values(select(tokens.c.token_id).where(tokens.c.revoked_ms.is_not(None))))
+    for row in tx.rows(live.order_by(sessions.c.secret_sha256)):
+        grant = _decode(row.grant_json)
+        if (org_id is None or grant.scope.org_id in seen_orgs) and grant.token_id not in revoked:
+            ways = {
+                "sso": grant.account_id,
+                "key": grant.is_by_key,
+                "token": grant.token_id or grant.proof,
+            }
+            yield SignInItem(
+                row.secret_sha256[:16],
+                grant.scope.role,
+                grant.scope.org_id,
+                grant.account_id or grant.scope.account_id,
+                grant.scope.team,
+                next((way for way, is_it in ways.items() if is_it), "link"),
+                to_datetime(row.expires_ms - SESSION_MS),
+                to_datetime(row.expires_ms),
+            )
+
+
+def sign_in_by_key(db: Database, holder: Scope, key: str, now_ms: int) -> str:
     """Return the new session's secret."""
     secret = secrets.token_urlsafe(32)
     with db.write() as tx:
-        _store(tx, secret, "session", _Grant(holder, is_by_key=True), now_ms)
+        digest = secret_digest(key) if issued_key_with(tx, secret_digest(key), now_ms) else ""
+        _store(tx, secret, "session", _Grant(holder, is_by_key=True, key_digest=digest), now_ms)
     return secret
 
 
@@ -91,14 +191,18 @@ def sign_out(db: Database, secret: str) -> None:
 def session_scope(db: Database, settings: Settings, secret: str, now_ms: int) -> Scope:
     with db.read() as tx:
         grant = _find(tx, secret, "session", now_ms)
-        if grant is None or not _still_holds(tx, settings, secret, grant):
+        if grant is None or not _still_holds(tx, settings, secret, grant, now_ms):
             raise Unauthorized("the session has ended; sign in again")
     return seeing(settings, grant.scope)
 
 
-def _still_holds(tx: Transaction, settings: Settings, secret: str, grant: _Grant) -> bool:
+def _still_holds(
+    tx: Transaction, settings: Settings, secret: str, grant: _Grant, now_ms: int
+) -> bool:
     if grant.is_by_key:
-        return settings.key_sign_in
+        return settings.key_sign_in and (
+            not grant.key_digest or bool(issued_key_with(tx, grant.key_digest, now_ms))
+        )
     if grant.proof:
         return grant.proof == secret_digest(secret + (settings.service_token or ""))
     in_use = (tokens.c.token_id == grant.token_id, tokens.c.revoked_ms.is_(None))
@@ -106,8 +210,8 @@ def _still_holds(tx: Transaction, settings: Settings, secret: str, grant: _Grant
 
 
 def _check_role(scope: Scope) -> None:
-    if scope.role == "ingest":
-        raise Forbidden("the role ingest can read nothing, so it cannot sign in")
+    if scope.role in ("ingest", "proxy"):
+        raise Forbidden(f"the role {scope.role} can read nothing, so it cannot sign in")
 
 
 def _store(tx: Transaction, secret: str, kind: _Kind, grant: _Grant, now_ms: int) -> None:
@@ -127,7 +231,7 @@ def _find(tx: Transaction, secret: str, kind: _Kind, now_ms: int) -> _Grant | No
         .where(sessions.c.secret_sha256 == secret_digest(secret), sessions.c.kind == kind)
         .where(sessions.c.expires_ms > now_ms)
     )
-    return None if found is None else msgspec.json.decode(found, type=_Grant)
+    return None if found is None else _decode(found)
 
 
 def _forget(tx: Transaction, secret: str) -> bool:

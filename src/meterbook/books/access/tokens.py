@@ -3,7 +3,7 @@
 import secrets
 from datetime import datetime
 
-from msgspec import Struct
+from msgspec import Struct, structs
 from msgspec.structs import replace
 from sqlalchemy import func, select, update
 
@@ -12,11 +12,14 @@ from meterbook.core.errors import BadInput, Forbidden, NotFound, Unauthorized
 from meterbook.core.paging import Page, Paging
 from meterbook.core.scope import SERVICE, Role, Scope
 from meterbook.core.system.settings import Settings
-from meterbook.core.text import Name, check_name
+from meterbook.core.text import Id, Name, check_name
 from meterbook.core.times import now_ms, to_datetime, to_datetime_or_none
+from meterbook.storage.audit import record_change
 from meterbook.storage.database import Database
 from meterbook.storage.schema import tokens
 from meterbook.storage.transaction import Transaction
+
+SERVICE_SETTING = Scope("service", actor="the service token")
 
 
 class TokenRequest(Struct, forbid_unknown_fields=True):
@@ -25,6 +28,7 @@ class TokenRequest(Struct, forbid_unknown_fields=True):
     account_id: Name | None = None
     key: Name | None = None
     label: Name | None = None
+    team: Id | None = None
 
 
 class NewToken(Struct):
@@ -41,11 +45,12 @@ class TokenItem(Struct):
     label: str
     created_at: datetime
     revoked_at: datetime | None
+    team: str
 
 
 def authenticate(db: Database, settings: Settings, token: str) -> Scope:
     if is_service_setting(settings, token):
-        return SERVICE
+        return SERVICE_SETTING
     return seeing(settings, stored_token(db, token)[1])
 
 
@@ -60,7 +65,10 @@ def stored_token(db: Database, token: str) -> tuple[str, Scope]:
         row = tx.row(select(tokens).where(tokens.c.token_sha256 == secret_digest(token)))
     if row is None or row.revoked_ms is not None:
         raise Unauthorized("the token is unknown or revoked")
-    return row.token_id, Scope(row.role, row.org_id, row.account_id, row.key)
+    actor = f"{row.token_id} ({row.label})" if row.label else row.token_id
+    return row.token_id, Scope(
+        row.role, row.org_id, row.account_id, row.key, team=row.team, actor=actor
+    )
 
 
 def seeing(settings: Settings, scope: Scope) -> Scope:
@@ -70,7 +78,16 @@ def seeing(settings: Settings, scope: Scope) -> Scope:
 def create_token(db: Database, scope: Scope, request: TokenRequest) -> NewToken:
     granted = granted_scope(scope, request)
     with db.write() as tx:
-        return _store(tx, granted, request.label or "")
+        new = _store(tx, granted, request.label or "")
+        record_change(
+            tx,
+            scope,
+            granted.org_id,
+            "token.create",
+            new.id,
+            **structs.asdict(replace(request, org_id=None)),
+        )
+        return new
 
 
 def granted_scope(scope: Scope, request: TokenRequest) -> Scope:
@@ -85,8 +102,11 @@ def granted_scope(scope: Scope, request: TokenRequest) -> Scope:
         raise BadInput("account_id: a user's token must name an account")
     if request.role != "user" and (request.account_id or request.key):
         raise BadInput("account_id, key: only a user's token can name these")
+    if request.team and request.role != "viewer":
+        raise BadInput("team: only a viewer's token can name one")
+    team = check_name("team", request.team or "")
     account_id = check_name("account_id", request.account_id or "")
-    return Scope(request.role, org_id, account_id, check_name("key", request.key or ""))
+    return Scope(request.role, org_id, account_id, check_name("key", request.key or ""), team=team)
 
 
 def create_first_service_token(db: Database) -> NewToken | None:
@@ -113,6 +133,7 @@ def list_tokens(db: Database, scope: Scope, org_id: str | None, paging: Paging) 
             *(row.token_id, row.role, row.org_id, row.account_id, row.key, row.label),
             created_at=to_datetime(row.created_ms),
             revoked_at=to_datetime_or_none(row.revoked_ms),
+            team=row.team,
         )
         for row in rows
     ]
@@ -125,14 +146,14 @@ def revoke_token(db: Database, scope: Scope, token_id: str) -> None:
     if org_id := scope.org_or_all(None):
         statement = statement.where(tokens.c.org_id == org_id)
     with db.write() as tx:
-        if not tx.execute(
-            statement.values(revoked_ms=func.coalesce(tokens.c.revoked_ms, now_ms()))
-        ):
+        revoking = statement.values(revoked_ms=func.coalesce(tokens.c.revoked_ms, now_ms()))
+        if not (revoked := tx.rows(revoking.returning(tokens.c.org_id))):
             raise NotFound("id: there is no such token")
+        record_change(tx, scope, revoked[0].org_id, "token.revoke", token_id)
 
 
 def _store(tx: Transaction, scope: Scope, label: str) -> NewToken:
     new = NewToken(f"tok_{secrets.token_hex(8)}", f"mbk_{secrets.token_urlsafe(32)}")
     granted = (scope.role, scope.org_id, scope.account_id, scope.key, check_name("label", label))
-    tx.insert(tokens, [(new.id, secret_digest(new.token), *granted, now_ms(), None)])
+    tx.insert(tokens, [(new.id, secret_digest(new.token), *granted, now_ms(), None, scope.team)])
     return new

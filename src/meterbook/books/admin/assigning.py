@@ -20,8 +20,9 @@ from meterbook.core.text import Id, Name, check_storable
 from meterbook.core.times import Clock
 from meterbook.ingest.collector.control import ControlEvent, store_control_event
 from meterbook.storage import lookup
+from meterbook.storage.audit import record_change
 from meterbook.storage.database import Database
-from meterbook.storage.installation import read_installation
+from meterbook.storage.installation import note_new_policy, read_installation
 from meterbook.storage.log.head import lock_head
 from meterbook.storage.searching import ids_matching
 
@@ -64,7 +65,7 @@ def assign(db: Database, scope: Scope, request: Assignment, clock: Clock) -> Ass
     for field in request.__struct_fields__:
         check_storable(field, getattr(request, field))
     (after,) = Paging(cursor=request.cursor).after(tuple[int]) or (0,)
-    controls, from_ms = _with_assignment(db, org_id, request)
+    controls, from_ms = _with_assignment(db, scope, org_id, request)
     with db.read() as tx:
         found = ids_matching(tx, org_id, {"key": [key]}, from_ms, after, request.limit + 1)
     fact_ids, moved = found[: request.limit], dict[str, Moved]()
@@ -85,7 +86,9 @@ def assign(db: Database, scope: Scope, request: Assignment, clock: Clock) -> Ass
     return Assigned(request.commit, key, [m for m in moved.values() if m.executions], cursor)
 
 
-def _with_assignment(db: Database, org_id: str, request: Assignment) -> tuple[list[Control], int]:
+def _with_assignment(
+    db: Database, scope: Scope, org_id: str, request: Assignment
+) -> tuple[list[Control], int]:
     """The key's control events with this one, which is stored if it is to be committed."""
     with db.write() if request.commit else db.read() as tx:
         if request.commit:
@@ -109,6 +112,16 @@ def _with_assignment(db: Database, org_id: str, request: Assignment) -> tuple[li
                 account_id=request.account_id,
             )
             store_control_event(tx, msgspec.json.encode(event))
+            note_new_policy(tx)
+            record_change(
+                tx,
+                scope,
+                org_id,
+                "key.assign",
+                request.key,
+                account_id=request.account_id,
+                effective_from=request.effective_from,
+            )
     return [*controls, new], from_ms
 
 

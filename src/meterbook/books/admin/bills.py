@@ -73,7 +73,7 @@ def list_bills(db: Database, scope: Scope, org_id: str | None, paging: Paging) -
     by = (_lines.provider, _lines.name)
     spans = (func.min(_lines.day_ms), func.max(_lines.day_ms), func.count(_lines.day_ms.distinct()))
     listed = select(*by, *spans, func.sum(_lines.amount_micros)).group_by(*by).order_by(*by)
-    listed = listed.where(_lines.org_id == scope.administered(org_id))
+    listed = listed.where(_lines.org_id == scope.viewed(org_id))
     if after := paging.after(tuple[str, str]):
         listed = listed.where(tuple_(*by) > after)
     with db.read() as tx:

@@ -13,6 +13,7 @@ from meterbook.core.months import Month, range_of
 from meterbook.core.scope import Scope
 from meterbook.core.text import Name
 from meterbook.core.times import Clock, to_datetime
+from meterbook.storage.audit import record_change
 from meterbook.storage.closings import Closing, read_closings, spend_before
 from meterbook.storage.database import Database
 from meterbook.storage.installation import read_installation
@@ -76,5 +77,6 @@ def close_month(db: Database, scope: Scope, request: CloseRequest, clock: Clock)
             spend_micros=spend_before(tx, org_id, end_ms, head.entry_no),
         )
         tx.insert(closings, [closing])
+        record_change(tx, scope, org_id, "ledger.close", month)
         store_head(tx, head)
     return Closed(org_id, month, to_datetime(head.booked_ms), changed=True)

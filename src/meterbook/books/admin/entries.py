@@ -12,6 +12,7 @@ from meterbook.core.scope import Scope
 from meterbook.core.text import MESSAGE_LENGTH_MAX, Id, Name, check_storable
 from meterbook.core.times import Clock
 from meterbook.storage import lookup
+from meterbook.storage.audit import record_change
 from meterbook.storage.database import Database
 from meterbook.storage.ledger import (
     GENERATED_ID_PREFIX,
@@ -48,6 +49,15 @@ def post_entry(db: Database, scope: Scope, request: EntryRequest, clock: Clock) 
         head = begin_booking(tx, clock)
         if booked := _already_booked(tx, org_id, request):
             return booked
+        record_change(
+            tx,
+            scope,
+            org_id,
+            f"ledger.{request.kind}",
+            request.event_id or request.account_id or "",
+            amount_micros=request.amount_micros,
+            reason=request.reason,
+        )
         book = _refund if request.kind == "refund" else _change_balance
         return entry_item(book(tx, head, org_id, request), request.event_id)
 

@@ -17,6 +17,7 @@ from meterbook.core.text import Name, check_storable
 from meterbook.core.times import LAST_MS, Clock
 from meterbook.ingest.collector.raw import events_of
 from meterbook.storage import lookup
+from meterbook.storage.audit import record_change
 from meterbook.storage.database import Database
 from meterbook.storage.installation import read_installation
 from meterbook.storage.searching import Position, priced_in
@@ -101,6 +102,17 @@ def _run(
             if head and changes:
                 prices.store_cards(tx)
                 book_changes(tx, head, changes, "pricing", request.reason)
+                micros = sum(new.net_micros - old.net_micros for old, new in changes)
+                action = "ledger.reprice" if "rates" in priced_by else "ledger.settle"
+                record_change(
+                    tx,
+                    scope,
+                    org_id,
+                    action,
+                    request.model or "",
+                    amount_micros=micros,
+                    executions=len(changes),
+                )
     cursor = cursor_of(tuple(keys[-1])) if len(found) > len(keys) else None
     return summarize(request.commit, list(models.values()), cursor)
 

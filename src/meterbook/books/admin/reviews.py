@@ -20,6 +20,7 @@ from meterbook.core.scope import Scope
 from meterbook.core.text import Id, Name, check_name, check_storable
 from meterbook.core.times import Clock, to_datetime
 from meterbook.storage import lookup
+from meterbook.storage.audit import record_change
 from meterbook.storage.database import Database
 from meterbook.storage.installation import read_installation
 from meterbook.storage.searching import open_reviews
@@ -63,7 +64,7 @@ def list_reviews(
     db: Database, scope: Scope, org_id: str | None, paging: Paging
 ) -> Page[ReviewItem]:
     (after,) = paging.after(tuple[int]) or (0,)
-    org_id = scope.administered(org_id)
+    org_id = scope.viewed(org_id)
     with db.read() as tx:
         found = open_reviews(tx, org_id, {}, after, paging.limit + 1)
     executions, cursor = paging.take(found, lambda e: (e.fact_id,))
@@ -88,6 +89,15 @@ def resolve_review(db: Database, scope: Scope, decision: Resolution, clock: Cloc
             raise Conflict("event_id: the execution's owner was never in doubt")
         new = _resolved(old, decision)
         book_changes(tx, head, [(old, new)], "review", decision.reason)
+        record_change(
+            tx,
+            scope,
+            org_id,
+            "ledger.resolve",
+            decision.event_id,
+            to=decision.to,
+            account_id=decision.account_id,
+        )
     return _item(new)
 
 
@@ -105,6 +115,7 @@ def rejudge_key(db: Database, scope: Scope, request: RejudgeRequest, clock: Cloc
             trust_unknown = read_installation(tx).trusts_unknown_keys
             changes = [(old, _judged_again(old, controls, trust_unknown)) for old in page]
             book_changes(tx, head, changes, "review")
+            record_change(tx, scope, org_id, "ledger.rejudge", key, executions=len(changes))
         for _, new in changes:
             result.still_open += new.review == "open"
             result.closed += new.review != "open"

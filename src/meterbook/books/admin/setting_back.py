@@ -20,6 +20,7 @@ from meterbook.core.measures import COUNT_MEASURES, MEASURES
 from meterbook.core.scope import Scope
 from meterbook.core.times import LAST_MS, Clock, to_datetime
 from meterbook.storage import lookup
+from meterbook.storage.audit import record_change
 from meterbook.storage.database import Database
 from meterbook.storage.ledger import SELECT_ENTRIES, Entry, append_entries
 from meterbook.storage.log.append import NOW
@@ -62,6 +63,7 @@ def set_back(db: Database, scope: Scope, request: SetBackRequest, clock: Clock) 
             head.booked_ms, head.ahead_ms = now_ms, max(head.ahead_ms, ahead_ms)
             _move_usage(tx, head)
             _move_credit(tx, head)
+            record_change(tx, scope, "", "ledger.set_back", amount_micros=spend_micros)
             store_head(tx, head)
     return SetBack(request.commit, to_datetime(ahead_ms), spend_micros)
 

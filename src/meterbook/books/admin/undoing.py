@@ -24,6 +24,7 @@ from meterbook.core.text import Name, check_name, check_storable
 from meterbook.core.times import Clock
 from meterbook.ingest.collector.stored_form import decode_stored
 from meterbook.storage import lookup
+from meterbook.storage.audit import record_change
 from meterbook.storage.database import Database
 from meterbook.storage.imports import holders_of
 from meterbook.storage.log.head import Head, read_head
@@ -87,9 +88,13 @@ def undo_import(
             select(imports.c.import_no, imports.c.org_id).where(*these).order_by("import_no")
         )
         if request.commit:
-            tx.execute(
+            begun = (
                 update(imports).where(*these, imports.c.state == "standing").values(state="undoing")
             )
+            for row in tx.rows(begun.returning(imports.c.org_id)):
+                record_change(
+                    tx, scope, row.org_id, "ledger.undo", import_id, reason=request.reason
+                )
     if not found:
         raise NotFound("id: there is no such import; see: meterbook imports list")
     after, left = Paging(cursor=request.cursor).after(tuple[int, int]) or (0, 0), request.limit

@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Select, func, select, tuple_
 
 from meterbook.core.errors import BadInput
 from meterbook.core.paging import Page, Paging
-from meterbook.core.scope import Scope
+from meterbook.core.scope import READERS, Scope
 from meterbook.core.text import Name, check_storable
 from meterbook.core.times import Clock
 from meterbook.storage.database import Database
@@ -63,26 +63,28 @@ def change_directory(db: Database, scope: Scope, given: Changes, clock: Clock) -
     for index, change in enumerate(given.entries):
         check_change(f"entries[{index}].", change)
     with db.write() as tx:
-        # Statements go by teams, so a change is timed like a booking.
-        head, now_ms = lock_head(tx), clock()
-        now_ms = now_ms if head.is_ahead(now_ms) else max(now_ms, head.booked_ms)
-        wanted = _of_ids(tx, org_id, {(change.kind, change.id) for change in given.entries})
-        current = {(e.kind, e.id): e for e in _entries(tx, _latest(wanted))}
-        rows: list[Row] = []
-        since_ms = read_installation(tx).calendar.parse("since", given.since or now_ms)
-        for change in given.entries:
-            old = current.get((change.kind, change.id))
-            blank = old or DirectoryEntry(change.kind, change.id, "", "", False)
-            fields = {
-                f: v for f in Change.__struct_fields__ if (v := getattr(change, f)) is not None
-            }
-            new = current[change.kind, change.id] = structs.replace(blank, **fields)
-            if new != old or (given.since and change.team is not None):
-                rows.append(
-                    (org_id, *structs.astuple(new), now_ms if change.team is None else since_ms)
-                )
-        numbers = tx.next_ids(directory, len(rows))
-        tx.insert(directory, [(number, *row) for number, row in zip(numbers, rows, strict=True)])
+        return store_changes(tx, org_id, given, clock)
+
+
+def store_changes(tx: Transaction, org_id: str, given: Changes, clock: Clock) -> Changed:
+    # Statements go by teams, so a change is timed like a booking.
+    head, now_ms = lock_head(tx), clock()
+    now_ms = now_ms if head.is_ahead(now_ms) else max(now_ms, head.booked_ms)
+    wanted = _of_ids(tx, org_id, {(change.kind, change.id) for change in given.entries})
+    current = {(e.kind, e.id): e for e in _entries(tx, _latest(wanted))}
+    rows: list[Row] = []
+    since_ms = read_installation(tx).calendar.parse("since", given.since or now_ms)
+    for change in given.entries:
+        old = current.get((change.kind, change.id))
+        blank = old or DirectoryEntry(change.kind, change.id, "", "", False)
+        fields = {f: v for f in Change.__struct_fields__ if (v := getattr(change, f)) is not None}
+        new = current[change.kind, change.id] = structs.replace(blank, **fields)
+        if new != old or (given.since and change.team is not None):
+            rows.append(
+                (org_id, *structs.astuple(new), now_ms if change.team is None else since_ms)
+            )
+    numbers = tx.next_ids(directory, len(rows))
+    tx.insert(directory, [(number, *row) for number, row in zip(numbers, rows, strict=True)])
     return Changed(len(rows), len(given.entries) - len(rows))
 
 
@@ -96,13 +98,23 @@ def check_change(path: str, change: Change) -> None:
 def list_directory(
     db: Database, scope: Scope, org_id: str | None, paging: Paging
 ) -> Page[DirectoryEntry]:
-    statement = _latest(directory.c.org_id == scope.administered(org_id))
+    scope.require(*READERS)
+    statement = _latest(directory.c.org_id == scope.org(org_id))
+    if scope.team:
+        statement = statement.where(directory.c.team == scope.team)
     if after := paging.after(tuple[str, str]):
         statement = statement.where(tuple_(*_KEY) > after)
     with db.read() as tx:
         found = _entries(tx, statement.order_by(*_KEY).limit(paging.limit + 1))
     items, cursor = paging.take(found, lambda entry: (entry.kind, entry.id))
     return Page(list(items), cursor)
+
+
+def is_deleted(tx: Transaction, org_id: str, account_id: str) -> bool:
+    return any(
+        each.deleted
+        for each in _entries(tx, _latest(_of_ids(tx, org_id, [("account", account_id)])))
+    )
 
 
 def names_for(tx: Transaction, org_id: str, by: Sequence[str], rows: Iterable[Row]) -> Names:

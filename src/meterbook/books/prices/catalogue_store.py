@@ -19,6 +19,7 @@ from meterbook.core.prices.catalogue_file import (
 from meterbook.core.scope import Scope
 from meterbook.core.text import describe
 from meterbook.core.times import to_datetime
+from meterbook.storage.audit import record_change
 from meterbook.storage.database import Database
 from meterbook.storage.installation import Installation, read_installation
 from meterbook.storage.log.head import lock_head
@@ -64,6 +65,7 @@ def store_catalogue(db: Database, scope: Scope, content: bytes, now_ms: int) -> 
             tx.execute(update(catalogues).values(content=""))
             tx.insert(catalogues, [(digest, text, now_ms, now_ms)])
             tx.execute(update(installation).values(catalogue_sha256=digest))
+            record_change(tx, scope, "", "price.update", candidate.name)
         tx.execute(update(catalogues).where(this).values(checked_ms=now_ms))
     added = sorted(model_ids(candidate) - model_ids(current))
     return CatalogueUpdate(

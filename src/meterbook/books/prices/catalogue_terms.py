@@ -11,6 +11,7 @@ from meterbook.core.errors import BadInput
 from meterbook.core.money import check_decimal, plain
 from meterbook.core.prices.own_price import DECIMAL_PLACES_MAX, MULTIPLIER_MAX, RATE_MAX
 from meterbook.core.scope import Scope
+from meterbook.storage.audit import record_change
 from meterbook.storage.database import Database
 from meterbook.storage.installation import read_installation
 from meterbook.storage.schema import installation
@@ -59,6 +60,7 @@ def set_catalogue_terms(db: Database, scope: Scope, terms: CatalogueTerms) -> Ca
             changes["provider_multipliers_json"] = msgspec.json.encode(multipliers).decode()
     with db.write() as tx:
         tx.execute(update(installation).values(changes))
+        record_change(tx, scope, "", "price.terms", "", **changes)
     return catalogue_terms(db, scope)
 
 

@@ -11,7 +11,9 @@ from sqlalchemy import func, select
 from meterbook.core.paging import Page, Paging
 from meterbook.core.prices.own_price import Price, check_price, decode_price
 from meterbook.core.scope import Scope
+from meterbook.core.text import NAME_LENGTH_MAX
 from meterbook.core.times import to_datetime
+from meterbook.storage.audit import record_change
 from meterbook.storage.database import Database
 from meterbook.storage.installation import read_installation
 from meterbook.storage.log.head import lock_head
@@ -58,6 +60,11 @@ def add_prices(db: Database, scope: Scope, given: Sequence[Price], now_ms: int) 
                 as_json = msgspec.json.encode(price).decode()
                 rows.append((first_no + len(rows), *place, now_ms, as_json))
         tx.insert(prices, rows)
+        if rows:
+            models = ", ".join(sorted({str(row[1]) for row in rows}))
+            record_change(
+                tx, scope, "", "price.add", models[:NAME_LENGTH_MAX], ids=[row[0] for row in rows]
+            )
     return PricesAdded(len(rows), len(given) - len(rows))
 
 

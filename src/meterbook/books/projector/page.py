@@ -20,6 +20,7 @@ from meterbook.ingest.collector.stored_form import decode_stored
 from meterbook.storage import lookup
 from meterbook.storage.ledger import add_to_balance, read_balances
 from meterbook.storage.log.head import Head
+from meterbook.storage.proxy_streams import note_projected
 from meterbook.storage.schema import ods
 from meterbook.storage.transaction import Transaction
 from meterbook.storage.unread import Unread, count_unread
@@ -79,6 +80,7 @@ def store_page(tx: Transaction, page: Page) -> None:
     page.prices.store_cards(tx)
     store_observed_quotas(tx, page.events)
     count_unread(tx, Counter(_unread_in(page.events)), page.change_set.head.booked_ms)
+    note_projected(tx, page.events)
     store_change_set(tx, page.change_set)
     marking = update(ods).where(tx.one_of(ods.c.ods_id, page.ods_ids))
     if tx.execute(marking.values(dwd_status="projected")) != len(page.ods_ids):

@@ -99,7 +99,7 @@ def latest_quotas(db: Database, scope: Scope, org_id: str | None, paging: Paging
     (after,) = paging.after(tuple[str]) or ("",)
     statement = (
         select(_latest)
-        .where(_latest.c.org_id == scope.administered(org_id), _latest.c.upstream > after)
+        .where(_latest.c.org_id == scope.viewed(org_id), _latest.c.upstream > after)
         .order_by(_latest.c.upstream)
         .limit(paging.limit + 1)
     )
@@ -115,7 +115,7 @@ def quota_history(
     (before_ms,) = paging.after(tuple[int]) or (within[1],)
     statement = (
         select(_history)
-        .where(_history.c.org_id == scope.administered(org_id), _history.c.upstream == upstream)
+        .where(_history.c.org_id == scope.viewed(org_id), _history.c.upstream == upstream)
         .where(_history.c.observed_ms.between(within[0], min(before_ms, within[1]) - 1))
         .order_by(_history.c.observed_ms.desc())
         .limit(paging.limit + 1)

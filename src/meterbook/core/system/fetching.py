@@ -21,11 +21,16 @@ class Answer(NamedTuple):
 class _NoRedirects(HTTPRedirectHandler):
     """The secret would go along, to whichever host is named."""
 
-    def redirect_request(self, *_: Any) -> None:  # type: ignore[override]
+    def redirect_request(self, *_: Any) -> None:
         return None
 
 
-def fetch(url: str, headers: Mapping[str, str], body: bytes | None = None) -> Answer:
+def fetch(
+    url: str,
+    headers: Mapping[str, str],
+    body: bytes | None = None,
+    seconds: float = _TIMEOUT_SECONDS,
+) -> Answer:
     """With a body, it is a POST."""
     if not url.startswith(("http://", "https://")):
         raise BadInput("the address must begin with http:// or https://")
@@ -33,7 +38,7 @@ def fetch(url: str, headers: Mapping[str, str], body: bytes | None = None) -> An
         url, body, {"Content-Type": "application/json", "User-Agent": "meterbook", **headers}
     )
     try:
-        with build_opener(_NoRedirects).open(request, timeout=_TIMEOUT_SECONDS) as answer:
+        with build_opener(_NoRedirects).open(request, timeout=seconds) as answer:
             return Answer(answer.status, answer.read(_ANSWER_BYTES_MAX))
     except HTTPError as error:
         with error:

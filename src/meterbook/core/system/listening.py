@@ -2,8 +2,10 @@
 
 import os
 import socket
+from contextlib import suppress
 
 from meterbook.core.errors import Conflict
+from meterbook.core.system.settings import Settings, split_address
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -29,3 +31,10 @@ def url_at(host: str, port: int, scheme: str = "http") -> str:
 def reachable(url: str) -> str:
     """A browser cannot go to the address that means every interface, so give it loopback."""
     return url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
+
+
+def dashboard_url(settings: Settings) -> str:
+    """Where people reach the dashboard, as far as a command can know."""
+    with suppress(OSError):
+        return settings.public_url or settings.address_path.read_text(encoding="utf-8")
+    return reachable(url_at(*split_address("listen", settings.listen)))

@@ -40,6 +40,18 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     unknown_keys: UnknownKeys | None = None
     users_see_tokens: bool = False
     key_sign_in: bool = False
+    users_make_keys: bool = False
+    public_url: str | None = None
+    oidc_issuer: str | None = None
+    oidc_client_id: str | None = None
+    oidc_client_secret: str | None = None
+    oidc_scopes: str = "openid email profile"
+    oidc_org: Id = DEFAULT_ORG
+    oidc_account_claim: str = "email"
+    oidc_groups_claim: str = "groups"
+    # Each is a table from a group, or text such as `staff=user,finance=viewer`.
+    oidc_roles: str | dict[str, str] = ""
+    oidc_teams: str | dict[str, str] = ""
     catalogue_url: str = "https://genai-prices.pydantic.dev/v1/prices"
     catalogue_refresh: bool = False
     log_level: str = "info"
@@ -77,6 +89,11 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     @property
     def request_seconds_max(self) -> float:
         return max(0.001, duration_seconds(self.request_timeout))
+
+    @property
+    def address_path(self) -> Path:
+        """While a server runs on this folder, this file has its address."""
+        return self.folder / "address"
 
     @property
     def sqlite_path(self) -> Path:

@@ -10,7 +10,7 @@ from sqlalchemy import select
 
 from meterbook.core.dimensions import CANARY
 from meterbook.core.events.event import Sequence
-from meterbook.core.scope import Scope
+from meterbook.core.scope import SENDERS, Scope
 from meterbook.core.text import Id, Name, check_name
 from meterbook.core.times import DAY_MS, MINUTE_MS, to_datetime_or_none, to_ms
 from meterbook.ingest.collector.senders import (
@@ -110,7 +110,7 @@ def list_sources(tx: Transaction, org_id: str | None, now_ms: int) -> list[Sourc
 
 
 def completeness(db: Database, scope: Scope, org_id: str | None, now_ms: int) -> Completeness:
-    scope.require("admin", "ingest")
+    scope.require(*SENDERS)
     with db.read() as tx:
         listed = list_sources(tx, scope.org_or_all(org_id), now_ms)
     numbered = [each for each in listed if each.max_seen_seq or each.contiguous_seq]
@@ -158,7 +158,7 @@ def check_canary(db: Database, event_id: str) -> CanaryCheck:
 
 
 def _key(scope: Scope, request: _OfSource) -> SenderId:
-    scope.require("admin", "ingest")
+    scope.require(*SENDERS)
     return SenderId(check_name("source_id", request.source_id), scope.org(request.org_id))
 
 

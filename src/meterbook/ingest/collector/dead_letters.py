@@ -56,7 +56,7 @@ class Replayed(Struct):
 def list_dead_letters(
     db: Database, scope: Scope, org_id: str | None, paging: Paging
 ) -> Page[DeadLetter]:
-    scope.require("admin")
+    scope.require("admin", "viewer")
     (after,) = paging.after(tuple[int]) or (0,)
     columns = [column for column in ods.columns if column.name != "raw_event_json"]
     org_id = scope.org_or_all(org_id)
@@ -121,7 +121,7 @@ def _is_fit(raw_event_json: str, now_ms: int) -> bool:
 def list_conflicts(
     db: Database, scope: Scope, org_id: str | None, paging: Paging
 ) -> Page[ConflictingCopy]:
-    scope.require("admin")
+    scope.require("admin", "viewer")
     order = (conflicts.c.ods_id, conflicts.c.fingerprint)
     statement = select(conflicts).order_by(*order).limit(paging.limit + 1)
     if org_id := scope.org_or_all(org_id):

@@ -17,7 +17,7 @@ from meterbook.core.events.extras import read_import_id
 from meterbook.core.events.outcome import outcome_of
 from meterbook.core.events.usage import usage_of
 from meterbook.core.money import EXACT
-from meterbook.core.scope import Scope
+from meterbook.core.scope import SENDERS, Scope
 from meterbook.core.times import DAY_MS
 from meterbook.ingest.collector.key_digests import key_digest_of, note_key_digests
 from meterbook.ingest.collector.senders import SenderId, note_arrivals
@@ -57,7 +57,7 @@ class _Arrival(NamedTuple):
 def ingest(
     db: Database, scope: Scope, raws: Sequence[bytes | Raw], now_ms: int, allocated_seq: int = 0
 ) -> Receipt:
-    scope.require("admin", "ingest")
+    scope.require(*SENDERS)
     receipt, arrivals, digests = Receipt(), [], []
     numbers: dict[SenderId, list[int]] = {}
     with db.read() as tx:
@@ -73,7 +73,7 @@ def ingest(
             receipt.reject(index, error)
             continue
         at_ms = min(arrivals[-1].event_time, now_ms)
-        if digest := key_digest_of(event, at_ms, is_trusted=scope.role != "ingest"):
+        if digest := key_digest_of(event, at_ms, is_trusted=scope.role in ("service", "admin")):
             digests.append(digest)
         if event.source_id and event.org_id != CANARY:
             of_sender = numbers.setdefault(SenderId(event.source_id, event.org_id), [])

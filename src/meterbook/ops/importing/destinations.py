@@ -63,7 +63,7 @@ class Books:
 
 
 class Remote:
-    """The routes of a server that are about imports."""
+    """The routes of a server that commands call with `--to`."""
 
     def __init__(self, url: str, token: str) -> None:
         self._url, self._headers = url.rstrip("/"), {"Authorization": f"Bearer {token}"}

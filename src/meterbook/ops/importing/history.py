@@ -84,7 +84,7 @@ def list_imports(
     db: Database, scope: Scope, org_id: str | None, paging: Paging
 ) -> Page[ImportItem]:
     """Newest first."""
-    scope.require("admin")
+    scope.require("admin", "viewer")
     listed = select(imports).order_by(imports.c.import_no.desc()).limit(paging.limit + 1)
     if org_id := scope.org_or_all(org_id):
         listed = listed.where(imports.c.org_id == org_id)

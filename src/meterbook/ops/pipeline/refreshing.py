@@ -6,7 +6,7 @@ from sqlalchemy import func, select
 
 from meterbook.books.prices.catalogue_store import download, store_catalogue
 from meterbook.core.errors import BadInput, Conflict
-from meterbook.core.scope import SERVICE
+from meterbook.core.scope import Scope
 from meterbook.core.times import DAY_MS, HOUR_MS, Clock
 from meterbook.ops.pipeline.worker import Worker
 from meterbook.storage.database import Database
@@ -28,7 +28,12 @@ class Refreshing(Worker):
             checked_ms = tx.value(select(func.max(catalogues.c.checked_ms))) or 0
         if not 0 <= self._clock() - checked_ms < DAY_MS:
             try:
-                result = store_catalogue(self._db, SERVICE, download(self._url), self._clock())
+                result = store_catalogue(
+                    self._db,
+                    Scope("service", actor="the daily refresh"),
+                    download(self._url),
+                    self._clock(),
+                )
                 _log.info("the catalogue was checked", extra={"version": result.version})
             except (BadInput, Conflict) as error:
                 _log.warning("the catalogue was not refreshed", extra={"cause": str(error)})

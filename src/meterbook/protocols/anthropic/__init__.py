@@ -6,9 +6,12 @@ from meterbook.protocols.protocol import MODEL_AND_FILE_PATHS, Protocol, Refusal
 
 _ERROR_TYPES = {
     401: "authentication_error",
+    402: "billing_error",
+    403: "permission_error",
     404: "not_found_error",
     408: "timeout_error",
     413: "request_too_large",
+    429: "rate_limit_error",
     503: "overloaded_error",
     504: "timeout_error",
 }
@@ -41,6 +44,7 @@ PROTOCOL = Protocol(
     subscription_key_prefixes=("sk-ant-oat",),
     quota_headers=("^anthropic-ratelimit-",),
     error_body=_error_body,
+    key_variables=("ANTHROPIC_API_KEY",),
     default_base_url="https://api.anthropic.com",
     sdk_hint="export ANTHROPIC_BASE_URL={url}  # the anthropic SDK and Claude Code",
 )

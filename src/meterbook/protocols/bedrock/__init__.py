@@ -5,6 +5,7 @@ from meterbook.protocols.protocol import Protocol, Refusal, Route
 
 _ERROR_TYPES = {
     401: "UnrecognizedClientException",
+    402: "ServiceQuotaExceededException",
     403: "AccessDeniedException",
     404: "ResourceNotFoundException",
     429: "ThrottlingException",

@@ -7,9 +7,12 @@ from meterbook.protocols.protocol import MODEL_AND_FILE_PATHS, Protocol, Refusal
 
 _ERROR_STATUSES = {
     401: "UNAUTHENTICATED",
+    402: "FAILED_PRECONDITION",
+    403: "PERMISSION_DENIED",
     404: "NOT_FOUND",
     408: "DEADLINE_EXCEEDED",
     426: "UNIMPLEMENTED",
+    429: "RESOURCE_EXHAUSTED",
     504: "DEADLINE_EXCEEDED",
 }
 
@@ -39,6 +42,7 @@ PROTOCOL = Protocol(
     auth_headers=("x-goog-api-key", "authorization"),
     auth_parameters=("key",),
     error_body=_error_body,
+    key_variables=("GOOGLE_API_KEY", "GEMINI_API_KEY"),
     default_base_url="https://generativelanguage.googleapis.com",
     sdk_hint="export GOOGLE_GEMINI_BASE_URL={url}  # the google-genai SDK",
 )

@@ -52,6 +52,7 @@ PROTOCOL = Protocol(
     auth_headers=("authorization", "api-key"),  # the second is Azure's
     quota_headers=("^x-ratelimit-", "^x-codex-(?:primary|secondary|plan)"),
     error_body=_error_body,
+    key_variables=("OPENAI_API_KEY",),
     default_base_url="https://api.openai.com",
     sdk_hint="export OPENAI_BASE_URL={url}/v1  # the openai SDK",
     other_hints=("codex -c openai_base_url={url}/v1  # Codex",),

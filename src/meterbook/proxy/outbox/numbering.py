@@ -2,7 +2,7 @@
 
 import secrets
 import socket
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -33,10 +33,13 @@ class Numbering:
             self._saved.unlink()
             self._streams = msgspec.json.decode(saved, type=dict[str, _Stream])
 
+    def stream_of(self, org_id: str) -> _Stream:
+        if org_id not in self._streams:
+            self._streams[org_id] = _Stream(f"{self._name}-{secrets.token_hex(4)}")
+        return self._streams[org_id]
+
     def number(self, event: UsageEvent) -> None:
-        stream = self._streams.get(event.org_id)
-        if stream is None:
-            stream = self._streams[event.org_id] = _Stream(f"{self._name}-{secrets.token_hex(4)}")
+        stream = self.stream_of(event.org_id)
         stream.last += 1
         event.source_id, event.source_seq = stream.source_id, stream.last
 
@@ -48,3 +51,9 @@ class Numbering:
     def save(self) -> None:
         with suppress(OSError):
             self._saved.write_bytes(msgspec.json.encode(self._streams))
+
+
+def in_order(events: Iterable[UsageEvent]) -> list[UsageEvent]:
+    """Each once, by stream and number."""
+    numbered = {(event.source_id or "", event.source_seq or 0): event for event in events}
+    return [numbered[key] for key in sorted(numbered)]

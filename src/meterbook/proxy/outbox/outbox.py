@@ -3,9 +3,14 @@
 import logging
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Self
+
+import msgspec
+from msgspec import Struct
 
 from meterbook.core.errors import Unavailable
 from meterbook.core.events.event import UsageEvent
@@ -15,7 +20,7 @@ from meterbook.proxy.outbox.collector import Collector
 from meterbook.proxy.outbox.event_queue import EventQueue
 from meterbook.proxy.outbox.limits import Limits
 from meterbook.proxy.outbox.metrics import Metrics
-from meterbook.proxy.outbox.numbering import Numbering
+from meterbook.proxy.outbox.numbering import Numbering, in_order
 from meterbook.proxy.outbox.reserve import Reserve
 from meterbook.proxy.outbox.uploader import Uploader
 from meterbook.proxy.outbox.wal import Wal
@@ -28,6 +33,15 @@ _RETRY_SECONDS = 0.1
 _LAST_UPLOAD_SECONDS = 5
 
 _log = logging.getLogger(__name__)
+
+
+class _Place(Struct, gc=False):
+    org_id: str
+    source_id: str
+    source_seq: int
+
+
+_decode_place = msgspec.json.Decoder(_Place).decode
 
 
 class Outbox:
@@ -95,6 +109,37 @@ class Outbox:
     def has_room(self) -> bool:
         """Whether a sender that can wait may `put`. Half the queue is kept for the others."""
         return self._queue.is_under_half_full()
+
+    def stream_of(self, org_id: str) -> str:
+        assert self._numbering is not None
+        return self._numbering.stream_of(org_id).source_id
+
+    def streams(self) -> dict[str, set[str]]:
+        """By org, those of which an event is still here."""
+        found: dict[str, set[str]] = {}
+        for place, _ in self._kept():
+            found.setdefault(place.org_id, set()).add(place.source_id)
+        return found
+
+    def events_after(self, marks: Mapping[str, int]) -> list[UsageEvent]:
+        """The events that are still here, delivered or not, past a number of each stream."""
+        later = (
+            event
+            for place, event in self._kept()
+            if place.source_seq > marks.get(place.source_id, 0)
+        )
+        return in_order(msgspec.json.decode(event, type=UsageEvent) for event in later)
+
+    def keep_since(self, since_ms: int | None) -> None:
+        """Keep the events from this time on, even once they are delivered."""
+        self._wal.keep_since_ms = since_ms
+
+    def _kept(self) -> Iterator[tuple[_Place, bytes]]:
+        """The queue is read first, since events move from there to the WAL."""
+        waiting = map(msgspec.json.encode, (*self._queue.snapshot(), *self._reserve.read()))
+        for event in chain(waiting, self._wal.all_events()):
+            with suppress(ValueError, msgspec.DecodeError):
+                yield _decode_place(event), event
 
     def store(self, events: Sequence[UsageEvent]) -> None:
         """Return once the events are synced in the WAL or, failing that, with the collector.

@@ -72,6 +72,10 @@ class Uploader:
         if self._written_since_step >= self._limits.batch_size and not self._failures:
             self._woken.set()
 
+    def send_soon(self, even_after_failure: bool = False) -> None:
+        if even_after_failure or not self._failures:
+            self._woken.set()
+
     def notify_write_failed(self) -> None:
         """The queue goes at once, unless the uploader is in its first and shortest back-off."""
         if self._failures != 1:

@@ -10,7 +10,7 @@ import io
 import logging
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
@@ -73,6 +73,8 @@ class Wal:
         # The last file whose entry in the folder was synced.
         self._last_entry_synced = ""
         self.is_open = False
+        # A file that was written after this time stays, while there is plenty of room.
+        self.keep_since_ms: int | None = None
         # Why the latest append failed, or None if it did not.
         self.write_problem: str | None = None
         try:
@@ -164,7 +166,9 @@ class Wal:
             done = [
                 name
                 for name, size in self._sizes.items()
-                if self._delivered.get(name, 0) >= size and name != current
+                if self._delivered.get(name, 0) >= size
+                and name != current
+                and not self._is_kept(name)
             ]
             for name in done:
                 (self.folder / name).unlink(missing_ok=True)
@@ -176,6 +180,21 @@ class Wal:
                 self._write_positions(self._delivered)
         if batch.offsets and not done:
             self._write_positions(self._delivered)
+
+    def all_events(self) -> Iterator[bytes]:
+        """Those that are delivered too."""
+        for name in sorted([*self._sizes]):
+            with suppress(FileNotFoundError), (self.folder / name).open("rb") as file:
+                for line in file:
+                    with suppress(ValueError, msgspec.DecodeError, RecursionError):
+                        yield bytes(_decode_line(line).event_json)
+
+    def _is_kept(self, name: str) -> bool:
+        if self.keep_since_ms is None or self._bytes_used() > self._bytes_max // 2:
+            return False
+        with suppress(FileNotFoundError):
+            return (self.folder / name).stat().st_mtime_ns // 1_000_000 >= self.keep_since_ms
+        return False
 
     def _open_folder(self) -> None:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)

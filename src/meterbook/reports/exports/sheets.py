@@ -18,7 +18,7 @@ from meterbook.core.dimensions import DIMENSIONS, HIDDEN_FROM_USERS
 from meterbook.core.errors import BadInput
 from meterbook.core.money import from_micros
 from meterbook.core.paging import PAGE_SIZE_MAX, Paging
-from meterbook.core.scope import Scope
+from meterbook.core.scope import READERS, Scope
 from meterbook.core.tags import TAG_PREFIX
 from meterbook.core.times import DAY_MS, HOUR_MS
 from meterbook.reports.exports.focus import focus_sheet
@@ -104,7 +104,7 @@ def export(
         entries = _paged(db, lambda tx, paging: entry_page(tx, query, selection.kind, paging))
         sheet = _finished(Sheet(_ENTRY, _pick(entries, _ENTRY)))
     elif what == "focus":
-        scope.require("admin")
+        scope.require(*READERS)
         sheet = focus_sheet(db, query)
     elif what == "breakdown":
         sheet = _breakdown(db, scope, query, selection.by or "")
@@ -140,7 +140,7 @@ def _requests(db: Database, scope: Scope, query: Query, only: Only | None) -> Sh
 
 
 def _executions(db: Database, scope: Scope, query: Query, only: Only | None) -> Sheet:
-    scope.require("admin")
+    scope.require(*READERS)
     rows = (
         (
             request.occurred_at,

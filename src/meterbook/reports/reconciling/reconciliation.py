@@ -89,7 +89,7 @@ class Reconciliation(Struct):
 
 
 def reconcile(db: Database, scope: Scope, selection: ReconciliationSelection) -> Reconciliation:
-    org_id = scope.administered(selection.org_id)
+    org_id = scope.viewed(selection.org_id)
     within, stored = range_of(selection.month, calendar_for("UTC")), bill_lines.c
     with db.read() as tx:
         providers, books = Providers(tx), read_installation(tx)

@@ -11,7 +11,7 @@ from meterbook.books.owners.directory import Names, names_for, teams_at
 from meterbook.core.dimensions import USERS_MAY_GROUP_BY
 from meterbook.core.errors import BadInput, Forbidden
 from meterbook.core.measures import Sums
-from meterbook.core.scope import Scope
+from meterbook.core.scope import READERS, Scope
 from meterbook.core.tags import SESSION, TAG_PREFIX, is_tag
 from meterbook.reports.rollups.kinds import MONEY_OVERVIEW
 from meterbook.reports.stats.figures import (
@@ -74,7 +74,7 @@ class Analysis(Struct, kw_only=True):
 
 
 def analysis(db: Database, scope: Scope, selection: AnalysisSelection, now_ms: int) -> Analysis:
-    scope.require("admin", "user")
+    scope.require(*READERS, "user")
     by, figures = breakdowns(scope, selection.by), shown(scope, selection.basis)
     check_sort(scope, selection.sort, figures)
     measures = measures_of(figures)

@@ -109,7 +109,7 @@ class Diagnostics(Struct):
 
 
 def diagnostics(db: Database, scope: Scope, selection: RangeSelection, now_ms: int) -> Diagnostics:
-    scope.require("admin")
+    scope.require("admin", "viewer")
     org_id = scope.org_or_all(selection.org_id)
     of_conflicts = [conflicts.c.org_id == org_id] if org_id else []
     with db.read() as tx:

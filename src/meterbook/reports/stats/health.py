@@ -10,7 +10,7 @@ from msgspec import UNSET, Struct, UnsetType
 from meterbook.books.owners.directory import Names, names_for
 from meterbook.core.dimensions import OUTCOMES
 from meterbook.core.measures import Sums
-from meterbook.core.scope import Scope
+from meterbook.core.scope import READERS, Scope
 from meterbook.core.times import LAST_MS
 from meterbook.reports.rollups.kinds import REQUEST_HEALTH
 from meterbook.reports.stats.analysis import RowLimit
@@ -70,7 +70,7 @@ class HealthAnswer(Struct):
 
 
 def health(db: Database, scope: Scope, selection: HealthSelection, now_ms: int) -> HealthAnswer:
-    scope.require("admin")
+    scope.require(*READERS)
     rows, names = list[RequestHealth](), Names()
     with db.read() as tx:
         query = make_query(tx, scope, selection, now_ms)

@@ -14,7 +14,7 @@ from sqlalchemy import select
 from meterbook.books.owners.directory import Names, names_for
 from meterbook.core.calendar import Grain
 from meterbook.core.dimensions import LABELS
-from meterbook.core.scope import Scope
+from meterbook.core.scope import READERS, Scope
 from meterbook.core.tags import is_tag
 from meterbook.reports.rollups.kinds import LATENCY
 from meterbook.reports.rollups.latency import POINT_COLUMNS, POINTS
@@ -95,7 +95,7 @@ class LatencyAnswer(Timings, kw_only=True):
 
 
 def latency(db: Database, scope: Scope, selection: LatencySelection, now_ms: int) -> LatencyAnswer:
-    scope.require("admin")
+    scope.require(*READERS)
     rows, names = list[Timings](), Names()
     with db.read() as tx:
         query = make_query(tx, scope, selection, now_ms)

@@ -4,15 +4,16 @@ from msgspec import Struct, field
 from sqlalchemy import select
 
 from meterbook.core.calendar import calendar_for
+from meterbook.core.dimensions import TEAM
 from meterbook.core.errors import BadInput, Forbidden
 from meterbook.core.paging import PAGE_SIZE, Limit, Page, Paging
-from meterbook.core.scope import Scope
+from meterbook.core.scope import READERS, Scope
 from meterbook.core.times import LAST_MS
 from meterbook.reports.stats.query import (
-    TEAM,
     Query,
     RangeSelection,
     Selection,
+    check_accounts,
     make_query,
     resolved,
     scoped_filters,
@@ -71,7 +72,7 @@ def entry_page(
 
 
 def list_balances(db: Database, scope: Scope, selection: BalanceSelection) -> Page[Balance]:
-    scope.require("admin", "user")
+    scope.require(*READERS, "user")
     if scope.key:
         raise Forbidden("a balance covers the whole account, and this token is for one key")
     if selection.tz is not None:
@@ -89,6 +90,7 @@ def list_balances(db: Database, scope: Scope, selection: BalanceSelection) -> Pa
     if after := paging.after(tuple[str]):
         statement = statement.where(balances.c.account_id > after[0])
     with db.read() as tx:
+        check_accounts(tx, scope, asked_for.get("account", ()), LAST_MS)
         for values in resolved(tx, scope.org(selection.org_id), asked_for, LAST_MS).values():
             statement = statement.where(holds(balances.c.account_id, values))
         rows, cursor = paging.take(tx.rows(statement), lambda row: (row.account_id,))

@@ -8,7 +8,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType, structs
 from meterbook.core.calendar import Grain
 from meterbook.core.errors import BadInput
 from meterbook.core.measures import Sums
-from meterbook.core.scope import Scope
+from meterbook.core.scope import READERS, Scope
 from meterbook.core.times import DAY_MS, HOUR_MS, MINUTE_MS
 from meterbook.reports.rollups.additive import Additive
 from meterbook.reports.rollups.kinds import ACTIVITY, MONEY_OVERVIEW
@@ -96,7 +96,7 @@ def overview(db: Database, scope: Scope, selection: OverviewSelection, now_ms: i
 
 
 def realtime(db: Database, scope: Scope, selection: RealtimeSelection, now_ms: int) -> Overview:
-    scope.require("admin")
+    scope.require(*READERS)
     up_to_now = RangeSelection(org_id=selection.org_id, tz=selection.tz, filters=selection.filters)
     with db.read() as tx:
         query = make_query(tx, scope, up_to_now, now_ms)

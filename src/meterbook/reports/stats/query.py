@@ -7,9 +7,9 @@ from msgspec import Meta, Struct, field, structs
 
 from meterbook.books.owners.directory import teams_at
 from meterbook.core.calendar import Calendar, calendar_for
-from meterbook.core.dimensions import DIMENSIONS, HIDDEN_FROM_USERS
+from meterbook.core.dimensions import DIMENSIONS, HIDDEN_FROM_USERS, TEAM
 from meterbook.core.errors import BadInput, Forbidden
-from meterbook.core.scope import Scope
+from meterbook.core.scope import READERS, Scope
 from meterbook.core.tags import SESSION, TAG_PREFIX, is_tag
 from meterbook.core.text import check_name
 from meterbook.core.times import DAY_MS
@@ -22,7 +22,6 @@ from meterbook.storage.transaction import Transaction
 
 DEFAULT_RANGE_MS = 30 * DAY_MS
 FILTER_VALUES_MAX = 1_000
-TEAM = "team"
 # With the session and any tag, these can be filtered and grouped by.
 NAMES = (*DIMENSIONS, TEAM)
 
@@ -69,7 +68,7 @@ class AnswerMeta(Struct):
 def make_query(
     tx: Transaction, scope: Scope, selection: RangeSelection, now_ms: int, basis: Basis = "occurred"
 ) -> Query:
-    scope.require("admin", "user")
+    scope.require(*READERS, "user")
     org_id = scope.org(selection.org_id)
     asked_for = scoped_filters(scope, selection.filters)
     installation = read_installation(tx)
@@ -83,6 +82,7 @@ def make_query(
         start_ms = end_ms - DEFAULT_RANGE_MS
     if start_ms > end_ms:
         raise BadInput("start: is after end")
+    check_accounts(tx, scope, asked_for.get("account", ()), end_ms)
     filters = resolved(tx, org_id, asked_for, end_ms)
     return Query(
         (org_id,),
@@ -109,6 +109,14 @@ def resolved(
     return filters
 
 
+def check_accounts(tx: Transaction, scope: Scope, accounts: Collection[str], end_ms: int) -> None:
+    """A viewer of one team may ask about its accounts alone."""
+    if scope.team and accounts:
+        teams = teams_at(tx, scope.org_id, end_ms, or_first=True)
+        if any(teams.get(account) != scope.team for account in accounts):
+            raise Forbidden("account: is not in the team that this token is for")
+
+
 def accounts_of(teams: Mapping[str, str], wanted: Collection[str]) -> Values:
     if "" in wanted:
         return AllBut(frozenset(account for account, team in teams.items() if team not in wanted))
@@ -132,6 +140,10 @@ def scoped_filters(scope: Scope, selection: Mapping[str, list[str]]) -> dict[str
         for value in values:
             if check_name(name, value) not in (choices or [value]):
                 raise BadInput(f"{name}: must be one of {', '.join(choices)}")
+    if scope.team:
+        if set(filters.get(TEAM, ())) - {scope.team}:
+            raise Forbidden("team: this token is for another team")
+        filters[TEAM] = [scope.team]
     if scope.role == "user":
         # Someone who signed in with a key has no account. They see that key's spend in every
         # account.

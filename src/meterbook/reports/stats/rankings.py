@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from meterbook.books.owners.directory import names_for
-from meterbook.core.scope import Scope
+from meterbook.core.scope import READERS, Scope
 from meterbook.core.times import to_datetime_or_none
 from meterbook.reports.rollups.kinds import IDENTITY
 from meterbook.reports.stats.analysis import RowLimit, Sort, check_sort
@@ -48,7 +48,7 @@ class Rankings(Struct):
 
 
 def rankings(db: Database, scope: Scope, selection: RankingSelection, now_ms: int) -> Rankings:
-    scope.require("admin")
+    scope.require(*READERS)
     figures = shown(scope, "occurred")
     check_sort(scope, selection.sort, figures)
     with db.read() as tx:

@@ -126,9 +126,14 @@ def request_page(
         tx, query.org_ids[0], query.start_ms, before, query.filters, only, paging.limit + 1
     )
     page, cursor = paging.take(found, lambda request: (request.request_ms, request.request_no))
-    requests = lookup.by_request(tx, page).values()
+    requests = list(lookup.by_request(tx, page).values())
     entries = entries_by_fact(tx, [e.fact_id for members in requests for e in members])
     late = {e.fact_id for of in entries.values() for e in of if e.kind == "late_settlement"}
+    if scope.team:
+        requests = [
+            [e for e in members if e.dimensions.account in query.filters["account"]]
+            for members in requests
+        ]
     return [_request_item(scope, query.filters, members, late) for members in requests], cursor
 
 

@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 
 from meterbook.books.owners.directory import Names, names_for, teams_at
 from meterbook.core.errors import BadInput
-from meterbook.core.scope import Scope
+from meterbook.core.scope import READERS, Scope
 from meterbook.reports.rollups.kinds import MONEY_OVERVIEW
 from meterbook.reports.stats.analysis import break_down, breakdowns, check_sort
 from meterbook.reports.stats.figures import shown
@@ -45,7 +45,7 @@ class Stacks(Struct):
 
 
 def stacks(db: Database, scope: Scope, selection: StackSelection, now_ms: int) -> Stacks:
-    scope.require("admin", "user")
+    scope.require(*READERS, "user")
     if len(breakdowns(scope, selection.by)) > 1:
         raise BadInput("by: must name one dimension")
     figures = shown(scope, "occurred")

@@ -16,17 +16,23 @@ from msgspec import Struct, structs
 from meterbook.books.admin.closing import end_bookings_before
 from meterbook.books.owners.directory import names_of_kind
 from meterbook.core.dimensions import PLANS
-from meterbook.core.errors import BadInput
+from meterbook.core.errors import BadInput, Forbidden
 from meterbook.core.measures import MONEY_MEASURES
 from meterbook.core.months import first_day, month_after, range_of
-from meterbook.core.scope import Scope
+from meterbook.core.scope import READERS, Scope
 from meterbook.core.times import to_datetime
 from meterbook.reports.rollups.kinds import MONEY_OVERVIEW
 from meterbook.reports.stats.cents import apportion, to_cents
 from meterbook.reports.stats.parties import Parties, StatementSelection
 from meterbook.reports.stats.periods import Part, Period, by_booking, by_occurrence
 from meterbook.reports.stats.planner import Plan, grouped_rows
-from meterbook.reports.stats.query import AnswerMeta, Query, RangeSelection, make_query
+from meterbook.reports.stats.query import (
+    AnswerMeta,
+    Query,
+    RangeSelection,
+    check_accounts,
+    make_query,
+)
 from meterbook.storage.closings import read_closings
 from meterbook.storage.database import Database
 from meterbook.storage.installation import read_installation
@@ -109,7 +115,12 @@ def statement(
     db: Database, reader: Database, scope: Scope, selection: StatementSelection, now_ms: int
 ) -> Statement:
     """`reader` may be a replica of `db`. The answer's `lines` can be gone through only once."""
-    org_id = scope.administered(selection.org_id)
+    scope.require(*READERS)
+    org_id = scope.org(selection.org_id)
+    if scope.team and selection.account is None:
+        if selection.team not in (None, scope.team):
+            raise Forbidden("team: this token is for another team")
+        selection = structs.replace(selection, team=scope.team)
     if selection.account is not None and selection.team is not None:
         raise BadInput("account, team: give only one")
     if selection.basis == "booked":
@@ -125,6 +136,8 @@ def statement(
             period = by_booking(selection.month, query.calendar, head)
         else:
             period = by_occurrence(selection.month, query.calendar, head, closings)
+        if selection.account is not None:
+            check_accounts(tx, scope, [selection.account], period.own.times[1])
         parties = Parties(tx, org_id, selection, period, closings)
         usage = _usage(tx, query, period, parties)
         balances, lag = _balances(tx, query, period, parties)

@@ -5,7 +5,8 @@ from sqlalchemy import select
 
 from meterbook.books.owners.directory import names_for
 from meterbook.core.dimensions import CANARY
-from meterbook.core.scope import Role, Scope
+from meterbook.core.scope import READERS, Role, Scope
+from meterbook.core.system.settings import Settings
 from meterbook.storage.database import Database
 from meterbook.storage.installation import read_installation
 from meterbook.storage.schema import orgs
@@ -25,10 +26,15 @@ class Viewer(Struct):
     timezone: str
     currency: str
     is_demo: bool
+    team: str
+    may_make_keys: bool
+    proxy_urls: dict[str, str]
 
 
-def describe_viewer(db: Database, scope: Scope) -> Viewer:
-    scope.require("admin", "user")
+def describe_viewer(
+    db: Database, scope: Scope, settings: Settings, proxy_urls: dict[str, str]
+) -> Viewer:
+    scope.require(*READERS, "user")
     readable = select(orgs.c.org_id).where(orgs.c.org_id != CANARY).order_by(orgs.c.org_id)
     if org_id := scope.org_or_all(None):
         readable = readable.where(orgs.c.org_id == org_id)
@@ -46,4 +52,7 @@ def describe_viewer(db: Database, scope: Scope) -> Viewer:
         timezone=installation.calendar.name,
         currency=installation.currency,
         is_demo=installation.is_demo,
+        team=scope.team,
+        may_make_keys=settings.users_make_keys and not scope.key,
+        proxy_urls=proxy_urls,
     )

@@ -7,6 +7,7 @@ from meterbook.books.prices import catalogue_terms, operator_prices
 from meterbook.books.prices.catalogue_update import CatalogueUpdate
 from meterbook.books.quotas import snapshots
 from meterbook.core.paging import Page
+from meterbook.core.scope import READERS
 from meterbook.ingest.collector import dead_letters
 from meterbook.ops import keys
 from meterbook.reports.stats.query import RangeSelection, When, make_query
@@ -105,7 +106,7 @@ def revoke_token(call: Call, token_id: str) -> None:
     tokens.revoke_token(call.db, call.scope, token_id)
 
 
-@router.route("GET", "/v1/reviews", "admin")
+@router.route("GET", "/v1/reviews", "admin", "viewer")
 def list_reviews(call: Call, params: OrgListing) -> Page[reviews.ReviewItem]:
     """Executions whose owner is in doubt."""
     return reviews.list_reviews(call.db, call.scope, params.org_id, params.paging)
@@ -129,7 +130,7 @@ def assign_key(call: Call, body: assigning.Assignment) -> assigning.Assigned:
     return keys.assign_key(call.db, call.scope, body, call.node.clock)
 
 
-@router.route("GET", "/v1/dead-letters", "admin")
+@router.route("GET", "/v1/dead-letters", "admin", "viewer")
 def list_dead_letters(call: Call, params: OrgListing) -> Page[dead_letters.DeadLetter]:
     """Stored events that could not be projected."""
     return dead_letters.list_dead_letters(call.db, call.scope, params.org_id, params.paging)
@@ -147,7 +148,7 @@ def change_directory(call: Call, body: directory.Changes) -> directory.Changed:
     return directory.change_directory(call.db, call.scope, body, call.node.clock)
 
 
-@router.route("GET", "/v1/directory", "admin")
+@router.route("GET", "/v1/directory", *READERS)
 def list_directory(call: Call, params: OrgListing) -> Page[directory.DirectoryEntry]:
     """Display names and teams, those of deleted things included."""
     return directory.list_directory(call.db, call.scope, params.org_id, params.paging)
@@ -159,13 +160,13 @@ def add_quota_snapshots(call: Call, body: snapshots.Snapshots) -> snapshots.Stor
     return snapshots.add_snapshots(call.db, call.scope, body, call.now_ms)
 
 
-@router.route("GET", "/v1/quotas", "admin")
+@router.route("GET", "/v1/quotas", "admin", "viewer")
 def list_quotas(call: Call, params: OrgListing) -> Page[snapshots.Snapshot]:
     """Each upstream's latest snapshot."""
     return snapshots.latest_quotas(call.db, call.scope, params.org_id, params.paging)
 
 
-@router.route("GET", "/v1/quotas/history", "admin")
+@router.route("GET", "/v1/quotas/history", "admin", "viewer")
 def list_quota_history(call: Call, params: QuotaListing) -> Page[snapshots.Snapshot]:
     """One upstream's snapshots, newest first."""
     selection = RangeSelection(org_id=params.org_id, start=params.start, end=params.end)

@@ -15,10 +15,12 @@ from starlette.responses import Response
 from meterbook.reports.exports.formats import File
 from meterbook.server.api import (
     admin_routes,
+    control_routes,
     file_routes,
     ingest_routes,
     month_end_routes,
     pages,
+    proxy_routes,
     read_routes,
     source_routes,
     status_routes,
@@ -37,6 +39,7 @@ from meterbook.server.api.node import Call, Node
 from meterbook.server.api.openapi import openapi_document
 from meterbook.server.api.routing import Route
 from meterbook.server.api.sign_in import SignIn, scope_of
+from meterbook.server.api.single_sign_on import SingleSignOn
 
 ROUTES = [
     route
@@ -47,6 +50,8 @@ ROUTES = [
         file_routes,
         admin_routes,
         month_end_routes,
+        control_routes,
+        proxy_routes,
         ui_routes,
     )
     for route in part.router.routes
@@ -71,6 +76,12 @@ def create_app(node: Node) -> Starlette:
             "GET": sign_in.check,
             "POST": sign_in.begin,
             "DELETE": sign_in.end,
+        }
+        sso = SingleSignOn(node)
+        by_path |= {
+            "/ui/sso": {"GET": sso.begin},
+            "/ui/sso/callback": {"GET": sso.finish},
+            "/ui/sso/offered": {"GET": sso.is_offered},
         }
         by_path |= {"/": {"GET": pages.index}, "/assets/{name}": {"GET": pages.asset}}
     public = [route for route in served if route.path.startswith("/v1/")]

@@ -2,7 +2,7 @@
 
 from typing import Literal, get_args
 
-from meterbook.core.scope import Role
+from meterbook.core.scope import READERS, Kind
 from meterbook.reports.exports import sheets
 from meterbook.reports.exports.formats import File, Format, stream_json
 from meterbook.reports.exports.sheets import export_statement
@@ -19,7 +19,7 @@ class StatementRequest(StatementSelection, kw_only=True):
     format: Literal["json", "csv"] = "json"
 
 
-@router.route("GET", "/v1/statement", "admin", documented_answer=Statement, files=("csv",))
+@router.route("GET", "/v1/statement", *READERS, documented_answer=Statement, files=("csv",))
 def get_statement(call: Call, params: StatementRequest) -> File:
     """A month's spend by team, account or project, between its opening and closing balances."""
     answer = statement(call.db, call.reader, call.scope, params, call.now_ms)
@@ -32,7 +32,7 @@ def _add_export_route(what: sheets.What) -> None:
         return sheets.export(call.reader, call.scope, what, params, call.now_ms, EXPORT_DAYS_MAX)
 
     export.__name__ = f"export_{what}"
-    roles: tuple[Role, ...] = ("admin",) if what in ("executions", "focus") else ("admin", "user")
+    roles: tuple[Kind, ...] = READERS if what in ("executions", "focus") else (*READERS, "user")
     router.route("GET", f"/v1/exports/{what}", *roles, files=get_args(Format))(export)
 
 

@@ -7,6 +7,7 @@ from msgspec import Meta, Raw, Struct
 
 from meterbook.core.events.batch import BATCH_EVENTS_MAX, Receipt, split_batch
 from meterbook.core.events.event import UsageEvent
+from meterbook.core.scope import SENDERS
 from meterbook.core.text import Name
 from meterbook.ingest.collector import completeness
 from meterbook.ingest.collector.backlog import check_backlog
@@ -33,7 +34,7 @@ class ControlBatch(Struct):
     events: Annotated[list[ControlEvent], _SIZE]
 
 
-@router.route("POST", "/v1/usage-events:batch", "admin", "ingest", documented_body=UsageBatch)
+@router.route("POST", "/v1/usage-events:batch", *SENDERS, documented_body=UsageBatch)
 def send_usage_events(call: Call, body: bytes) -> Receipt:
     """Store usage events. The answer comes after the commit; a bad event fails only itself."""
     return store_events(call, *split_batch(body))
@@ -53,25 +54,25 @@ def send_control_events(call: Call, body: bytes) -> Receipt:
     return ingest_control_events(call.db, call.scope, split_batch(body).events)
 
 
-@router.route("GET", "/v1/diagnostics/completeness", "admin", "ingest")
+@router.route("GET", "/v1/diagnostics/completeness", *SENDERS)
 def get_completeness(call: Call, params: OfOrg) -> completeness.Completeness:
     """Each sender that numbers its events, and whether any is missing."""
     return completeness.completeness(call.db, call.scope, params.org_id, call.now_ms)
 
 
-@router.route("GET", "/v1/diagnostics/gaps", "admin", "ingest")
+@router.route("GET", "/v1/diagnostics/gaps", *SENDERS)
 def get_gaps(call: Call, params: completeness.GapsRequest) -> completeness.Gaps:
     """The numbers that have not come from one sender."""
     return completeness.gaps(call.db, call.scope, params)
 
 
-@router.route("POST", "/v1/diagnostics/confirm-lost", "admin", "ingest")
+@router.route("POST", "/v1/diagnostics/confirm-lost", *SENDERS)
 def confirm_lost(call: Call, body: completeness.LossReport) -> completeness.LossConfirmed:
     """Record that missing numbers will never come."""
     return completeness.confirm_lost(call.db, call.scope, body)
 
 
-@router.route("POST", "/v1/diagnostics/stream-switch", "admin", "ingest")
+@router.route("POST", "/v1/diagnostics/stream-switch", *SENDERS)
 def switch_stream(call: Call, body: completeness.StreamSwitch) -> completeness.StreamSwitched:
     """Stop looking for the numbers up to `floor_seq`, which went to another collector."""
     return completeness.switch_stream(call.db, call.scope, body)

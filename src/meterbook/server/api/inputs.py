@@ -2,9 +2,12 @@
 
 import gzip
 import io
+import tempfile
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
 from typing import Any, get_origin
 
 import msgspec
@@ -90,3 +93,10 @@ def _gunzip(body: bytes, bytes_max: int) -> bytes:
     if len(plain) > bytes_max:
         raise too_large(bytes_max, " once unzipped")
     return plain
+
+
+@contextmanager
+def as_file(body: bytes, name: str) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="meterbook-") as folder:
+        (path := Path(folder) / name).write_bytes(body)
+        yield path

@@ -1,7 +1,5 @@
 """The routes for a month's end: imports, bills, reconciling and closing."""
 
-import tempfile
-from pathlib import Path
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -12,7 +10,7 @@ from meterbook.core.text import Id, Name
 from meterbook.ingest.sources.bills.files import read_bill
 from meterbook.ops.importing import history
 from meterbook.reports.reconciling import reconciliation
-from meterbook.server.api.inputs import OrgListing
+from meterbook.server.api.inputs import OrgListing, as_file
 from meterbook.server.api.node import Call
 from meterbook.server.api.routing import Router
 
@@ -33,7 +31,7 @@ class BillName(Struct, kw_only=True):
     name: Name = ""
 
 
-@router.route("GET", "/v1/imports", "admin")
+@router.route("GET", "/v1/imports", "admin", "viewer")
 def list_imports(call: Call, params: OrgListing) -> Page[history.ImportItem]:
     """Newest first."""
     return history.list_imports(call.reader, call.scope, params.org_id, params.paging)
@@ -48,13 +46,12 @@ def undo_import(call: Call, import_id: str, body: undoing.UndoRequest) -> undoin
 @router.route("POST", "/v1/bills", "admin", documented_body=str, body_bytes_max=_BILL_BYTES_MAX)
 def load_bill(call: Call, params: BillOptions, body: bytes) -> Page[bills.BillItem]:
     """Store a provider's bill. The body is the file, as `meterbook bills load` takes it."""
-    with tempfile.TemporaryDirectory(prefix="meterbook-bill-") as folder:
-        (path := Path(folder) / "bill").write_bytes(body)
+    with as_file(body, "bill") as path:
         bill = read_bill(path, params.provider, params.date_order, params.decimal_mark)
     return bills.store_bill(call.db, call.scope, params.org_id, params.name, bill)
 
 
-@router.route("GET", "/v1/bills", "admin")
+@router.route("GET", "/v1/bills", "admin", "viewer")
 def list_bills(call: Call, params: OrgListing) -> Page[bills.BillItem]:
     """The bills that are stored, by provider and name."""
     return bills.list_bills(call.reader, call.scope, params.org_id, params.paging)
@@ -66,7 +63,7 @@ def remove_bill(call: Call, provider: str, params: BillName) -> None:
     bills.remove_bill(call.db, call.scope, params.org_id, provider, params.name)
 
 
-@router.route("GET", "/v1/reconciliation", "admin")
+@router.route("GET", "/v1/reconciliation", "admin", "viewer")
 def get_reconciliation(
     call: Call, params: reconciliation.ReconciliationSelection
 ) -> reconciliation.Reconciliation:

@@ -8,6 +8,7 @@ from meterbook.core.system.settings import Settings
 from meterbook.core.times import Clock
 from meterbook.ingest.sources.litellm import ChargedResponses
 from meterbook.ingest.sources.otel.spans import SpanUsage
+from meterbook.ops.proxies.answering import Prepared
 from meterbook.storage.database import Database
 
 
@@ -27,6 +28,9 @@ class Node:
     replica: Database | None = None
     workers: dict[str, WorkerHandle] = field(default_factory=dict)
     charged_responses: ChargedResponses = field(default_factory=ChargedResponses)
+    prepared_budgets: Prepared = field(default_factory=dict)
+    # Under `meterbook up`: by protocol, the address of the proxy's first such upstream.
+    proxy_urls: dict[str, str] = field(default_factory=dict)
     span_usage: SpanUsage = field(default_factory=SpanUsage)
 
 

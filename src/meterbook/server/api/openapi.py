@@ -54,12 +54,13 @@ def _operation(route: Route, content: dict[Any, Json]) -> Json:
         str(status): {"description": error.__name__, "content": errors}
         for error, status in STATUSES.items()
     }
+    empty = {"204": {"description": "Nothing new"}} if route.path.startswith("/v1/proxy/") else {}
     operation: Json = {
         "operationId": route.handler.__name__,
         "summary": inspect.getdoc(route.handler),
         "description": f"Roles: {', '.join(('service', *route.roles))}.",
         "parameters": _parameters(route),
-        "responses": {str(route.status): success, **failures},
+        "responses": {str(route.status): success, **empty, **failures},
     }
     if route.documented_body:
         operation["requestBody"] = {"required": True, "content": content[route.documented_body]}

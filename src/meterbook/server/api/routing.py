@@ -12,7 +12,7 @@ from typing import Any, TypeVar, get_type_hints
 from starlette.responses import Response
 
 from meterbook.core.events.batch import BATCH_BYTES_MAX
-from meterbook.core.scope import Role
+from meterbook.core.scope import Kind
 from meterbook.reports.exports.formats import Format
 
 # For a route whose errors have another shape. It is told the content type of the request.
@@ -26,7 +26,7 @@ class Route:
     path: str
     handler: Callable[..., Any]
     node_role: str
-    roles: tuple[Role, ...]
+    roles: tuple[Kind, ...]
     status: int
     params_type: Any
     body_type: Any
@@ -48,7 +48,7 @@ class Router:
         self,
         method: str,
         path: str,
-        *roles: Role,
+        *roles: Kind,
         status: int = 200,
         documented_body: Any = None,
         documented_answer: Any = None,

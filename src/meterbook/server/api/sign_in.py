@@ -71,7 +71,7 @@ class SignIn:
                 secret = await to_thread.run_sync(self._admit, given)
         except Exception as error:
             return error_response(error, request.url.path)
-        return _with_cookie(request, secret, sessions.SESSION_MS // SECOND_MS)
+        return _with_cookie(request, secret)
 
     async def end(self, request: Request) -> Response:
         try:
@@ -80,7 +80,7 @@ class SignIn:
                 await to_thread.run_sync(sessions.sign_out, self._node.db, secret)
         except Exception as error:
             return error_response(error, request.url.path)
-        return _with_cookie(request, "", 0)
+        return _with_cookie(request, "")
 
     def _admit(self, given: Credentials) -> str:
         node = self._node
@@ -91,9 +91,12 @@ class SignIn:
             try:
                 return sessions.sign_in_by_token(node.db, node.settings, token, node.clock())
             except Unauthorized:
-                if not (node.settings.key_sign_in and (holder := holder_of(node.db, token))):
+                if not (
+                    node.settings.key_sign_in
+                    and (holder := holder_of(node.db, token, node.clock()))
+                ):
                     raise
-                return sessions.sign_in_by_key(node.db, holder, node.clock())
+                return sessions.sign_in_by_key(node.db, holder, token, node.clock())
         raise BadInput("token: is required")
 
     @contextmanager
@@ -125,11 +128,20 @@ def _cookie_name(request: Request) -> str:
     return f"meterbook_{port}" if port.isascii() and port.isdigit() else "meterbook"
 
 
-def _with_cookie(request: Request, secret: str, seconds: int) -> Response:
+def _with_cookie(request: Request, secret: str) -> Response:
     response = json_response(None)
     # The page's own origin tells of TLS even when that ends at a proxy in front.
-    is_secure = request.headers.get("origin", request.url.scheme).startswith("https")
+    set_session(
+        response,
+        request,
+        secret,
+        request.headers.get("origin", request.url.scheme).startswith("https"),
+    )
+    return response
+
+
+def set_session(response: Response, request: Request, secret: str, is_secure: bool) -> None:
+    seconds = sessions.SESSION_MS // SECOND_MS if secret else 0
     response.set_cookie(
         _cookie_name(request), secret, seconds, secure=is_secure, httponly=True, samesite="strict"
     )
-    return response

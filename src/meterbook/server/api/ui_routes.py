@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from meterbook.core.paging import Page
+from meterbook.core.scope import READERS
 from meterbook.ingest.collector import dead_letters
 from meterbook.reports.explain import Explanation, explain_request
 from meterbook.reports.stats import stacks, viewer
@@ -18,25 +19,25 @@ class OfEvent(Struct, kw_only=True):
     org_id: str | None = None
 
 
-@router.route("GET", "/ui/viewer", "admin", "user")
+@router.route("GET", "/ui/viewer", *READERS, "user")
 def get_viewer(call: Call) -> viewer.Viewer:
     """Who is signed in, and what is true of the whole installation."""
-    return viewer.describe_viewer(call.reader, call.scope)
+    return viewer.describe_viewer(call.reader, call.scope, call.node.settings, call.node.proxy_urls)
 
 
-@router.route("GET", "/ui/stacks", "admin", "user")
+@router.route("GET", "/ui/stacks", *READERS, "user")
 def get_stacks(call: Call, params: stacks.StackSelection) -> stacks.Stacks:
     """One measure over time, split among the largest values of a dimension."""
     return stacks.stacks(call.reader, call.scope, params, call.now_ms)
 
 
-@router.route("GET", "/ui/explanation", "admin")
+@router.route("GET", "/ui/explanation", *READERS)
 def get_explanation(call: Call, params: OfEvent) -> Explanation:
     """The rates, arithmetic and entries behind the request that an event belongs to."""
     return explain_request(call.reader, call.scope, params.org_id, params.event_id)
 
 
-@router.route("GET", "/ui/conflicts", "admin")
+@router.route("GET", "/ui/conflicts", "admin", "viewer")
 def list_conflicts(call: Call, params: OrgListing) -> Page[dead_letters.ConflictingCopy]:
     """Copies that disagreed with the event already stored, beside it."""
     return dead_letters.list_conflicts(call.db, call.scope, params.org_id, params.paging)

@@ -39,20 +39,30 @@ def main(orders: WorkerOrders) -> None:
         # A page makes many short-lived objects and no cycles; frequent collections only slow it.
         gc.freeze()
         gc.set_threshold(100_000)
-        while not stopping.is_set():
-            woken.clear()
-            try:
-                if not worker.step():
-                    woken.wait(_POLL_SECONDS)
-                stopping.wait(worker.rest_seconds)
-            except Unavailable as error:
-                _log.error("the pipeline is waiting for storage", extra={"cause": str(error)})
-                stopping.wait(_RETRY_SECONDS)
+        if orders.work == "rollups":
+            from meterbook.ops.alerts.alerting import Alerting
+
+            # It has little to do, so it shares this process and saves the memory of another.
+            alerting = (Alerting(db, now_ms), stopping, threading.Event())
+            threading.Thread(target=_work, args=alerting, daemon=True).start()
+        _work(worker, stopping, woken)
         # So that a report made after a stop shows the last calls too.
         deadline = time.monotonic() + _LAST_WORK_SECONDS
         with suppress(Unavailable):
             while worker.step() and time.monotonic() < deadline:
                 pass
+
+
+def _work(worker: Worker, stopping: threading.Event, woken: threading.Event) -> None:
+    while not stopping.is_set():
+        woken.clear()
+        try:
+            if not worker.step():
+                woken.wait(_POLL_SECONDS)
+            stopping.wait(worker.rest_seconds)
+        except Unavailable as error:
+            _log.error("the pipeline is waiting for storage", extra={"cause": str(error)})
+            stopping.wait(_RETRY_SECONDS)
 
 
 def _worker(orders: WorkerOrders, db: Database) -> Worker:

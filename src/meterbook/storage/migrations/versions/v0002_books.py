@@ -35,6 +35,8 @@ def upgrade() -> None:
     _add_witnesses()
     _add_imports()
     _add_the_months_end()
+    _add_keys_and_budgets()
+    _add_alerts()
     _add_columns("log_head", INT, "ahead_ms")
     _add_columns("usage_fact_dwd", TEXT, "units_json")
     for table in ("projection_events", "money_overview", "usage_activity", "identity_stats"):
@@ -57,6 +59,37 @@ def upgrade() -> None:
         _of(FLAG, "is_trusted"),
     )
     op.create_index("key_digests_by_digest", "key_digests", ["digest"])
+
+
+def _add_keys_and_budgets() -> None:
+    _add_columns("installation", INT, "policy_no")
+    _add_columns("tokens", TEXT, "team")
+    texts = _of(TEXT, "key_id org_id token_sha256 account_id name terms_json")
+    _table("issued_keys", "key_id", texts, _of(INT, "created_ms expires_ms revoked_ms"))
+    op.create_index("issued_keys_by_digest", "issued_keys", ["token_sha256"])
+    _table("budgets", "org_id budget_id", _of(TEXT, "org_id budget_id budget_json"))
+    _table(
+        "proxy_streams",
+        "org_id source_id",
+        _of(TEXT, "org_id source_id"),
+        _of(INT, "projected_seq"),
+    )
+    _table("proxy_holdings", "org_id proxy_id", _of(TEXT, "org_id proxy_id holding_json"))
+    texts = _of(TEXT, "org_id actor action subject details_json")
+    _table("audit_trail", "audit_no", _serial("audit_no"), texts, _of(INT, "at_ms"))
+    op.create_index("audit_by_org", "audit_trail", ["org_id", "audit_no"])
+
+
+def _add_alerts() -> None:
+    _table("channels", "org_id channel_id", _of(TEXT, "org_id channel_id channel_json"))
+    texts = _of(TEXT, "org_id alert_id type data_json")
+    _table("alerts", "alert_no", _serial("alert_no"), texts, _of(INT, "created_ms"))
+    op.create_index("alerts_by_id", "alerts", ["alert_id"], unique=True)
+    op.create_index("alerts_by_org", "alerts", ["org_id", "alert_no"])
+    texts = _of(TEXT, "channel_id org_id state problem")
+    _table("deliveries", "alert_no channel_id", _of(INT, "alert_no tries tried_ms next_ms"), texts)
+    op.create_index("deliveries_by_state", "deliveries", ["state", "next_ms"])
+    op.create_index("deliveries_by_channel", "deliveries", ["org_id", "channel_id", "tried_ms"])
 
 
 def _add_witnesses() -> None:
@@ -82,9 +115,8 @@ def _add_witnesses() -> None:
 
 
 def _add_imports() -> None:
-    serial = [Column("import_no", INT, nullable=False, autoincrement=True)]
     texts, counts = "org_id import_id state summary_json", "began_ms added repeated"
-    _table("imports", "import_no", serial, _of(TEXT, texts), _of(INT, counts))
+    _table("imports", "import_no", _serial("import_no"), _of(TEXT, texts), _of(INT, counts))
     op.create_index("imports_by_id", "imports", ["import_id", "org_id"], unique=True)
     _table("import_rows", "import_no ods_id", _of(INT, "import_no ods_id"))
     op.create_index("import_rows_by_event", "import_rows", ["ods_id"])
@@ -163,6 +195,10 @@ def _digest_again(name: str, number: str, last: str = "") -> None:
 
 def _of(kind: TypeEngine[Any], names: str) -> list[Column[Any]]:
     return [Column(name, kind, nullable=False, autoincrement=False) for name in names.split()]
+
+
+def _serial(name: str) -> list[Column[Any]]:
+    return [Column(name, INT, nullable=False, autoincrement=True)]
 
 
 def _table(name: str, key: str, *groups: list[Column[Any]]) -> None:

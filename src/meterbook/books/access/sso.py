@@ -1,0 +1,70 @@
+"""What the claims of single sign-on allow someone to do. By default that is nothing. Pure."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from msgspec import structs
+
+from meterbook.core.errors import BadInput, Forbidden
+from meterbook.core.scope import Scope
+from meterbook.core.system.settings import Settings
+from meterbook.core.text import clean_name
+
+# Of the roles that a person's groups give, the first of these wins.
+_ROLES = ("service", "admin", "viewer", "lead", "user")
+_EVERYONE = "*"
+
+
+class Person(NamedTuple):
+    account_id: str
+    name: str | None
+    team: str | None
+    scope: Scope
+
+
+def check_sso_settings(settings: Settings) -> None:
+    if bool(settings.oidc_issuer) != bool(settings.oidc_client_id):
+        raise BadInput("oidc_issuer, oidc_client_id: single sign-on needs both")
+    _table("oidc_teams", settings.oidc_teams)
+    if unknown := set(_table("oidc_roles", settings.oidc_roles).values()) - set(_ROLES):
+        raise BadInput(f"oidc_roles: {min(unknown)!r} is not one of {', '.join(_ROLES)}")
+
+
+def person_in(claims: Mapping[str, Any], settings: Settings) -> Person:
+    """A `lead` is a viewer of their own team."""
+    account_id = claims.get(settings.oidc_account_claim)
+    if not (isinstance(account_id, str) and account_id and clean_name(account_id) == account_id):
+        raise Forbidden("no_account")
+    if settings.oidc_account_claim == "email":
+        if claims.get("email_verified") not in (True, "true"):
+            raise Forbidden("unverified")
+        account_id = account_id.lower()
+    given = claims.get(settings.oidc_groups_claim)
+    groups = [*(given if isinstance(given, list) else [given]), _EVERYONE]
+    roles, teams = (
+        [value for group, value in _table("", table).items() if group in groups]
+        for table in (settings.oidc_roles, settings.oidc_teams)
+    )
+    team, name = next(iter(teams), None), claims.get("name")
+    usable = (role for role in _ROLES if role in roles and (team or role != "lead"))
+    org_id, role = settings.oidc_org, next(usable, "")
+    scopes = {
+        "service": Scope("service"),
+        "admin": Scope("admin", org_id),
+        "viewer": Scope("viewer", org_id),
+        "lead": Scope("viewer", org_id, team=team or ""),
+        "user": Scope("user", org_id, account_id),
+    }
+    if not role:
+        raise Forbidden("no_role")
+    shown = clean_name(name) if isinstance(name, str) else None
+    return Person(account_id, shown, team, structs.replace(scopes[role], actor=account_id))
+
+
+def _table(setting: str, given: str | dict[str, str]) -> dict[str, str]:
+    if isinstance(given, dict):
+        return given
+    pairs = [pair.rpartition("=") for pair in given.split(",") if pair.strip()]
+    if not all(equals for _, equals, _ in pairs):
+        raise BadInput(f"{setting}: write it like staff=user,finance=viewer")
+    return {group.strip(): value.strip() for group, _, value in pairs}

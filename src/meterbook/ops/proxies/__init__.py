@@ -1,0 +1,1 @@
+"""What the server does for the proxies that follow it."""

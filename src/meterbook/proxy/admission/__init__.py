@@ -1,0 +1,1 @@
+"""Decides whether a call may go out, by the server's keys and budgets."""

@@ -1,0 +1,146 @@
+"""A policy, made ready to say which pools an event counts under and what it can cost. Pure."""
+
+from collections.abc import Callable, Iterator, Mapping
+from decimal import Decimal
+from fractions import Fraction
+from math import ceil
+from typing import TYPE_CHECKING, NamedTuple
+
+from meterbook.core import units
+from meterbook.core.budgets.budget import Matcher, Pool, pool_of
+from meterbook.core.budgets.policy import Policy
+from meterbook.core.calendar import calendar_for
+from meterbook.core.dimensions import Dimensions, dimensions_of
+from meterbook.core.doubts import SENDERS_DOUBT
+from meterbook.core.events.event import UsageEvent
+from meterbook.core.events.usage import usage_of
+from meterbook.core.money import EXACT, to_micros
+from meterbook.core.prices.finder import RateFinder
+from meterbook.core.prices.price_rules import Context
+from meterbook.core.prices.rates import Band, RateCard, cost_of
+from meterbook.core.tags import SESSION
+from meterbook.protocols.bounds import Bounds
+
+if TYPE_CHECKING:
+    from meterbook.core.prices.catalogue import Catalogue
+
+# What is reserved for a call that sets no limit on its output.
+DEFAULT_OUTPUT_TOKENS = 32_768
+# A token takes at least a byte of the request. Providers add a preamble, as for tools.
+_PREAMBLE_TOKENS = 1_000
+# Speech is hardly ever coded in less.
+_BYTES_A_SECOND = 1_000
+
+
+class _Dearest(NamedTuple):
+    """The highest rates of a band, in millionths of a micro."""
+
+    above_tokens: int
+    per_byte: int
+    per_output_token: int
+    per_reply: int
+
+
+class Rules:
+    def __init__(self, policy: Policy, catalogue: Callable[[], "Catalogue"]) -> None:
+        self.policy, self._finder = policy, RateFinder(policy.prices, policy.terms, catalogue)
+        self._matchers = {
+            org_id: Matcher(org.budgets, org.teams, calendar_for(org.timezone))
+            for org_id, org in policy.orgs.items()
+        }
+        self._dearest: dict[int, list[_Dearest]] = {}
+
+    def limit_of(self, org_id: str, pool_id: str) -> int | None:
+        _, budget_id, value = pool_id.split("/", 2)
+        budget = self.policy.orgs[org_id].budgets.get(budget_id)
+        return pool_of(budget_id, budget, value, (0, 0)).limit_micros if budget else None
+
+    def dimensions_of(self, event: UsageEvent) -> Dimensions:
+        account = event.account_id or ""
+        for from_ms, owner in self.policy.orgs[event.org_id].owners.get(
+            event.virtual_key_id or "", ()
+        ):
+            account = owner if from_ms <= int(event.event_time) else account
+        seat, upstream = event.seat_id or "", event.credential_id or ""
+        return dimensions_of(event, account=account, seat=seat, upstream=upstream, outcome="")
+
+    def pools(self, event: UsageEvent, call: Dimensions) -> list[Pool]:
+        matcher = self._matchers[event.org_id]
+        values = tuple([_value(event, call, name) for name in matcher.names])
+        return matcher.pools(values, int(event.occurred_at or event.event_time))
+
+    def cost_micros(self, event: UsageEvent, call: Dimensions) -> int:
+        """What the books will make of it."""
+        usage, currency = usage_of(event), self.policy.currency
+        if event.request_status == "rejected" or usage.quality == "unmeasured":
+            return 0
+        rates = {"USD": self.policy.terms.dollar_rate, currency: Decimal(1)}
+        if event.billable_amount is not None and (
+            rate := rates.get((event.currency or currency).upper())
+        ):
+            return to_micros(EXACT.multiply(event.billable_amount, rate))
+        priced = self._finder.find(call, _context(event.price_context), int(event.event_time))
+        cost = priced and cost_of(priced.card, usage, self._finder.registry)
+        return cost.micros if cost else 0
+
+    def worst_micros(
+        self, event: UsageEvent, call: Dimensions, size: int, bounds: Bounds
+    ) -> int | None:
+        """The most that a request of `size` bytes can cost. None if its model has no price."""
+        context = (
+            {**(event.price_context or {}), "region": bounds.region}
+            if bounds.region
+            else event.price_context
+        )
+        prompt, output = size + _PREAMBLE_TOKENS, bounds.output_tokens or DEFAULT_OUTPUT_TOKENS
+        costs = []
+        # The provider may serve the standard tier in place of the one that is asked for.
+        for each in (call, call._replace(tier=bounds.tier)) if bounds.tier else (call,):
+            if priced := self._finder.find(each, _context(context), int(event.event_time)):
+                if priced.card_id not in self._dearest:
+                    self._dearest[priced.card_id] = _dearest_of(priced.card)
+                costs += [
+                    prompt * band.per_byte
+                    + bounds.replies * (output * band.per_output_token + band.per_reply)
+                    for band in self._dearest[priced.card_id]
+                    if band.above_tokens < prompt
+                ]
+        return -(-max(costs) // units.MILLION) if costs else None
+
+
+def _dearest_of(card: RateCard) -> list[_Dearest]:
+    def of_band(band: Band) -> Iterator[Fraction]:
+        rates = {name: rate.micros_each for name, rate in band.rates.items()}
+        tokens = {name: each for name, each in rates.items() if units.is_tokens(name)}
+        others = {name: each for name, each in rates.items() if name not in tokens}
+        seconds = [
+            each / _BYTES_A_SECOND for name, each in others.items() if name.endswith("seconds")
+        ]
+        characters = [each for name, each in others.items() if name.endswith("characters")]
+        inputs = [each for name, each in tokens.items() if not name.startswith("output")]
+        yield max(inputs + seconds + characters, default=Fraction())
+        yield max(
+            (each for name, each in tokens.items() if name.startswith("output")), default=Fraction()
+        )
+        # A search is charged only if the request has such a tool, and then there is no bound.
+        once = (each for name, each in others.items() if not (tokens and name.endswith("searches")))
+        yield sum(once, Fraction())
+
+    scale = Fraction(card.multiplier) * units.MILLION
+    return [
+        _Dearest(b.above_input_tokens, *(ceil(each * scale) for each in of_band(b)))
+        for b in card.bands
+    ]
+
+
+def _context(given: Mapping[str, str] | None) -> Context:
+    return (
+        tuple(sorted(pair for pair in given.items() if pair[0] != SENDERS_DOUBT)) if given else ()
+    )
+
+
+def _value(event: UsageEvent, call: Dimensions, name: str) -> str:
+    if name == SESSION:
+        return event.session_id or ""
+    value: str = getattr(call, name, None) or (event.tags or {}).get(name.partition(".")[2], "")
+    return value

@@ -1,0 +1,147 @@
+"""Reads pools' spend from the books: all of it, or what has been added since some position."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from msgspec.structs import replace
+from sqlalchemy import select
+
+from meterbook.books.owners.directory import teams_at
+from meterbook.core.budgets.budget import Budget, Matcher, Period, Pool, names_in, period_at
+from meterbook.core.budgets.policy import Position
+from meterbook.core.calendar import Calendar
+from meterbook.core.dimensions import TEAM
+from meterbook.core.measures import MONEY_MEASURES
+from meterbook.core.scope import SERVICE
+from meterbook.core.tags import is_tag
+from meterbook.core.times import DAY_MS, LAST_MS
+from meterbook.reports.rollups.kinds import MONEY_OVERVIEW
+from meterbook.reports.stats.planner import aggregate
+from meterbook.reports.stats.query import Query, RangeSelection, make_query
+from meterbook.storage.installation import read_installation
+from meterbook.storage.ledger import balance_changes
+from meterbook.storage.log.head import read_head
+from meterbook.storage.log.reading import Shape, read_rows
+from meterbook.storage.log.scan import Scan
+from meterbook.storage.overflow import OTHER
+from meterbook.storage.schema import balances
+from meterbook.storage.transaction import Transaction
+
+# Every zone's days begin on a quarter of an hour.
+_SLOT = "occurred_ms - occurred_ms % 900000"
+_AMOUNT = f"CAST(sum({' + '.join(MONEY_MEASURES)}) AS bigint)"
+
+Window = tuple[int, int]
+
+
+class Spend:
+    """By the id of each pool that has any."""
+
+    def __init__(self) -> None:
+        self.micros: dict[str, int] = {}
+        self.pools: dict[str, Pool] = {}
+
+    def add(self, pools: Iterable[Pool], micros: int) -> None:
+        for pool in pools:
+            self.micros[pool.id], self.pools[pool.id] = self.micros.get(pool.id, 0) + micros, pool
+
+
+class OrgBudgets:
+    """Some budgets of one org. It can be kept for as long as they and the teams stay the same."""
+
+    def __init__(
+        self,
+        org_id: str,
+        budgets: Mapping[str, Budget],
+        teams: Mapping[str, str],
+        calendar: Calendar,
+    ) -> None:
+        self.org_id, self.budgets, self._calendar = org_id, budgets, calendar
+        alike: dict[tuple[Period, tuple[str, ...]], dict[str, Budget]] = {}
+        for name, budget in budgets.items():
+            alike.setdefault((budget.period, names_in(budget)), {})[name] = budget
+        self._alike = [
+            (period, Matcher(own, teams, calendar)) for (period, _), own in alike.items()
+        ]
+        self._of_usage, self._of_balances = (
+            Matcher(
+                {n: b for n, b in budgets.items() if (b.period == "balance") == is_balance},
+                teams,
+                calendar,
+            )
+            for is_balance in (False, True)
+        )
+
+    def whole(self, tx: Transaction, times_ms: Iterable[int], only: Window | None = None) -> Spend:
+        """In the periods that hold these times. With `only`, just the usage in that range."""
+        spend, times_ms = Spend(), list(times_ms)
+        query = make_query(tx, SERVICE, RangeSelection(org_id=self.org_id), times_ms[0])
+        for period, matcher in self._alike:
+            if period == "balance" and not only:
+                continue
+            for within, at_ms in {
+                period_at(period, self._calendar, at): at for at in times_ms
+            }.items():
+                start_ms, end_ms = only or within
+                for values, micros in _by_labels(
+                    tx, replace(query, start_ms=start_ms, end_ms=end_ms), matcher.names
+                ):
+                    spend.add(matcher.pools(values, at_ms), micros)
+        if self._of_balances.names and not only:
+            stored = select(balances.c.account_id, balances.c.balance_micros)
+            self._add_balances(spend, tx.each(stored.where(balances.c.org_id == self.org_id)))
+        return spend
+
+    def since(self, tx: Transaction, position: Position) -> Spend:
+        spend, head, matcher = Spend(), read_head(tx), self._of_usage
+        scan = Scan(position.event_seq, head.event_seq if matcher.names else 0, [self.org_id])
+        for at_ms, *values, micros in read_rows(
+            tx, scan, Shape([_SLOT, *matcher.names], [_AMOUNT])
+        ):
+            if micros:
+                spend.add(matcher.pools(tuple(values), at_ms), micros)
+        if self._of_balances.names and position.entry_no < head.entry_no:
+            self._add_balances(spend, balance_changes(tx, self.org_id, position.entry_no))
+        return spend
+
+    def _add_balances(self, spend: Spend, amounts: Iterable[tuple[str, int]]) -> None:
+        for account_id, micros in amounts:
+            spend.add(self._of_balances.pools((account_id,), DAY_MS), -micros)
+
+
+def load_org_budgets(tx: Transaction, org_id: str, budgets: Mapping[str, Budget]) -> OrgBudgets:
+    return OrgBudgets(
+        org_id, budgets, teams_for(tx, org_id, budgets), read_installation(tx).calendar
+    )
+
+
+def teams_for(tx: Transaction, org_id: str, budgets: Mapping[str, Budget]) -> dict[str, str]:
+    is_needed = any(TEAM in (*budget.where, budget.each) for budget in budgets.values())
+    return teams_at(tx, org_id, LAST_MS) if is_needed else {}
+
+
+def position_of(tx: Transaction) -> Position:
+    head = read_head(tx)
+    return Position(head.event_seq, head.entry_no)
+
+
+def _by_labels(
+    tx: Transaction, query: Query, names: Sequence[str]
+) -> Iterator[tuple[tuple[str, ...], int]]:
+    """No rollup has the plan beside other labels, so they serve only while there is one plan."""
+    plans = aggregate(tx, query, MONEY_OVERVIEW, None, ["plan"], MONEY_MEASURES).sums
+    if not plans:
+        return
+    others = [name for name in names if name != "plan"]
+    if {key[1] for key in plans} == {"api"} and not any(map(is_tag, names)):
+        rows = aggregate(tx, query, MONEY_OVERVIEW, None, others, MONEY_MEASURES).sums
+        if not any(OTHER in key for key in rows):
+            for key, sums in rows.items():
+                labels = dict(zip(others, key[1:], strict=True), plan="api")
+                yield tuple(labels[name] for name in names), sums.amount_micros
+            return
+    scan = Scan(0, query.head.event_seq, query.org_ids, [(query.start_ms, query.end_ms)])
+    yield from (
+        (tuple(row[:-1]), row[-1])
+        for row in read_rows(tx, scan, Shape(names, [_AMOUNT]))
+        if row[-1]
+    )

@@ -1,0 +1,156 @@
+"""Where each budget stands: spent, left, its reset, and when it will run out at this pace."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+from sqlalchemy import select
+
+from meterbook.books.admin.budgets import budgets_by_org
+from meterbook.books.owners.directory import teams_at
+from meterbook.core.budgets.budget import Budget, Period, Pool, period_at, pool_of
+from meterbook.core.calendar import LAST_BUCKET_MS
+from meterbook.core.dimensions import HIDDEN_FROM_USERS, TEAM
+from meterbook.core.paging import Page, Paging
+from meterbook.core.scope import READERS, Scope
+from meterbook.core.times import DAY_MS, HOUR_MS, LAST_MS
+from meterbook.reports.budgets.spend import load_org_budgets
+from meterbook.storage.database import Database
+from meterbook.storage.installation import read_installation
+from meterbook.storage.schema import issued_keys
+from meterbook.storage.transaction import Transaction
+
+_PACE_MS = 7 * DAY_MS
+
+
+class BudgetItem(Struct):
+    """One for each value of a budget with `each`. A balance has no limit and no spend.
+
+    `runs_out_at` is null if, at the pace of the last 7 days, the limit lasts until the reset.
+    `budget` is the definition. It is on a budget's first item only, and never shown to a user.
+    """
+
+    id: str
+    value: str | None
+    period: Period
+    action: Literal["block", "alert"]
+    limit_micros: int | None
+    spent_micros: int | None
+    left_micros: int
+    resets_at: datetime | None
+    runs_out_at: datetime | None
+    each: str | None
+    where: dict[str, list[str]]
+    budget: Budget | None
+
+
+def list_budgets(
+    db: Database, scope: Scope, org_id: str | None, paging: Paging, now_ms: int
+) -> Page[BudgetItem]:
+    """By id and value. A user or a team's viewer gets those that count nobody else's spend."""
+    scope.require(*READERS, "user")
+    org_id, after = scope.org(org_id), paging.after(tuple[str, str])
+    with db.read() as tx:
+        budgets, calendar = (
+            budgets_by_org(tx, org_id).get(org_id, {}),
+            read_installation(tx).calendar,
+        )
+        own, of_org = _own_values(tx, scope), load_org_budgets(tx, org_id, budgets)
+        spend = of_org.whole(tx, [now_ms])
+        recent = of_org.whole(tx, [now_ms], only=(now_ms - _PACE_MS, now_ms + 1)).micros
+    values: dict[str, set[str | None]] = {name: set() for name in budgets}
+    for pool in spend.pools.values():
+        values[pool.budget_id].add(pool.value)
+    pools = []
+    for name, budget in budgets.items():
+        within = period_at(budget.period, calendar, now_ms)
+        shown = _values_shown(budget, values[name], own)
+        pools += [
+            (pool_of(name, budget, value, within), own is None and not n)
+            for n, value in enumerate(shown)
+        ]
+
+    def key_of(each: tuple[Pool, bool]) -> tuple[str, str]:
+        return each[0].budget_id, each[0].value or ""
+
+    later = sorted((each for each in pools if not after or key_of(each) > after), key=key_of)
+    page, cursor = paging.take(later[: paging.limit + 1], key_of)
+    items = []
+    for pool, has_definition in page:
+        budget, spent = pool.budget, spend.micros.get(pool.id, 0)
+        left, is_balance = pool.limit_micros - spent, budget.period == "balance"
+        out_ms = _runs_out_ms(pool, left, spent, recent.get(pool.id, 0), now_ms)
+        items.append(
+            BudgetItem(
+                pool.budget_id,
+                pool.value,
+                budget.period,
+                budget.action,
+                None if is_balance else pool.limit_micros,
+                None if is_balance else spent,
+                left if is_balance else max(0, left),
+                calendar.local(pool.end_ms) if pool.start_ms else None,
+                calendar.local(out_ms) if out_ms < min(pool.end_ms, LAST_BUCKET_MS) else None,
+                budget.divided_by,
+                {
+                    n: v
+                    for n, v in budget.where.items()
+                    if own is None or n not in (*own, *HIDDEN_FROM_USERS)
+                },
+                budget if has_definition else None,
+            )
+        )
+    return Page(items, cursor)
+
+
+def _runs_out_ms(pool: Pool, left: int, spent: int, recent: int, now_ms: int) -> int:
+    """Where this period alone has gone faster than the last 7 days, its own pace is taken."""
+    if left <= 0:
+        return now_ms
+    paces = [
+        (recent, _PACE_MS),
+        *[(spent, max(HOUR_MS, now_ms - pool.start_ms))] * bool(pool.start_ms),
+    ]
+    return min(
+        (now_ms + left * ms // micros for micros, ms in paces if micros > 0), default=LAST_MS
+    )
+
+
+def _own_values(tx: Transaction, scope: Scope) -> dict[str, set[str]] | None:
+    """By dimension, the values that are wholly the caller's. None if they may see all."""
+    if scope.role != "user" and not scope.team:
+        return None
+    if scope.key:
+        return {"key": {scope.key}, "account": set(), TEAM: set()}
+    teams = teams_at(tx, scope.org_id, LAST_MS) if scope.team else {}
+    accounts = (
+        {a for a, team in teams.items() if team == scope.team} if scope.team else {scope.account_id}
+    )
+    stored = issued_keys.c
+    keys = select(stored.key_id).where(
+        stored.org_id == scope.org_id, tx.one_of(stored.account_id, accounts)
+    )
+    return {
+        "account": accounts,
+        "key": set(tx.values(keys.where(stored.revoked_ms == 0))),
+        TEAM: {scope.team} - {""},
+    }
+
+
+def _values_shown(
+    budget: Budget, used: set[str | None], own: dict[str, set[str]] | None
+) -> Sequence[str | None]:
+    each = budget.divided_by or ""
+    listed = (
+        sorted({*(v or "" for v in used), *budget.overrides, *budget.where.get(each, ())})
+        if each
+        else []
+    )
+    if own is None or any(
+        set(values) <= own.get(name, set()) for name, values in budget.where.items()
+    ):
+        return listed or [None]
+    # With no filter on other people, a default for each is the caller's even before any spend.
+    unused = own.get(each, ()) if budget.where.keys().isdisjoint(own) else ()
+    return sorted({*listed, *unused} & own.get(each, set()))

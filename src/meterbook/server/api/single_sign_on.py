@@ -1,0 +1,151 @@
+"""Single sign-on with OpenID Connect: the code flow with PKCE, through Authlib."""
+
+import logging
+import secrets
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+from anyio import to_thread
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+
+from meterbook.books.access import sessions
+from meterbook.books.access.sso import check_sso_settings, person_in
+from meterbook.books.owners.directory import Change, Changes, is_deleted, store_changes
+from meterbook.core.errors import BadInput, Forbidden
+from meterbook.core.system.fetching import fetch
+from meterbook.core.text import describe
+from meterbook.server.api.answers import json_response
+from meterbook.server.api.node import Node
+from meterbook.server.api.sign_in import set_session
+
+_COOKIE = "meterbook_sso"
+_FLOW_SECONDS = 600
+_TIMEOUT_SECONDS = 15
+_ALGORITHMS = ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512"]
+
+_log = logging.getLogger(__name__)
+
+
+class SingleSignOn:
+    """A flow's secrets are in the browser's own cookie, so any node can finish it."""
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        check_sso_settings(node.settings)
+
+    async def is_offered(self, _: Request) -> Response:
+        return json_response(bool(self._node.settings.oidc_issuer))
+
+    async def begin(self, request: Request) -> Response:
+        return await to_thread.run_sync(self._answer, self._begin, request)
+
+    async def finish(self, request: Request) -> Response:
+        response = await to_thread.run_sync(self._answer, self._finish, request)
+        response.delete_cookie(_COOKIE)
+        return response
+
+    def _answer(self, step: Callable[[Request, str], Response], request: Request) -> Response:
+        """The page is told only a word for what went wrong. The log has the cause."""
+        home = (self._node.settings.public_url or str(request.base_url)).rstrip("/")
+        try:
+            return step(request, home)
+        except Forbidden as refusal:
+            problem = str(refusal)
+        except Exception as error:
+            _log.warning("single sign-on failed", extra={"cause": describe(error)})
+            problem = "failed"
+        return RedirectResponse(f"{home}/#/sign-in?problem={problem}", 303)
+
+    def _begin(self, _: Request, home: str) -> Response:
+        state, nonce, verifier = flow = [secrets.token_urlsafe(48) for _ in range(3)]
+        with self._client(home) as client:
+            endpoint = self._provider()["authorization_endpoint"]
+            url, _ = client.create_authorization_url(
+                endpoint, state, code_verifier=verifier, nonce=nonce
+            )
+        response = RedirectResponse(url, 303)
+        # It must come back with the provider's redirect, so it cannot be SameSite=Strict.
+        response.set_cookie(
+            _COOKIE, ".".join(flow), _FLOW_SECONDS, secure=home.startswith("https"), httponly=True
+        )
+        return response
+
+    def _finish(self, request: Request, home: str) -> Response:
+        node, given, flow = (
+            self._node,
+            request.query_params,
+            request.cookies.get(_COOKIE, "").split("."),
+        )
+        if len(flow) != 3 or not secrets.compare_digest(
+            flow[0].encode(), given.get("state", "").encode()
+        ):
+            raise Forbidden("expired")
+        if "code" not in given:
+            raise Forbidden("denied")
+        person = person_in(self._claims(given["code"], flow[1], flow[2], home), node.settings)
+        with node.db.write() as tx:
+            if is_deleted(tx, node.settings.oidc_org, person.account_id):
+                raise Forbidden("no_role")
+            change = Change("account", person.account_id, person.name, person.team)
+            store_changes(tx, node.settings.oidc_org, Changes([change]), node.clock)
+        secret = sessions.sign_in_as(node.db, person.scope, person.account_id, node.clock())
+        response = RedirectResponse(f"{home}/", 303)
+        set_session(response, request, secret, is_secure=home.startswith("https"))
+        return response
+
+    def _claims(self, code: str, nonce: str, verifier: str, home: str) -> dict[str, Any]:
+        from authlib.oidc.core import CodeIDToken
+        from joserfc import jwt
+        from joserfc.jwk import KeySet
+
+        provider, client_id = self._provider(), self._node.settings.oidc_client_id
+        with self._client(home) as client:
+            answer = client.fetch_token(
+                provider["token_endpoint"], code=code, code_verifier=verifier
+            )
+            token = jwt.decode(
+                answer["id_token"],
+                KeySet.import_key_set(_json_at(provider["jwks_uri"])),
+                _ALGORITHMS,
+            )
+            checks: Any = {"iss": {"values": [provider["issuer"]]}, "aud": {"values": [client_id]}}
+            expected = {
+                "nonce": nonce,
+                "client_id": client_id,
+                "access_token": answer["access_token"],
+            }
+            CodeIDToken(token.claims, token.header, checks, expected).validate(leeway=120)
+            # Some providers give the e-mail and the groups only here.
+            more = (
+                client.get(provider["userinfo_endpoint"])
+                if "userinfo_endpoint" in provider
+                else None
+            )
+        about = more.json() if more and "json" in more.headers.get("content-type", "") else {}
+        return {**(about if about.get("sub") == token.claims["sub"] else {}), **token.claims}
+
+    def _provider(self) -> Any:
+        issuer = (self._node.settings.oidc_issuer or "").rstrip("/")
+        provider = _json_at(f"{issuer}/.well-known/openid-configuration")
+        if provider["issuer"].rstrip("/") != issuer:
+            raise BadInput(f"oidc_issuer: the provider calls itself {provider['issuer']}")
+        return provider
+
+    def _client(self, home: str) -> Any:
+        from authlib.integrations.requests_client import OAuth2Session
+
+        settings = self._node.settings
+        return OAuth2Session(
+            settings.oidc_client_id,
+            settings.oidc_client_secret,
+            scope=settings.oidc_scopes,
+            redirect_uri=f"{home}/ui/sso/callback",
+            code_challenge_method="S256",
+            default_timeout=_TIMEOUT_SECONDS,
+        )
+
+
+def _json_at(url: str) -> Any:
+    return msgspec.json.decode(fetch(url, {}, seconds=_TIMEOUT_SECONDS).body)
