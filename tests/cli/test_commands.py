@@ -144,7 +144,7 @@ def test_an_error_is_one_line_that_names_its_cause(cli, file):
         "colour": ("report", "--where", "colour=red"),
         "month: must be like 2026-11": ("statement", "--month", "11/2026"),
         "must be one of adjustment, charge,": ("ledger", "entries", "--kind", "bill"),
-        "Choose from: service, admin, ingest, user": ("tokens", "create"),
+        "Choose from: service, admin, viewer, ingest, proxy, user": ("tokens", "create"),
         "account: none begins with 0123456789ab": ("ledger", "topup", "0123456789ab...", "5"),
         "key: none begins with 0123456789ab": ("report", "--where", "key=0123456789ab…"),
         "--bogus": ("report", "--bogus"),

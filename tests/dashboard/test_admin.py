@@ -109,7 +109,7 @@ def test_a_senders_gap_is_shown_and_a_key_is_assigned(server, visit):
 
     go(page, "settings?of=key")
     press(page.locator("tr", has_text="key-bo"), "Assign")
-    page.get_by_label("Account id").fill("ana")
+    page.get_by_label("Person").fill("Ana")
     page.get_by_label("In force from").fill("2026-01-01")
     press(page, "Preview")
     assert amounts(page.get_by_role("dialog")) == [server.amount(account="bo")] == [3_000_000]

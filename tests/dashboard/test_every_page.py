@@ -13,6 +13,7 @@ PAGES = (
     "overview explore?by=model&then=account explore?tab=rankings explore?tab=activity performance"
     " live requests requests?event=big ledger ledger?tab=entries ledger?tab=statement quality"
     " ledger?tab=bills ledger?tab=imports settings settings?tab=tokens settings?tab=prices"
+    " budgets budgets?tab=keys budgets?tab=alerts settings?tab=sign-ins settings?tab=audit"
 )
 PHONE = {"viewport": {"width": 375, "height": 700}, "locale": "zh-CN", "color_scheme": "dark"}
 
@@ -62,7 +63,7 @@ def test_a_failure_is_said_and_can_be_retried(server, visit):
     failure = {"code": "UNAVAILABLE", "message": "the database is busy"}
     page.route("**/v1/stats/events*", lambda route: route.fulfill(status=503, json=failure))
     page.goto("/#/requests")
-    expect(page.get_by_role("alert")).to_contain_text("the database is busy")
+    expect(page.get_by_role("alert")).to_contain_text("The server is busy")
 
     page.unroute_all()
     press(page, "Try again")

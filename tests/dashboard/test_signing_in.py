@@ -38,3 +38,18 @@ def test_a_user_sees_their_own_money_and_nothing_else(server, visit):
     server.request("DELETE", f"/v1/tokens/{made['id']}")
     page.get_by_label("Range").select_option("7d")
     expect(page.get_by_label("Token")).to_be_visible()
+    expect(page.get_by_role("alert")).to_contain_text("Your sign-in has expired, or was ended")
+
+
+def test_a_used_link_strands_nobody_and_another_tabs_sign_in_is_followed(server, visit, cli):
+    link = cli("tokens", "link").out.strip()
+    page = visit(server, link, token=None, refusals=[401])
+    expect_spend(page, SPEND)
+    page.goto(link)
+    expect(page.locator(".notice")).to_contain_text("You are still signed in")
+
+    other = cli("tokens", "link", "--role", "user", "--account", "ana").out.strip()
+    page.context.new_page().goto(other)
+
+    expect(page.get_by_role("heading", name="Ana")).to_be_visible()
+    expect_spend(page, 1_500_012)

@@ -29,8 +29,8 @@ def start_proxy(upstream, tmp_path):
     numbers = count()
     with ExitStack() as stack:
 
-        def start(*collector_url, wait=True, env=(), **changes):
-            config_file = tmp_path / "proxy.yaml"
+        def start(*collector_url, wait=True, env=(), name="proxy.yaml", **changes):
+            config_file = tmp_path / name
             config_file.write_text(json.dumps(config_for(upstream, *collector_url, **changes)))
             environment = os.environ | {"SERVICE_TOKEN": SERVICE_TOKEN} | dict(env)
             proxy = RunningProxy(tmp_path / f"proxy-{next(numbers)}", config_file, environment)

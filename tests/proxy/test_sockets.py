@@ -207,3 +207,20 @@ def test_a_spare_takes_the_handshake_and_a_removed_key_ends_the_socket(start, pr
         ("full", "error"),
         ("openai", "success"),
     ]
+
+
+def test_each_response_of_a_socket_is_admitted_under_the_budget(serve, start_proxy, provider):
+    server = serve()
+    server.price()
+    server.put("/v1/budgets/cap", period="total", action="block", limit_micros=1)
+    upstreams = [{"name": "openai", "protocol": "openai", "base_url": provider.url}]
+    provider.turns += [[CREATED, COMPLETED]] * 2
+
+    with open_socket(start_proxy(server.url, upstreams=upstreams)) as socket:
+        socket.send(CREATE)
+        first = [json.loads(socket.recv(10))["type"] for _ in range(2)]
+        socket.send(CREATE)
+        second = json.loads(socket.recv(10))
+
+    assert (first[-1], second["status"], len(provider.turns)) == ("response.completed", 402, 1)
+    assert "the budget cap is spent" in second["error"]["message"]

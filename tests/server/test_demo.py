@@ -25,6 +25,8 @@ def test_the_demo_has_every_kind_of_thing_adds_up_and_keeps_flowing(serve, setti
     for kind in ("unpriced", "unmeasured", "partial", "late_settlements", "refunds"):
         assert state["quality"][kind] > 0, kind
     assert demo.get("/ui/viewer")["is_demo"]
+    trial = demo.all("/v1/budgets")[-1]
+    assert 0.9 < trial["spent_micros"] / trial["limit_micros"] < 1
     for role, label in (("service", "Admin"), ("user", "User")):
         code, page = demo.printed(rf"{label}: +\S+code=(\S+)"), {"X-Meterbook-Page": "1"}
         demo.client.post("/ui/session", json={"code": code}, headers=page)

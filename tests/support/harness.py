@@ -83,6 +83,13 @@ class Caller:
     def post(self, path, **body):
         return _succeeded(self.request("POST", path, body))
 
+    def put(self, path, **body):
+        return _succeeded(self.request("PUT", path, body))
+
+    def delete(self, path, **params):
+        response = self.request("DELETE", path, **params)
+        assert response.status_code == 204, response.text
+
     def refusal(self, method, path, body=None, **params):
         response = self.request(method, path, body, **params)
         assert response.json().keys() == {"code", "message"}, response.text

@@ -1,20 +1,13 @@
 import { useQuery } from "@tanstack/react-query";
-import { get, send } from "./api/client";
 import { SESSION } from "./api/queries";
 import { SignIn } from "./pages/SignIn";
 import { Failure } from "./parts/Loaded";
+import { Notice } from "./parts/Notice";
 import { Shell } from "./Shell";
 import { useLocation } from "./state/location";
 import { usePreferences } from "./state/preferences";
+import { findViewer } from "./state/session";
 import { ViewerContext } from "./state/viewer";
-import { books } from "./text/books";
-
-async function findViewer() {
-  if (!(await (await send("GET", "/ui/session")).json())) return null;
-  const viewer = await get("/ui/viewer", {});
-  Object.assign(books, { currency: viewer.currency, timezone: viewer.timezone });
-  return viewer;
-}
 
 export function App() {
   usePreferences();
@@ -34,6 +27,7 @@ export function App() {
   return (
     <ViewerContext value={viewer}>
       <Shell />
+      <Notice />
     </ViewerContext>
   );
 }

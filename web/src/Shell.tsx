@@ -2,6 +2,7 @@ import { type ComponentType, useEffect, useRef } from "react";
 import { send } from "./api/client";
 import { forgetSession } from "./api/queries";
 import logo from "./logo.svg";
+import { Budgets } from "./pages/budgets/Budgets";
 import { Explore } from "./pages/explore/Explore";
 import { Live } from "./pages/Live";
 import { Ledger } from "./pages/ledger/Ledger";
@@ -17,6 +18,7 @@ import { Welcome } from "./pages/Welcome";
 import { Appearance } from "./parts/Appearance";
 import { useDiagnostics } from "./state/diagnostics";
 import { go, linkTo, useLocation } from "./state/location";
+import { announce } from "./state/session";
 import { useOrg, useViewer } from "./state/viewer";
 import { type Text, t } from "./text/language";
 
@@ -26,16 +28,21 @@ const PAGES: { id: string; title: Text; View: ComponentType; needsUsage?: true }
   { id: "performance", title: "Performance", View: Performance, needsUsage: true },
   { id: "live", title: "Live", View: Live, needsUsage: true },
   { id: "requests", title: "Requests", View: Requests, needsUsage: true },
+  { id: "budgets", title: "Budgets", View: Budgets },
   { id: "ledger", title: "Ledger", View: Ledger },
   { id: "quality", title: "Data quality", View: Quality },
   { id: "settings", title: "Settings", View: Settings },
 ];
 
+function usePages() {
+  return useViewer().team ? PAGES.filter(({ id }) => id !== "quality" && id !== "settings") : PAGES;
+}
+
 export function Shell() {
   const [viewer, org, { page, params }] = [useViewer(), useOrg(), useLocation()];
   const main = useRef<HTMLElement>(null);
   const isUser = viewer.role === "user";
-  const current = PAGES.find(({ id }) => id === page) ?? PAGES[0];
+  const current = usePages().find(({ id }) => id === page) ?? PAGES[0];
   const isEmpty = current?.needsUsage && !viewer.orgs.includes(org);
   const View = isUser ? Mine : isEmpty || !current ? Welcome : current.View;
   const eventId = params.get("event");
@@ -84,7 +91,7 @@ function Navigation({ current }: { current?: string }) {
     state?.sources.some(needsCare);
   return (
     <nav aria-label={t("Pages")}>
-      {PAGES.map(({ id, title }) => (
+      {usePages().map(({ id, title }) => (
         <a key={id} href={linkTo({}, id)} aria-current={id === current ? "page" : undefined}>
           {t(title)}
           {id === "quality" && hasTrouble && (
@@ -121,4 +128,5 @@ async function signOut() {
   }
   go("#/");
   forgetSession();
+  announce(null);
 }

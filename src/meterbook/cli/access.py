@@ -56,7 +56,7 @@ def audit(
     data: Data = None,
     database: Database = None,
 ) -> None:
-    """Show who changed a key, a budget, a price, a token, a channel or the ledger."""
+    """Show who changed what."""
     from meterbook.cli.output import collect, print_page
     from meterbook.core.scope import SERVICE
     from meterbook.storage.audit import list_changes

@@ -71,11 +71,11 @@ def try_(
     """Send a sample alert now."""
     from meterbook.core.scope import SERVICE
     from meterbook.core.times import now_ms
-    from meterbook.ops.alerts.history import Sample, send_sample
+    from meterbook.ops.alerts.history import AlertTrial, send_sample
 
     with books(data, database) as db:
         problem = send_sample(
-            db, SERVICE, channel_id, checked(Sample, org_id=org, type=kind), now_ms()
+            db, SERVICE, channel_id, checked(AlertTrial, org_id=org, type=kind), now_ms()
         ).problem
     if problem:
         raise Conflict(f"it was not delivered: {problem}")

@@ -95,16 +95,15 @@ def assign(
                 break
     if json:
         moved = [Moved(old, executions[old], micros[old]) for old in executions]
-        print_json(Assigned(commit, result.key, moved, None))
+        print_json(Assigned(commit, result.key, moved, None, result.next_owner))
         return
     if executions:
         rows = [(label("account", old), n, amount(micros[old])) for old, n in executions.items()]
         print_table("From|Executions>|Amount>", rows)
     change = f"{amount(micros.total())} on {count(executions.total(), 'execution')} to {account}"
-    print(
-        printable(
-            f"Moved {change}, who is billed for this key from now on too."
-            if commit
-            else f"This would move {change}, and bill later calls there. To do it, add --commit."
-        )
-    )
+    done = f"Moved {change}, who is billed for this key from now on too."
+    preview = f"This would move {change}, and bill later calls there."
+    if later := result.next_owner:
+        until = f"From {later.since:%Y-%m-%d %H:%M} UTC the key stays with {later.account_id}."
+        done, preview = f"Moved {change}. {until}", f"This would move {change}. {until}"
+    print(printable(done if commit else f"{preview} To do it, add --commit."))

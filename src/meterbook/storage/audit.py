@@ -25,7 +25,7 @@ class AuditItem(Struct):
 
 
 def record_change(
-    tx: Transaction, scope: Scope, org_id: str, action: str, subject: str = "", **details: object
+    tx: Transaction, scope: Scope, org_id: str, action: str, subject: str = "", /, **details: object
 ) -> None:
     """No detail may be a secret."""
     given = msgspec.json.encode(

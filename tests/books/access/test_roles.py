@@ -33,6 +33,22 @@ NEEDED = {
     "/v1/quotas/history": {"upstream": "u"},
 }
 SENDING = (":batch", "/litellm", "/traces")
+OWN_KEYS = {"GET /v1/keys", "GET /v1/budgets", "GET /ui/viewer"}
+LEADS_MAY = (
+    USERS_MAY
+    | OWN_KEYS
+    | {
+        "GET /v1/stats/realtime",
+        "GET /v1/stats/latency",
+        "GET /v1/stats/health",
+        "GET /v1/stats/rankings",
+        "GET /v1/exports/executions",
+        "GET /v1/exports/focus",
+        "GET /ui/explanation",
+        "GET /v1/statement",
+        "GET /v1/directory",
+    }
+)
 INGEST_MAY = {
     "POST /v1/usage-events:batch",
     "POST /v1/sources/litellm",
@@ -53,7 +69,7 @@ def statuses(caller):
 
 
 def is_installation_wide(route):
-    return "/prices" in route or route.endswith("/set-back")
+    return "/prices" in route or route.endswith(("/set-back", "/channels/{channel_id}"))
 
 
 def test_each_role_against_every_route(books):
@@ -61,10 +77,22 @@ def test_each_role_against_every_route(books):
         return {route for route, status in statuses(caller).items() if status != 403}
 
     assert set(statuses(Caller(books.client, "wrong")).values()) == {401}
-    assert allowed(books.as_("user", **ANA)) == USERS_MAY | {"GET /ui/viewer"}
+    assert allowed(books.as_("user", **ANA)) == USERS_MAY | OWN_KEYS | {"POST /v1/keys"}
     assert allowed(books.as_("ingest")) == INGEST_MAY
     everything = allowed(books)
-    assert everything - allowed(books.as_("admin")) == set(filter(is_installation_wide, everything))
+    following = {"GET /v1/proxy/policy", "POST /v1/proxy/spend"}
+    assert allowed(books.as_("proxy")) == following | {
+        r for r in INGEST_MAY if ":batch" in r or "diagnostics" in r
+    }
+    admins = allowed(books.as_("admin"))
+    assert everything - admins == set(filter(is_installation_wide, everything)) | following
+    reads = {route for route in admins if route.startswith("GET ")}
+    assert allowed(books.as_("viewer")) == reads - {
+        "GET /v1/tokens",
+        "GET /v1/sign-ins",
+        "GET /v1/channels",
+    }
+    assert allowed(books.as_("viewer", team="red")) == LEADS_MAY
     assert books.client.get("/v1/stats/overview").status_code == 401
 
 
@@ -79,6 +107,9 @@ def test_an_admin_cannot_reach_another_org_by_any_route(books):
         "/v1/diagnostics/stream-switch": {"source_id": "s", "floor_seq": 1},
         "/v1/imports/describe": {"summary": {}},
         "/v1/statement/close": {"month": "2026-01"},
+        "/v1/keys": ANA,
+        "/v1/accounts/offboard": ANA,
+        "/v1/budgets/{budget_id}": {"period": "day", "action": "alert", "limit_micros": 1},
         "/v1/reviews/rejudge": {"key": "k"},
         "/v1/directory": {"entries": [{"kind": "key", "id": "k"}]},
         "/v1/quotas": {"snapshots": [{"upstream": "u", "observed_at": "2026-01-01T00:00:00Z"}]},
@@ -88,13 +119,17 @@ def test_an_admin_cannot_reach_another_org_by_any_route(books):
         method, path = route.split()
         if method == "GET" and not is_installation_wide(route) and path != "/ui/viewer":
             assert admin.refusal(method, path, org_id="b", **NEEDED.get(path, {}))[0] == 403, route
-        elif path.startswith("/v1/bills"):
+        elif path.startswith(("/v1/bills", "/v1/keys/staff")):
             bill = "day,model,amount,provider\n2026-03-01,m,1,p"
             answer = books.client.request(
                 method, f"{path}?org_id=b", content=bill, headers=admin.headers
             )
             assert answer.status_code == 403, route
-        elif method == "POST" and not (is_installation_wide(route) or path.endswith(SENDING)):
+        elif path.startswith(("/v1/keys/", "/v1/budgets/")) and method == "DELETE":
+            assert admin.refusal(method, path, org_id="b")[0] == 403, route
+        elif method in ("POST", "PUT") and not (
+            is_installation_wide(route) or path.endswith((*SENDING, "/spend"))
+        ):
             body = {"org_id": "b", "start": "2026-01-01", "end": "2027-01-01"}
             body = body if path.endswith("reprice") else {"org_id": "b"} | bodies.get(path, {})
             assert admin.refusal(method, path, body)[0] == 403, route
@@ -229,3 +264,38 @@ def test_the_scope_is_enforced_below_http(books):
         overview(books.db, Scope("ingest", "default"), OverviewSelection(), 0)
     with pytest.raises(Forbidden):
         create_token(books.db, ana, TokenRequest("user", account_id="ana"))
+
+
+def test_a_teams_viewer_is_told_nothing_of_anyone_else(books):
+    people = {"ana": "red", "HIDDEN": "HIDDEN"}
+    books.post(
+        "/v1/directory",
+        entries=[{"kind": "account", "id": a, "team": t} for a, t in people.items()],
+    )
+    today = {"at": books.now_ms, "ttft_ms": 1, "latency_ms": 1}
+    books.send(
+        call("e", output_tokens=1, **today, **ANA),
+        call("HIDDEN", account_id="HIDDEN", model="HIDDEN", output_tokens=77_777, **today),
+    )
+    for account in people:
+        books.post("/v1/keys", account_id=account)
+    for name, more in {"each": {"each": "account"}, "teams": {"each": "team"}, "org": {}}.items():
+        books.put(f"/v1/budgets/{name}", period="month", action="alert", limit_micros=50, **more)
+    lead = books.as_("viewer", team="red")
+
+    for route in LEADS_MAY:
+        path = route.split()[1]
+        needed = {"month": "2026-08"} if "statement" in path else NEEDED.get(path, {})
+        response = lead.request("GET", path, **needed)
+        assert response.status_code == 200, route
+        assert "HIDDEN" not in response.text, route
+        assert "77777" not in response.text, route
+    assert lead.amount() == 10
+    assert lead.refusal("GET", "/ui/explanation", event_id="HIDDEN")[0] == 404
+    assert [pick(b, "id value spent_micros") for b in lead.all("/v1/budgets")] == [
+        ("each", "ana", 10),
+        ("teams", "red", 10),
+    ]
+    for params in ({"account": "HIDDEN"}, {"team": "HIDDEN"}, {"org_id": "b"}):
+        assert lead.refusal("GET", "/v1/stats/overview", **params)[0] == 403
+        assert lead.refusal("GET", "/v1/statement", month="2026-08", **params)[0] == 403

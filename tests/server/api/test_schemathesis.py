@@ -14,6 +14,9 @@ def test_no_request_made_from_our_openapi_document_gets_a_500(serve, cli, tmp_pa
             *(Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json"),
             *("--header", f"Authorization: Bearer {SERVICE_TOKEN}", "--seed", "1"),
             *("--checks", "not_a_server_error,response_schema_conformance", "--phases", "fuzzing"),
+            # The server would call whatever address was made up for a channel.
+            *("--exclude-path", "/v1/channels/{channel_id}/test"),
+            *("--exclude-name", "PUT /v1/channels/{channel_id}"),
             *("--max-examples", "8", "--suppress-health-check", "all"),
         ],
         cwd=tmp_path,

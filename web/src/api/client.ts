@@ -1,10 +1,12 @@
 import { t } from "../text/language";
+import { problemOf } from "../text/problems";
 import type { Answer, Body, GetPath, ListPath, Params, Posted, PostPath } from "./types";
 
 export class ApiError extends Error {
   constructor(
     message: string,
     readonly status: number,
+    readonly details = "",
   ) {
     super(message);
   }
@@ -21,7 +23,8 @@ export async function send(method: string, path: string, body?: unknown, signal?
   });
   if (!response.ok) {
     const failure = await response.json().catch(() => ({}));
-    throw new ApiError(failure.message ?? `HTTP ${response.status}`, response.status);
+    const { text, details } = problemOf(response.status, failure.message ?? "");
+    throw new ApiError(text, response.status, details);
   }
   return response;
 }
@@ -44,6 +47,11 @@ export async function getAll<Path extends ListPath>(path: Path, params: Params) 
 
 export async function post<Path extends PostPath>(path: Path, body: Body<Path>) {
   return fromJson(await (await send("POST", path, body)).text()) as Posted<Path>;
+}
+
+/** A path with an id in it, such as `/v1/keys/{id}`. */
+export function at(path: string, id: string) {
+  return path.replace(/\{.*\}/, () => encodeURIComponent(id));
 }
 
 /** For work that the server does in parts: every part's answer. */

@@ -4,11 +4,15 @@ import { ApiError, get } from "./client";
 import type { GetPath, ListPath, Params } from "./types";
 
 export const SESSION = ["session"];
+/** It has ended if that was not by signing out. */
+export const session = { hasEnded: false };
 
 export const queries: QueryClient = new QueryClient({
   queryCache: new QueryCache({
     onError: (error) => {
-      if (error instanceof ApiError && error.status === 401) forgetSession();
+      if (!(error instanceof ApiError && error.status === 401)) return;
+      session.hasEnded = true;
+      forgetSession();
     },
   }),
   // A hidden tab polls nothing. The server may be on this machine, so "offline" says nothing.

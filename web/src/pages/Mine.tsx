@@ -17,6 +17,8 @@ import { useSelection, useViewer } from "../state/viewer";
 import { t, word } from "../text/language";
 import { money } from "../text/money";
 import { compact, count, UNKNOWN } from "../text/numbers";
+import { Keys } from "./budgets/Keys";
+import { Limits } from "./budgets/Limits";
 
 /** All that a user sees. */
 export function Mine() {
@@ -54,6 +56,7 @@ export function Mine() {
           )}
         </Loaded>
       </div>
+      <Limits />
       <Card title={t("Over time")}>
         <Loaded query={query} tall>
           {(now) => <Trend now={now} before={before} measure="amount_micros" />}
@@ -64,6 +67,7 @@ export function Mine() {
         <TopList title={t("Protocols")} by="protocol" />
       </div>
       <RecentRequests />
+      <Keys />
     </Page>
   );
 }

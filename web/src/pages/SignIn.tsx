@@ -1,22 +1,44 @@
+import { useQuery } from "@tanstack/react-query";
 import { useEffect, useState } from "react";
 import { ApiError, send } from "../api/client";
-import { forgetSession, queries, SESSION } from "../api/queries";
+import { forgetSession, queries, SESSION, session } from "../api/queries";
 import logo from "../logo.svg";
 import { Appearance } from "../parts/Appearance";
 import { Field, Form } from "../parts/Form";
 import { useLocation } from "../state/location";
+import { notify } from "../state/notice";
+import { findViewer } from "../state/session";
 import { type Text, t } from "../text/language";
+
+const PROBLEMS = new Map<string | null, Text>([
+  ["failed", "Company sign-in failed. The server's log has the cause."],
+  ["expired", "The sign-in took too long. Try again."],
+  ["denied", "Your company's provider did not let you in."],
+  ["no_role", "You have no access here. Ask your admin for it."],
+  ["no_account", "Your company's provider did not say who you are."],
+  ["unverified", "Your e-mail address has not been verified."],
+]);
 
 export function SignIn() {
   const { page, params } = useLocation();
   const code = page === "sign-in" ? params.get("code") : null;
-  const [problem, setProblem] = useState<string>();
+  const [problem, setProblem] = useState<Text | undefined>(
+    PROBLEMS.get(params.get("problem")) ??
+      (session.hasEnded ? "Your sign-in has expired, or was ended. Sign in again." : undefined),
+  );
+  const hasSso = useQuery({
+    queryKey: ["sso"],
+    queryFn: async () => (await send("GET", "/ui/sso/offered")).json(),
+  }).data;
   useEffect(() => {
     document.title = "Meterbook";
+    const used = "This link has been used, or has expired.";
     if (!code) return;
-    signIn({ code }, "This link has been used, or has expired.").catch(async (error: Error) => {
-      setProblem(error.message);
-      location.replace("#/sign-in");
+    signIn({ code }, used).catch(async () => {
+      setProblem(used);
+      const isSignedIn = await findViewer().catch(() => null);
+      if (isSignedIn) notify(t("This link has been used. You are still signed in as before."));
+      location.replace(isSignedIn ? "#/" : "#/sign-in");
     });
   }, [code]);
   if (code) return <main className="gate" aria-busy />;
@@ -29,8 +51,13 @@ export function SignIn() {
         </h1>
         {problem && (
           <p className="problem" role="alert">
-            {problem}
+            {t(problem)}
           </p>
+        )}
+        {hasSso && (
+          <button type="button" className="primary" onClick={() => location.assign("./ui/sso")}>
+            {t("Sign in with your company account")}
+          </button>
         )}
         <Form
           submit={t("Sign in")}
@@ -49,10 +76,16 @@ export function SignIn() {
             autoFocus
           />
         </Form>
-        <p className="muted">
-          {t("Ask your admin for a token. On the server, this prints a link that signs you in:")}
-        </p>
-        <pre>meterbook tokens link</pre>
+        <p className="muted">{t("If you have no token, ask your admin for one.")}</p>
+        <details>
+          <summary>{t("I run this server")}</summary>
+          <p className="muted">
+            {t(
+              "On the server, this prints a link with the operator's full rights. Keep it to yourself.",
+            )}
+          </p>
+          <pre>meterbook tokens link</pre>
+        </details>
       </div>
       <div className="controls">
         <Appearance />
@@ -63,10 +96,9 @@ export function SignIn() {
 
 async function signIn(credentials: { code: string } | { token: string }, ifUnknown: Text) {
   await send("POST", "/ui/session", credentials).catch((error: Error) => {
-    const status = error instanceof ApiError && error.status;
-    if (status === 429) throw new Error(t("Too many attempts have failed. Wait a minute."));
-    throw status === 401 ? new Error(t(ifUnknown)) : error;
+    throw error instanceof ApiError && error.status === 401 ? new Error(t(ifUnknown)) : error;
   });
+  session.hasEnded = false;
   forgetSession();
   await queries.refetchQueries({ queryKey: SESSION });
   if (location.hash.startsWith("#/sign-in")) location.replace("#/");

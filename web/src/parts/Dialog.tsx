@@ -1,6 +1,8 @@
 import { type ReactNode, useEffect, useId, useRef, useState } from "react";
 import { createPortal } from "react-dom";
+import { useViewer } from "../state/viewer";
 import { t } from "../text/language";
+import { Form } from "./Form";
 
 interface Props {
   title: string;
@@ -15,7 +17,12 @@ export function Dialog({ title, close, children, wide }: Props) {
     const opener = document.activeElement as HTMLElement | null;
     dialog.current?.showModal();
     dialog.current?.querySelector<HTMLElement>("input:not([readonly]), select")?.focus();
-    return () => opener?.focus();
+    return () => {
+      // The opener can go with the next answer, as its row does once it is resolved.
+      const around = opener?.closest<HTMLElement>("dialog, main");
+      setTimeout(() => opener?.focus());
+      setTimeout(() => document.activeElement === document.body && around?.focus(), 500);
+    };
   }, [dialog]);
   return createPortal(
     // biome-ignore lint/a11y/useKeyWithClickEvents: it only keeps a click from the row beneath
@@ -42,13 +49,16 @@ interface OpenerProps {
   label: string;
   title?: string;
   kind?: "primary" | "quiet";
+  /** Set if it changes nothing. A viewer is offered no other. */
+  readOnly?: boolean;
   children: (close: () => void) => ReactNode;
 }
 
 /** A dialog keeps the content that it opened with, even if a refresh moves the rows beneath. */
-export function Opener({ label, title, kind, children }: OpenerProps) {
+export function Opener({ label, title, kind, readOnly, children }: OpenerProps) {
   const [open, setOpen] = useState<{ title: string; content: ReactNode }>();
   const close = () => setOpen(undefined);
+  if (useViewer().role === "viewer" && !readOnly) return null;
   return (
     <>
       <button
@@ -64,5 +74,25 @@ export function Opener({ label, title, kind, children }: OpenerProps) {
         </Dialog>
       )}
     </>
+  );
+}
+
+interface ConfirmProps {
+  label: string;
+  title: string;
+  submit: string;
+  action: () => Promise<unknown>;
+  children: string;
+}
+
+export function Confirm({ label, title, children, ...form }: ConfirmProps) {
+  return (
+    <Opener label={label} title={title} kind="quiet">
+      {(close) => (
+        <Form {...form} done={close}>
+          <p>{children}</p>
+        </Form>
+      )}
+    </Opener>
   );
 }

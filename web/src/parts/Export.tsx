@@ -14,7 +14,7 @@ interface Props {
 /** Every row that the server has for what is shown, not only this page of them. */
 export function Export(props: Props) {
   return (
-    <Opener label={props.label ?? t("Export")}>
+    <Opener readOnly label={props.label ?? t("Export")}>
       {(close) => <ExportForm {...props} done={close} />}
     </Opener>
   );

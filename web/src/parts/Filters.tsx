@@ -13,7 +13,11 @@ import { Spend } from "./Money";
 const CHOICES_SHOWN_MAX = 100;
 
 export function FilterButton() {
-  return <Opener label={t("Filter")}>{(close) => <FilterForm done={close} />}</Opener>;
+  return (
+    <Opener readOnly label={t("Filter")}>
+      {(close) => <FilterForm done={close} />}
+    </Opener>
+  );
 }
 
 export function FilterChips() {

@@ -1,12 +1,15 @@
-import { type ComponentProps, type ReactNode, useId, useState } from "react";
+import { type ComponentProps, type ReactNode, useId, useRef, useState } from "react";
 import { queries } from "../api/queries";
+import { notify } from "../state/notice";
 import { t } from "../text/language";
+import { Details } from "./Loaded";
 
 /** Gives a field's text; an empty string if it has none. */
 export type Fields = (name: string) => string;
 
 interface Props {
   submit: string;
+  /** If it gives a text, that says what was done. */
   action: (field: Fields) => Promise<unknown> | unknown;
   done?: () => void;
   children?: ReactNode;
@@ -15,18 +18,21 @@ interface Props {
 }
 
 export function Form({ submit, action, done, children, readOnly }: Props) {
-  const [state, setState] = useState<{ busy?: boolean; problem?: string }>({});
+  const [state, setState] = useState<{ busy?: boolean; problem?: Error }>({});
   async function run(form: HTMLFormElement) {
     const given = new FormData(form);
     setState({ busy: true });
     try {
-      await action((name) => String(given.get(name) ?? ""));
+      const result = await action((name) => String(given.get(name) ?? ""));
       setState({});
       done?.();
-      if (!readOnly) await queries.invalidateQueries();
+      if (!readOnly)
+        notify(typeof result === "string" ? result : t("Done: {what}", { what: submit }));
     } catch (error) {
-      setState({ problem: (error as Error).message });
+      setState({ problem: error as Error });
     }
+    // A change may have been made even if its answer was lost.
+    if (!readOnly) await queries.invalidateQueries();
   }
   return (
     <form
@@ -39,9 +45,10 @@ export function Form({ submit, action, done, children, readOnly }: Props) {
     >
       {children}
       {state.problem && (
-        <p className="problem" role="alert">
-          {state.problem}
-        </p>
+        <div className="problem" role="alert">
+          {state.problem.message}
+          <Details of={state.problem} />
+        </div>
       )}
       <button type="submit" className="primary" aria-disabled={state.busy}>
         {state.busy ? t("Working…") : submit}
@@ -103,8 +110,37 @@ export function Pick<Value extends string>({ label, options, state }: PickProps<
   );
 }
 
-/** One id for one form, so that sending it again after a lost answer books nothing twice. */
-export function useEntryId() {
-  const random = () => crypto.getRandomValues(new BigUint64Array(2)).join("-");
-  return useState(() => `dashboard-${random()}`)[0];
+export function Check({ label, ...input }: ComponentProps<"input"> & { label: string }) {
+  return (
+    <label className="inline">
+      <input type="checkbox" {...input} />
+      {label}
+    </label>
+  );
+}
+
+/** A secret that was just made. */
+export function ShownOnce({ label, value }: { label: string; value: string }) {
+  const box = useRef<HTMLInputElement>(null);
+  function copy() {
+    box.current?.select();
+    // Unlike the clipboard's own API, this also works on a page that is served without TLS.
+    if (document.execCommand("copy")) notify(t("Copied."));
+  }
+  return (
+    <div className="form">
+      <Field
+        ref={box}
+        label={label}
+        hint={t("Copy it now. It cannot be shown again.")}
+        value={value}
+        readOnly
+        autoFocus
+        onFocus={(event) => event.target.select()}
+      />
+      <button type="button" className="primary" onClick={copy}>
+        {t("Copy")}
+      </button>
+    </div>
+  );
 }

@@ -1,5 +1,6 @@
 import type { UseQueryResult } from "@tanstack/react-query";
 import type { ReactNode } from "react";
+import { ApiError } from "../api/client";
 import { t } from "../text/language";
 
 interface Props<Data> {
@@ -26,10 +27,21 @@ export function Failure({ error, retry }: { error: Error; retry: () => void }) {
     <div className="empty" role="alert">
       <strong>{t("This could not be loaded.")}</strong>
       <span>{error.message}</span>
+      <Details of={error} />
       <button type="button" onClick={retry}>
         {t("Try again")}
       </button>
     </div>
+  );
+}
+
+export function Details({ of }: { of: Error }) {
+  if (!(of instanceof ApiError && of.details)) return null;
+  return (
+    <details>
+      <summary>{t("What the server said")}</summary>
+      <code lang="en">{of.details}</code>
+    </details>
   );
 }
 

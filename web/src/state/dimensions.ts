@@ -1,4 +1,4 @@
-import type { Text } from "../text/language";
+import { type Text, t } from "../text/language";
 
 export const DIMENSIONS = {
   model: "Model",
@@ -30,6 +30,10 @@ export type Measure = keyof typeof MEASURES;
 
 export const ALL_DIMENSIONS = Object.keys(DIMENSIONS) as Dimension[];
 export const USERS_DIMENSIONS: Dimension[] = ["model", "project", "key", "protocol"];
+
+export function dimensionName(name: Dimension) {
+  return name in DIMENSIONS ? t(DIMENSIONS[name]) : name;
+}
 
 export function unitOf(measure: Measure) {
   return measure === "amount_micros" ? "money" : "count";

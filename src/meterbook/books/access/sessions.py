@@ -47,7 +47,8 @@ class _Grant(Struct, omit_defaults=True):
     is_by_key: bool = False
     # For a key that the server issued: its digest, which must still be in force.
     key_digest: str = ""
-    # The account that signed in through single sign-on.
+    # Who signed in through single sign-on.
+    org_id: str = ""
     account_id: str = ""
 
 
@@ -102,11 +103,11 @@ def sign_in_by_token(db: Database, settings: Settings, token: str, now_ms: int) 
     return secret
 
 
-def sign_in_as(db: Database, scope: Scope, account_id: str, now_ms: int) -> str:
+def sign_in_as(db: Database, scope: Scope, org_id: str, account_id: str, now_ms: int) -> str:
     """For someone whom single sign-on has vouched for. Return the new session's secret."""
     secret = secrets.token_urlsafe(32)
     with db.write() as tx:
-        _store(tx, secret, "session", _Grant(scope, account_id=account_id), now_ms)
+        _store(tx, secret, "session", _Grant(scope, org_id=org_id, account_id=account_id), now_ms)
     return secret
 
 
@@ -140,7 +141,7 @@ def end_sign_ins_of(tx: Transaction, org_id: str, account_id: str) -> int:
     own = [
         (digest,)
         for digest, g in grants
-        if (g.scope.org_id, g.account_id or g.scope.account_id) == (org_id, account_id)
+        if (g.org_id or g.scope.org_id, g.account_id or g.scope.account_id) == (org_id, account_id)
     ]
     tx.delete(sessions, own)
     return len(own)

@@ -3,10 +3,12 @@
 import secrets
 from collections.abc import Sequence
 from copy import copy
+from datetime import datetime
 from typing import Annotated
 
 import msgspec
 from msgspec import Meta, Struct
+from sqlalchemy import select
 
 from meterbook.books.admin.entries import Reason
 from meterbook.books.ledger.booking import begin_booking, book_changes
@@ -14,16 +16,17 @@ from meterbook.books.owners.controls import load_controls
 from meterbook.books.owners.ownership import ASSIGNED, Claim, Control, in_force, judge
 from meterbook.books.projector.decide import exclusion_of
 from meterbook.core.execution import Execution
-from meterbook.core.paging import Paging, cursor_of
+from meterbook.core.paging import Page, Paging, cursor_of
 from meterbook.core.scope import Scope
 from meterbook.core.text import Id, Name, check_storable
-from meterbook.core.times import Clock
+from meterbook.core.times import Clock, to_datetime
 from meterbook.ingest.collector.control import ControlEvent, store_control_event
 from meterbook.storage import lookup
 from meterbook.storage.audit import record_change
 from meterbook.storage.database import Database
 from meterbook.storage.installation import note_new_policy, read_installation
 from meterbook.storage.log.head import lock_head
+from meterbook.storage.schema import control_events
 from meterbook.storage.searching import ids_matching
 
 _PAGE_SIZE = 500
@@ -48,11 +51,20 @@ class Moved(Struct):
     amount_micros: int = 0
 
 
+class Owner(Struct):
+    key: str
+    account_id: str
+    since: datetime
+
+
 class Assigned(Struct):
+    """With `next_owner`, the assignment lasts only until that one's begins."""
+
     committed: bool
     key: str
     moved: list[Moved]
     next_cursor: str | None
+    next_owner: Owner | None = None
 
 
 def assign(db: Database, scope: Scope, request: Assignment, clock: Clock) -> Assigned:
@@ -83,7 +95,37 @@ def assign(db: Database, scope: Scope, request: Assignment, clock: Clock) -> Ass
             each.executions += not new.exclusion
             each.amount_micros += new.net_micros
     cursor = cursor_of((fact_ids[-1],)) if len(found) > len(fact_ids) else None
-    return Assigned(request.commit, key, [m for m in moved.values() if m.executions], cursor)
+    later = sorted(c.effective_from for c in controls if c.effective_from > from_ms)
+    owners = (_owner_at(key, controls, at_ms) for at_ms in later)
+    next_owner = next((o for o in owners if o and o.account_id != request.account_id), None)
+    return Assigned(
+        request.commit, key, [m for m in moved.values() if m.executions], cursor, next_owner
+    )
+
+
+def list_owners(
+    db: Database, scope: Scope, org_id: str | None, paging: Paging, now_ms: int
+) -> Page[Owner]:
+    """The keys that have been issued or assigned, each with its present owner."""
+    org_id, key = scope.viewed(org_id), control_events.c.virtual_key_id
+    (after,) = paging.after(tuple[str]) or ("",)
+    later = select(key).distinct().where(control_events.c.org_id == org_id, key > after)
+    with db.read() as tx:
+        keys, cursor = paging.take(
+            tx.values(later.order_by(key).limit(paging.limit + 1)), lambda k: (k,)
+        )
+        controls = load_controls(tx, [(org_id, each) for each in keys])
+    owners = (_owner_at(each, controls[org_id, each], now_ms) for each in keys)
+    return Page(list(filter(None, owners)), cursor)
+
+
+def _owner_at(key: str, controls: Sequence[Control], at_ms: int) -> Owner | None:
+    control = in_force(controls, "", at_ms)
+    return (
+        Owner(key, control.claim.account_id, to_datetime(control.effective_from))
+        if control
+        else None
+    )
 
 
 def _with_assignment(

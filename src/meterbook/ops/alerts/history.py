@@ -40,7 +40,7 @@ class Delivery(Struct):
     problem: str | None
 
 
-class Sample(Struct, forbid_unknown_fields=True):
+class AlertTrial(Struct, forbid_unknown_fields=True):
     org_id: Name | None = None
     type: AlertType = "budget.threshold"
 
@@ -74,7 +74,7 @@ def store_findings(db: Database, org_id: str, findings: Iterable[Finding], now_m
 
 
 def send_sample(
-    db: Database, scope: Scope, channel_id: str, sample: Sample, now_ms: int
+    db: Database, scope: Scope, channel_id: str, sample: AlertTrial, now_ms: int
 ) -> Delivery:
     org_id, kind = scope.administered(sample.org_id), sample.type
     with db.read() as tx:

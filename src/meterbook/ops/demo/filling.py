@@ -20,7 +20,7 @@ from meterbook.core.scope import SERVICE
 from meterbook.core.times import DAY_MS, HOUR_MS, MINUTE_MS, to_datetime
 from meterbook.ingest.collector.control import ControlEvent, ingest_control_events
 from meterbook.ingest.collector.ingest import ingest
-from meterbook.ops.demo import company, month_end, traffic
+from meterbook.ops.demo import budgets, company, month_end, traffic
 from meterbook.ops.pipeline.folding import fold_all
 from meterbook.storage import lookup
 from meterbook.storage.database import Database
@@ -52,6 +52,7 @@ def fill(db: Database, now_ms: int, progress: Callable[[float], None]) -> None:
     _make_trouble(db, began_ms, now_ms)
     if not filled_ms:
         month_end.end_months(db, began_ms)
+        budgets.set_up(db, now_ms)
     _report_quotas(db, now_ms)
     fold_all(db, _stopped_at(now_ms))
 

@@ -113,7 +113,7 @@ def remove_channel(call: Call, channel_id: str, params: InOrg) -> None:
 
 
 @router.route("POST", "/v1/channels/{channel_id}/test", "admin")
-def try_channel(call: Call, channel_id: str, body: history.Sample) -> history.Delivery:
+def try_channel(call: Call, channel_id: str, body: history.AlertTrial) -> history.Delivery:
     """Send a sample alert now, and say how that went."""
     return history.send_sample(call.db, call.scope, channel_id, body, call.now_ms)
 

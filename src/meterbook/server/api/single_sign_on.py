@@ -90,7 +90,9 @@ class SingleSignOn:
                 raise Forbidden("no_role")
             change = Change("account", person.account_id, person.name, person.team)
             store_changes(tx, node.settings.oidc_org, Changes([change]), node.clock)
-        secret = sessions.sign_in_as(node.db, person.scope, person.account_id, node.clock())
+        secret = sessions.sign_in_as(
+            node.db, person.scope, node.settings.oidc_org, person.account_id, node.clock()
+        )
         response = RedirectResponse(f"{home}/", 303)
         set_session(response, request, secret, is_secure=home.startswith("https"))
         return response

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from meterbook.books.admin import assigning
 from meterbook.core.paging import Page
 from meterbook.core.scope import READERS
 from meterbook.ingest.collector import dead_letters
@@ -41,3 +42,9 @@ def get_explanation(call: Call, params: OfEvent) -> Explanation:
 def list_conflicts(call: Call, params: OrgListing) -> Page[dead_letters.ConflictingCopy]:
     """Copies that disagreed with the event already stored, beside it."""
     return dead_letters.list_conflicts(call.db, call.scope, params.org_id, params.paging)
+
+
+@router.route("GET", "/ui/key-owners", "admin", "viewer")
+def list_key_owners(call: Call, params: OrgListing) -> Page[assigning.Owner]:
+    """Who owns each key that has been issued or assigned."""
+    return assigning.list_owners(call.db, call.scope, params.org_id, params.paging, call.now_ms)

@@ -1,12 +1,10 @@
-import { useQuery } from "@tanstack/react-query";
 import { useState } from "react";
-import { getAll, post } from "../../api/client";
+import { bookEntry } from "../../api/entries";
 import type { Schema } from "../../api/types";
 import { Card } from "../../parts/Card";
-import { exactColumn } from "../../parts/columns";
 import { Opener } from "../../parts/Dialog";
-import { Field, type Fields, Form, Pick, useEntryId } from "../../parts/Form";
-import { IdField } from "../../parts/IdField";
+import { Field, type Fields, Form, Pick } from "../../parts/Form";
+import { IdField, useBalances } from "../../parts/IdField";
 import { Loaded } from "../../parts/Loaded";
 import { Table } from "../../parts/Table";
 import { freshLinkTo } from "../../state/location";
@@ -18,13 +16,10 @@ import { t, word } from "../../text/language";
 import { parseMicros } from "../../text/money";
 
 export function Balances() {
-  const [org_id, nameOf] = [useOrg(), useNames()];
+  const nameOf = useNames();
   const accounts = useDirectory().data?.filter((entry) => entry.kind === "account");
   const teams = new Map(accounts?.map((entry) => [entry.id, entry.team]));
-  const query = useQuery({
-    queryKey: ["balances", org_id],
-    queryFn: () => getAll("/v1/ledger/balances", { org_id }),
-  });
+  const query = useBalances();
   return (
     <Card
       title={t("Balances")}
@@ -49,7 +44,7 @@ export function Balances() {
             columns={[
               { title: t("Person"), value: (row) => nameOf("account", row.account_id) },
               { title: t("Team"), value: (row) => teams.get(row.account_id), minor: true },
-              exactColumn(t("Balance"), (row) => row.balance_micros),
+              { title: t("Balance"), value: (row) => row.balance_micros, numeric: true },
               {
                 title: t("Actions"),
                 cell: ({ account_id }) => (
@@ -67,12 +62,11 @@ export function Balances() {
 }
 
 function TopUp({ account, done }: { account?: string; done: () => void }) {
-  const [org_id, entry_id] = [useOrg(), useEntryId()];
+  const org_id = useOrg();
   const kind = useState<"topup" | "adjustment">("topup");
   const book = (field: Fields) =>
-    post("/v1/ledger/entries", {
+    bookEntry({
       org_id,
-      entry_id,
       kind: kind[0],
       account_id: account ?? field("account").trim(),
       amount_micros: parseMicros(field("amount")),
@@ -81,7 +75,7 @@ function TopUp({ account, done }: { account?: string; done: () => void }) {
   return (
     <Form submit={t("Book the entry")} action={book} done={done}>
       {account === undefined && (
-        <IdField of="account" label={t("Account id")} name="account" required />
+        <IdField of="account" label={t("Person")} name="account" required />
       )}
       <Field
         label={t("Amount in {currency}", { currency: books.currency })}

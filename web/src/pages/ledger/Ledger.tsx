@@ -1,6 +1,7 @@
 import { Switch } from "../../parts/Choice";
 import { Page } from "../../parts/Page";
 import { useChoice } from "../../state/location";
+import { useViewer } from "../../state/viewer";
 import { t } from "../../text/language";
 import { Balances } from "./Balances";
 import { Bills } from "./Bills";
@@ -8,16 +9,16 @@ import { Entries } from "./Entries";
 import { Imports } from "./Imports";
 import { Statement } from "./Statement";
 
+const OF_A_TEAM = { balances: "Balances", entries: "Entries", statement: "Statements" } as const;
 const TABS = {
-  balances: "Balances",
-  entries: "Entries",
-  statement: "Statements",
+  ...OF_A_TEAM,
   bills: "Bills",
   imports: "Imports",
 } as const;
 
 export function Ledger() {
-  const tab = useChoice("tab", TABS, "balances");
+  const tabs = (useViewer().team ? OF_A_TEAM : TABS) as typeof TABS;
+  const tab = useChoice("tab", tabs, "balances");
   const View = {
     balances: Balances,
     entries: Entries,
@@ -29,7 +30,7 @@ export function Ledger() {
     <Page
       title={t("Ledger")}
       obeys={tab[0] === "entries" ? "both" : "neither"}
-      tabs={<Switch tabs label={t("View")} choices={TABS} state={tab} />}
+      tabs={<Switch tabs label={t("View")} choices={tabs} state={tab} />}
     >
       <View />
     </Page>

@@ -8,7 +8,7 @@ import { Empty, Loaded } from "../../parts/Loaded";
 import { Page } from "../../parts/Page";
 import { Stat } from "../../parts/Stat";
 import { linkTo, useChoice } from "../../state/location";
-import { useSelection } from "../../state/viewer";
+import { useSelection, useViewer } from "../../state/viewer";
 import { t, word } from "../../text/language";
 import { count, duration, percent } from "../../text/numbers";
 import { HealthTable } from "./HealthTable";
@@ -27,6 +27,7 @@ export function Performance() {
     useGet("/v1/stats/latency", params),
     useGet("/v1/stats/health", params),
   ];
+  const { team } = useViewer();
   const noTimings = <Empty>{t("No successful call here reported both timings.")}</Empty>;
   return (
     <Page title={t("Performance")}>
@@ -91,7 +92,7 @@ export function Performance() {
           )}
         </Loaded>
       </Card>
-      <Quotas />
+      {!team && <Quotas />}
     </Page>
   );
 }

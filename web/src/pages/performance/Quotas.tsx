@@ -2,12 +2,12 @@ import { usePage } from "../../api/queries";
 import type { Schema } from "../../api/types";
 import { Card } from "../../parts/Card";
 import { countColumn, timeColumn } from "../../parts/columns";
+import { Gauge } from "../../parts/Gauge";
 import { Loaded } from "../../parts/Loaded";
 import { Table } from "../../parts/Table";
 import { useNames } from "../../state/names";
 import { useOrg } from "../../state/viewer";
 import { t } from "../../text/language";
-import { percent } from "../../text/numbers";
 
 type Row = Schema["Snapshot"] & { window?: Schema["Window"] };
 
@@ -54,20 +54,4 @@ export function Quotas() {
 function usedShare({ window }: Row) {
   if (window?.used_percent != null) return window.used_percent / 100;
   return window?.limit && window.remaining != null ? 1 - window.remaining / window.limit : null;
-}
-
-function Gauge({ share }: { share: number | null }) {
-  return (
-    <span className="gauge">
-      {share !== null && (
-        <span className="minor">
-          <i
-            className={share >= 0.8 ? "high" : undefined}
-            style={{ width: `${Math.min(100, 100 * share)}%` }}
-          />
-        </span>
-      )}
-      {percent(share)}
-    </span>
-  );
 }

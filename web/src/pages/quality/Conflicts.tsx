@@ -31,7 +31,7 @@ export function Conflicts() {
               {
                 title: t("Actions"),
                 cell: (row) => (
-                  <Opener label={t("Compare")} title={row.event_id} kind="quiet">
+                  <Opener readOnly label={t("Compare")} title={row.event_id} kind="quiet">
                     {() => <Differences of={row} />}
                   </Opener>
                 ),

@@ -87,7 +87,7 @@ function Resolution({ of, done }: { of: Review; done: () => void }) {
       {to[0] === "account" && (
         <IdField
           of="account"
-          label={t("Account id")}
+          label={t("Person")}
           name="account"
           required
           defaultValue={of.reported_account_id}

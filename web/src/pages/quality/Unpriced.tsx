@@ -5,7 +5,7 @@ import { useGet } from "../../api/queries";
 import type { Schema } from "../../api/types";
 import { Card, Facts } from "../../parts/Card";
 import { linkedColumn } from "../../parts/columns";
-import { Dialog } from "../../parts/Dialog";
+import { Dialog, Opener } from "../../parts/Dialog";
 import { Form } from "../../parts/Form";
 import { Loaded } from "../../parts/Loaded";
 import { Money } from "../../parts/Money";
@@ -31,9 +31,9 @@ export function Unpriced() {
           {t("Set a price")}
         </button>
       )}
-      <button type="button" className="quiet" onClick={() => setOpen({ model, step: "settle" })}>
-        {t("Settle")}
-      </button>
+      <Opener label={t("Settle")} title={nameOf("model", model)} kind="quiet">
+        {(close) => <Settlement model={model} done={close} />}
+      </Opener>
     </>
   );
   return (

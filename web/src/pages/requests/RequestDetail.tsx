@@ -1,10 +1,11 @@
-import { post, toJson } from "../../api/client";
+import { toJson } from "../../api/client";
+import { bookEntry } from "../../api/entries";
 import { useGet } from "../../api/queries";
 import type { Schema } from "../../api/types";
 import { Facts } from "../../parts/Card";
 import { exactColumn, timeColumn } from "../../parts/columns";
 import { Dialog, Opener } from "../../parts/Dialog";
-import { Field, type Fields, Form, useEntryId } from "../../parts/Form";
+import { Field, type Fields, Form } from "../../parts/Form";
 import { Loaded } from "../../parts/Loaded";
 import { Amount } from "../../parts/Money";
 import { Outcome } from "../../parts/Outcome";
@@ -159,11 +160,10 @@ function Attempt({ of, number, isPass }: AttemptProps) {
 }
 
 function Refund({ of, done }: { of: Schema["ExecutionItem"]; done: () => void }) {
-  const [org_id, entry_id] = [useOrg(), useEntryId()];
+  const org_id = useOrg();
   const refund = (field: Fields) =>
-    post("/v1/ledger/entries", {
+    bookEntry({
       org_id,
-      entry_id,
       kind: "refund",
       event_id: of.event_id,
       amount_micros: parseMicros(field("amount")),

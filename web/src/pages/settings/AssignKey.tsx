@@ -9,13 +9,14 @@ import { useNames } from "../../state/names";
 import { useOrg } from "../../state/viewer";
 import { t } from "../../text/language";
 import { count } from "../../text/numbers";
-import { dateAt } from "../../text/time";
+import { dateAt, when } from "../../text/time";
 
 type Assignment = Schema["Assignment"];
 
 async function assign(asked: Assignment) {
-  const total = { asked, executions: 0, micros: 0n };
-  for (const part of await postAll("/v1/keys/assign", asked)) {
+  const parts = await postAll("/v1/keys/assign", asked);
+  const total = { asked, executions: 0, micros: 0n, next: parts[0]?.next_owner };
+  for (const part of parts) {
     for (const { executions = 0, amount_micros = 0n } of part.moved) {
       total.executions += executions;
       total.micros += amount_micros;
@@ -28,7 +29,7 @@ export function AssignKey({ id, done }: { id: string; done: () => void }) {
   const [org_id, nameOf] = [useOrg(), useNames()];
   const [preview, setPreview] = useState<Awaited<ReturnType<typeof assign>>>();
   if (preview) {
-    const { asked, executions, micros } = preview;
+    const { asked, executions, micros, next } = preview;
     return (
       <Form
         key="commit"
@@ -37,7 +38,12 @@ export function AssignKey({ id, done }: { id: string; done: () => void }) {
         done={done}
       >
         <p className="muted">
-          {t("This is a preview. Past spend moves by corrections, and later calls follow.")}
+          {next
+            ? t(
+                "This is a preview. It lasts only until {date}. From then on the key stays with {name}.",
+                { date: when(next.since, "date"), name: nameOf("account", next.account_id) },
+              )
+            : t("This is a preview. Past spend moves by corrections, and later calls follow.")}
         </p>
         <Facts
           facts={[
@@ -60,7 +66,7 @@ export function AssignKey({ id, done }: { id: string; done: () => void }) {
     );
   return (
     <Form submit={t("Preview")} action={look} readOnly>
-      <IdField of="account" label={t("Account id")} name="account" required />
+      <IdField of="account" label={t("Person")} name="account" required />
       <Field
         label={t("In force from")}
         name="from"

@@ -3,15 +3,17 @@ import { useGet } from "../../api/queries";
 import type { Schema } from "../../api/types";
 import { Card } from "../../parts/Card";
 import { Switch } from "../../parts/Choice";
-import { Opener } from "../../parts/Dialog";
-import { Field, type Fields, Form } from "../../parts/Form";
+import { Confirm, Opener } from "../../parts/Dialog";
+import { Check, Field, type Fields, Form } from "../../parts/Form";
+import { isUsed, useKeyOwners } from "../../parts/IdField";
 import { Loaded } from "../../parts/Loaded";
 import { Table } from "../../parts/Table";
 import { useChoice } from "../../state/location";
-import { shortId, useDirectory } from "../../state/names";
+import { shortId, useDirectory, useNames } from "../../state/names";
 import { ALL_TIME } from "../../state/range";
 import { useOrg } from "../../state/viewer";
 import { t } from "../../text/language";
+import { count } from "../../text/numbers";
 import { AssignKey } from "./AssignKey";
 
 type Entry = Schema["DirectoryEntry"];
@@ -23,21 +25,31 @@ const KINDS = {
   provider: "Providers",
 } as const;
 
+const NOBODY: Entry = { kind: "account", id: "", name: "", team: "", deleted: false };
+
 export function Directory() {
   const choice = useChoice("of", KINDS, "account");
   const [kind, directory] = [choice[0], useDirectory()];
   const seen = useGet("/v1/stats/analysis", {
     org_id: useOrg(),
     ...ALL_TIME,
-    by: kind,
+    by: kind === "key" ? "key,account" : kind,
     limit: 10_000,
   });
+  const [owners, nameOf] = [useKeyOwners(kind === "key").data, useNames()];
+  const used = seen.data?.rows.filter(isUsed) ?? [];
+  const billed = Map.groupBy(used, (row) => row.key);
+  const owned = new Map(owners?.map((each) => [each.key, [each.account_id]]));
+  const ownerOf = ({ id }: Entry) =>
+    (owned.get(id) ?? billed.get(id)?.map((row) => row.account))
+      ?.map((account) => nameOf("account", account))
+      .join(", ");
   /** What has a name, and what has been used but has none. */
   function rowsOf(entries: Entry[]) {
     const rows = new Map(
       entries.filter((entry) => entry.kind === kind).map((entry) => [entry.id, entry]),
     );
-    for (const { [kind]: id } of seen.data?.rows ?? []) {
+    for (const { [kind]: id } of used) {
       if (id && !rows.has(id)) rows.set(id, { kind, id, name: "", team: "", deleted: false });
     }
     return [...rows.values()].sort((a, b) => a.id.localeCompare(b.id));
@@ -50,6 +62,7 @@ export function Directory() {
           {(close) => <AssignKey id={entry.id} done={close} />}
         </Opener>
       )}
+      {kind === "account" && !entry.deleted && <Offboard account_id={entry.id} />}
       <Opener label={t("Edit")} title={entry.name || shortId(entry.id)} kind="quiet">
         {(close) => <EntryForm entry={entry} done={close} />}
       </Opener>
@@ -59,7 +72,16 @@ export function Directory() {
     <Card
       title={t("Names and teams")}
       note={t("Names are shown in place of ids. Renaming rewrites no history.")}
-      actions={<Switch label={t("Kind")} choices={KINDS} state={choice} />}
+      actions={
+        <>
+          <Switch label={t("Kind")} choices={KINDS} state={choice} />
+          {kind === "account" && (
+            <Opener label={t("Add a person")}>
+              {(close) => <EntryForm entry={NOBODY} done={close} />}
+            </Opener>
+          )}
+        </>
+      }
     >
       <Loaded query={directory} tall>
         {(entries) => (
@@ -81,6 +103,7 @@ export function Directory() {
                   ...(kind === "account"
                     ? [{ title: t("Team"), value: (entry: Entry) => entry.team, minor: true }]
                     : []),
+                  ...(kind === "key" ? [{ title: t("Owner"), value: ownerOf }] : []),
                   { title: t("Actions"), cell: edit },
                 ]}
               />
@@ -92,24 +115,63 @@ export function Directory() {
   );
 }
 
-function EntryForm({ entry: { kind, id, name, team }, done }: { entry: Entry; done: () => void }) {
+function Offboard({ account_id }: { account_id: string }) {
+  const [org_id, nameOf] = [useOrg(), useNames()];
+  async function offboard() {
+    const { keys, tokens, sign_ins } = await post("/v1/accounts/offboard", { org_id, account_id });
+    return t("Ended. Keys: {keys}. Tokens: {tokens}. Sign-ins: {signIns}.", {
+      keys: count(keys),
+      tokens: count(tokens),
+      signIns: count(sign_ins),
+    });
+  }
+  return (
+    <Confirm
+      label={t("Offboard")}
+      title={nameOf("account", account_id)}
+      submit={t("End their access")}
+      action={offboard}
+    >
+      {t("Their keys, tokens and sign-ins end at once. Their history stays.")}
+    </Confirm>
+  );
+}
+
+function EntryForm({
+  entry: { kind, id, name, team, deleted },
+  done,
+}: {
+  entry: Entry;
+  done: () => void;
+}) {
   const [org_id, entries] = [useOrg(), useDirectory().data];
   const teams = [...new Set(entries?.map((entry) => entry.team))].filter(Boolean);
-  const save = (field: Fields) =>
-    post("/v1/directory", {
+  function save(field: Fields) {
+    if (!id && entries?.some((each) => each.kind === kind && each.id === field("id").trim()))
+      throw new Error(t("Someone has this id already."));
+    return post("/v1/directory", {
       org_id,
       entries: [
         {
           kind,
-          id,
+          id: id || field("id").trim(),
+          deleted: field("restore") ? false : undefined,
           name: field("name").trim(),
           team: kind === "account" ? field("team").trim() : undefined,
         },
       ],
     });
+  }
   return (
     <Form submit={t("Save")} action={save} done={done}>
-      <Field label={t("Id")} value={id} readOnly />
+      <Field
+        label={t("Id")}
+        name="id"
+        defaultValue={id}
+        readOnly={!!id}
+        required
+        pattern=".*\S.*"
+      />
       <Field label={t("Name")} name="name" defaultValue={name} maxLength={255} />
       {kind === "account" && (
         <Field
@@ -121,6 +183,7 @@ function EntryForm({ entry: { kind, id, name, team }, done }: { entry: Entry; do
           hint={t("Statements of past months keep the team of their time.")}
         />
       )}
+      {deleted && <Check name="restore" label={t("No longer mark it as deleted")} />}
     </Form>
   );
 }

@@ -3,17 +3,27 @@ import { Page } from "../../parts/Page";
 import { useChoice } from "../../state/location";
 import { useViewer } from "../../state/viewer";
 import { t } from "../../text/language";
+import { Audit } from "./Audit";
 import { Directory } from "./Directory";
 import { Prices } from "./Prices";
+import { SignIns } from "./SignIns";
 import { Tokens } from "./Tokens";
 
-const TABS = { names: "Names and teams", tokens: "Access tokens", prices: "Prices" } as const;
+const READ = { names: "Names and teams", audit: "Audit trail" } as const;
+const OF_ONE_ORG = { ...READ, tokens: "Access tokens", "sign-ins": "Sign-ins" } as const;
+const TABS = { ...OF_ONE_ORG, prices: "Prices" } as const;
 
 export function Settings() {
-  const { prices: _, ...ofOneOrg } = TABS;
-  const tabs = (useViewer().role === "service" ? TABS : ofOneOrg) as typeof TABS;
+  const { role } = useViewer();
+  const tabs = (role === "service" ? TABS : role === "admin" ? OF_ONE_ORG : READ) as typeof TABS;
   const tab = useChoice("tab", tabs, "names");
-  const View = { names: Directory, tokens: Tokens, prices: Prices }[tab[0]];
+  const View = {
+    names: Directory,
+    audit: Audit,
+    tokens: Tokens,
+    "sign-ins": SignIns,
+    prices: Prices,
+  }[tab[0]];
   return (
     <Page
       title={t("Settings")}

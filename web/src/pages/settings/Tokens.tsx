@@ -4,8 +4,8 @@ import { usePage } from "../../api/queries";
 import type { Schema } from "../../api/types";
 import { Card } from "../../parts/Card";
 import { timeColumn } from "../../parts/columns";
-import { Opener } from "../../parts/Dialog";
-import { Field, type Fields, Form, Pick } from "../../parts/Form";
+import { Confirm, Opener } from "../../parts/Dialog";
+import { Field, type Fields, Form, Pick, ShownOnce } from "../../parts/Form";
 import { IdField } from "../../parts/IdField";
 import { Loaded } from "../../parts/Loaded";
 import { Table } from "../../parts/Table";
@@ -18,10 +18,11 @@ type Token = Schema["TokenItem"];
 export function Tokens() {
   const [org, nameOf] = [useOrg(), useNames()];
   const { query, paging } = usePage("/v1/tokens", {});
-  const reach = ({ org_id, account_id, key }: Token) => {
+  const reach = ({ org_id, account_id, key, team }: Token) => {
     const own = org_id === org;
     const parts = [
       account_id && (own ? nameOf("account", account_id) : shortId(account_id)),
+      team,
       key && (own ? nameOf("key", key) : shortId(key)),
     ];
     return [org_id || t("Every org"), ...parts].filter(Boolean).join(" · ");
@@ -47,7 +48,7 @@ export function Tokens() {
             columns={[
               { title: t("Label"), value: (token) => token.label || token.id },
               { title: t("Role"), value: (token) => word(token.role) },
-              { title: t("Applies to"), value: reach, minor: true },
+              { title: t("Applies to"), value: reach },
               timeColumn(t("Made"), (token) => token.created_at, true),
               { title: t("Actions"), cell: (token) => <Revoke token={token} /> },
             ]}
@@ -61,17 +62,14 @@ export function Tokens() {
 function Revoke({ token }: { token: Token }) {
   if (token.revoked_at) return <span className="badge">{t("Revoked")}</span>;
   return (
-    <Opener label={t("Revoke")} title={token.label || token.id} kind="quiet">
-      {(close) => (
-        <Form
-          submit={t("Revoke the token")}
-          action={() => send("DELETE", `/v1/tokens/${token.id}`)}
-          done={close}
-        >
-          <p>{t("It stops working at once, and whoever signed in with it is signed out.")}</p>
-        </Form>
-      )}
-    </Opener>
+    <Confirm
+      label={t("Revoke")}
+      title={token.label || token.id}
+      submit={t("Revoke the token")}
+      action={() => send("DELETE", `/v1/tokens/${token.id}`)}
+    >
+      {t("It stops working at once, and whoever signed in with it is signed out.")}
+    </Confirm>
   );
 }
 
@@ -79,23 +77,14 @@ function NewToken() {
   const [org_id, role] = [useOrg(), useState<Token["role"]>("user")];
   const [made, setMade] = useState<string>();
   async function make(field: Fields) {
-    const [account_id, key, label] = ["account", "key", "label"].map(
+    const [account_id, key, team, label] = ["account", "key", "team", "label"].map(
       (name) => field(name).trim() || null,
     );
-    setMade((await post("/v1/tokens", { org_id, role: role[0], account_id, key, label })).token);
-  }
-  if (made) {
-    return (
-      <Field
-        label={t("The new token")}
-        hint={t("Copy it now. It cannot be shown again.")}
-        value={made}
-        readOnly
-        autoFocus
-        onFocus={(event) => event.target.select()}
-      />
+    setMade(
+      (await post("/v1/tokens", { org_id, role: role[0], account_id, key, team, label })).token,
     );
   }
+  if (made) return <ShownOnce label={t("The new token")} value={made} />;
   return (
     <Form submit={t("Make the token")} action={make}>
       <Pick
@@ -103,16 +92,19 @@ function NewToken() {
         state={role}
         options={[
           ["user", t("User: sees one person's spend")],
+          ["viewer", t("Viewer: reads, and changes nothing")],
+          ["proxy", t("Proxy: reports calls, and follows keys and budgets")],
           ["ingest", t("Sender: reports calls, and reads nothing")],
           ["admin", t("Admin: everything in this org")],
         ]}
       />
       {role[0] === "user" && (
         <div className="pair">
-          <IdField of="account" label={t("Account id")} name="account" required />
+          <IdField of="account" label={t("Person")} name="account" required />
           <IdField of="key" label={t("Only this key")} name="key" />
         </div>
       )}
+      {role[0] === "viewer" && <IdField of="team" label={t("Only this team")} name="team" />}
       <Field label={t("Label")} name="label" />
     </Form>
   );

@@ -1,0 +1,177 @@
+"""Alerts, to a receiver on loopback. The Standard Webhooks library checks each signature."""
+
+import json
+from contextlib import closing
+
+import pytest
+from standardwebhooks import Webhook
+
+from meterbook.core.times import now_ms
+from meterbook.ops.alerts.alerting import Alerting
+from tests.support.harness import call, ms, pick
+from tests.support.processes import wait_until
+from tests.support.upstream import Upstream, plain
+
+SECRET = "whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw"
+HOUR_MS = 3_600_000
+
+
+@pytest.fixture
+def receiver():
+    with closing(Upstream()) as server:
+        server.replies += [plain({})] * 50
+        yield server
+
+
+@pytest.fixture
+def look(books, receiver):
+    """Gives a function that lets a minute pass, and returns the bodies of what was sent."""
+    books.put("/v1/channels/hook", webhook=f"{receiver.url}/hook", secret=SECRET)
+    alerting = Alerting(books.db, books.clock)
+
+    def look():
+        before = len(receiver.seen)
+        for _ in range(2):
+            books.now_ms += 30_000
+            alerting.step()
+            for thread in alerting.senders.values():
+                thread.join()
+        return [json.loads(seen.body) for seen in receiver.seen[before:]]
+
+    return look
+
+
+def test_a_threshold_alerts_once_signed_from_a_running_server(serve, receiver):
+    server = serve()
+    server.price()
+    server.put("/v1/channels/hook", webhook=receiver.url, secret=SECRET)
+    server.put("/v1/budgets/b", period="total", action="alert", limit_micros=100, each="account")
+
+    server.collect(call("a", at=now_ms(), account_id="ana", output_tokens=8))
+
+    (seen,) = wait_until(lambda: receiver.seen)
+    body = Webhook(SECRET).verify(seen.body, dict(seen.headers))
+    assert (body["type"], body["data"]) == (
+        "budget.threshold",
+        {"org_id": "default", "budget_id": "b", "value": "ana", "threshold": 80}
+        | {"limit_micros": 100, "spent_micros": 80},
+    )
+    assert SECRET not in str([server.all("/v1/channels"), server.all("/v1/audit"), server.output()])
+
+
+def test_each_threshold_comes_once_in_each_period(books, look):
+    books.put("/v1/budgets/b", period="day", action="alert", limit_micros=100, thresholds=[50, 150])
+
+    def spend(name, tokens):
+        books.send(call(name, at=books.now_ms, output_tokens=tokens))
+        return [alert["data"]["threshold"] for alert in look()]
+
+    assert [spend("a", 4), spend("b", 1), spend("c", 1)] == [[], [50], []]
+    books.entry("r", "refund", 40, event_id="a")
+    assert [look(), spend("d", 4), spend("e", 9)] == [[], [], [150]]
+    books.now_ms += 24 * HOUR_MS
+    assert spend("f", 15) == [50, 150]
+
+
+def test_a_dead_channel_shows_is_retried_under_one_id_and_holds_up_no_other(books, look, receiver):
+    with closing(Upstream()) as flaky:
+        flaky.replies += [plain({}, 500), plain({}, 500), plain({})]
+        books.put("/v1/channels/flaky", webhook=flaky.url)
+        books.put("/v1/budgets/b", period="day", action="alert", limit_micros=1, thresholds=[100])
+        books.send(call("a", at=books.now_ms, output_tokens=1))
+
+        assert len(look()) == 1
+        assert pick(books.all("/v1/channels")[0], "id waiting problem") == (
+            "flaky",
+            1,
+            "it answered 500",
+        )
+        assert look() == []
+
+    (alert,) = books.all("/v1/alerts")
+    assert [seen.headers["webhook-id"] for seen in flaky.seen] == [alert["id"]] * 3
+    assert [pick(d, "state tries") for d in alert["deliveries"]] == [
+        ("delivered", 3),
+        ("delivered", 1),
+    ]
+
+
+def test_a_spike_names_its_key_and_model(books, look):
+    usual = (call(f"u{n}", at=books.now_ms - n * 24 * HOUR_MS, billable_amount="4") for n in (1, 5))
+    books.send(*usual, call("a", at=books.now_ms, billable_amount="11", virtual_key_id="k"))
+    assert look() == []
+
+    books.send(call("b", at=books.now_ms, billable_amount="2"))
+
+    (alert,) = look()
+    assert pick(alert["data"], "spent_micros usual_micros key model") == (
+        13_000_000,
+        4_000_000,
+        "k",
+        "m",
+    )
+
+
+def test_trouble_is_told_of_once(books, look):
+    now = books.now_ms
+    window = {"name": "7d", "used_percent": 95}
+    books.post(
+        "/v1/quotas",
+        snapshots=[{"upstream": "u", "observed_at": "2026-08-01T12:00:00Z", "windows": [window]}],
+    )
+    books.send(
+        call("new", at=now, model="unheard-of", output_tokens=1),
+        call("ahead", at=now + 48 * HOUR_MS),
+        call("first", at=now, source_id="s", source_seq=1),
+        call("third", at=now, source_id="s", source_seq=3),
+        *(call(f"f{n}", at=now, status="error", credential_id="u") for n in range(20)),
+    )
+
+    soon = look()
+    books.now_ms += 30 * HOUR_MS
+
+    assert {alert["type"] for alert in soon} >= {
+        "model.unpriced",
+        "events.dead_letters",
+        "upstream.failing",
+        "upstream.quota",
+    }
+    assert {alert["type"] for alert in soon + look()} >= {"sender.gap", "sender.silent"}
+    assert look() == []
+
+
+def test_the_digest_comes_on_monday_morning(books, look):
+    books.send(
+        call("a", at="2026-07-28T10:00:00Z", output_tokens=3),
+        call("b", at="2026-07-21T10:00:00Z", output_tokens=1),
+    )
+    books.now_ms = ms("2026-08-03T07:00:00Z")
+    assert look() == []
+
+    books.now_ms += HOUR_MS
+
+    (alert,) = look()
+    assert pick(alert["data"], "week spent_micros previous_micros") == ("2026-07-27", 30, 10)
+
+
+def test_apprise_sends_users_text_as_text(books, look, receiver):
+    books.delete("/v1/channels/hook")
+    books.put("/v1/channels/chat", apprise=receiver.url.replace("http", "json"))
+    books.send(call("a", at=books.now_ms, model="<!channel> [x](http://a) @all", output_tokens=1))
+
+    (sent,) = look()
+
+    assert "channel" in sent["message"]
+    assert not set("<>[]@") & set(sent["message"])
+    assert "://" not in sent["message"]
+
+
+def test_the_test_button_says_how_it_went(books, cli, receiver):
+    receiver.replies[0] = plain({}, 404)
+    assert "whsec_" in cli("channels", "set", "hook", "--webhook", receiver.url).out
+
+    assert "it answered 404" in cli("channels", "test", "hook").err
+    assert cli("channels", "test", "hook", "--type", "digest.weekly").out == "Delivered.\n"
+    assert "This is a test. The week from" in cli("alerts").out
+    assert books.refusal("PUT", "/v1/channels/x", {"webhook": "file:///etc"})[0] == 400
+    assert books.refusal("PUT", "/v1/channels/x", {"apprise": "nonsense"})[0] == 400

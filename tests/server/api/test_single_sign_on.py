@@ -1,0 +1,149 @@
+"""Against oidc-provider-mock, an OpenID provider that runs on loopback as a program of its own."""
+
+import base64
+import hashlib
+import re
+import socket
+import ssl
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+import httpx2
+import pytest
+import trustme
+
+from tests.support.harness import pick
+from tests.support.processes import wait_until
+
+PAGE = {"X-Meterbook-Page": "1"}
+SETTINGS = {
+    "oidc_client_id": "meterbook",
+    "oidc_client_secret": "secret",
+    "oidc_roles": "staff=user,finance=viewer,leads=lead,ops=admin,root=service",
+    "oidc_teams": "red-team=red",
+}
+
+
+@pytest.fixture
+def engine():
+    return "sqlite"
+
+
+@pytest.fixture(scope="module")
+def issuer(tmp_path_factory):
+    log = tmp_path_factory.mktemp("provider") / "log"
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command = [Path(sys.executable).with_name("oidc-provider-mock"), "--port", str(port)]
+    with (
+        log.open("w") as out,
+        subprocess.Popen([*command, "--require-nonce", "true"], stdout=out, stderr=out) as provider,
+    ):
+        try:
+            wait_until(lambda: "running on" in log.read_text() or provider.poll())
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            provider.terminate()
+
+
+def sign_in(browser, issuer, tamper=str, **claims):
+    """Where the browser is sent at last."""
+    claims = {"email": "Ana@example.com", "email_verified": True, "name": "Ana"} | claims
+    httpx2.put(f"{issuer}/users/someone", json=claims).raise_for_status()
+    at_provider = browser.get("/ui/sso", follow_redirects=False).headers["location"]
+    verifier = browser.cookies["meterbook_sso"].split(".")[2]
+    challenge = base64.urlsafe_b64encode(hashlib.sha256(verifier.encode()).digest()).decode()
+    assert f"code_challenge={challenge.rstrip('=')}&code_challenge_method=S256" in at_provider
+    back = httpx2.post(at_provider, data={"sub": "someone"}).headers["location"]
+    return browser.get(tamper(back), follow_redirects=False)
+
+
+@pytest.mark.parametrize(
+    ("groups", "viewer"),
+    [
+        (["staff"], ("user", "ana@example.com", "")),
+        (["staff", "finance"], ("viewer", "", "")),
+        (["leads", "red-team"], ("viewer", "", "red")),
+        (["ops", "staff"], ("admin", "", "")),
+        (["root"], ("service", "", "")),
+    ],
+)
+def test_groups_give_a_role_until_the_person_is_offboarded(open_with, issuer, groups, viewer):
+    books = open_with(oidc_issuer=issuer, **SETTINGS)
+
+    sign_in(books.client, issuer, groups=groups)
+
+    assert (
+        pick(books.client.get("/ui/viewer", headers=PAGE).json(), "role account_id team") == viewer
+    )
+    assert [pick(s, "by account_id") for s in books.all("/v1/sign-ins")] == [
+        ("sso", "ana@example.com")
+    ]
+    books.post("/v1/accounts/offboard", account_id="ana@example.com")
+    assert books.client.get("/ui/viewer", headers=PAGE).status_code == 401
+    assert sign_in(books.client, issuer, groups=groups).headers["location"].endswith("=no_role")
+
+
+@pytest.mark.parametrize(
+    ("given", "problem"),
+    [
+        ({"groups": ["strangers"]}, "no_role"),
+        ({"groups": ["leads"]}, "no_role"),
+        ({"email_verified": False}, "unverified"),
+        ({"tamper": lambda url: url.replace("state=", "state=x")}, "expired"),
+        ({"tamper": lambda url: url.replace("code=", "code=x")}, "failed"),
+    ],
+)
+def test_nobody_else_gets_in(open_with, issuer, given, problem):
+    books = open_with(oidc_issuer=issuer, **SETTINGS)
+
+    answer = sign_in(books.client, issuer, **{"groups": ["ops"]} | given)
+
+    assert answer.headers["location"].endswith(f"#/sign-in?problem={problem}")
+    assert books.all("/v1/sign-ins") == []
+
+
+def test_behind_a_proxy_that_ends_tls(serve, issuer):
+    authority, ours, theirs = (
+        trustme.CA(),
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER),
+        ssl.create_default_context(),
+    )
+    authority.issue_cert("127.0.0.1").configure_cert(ours)
+    authority.configure_trust(theirs)
+    with ours.wrap_socket(socket.create_server(("127.0.0.1", 0)), server_side=True) as front:
+        public = f"https://127.0.0.1:{front.getsockname()[1]}"
+        given = SETTINGS | {"oidc_issuer": issuer, "public_url": public}
+        server = serve(**{f"METERBOOK_{name.upper()}": value for name, value in given.items()})
+        threading.Thread(
+            target=relay, args=[front, int(server.url.rpartition(":")[2])], daemon=True
+        ).start()
+
+        with httpx2.Client(
+            base_url=public, verify=theirs, headers={"Connection": "close"}
+        ) as browser:
+            answer = sign_in(browser, issuer, groups=["finance"])
+            viewer = browser.get("/ui/viewer", headers=PAGE).json()
+            server.delete(f"/v1/sign-ins/{server.all('/v1/sign-ins')[0]['id']}")
+            ended = browser.get("/ui/viewer", headers=PAGE)
+        front.shutdown(socket.SHUT_RDWR)
+
+    assert (answer.headers["location"], viewer["role"], ended.status_code) == (
+        f"{public}/",
+        "viewer",
+        401,
+    )
+    assert re.search("HttpOnly.*Secure", answer.headers.get_list("set-cookie")[0])
+
+
+def relay(front, port):
+    """One request on each connection."""
+    with suppress(OSError):
+        while True:
+            with front.accept()[0] as client, socket.create_connection(("127.0.0.1", port)) as back:
+                back.sendall(client.recv(65_536))
+                while part := back.recv(65_536):
+                    client.sendall(part)

@@ -1,0 +1,129 @@
+import { useQuery } from "@tanstack/react-query";
+import { getAll } from "../../api/client";
+import type { Schema } from "../../api/types";
+import { Card } from "../../parts/Card";
+import { Opener } from "../../parts/Dialog";
+import { Gauge } from "../../parts/Gauge";
+import { Loaded } from "../../parts/Loaded";
+import { Table } from "../../parts/Table";
+import type { Dimension } from "../../state/dimensions";
+import { useNames } from "../../state/names";
+import { useOrg, useViewer } from "../../state/viewer";
+import { t } from "../../text/language";
+import { UNKNOWN } from "../../text/numbers";
+import { when } from "../../text/time";
+import { BudgetForm, OwnLimit, PERIODS } from "./BudgetForm";
+
+type Row = Schema["BudgetItem"];
+
+export function Limits() {
+  const [org_id, nameOf, { role }] = [useOrg(), useNames(), useViewer()];
+  const query = useQuery({
+    queryKey: ["budgets", org_id],
+    queryFn: () => getAll("/v1/budgets", { org_id }),
+    refetchInterval: 10_000,
+  });
+  if (role === "user" && query.data?.length === 0) return null;
+  const definitions = new Map(
+    query.data?.filter((row) => row.budget).map((row) => [row.id, row.budget]),
+  );
+  const forWhom = ({ each, value, where }: Row) => {
+    const parts = Object.entries(where)
+      .filter(([name]) => name !== each)
+      .map(([name, ids]) => ids.map((id) => nameOf(name as Dimension, id)).join(", "));
+    const own = each && (value === null ? t("No spend yet") : nameOf(each as Dimension, value));
+    return (
+      [own, ...parts].filter(Boolean).join(" · ") ||
+      (role === "user" ? t("You") : t("The whole org"))
+    );
+  };
+  const actions = (row: Row) => {
+    const budget = definitions.get(row.id);
+    return (
+      budget && (
+        <>
+          {budget.each && row.value !== null && row.limit_micros !== null && (
+            <Opener label={t("Own limit")} title={forWhom(row)} kind="quiet">
+              {(close) => (
+                <OwnLimit id={row.id} budget={budget} value={row.value ?? ""} done={close} />
+              )}
+            </Opener>
+          )}
+          <Opener label={t("Edit")} title={row.id} kind="quiet">
+            {(close) => <BudgetForm id={row.id} budget={budget} done={close} />}
+          </Opener>
+        </>
+      )
+    );
+  };
+  const add = (
+    <Opener label={t("Add a budget")} kind="primary">
+      {(close) => <BudgetForm taken={[...definitions.keys()]} done={close} />}
+    </Opener>
+  );
+  return (
+    <Card
+      title={t("Budgets")}
+      note={t("Spend comes from the books. The day it runs out goes by the recent pace.")}
+      actions={role !== "user" && add}
+    >
+      <Loaded query={query}>
+        {(rows) => (
+          <Table<Row>
+            sortable
+            label={t("Budgets")}
+            rows={rows.toSorted((a, b) => (shareOf(b) ?? 0) - (shareOf(a) ?? 0))}
+            empty={t("No budget is set, so nothing limits spend.")}
+            columns={[
+              {
+                title: t("Budget"),
+                value: (row) => `${forWhom(row)} · ${row.id}`,
+                cell: (row) => (
+                  <>
+                    {forWhom(row)}
+                    <small className="below">
+                      {row.id} · {t(PERIODS[row.period])}
+                      {row.action === "alert" && ` · ${t("Only alerts")}`}
+                    </small>
+                  </>
+                ),
+              },
+              { title: t("Used"), value: shareOf, cell: (row) => <Gauge share={shareOf(row)} /> },
+              { title: t("Spent"), value: (row) => row.spent_micros, numeric: true, minor: true },
+              { title: t("Limit"), value: (row) => row.limit_micros, numeric: true, minor: true },
+              { title: t("Left"), value: (row) => row.left_micros, numeric: true },
+              {
+                title: t("Resets"),
+                value: (row) => row.resets_at,
+                cell: (row) => when(row.resets_at, "day"),
+                minor: true,
+              },
+              {
+                title: t("Runs out"),
+                value: (row) => row.runs_out_at,
+                cell: (row) => <RunsOut of={row} />,
+                minor: true,
+              },
+              ...(definitions.size && role !== "viewer"
+                ? [{ title: t("Actions"), cell: actions }]
+                : []),
+            ]}
+          />
+        )}
+      </Loaded>
+    </Card>
+  );
+}
+
+function shareOf({ spent_micros, limit_micros }: Row) {
+  if (limit_micros === null) return null;
+  return limit_micros ? Number(spent_micros) / Number(limit_micros) : 1;
+}
+
+function RunsOut({ of }: { of: Row }) {
+  if (of.left_micros <= 0n && (of.value !== null || !of.each))
+    return <span className="badge warn">{t("Used up")}</span>;
+  return of.value === null && of.each
+    ? UNKNOWN
+    : when(of.runs_out_at, of.resets_at ? "day" : "date");
+}

@@ -1,0 +1,45 @@
+/** The API's errors are for programs. These are the same in the page's own words. */
+import { type Text, t } from "./language";
+
+const KNOWN: [RegExp, Text][] = [
+  [/more than the execution's net spend/, "That is more than is left to refund on this call."],
+  [
+    /has changed since|already been decided/,
+    "This has changed since it was shown, so nothing more was booked. Look at it again.",
+  ],
+  [/a person can have \d+ keys/, "You have as many keys as one person may. Revoke one first."],
+  [/^webhook: /, "Give a whole address that begins with https:// or http://."],
+  [/^apprise: /, "Apprise does not know this kind of address."],
+  [/^secret: /, "A secret begins with whsec_, and the rest is base64."],
+  [
+    /the proxy cannot know/,
+    "A budget that refuses calls cannot go by this. Use the requested model, or only alert.",
+  ],
+  [
+    /^amount_micros: /,
+    "This amount cannot be booked. Only an adjustment can be negative, and none can be zero.",
+  ],
+  [/^id: must be/, "A name has at most 100 characters, and no / in it."],
+  [/length >= 1|is required/, "Something that is needed was left empty."],
+  [/length <= |at most \d+ characters/, "One of these texts is too long."],
+  [/buckets|366 days/, "This range is too long. Choose a shorter one."],
+];
+
+const BY_STATUS = new Map<number, Text>([
+  [400, "This was not accepted. Check what you gave."],
+  [401, "You have been signed out."],
+  [403, "Your role does not allow this."],
+  [404, "It was not found. It may have been removed."],
+  [409, "This does not fit the books as they are now. Look at them again."],
+  [429, "Too many attempts have failed. Wait a minute."],
+  [503, "The server is busy, or its storage is down. Try again shortly."],
+]);
+
+/** `details` is the server's own message, where ours cannot name the cause. */
+export function problemOf(status: number, message: string) {
+  const known = KNOWN.find(([pattern]) => pattern.test(message))?.[1];
+  return {
+    text: t(known ?? BY_STATUS.get(status) ?? "The server failed. Its log has the cause."),
+    details: known ? "" : message,
+  };
+}
