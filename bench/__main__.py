@@ -6,7 +6,7 @@ from statistics import median
 
 import uvloop
 
-from bench import bulk, logs, pipeline, proxy, queries, undoing, upgrade
+from bench import budgets, bulk, logs, pipeline, proxy, queries, undoing, upgrade
 from bench.background import percentile, timed_ms
 from bench.node import Books, new_books, peak_mib
 from bench.table import AtLeast, AtMost, heading, row
@@ -70,6 +70,12 @@ def relays(scale: float) -> None:
     after_socket, after_file = uvloop.run(bulk.measure())
     row("Peak memory, after an hour's messages on a socket", after_socket, "MiB")
     row("Peak memory, after a batch's file of 1 GB", after_file, "MiB")
+
+
+def admission(scale: float) -> None:
+    heading(f"The proxy, with {budgets.KEYS:,} keys and {budgets.BUDGETS:,} budgets")
+    kept = uvloop.run(budgets.share_kept(rounds=max(1, round(7 * scale))))
+    row("Calls a second lost", 100 * (1 - kept), "%", AtMost(15))
 
 
 def commands(scale: float) -> None:
@@ -139,6 +145,7 @@ def _timings(what: str, timings_ms: list[float], percent: int, limit_ms: int | N
 PARTS = {
     "sqlite": sqlite,
     "proxy": relays,
+    "budgets": admission,
     "commands": commands,
     "imports": imports,
     "postgresql": postgresql,

@@ -72,7 +72,7 @@ class Provider:
 
 
 async def call_for(
-    url: str, seconds: float, streamed: bool, prompt_bytes: int = 400
+    url: str, seconds: float, streamed: bool, prompt_bytes: int = 400, key: str = KEY
 ) -> list[float]:
     """Calls on one connection until the time is up, and returns how long each took."""
     target = urlsplit(url)
@@ -80,7 +80,7 @@ async def call_for(
     body = json.dumps({"model": "gpt-4o-mini", "messages": messages, "stream": streamed})
     request = (
         f"POST {target.path}/v1/chat/completions HTTP/1.1\r\nHost: {target.netloc}\r\n"
-        f"Authorization: Bearer {KEY}\r\nContent-Type: application/json\r\n"
+        f"Authorization: Bearer {key}\r\nContent-Type: application/json\r\n"
         f"Content-Length: {len(body)}\r\n\r\n{body}"
     ).encode()
     reader, writer = await asyncio.open_connection(target.hostname, target.port)

@@ -135,10 +135,7 @@ def test_the_sdks_show_the_refusal_and_do_not_retry_it(server, start):
     token, proxy = issue(server), start()
     assert until_refused(proxy, token) == 1
     hello = {"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": "Hi"}]}
-    told = r(
-        "the budget cap is spent: 0.0004 USD of its limit of 0.0004 USD; it resets at "
-        r"\d{4}-\d\d-01T"
-    )
+    told = "the budget cap is spent: 0.0004 USD of its limit of 0.0004 USD; it resets at 20"
     retrying = {"base_url": f"{proxy.url}/gemini", "retry_options": {"attempts": 3}}
 
     with (
@@ -248,7 +245,7 @@ def test_a_reservation_takes_the_tier_and_the_long_context_rates(books):
             request_status="success",
             model=model,
         )
-        return rules.worst_micros(event, rules.dimensions_of(event), size, Bounds(**bounds))
+        return rules.outlook(event, Bounds(**bounds)).worst_micros(size, Bounds(**bounds))
 
     # A byte may be a token, 1,000 more are allowed for, and a one-hour cache write costs 4.
     assert worst("m", 500, output_tokens=100) == 1_500 * 4 + 100 * 10

@@ -126,7 +126,7 @@ class BudgetSimulation:
 
     async def begin(self, proxy=None, account=None):
         proxy, account = proxy or self.any_proxy(), account or self.rng.choice(["ana", "bo"])
-        caller = Caller(Key(account, account_id=account), None, True)
+        caller = Caller(Key(account, account_id=account), account, True)
         route, fields = route_of("POST", PATH, "openai"), RequestFields(model="m")
         info = RequestInfo(caller, route, PATH, Labels("", None, None, None), fields, True)
         body = json.dumps({"max_tokens": self.rng.randint(1, OUTPUT_MAX)}).encode()

@@ -9,6 +9,7 @@ import re
 import secrets
 import subprocess
 import sys
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -39,7 +40,7 @@ def main(programs, home):
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     env = {"PATH": os.environ["PATH"], "HOME": str(home), "METERBOOK_DATA": str(home / "data")}
 
-    def run(*arguments):
+    def run(*arguments, check=True, stderr=None):
         return subprocess.run(
             arguments,
             env=env,
@@ -47,7 +48,8 @@ def main(programs, home):
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             text=True,
-            check=True,
+            check=check,
+            stderr=stderr,
             timeout=90,
         ).stdout
 
@@ -74,17 +76,16 @@ def main(programs, home):
                     "ANTHROPIC_API_KEY": "k",
                     "CODEX_API_KEY": "k",
                 }
-                run(programs / "claude", "-p", "Hello", "--model", "claude-sonnet-4-5")
-                run(
-                    programs / "codex",
-                    "exec",
-                    "--skip-git-repo-check",
-                    "-m",
-                    "gpt-5",
-                    "-c",
-                    f"openai_base_url={url}/openai/v1",
-                    "Hello",
-                )
+                codex = ["--skip-git-repo-check", "-c", f"openai_base_url={url}/openai/v1"]
+                tools = [
+                    [programs / "claude", "-p", "Hello", "--model", "claude-sonnet-4-5"],
+                    [programs / "codex", "exec", *codex, "-m", "gpt-5", "Hello"],
+                ]
+                for tool in tools:
+                    run(*tool)
+                run(*COMMAND, "budgets", "set", "cap", "--limit", "0.000001")
+                time.sleep(2)  # a budget reaches the proxy within this time
+                told = [run(*tool, check=False, stderr=subprocess.STDOUT) for tool in tools]
             finally:
                 server.terminate()
     proxied = totals()["totals"]
@@ -95,7 +96,13 @@ def main(programs, home):
     theirs = json.loads(run(programs / "ccusage", "daily", "--json", "--offline"))["totals"]
     print(
         json.dumps(
-            {"proxied": proxied, "both": both, "logs": totals()["totals"], "ccusage": theirs}
+            {
+                "told": told,
+                "proxied": proxied,
+                "both": both,
+                "logs": totals()["totals"],
+                "ccusage": theirs,
+            }
         )
     )
 

@@ -69,6 +69,12 @@ def response_for(refusal: Refusal, protocol: str | None) -> web.Response:
     )
 
 
+def for_client(refusal: Refusal, client: str | None) -> Refusal:
+    """Codex retries a 402 or a 403 a dozen times. A 400 it shows, and does not retry."""
+    is_retried = client == "codex" and refusal.status in (402, 403)
+    return refusal._replace(status=400) if is_retried else refusal
+
+
 def socket_message_for(refusal: Refusal) -> bytes:
     body = PROTOCOLS["openai"].error_body(
         refusal._replace(message=f"Meterbook proxy: {refusal.message}")

@@ -76,7 +76,9 @@ class Relay:
             share.release()
             refused = Attempt(received.info, target, request_id, 1, http_status=refusal.status)
             self._meter.record(refused, "rejected", refusal.code)
-            return await _refuse(request, refusal, protocol)
+            return await _refuse(
+                request, refusals.for_client(refusal, received.info.labels.client), protocol
+            )
 
         drain_seconds = routing.drain_seconds
         if drain_seconds is None:

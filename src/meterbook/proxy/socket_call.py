@@ -176,7 +176,10 @@ class SocketCall:
             )
             self._meter.record(refused, "rejected", refusal.code)
         with suppress(ConnectionError):
-            await near.send_frame(refusals.socket_message_for(refusal), WSMsgType.TEXT)
+            await near.send_frame(
+                refusals.socket_message_for(refusals.for_client(refusal, info.labels.client)),
+                WSMsgType.TEXT,
+            )
         await _close(near, WSCloseCode.POLICY_VIOLATION, f"Meterbook proxy: {refusal.code}")
         return False
 

@@ -86,7 +86,11 @@ def test_each_role_against_every_route(books):
     }
     admins = allowed(books.as_("admin"))
     assert everything - admins == set(filter(is_installation_wide, everything)) | following
-    reads = {route for route in admins if route.startswith("GET ")}
+    reads = {
+        route
+        for route in admins
+        if route.startswith("GET ") and route not in INGEST_MAY and "/usage/" not in route
+    }
     assert allowed(books.as_("viewer")) == reads - {
         "GET /v1/tokens",
         "GET /v1/sign-ins",
@@ -291,7 +295,7 @@ def test_a_teams_viewer_is_told_nothing_of_anyone_else(books):
         assert "HIDDEN" not in response.text, route
         assert "77777" not in response.text, route
     assert lead.amount() == 10
-    assert lead.refusal("GET", "/ui/explanation", event_id="HIDDEN")[0] == 404
+    assert lead.refusal("GET", "/ui/explanation", event_id="HIDDEN")[0] == 403
     assert [pick(b, "id value spent_micros") for b in lead.all("/v1/budgets")] == [
         ("each", "ana", 10),
         ("teams", "red", 10),

@@ -101,4 +101,4 @@ def test_the_audit_trail_names_who_changed_what(books):
     assert made["id"] in trail[0]["actor"]
     assert trail[0]["details"]["limit_micros"] == 7
     assert len(admin.all("/v1/audit")) == 3
-    assert books.as_("admin", "b").all("/v1/audit") == []
+    assert [change["org_id"] for change in books.as_("admin", "b").all("/v1/audit")] == ["b"]

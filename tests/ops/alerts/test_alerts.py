@@ -123,6 +123,7 @@ def test_trouble_is_told_of_once(books, look):
         call("new", at=now, model="unheard-of", output_tokens=1),
         call("ahead", at=now + 48 * HOUR_MS),
         call("first", at=now, source_id="s", source_seq=1),
+        call("only", at=now, source_id="quiet", source_seq=1),
         call("third", at=now, source_id="s", source_seq=3),
         *(call(f"f{n}", at=now, status="error", credential_id="u") for n in range(20)),
     )

@@ -1,22 +1,19 @@
-"""Against oidc-provider-mock, an OpenID provider that runs on loopback as a program of its own."""
+"""Against a real OpenID provider on loopback, which requires PKCE."""
 
-import base64
-import hashlib
 import re
 import socket
 import ssl
 import subprocess
-import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import urljoin
 
 import httpx2
 import pytest
 import trustme
 
 from tests.support.harness import pick
-from tests.support.processes import wait_until
 
 PAGE = {"X-Meterbook-Page": "1"}
 SETTINGS = {
@@ -33,32 +30,27 @@ def engine():
 
 
 @pytest.fixture(scope="module")
-def issuer(tmp_path_factory):
-    log = tmp_path_factory.mktemp("provider") / "log"
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    command = [Path(sys.executable).with_name("oidc-provider-mock"), "--port", str(port)]
-    with (
-        log.open("w") as out,
-        subprocess.Popen([*command, "--require-nonce", "true"], stdout=out, stderr=out) as provider,
-    ):
+def issuer():
+    script = Path(__file__).parents[2] / "support" / "oidc_provider.mjs"
+    with subprocess.Popen(
+        ["node", script], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+    ) as provider:
         try:
-            wait_until(lambda: "running on" in log.read_text() or provider.poll())
-            yield f"http://127.0.0.1:{port}"
+            yield provider.stdout.readline().strip()
         finally:
             provider.terminate()
 
 
 def sign_in(browser, issuer, tamper=str, **claims):
-    """Where the browser is sent at last."""
+    """The answer to the browser's return from the provider."""
     claims = {"email": "Ana@example.com", "email_verified": True, "name": "Ana"} | claims
-    httpx2.put(f"{issuer}/users/someone", json=claims).raise_for_status()
-    at_provider = browser.get("/ui/sso", follow_redirects=False).headers["location"]
-    verifier = browser.cookies["meterbook_sso"].split(".")[2]
-    challenge = base64.urlsafe_b64encode(hashlib.sha256(verifier.encode()).digest()).decode()
-    assert f"code_challenge={challenge.rstrip('=')}&code_challenge_method=S256" in at_provider
-    back = httpx2.post(at_provider, data={"sub": "someone"}).headers["location"]
-    return browser.get(tamper(back), follow_redirects=False)
+    redirect = str(browser.base_url.join("/ui/sso/callback"))
+    with httpx2.Client() as at_provider:
+        at_provider.put(f"{issuer}/person", json={"claims": claims, "redirect": redirect})
+        url = browser.get("/ui/sso", follow_redirects=False).headers["location"]
+        while not url.startswith(redirect):
+            url = urljoin(issuer, at_provider.get(urljoin(issuer, url)).headers["location"])
+    return browser.get(tamper(url), follow_redirects=False)
 
 
 @pytest.mark.parametrize(

@@ -3,21 +3,21 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from fnmatch import fnmatchcase
 
 from meterbook.core.budgets.budget import Pool
 from meterbook.core.budgets.keys import IssuedKey, KeyTerms
 from meterbook.core.events.event import UsageEvent
 from meterbook.core.events.usage import usage_of
-from meterbook.core.times import Clock, now_ms
+from meterbook.core.times import SECOND_MS, Clock, now_ms
 from meterbook.protocols.bounds import Bounds, read_bounds
 from meterbook.protocols.protocol import Refusal
 from meterbook.protocols.registry import is_free_path
 from meterbook.protocols.request import Body
 from meterbook.proxy import refusals
 from meterbook.proxy.admission.rate_limits import Pace
-from meterbook.proxy.admission.rules import Rules
+from meterbook.proxy.admission.rules import Outlook, Rules
 from meterbook.proxy.admission.spending import Charge, Spending
 from meterbook.proxy.jobs import may_repeat
 from meterbook.proxy.metering import event_before
@@ -74,6 +74,8 @@ class Gate:
         self._waiting: dict[Ticket, asyncio.Future[Refusal | None]] = {}
         # What was charged for the first report of a call whose client left.
         self._revisable: dict[str, int] = {}
+        self._outlooks: dict[Hashable, Outlook] = {}
+        self._outlooks_basis: tuple[Rules, int] | None = None
 
     def applies_to(self, caller: Caller) -> bool:
         return caller.terms is not None or caller.key.org_id in self.spendings
@@ -171,10 +173,9 @@ class Gate:
         if not (rules and spending) or _costs_nothing(info):
             return [], None
         for target in ticket.targets:
-            event = event_before(info, target, ticket.at_ms)
-            call = rules.dimensions_of(event)
-            own = rules.pools(event, call)
-            worst = rules.worst_micros(event, call, ticket.size, ticket.bounds) if own else 0
+            outlook = self._outlook(rules, ticket, target)
+            own = outlook.pools
+            worst = outlook.worst_micros(ticket.size, ticket.bounds) if own else 0
             if worst == 0:
                 usable.append(target)
             elif refusal := _for_money(spending, own, worst, info, rules.policy.currency):
@@ -186,6 +187,18 @@ class Gate:
                 ticket.micros = max(ticket.micros, worst or 0)
         ticket.targets = usable
         return list(pools.values()), None
+
+    def _outlook(self, rules: Rules, ticket: Ticket, target: Target) -> Outlook:
+        """Calls that are alike share one for up to a second. Periods begin on whole seconds."""
+        if (basis := (rules, ticket.at_ms // SECOND_MS)) != self._outlooks_basis:
+            self._outlooks_basis, self._outlooks = basis, {}
+        info, tags = ticket.info, tuple((ticket.info.labels.tags or {}).items())
+        asked = (info.fields.model, info.fields.price_context, *ticket.bounds[2:])
+        alike = (info.caller.digest, target.upstream.name, info.path, info.labels[:3], tags, asked)
+        if (found := self._outlooks.get(alike)) is None:
+            event = event_before(info, target, ticket.at_ms)
+            found = self._outlooks[alike] = rules.outlook(event, ticket.bounds)
+        return found
 
 
 def _is_still_in_the_way(

@@ -41,6 +41,24 @@ class _Dearest(NamedTuple):
     per_reply: int
 
 
+class Outlook(NamedTuple):
+    """The pools that a call will count under, and the rates that it may have."""
+
+    pools: list[Pool]
+    bands: list[_Dearest]
+
+    def worst_micros(self, size: int, bounds: Bounds) -> int | None:
+        """The most that a request of `size` bytes can cost. None if its model has no price."""
+        prompt, output = size + _PREAMBLE_TOKENS, bounds.output_tokens or DEFAULT_OUTPUT_TOKENS
+        costs = [
+            prompt * band.per_byte
+            + bounds.replies * (output * band.per_output_token + band.per_reply)
+            for band in self.bands
+            if band.above_tokens < prompt
+        ]
+        return -(-max(costs) // units.MILLION) if costs else None
+
+
 class Rules:
     def __init__(self, policy: Policy, catalogue: Callable[[], "Catalogue"]) -> None:
         self.policy, self._finder = policy, RateFinder(policy.prices, policy.terms, catalogue)
@@ -83,29 +101,21 @@ class Rules:
         cost = priced and cost_of(priced.card, usage, self._finder.registry)
         return cost.micros if cost else 0
 
-    def worst_micros(
-        self, event: UsageEvent, call: Dimensions, size: int, bounds: Bounds
-    ) -> int | None:
-        """The most that a request of `size` bytes can cost. None if its model has no price."""
-        context = (
-            {**(event.price_context or {}), "region": bounds.region}
-            if bounds.region
-            else event.price_context
-        )
-        prompt, output = size + _PREAMBLE_TOKENS, bounds.output_tokens or DEFAULT_OUTPUT_TOKENS
-        costs = []
+    def outlook(self, event: UsageEvent, bounds: Bounds) -> Outlook:
+        """`event` is what is known of a call before it goes out."""
+        call, bands = self.dimensions_of(event), []
+        pools = self.pools(event, call)
+        region = {"region": bounds.region} if bounds.region else {}
+        context = _context({**(event.price_context or {}), **region})
         # The provider may serve the standard tier in place of the one that is asked for.
-        for each in (call, call._replace(tier=bounds.tier)) if bounds.tier else (call,):
-            if priced := self._finder.find(each, _context(context), int(event.event_time)):
+        for tier in {call.tier, bounds.tier} if pools else ():
+            if priced := self._finder.find(
+                call._replace(tier=tier), context, int(event.event_time)
+            ):
                 if priced.card_id not in self._dearest:
                     self._dearest[priced.card_id] = _dearest_of(priced.card)
-                costs += [
-                    prompt * band.per_byte
-                    + bounds.replies * (output * band.per_output_token + band.per_reply)
-                    for band in self._dearest[priced.card_id]
-                    if band.above_tokens < prompt
-                ]
-        return -(-max(costs) // units.MILLION) if costs else None
+                bands += self._dearest[priced.card_id]
+        return Outlook(pools, bands)
 
 
 def _dearest_of(card: RateCard) -> list[_Dearest]:
