@@ -7,6 +7,7 @@ from tests.support.harness import call
 SCRIPT = "<script>alert(1)</script><img src=x onerror=alert(2)>"
 # Ana's $1.50 and $0.000012, and Bo's $3.
 SPEND = 4_500_012
+RUN = {"session_id": "run", "tags": {"customer": "acme"}}
 
 
 def fill(server, now_ms):
@@ -29,10 +30,10 @@ def fill(server, now_ms):
     server.entry("first", "topup", 10_000_000, account_id="ana")
     server.collect(
         made("try", 6, "ana", status="error", http_status_code=429, request_id="big"),
-        made("big", 5, "ana", input_tokens=250_000, output_tokens=100_000, project="search"),
+        made("big", 5, "ana", input_tokens=250_000, output_tokens=100_000, project="search", **RUN),
         made("tiny", 4, "ana"),
         made("tiny", 4, "ana", revision=1, input_tokens=1, output_tokens=1),
-        made("new", 3, "ana", model="in-house", input_tokens=1_000, output_tokens=500),
+        made("new", 3, "ana", **RUN, model="in-house", input_tokens=1_000, output_tokens=500),
         made("blind", 2, "bo"),
         made("bo's", 1, "bo", model=SCRIPT, project=SCRIPT, output_tokens=300_000),
     )

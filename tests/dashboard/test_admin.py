@@ -48,6 +48,7 @@ def test_filter_sort_and_export(server, visit):
     table = card(page, "Every row")
     assert amounts(table.locator("tbody")) == [3_000_000, 1_500_012]
     press(table, "Requests")
+    page.reload()
     assert amounts(table.locator("tbody")) == [1_500_012, 3_000_000]
 
     press(page, "Filter")
@@ -55,7 +56,8 @@ def test_filter_sort_and_export(server, visit):
     press(page, "Apply")
     expect(page).to_have_url(re.compile("model=m"))
     expect(table.locator(".total data")).to_have_attribute("value", "1500012")
-    press(table, "Export")
+    expect(page).to_have_url(re.compile("sort=-4"))
+    press(table, "Export every figure")
     with page.expect_download() as download:
         press(page, "Download")
 
@@ -68,11 +70,11 @@ def test_price_a_model_preview_and_settle(server, visit):
     press(card(page, "Unpriced models"), "Set a price")
     page.locator("[name=input]").fill("3")
     page.locator("[name=output]").fill("7.5")
-    press(page, "Save and preview")
+    press(page, "Preview")
     assert amounts(page.get_by_role("dialog")) == [6_750]
-    assert server.amount() == SPEND
+    assert (server.amount(), server.all("/v1/prices", model="in-house")) == (SPEND, [])
 
-    press(page, "Settle now")
+    press(page, "Save and settle")
 
     expect(card(page, "Unpriced models")).to_contain_text("Every measured call has a price.")
     assert server.postings()[-1] == ("late_settlement", "ana", 6_750)
@@ -174,3 +176,33 @@ def test_a_months_end(serve, visit, tmp_path):
     page.emulate_media(media="print")
     expect(page.locator("tbody")).to_contain_text("$9.97")
     expect(page.get_by_role("button", name="Print")).to_be_hidden()
+
+
+def test_a_preview_that_has_gone_stale_is_not_booked(server, visit):
+    server.price(model="in-house", input="1", output="2")
+    page = visit(server, "/#/quality")
+    press(card(page, "Unpriced models"), "Settle")
+    assert amounts(page.get_by_role("dialog")) == [2_000]
+    server.price(model="in-house", input="10", output="20")
+
+    press(page, "Settle now")
+
+    expect(page.get_by_role("alert")).to_contain_text("This has changed since it was shown")
+    expect(page.get_by_role("dialog").locator("data")).to_have_attribute("value", "20000")
+    assert server.amount() == SPEND
+
+
+def test_a_top_up_whose_answer_was_lost_is_booked_once(server, visit):
+    page = visit(server, "/#/ledger", refusals=[502])
+    row = card(page, "Balances").locator("tr", has_text="Research")
+    page.route("**/v1/ledger/entries", lambda r: (r.fetch(), r.fulfill(status=502)), times=1)
+
+    for told in (page.get_by_role("alert"), page.get_by_text("Booked: Top-up")):
+        press(row, "Top up")
+        page.get_by_label("Amount in USD").fill("1")
+        press(page, "Book the entry")
+        told.wait_for()
+        page.keyboard.press("Escape")
+        expect(row.locator("data")).to_have_attribute("value", "9499988")
+
+    assert server.balances()["ana"] == 9_499_988

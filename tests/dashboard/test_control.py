@@ -99,7 +99,7 @@ def test_a_channel_is_added_and_tested(server, visit):
 
 
 def test_viewers_are_refused_nothing_and_offered_no_change(server, visit):
-    reading = {"Filter", "Export", "Export CSV", "More", "Print", "Compare"}
+    reading = {"Filter", "Export", "Export CSV", "More", "Print", "Compare with…"}
     for more, spend in ({}, SPEND), ({"team": "Research"}, 1_500_012):
         page = visit(
             server,

@@ -14,6 +14,7 @@ PAGES = (
     " live requests requests?event=big ledger ledger?tab=entries ledger?tab=statement quality"
     " ledger?tab=bills ledger?tab=imports settings settings?tab=tokens settings?tab=prices"
     " budgets budgets?tab=keys budgets?tab=alerts settings?tab=sign-ins settings?tab=audit"
+    " sessions sessions?session=run"
 )
 PHONE = {"viewport": {"width": 375, "height": 700}, "locale": "zh-CN", "color_scheme": "dark"}
 
@@ -51,7 +52,10 @@ def test_empty_books_say_how_to_send_and_show_the_first_call(serve, visit):
     server = serve()
     page = visit(server)
     expect(page.get_by_role("heading", name="No calls yet")).to_be_visible()
-    expect(page.locator("main")).to_contain_text("OPENAI_BASE_URL")
+    expect(page.locator("main")).to_contain_text("This server has no proxy of its own")
+    server.entry("t", "topup", 1, account_id="ana")
+    page.reload()
+    expect(page.get_by_role("heading", name="No calls yet")).to_be_visible()
 
     server.collect(call("a", time.time_ns() // 1_000_000, billable_amount="0.004"))
 

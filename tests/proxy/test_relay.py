@@ -443,3 +443,18 @@ def test_tls(start_proxy, tmp_path):
 
     assert proxy.url.startswith("https://127.0.0.1:")
     assert httpx2.get(f"{proxy.url}/health", verify=context).json()["wal"] == "ok"
+
+
+def test_named_fields_of_the_body_are_kept_as_tags(start_proxy, upstream):
+    proxy = start_proxy(tags_from_body=["user", "metadata.customer"])
+    upstream.replies.append(plain(r.CHAT))
+    body = {"model": "m", "user": 7, "metadata": {"customer": "acme", "other": "no"}}
+
+    kept = proxy.client.post("/openai/v1/chat/completions", json=body)
+    refused = proxy.client.post("/openai/v1/chat/completions", json={"user": "x" * 256})
+
+    assert (kept.status_code, proxy.events(1)[0]["tags"]) == (
+        200,
+        {"user": "7", "customer": "acme"},
+    )
+    assert (refused.status_code, "user is longer than 255" in refused.text) == (400, True)

@@ -35,7 +35,7 @@ def assert_holds(new, was, path="answers"):
 
 def kill_the_upgrade(release, settings, folder):
     """Each kill leaves the books as they were, so even the release can still open them."""
-    for point in ("alembic.op:add_column", "meterbook.ops.upgrading:_relabel"):
+    for point in ("alembic.op:add_column", "meterbook.ops.upgrading.upgrade:_relabel"):
         killed = Process(folder / point, ["verify"], environment(settings), crashing(point, 1))
         assert killed.process.wait(120) == -signal.SIGKILL
         assert "Upgrading the books from schema" in killed.output()

@@ -23,7 +23,9 @@ def test_every_released_flag_setting_route_parameter_and_field_is_still_offered(
         "Settings backup_every",
         "Config events wal_dir",
     } <= old
-    assert sorted(old - new - required) == []
+    # A statement's `by` has become free text, for tags. Its own tests use these values.
+    widened = ("GET /v1/statement ?by = ", "meterbook statement --by ")
+    assert [item for item in sorted(old - new - required) if not item.startswith(widened)] == []
     # Nothing that was released may ask for more than it did.
     added = (item.removeprefix("required ") for item in required - old)
     assert [item for item in added if item.rpartition(" ")[0] in old] == []

@@ -34,7 +34,7 @@ def test_a_difference_in_the_schema_is_noticed(books, change, noticed):
 
 
 def test_rows_are_built_in_the_order_of_their_columns():
-    assert schema.facts.columns.keys()[-13:-6] == list(Usage._fields[:7])
+    assert schema.facts.columns.keys()[-14:-7] == list(Usage._fields[:7])
     assert schema.ledger.columns.keys() == ["entry_no", "org_no", *Entry._fields[2:]]
 
 

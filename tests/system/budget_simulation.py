@@ -146,8 +146,11 @@ class BudgetSimulation:
                 self.seen["refusals"] += 1
                 limits = proxy.limit_of(ticket.info.caller.key.account_id)
                 day = ticket.at_ms // DAY_MS
-                assert refusal.status == 402
-                assert any(self.spent[day, name] >= limit for name, limit in limits.items())
+                assert refusal.status == 402, refusal
+                assert any(self.spent[day, name] >= limit for name, limit in limits.items()), (
+                    refusal,
+                    self.spent,
+                )
 
     async def end(self, proxy=None):
         proxy, rng = proxy or self.any_proxy(), self.rng

@@ -20,7 +20,8 @@ export function App() {
     queryKey: SESSION,
     queryFn: findViewer,
     // Until the first call is in the books, the page is waiting for it.
-    refetchInterval: ({ state }) => !!state.data && (state.data.orgs.length ? 60_000 : 2_000),
+    refetchInterval: ({ state }) =>
+      !!state.data && (state.data.orgs_with_calls.length ? 60_000 : 2_000),
   });
   if (page === "sign-in" || viewer === null) return <SignIn />;
   if (!viewer) return error && <Failure error={error} retry={refetch} />;

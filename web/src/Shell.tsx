@@ -13,6 +13,7 @@ import { Quality } from "./pages/quality/Quality";
 import { needsCare } from "./pages/quality/Sources";
 import { RequestDetail } from "./pages/requests/RequestDetail";
 import { Requests } from "./pages/requests/Requests";
+import { Sessions } from "./pages/sessions/Sessions";
 import { Settings } from "./pages/settings/Settings";
 import { Welcome } from "./pages/Welcome";
 import { Appearance } from "./parts/Appearance";
@@ -28,6 +29,7 @@ const PAGES: { id: string; title: Text; View: ComponentType; needsUsage?: true }
   { id: "performance", title: "Performance", View: Performance, needsUsage: true },
   { id: "live", title: "Live", View: Live, needsUsage: true },
   { id: "requests", title: "Requests", View: Requests, needsUsage: true },
+  { id: "sessions", title: "Sessions", View: Sessions, needsUsage: true },
   { id: "budgets", title: "Budgets", View: Budgets },
   { id: "ledger", title: "Ledger", View: Ledger },
   { id: "quality", title: "Data quality", View: Quality },
@@ -43,7 +45,7 @@ export function Shell() {
   const main = useRef<HTMLElement>(null);
   const isUser = viewer.role === "user";
   const current = usePages().find(({ id }) => id === page) ?? PAGES[0];
-  const isEmpty = current?.needsUsage && !viewer.orgs.includes(org);
+  const isEmpty = current?.needsUsage && !viewer.orgs_with_calls.includes(org);
   const View = isUser ? Mine : isEmpty || !current ? Welcome : current.View;
   const eventId = params.get("event");
   useEffect(() => {

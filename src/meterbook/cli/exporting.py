@@ -42,6 +42,7 @@ def export(
         Literal["unpriced", "unmeasured", "approximate"] | None,
         typer.Option(help="For requests or executions."),
     ] = None,
+    id_: Annotated[str | None, text("ID", "Only the request that has this id.", "--id")] = None,
     format_: Annotated[
         Literal["csv", "jsonl", "parquet"] | None,
         typer.Option("--format", help="Default: the output's ending, or csv."),
@@ -68,6 +69,7 @@ def export(
         filters=pairs("--where", where),
         by=by,
         basis=basis,
+        id=id_,
         only=only,
         format=format_ or ending or None,
     )

@@ -1,7 +1,7 @@
 """`report`."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -20,11 +20,13 @@ from meterbook.cli.options import (
     text,
 )
 from meterbook.core.dimensions import DEFAULT_ORG
+from meterbook.core.errors import BadInput
 
 if TYPE_CHECKING:
     from meterbook.reports.stats.analysis import Analysis
     from meterbook.reports.stats.figures import Measures
     from meterbook.reports.stats.query import AnswerMeta
+    from meterbook.storage.database import Database as Books
 
 
 def report(
@@ -35,6 +37,17 @@ def report(
     where: Where = None,
     limit: Annotated[int, typer.Option(metavar="N", help="Rows shown with --by.")] = 50,
     tz: Annotated[str | None, text("ZONE", "Count days in this zone.")] = None,
+    compare: Annotated[
+        bool, typer.Option("--compare", help="Say why it differs from before.")
+    ] = False,
+    against: Annotated[
+        tuple[str, str] | None, text("START END", "Compare with this range.")
+    ] = None,
+    kinds: Annotated[bool, typer.Option("--kinds", help="By kind of token and by unit.")] = False,
+    forecast: Annotated[
+        bool, typer.Option("--forecast", help="What this month will cost.")
+    ] = False,
+    session: Annotated[str | None, text("ID", "The calls of one session.")] = None,
     json: Json = False,
     data: Data = None,
     database: Database = None,
@@ -54,6 +67,19 @@ def report(
         "tz": tz,
         "filters": pairs("--where", where),
     }
+    views = {
+        "--by": by,
+        "--compare": compare or against,
+        "--kinds": kinds,
+        "--forecast": forecast,
+        "--session": session,
+    }
+    if len(chosen := [name for name, is_given in views.items() if is_given]) > 1:
+        raise BadInput(f"{' and '.join(chosen)}: give only one")
+    if chosen and not by:
+        with books(data, database) as db:
+            _print_insight(db, chosen[0], given, against, session, json)
+        return
     answer: Analysis | Overview
     with books(data, database) as db:
         if by is None:
@@ -73,6 +99,38 @@ def report(
     else:
         within = "this range" if start or end else "the last 30 days"
         print(f"No usage in {within} for the org {org or DEFAULT_ORG}. See --start, --end, --org.")
+
+
+def _print_insight(
+    db: "Books",
+    view: str,
+    given: dict[str, Any],
+    against: tuple[str, str] | None,
+    session: str | None,
+    json: bool,
+) -> None:
+    from meterbook.cli import insights
+    from meterbook.cli.output import print_json
+    from meterbook.core.scope import SERVICE
+    from meterbook.core.times import now_ms
+    from meterbook.ops.printed_ids import with_whole_ids
+    from meterbook.reports.insights import change, forecast, kinds, sessions
+
+    if view == "--forecast" and (given["start"] or given["end"]):
+        raise BadInput("--forecast: is for this month, and takes no range")
+    given["filters"] |= {"session": [session]} if session else {}
+    previous = dict(zip(("previous_start", "previous_end"), against or (), strict=False))
+    selection = with_whole_ids(
+        db, given["org_id"], checked(change.ChangeSelection, **given, **previous)
+    )
+    views: dict[str, Any] = {
+        "--compare": (change.spend_change, insights.print_change),
+        "--kinds": (kinds.spend_by_kind, insights.print_kinds),
+        "--forecast": (forecast.forecast, insights.print_forecast),
+        "--session": (sessions.session_calls, insights.print_session),
+    }
+    ask, show = views[view]
+    (print_json if json else show)(ask(db, SERVICE, selection, now_ms()))
 
 
 def print_analysis(answer: "Analysis", by: list[str]) -> None:

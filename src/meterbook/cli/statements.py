@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from meterbook.cli.options import Data, Database, Json, Month, Org, books, checked, text
+from meterbook.cli.options import Data, Database, Json, Month, Org, books, checked, pairs, text
 from meterbook.core.errors import BadInput
 
 if TYPE_CHECKING:
@@ -37,13 +37,14 @@ def close(month: Month, org: Org = None, data: Data = None, database: Database =
 
 def statement(
     month: Month,
-    by: Annotated[Literal["team", "account", "project"], typer.Option()] = "account",
+    by: Annotated[str, typer.Option(help="account, team, project or tag.NAME.")] = "account",
     basis: Annotated[
         Literal["booked", "occurred"],
         typer.Option(help="`occurred` goes by when the calls were made."),
     ] = "booked",
     account: Annotated[str | None, text("ID", "Only this person's.")] = None,
     team: Annotated[str | None, text("NAME", "Only this team's.")] = None,
+    where: Annotated[list[str] | None, text("tag.NAME=VALUE", "Only what has this tag.")] = None,
     org: Org = None,
     csv: Annotated[bool, typer.Option("--csv", help="Write CSV.")] = False,
     json: Json = False,
@@ -62,7 +63,14 @@ def statement(
     if csv and json:
         raise BadInput("give only one of --csv and --json")
     selection = checked(
-        StatementSelection, month=month, by=by, org_id=org, basis=basis, account=account, team=team
+        StatementSelection,
+        month=month,
+        by=by,
+        org_id=org,
+        basis=basis,
+        account=account,
+        team=team,
+        filters=pairs("--where", where),
     )
     with books(data, database) as db:
         answer = statements.statement(db, db, SERVICE, with_whole_ids(db, org, selection), now_ms())

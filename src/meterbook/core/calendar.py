@@ -1,5 +1,6 @@
 """The only code that knows where a minute, an hour or a day begins."""
 
+from calendar import monthrange
 from datetime import date, datetime, time, timedelta
 from functools import lru_cache
 from typing import Literal
@@ -8,7 +9,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from meterbook.core.errors import BadInput
 from meterbook.core.times import DAY_MS, HOUR_MS, LAST_MS, MINUTE_MS, parse_time, to_datetime, to_ms
 
-Grain = Literal["minute", "hour", "day"]
+Grain = Literal["minute", "hour", "day", "month"]
 BUCKETS_MAX = 2_400
 # `datetime` cannot name the day after the last one, so buckets stop short of it.
 LAST_BUCKET_MS = LAST_MS - 3 * DAY_MS
@@ -50,6 +51,12 @@ class Calendar:
         """The beginning and the end of the bucket that holds an instant."""
         if grain == "day":
             return self._day(instant_ms)
+        if grain == "month":
+            first = self.local(self._day(instant_ms)[0]).date().replace(day=1)
+            last = first.replace(day=monthrange(first.year, first.month)[1])
+            return self.start_of(first), self.start_of(
+                min(last, date(9999, 12, 29)) + timedelta(days=1)
+            )
         if grain == "hour":
             return self._hour(instant_ms)
         start_ms = instant_ms - instant_ms % MINUTE_MS

@@ -54,8 +54,8 @@ DIMENSIONS: dict[str, Dimension] = {
 BOUNDED = tuple(name for name, each in DIMENSIONS.items() if each.is_bounded)
 HIDDEN_FROM_USERS = tuple(name for name, each in DIMENSIONS.items() if each.users == "nothing")
 USERS_MAY_GROUP_BY = tuple(name for name, each in DIMENSIONS.items() if each.users == "group")
-# All the text that an execution is counted under.
-LABELS = (*DIMENSIONS, "billing_scope", "user_usage_scope", "error_class", "http_status")
+# All the text that an execution is counted under. Only a line of one unit's spend has a `unit`.
+LABELS = (*DIMENSIONS, "unit", "billing_scope", "user_usage_scope", "error_class", "http_status")
 
 # A line of the log has these too. They are stored apart from the labels, and no rollup has them.
 TAG_LABELS = ("session", "tags")

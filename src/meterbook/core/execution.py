@@ -74,18 +74,21 @@ class Execution(Struct, gc=False):
     borrowed: str = ""
     set_aside: SetAside = ""
     import_id: str = ""
+    # If it has units: as JSON, the exact micros of each kind, by which its spend is split.
+    kinds_json: str = ""
 
     @property
     def net_micros(self) -> int:
         return 0 if self.exclusion else max(0, self.settled_micros - self.refunded_micros)
 
 
-def labels_of(execution: Execution) -> tuple[Any, ...]:
+def labels_of(execution: Execution, unit: str = "") -> tuple[Any, ...]:
     """Its org, then its value for each of `LABELS` and `TAG_LABELS`."""
     e, verdict = execution, execution.verdict
     return (
         e.org_id,
         *e.dimensions,
+        unit,
         verdict.billing_scope,
         verdict.user_usage_scope,
         e.error_class,

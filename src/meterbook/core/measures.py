@@ -43,6 +43,15 @@ class Sums(Struct, gc=False):
     latency_ms: int = 0
     # Requests again. New measures go last, because the log's head knows each by its position.
     approximate: int = 0
+    # Executions again: their net spend, by what it paid for. A reported amount is in none of these.
+    input_micros: int = 0
+    cache_read_micros: int = 0
+    cache_write_micros: int = 0
+    output_micros: int = 0
+    # For the unit that the line's label `unit` names.
+    unit_micros: int = 0
+    # How much more the cached tokens would have cost as plain input.
+    saved_micros: int = 0
 
     @property
     def amount_micros(self) -> int:
@@ -71,7 +80,8 @@ class Folded(Sums, gc=False):
 
 LAST_USED = "last_used_ms"
 MEASURES: tuple[str, ...] = Sums.__struct_fields__
-MONEY_MEASURES = tuple(name for name in MEASURES if name.endswith("_micros"))
+MONEY_MEASURES = ("charge_micros", "late_settlement_micros", "correction_micros", "refund_micros")
+KIND_MEASURES = MEASURES[MEASURES.index("input_micros") :]
 SAMPLE_MEASURES = ("samples", "ttft_ms", "latency_ms")
 SUMMED_MEASURES = tuple(name for name in MEASURES if name not in SAMPLE_MEASURES)
 # What requests and executions contribute. The other summed measures come from ledger entries.
@@ -81,4 +91,8 @@ COUNT_MEASURES = tuple(
     if name not in (*MONEY_MEASURES, "late_settlements", "corrections", "refunds")
 )
 HEALTH_MEASURES = (*MEASURES[: MEASURES.index("user_requests")], "executions")
-IDENTITY_MEASURES = (*(name for name in MEASURES if not name.startswith("user_")), LAST_USED)
+ACTIVITY_MEASURES = tuple(name for name in SUMMED_MEASURES if name not in KIND_MEASURES)
+IDENTITY_MEASURES = (
+    *(name for name in MEASURES if not name.startswith("user_") and name not in KIND_MEASURES),
+    LAST_USED,
+)

@@ -12,7 +12,7 @@ from tzlocal import get_localzone_name
 from meterbook.core.calendar import Calendar, calendar_for
 from meterbook.core.errors import BadInput, Conflict, NotFound
 from meterbook.core.system.settings import Settings, UnknownKeys
-from meterbook.ops.upgrading import upgrade
+from meterbook.ops.upgrading.upgrade import upgrade
 from meterbook.reports.rollups.kinds import ROLLUPS
 from meterbook.storage.database import Database
 from meterbook.storage.files import only_copies

@@ -85,6 +85,7 @@ class Config(_Section):
     upstreams: list[Upstream] = field(default_factory=_default_upstreams)
     keys: list[Key] = field(default_factory=list)
     events: Events = field(default_factory=Events)
+    tags_from_body: list[Id] | dict[str, Id] = field(default_factory=list)
     require_keys: bool | None = None
     drain_after_disconnect: Duration | None = None
     bodies_max_bytes: Annotated[int, Meta(ge=2**20)] = 256 * 2**20

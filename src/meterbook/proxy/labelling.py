@@ -1,13 +1,16 @@
-"""What a request's headers say about whose work the call is."""
+"""What a request says about whose work the call is."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple, TypedDict
 from urllib.parse import unquote
 
 from meterbook.core.errors import BadInput
 from meterbook.core.tags import AGENT_TAG, TAG_NAME, TAGS_MAX
-from meterbook.core.text import NAME_LENGTH_MAX, clean_name
+from meterbook.core.text import NAME_LENGTH_MAX, clean_name, redact
 from meterbook.protocols.clients import client_of
+from meterbook.protocols.lenient import at, lenient_decoder
+from meterbook.protocols.request import Body
 
 # Our own comes first, and then Claude Code's and Codex's.
 _SESSION_HEADERS = ("x-meterbook-session", "x-claude-code-session-id", "session-id", "session_id")
@@ -50,3 +53,22 @@ def _tags_in(header: str) -> dict[str, str]:
     if len(tags) > TAGS_MAX:
         raise BadInput(f"a call has at most {TAGS_MAX} tags")
     return tags
+
+
+def with_body_tags(labels: Labels, body: Body, paths: Mapping[str, str]) -> Labels:
+    """`paths` has, for each tag, its field in the request's JSON. A header's tag comes first."""
+    fields, tags = _decoder(tuple({path.partition(".")[0]: 0 for path in paths.values()}))(body), {}
+    for name, path in paths.items():
+        if isinstance(value := at(fields, *path.split(".")), str | int):
+            if len(text := str(value)) > NAME_LENGTH_MAX:
+                raise BadInput(f"{path} is longer than {NAME_LENGTH_MAX} characters")
+            tags[name] = clean_name(redact(text))
+    if len(tags := tags | (labels.tags or {})) > TAGS_MAX:
+        raise BadInput(f"a call has at most {TAGS_MAX} tags, with those from its body")
+    return labels._replace(tags=tags or None)
+
+
+@lru_cache(maxsize=8)
+def _decoder(names: tuple[str, ...]) -> Callable[[Body], Any]:
+    """It builds only these fields, and passes over the prompt."""
+    return lenient_decoder(TypedDict("Named", dict.fromkeys(names, Any), total=False))  # type: ignore[operator]

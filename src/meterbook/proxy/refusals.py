@@ -40,7 +40,7 @@ def unknown_upstream(known: list[str]) -> Refusal:
 
 
 def bad_tags(cause: Exception) -> Refusal:
-    return Refusal(400, "invalid_request", f"X-Meterbook-Tags: {cause}")
+    return Refusal(400, "invalid_request", f"X-Meterbook-Tags, or a field kept as a tag: {cause}")
 
 
 def too_large(bytes_max: int) -> Refusal:

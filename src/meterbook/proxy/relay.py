@@ -59,7 +59,7 @@ class Relay:
         share, request_id, ticket = Share(self._memory), secrets.token_hex(16), None
         targets = routing.attempts(caller, target)
         try:
-            received = await receive(request, caller, target, share)
+            received = await receive(request, caller, target, share, routing.body_tags)
             if not received.refusal and self._gate.applies_to(caller):
                 ticket = Ticket(self._gate, received.info, received.body, targets)
                 refusal, targets = await self._gate.admit(ticket), ticket.targets

@@ -1,6 +1,7 @@
 """Reads the caller's request, and keeps what metering needs to know of it."""
 
 import asyncio
+from collections.abc import Mapping
 from ipaddress import ip_address
 from itertools import islice
 from typing import NamedTuple
@@ -15,7 +16,7 @@ from meterbook.protocols.protocol import WEBSOCKET, Refusal, Route
 from meterbook.protocols.registry import model_in_path, route_of
 from meterbook.protocols.request import Body, RequestFields
 from meterbook.proxy import refusals
-from meterbook.proxy.labelling import Labels, labels_in
+from meterbook.proxy.labelling import Labels, labels_in, with_body_tags
 from meterbook.proxy.memory import Share
 from meterbook.proxy.routing import Caller, Target
 
@@ -49,7 +50,11 @@ class Received(NamedTuple):
 
 
 async def receive(
-    request: web.BaseRequest, caller: Caller, target: Target, share: Share
+    request: web.BaseRequest,
+    caller: Caller,
+    target: Target,
+    share: Share,
+    body_tags: Mapping[str, str],
 ) -> Received:
     """Read the request whole, because a spare upstream may need it again."""
     rest = request.raw_path[1 + len(target.upstream.name) :]
@@ -73,11 +78,17 @@ async def receive(
         fields = fields._replace(model=model)
     try:
         labels = labels_in(request.headers)
+        if body_tags and body and not refusal:
+            labels = with_body_tags(labels, body, body_tags)
     except BadInput as error:
         labels, refusal = Labels(), refusal or refusals.bad_tags(error)
     if terms := caller.terms:
         # The key's own labels come first, or a header would be a way round a budget.
         tags = {**(terms.tags or {}), **(labels.tags or {}), **(terms.tags or {})}
+        if len(tags) > TAGS_MAX:
+            refusal = refusal or refusals.bad_tags(
+                BadInput(f"a call has at most {TAGS_MAX} tags, with its key's")
+            )
         labels = labels._replace(
             project=terms.project or labels.project,
             tags=dict(islice(tags.items(), TAGS_MAX)) or None,

@@ -11,6 +11,7 @@ from yarl import URL
 from meterbook.core.budgets.keys import KEY_PREFIX, IssuedKey, KeyTerms
 from meterbook.core.digests import secret_digest
 from meterbook.core.errors import BadInput
+from meterbook.core.tags import TAG_NAME, TAGS_MAX
 from meterbook.core.times import LAST_MS, duration_seconds, now_ms
 from meterbook.protocols.registry import (
     AUTH_HEADERS,
@@ -23,6 +24,7 @@ from meterbook.proxy.config import Config, Key, Upstream
 
 _CONNECT_SECONDS = 10
 _NEVER_SECONDS = 10**9
+_PROMPT_FIELDS = ("messages", "input", "prompt", "system", "instructions", "contents", "query")
 
 
 class Target(NamedTuple):
@@ -65,7 +67,7 @@ class Routing:
         self.needs_keys = still_needs or bool(config.keys)
         drain = config.drain_after_disconnect
         self.drain_seconds = None if drain is None else duration_seconds(drain)
-        self.bodies_max_bytes = config.bodies_max_bytes
+        self.bodies_max_bytes, self.body_tags = config.bodies_max_bytes, _body_tags(config)
         self.targets = {u.name: _target(u, self.needs_keys) for u in config.upstreams}
         self._for_issued_keys = {
             u.name: _for_issued_keys(self.targets[u.name]) for u in config.upstreams
@@ -100,6 +102,19 @@ class Routing:
     def attempts(self, caller: Caller, first: Target) -> list[Target]:
         spares = caller.key.failover.get(first.upstream.name, ())
         return [first, *(self.targets[name] for name in spares)]
+
+
+def _body_tags(config: Config) -> dict[str, str]:
+    """In a list, a field's last name is also its tag's."""
+    given = config.tags_from_body
+    paths = given if isinstance(given, dict) else {p.rpartition(".")[2].lower(): p for p in given}
+    if len(paths) < len(given) or len(paths) > TAGS_MAX or not all(map(TAG_NAME.fullmatch, paths)):
+        raise BadInput(
+            f"tags_from_body: needs up to {TAGS_MAX} different names, of a-z, 0-9, _ and -"
+        )
+    if prompts := [path for path in paths.values() if path.partition(".")[0] in _PROMPT_FIELDS]:
+        raise BadInput(f"tags_from_body: {prompts[0]} holds the prompt, which is never stored")
+    return paths
 
 
 def _target(upstream: Upstream, swaps_keys: bool) -> Target:

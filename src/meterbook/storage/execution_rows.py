@@ -1,10 +1,11 @@
 """An execution as it is stored: a row of `usage_fact_dwd`, its labels and its attributes."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import ColumnElement, and_, case, select
 
 from meterbook.core.digests import digest64
 from meterbook.core.dimensions import DIMENSIONS, Dimensions
@@ -27,6 +28,13 @@ EXECUTIONS = (
 # For a search of the keys that starts from their primary key.
 IS_FIRST_REVISION = unindexed(event_keys.c.ods_id) == facts.c.fact_id
 EVENT_TIME = facts.c.request_ms + facts.c.event_offset_ms
+NET_MICROS = case(
+    (
+        and_(facts.c.exclusion == "", facts.c.settled_micros > facts.c.refunded_micros),
+        facts.c.settled_micros - facts.c.refunded_micros,
+    ),
+    else_=0,
+)
 
 _USAGE_AT = len(DIMENSIONS)
 _VERDICT_AT = _USAGE_AT + len(Usage._fields)
@@ -42,6 +50,7 @@ _COLUMNS: dict[str, ColumnElement[Any]] = {
 SELECT_EXECUTIONS = select(*(_COLUMNS[name] for name in _NAMES)).select_from(EXECUTIONS)
 
 KEYS_PER_RESPONSE = 16
+KEYS_PER_REQUEST_ID = 2**24
 _RANKS = {source: rank for rank, source in enumerate(SOURCES, 1)}
 _encode = msgspec.json.Encoder().encode
 
@@ -65,6 +74,20 @@ def from_row(row: Sequence[Any]) -> Execution:
 def response_key(org_id: str, response_id: str, source: str = "") -> int:
     """The keys of one response lie together. With no source, this is just below them all."""
     return digest64((org_id, response_id)) & -KEYS_PER_RESPONSE | _RANKS.get(source, 0)
+
+
+def request_key(org_id: str, request_id: str, *sender: str) -> int:
+    """The keys of one id lie together, and the reported account and the key tell them apart.
+
+    With no sender, this is the first of them. No request can be joined under that one.
+    """
+    first = digest64((org_id, request_id)) & -KEYS_PER_REQUEST_ID
+    return first + _sender_no(sender) if sender else first
+
+
+@lru_cache(maxsize=20_000)
+def _sender_no(sender: tuple[str, ...]) -> int:
+    return 1 + digest64(sender) % (KEYS_PER_REQUEST_ID - 1)
 
 
 def _units_in(as_json: str) -> Units:
@@ -111,6 +134,7 @@ def to_rows(
             tag_no,
             e.response_id,
             response_key(e.org_id, e.response_id, e.dimensions.source) if e.response_id else 0,
+            e.kinds_json,
         )
         for e, (label_no, tag_no), attributes in zip(
             executions, numbers, attribute_rows, strict=True

@@ -13,6 +13,7 @@ UNPROJECTED = text("dwd_status <> 'projected'")
 NOTABLE = text("(exclusion <> '' OR review <> '')")
 OPENS_REQUEST = text("request_digest <> 0")
 HAS_RESPONSE = text("response_key <> 0")
+HAS_TAGS = text("usage_fact_dwd.tag_no <> 0")
 HAS_GIVEN_ID = text("given_id <> ''")
 
 

@@ -1,22 +1,34 @@
 """Finds what an id stands for, when a person gives back one that we have shown."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 from sqlalchemy import func, select, union
 
 from meterbook.core.errors import Conflict, NotFound
 from meterbook.core.execution import Execution
 from meterbook.storage import lookup
-from meterbook.storage.execution_rows import SELECT_EXECUTIONS
-from meterbook.storage.hints import HAS_GIVEN_ID, unindexed
+from meterbook.storage.execution_rows import KEYS_PER_REQUEST_ID, SELECT_EXECUTIONS, request_key
+from meterbook.storage.hints import HAS_GIVEN_ID, OPENS_REQUEST
 from meterbook.storage.ledger import GENERATED_ID_PREFIX
 from meterbook.storage.orgs import is_of
 from meterbook.storage.responses import of_response_id
 from meterbook.storage.schema import balances, directory, facts, label_sets, ledger
 from meterbook.storage.transaction import Transaction
 
-_FOUND_MAX = 200
+_FOUND_MAX = 10_000
 _NAMED_MAX = 3
+
+
+def with_id(tx: Transaction, org_id: str, any_id: str) -> list[Execution]:
+    """An execution of each request that an event's, entry's, response's or request's id names."""
+    found = lookup.by_event(tx, [(org_id, any_id)])
+    for finder in (_of_entry, of_response_id, _of_request_id):
+        found += finder(tx, org_id, any_id)
+    # A witness that was set aside leads to the one that counts.
+    for response_id in {e.response_id for e in found if e.set_aside == "duplicate"} - {any_id}:
+        found += of_response_id(tx, org_id, response_id)
+    return found
 
 
 def find_executions(tx: Transaction, org_id: str, any_id: str) -> list[Execution]:
@@ -24,7 +36,9 @@ def find_executions(tx: Transaction, org_id: str, any_id: str) -> list[Execution
     try:
         return [lookup.one_by_event(tx, org_id, any_id)]
     except NotFound:
-        found = _of_entry(tx, org_id, any_id) or _of_response(tx, org_id, any_id)
+        found = _of_entry(tx, org_id, any_id) or [
+            e for e in of_response_id(tx, org_id, any_id) if not e.set_aside
+        ]
         found = found or _of_request_id(tx, org_id, any_id)
     if not found:
         raise NotFound("event_id: there is no such event, request or charge")
@@ -62,11 +76,11 @@ def _of_entry(tx: Transaction, org_id: str, entry_id: str) -> list[Execution]:
     return lookup.by_id(tx, tx.values(wanted))
 
 
-def _of_response(tx: Transaction, org_id: str, response_id: str) -> list[Execution]:
-    return [e for e in of_response_id(tx, org_id, response_id) if not e.set_aside]
-
-
 def _of_request_id(tx: Transaction, org_id: str, request_id: str) -> list[Execution]:
-    wanted = (is_of(unindexed(facts.c.org_no), [org_id]), facts.c.request_id == request_id)
-    found = SELECT_EXECUTIONS.where(*wanted).order_by(facts.c.fact_id).limit(_FOUND_MAX)
-    return [e for e in lookup.load(tx, found) if e.set_aside != "undone"] if request_id else []
+    first = request_key(org_id, request_id)
+    of_id = facts.c.request_digest.between(first, first + KEYS_PER_REQUEST_ID - 1)
+    found = lookup.load(tx, SELECT_EXECUTIONS.where(OPENS_REQUEST, of_id).limit(_FOUND_MAX))
+    own = [e for e in found if (e.org_id, e.request_id) == (org_id, request_id)]
+    requests = lookup.by_request(tx, {lookup.request_of(e) for e in own if e.request_no})
+    whole = {e.fact_id: e for e in chain(own, *requests.values()) if e.set_aside != "undone"}
+    return [whole[fact_id] for fact_id in sorted(whole)]

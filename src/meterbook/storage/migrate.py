@@ -18,8 +18,11 @@ Convert = Callable[[Transaction, str], None]
 _WAITING = "Waiting for another process to finish upgrading the books"
 
 
-def migrate(db: Database, convert: Convert | None = None) -> None:
-    """Apply the missing migrations, all in one transaction. Refuse books newer than the code."""
+def migrate(db: Database, convert: Convert | None = None) -> bool:
+    """Apply the missing migrations, all in one transaction. Refuse books newer than the code.
+
+    Return whether this call upgraded older books.
+    """
     version, latest = _read_version(db), SCHEMA_VERSIONS[-1]
     if version is None:
         # A new database has no rows to convert, so there is no progress to show.
@@ -35,6 +38,8 @@ def migrate(db: Database, convert: Convert | None = None) -> None:
                     if convert and version:
                         convert(tx, version)
                 report_step(f"The books are at schema {latest}")
+                return True
+    return False
 
 
 def _apply_migrations(tx: Transaction) -> None:

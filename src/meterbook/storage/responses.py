@@ -45,7 +45,8 @@ def by_response(tx: Transaction, times: Mapping[int, tuple[int, int]]) -> list[E
 
 
 def of_response_id(tx: Transaction, org_id: str, response_id: str) -> list[Execution]:
-    return by_response(tx, {response_key(org_id, response_id): (0, 2**62)})
+    found = by_response(tx, {response_key(org_id, response_id): (0, 2**62)})
+    return [e for e in found if (e.org_id, e.response_id) == (org_id, response_id)]
 
 
 def shared_responses(tx: Transaction) -> Iterator[list[int]]:

@@ -10,7 +10,13 @@ from sqlalchemy.schema import SchemaItem
 from sqlalchemy.types import TypeEngine
 
 from meterbook.core.dimensions import LABELS, TAG_LABELS
-from meterbook.core.measures import HEALTH_MEASURES, IDENTITY_MEASURES, MEASURES, SUMMED_MEASURES
+from meterbook.core.measures import (
+    ACTIVITY_MEASURES,
+    HEALTH_MEASURES,
+    IDENTITY_MEASURES,
+    MEASURES,
+    SUMMED_MEASURES,
+)
 from meterbook.storage.hints import HAS_GIVEN_ID, HAS_RESPONSE, NOTABLE, OPENS_REQUEST, UNPROJECTED
 from meterbook.storage.types import FLAG, INT, TEXT
 
@@ -229,6 +235,7 @@ label_sets = _interned("label_sets", "label_no", *_of(TEXT, "org_id", *LABELS))
 
 # Number 0 is the row with no session and no tags.
 tag_sets = _interned("tag_sets", "tag_no", *_of(TEXT, *TAG_LABELS))
+Index("tag_sets_by_session", tag_sets.c.session)
 
 attribute_sets = _interned(
     "attribute_sets",
@@ -261,6 +268,8 @@ facts = _table(
     *_added(TEXT, "response_id"),
     # A digest of the org and the response's id, whose last bits are the source's rank.
     *_added(INT, "response_key"),
+    *_added(TEXT, "kinds_json"),
+    _partial("facts_by_tags", "tag_no", where="tag_no <> 0"),
     _partial("facts_by_response", "response_key", where=HAS_RESPONSE.text),
     Index("facts_by_request", "org_no", "request_ms", "request_no"),
     _partial("facts_by_request_id", "request_digest", "request_no", where=OPENS_REQUEST.text),
@@ -346,7 +355,7 @@ checkpoints = _table(
 
 money_overview = _rollup("money_overview", *_of(INT, *SUMMED_MEASURES))
 request_health = _rollup("request_health", *_of(INT, *HEALTH_MEASURES))
-activity = _rollup("usage_activity", *_of(INT, *SUMMED_MEASURES))
+activity = _rollup("usage_activity", *_of(INT, *ACTIVITY_MEASURES))
 identity = _rollup("identity_stats", *_of(INT, *IDENTITY_MEASURES))
 latency = _rollup("latency_stats", *_of(TEXT, "sketch_json"))
 

@@ -3,18 +3,21 @@
 from collections.abc import Collection, Sequence
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import ColumnElement, func, select, tuple_
+from sqlalchemy import ColumnElement, cast, func, select, text, tuple_
 
 from meterbook.core.execution import Execution
-from meterbook.storage.execution_rows import EVENT_TIME, EXECUTIONS, SELECT_EXECUTIONS
+from meterbook.storage.execution_rows import EVENT_TIME, EXECUTIONS, NET_MICROS, SELECT_EXECUTIONS
 from meterbook.storage.hints import NOTABLE, unindexed, unplanned
 from meterbook.storage.labels import Filters, matching
-from meterbook.storage.lookup import RequestRef, load
+from meterbook.storage.lookup import REQUEST_COLUMNS, RequestRef, load
 from meterbook.storage.orgs import is_of
 from meterbook.storage.schema import attribute_sets, facts, label_sets
+from meterbook.storage.sessions import of_sessions
 from meterbook.storage.transaction import Transaction
+from meterbook.storage.types import INT
 
 Flaw = Literal["unpriced", "unmeasured", "approximate"]
+Order = Literal["time", "amount", "latency"]
 
 
 class Position(NamedTuple):
@@ -34,25 +37,42 @@ class SetAside(NamedTuple):
 def requests_before(
     tx: Transaction,
     org_id: str,
-    start_ms: int,
-    before: tuple[int, int],
+    within: tuple[int, int],
     filters: Filters,
     only: Flaw | None,
+    order: Order,
+    before: tuple[int, int] | None,
     limit: int,
-) -> list[RequestRef]:
-    """The requests that have a matching execution, newest first. `before` is a time and number."""
-    order = (facts.c.request_ms, facts.c.request_no)
+    among: Collection[int] | None = None,
+) -> list[tuple[int, RequestRef]]:
+    """The requests that have a matching execution, each with the figure that they descend by.
+
+    `before` is such a figure and a request's number. `among` are the only executions to look at.
+    """
+    few = of_sessions(filters) if among is None else [tx.one_of(facts.c.fact_id, among)]
+    # Where a few executions can be found directly, the index of times must not be used instead.
+    org_no, at_ms, number = (unindexed(c) if few else c for c in REQUEST_COLUMNS)
+    figure = {
+        "time": at_ms,
+        "amount": cast(func.sum(NET_MICROS), INT),
+        "latency": func.max(facts.c.latency_ms),
+    }[order]
     found = (
-        select(*order)
-        .select_from(EXECUTIONS)
-        .where(is_of(facts.c.org_no, [org_id]), facts.c.exclusion == "")
-        .where(facts.c.request_ms >= start_ms, tuple_(*order) < before)
+        select(figure, at_ms, number)
+        .select_from(EXECUTIONS if filters or only else facts)
+        .where(*few, is_of(org_no, [org_id]), facts.c.exclusion == "", at_ms >= within[0])
         .where(*matching(filters), *_having(only))
-        .group_by(*order)
-        .order_by(*(column.desc() for column in order))
+        .group_by(text("2, 3"))
+        .order_by(text(f"{2 if order == 'time' else 1} DESC, 3 DESC"))
         .limit(limit)
     )
-    return [RequestRef(org_id, *row) for row in tx.rows(found)]
+    if order == "time":
+        found = found.where(tuple_(at_ms, number) < min(before or (within[1], 0), (within[1], 0)))
+    else:
+        found = found.where(at_ms < within[1])
+        if before:
+            found = found.having(tuple_(figure, func.min(facts.c.request_no)) < before)
+    return [(row[0], RequestRef(org_id, *row[1:])) for row in tx.rows(found)]
 
 
 def priced_in(

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from sqlalchemy import (
+    Column,
     ColumnElement,
     Connection,
     Executable,
@@ -60,6 +61,11 @@ class Transaction(ABC):
             by_key = [table.c[name] == bindparam(name) for name in names]
             each = [dict(zip(names, key, strict=True)) for key in keys]
             self.connection.execute(table.delete().where(*by_key, *conditions), each)
+
+    def update_column(self, column: Column[int], values: Sequence[tuple[int, int]]) -> None:
+        """Each of `values` is a row's primary key, and its new number."""
+        (key,), given = column.table.primary_key.columns, self.table_of([column, column], values)
+        self.execute(column.table.update().where(key == given.c.c0).values({column: given.c.c1}))
 
     def among(self, columns: Columns, keys: Collection[Row]) -> ColumnElement[bool]:
         """A condition that the columns equal one of any number of keys."""

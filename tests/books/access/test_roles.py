@@ -21,8 +21,13 @@ USERS_MAY = {
     "GET /v1/ledger/entries",
     "GET /v1/ledger/balances",
     "GET /ui/stacks",
+    *(f"GET /ui/exports/{what}" for what in ("requests", "ledger", "breakdown")),
+    *(f"GET /v1/stats/{what}" for what in ("change", "kinds", "forecast", "session")),
+    "GET /ui/sessions",
 }
 NEEDED = {
+    "/v1/stats/session": {"session": "s"},
+    "/ui/exports/breakdown": {"by": "key"},
     "/v1/stats/analysis": {"by": "model"},
     "/ui/stacks": {"by": "model"},
     "/v1/exports/breakdown": {"by": "key"},
@@ -33,7 +38,7 @@ NEEDED = {
     "/v1/quotas/history": {"upstream": "u"},
 }
 SENDING = (":batch", "/litellm", "/traces")
-OWN_KEYS = {"GET /v1/keys", "GET /v1/budgets", "GET /ui/viewer"}
+OWN_KEYS = {"GET /v1/keys", "GET /v1/budgets", "GET /ui/viewer", "GET /ui/tags"}
 LEADS_MAY = (
     USERS_MAY
     | OWN_KEYS
@@ -44,6 +49,8 @@ LEADS_MAY = (
         "GET /v1/stats/rankings",
         "GET /v1/exports/executions",
         "GET /v1/exports/focus",
+        "GET /ui/exports/focus",
+        "GET /ui/exports/executions",
         "GET /ui/explanation",
         "GET /v1/statement",
         "GET /v1/directory",
@@ -178,7 +185,13 @@ def test_a_user_sees_money_and_only_their_own(books):
 
 
 def test_nothing_hidden_is_in_any_answer_that_a_user_can_get(books):
-    today = {"at": books.now_ms, "ttft_ms": 1, "latency_ms": 1, "output_tokens": 77_777}
+    today = {
+        "at": books.now_ms,
+        "ttft_ms": 1,
+        "latency_ms": 1,
+        "output_tokens": 77_777,
+        "session_id": "s",
+    }
     books.send(
         call("a", credential_id="HIDDEN", billable_amount="1.25", **today, **ANA),
         call("HIDDEN", account_id="HIDDEN", virtual_key_id="HIDDEN", model="HIDDEN", **today),
@@ -276,7 +289,7 @@ def test_a_teams_viewer_is_told_nothing_of_anyone_else(books):
         "/v1/directory",
         entries=[{"kind": "account", "id": a, "team": t} for a, t in people.items()],
     )
-    today = {"at": books.now_ms, "ttft_ms": 1, "latency_ms": 1}
+    today = {"at": books.now_ms, "ttft_ms": 1, "latency_ms": 1, "session_id": "s"}
     books.send(
         call("e", output_tokens=1, **today, **ANA),
         call("HIDDEN", account_id="HIDDEN", model="HIDDEN", output_tokens=77_777, **today),

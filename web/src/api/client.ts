@@ -18,8 +18,11 @@ export async function send(method: string, path: string, body?: unknown, signal?
     signal,
     headers: { "X-Meterbook-Page": "1", "Content-Type": "application/json" },
     body: body === undefined || body instanceof Blob ? body : toJson(body),
-  }).catch(() => {
-    throw new ApiError(t("The server cannot be reached."), 0);
+  }).catch(({ name }: Error) => {
+    throw new ApiError(
+      t(name === "TimeoutError" ? "The server is not answering." : "The server cannot be reached."),
+      0,
+    );
   });
   if (!response.ok) {
     const failure = await response.json().catch(() => ({}));
@@ -52,21 +55,6 @@ export async function post<Path extends PostPath>(path: Path, body: Body<Path>) 
 /** A path with an id in it, such as `/v1/keys/{id}`. */
 export function at(path: string, id: string) {
   return path.replace(/\{.*\}/, () => encodeURIComponent(id));
-}
-
-/** For work that the server does in parts: every part's answer. */
-export async function postAll<Path extends "/v1/ledger/settle" | "/v1/keys/assign">(
-  path: Path,
-  body: Body<Path>,
-) {
-  const parts: Posted<Path>[] = [];
-  let cursor: string | null = null;
-  do {
-    const part: Posted<Path> = await post(path, { ...body, cursor });
-    parts.push(part);
-    cursor = part.next_cursor;
-  } while (cursor);
-  return parts;
 }
 
 export function withParams(path: string, params: Params) {

@@ -1,4 +1,4 @@
-import { keepPreviousData, QueryCache, QueryClient, useQuery } from "@tanstack/react-query";
+import { QueryCache, QueryClient, useQuery } from "@tanstack/react-query";
 import { useState } from "react";
 import { ApiError, get } from "./client";
 import type { GetPath, ListPath, Params } from "./types";
@@ -29,13 +29,19 @@ export function forgetSession() {
 interface Options {
   enabled?: boolean;
   refetchInterval?: number | false;
+  /** An answer that takes longer has failed, so that old figures do not pass for new ones. */
+  waitMs?: number;
 }
 
-export function useGet<Path extends GetPath>(path: Path, params: Params, options: Options = {}) {
+export function useGet<Path extends GetPath>(
+  path: Path,
+  params: Params,
+  { waitMs = 60_000, ...options }: Options = {},
+) {
   return useQuery({
     queryKey: [path, params],
-    queryFn: ({ signal }) => get(path, params, signal),
-    placeholderData: options.enabled === false ? undefined : keepPreviousData,
+    queryFn: ({ signal }) =>
+      get(path, params, AbortSignal.any([signal, AbortSignal.timeout(waitMs)])),
     ...options,
   });
 }
@@ -52,7 +58,7 @@ export function usePage<Path extends ListPath>(path: Path, params: Params, optio
   const [trail, setTrail] = useState({ asked, cursors: [] as string[] });
   const cursors = trail.asked === asked ? trail.cursors : [];
   const query = useGet(path, { limit: 50, ...params, cursor: cursors.at(-1) }, options);
-  const after = query.isPlaceholderData ? null : query.data?.next_cursor;
+  const after = query.data?.next_cursor;
   const paging: Paging = {
     number: cursors.length + 1,
     previous: cursors.length ? () => setTrail({ asked, cursors: cursors.slice(0, -1) }) : undefined,

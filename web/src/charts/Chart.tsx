@@ -47,7 +47,10 @@ export function Chart({ label, option, link, height = 300 }: Props) {
     );
     chart.current?.off("click").on("click", ({ componentType, seriesIndex, dataIndex }) => {
       const target = componentType === "series" && link?.(seriesIndex ?? 0, dataIndex);
-      if (target) go(target);
+      // A tap shows the values. The chart must finish with a click before the page changes.
+      if (!target || matchMedia("(hover: none)").matches) return;
+      chart.current?.dispatchAction({ type: "hideTip" });
+      setTimeout(() => go(target));
     });
   });
   return <div ref={box} className="chart" style={{ height }} role="img" aria-label={label} />;

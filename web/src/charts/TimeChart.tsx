@@ -2,8 +2,9 @@ import type { Measures } from "../api/types";
 import { AsTable } from "../parts/AsTable";
 import { type Column, Table } from "../parts/Table";
 import { linkTo } from "../state/location";
+import type { Span } from "../state/range";
 import { bucketParams, type Grain } from "../state/range";
-import { useViewer } from "../state/viewer";
+import { useSelection, useViewer } from "../state/viewer";
 import { t } from "../text/language";
 import { count } from "../text/numbers";
 import { when } from "../text/time";
@@ -19,21 +20,28 @@ interface Props {
   /** Each bucket's totals, to say what its spend leaves out. */
   buckets?: Measures[];
   height?: number;
+  /** The range that is drawn, if that is not the page's. */
+  span?: Span;
 }
 
-/** A day leads to its hours, and anything shorter to its requests. */
-function useBucketLink() {
-  const isUser = useViewer().role === "user";
+/** A month or a day leads to itself, and anything shorter to its requests. */
+function useBucketLink(span?: Span) {
+  const [isUser, { range }] = [useViewer().role === "user", useSelection()];
   return (start: string, grain: Grain) =>
-    linkTo(bucketParams(start, grain), grain === "day" || isUser ? undefined : "requests");
+    grain === "day" || grain === "month" || isUser
+      ? linkTo(bucketParams(start, grain, range.span))
+      : linkTo(
+          { ...bucketParams(start, grain, span ?? range.span), match: "execution" },
+          "requests",
+        );
 }
 
-export function TimeChart({ starts, grain, buckets, ...chart }: Props) {
+export function TimeChart({ starts, grain, buckets, span, ...chart }: Props) {
   const { label, series, unit } = chart;
-  const bucketLink = useBucketLink();
+  const bucketLink = useBucketLink(span);
   const linkAt = (point: number) => bucketLink(starts[point] ?? "", grain);
   const isOneDay = starts[0]?.slice(0, 10) === starts.at(-1)?.slice(0, 10);
-  const style = grain === "hour" && isOneDay ? "minute" : grain;
+  const style = grain === "hour" && isOneDay ? "minute" : grain === "month" ? "date" : grain;
   const leftOut = (
     [
       [t("Unpriced"), "unpriced"],
@@ -45,7 +53,7 @@ export function TimeChart({ starts, grain, buckets, ...chart }: Props) {
     {
       title: t("Time"),
       value: (n) => starts[n],
-      cell: (n) => when(starts[n], grain === "day" ? "date" : "hour"),
+      cell: (n) => when(starts[n], grain === "day" || grain === "month" ? "date" : "hour"),
     },
     ...series.map(({ name, figures }) => ({
       title: name,
@@ -64,7 +72,7 @@ export function TimeChart({ starts, grain, buckets, ...chart }: Props) {
       <Stacked
         {...chart}
         categories={starts.map((start) => when(start, style))}
-        link={(place, point) => series[place]?.link ?? linkAt(point)}
+        link={(_, point) => linkAt(point)}
         remarks={(point) =>
           leftOut
             .filter(([, measure]) => buckets?.[point]?.[measure])

@@ -1,17 +1,25 @@
+import { useGet } from "../api/queries";
 import type { Schema } from "../api/types";
 import { Empty } from "../parts/Loaded";
 import { MEASURES, type Measure, unitOf } from "../state/dimensions";
+import { useSelection } from "../state/viewer";
 import { t } from "../text/language";
 import type { Series } from "./Stacked";
 import { TimeChart } from "./TimeChart";
 
 interface Props {
   now: Schema["Overview"];
-  before?: Schema["Overview"];
+  previous?: Schema["Compared"];
   measure: Measure;
 }
 
-export function Trend({ now, before, measure }: Props) {
+export function Trend({ now, previous, measure }: Props) {
+  const [{ unranged }, { start, end } = { start: undefined, end: undefined }] = [
+    useSelection(),
+    previous,
+  ];
+  const asked = { ...unranged, start, end, grain: now.grain };
+  const before = useGet("/v1/stats/overview", asked, { enabled: !!previous }).data;
   if (!now.totals.requests && !now.totals.amount_micros) return <Empty />;
   const figuresOf = ({ series }: Schema["Overview"]) =>
     now.series.map((_, place) => series[place]?.[measure] ?? null);

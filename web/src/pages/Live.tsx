@@ -20,14 +20,18 @@ const OUTCOMES = ["success", "failed", "canceled", "rejected"] as const;
 export function Live() {
   const { unranged } = useSelection();
   const pace = useChoice("every", PACES, "3");
-  const polling = { refetchInterval: pace[0] !== "paused" && Number(pace[0]) * 1_000 };
+  const polling = {
+    refetchInterval: pace[0] !== "paused" && Number(pace[0]) * 1_000,
+    waitMs: 8_000,
+  };
   const query = useGet("/v1/stats/realtime", { ...unranged, minutes: 15 }, polling);
   const start = query.data?.start;
   const latest = useGet("/v1/stats/events", { ...unranged, limit: 20 }, polling);
-  const requests = (filters = {}) => linkTo({ start, end: undefined, ...filters }, "requests");
+  const span = start ? { start, end: undefined } : undefined;
+  const requests = (match?: string) => linkTo({ ...span, match }, "requests");
   const quiet = t("No calls in the last 15 minutes.");
   return (
-    <Page title={t("The last 15 minutes")} obeys="filters">
+    <Page title={t("The last 15 minutes")} obeys="filters" span={span}>
       <div className="card">
         <Loaded query={query}>
           {({ totals, start }) => (
@@ -37,16 +41,15 @@ export function Live() {
                   lead
                   label={t("Spend")}
                   value={<Spend of={totals} bare />}
-                  link={requests()}
+                  link={requests("execution")}
                 />
                 <Stat label={t("Requests")} value={count(totals.requests)} link={requests()} />
-                <Stat label={t("Requests a minute")} value={count(totals.rpm)} link={requests()} />
+                <Stat label={t("Requests a minute")} value={count(totals.rpm)} />
                 <Stat
                   label={t("Success rate")}
                   value={percent(ratio(totals.success, totals.requests))}
-                  link={requests({ outcome: "failed" })}
                 />
-                <Stat label={t("Tokens")} value={compact(totals.total_tokens)} link={requests()} />
+                <Stat label={t("Tokens")} value={compact(totals.total_tokens)} />
               </div>
               <Caveats totals={totals} span={{ start, end: undefined }} />
             </>
@@ -64,6 +67,7 @@ export function Live() {
                 label={t("Requests by minute")}
                 starts={series.map((bucket) => bucket.start)}
                 grain="minute"
+                span={span}
                 unit="count"
                 height={220}
                 series={OUTCOMES.filter((outcome) => totals[outcome]).map((outcome) => ({

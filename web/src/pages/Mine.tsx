@@ -12,6 +12,8 @@ import { Page } from "../parts/Page";
 import { Change, Stat } from "../parts/Stat";
 import { Table } from "../parts/Table";
 import { TopList } from "../parts/TopList";
+import { WhereItGoes } from "../parts/WhereItGoes";
+import { WhyItChanged } from "../parts/WhyItChanged";
 import { usePeriods } from "../state/periods";
 import { useSelection, useViewer } from "../state/viewer";
 import { t, word } from "../text/language";
@@ -19,11 +21,13 @@ import { money } from "../text/money";
 import { compact, count, UNKNOWN } from "../text/numbers";
 import { Keys } from "./budgets/Keys";
 import { Limits } from "./budgets/Limits";
+import { SessionView } from "./sessions/Sessions";
 
 /** All that a user sees. */
 export function Mine() {
   const viewer = useViewer();
-  const { query, before } = usePeriods();
+  const { query, change } = usePeriods();
+  const before = change.error ? undefined : change.data?.previous;
   return (
     <Page title={viewer.account_name ?? t("Your spend")}>
       <div className="card">
@@ -59,13 +63,16 @@ export function Mine() {
       <Limits />
       <Card title={t("Over time")}>
         <Loaded query={query} tall>
-          {(now) => <Trend now={now} before={before} measure="amount_micros" />}
+          {(now) => <Trend now={now} previous={before} measure="amount_micros" />}
         </Loaded>
       </Card>
       <div className="halves">
+        <WhyItChanged query={change} />
+        <WhereItGoes />
         <TopList title={t("Models")} by="model" />
         <TopList title={t("Protocols")} by="protocol" />
       </div>
+      <SessionView />
       <RecentRequests />
       <Keys />
     </Page>
@@ -129,7 +136,7 @@ function Marked({ of }: { of: Schema["RequestItem"] }) {
       {isMarked && (
         <span className={isPending ? "badge warn" : "badge"}>{word(of.accounting)}</span>
       )}{" "}
-      <Amount of={of} />
+      {!!of.refunded_micros && <span className="badge">{t("Refunded")}</span>} <Amount of={of} />
     </>
   );
 }

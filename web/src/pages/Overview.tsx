@@ -1,75 +1,88 @@
 import { useGet } from "../api/queries";
-import type { Schema } from "../api/types";
+import type { Measures, Schema } from "../api/types";
 import { colorAt } from "../charts/style";
 import { TimeChart } from "../charts/TimeChart";
 import { Trend } from "../charts/Trend";
 import { Card } from "../parts/Card";
 import { Caveats } from "../parts/Caveats";
-import { Select, Switch } from "../parts/Choice";
+import { Switch } from "../parts/Choice";
+import { DimensionSelect } from "../parts/DimensionSelect";
 import { Empty, Loaded } from "../parts/Loaded";
 import { Spend } from "../parts/Money";
 import { Page } from "../parts/Page";
 import { Change, Stat } from "../parts/Stat";
 import { TopList } from "../parts/TopList";
+import { WhereItGoes } from "../parts/WhereItGoes";
+import { WhyItChanged } from "../parts/WhyItChanged";
 import type { Dimension, Measure } from "../state/dimensions";
-import { DIMENSIONS, MEASURES, unitOf } from "../state/dimensions";
-import { linkTo, useChoice } from "../state/location";
-import { filterFor, useNames } from "../state/names";
+import { MEASURES, unitOf } from "../state/dimensions";
+import { linkTo, narrowedTo, useChoice } from "../state/location";
+import { filterFor, useDirectory, useNames } from "../state/names";
 import { usePeriods } from "../state/periods";
+import { useDimensionChoice } from "../state/tags";
 import { useSelection } from "../state/viewer";
 import { t } from "../text/language";
 import { money } from "../text/money";
 import { compact, count, percent, ratio } from "../text/numbers";
 
-const STACKS = { none: "Nothing", ...DIMENSIONS } as const;
-
 export function Overview() {
-  const { query, before } = usePeriods();
+  const { query, change } = usePeriods();
   const measure = useChoice("measure", MEASURES, "amount_micros");
-  const stack = useChoice("stack", STACKS, "model");
-  const [by] = stack;
+  const stack = useDimensionChoice("stack", "model", "none");
+  const [[by], previous] = [stack, change.error ? undefined : change.data?.previous];
+  const hasTeams = useDirectory().data?.some((entry) => entry.team);
   return (
     <Page title={t("Overview")}>
       <div className="card">
-        <Loaded query={query}>{(now) => <Headline now={now} before={before?.totals} />}</Loaded>
+        <Loaded query={query}>{(now) => <Headline now={now} before={previous?.totals} />}</Loaded>
       </div>
       <Card
         title={t("Over time")}
         actions={
           <>
             <Switch label={t("Measure")} choices={MEASURES} state={measure} />
-            <Select label={t("Stack by")} choices={STACKS} state={stack} />
+            <DimensionSelect optional label={t("Stack by")} state={stack} />
           </>
         }
       >
         {by === "none" ? (
           <Loaded query={query} tall>
-            {(now) => <Trend now={now} before={before} measure={measure[0]} />}
+            {(now) => <Trend now={now} previous={previous} measure={measure[0]} />}
           </Loaded>
         ) : (
           <Stacks key={by + measure[0]} by={by} measure={measure[0]} buckets={query.data?.series} />
         )}
       </Card>
       <div className="halves">
+        <WhyItChanged query={change} />
+        <WhereItGoes />
         <TopList title={t("Models")} by="model" />
         <TopList title={t("People")} by="account" />
         <TopList title={t("Projects")} by="project" />
-        <TopList title={t("Protocols")} by="protocol" />
+        {hasTeams ? (
+          <TopList title={t("Teams")} by="team" />
+        ) : (
+          <TopList title={t("Protocols")} by="protocol" />
+        )}
       </div>
     </Page>
   );
 }
 
-function Headline({ now, before }: { now: Schema["Overview"]; before?: Schema["Totals"] }) {
+function Headline({ now, before }: { now: Schema["Overview"]; before?: Measures }) {
   const { totals } = now;
-  const link = linkTo({}, "requests");
+  const ended = (outcome: "failed" | "canceled") => (
+    <a href={totals[outcome] ? narrowedTo({ outcome }, "requests") : undefined}>
+      {t(outcome === "failed" ? "{n} failed" : "{n} canceled", { n: count(totals[outcome]) })}
+    </a>
+  );
   return (
     <>
       <div className="stats">
         <Stat
           lead
           label={t("Spend")}
-          link={link}
+          link={linkTo({ match: "execution" }, "requests")}
           value={<Spend of={totals} bare />}
           note={
             before && (
@@ -83,7 +96,7 @@ function Headline({ now, before }: { now: Schema["Overview"]; before?: Schema["T
         />
         <Stat
           label={t("Requests")}
-          link={link}
+          link={linkTo({}, "requests")}
           value={count(totals.requests)}
           note={
             <Change
@@ -95,16 +108,15 @@ function Headline({ now, before }: { now: Schema["Overview"]; before?: Schema["T
         />
         <Stat
           label={t("Success rate")}
-          link={linkTo({ outcome: "failed" }, "requests")}
           value={percent(ratio(totals.success, totals.requests))}
-          note={t("{failed} failed, {canceled} canceled", {
-            failed: count(totals.failed),
-            canceled: count(totals.canceled),
-          })}
+          note={
+            <>
+              {ended("failed")} · {ended("canceled")}
+            </>
+          }
         />
         <Stat
           label={t("Tokens")}
-          link={link}
           value={compact(totals.total_tokens)}
           note={
             <Change
@@ -116,7 +128,6 @@ function Headline({ now, before }: { now: Schema["Overview"]; before?: Schema["T
         />
         <Stat
           label={t("Cache hit rate")}
-          link={link}
           value={percent(now.cache_hit_rate)}
           note={t("{n} read from cache", { n: compact(totals.cache_read_tokens) })}
         />

@@ -1,10 +1,20 @@
 import { Card } from "../parts/Card";
 import { Page } from "../parts/Page";
 import { linkTo } from "../state/location";
-import { useOrg } from "../state/viewer";
+import { useOrg, useViewer } from "../state/viewer";
 import { t } from "../text/language";
 
+const VARIABLES = new Map([
+  ["openai", "OPENAI_BASE_URL={url}/v1"],
+  ["anthropic", "ANTHROPIC_BASE_URL={url}"],
+  ["gemini", "GOOGLE_GEMINI_BASE_URL={url}"],
+]);
+
 export function Welcome() {
+  const { proxy_urls } = useViewer();
+  const exports = [...VARIABLES].flatMap(([protocol, line]) =>
+    proxy_urls[protocol] ? [`export ${line.replace("{url}", proxy_urls[protocol])}`] : [],
+  );
   const event = {
     event_id: "first",
     org_id: useOrg(),
@@ -21,9 +31,15 @@ export function Welcome() {
       <p className="muted">{t("Send one in any of these ways, and this page will show it.")}</p>
       <Card
         title={t("Through the proxy")}
-        note={t("Start it, then change one base URL in your program.")}
+        note={
+          exports.length
+            ? t("It is running. Change one base URL in your program.")
+            : t(
+                "This server has no proxy of its own. Start it with meterbook up, which prints a base URL for each SDK.",
+              )
+        }
       >
-        <pre>{"meterbook up\nexport OPENAI_BASE_URL=http://127.0.0.1:27200/openai/v1"}</pre>
+        <pre>{exports.join("\n") || "meterbook up"}</pre>
       </Card>
       <Card
         title={t("From logs or a file")}

@@ -16,11 +16,13 @@ export function Caveats({ totals, span }: Props) {
   const { unranged, range, filters } = useSelection();
   const isUser = useViewer().role === "user";
   const within = span ?? range.span;
-  const onPlans = useGet(
+  const hasPlans = filters.plan?.includes("subscription") ?? true;
+  const ofPlans = useGet(
     "/v1/stats/analysis",
     { ...unranged, ...within, plan: "subscription", by: "protocol", limit: 1 },
-    { enabled: filters.plan?.includes("subscription") ?? true },
+    { enabled: hasPlans },
   ).data?.totals.amount_micros;
+  const onPlans = hasPlans && ofPlans;
   const requests = (only: string) => linkTo({ only, ...span }, "requests");
   return (
     <p className="caveats">
@@ -47,7 +49,7 @@ export function Caveats({ totals, span }: Props) {
       {!!onPlans && (
         <a
           className="badge"
-          href={linkTo({ plan: "subscription" }, isUser ? undefined : "overview")}
+          href={linkTo({ plan: "subscription", ...span }, isUser ? undefined : "overview")}
         >
           {t("Includes {amount} on subscriptions, at API prices", { amount: money(onPlans) })}
         </a>

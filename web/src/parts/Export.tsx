@@ -29,7 +29,9 @@ function ExportForm({ path, params, done }: Props & { done: () => void }) {
   return (
     <Form
       submit={t("Download")}
-      action={() => download(path, { ...params, format: format[0] })}
+      action={() =>
+        download(path.replace("/v1/exports/", "/ui/exports/"), { ...params, format: format[0] })
+      }
       done={done}
       readOnly
     >

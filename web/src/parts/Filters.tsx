@@ -1,21 +1,25 @@
 import { useState } from "react";
 import { useGet } from "../api/queries";
-import { ALL_DIMENSIONS, DIMENSIONS, type Dimension, USERS_DIMENSIONS } from "../state/dimensions";
+import { type Dimension, dimensionName, valueIn } from "../state/dimensions";
 import { go, linkTo } from "../state/location";
 import { useNames } from "../state/names";
-import { useSelection, useViewer } from "../state/viewer";
+import type { Span } from "../state/range";
+import { useDimensions } from "../state/tags";
+import { useSelection } from "../state/viewer";
 import { t } from "../text/language";
 import { Opener } from "./Dialog";
 import { Field, Form, Pick } from "./Form";
+import { isUsed } from "./IdField";
 import { Empty, Loaded } from "./Loaded";
 import { Spend } from "./Money";
 
 const CHOICES_SHOWN_MAX = 100;
 
-export function FilterButton() {
+/** `span` is the range that the page shows, if that is not the one in its address. */
+export function FilterButton({ span }: { span?: Span }) {
   return (
     <Opener readOnly label={t("Filter")}>
-      {(close) => <FilterForm done={close} />}
+      {(close) => <FilterForm span={span} done={close} />}
     </Opener>
   );
 }
@@ -30,11 +34,11 @@ export function FilterChips() {
         const shown = values.map((value) => nameOf(name, value)).join(", ");
         return (
           <span className="chip" key={name}>
-            <span className="muted">{t(DIMENSIONS[name])}</span>
+            <span className="muted">{dimensionName(name)}</span>
             <strong title={shown}>{shown}</strong>
             <a
               href={linkTo({ [name]: undefined })}
-              aria-label={t("Remove the filter: {name}", { name: t(DIMENSIONS[name]) })}
+              aria-label={t("Remove the filter: {name}", { name: dimensionName(name) })}
             >
               ✕
             </a>
@@ -45,27 +49,40 @@ export function FilterChips() {
   );
 }
 
-function FilterForm({ done }: { done: () => void }) {
-  const offered = useViewer().role === "user" ? USERS_DIMENSIONS : ALL_DIMENSIONS;
-  const dimension = useState<Dimension>("model");
+function FilterForm({ span, done }: { span?: Span; done: () => void }) {
+  const [offered, [of, setOf]] = [useDimensions(), useState<Dimension>("model")];
+  const [chosen, setChosen] = useState(useSelection().filters);
   return (
-    <div className="form">
+    <Form submit={t("Apply")} action={() => go(linkTo(chosen))} done={done} readOnly>
       <Pick
         label={t("Filter by")}
-        state={dimension}
-        options={offered.map((name) => [name, t(DIMENSIONS[name])])}
+        state={[of, setOf]}
+        options={offered.map((name) => [
+          name,
+          dimensionName(name) + (chosen[name]?.length ? ` (${chosen[name].length})` : ""),
+        ])}
       />
-      <Values key={dimension[0]} of={dimension[0]} done={done} />
-    </div>
+      <Values
+        key={of}
+        of={of}
+        span={span}
+        state={[chosen[of] ?? [], (values) => setChosen({ ...chosen, [of]: values })]}
+      />
+    </Form>
   );
 }
 
-function Values({ of, done }: { of: Dimension; done: () => void }) {
-  const { selection, filters } = useSelection();
-  const [chosen, setChosen] = useState(filters[of] ?? []);
-  const [search, setSearch] = useState("");
+interface ValuesProps {
+  of: Dimension;
+  span?: Span;
+  state: [string[], (values: string[]) => void];
+}
+
+function Values({ of, span, state: [chosen, setChosen] }: ValuesProps) {
+  const [{ unranged, range }, [search, setSearch]] = [useSelection(), useState("")];
   const query = useGet("/v1/stats/analysis", {
-    ...selection,
+    ...unranged,
+    ...(span ?? range.span),
     [of]: undefined,
     by: of,
     limit: 10_000,
@@ -76,7 +93,7 @@ function Values({ of, done }: { of: Dimension; done: () => void }) {
   const matches = (id: string) =>
     `${id} ${nameOf(of, id)}`.toLowerCase().includes(search.trim().toLowerCase());
   return (
-    <Form submit={t("Apply")} action={() => go(linkTo({ [of]: chosen }))} done={done} readOnly>
+    <>
       <Field
         label={t("Search")}
         type="search"
@@ -84,12 +101,12 @@ function Values({ of, done }: { of: Dimension; done: () => void }) {
       />
       <Loaded query={query}>
         {({ rows }) => {
-          const found = rows.filter((row) => matches(row[of] ?? ""));
+          const found = rows.filter((row) => isUsed(row) && matches(valueIn(row, of)));
           if (!found.length) return <Empty />;
           return (
             <div className="choices">
               {found.slice(0, CHOICES_SHOWN_MAX).map((row) => {
-                const id = row[of] ?? "";
+                const id = valueIn(row, of);
                 return (
                   <label key={id}>
                     <input
@@ -108,6 +125,6 @@ function Values({ of, done }: { of: Dimension; done: () => void }) {
           );
         }}
       </Loaded>
-    </Form>
+    </>
   );
 }

@@ -4,6 +4,7 @@ import { getAll } from "../api/client";
 import { useGet } from "../api/queries";
 import type { Measures } from "../api/types";
 import type { Dimension } from "../state/dimensions";
+import { valueIn } from "../state/dimensions";
 import { shortId, useDirectory, useNames } from "../state/names";
 import { ALL_TIME } from "../state/range";
 import { useOrg, useViewer } from "../state/viewer";
@@ -18,7 +19,7 @@ export function useSeen(of: Dimension) {
   return (
     rows
       ?.filter(isUsed)
-      .map((row) => row[of] ?? "")
+      .map((row) => valueIn(row, of))
       .filter(Boolean) ?? []
   );
 }

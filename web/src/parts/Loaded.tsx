@@ -19,7 +19,7 @@ export function Loaded<Data>({ query, children, tall }: Props<Data>) {
       </div>
     );
   }
-  return <div aria-busy={query.isPlaceholderData}>{children(query.data)}</div>;
+  return <div>{children(query.data)}</div>;
 }
 
 export function Failure({ error, retry }: { error: Error; retry: () => void }) {

@@ -2,6 +2,7 @@ import { useIsFetching } from "@tanstack/react-query";
 import { type ReactNode, useEffect } from "react";
 import { queries, SESSION } from "../api/queries";
 import { useDiagnostics } from "../state/diagnostics";
+import type { Span } from "../state/range";
 import { books } from "../text/books";
 import { t } from "../text/language";
 import { count } from "../text/numbers";
@@ -15,9 +16,11 @@ interface Props {
   tabs?: ReactNode;
   /** What the page obeys. It shows no control that it would ignore. */
   obeys?: "both" | "filters" | "neither";
+  /** The range of a page that obeys only filters. */
+  span?: Span;
 }
 
-export function Page({ title, children, tabs, obeys = "both" }: Props) {
+export function Page({ title, children, tabs, obeys = "both", span }: Props) {
   useEffect(() => {
     document.title = `${title} · Meterbook`;
   }, [title]);
@@ -29,7 +32,7 @@ export function Page({ title, children, tabs, obeys = "both" }: Props) {
           <Freshness />
         </div>
         <div className="controls">
-          {obeys !== "neither" && <FilterButton />}
+          {obeys !== "neither" && <FilterButton span={span} />}
           {obeys === "both" && <RangePicker />}
         </div>
       </div>

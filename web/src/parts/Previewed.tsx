@@ -1,54 +1,104 @@
 import { useQuery } from "@tanstack/react-query";
 import type { ReactNode } from "react";
-import { post } from "../api/client";
-import type { Body, Posted } from "../api/types";
+import { at, post, toJson } from "../api/client";
+import type { Body, Posted, Schema } from "../api/types";
 import { t } from "../text/language";
+import { exactMoney } from "../text/money";
+import { count } from "../text/numbers";
 import { Facts } from "./Card";
 import { Form } from "./Form";
 import { Loaded } from "./Loaded";
 import { Money } from "./Money";
 
-type Path = "/v1/ledger/settle" | "/v1/ledger/reprice" | "/v1/imports/{import_id}/undo";
+type Path =
+  "/v1/ledger/settle" | "/v1/ledger/reprice" | "/v1/keys/assign" | "/v1/imports/{import_id}/undo";
+
+export interface Effect {
+  micros: bigint;
+  facts: [string, string][];
+  note?: ReactNode;
+}
 
 interface Props<P extends Path> {
   path: P;
   /** The id in the path. */
-  at?: string;
+  id?: string;
   body: Partial<Body<P>>;
+  /** A price that is previewed with the change, and saved only with it. */
+  price?: Schema["Price"];
   submit: string;
   done: () => void;
-  facts: (sum: (name: keyof Posted<P>) => number) => [string, ReactNode][];
+  effect: (parts: Posted<P>[]) => Effect;
 }
 
-/** A change to the ledger, which the server makes in parts. It is shown before it is made. */
-export function Previewed<P extends Path>({ path, at = "", body, submit, done, facts }: Props<P>) {
-  async function run(commit: boolean) {
+/** A change to the ledger, which the server makes in parts. What is shown is booked, or nothing. */
+export function Previewed<P extends Path>({
+  path,
+  id = "",
+  body,
+  price,
+  submit,
+  done,
+  effect,
+}: Props<P>) {
+  async function run(more: object) {
     const parts: Posted<Path>[] = [];
     do {
-      const part = { ...body, commit, cursor: parts.at(-1)?.next_cursor } as Body<Path>;
-      parts.push(await post(path.replace(/\{.*\}/, encodeURIComponent(at)) as Path, part));
+      const part = { ...body, ...more, cursor: parts.at(-1)?.next_cursor } as Body<Path>;
+      parts.push(await post(at(path, id) as Path, part));
     } while (parts.at(-1)?.next_cursor);
-    return parts;
+    return {
+      ...effect(parts as Posted<P>[]),
+      version: (parts[0] as Partial<Schema["PricingResult"]>).prices_version,
+    };
   }
-  const preview = useQuery({ queryKey: [path, at, body], queryFn: () => run(false), gcTime: 0 });
+  async function commit(shown: Effect) {
+    const check = async (more: object) => {
+      const now = await run(more);
+      if (toJson([now.micros, now.facts]) === toJson([shown.micros, shown.facts]))
+        return now.version;
+      throw new Error(
+        t("This has changed since it was shown, so nothing more was booked. Look at it again."),
+      );
+    };
+    if (price) {
+      await check({ with_price: price });
+      await post("/v1/prices", { prices: [price] });
+    }
+    const { micros } = await run({ commit: true, prices_version: await check({}) });
+    return t("Booked: {amount}.", { amount: exactMoney(micros) });
+  }
+  const preview = useQuery({
+    queryKey: [path, id, body, price],
+    queryFn: () => run({ with_price: price }),
+    // The figures must not change under someone who is about to agree to them.
+    gcTime: 0,
+    refetchInterval: false,
+    refetchOnWindowFocus: false,
+  });
   return (
     <Loaded query={preview}>
-      {(parts) => {
-        const micros = parts.reduce((sum, part) => sum + (part.spend_delta_micros ?? 0n), 0n);
-        const sum = (name: keyof Posted<P>) =>
-          parts.reduce((n, part) => n + Number((part as Posted<P>)[name] ?? 0), 0);
-        return (
-          <Form submit={submit} action={() => run(true)} done={done}>
-            <p className="muted">{t("This is a preview. Nothing has changed yet.")}</p>
-            <Facts
-              facts={[
-                [t("Change in spend"), <Money key="spend" micros={micros} exact />],
-                ...facts(sum),
-              ]}
-            />
-          </Form>
-        );
-      }}
+      {(shown) => (
+        <Form submit={submit} action={() => commit(shown)} done={done}>
+          <p className="muted">
+            {t("This is a preview. Nothing has changed yet.")} {shown.note}
+          </p>
+          <Facts
+            facts={[
+              [t("Spend"), <Money key="spend" micros={shown.micros} exact />],
+              ...shown.facts,
+            ]}
+          />
+        </Form>
+      )}
     </Loaded>
   );
+}
+
+export function sumOf<Name extends string>(parts: Partial<Record<Name, number>>[], name: Name) {
+  return count(parts.reduce((sum, part) => sum + (part[name] ?? 0), 0));
+}
+
+export function spendOf(parts: { spend_delta_micros?: bigint }[]) {
+  return parts.reduce((sum, part) => sum + (part.spend_delta_micros ?? 0n), 0n);
 }

@@ -11,8 +11,9 @@ export function RangePicker() {
   const { preset, span } = useSelection().range;
   const [isAsking, setAsking] = useState(false);
   const choose = (range: string) =>
-    range === "ask" ? setAsking(true) : go(linkTo({ range, start: undefined, end: undefined }));
-  const today = dateAt(Date.now());
+    range === "ask"
+      ? setAsking(true)
+      : go(linkTo({ range, start: undefined, end: undefined, against: undefined }));
   return (
     <>
       <select
@@ -30,20 +31,11 @@ export function RangePicker() {
       </select>
       {isAsking && (
         <Dialog title={t("Range")} close={() => setAsking(false)}>
-          <Form submit={t("Apply")} action={apply} done={() => setAsking(false)} readOnly>
-            <div className="pair">
-              <DateField
-                label={t("First day")}
-                name="first"
-                date={isDate(span.start) ? span.start : today}
-              />
-              <DateField
-                label={t("Last day")}
-                name="last"
-                date={span.end && isDate(span.end) ? addDays(span.end, -1) : today}
-              />
-            </div>
-          </Form>
+          <DatesForm
+            span={span}
+            apply={(dates) => go(linkTo({ range: undefined, against: undefined, ...dates }))}
+            done={() => setAsking(false)}
+          />
         </Dialog>
       )}
     </>
@@ -63,15 +55,46 @@ function DateField({ date, ...field }: { label: string; name: string; date: stri
   );
 }
 
-function apply(field: Fields) {
-  if (field("last") < field("first")) throw new Error(t("The last day is before the first."));
-  go(linkTo({ range: undefined, start: field("first"), end: addDays(field("last"), 1) }));
+interface DatesProps {
+  span: Span;
+  apply: (dates: Required<Span>) => void;
+  done: () => void;
 }
 
-function spanText({ start, end }: Span) {
+export function DatesForm({ span, apply, done }: DatesProps) {
+  const today = dateAt(Date.now());
+  function action(field: Fields) {
+    if (field("last") < field("first")) throw new Error(t("The last day is before the first."));
+    apply({ start: field("first"), end: addDays(field("last"), 1) });
+  }
+  return (
+    <Form submit={t("Apply")} action={action} done={done} readOnly>
+      <div className="pair">
+        <DateField
+          label={t("First day")}
+          name="first"
+          date={isDate(span.start) ? span.start : today}
+        />
+        <DateField
+          label={t("Last day")}
+          name="last"
+          date={span.end && isDate(span.end) ? addDays(span.end, -1) : today}
+        />
+      </div>
+    </Form>
+  );
+}
+
+export function spanText({ start, end }: Span) {
   if (start === ALL_TIME.start && end === ALL_TIME.end) return t("All time");
-  const first = when(start, isDate(start) ? "date" : "hour");
-  if (!end) return t("Since {time}", { time: first });
-  const last = isDate(end) ? when(addDays(end, -1), "date") : when(end, "hour");
+  // The server writes a local midnight with its offset.
+  const [from, to] = [start, end].map((time) =>
+    time?.replace(/T00:00:00[+Z-].*/, (rest) =>
+      dateAt(Date.parse(time) - 1) < time.slice(0, 10) ? "" : rest,
+    ),
+  );
+  const first = when(from, isDate(from ?? "") ? "date" : "hour");
+  if (!to) return t("Since {time}", { time: first });
+  const last = isDate(to) ? when(addDays(to, -1), "date") : when(to, "hour");
   return first === last ? first : `${first} – ${last}`;
 }

@@ -1,7 +1,7 @@
 import { type MouseEvent, type ReactNode, useState } from "react";
 import { type Cell, saveCsv } from "../api/files";
 import type { Paging } from "../api/queries";
-import { go } from "../state/location";
+import { go, linkTo, useLocation } from "../state/location";
 import { t } from "../text/language";
 import { count, UNKNOWN } from "../text/numbers";
 import { Empty } from "./Loaded";
@@ -36,14 +36,19 @@ const ROWS_AT_A_TIME = 100;
 
 export function Table<Row>(props: Props<Row>) {
   const { label, columns, link, paging, csv } = props;
-  const [order, setOrder] = useState<{ title: string; down: boolean }>();
+  // A sort is in the address, as a column's place: 2 ascends, and -2 descends.
+  const asked = Number(useLocation().params.get("sort"));
+  const sortedBy = props.sortable ? columns[Math.abs(asked) - 1] : undefined;
+  const order = sortedBy && { title: sortedBy.title, down: asked < 0 };
   const [shown, setShown] = useState(props.whole ? Infinity : ROWS_AT_A_TIME);
   if (!props.rows.length && !paging?.previous) return <Empty>{props.empty}</Empty>;
 
   const key = columns.find((column) => column.title === order?.title)?.value;
   const rows = key ? sorted(props.rows, key, order?.down ? -1 : 1) : props.rows;
-  const sortBy = ({ title, numeric }: Column<Row>) =>
-    setOrder({ title, down: order?.title === title ? !order.down : !!numeric });
+  const sortBy = (column: Column<Row>) => {
+    const down = column === sortedBy ? asked > 0 : column.numeric;
+    go(linkTo({ sort: (columns.indexOf(column) + 1) * (down ? -1 : 1) }));
+  };
   const exported = columns.filter((column) => column.value);
   const saved = () => [
     exported.map((column) => column.title),

@@ -2,9 +2,9 @@
 import { useSyncExternalStore } from "react";
 import { withParams } from "../api/client";
 import type { Params } from "../api/types";
-import { ALL_DIMENSIONS } from "./dimensions";
+import { isDimension } from "./dimensions";
 
-const KEPT_BETWEEN_PAGES: string[] = ["org", "range", "start", "end", ...ALL_DIMENSIONS];
+const KEPT_BETWEEN_PAGES = ["org", "range", "start", "end"];
 
 export function useLocation() {
   return parse(useSyncExternalStore(subscribe, () => location.hash));
@@ -13,9 +13,19 @@ export function useLocation() {
 /** The present address with some parameters changed; those set to undefined are removed. */
 export function linkTo(changes: Params, page?: string) {
   const now = parse(location.hash);
-  const names = [...now.params.keys()].filter((name) => !page || KEPT_BETWEEN_PAGES.includes(name));
+  const names = [...now.params.keys()].filter(
+    (name) => !page || KEPT_BETWEEN_PAGES.includes(name) || isDimension(name),
+  );
   const kept = Object.fromEntries(names.map((name) => [name, now.params.getAll(name)]));
   return withParams(`#/${page ?? now.page}`, { ...kept, ...changes });
+}
+
+/** As `linkTo`, but there is no link to a value that a present filter leaves out. */
+export function narrowedTo(changes: Record<string, string>, page?: string) {
+  const { params } = parse(location.hash);
+  const isLeftOut = ([name, value]: [string, string]) =>
+    isDimension(name) && params.has(name) && !params.getAll(name).includes(value);
+  return Object.entries(changes).some(isLeftOut) ? undefined : linkTo(changes, page);
 }
 
 /** Another page, without the present range and filters. */
@@ -35,7 +45,13 @@ export function useChoice<Choice extends string>(
 ) {
   const given = useLocation().params.get(name);
   const value = given !== null && Object.hasOwn(choices, given) ? (given as Choice) : usual;
-  const set = (next: Choice) => go(linkTo({ [name]: next === usual ? undefined : next }));
+  const set = (next: Choice) =>
+    go(
+      linkTo({
+        [name]: next === usual ? undefined : next,
+        ...(name === "tab" && { sort: undefined }),
+      }),
+    );
   return [value, set] as const;
 }
 

@@ -1,15 +1,14 @@
 import { useGet } from "../api/queries";
+import { useLocation } from "./location";
 import { useSelection } from "./viewer";
 
-/** The chosen range over time, and the period before it. */
+/** The chosen range over time, and how it differs from the period before. */
 export function usePeriods() {
-  const { selection, range } = useSelection();
-  const asked = { ...selection, grain: range.grain };
-  const query = useGet("/v1/stats/overview", asked);
-  const earlier = useGet(
-    "/v1/stats/overview",
-    { ...asked, ...range.previous },
-    { enabled: !!range.previous },
-  );
-  return { query, before: earlier.error ? undefined : earlier.data };
+  const [{ selection, range }, { params }] = [useSelection(), useLocation()];
+  const query = useGet("/v1/stats/overview", { ...selection, grain: range.grain });
+  const [previous_start, previous_end] = params.get("against")?.split("_") ?? [];
+  return {
+    query,
+    change: useGet("/v1/stats/change", { ...selection, previous_start, previous_end }),
+  };
 }

@@ -16,16 +16,14 @@ export const PRESETS = {
 export const ALL_TIME = { start: "2000-01-01", end: "2100-01-01" };
 
 type Preset = keyof typeof PRESETS;
-export type Grain = "minute" | "hour" | "day";
+export type Grain = "minute" | "hour" | "day" | "month";
 export type Span = { start: string; end?: string };
 
 export interface Range {
   preset?: Preset;
   span: Span;
   days: number;
-  grain: "hour" | "day";
-  /** As many whole days earlier, so that a morning is compared with a morning. */
-  previous?: Span;
+  grain: Exclude<Grain, "minute">;
 }
 
 export function rangeOf(params: URLSearchParams, nowMs: number): Range {
@@ -37,22 +35,34 @@ export function rangeOf(params: URLSearchParams, nowMs: number): Range {
     : { start: start ?? today, end: params.get("end") || undefined };
   const lengthMs = Date.parse(span.end ?? addDays(today, 1)) - Date.parse(span.start);
   const days = Math.max(1, Math.ceil(lengthMs / DAY_MS));
-  const earlier = (time: string) =>
-    isDate(time) ? addDays(time, -days) : new Date(Date.parse(time) - days * DAY_MS).toISOString();
-  const thisMinute = new Date(nowMs - (nowMs % 60_000)).toISOString();
-  // A range that cannot be read has no earlier one; the server will say what is wrong with it.
-  const previous =
-    days <= 3660 ? { start: earlier(span.start), end: earlier(span.end ?? thisMinute) } : undefined;
-  return { preset, span, days, grain: days <= 3 ? "hour" : "day", previous };
+  return { preset, span, days, grain: days <= 3 ? "hour" : days <= 1_000 ? "day" : "month" };
 }
 
-export function bucketParams(start: string, grain: Grain) {
-  if (grain === "day") {
-    const date = start.slice(0, 10);
-    return { range: undefined, start: date, end: addDays(date, 1) };
-  }
-  const endMs = Date.parse(start) + (grain === "hour" ? 3_600_000 : 60_000);
-  return { range: undefined, start, end: new Date(endMs).toISOString() };
+/** A bucket, cut to the range that it was drawn in. */
+export function bucketParams(start: string, grain: Grain, within?: Span) {
+  const date = start.slice(0, 10);
+  const ends = {
+    month: `${addDays(date, 31).slice(0, 8)}01`,
+    day: addDays(date, 1),
+    hour: new Date(Date.parse(start) + 3_600_000).toISOString(),
+    minute: new Date(Date.parse(start) + 60_000).toISOString(),
+  };
+  const [first, end] = [grain === "day" || grain === "month" ? date : start, ends[grain]];
+  const isLater = (a: string, b: string) =>
+    isDate(a) === isDate(b) && Date.parse(a) > Date.parse(b);
+  const startsInside =
+    within &&
+    (isLater(within.start, first) ||
+      (!isDate(within.start) && isDate(first) && Date.parse(within.start) > Date.parse(start)));
+  const endsInside =
+    within?.end &&
+    (isLater(end, within.end) ||
+      (!isDate(within.end) && isDate(end) && dateAt(Date.parse(within.end)) < end));
+  return {
+    range: undefined,
+    start: startsInside ? within.start : first,
+    end: endsInside ? within.end : end,
+  };
 }
 
 function spanOf(preset: Preset, today: string): Span {

@@ -1,6 +1,6 @@
 import { createContext, use } from "react";
 import type { Schema } from "../api/types";
-import { ALL_DIMENSIONS, type Dimension } from "./dimensions";
+import { type Dimension, isDimension } from "./dimensions";
 import { useLocation } from "./location";
 import { rangeOf } from "./range";
 
@@ -22,7 +22,7 @@ export function useOrg() {
 /** `unranged` and `selection` are parameters for the API: without and with the range. */
 export function useSelection() {
   const { params } = useLocation();
-  const given = ALL_DIMENSIONS.filter((name) => params.has(name));
+  const given = [...new Set(params.keys())].filter(isDimension).sort();
   const filters: Partial<Record<Dimension, string[]>> = Object.fromEntries(
     given.map((name) => [name, params.getAll(name)]),
   );

@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 from sqlalchemy import select
 
 from meterbook.books.admin.entries import Reason
-from meterbook.books.ledger.booking import begin_booking, book_changes
+from meterbook.books.ledger.booking import book_changes
 from meterbook.books.owners.controls import load_controls
 from meterbook.books.owners.ownership import ASSIGNED, Claim, Control, in_force, judge
 from meterbook.books.projector.decide import exclusion_of
@@ -25,7 +25,7 @@ from meterbook.storage import lookup
 from meterbook.storage.audit import record_change
 from meterbook.storage.database import Database
 from meterbook.storage.installation import note_new_policy, read_installation
-from meterbook.storage.log.head import lock_head
+from meterbook.storage.log.head import begin_booking, lock_head
 from meterbook.storage.schema import control_events
 from meterbook.storage.searching import ids_matching
 

@@ -7,7 +7,6 @@ from datetime import datetime
 from msgspec import Struct
 from sqlalchemy import func, select
 
-from meterbook.books.ledger.booking import begin_booking
 from meterbook.core.errors import Conflict, Unavailable
 from meterbook.core.months import Month, range_of
 from meterbook.core.scope import Scope
@@ -17,7 +16,7 @@ from meterbook.storage.audit import record_change
 from meterbook.storage.closings import Closing, read_closings, spend_before
 from meterbook.storage.database import Database
 from meterbook.storage.installation import read_installation
-from meterbook.storage.log.head import lock_head, read_head, store_head
+from meterbook.storage.log.head import begin_booking, lock_head, read_head, store_head
 from meterbook.storage.schema import closings, directory
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from meterbook.books.ledger.booking import begin_booking, load_change_set, store_change_set
+from meterbook.books.ledger.booking import load_change_set, store_change_set
 from meterbook.core.errors import BadInput, Conflict
 from meterbook.core.money import AMOUNT_MICROS_MAX
 from meterbook.core.scope import Scope
@@ -22,7 +22,7 @@ from meterbook.storage.ledger import (
     entry_item,
     entry_with_id,
 )
-from meterbook.storage.log.head import Head, store_head
+from meterbook.storage.log.head import Head, begin_booking, store_head
 from meterbook.storage.orgs import number_orgs
 from meterbook.storage.transaction import Transaction
 

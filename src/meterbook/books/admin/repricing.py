@@ -3,23 +3,31 @@
 from collections.abc import Sequence
 from typing import Annotated
 
+import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
+from sqlalchemy import func, select
 
 from meterbook.books.admin.entries import Reason
-from meterbook.books.ledger.booking import begin_booking, book_changes
-from meterbook.books.prices.price_book import PriceBook
+from meterbook.books.ledger.booking import book_changes
+from meterbook.books.prices.price_book import PriceBook, terms_of
 from meterbook.books.projector.amounts import may_report_amount, repriced
+from meterbook.core.calendar import Calendar
+from meterbook.core.digests import digest64
 from meterbook.core.errors import BadInput, Conflict
 from meterbook.core.execution import Execution
 from meterbook.core.paging import Paging, cursor_of
+from meterbook.core.prices.finder import OwnPrice
+from meterbook.core.prices.own_price import Price, check_price
 from meterbook.core.scope import Scope
 from meterbook.core.text import Name, check_storable
 from meterbook.core.times import LAST_MS, Clock
 from meterbook.ingest.collector.raw import events_of
-from meterbook.storage import lookup
+from meterbook.storage import lookup, schema
 from meterbook.storage.audit import record_change
 from meterbook.storage.database import Database
 from meterbook.storage.installation import read_installation
+from meterbook.storage.log.head import begin_booking
 from meterbook.storage.searching import Position, priced_in
 from meterbook.storage.transaction import Transaction
 
@@ -37,6 +45,10 @@ class PricingRequest(Struct, forbid_unknown_fields=True):
     reason: Reason | None = None
     limit: Annotated[int, Meta(ge=1, le=100_000)] = 20_000
     cursor: str | None = None
+    # For a preview: as if this price had been added. It is not stored.
+    with_price: Price | None = None
+    # As a preview gave it. If any price has changed since then, the answer is 409.
+    prices_version: str | None = None
 
 
 class ModelChange(Struct):
@@ -54,6 +66,7 @@ class PricingResult(Struct):
     without_price: int
     models: list[ModelChange]
     next_cursor: str | None
+    prices_version: str = ""
 
 
 def settle_unpriced(
@@ -78,7 +91,8 @@ def _run(
     check_storable("model", request.model)
     check_storable("reason", request.reason)
     with db.read() as tx:
-        calendar = read_installation(tx).calendar
+        calendar, version = read_installation(tx).calendar, _prices_version(tx)
+    unsaved = _unsaved(scope, request, calendar)
     start_ms = 0 if request.start is None else calendar.parse("start", request.start)
     end_ms = LAST_MS if request.end is None else calendar.parse("end", request.end)
     if start_ms > end_ms:
@@ -96,9 +110,11 @@ def _run(
         fact_ids = [key.fact_id for key in keys[first : first + _PAGE_SIZE]]
         with db.write(background=True) if request.commit else db.read() as tx:
             head = begin_booking(tx, clock) if request.commit else None
+            if request.prices_version not in (None, _prices_version(tx)):
+                raise Conflict("prices_version: a price has changed since the preview")
             stored = lookup.by_id(tx, fact_ids)
             page = [e for e in stored if e.priced_by in priced_by and not e.exclusion]
-            prices, changes = _changes(tx, page, models)
+            prices, changes = _changes(tx, page, models, unsaved)
             if head and changes:
                 prices.store_cards(tx)
                 book_changes(tx, head, changes, "pricing", request.reason)
@@ -114,14 +130,33 @@ def _run(
                     executions=len(changes),
                 )
     cursor = cursor_of(tuple(keys[-1])) if len(found) > len(keys) else None
-    return summarize(request.commit, list(models.values()), cursor)
+    return replace(summarize(request.commit, list(models.values()), cursor), prices_version=version)
+
+
+def _prices_version(tx: Transaction) -> str:
+    books, last_no = read_installation(tx), tx.value(select(func.max(schema.prices.c.price_no)))
+    return f"{digest64((last_no, terms_of(books), books.catalogue_sha256)) % 2**64:016x}"
+
+
+def _unsaved(scope: Scope, request: PricingRequest, calendar: Calendar) -> list[OwnPrice]:
+    if (price := request.with_price) is None:
+        return []
+    scope.require()
+    if request.commit:
+        raise BadInput("with_price: is only for a preview; add the price first")
+    check_price("with_price", price)
+    from_ms = calendar.parse("with_price.effective_from", price.effective_from)
+    return [OwnPrice(2**62, msgspec.json.encode(replace(price, effective_from=from_ms)).decode())]
 
 
 def _changes(
-    tx: Transaction, page: Sequence[Execution], models: dict[str, ModelChange]
+    tx: Transaction,
+    page: Sequence[Execution],
+    models: dict[str, ModelChange],
+    unsaved: list[OwnPrice],
 ) -> tuple[PriceBook, list[tuple[Execution, Execution]]]:
     named = {name for e in page for name in (e.dimensions.model, e.dimensions.alias)}
-    prices = PriceBook(tx, read_installation(tx), named, [e.card_id for e in page])
+    prices = PriceBook(tx, read_installation(tx), named, [e.card_id for e in page], unsaved)
     events = events_of(tx, [e for e in page if may_report_amount(e, prices)])
     changes = []
     for old in page:

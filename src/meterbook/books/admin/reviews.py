@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from meterbook.books.admin.entries import Reason
-from meterbook.books.ledger.booking import begin_booking, book_changes
+from meterbook.books.ledger.booking import book_changes
 from meterbook.books.owners.controls import load_controls
 from meterbook.books.owners.ownership import Claim, Control, judge
 from meterbook.books.projector.decide import billed_account, exclusion_of
@@ -23,6 +23,7 @@ from meterbook.storage import lookup
 from meterbook.storage.audit import record_change
 from meterbook.storage.database import Database
 from meterbook.storage.installation import read_installation
+from meterbook.storage.log.head import begin_booking
 from meterbook.storage.searching import open_reviews
 
 
@@ -48,6 +49,8 @@ class Resolution(Struct, forbid_unknown_fields=True):
     org_id: Name | None = None
     account_id: Id | None = None
     reason: Reason | None = None
+    # If someone has decided it otherwise meanwhile, the answer is 409.
+    only_if_open: bool = False
 
 
 class RejudgeRequest(Struct, forbid_unknown_fields=True):
@@ -88,6 +91,8 @@ def resolve_review(db: Database, scope: Scope, decision: Resolution, clock: Cloc
         if old.verdict.anomaly_type == "valid":
             raise Conflict("event_id: the execution's owner was never in doubt")
         new = _resolved(old, decision)
+        if decision.only_if_open and old.review != "open" and new != old:
+            raise Conflict("event_id: the review has already been decided")
         book_changes(tx, head, [(old, new)], "review", decision.reason)
         record_change(
             tx,

@@ -12,7 +12,7 @@ from msgspec import Meta, Struct
 from sqlalchemy import delete, select, update
 
 from meterbook.books.admin.entries import Reason
-from meterbook.books.ledger.booking import begin_booking, store_change_set
+from meterbook.books.ledger.booking import store_change_set
 from meterbook.books.projector.decide import exclusion_of, revised
 from meterbook.books.projector.loading import Loaded, load_for
 from meterbook.core.errors import NotFound
@@ -27,7 +27,7 @@ from meterbook.storage import lookup
 from meterbook.storage.audit import record_change
 from meterbook.storage.database import Database
 from meterbook.storage.imports import holders_of
-from meterbook.storage.log.head import Head, read_head
+from meterbook.storage.log.head import Head, begin_booking, read_head
 from meterbook.storage.raw_events import stored_events
 from meterbook.storage.schema import conflicts, event_keys, import_rows, imports, ods, undone_events
 from meterbook.storage.transaction import Transaction

@@ -3,25 +3,18 @@
 from collections.abc import Collection, Sequence
 
 from meterbook.books.ledger.change_set import Cause, ChangeSet, RequestName, request_name
-from meterbook.core.digests import digest64
+from meterbook.books.rate_cards import load_cards
 from meterbook.core.execution import Execution, labels_of
-from meterbook.core.times import Clock
+from meterbook.core.prices.rates import RateCard
 from meterbook.storage import lookup
 from meterbook.storage.execution_rows import to_rows
 from meterbook.storage.labels import number_labels
 from meterbook.storage.ledger import append_entries, entries_by_fact
 from meterbook.storage.log.append import append_lines
-from meterbook.storage.log.head import Head, lock_head, store_head
+from meterbook.storage.log.head import Head, store_head
 from meterbook.storage.orgs import number_orgs
 from meterbook.storage.schema import facts
 from meterbook.storage.transaction import Transaction
-
-
-def begin_booking(tx: Transaction, clock: Clock) -> Head:
-    """Take the log's lock, and only then read the clock. Booking time never goes back."""
-    head = lock_head(tx)
-    head.booked_ms = max(head.booked_ms, clock())
-    return head
 
 
 def load_change_set(
@@ -29,16 +22,27 @@ def load_change_set(
     head: Head,
     changing: Collection[Execution],
     arriving: Collection[RequestName] = (),
+    new_cards: dict[int, RateCard] | None = None,
 ) -> ChangeSet:
-    """`changing` are stored executions; `arriving` names the requests that new ones may join."""
+    """`changing` are stored executions; `arriving` names the requests that new ones may join.
+
+    `new_cards` gets those that the changes find, as they are found.
+    """
+    cards = {} if new_cards is None else new_cards
+    cards |= load_cards(tx, {e.card_id for e in changing} - cards.keys())
     names = {*arriving, *(request_name(e) for e in changing if e.request_id and not e.request_no)}
-    digests = {name: digest64(name) for name in names}
+    digests = {name: name.digest for name in names}
     openers = lookup.last_openers(tx, digests.values())
     last_opened = {request_name(opener): lookup.request_of(opener) for opener in openers}
     joined = {lookup.request_of(e) for e in changing if e.request_no}
     requests = lookup.by_request(tx, joined.union(last_opened.values()))
     return ChangeSet(
-        head, requests, digests, last_opened, entries_by_fact(tx, [e.fact_id for e in changing])
+        head,
+        requests,
+        digests,
+        last_opened,
+        entries_by_fact(tx, [e.fact_id for e in changing]),
+        cards,
     )
 
 
@@ -63,7 +67,8 @@ def book_changes(
     reason: str | None = None,
 ) -> None:
     """Each change is a stored execution, and what it becomes."""
-    change_set = load_change_set(tx, head, [old for old, _ in changes])
+    cards = load_cards(tx, {new.card_id for _, new in changes})
+    change_set = load_change_set(tx, head, [old for old, _ in changes], (), cards)
     for old, new in changes:
         change_set.change(old, new, cause, reason=reason or "")
     store_change_set(tx, change_set)

@@ -5,15 +5,19 @@ difference in its net spend, and logs the difference in its contribution.
 """
 
 from collections import Counter
+from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from msgspec import structs
 
 from meterbook.books.ledger.delta import Delta, LineKey, sole_line
+from meterbook.books.ledger.kinds import split_of
 from meterbook.core.digests import digest64
 from meterbook.core.execution import Execution, labels_of
 from meterbook.core.measures import Sums
+from meterbook.core.prices.rates import RateCard
 from meterbook.core.times import HOUR_MS
+from meterbook.storage.execution_rows import request_key
 from meterbook.storage.ledger import Entry, Kind
 from meterbook.storage.log.append import FORMAT_VERSION, NOW, Line
 from meterbook.storage.log.head import Head
@@ -33,6 +37,10 @@ class RequestName(NamedTuple):
     reported_account: str
     key: str
     request_id: str
+
+    @property
+    def digest(self) -> int:
+        return request_key(self.org_id, self.request_id, self.reported_account, self.key)
 
 
 class _Posting(NamedTuple):
@@ -54,6 +62,7 @@ class ChangeSet:
         digests: dict[RequestName, int],
         last_opened: dict[RequestName, RequestRef],
         entries_by_fact: dict[int, list[Entry]],
+        cards: Mapping[int, RateCard],
     ) -> None:
         """Takes all that is stored of the executions to be changed, and of their requests."""
         self.head = head
@@ -61,6 +70,7 @@ class ChangeSet:
         self._digests = digests
         self._last_opened = last_opened
         self._entries_by_fact = entries_by_fact
+        self._cards = cards
         self.created: dict[int, Execution] = {}
         self.updated: dict[int, Execution] = {}
         self.entries: list[Entry] = []
@@ -76,17 +86,22 @@ class ChangeSet:
     ) -> None:
         is_created = old is None or new.fact_id in self.created
         (self.created if is_created else self.updated)[new.fact_id] = new
-        if new.exclusion and not new.request_no:
+        is_outside = new.exclusion and not new.request_no
+        if (is_outside or new.usage.summed_calls) and new.request_id and not new.request_digest:
+            new.request_digest = request_key(new.org_id, new.request_id)  # so that it can be found
+        if is_outside:
             return
         members = self._requests[request_of(new)] if new.request_no else self._join_request(new)
         is_sample = _gives_sample(new)
         new.sampled |= is_sample
-        if old is None and not (members or new.usage.summed_calls or new.refunded_micros):
+        split = split_of(new, self._cards)
+        is_plain = not (new.usage.summed_calls or new.refunded_micros or (split and split.units))
+        if old is None and is_plain and not members:
             members.append(new)
             if micros := new.settled_micros:
                 charge = self._book(new, _Posting("charge", new.dimensions.account, micros))
                 self._entries_by_fact[new.fact_id] = [charge]
-            line = (NOW, labels_of(new)), sole_line(new, is_sample)
+            line = (NOW, labels_of(new)), sole_line(new, split, is_sample)
             self._log(new, cause, [line], is_sample)
             return
 
@@ -99,13 +114,13 @@ class ChangeSet:
             delta.add_request(members, -1)
             members[:] = [member for member in members if member.fact_id != new.fact_id]
         if old:
-            delta.add_execution(old, entries[unmoved:], -1)
+            delta.add_execution(old, split_of(old, self._cards), entries[unmoved:], -1)
         members.append(new)
         for posting in _postings(old, new, cause):
             if posting.spend_micros:
                 entries.append(self._book(new, posting, given_id, reason))
         delta.add_request(members, 1)
-        delta.add_execution(new, entries[unmoved:], 1)
+        delta.add_execution(new, split, entries[unmoved:], 1)
         if is_sample:
             delta.add_sample(new)
         self._log_delta(new, delta, cause, is_sample)

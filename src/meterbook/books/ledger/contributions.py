@@ -7,7 +7,10 @@ from typing import NamedTuple
 from sqlalchemy import ColumnElement
 
 from meterbook.books.ledger.delta import Delta
+from meterbook.books.ledger.kinds import split_of
+from meterbook.books.rate_cards import load_cards
 from meterbook.core.execution import Execution
+from meterbook.core.prices.rates import RateCard
 from meterbook.storage import lookup
 from meterbook.storage.execution_rows import SELECT_EXECUTIONS, from_row
 from meterbook.storage.ledger import Entry, entries_by_fact
@@ -22,16 +25,20 @@ class Contribution(NamedTuple):
 
 
 def contributions(
-    tx: Transaction, org_id: str, start_ms: int, end_ms: int
+    tx: Transaction, org_id: str, start_ms: int, end_ms: int, with_kinds: bool = True
 ) -> Iterator[Contribution]:
     """One for each request in a range of time, in bounded memory."""
     within = facts.c.request_ms.between(start_ms, end_ms - 1)
     stored = _with_entries(tx, is_of(facts.c.org_no, [org_id]), within)
+    cards: dict[int, RateCard] = {}
     for _, of_request in groupby(stored, key=lambda pair: pair[0].request_no):
         request = Contribution([], Delta())
         for execution, entries in of_request:
             request.members.append(execution)
-            request.delta.add_execution(execution, entries, 1)
+            if execution.card_id and execution.card_id not in cards:
+                cards |= load_cards(tx, [execution.card_id])
+            split = split_of(execution, cards) if with_kinds else None
+            request.delta.add_execution(execution, split, entries, 1)
         request.delta.add_request(request.members, 1)
         yield request
 

@@ -6,9 +6,10 @@ same two calls, with opposite signs.
 
 from collections.abc import Iterable, Sequence
 
+from meterbook.books.ledger.kinds import Split
 from meterbook.core.dimensions import OUTCOMES
 from meterbook.core.execution import Execution, labels_of
-from meterbook.core.measures import MEASURES, Sums
+from meterbook.core.measures import KIND_MEASURES, MEASURES, Sums
 from meterbook.core.request import (
     count_of,
     deciding,
@@ -52,7 +53,9 @@ class Delta:
             _add(own_line, _OF_USERS[own.dimensions.outcome], sign)
             own_line.user_pending += sign * is_pending(own)
 
-    def add_execution(self, execution: Execution, entries: Sequence[Entry], sign: int) -> None:
+    def add_execution(
+        self, execution: Execution, split: Split | None, entries: Sequence[Entry], sign: int
+    ) -> None:
         if not execution.exclusion and execution.dimensions.outcome != "rejected":
             line, usage = self._line(execution), execution.usage
             line.executions += sign
@@ -61,6 +64,15 @@ class Delta:
             line.cache_write_tokens += sign * usage.cache_write_tokens
             line.output_tokens += sign * usage.output_tokens
             line.reasoning_tokens += sign * usage.reasoning_tokens
+        if split:
+            line = self._line(execution)
+            for name, micros in zip(KIND_MEASURES, split.tokens, strict=False):
+                _add(line, name, sign * micros)
+            line.saved_micros += sign * split.saved_micros
+            for unit, micros in split.units.items():
+                self.lines.setdefault((NOW, labels_of(execution, unit)), Sums()).unit_micros += (
+                    sign * micros
+                )
         self.add_entries(execution, entries, sign)
 
     def add_entries(self, execution: Execution, entries: Sequence[Entry], sign: int) -> None:
@@ -93,7 +105,7 @@ class Delta:
         return line
 
 
-def sole_line(execution: Execution, is_sample: bool) -> Sums:
+def sole_line(execution: Execution, split: Split | None, is_sample: bool) -> Sums:
     """The line of a new single call that opens a request, as nearly all do.
 
     A Delta would give the same, but more slowly.
@@ -112,6 +124,11 @@ def sole_line(execution: Execution, is_sample: bool) -> Sums:
         line.cache_read_tokens = usage.cache_read_tokens
         line.cache_write_tokens = usage.cache_write_tokens
         line.output_tokens, line.reasoning_tokens = usage.output_tokens, usage.reasoning_tokens
+    if split:
+        line.input_micros, line.cache_read_micros, line.cache_write_micros, line.output_micros = (
+            split.tokens
+        )
+        line.saved_micros = split.saved_micros
     if is_sample:
         line.samples, line.ttft_ms, line.latency_ms = 1, e.ttft_ms, e.latency_ms
     return line

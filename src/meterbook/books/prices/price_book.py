@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import msgspec
 from sqlalchemy import select
 
-from meterbook.books.prices.stored_cards import load_cards
+from meterbook.books.rate_cards import load_cards
 from meterbook.core.dimensions import Dimensions
 from meterbook.core.prices.finder import STEPS_MAX, OwnPrice, RateFinder, Terms
 from meterbook.core.prices.model_names import without_date
@@ -27,6 +27,7 @@ class PriceBook:
         installation: Installation,
         models: Collection[str],
         card_ids: Collection[int],
+        unsaved: Collection[OwnPrice] = (),
     ) -> None:
         """`models` are all the names that calls give, the requested ones included."""
 
@@ -36,18 +37,22 @@ class PriceBook:
             return catalogue_of(tx, installation)
 
         self.currency, self.exchange_rate = installation.currency, installation.dollar_rate
-        self._cards = load_cards(tx, card_ids)
+        self.cards = load_cards(tx, card_ids)
         self._found: dict[int, RateCard] = {}
-        self._finder = RateFinder(_own_prices(tx, models), terms_of(installation), catalogue)
+        self._finder = RateFinder(
+            [*_own_prices(tx, {*models, *(own.price.same_as or "" for own in unsaved)}), *unsaved],
+            terms_of(installation),
+            catalogue,
+        )
         self.registry = self._finder.registry
 
     def find(self, call: Dimensions, context: Context, event_ms: int) -> Priced | None:
         if priced := self._finder.find(call, context, event_ms):
-            self._found[priced.card_id] = self._cards[priced.card_id] = priced.card
+            self._found[priced.card_id] = self.cards[priced.card_id] = priced.card
         return priced
 
     def card(self, card_id: int) -> RateCard:
-        return self._cards[card_id]
+        return self.cards[card_id]
 
     def store_cards(self, tx: Transaction) -> None:
         rows = [(id_, msgspec.json.encode(card).decode()) for id_, card in self._found.items()]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from meterbook.books.ledger.kinds import kinds_json_of
 from meterbook.books.prices.price_book import PriceBook
 from meterbook.core.doubts import SENDERS_DOUBT, doubt, joined
 from meterbook.core.events.event import UsageEvent
@@ -41,6 +42,10 @@ def settle(execution: Execution, event: UsageEvent | None, prices: PriceBook) ->
     if amount.micros > AMOUNT_MICROS_MAX:
         raise OverflowError(f"event {execution.event_id!r} would cost more than 10^15 micros")
     execution.priced_by, execution.settled_micros, execution.doubt = amount
+    execution.kinds_json = ""
+    if execution.usage.units and amount.priced_by == "rates":
+        card = prices.card(execution.card_id)
+        execution.kinds_json = kinds_json_of(card, execution.usage, prices.registry())
 
 
 def repriced(old: Execution, event: UsageEvent | None, prices: PriceBook) -> Execution | None:

@@ -7,6 +7,7 @@ from meterbook.books.ledger.booking import load_change_set
 from meterbook.books.ledger.change_set import Cause, RequestName
 from meterbook.books.projector.witnesses import judged
 from meterbook.core.execution import Execution
+from meterbook.core.prices.rates import RateCard
 from meterbook.core.times import HOUR_MS
 from meterbook.storage.execution_rows import response_key
 from meterbook.storage.log.head import Head
@@ -39,6 +40,7 @@ class Calls:
         changing: Collection[Execution],
         arriving: Collection[RequestName],
         replies: Iterable[Reply],
+        cards: dict[int, RateCard],
     ) -> None:
         """`replies` are those of the executions to come. `finish` must follow the last change."""
         stored = (
@@ -52,7 +54,7 @@ class Calls:
         self._members: dict[tuple[str, str], set[int]] = {each: set() for each in self._times}
         for e in self._latest.values():
             self._members.get((e.org_id, e.response_id), set()).add(e.fact_id)
-        self.change_set = load_change_set(tx, head, self._latest.values(), arriving)
+        self.change_set = load_change_set(tx, head, self._latest.values(), arriving, cards)
 
     def latest(self, fact_id: int) -> Execution:
         return self._latest[fact_id]

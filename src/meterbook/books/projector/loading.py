@@ -43,7 +43,7 @@ def load_for(
         for e in events
         if e.request_id
     }
-    calls = Calls(tx, head, earlier, arriving, _replies_of(events, earlier))
+    calls = Calls(tx, head, earlier, arriving, _replies_of(events, earlier), prices.cards)
     return Loaded(controls, installation.trusts_unknown_keys, prices, calls)
 
 

@@ -5,13 +5,12 @@ import time
 
 from sqlalchemy import bindparam, func, select, update
 
-from meterbook.books.ledger.booking import begin_booking
 from meterbook.books.projector.page import decide_page, store_page
 from meterbook.core.errors import Unavailable
 from meterbook.core.text import describe
 from meterbook.core.times import HOUR_MS, MINUTE_MS, Clock
 from meterbook.storage.database import Database
-from meterbook.storage.log.head import read_head
+from meterbook.storage.log.head import begin_booking, read_head
 from meterbook.storage.raw_events import with_status
 from meterbook.storage.schema import ods, projector_tasks
 from meterbook.storage.transaction import Transaction

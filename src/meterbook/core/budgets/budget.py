@@ -10,7 +10,6 @@ from msgspec import Meta, Struct, field
 from meterbook.core.calendar import Calendar
 from meterbook.core.dimensions import TEAM
 from meterbook.core.money import AMOUNT_MICROS_MAX
-from meterbook.core.months import range_of
 from meterbook.core.text import Id, Name
 from meterbook.core.times import LAST_MS
 
@@ -77,9 +76,9 @@ def pool_of(budget_id: str, budget: Budget, value: str | None, within: tuple[int
 def period_at(period: Period, calendar: Calendar, at_ms: int) -> tuple[int, int]:
     if period in ("total", "balance"):
         return 0, LAST_MS
-    day = calendar.local(calendar.floor("day", at_ms)).date()
     if period == "month":
-        return range_of(f"{day:%Y-%m}", calendar)
+        return calendar.bucket("month", at_ms)
+    day = calendar.local(calendar.floor("day", at_ms)).date()
     first = day - timedelta(days=day.weekday() if period == "week" else 0)
     after = first + timedelta(days=7 if period == "week" else 1)
     return calendar.start_of(first), calendar.start_of(after)

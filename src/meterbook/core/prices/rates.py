@@ -122,7 +122,7 @@ def cost_of(card: RateCard, usage: Usage, registry: Callable[[], Registry]) -> C
 
 
 def work_out(card: RateCard, usage: Usage, registry: Registry) -> Sum:
-    band, quantities = card.bands[_band_no(card, usage)], quantities_of(usage)
+    band, quantities = card.bands[band_no(card, usage)], quantities_of(usage)
     parts = units.split(_at_least(quantities, card.minimums), band.rates, registry)
     unrated = [name for name in parts.unrated if name != units.REQUESTS]
     terms = [Term(n, parts.rated[n], rate) for n, rate in band.rates.items() if n in parts.rated]
@@ -159,7 +159,7 @@ def _at_least(quantities: dict[str, Quantity], minimums: Mapping[str, int]) -> d
     return {n: max(q, minimums.get(n, 0)) if q else q for n, q in quantities.items()}
 
 
-def _band_no(card: RateCard, usage: Usage) -> int:
+def band_no(card: RateCard, usage: Usage) -> int:
     number = len(card.bands) - 1
     prompt_tokens = usage.prompt_tokens_each if usage.summed_calls else usage.prompt_tokens
     while number and prompt_tokens <= card.bands[number].above_input_tokens:
@@ -169,7 +169,7 @@ def _band_no(card: RateCard, usage: Usage) -> int:
 
 def _plain_micros(card: RateCard, usage: Usage) -> int:
     """What `work_out` gives for a call that has only tokens, as most do, but many times faster."""
-    numerators, denominator = card.plain_fractions[_band_no(card, usage)]
+    numerators, denominator = card.plain_fractions[band_no(card, usage)]
     fresh, read, write, output, reasoning, write_1h = usage[:6]
     reasoning = min(reasoning, output)
     counts = (fresh, read, write - write_1h, write_1h, output - reasoning, reasoning, 1)

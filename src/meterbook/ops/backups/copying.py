@@ -12,7 +12,7 @@ from meterbook.core.errors import Conflict
 from meterbook.core.system.syncing import sync_folder
 from meterbook.core.times import to_datetime
 from meterbook.ops.backups.manifest import BOOKS_FILE, SEGMENT_FOLDER, check_backup, write_manifest
-from meterbook.ops.upgrading import upgrade
+from meterbook.ops.upgrading.upgrade import upgrade
 from meterbook.ops.verify.invariants import find_breaches
 from meterbook.storage import schema
 from meterbook.storage.database import Database

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from meterbook.core.calendar import Calendar
 from meterbook.core.dimensions import DEFAULT_ORG
 from meterbook.core.events.event import UsageEvent
+from meterbook.core.tags import AGENT_TAG
 from meterbook.core.times import DAY_MS, HOUR_MS, SECOND_MS
 from meterbook.ops.demo import company
 from meterbook.ops.demo.company import Model, Workload
@@ -18,6 +19,7 @@ _BY_HOUR = (
     *(0.08, 0.05, 0.04, 0.04, 0.05, 0.1, 0.2, 0.45, 0.9, 1.5, 1.9, 1.8),
     *(1.1, 1.4, 1.9, 2.0, 1.8, 1.3, 0.8, 0.5, 0.45, 0.4, 0.25, 0.15),
 )
+_RUN_MS = 4 * HOUR_MS
 _FAILURES = (
     (429, "rate_limit_error"),
     (429, "rate_limit_error"),
@@ -100,13 +102,19 @@ def _success(rng: Random, work: Workload, model: Model, at_ms: int, slowness: in
     account, provider = rng.choice(work.accounts), company.PROVIDERS[model.provider]
     prompt = min(190_000, round(work.prompt_tokens * rng.lognormvariate(0, 0.45)))
     output = 1 + round(work.output_tokens * rng.lognormvariate(0, 0.7))
-    read = round(prompt * work.cached_share * rng.uniform(0.93, 1.03))
-    write = (prompt - read) * 3 // 4 if model.provider == "anthropic" and read else 0
+    read, tags = round(prompt * work.cached_share * rng.uniform(0.93, 1.03)), {}
+    if work.project == "coding-agent":  # its context grows through a run, and is sometimes lost
+        prompt = 30_000 + 150_000 * (at_ms % _RUN_MS) // _RUN_MS
+        read = 0 if at_ms % 17 == 0 else round(prompt * work.cached_share)
+        if at_ms % 5 == 0:
+            prompt, read, tags = prompt // 3, read // 3, {AGENT_TAG: "sample-explorer"}
+    elif work.project == company.HELP_DESK.project:
+        tags = {"customer": Random(at_ms).choice(company.CUSTOMERS)}
+    write = (prompt - read) * 3 // 4 if model.provider == "anthropic" and work.cached_share else 0
     ttft_ms = round(model.ttft_ms * slowness * rng.lognormvariate(0, 0.35))
     pace = model.tokens_a_second * rng.uniform(0.8, 1.2)
     latency_ms = ttft_ms + round(output * SECOND_MS / pace)
     is_on_plan = account == company.ON_SUBSCRIPTION and model.provider == "anthropic"
-    is_help_desk = work.project == company.HELP_DESK.project
     request_id = f"sample-{rng.getrandbits(48):012x}"
     return UsageEvent(
         event_id=f"{request_id}-1",
@@ -129,7 +137,7 @@ def _success(rng: Random, work: Workload, model: Model, at_ms: int, slowness: in
         source="proxy",
         client=company.client_of(work, model),
         session_id=_session_of(work, account, at_ms),
-        tags={"customer": Random(at_ms).choice(company.CUSTOMERS)} if is_help_desk else None,
+        tags=tags or None,
         input_includes_cache=False,
         input_tokens=prompt - read - write,
         cache_read_input_tokens=read,
@@ -145,4 +153,4 @@ def _session_of(work: Workload, account: str, at_ms: int) -> str | None:
     """A developer begins a new run every four hours."""
     if work.project != "coding-agent":
         return None
-    return f"run-{Random(f'{account} {at_ms // (4 * HOUR_MS)}').getrandbits(32):08x}"
+    return f"run-{Random(f'{account} {at_ms // _RUN_MS}').getrandbits(32):08x}"

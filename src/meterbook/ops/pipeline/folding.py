@@ -1,7 +1,7 @@
 """Keeps the rollups current, and the log sealed and archived."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from sqlalchemy import select
 
@@ -93,14 +93,18 @@ class Folding(Worker):
         return self._archiving is not None
 
 
-def fold_all(db: Database, clock: Clock) -> list[str]:
+def fold_all(
+    db: Database, clock: Clock, progress: Callable[[float], None] = lambda _: None
+) -> list[str]:
     """Bring every rollup up to the head of the log. Failures are recorded, and returned."""
     failures, behind, pages = [], list(ROLLUPS), runner.Pages()
+    most = 1
     while behind:
         pages.read.clear()
         for rollup in tuple(behind):
             try:
-                if runner.advance(db, rollup, clock(), pages):
+                if left := runner.advance(db, rollup, clock(), pages):
+                    progress(1 - left / (most := max(most, left)))
                     continue
             except Exception as error:
                 runner.record_failure(db, rollup, error, clock())

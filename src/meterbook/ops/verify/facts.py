@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from sqlalchemy import and_, case, exists, func, or_, select, union_all
+from sqlalchemy import and_, exists, func, or_, select, union_all
 
-from meterbook.storage.execution_rows import HAS_LABELS, IS_FIRST_REVISION
+from meterbook.storage.execution_rows import HAS_LABELS, IS_FIRST_REVISION, NET_MICROS
 from meterbook.storage.orgs import org_id_of
 from meterbook.storage.schema import (
     balances,
@@ -18,14 +18,6 @@ from meterbook.storage.schema import (
     undone_events,
 )
 from meterbook.storage.transaction import Transaction
-
-NET_MICROS = case(
-    (
-        and_(facts.c.exclusion == "", facts.c.settled_micros > facts.c.refunded_micros),
-        facts.c.settled_micros - facts.c.refunded_micros,
-    ),
-    else_=0,
-)
 
 
 def events_are_projected_once(tx: Transaction) -> Iterator[str]:

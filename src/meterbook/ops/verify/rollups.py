@@ -10,14 +10,13 @@ from sqlalchemy import func, select
 from meterbook.core.calendar import Calendar
 from meterbook.core.scope import SERVICE
 from meterbook.core.times import LAST_MS, MINUTE_MS
-from meterbook.ops.verify.facts import NET_MICROS
 from meterbook.ops.verify.log import slots_in_log
 from meterbook.reports.rollups.kinds import MONEY_OVERVIEW, ROLLUPS
 from meterbook.reports.rollups.rollup import GRAINS, KEY_SIZE, Rollup
 from meterbook.reports.rollups.runner import read_checkpoint
 from meterbook.reports.stats.planner import aggregate
 from meterbook.reports.stats.query import RangeSelection, make_query
-from meterbook.storage.execution_rows import EXECUTIONS
+from meterbook.storage.execution_rows import EXECUTIONS, NET_MICROS
 from meterbook.storage.installation import read_installation
 from meterbook.storage.log.head import read_head
 from meterbook.storage.log.lines import pages_of_lines

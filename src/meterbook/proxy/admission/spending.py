@@ -12,6 +12,7 @@ from meterbook.core.budgets.sharing import SILENT_MS_MAX
 
 # A pool is reported for this long after its last use. All other proxies have heard of it by then.
 _BUSY_MS = 2 * SILENT_MS_MAX
+_MARKS_MAX = 1_000
 
 
 class Charge(NamedTuple):
@@ -118,7 +119,9 @@ class Spending:
 
     def _take_figures(self, answer: OrgSpend) -> None:
         known = self.known
-        known.position, known.marks = answer.position, answer.marks
+        # An old stream's events can still be in the WAL. After a restart they must not count again.
+        earlier = [mark for mark in known.marks.items() if mark[0] not in answer.marks]
+        known.position, known.marks = answer.position, dict(earlier[-_MARKS_MAX:]) | answer.marks
         if answer.is_whole:
             known.booked = {}
         for name, micros in answer.micros.items():

@@ -4,6 +4,7 @@ Lists are read a page at a time, each page in a snapshot of its own: one long re
 SQLite's write-ahead log from being trimmed.
 """
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from decimal import Decimal
@@ -26,8 +27,8 @@ from meterbook.reports.exports.formats import File, Format, Sheet, write_file
 from meterbook.reports.stats.analysis import break_down, breakdowns
 from meterbook.reports.stats.figures import TOKENS, shown
 from meterbook.reports.stats.ledger import entry_page
-from meterbook.reports.stats.query import Query, RangeSelection, make_query
-from meterbook.reports.stats.requests import Only, request_page
+from meterbook.reports.stats.query import Query, make_query
+from meterbook.reports.stats.requests import RequestChoice, request_page
 from meterbook.reports.stats.statement import Statement
 from meterbook.storage.database import Database
 from meterbook.storage.ledger import Kind
@@ -68,10 +69,9 @@ _APPENDED = (
 _encode_numbers = msgspec.json.Encoder(decimal_format="number").encode
 
 
-class ExportSelection(RangeSelection, kw_only=True):
+class ExportSelection(RequestChoice, kw_only=True):
     format: Format = "csv"
     by: str | None = None
-    only: Only | None = None
     basis: Basis | None = None
     kind: list[Kind] = field(default_factory=list)
 
@@ -91,6 +91,7 @@ def export(
         ("kind", what == "ledger"),
         ("basis", what in ("ledger", "breakdown")),
         ("only", of_calls),
+        ("id", of_calls),
     ):
         if getattr(selection, name) and not fits:
             raise BadInput(f"{name}: is not for this export")
@@ -109,7 +110,7 @@ def export(
     elif what == "breakdown":
         sheet = _breakdown(db, scope, query, selection.by or "")
     else:
-        sheet = (_requests if what == "requests" else _executions)(db, scope, query, selection.only)
+        sheet = (_requests if what == "requests" else _executions)(db, scope, query, selection)
     return write_file(f"meterbook-{what}", sheet, selection.format)
 
 
@@ -121,10 +122,19 @@ def export_statement(statement: Statement) -> File:
     }
     sheet = _finished(Sheet(columns, _pick(statement.lines, columns)))
     rows = (("(all)" if group is None else group, *rest) for group, *rest in sheet.rows)
-    return write_file(f"meterbook-statement-{statement.month}", Sheet(sheet.columns, rows), "csv")
+    parts = [
+        statement.month,
+        statement.account or statement.team or "",
+        *(v for of in statement.tags.values() for v in of[:1]),
+    ]
+    parts += [f"by-{statement.by}"] * (statement.by != "account") + ["by-use"] * (
+        statement.basis == "occurred"
+    )
+    name = re.sub(r"[^A-Za-z0-9._]+", "-", "-".join(parts))[:100].strip("-")
+    return write_file(f"meterbook-statement-{name}", Sheet(sheet.columns, rows), "csv")
 
 
-def _requests(db: Database, scope: Scope, query: Query, only: Only | None) -> Sheet:
+def _requests(db: Database, scope: Scope, query: Query, choice: RequestChoice) -> Sheet:
     is_user = scope.role == "user"
     dimensions = [name for name in DIMENSIONS if not (is_user and name in HIDDEN_FROM_USERS)]
     columns: dict[str, type] = {
@@ -135,11 +145,11 @@ def _requests(db: Database, scope: Scope, query: Query, only: Only | None) -> Sh
         **({} if is_user else {"approximate": bool, "approximate_reason": str}),
         **dict.fromkeys((*(TOKENS if scope.sees_tokens else ()), "amount_micros"), int),
     }
-    items = _paged(db, lambda tx, paging: request_page(tx, scope, query, only, paging))
+    items = _paged(db, lambda tx, paging: request_page(tx, scope, query, choice, paging))
     return _finished(Sheet(columns, _pick(items, columns)))
 
 
-def _executions(db: Database, scope: Scope, query: Query, only: Only | None) -> Sheet:
+def _executions(db: Database, scope: Scope, query: Query, choice: RequestChoice) -> Sheet:
     scope.require(*READERS)
     rows = (
         (
@@ -147,7 +157,7 @@ def _executions(db: Database, scope: Scope, query: Query, only: Only | None) -> 
             request.request_id,
             *(_as_cell(getattr(execution, name)) for name in _EXECUTION),
         )
-        for request in _paged(db, lambda tx, paging: request_page(tx, scope, query, only, paging))
+        for request in _paged(db, lambda tx, paging: request_page(tx, scope, query, choice, paging))
         for execution in request.executions
         if all(_value_of(execution, name) in values for name, values in query.filters.items())
     )

@@ -2,15 +2,16 @@
 
 from collections.abc import Collection, Sequence
 from functools import lru_cache
-from operator import attrgetter
+from operator import attrgetter, sub
 from typing import Annotated, Any
 
 from msgspec import UNSET, Meta, Struct, UnsetType, defstruct
+from msgspec.structs import astuple, replace
 
 from meterbook.books.owners.directory import Names, names_for, teams_at
-from meterbook.core.dimensions import USERS_MAY_GROUP_BY
+from meterbook.core.dimensions import BOUNDED, USERS_MAY_GROUP_BY
 from meterbook.core.errors import BadInput, Forbidden
-from meterbook.core.measures import Sums
+from meterbook.core.measures import MONEY_MEASURES, Sums
 from meterbook.core.scope import READERS, Scope
 from meterbook.core.tags import SESSION, TAG_PREFIX, is_tag
 from meterbook.reports.rollups.kinds import MONEY_OVERVIEW
@@ -35,10 +36,18 @@ from meterbook.reports.stats.query import (
     period_before,
 )
 from meterbook.storage.database import Database
-from meterbook.storage.log.scan import Basis
+from meterbook.storage.labels import Filters
+from meterbook.storage.log.leaders import leaders
+from meterbook.storage.log.scan import Basis, Scan
+from meterbook.storage.overflow import is_full
+from meterbook.storage.sessions import of_sessions
 from meterbook.storage.transaction import Row, Transaction
 
 ROWS_MAX = 10_000
+_SUMS = {
+    "amount_micros": " + ".join(MONEY_MEASURES),
+    "total_tokens": "input_tokens + cache_read_tokens + cache_write_tokens + output_tokens",
+}
 
 RowLimit = Annotated[int, Meta(ge=1, le=ROWS_MAX)]
 Sort = Annotated[str, Meta(description="A measure; rows descend by it")]
@@ -80,15 +89,24 @@ def analysis(db: Database, scope: Scope, selection: AnalysisSelection, now_ms: i
     measures = measures_of(figures)
     with db.read() as tx:
         query = make_query(tx, scope, selection, now_ms, selection.basis)
-        ranked, lag = break_down(tx, query, by, figures, selection.sort)
+        ranked, lag, few = largest(tx, query, by, figures, selection.sort, selection.limit)
         listed = ranked[: selection.limit]
         names = names_for(tx, query.org_ids[0], by, [values for values, _ in listed])
-        before = (
-            break_down(tx, period_before(tx, query), by, figures, selection.sort)[0]
-            if selection.compare
-            else []
-        )
-    total, earlier = total_of(sums for _, sums in ranked), dict(before)
+        total = _total(tx, query, figures) if few else total_of(sums for _, sums in ranked)
+        earlier: dict[Row, Sums] = {}
+        if selection.compare:
+            before = period_before(tx, query)
+            earlier = dict(
+                break_down(
+                    tx,
+                    replace(before, filters={**before.filters, **few}),
+                    by,
+                    figures,
+                    selection.sort,
+                )[0]
+            )
+            earlier_total = _total(tx, before, figures) if few else total_of(earlier.values())
+    rest = Sums(*map(sub, astuple(total), astuple(total_of(sums for _, sums in listed))))
     row_type = _row_type(tuple(name for name in by if name.startswith(TAG_PREFIX)))
     return Analysis(
         totals=Measures(*measures(total)),
@@ -102,10 +120,10 @@ def analysis(db: Database, scope: Scope, selection: AnalysisSelection, now_ms: i
             )
             for values, sums in listed
         ],
-        other=Measures(*measures(total_of(sums for _, sums in ranked[selection.limit :]))),
+        other=Measures(*measures(rest)),
         names=names,
         cache_hit_rate=cache_hit_rate(total) if "input_tokens" in figures else UNSET,
-        previous=Measures(*measures(total_of(earlier.values()))) if selection.compare else UNSET,
+        previous=Measures(*measures(earlier_total)) if selection.compare else UNSET,
         meta=meta_of(query, lag),
     )
 
@@ -120,6 +138,37 @@ def _row_type(tags: tuple[str, ...]) -> Any:
     names = {field_of(tag): tag for tag in tags}
     fields = [(name, str) for name in names]
     return defstruct("AnalysisRow", fields, bases=(AnalysisRow,), kw_only=True, rename=names)
+
+
+def largest(
+    tx: Transaction, query: Query, by: Sequence[str], figures: dict[str, str], sort: str, count: int
+) -> tuple[list[tuple[Row, Sums]], int, Filters]:
+    """As `break_down`, but past the first `count`, groups may be missing.
+
+    Sessions and tags can have millions of values, so the leaders are found first. The filter that
+    keeps to them is returned too.
+    """
+    tag, few = next(filter(is_tag, by), None), {}
+    is_merged = "team" in by or any(
+        name in BOUNDED and is_full(tx, query.org_ids[0], name) for name in by
+    )
+    if tag and not is_merged and not of_sessions(query.filters):
+        scan = Scan(
+            0,
+            query.head.event_seq,
+            query.org_ids,
+            [(query.start_ms, query.end_ms)],
+            query.basis,
+            query.filters,
+        )
+        found = leaders(tx, scan, by, _SUMS.get(figures[sort], figures[sort]), count)
+        if len(values := {group[by.index(tag)] for group in found}) <= 2 * ROWS_MAX:
+            few[tag] = sorted(values)
+    return *break_down(tx, replace(query, filters={**query.filters, **few}), by, figures, sort), few
+
+
+def _total(tx: Transaction, query: Query, figures: dict[str, str]) -> Sums:
+    return total_of(aggregate(tx, query, MONEY_OVERVIEW, None, only=figures.values()).sums.values())
 
 
 def break_down(

@@ -34,7 +34,7 @@ _Parts = list[tuple[Row, Sums]]
 
 
 class HealthSelection(RangeSelection, kw_only=True):
-    grain: Literal["hour", "day"] = "day"
+    grain: Literal["hour", "day", "month"] = "day"
     by: str | None = None
     limit: RowLimit = 50
 

@@ -56,7 +56,7 @@ _SAMPLE_COLUMNS = ("occurred_ms", "ttft_ms", "latency_ms")
 
 
 class LatencySelection(RangeSelection, kw_only=True):
-    grain: Literal["hour", "day"] | None = None
+    grain: Literal["hour", "day", "month"] | None = None
     by: str | None = None
     limit: RowLimit = 50
 

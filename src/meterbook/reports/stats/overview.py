@@ -39,7 +39,7 @@ _WINDOW_DAYS = {"day": 1, "7d": 7, "30d": 30, "year": 365}
 
 
 class OverviewSelection(RangeSelection, kw_only=True):
-    grain: Literal["hour", "day"] = "day"
+    grain: Literal["hour", "day", "month"] = "day"
     basis: Basis = "occurred"
     compare: Compare | None = None
 

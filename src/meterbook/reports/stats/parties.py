@@ -1,8 +1,8 @@
 """Who the lines of a statement are about."""
 
-from typing import Literal
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct, field
 
 from meterbook.books.owners.directory import teams_at
 from meterbook.core.calendar import calendar_for
@@ -16,12 +16,25 @@ from meterbook.storage.transaction import Transaction
 
 class StatementSelection(Struct, kw_only=True):
     month: Month
-    by: Literal["team", "account", "project"] = "account"
+    by: Annotated[
+        str,
+        Meta(
+            pattern=r"^(team|account|project|tag\.[a-z0-9_-]{1,64})$(?!\n)",
+            examples=["team"],
+            description="`account`, `team`, `project` or `tag.NAME`",
+        ),
+    ] = "account"
     org_id: str | None = None
     basis: Basis = "booked"
     # One party. Its statement holds nothing of anyone else's.
     account: Name | None = None
     team: Name | None = None
+    # Only tags, such as one customer's.
+    filters: dict[str, list[str]] = field(default_factory=dict)
+
+    @property
+    def is_by_owner(self) -> bool:
+        return self.by in ("account", "team")
 
 
 class Parties:
@@ -39,13 +52,13 @@ class Parties:
         self._period, self._closings = period, closings
         self._teams: dict[str, dict[str, str]] = {}
 
-    def group_of(self, account: str, project: str = "", month: str = "") -> str | None:
+    def group_of(self, account: str, label: str = "", month: str = "") -> str | None:
         asked = self.selection
         needs_team = asked.by == "team" or asked.team is not None
         team = self._teams_of(month or asked.month).get(account, "") if needs_team else ""
         if asked.account not in (None, account) or asked.team not in (None, team):
             return None
-        return {"account": account, "team": team, "project": project}[asked.by]
+        return {"account": account, "team": team}.get(asked.by, label)
 
     def _teams_of(self, month: str) -> dict[str, str]:
         """By occurrence, what is booked late goes to the team that had the rest of its month."""

@@ -25,6 +25,7 @@ from meterbook.storage.log.reading import Shape, expression_of, read_rows, total
 from meterbook.storage.log.scan import Range, Scan, is_few, silent_until
 from meterbook.storage.overflow import needs_log, with_other
 from meterbook.storage.rollup_rows import Buckets, RollupRead, read_rollup
+from meterbook.storage.sessions import narrowed
 from meterbook.storage.transaction import Row, Transaction
 
 GROUPS_MAX = 200_000
@@ -69,8 +70,9 @@ class Plan:
             self._cover = _cover(
                 query, self._grouping, grain, [query.start_ms, *edges[1:-1], end_ms]
             )
+        ranges = narrowed(tx, query.filters, within) if query.basis == "occurred" else [within]
         self.whole = Scan(
-            0, query.head.event_seq, query.org_ids, [within], query.basis, query.filters
+            0, query.head.event_seq, query.org_ids, ranges, query.basis, query.filters
         )
 
     @property
@@ -214,7 +216,9 @@ def _reach(
 
 def _cover(query: Query, grouping: Grouping, grain: Grain | None, edges: list[int]) -> Cover:
     stored = query.installation.calendar
-    grains = [each for each in grouping.grains if grain is None or GRAINS[each] >= GRAINS[grain]]
+    grains = [
+        each for each in grouping.grains if grain is None or GRAINS[each] >= GRAINS.get(grain, 0)
+    ]
     # A stored bucket serves another zone only where it falls inside one of that zone's.
     pieces = pairwise(edges if query.calendar.name != stored.name else (edges[0], edges[-1]))
     cover: Cover = {}

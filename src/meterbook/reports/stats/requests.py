@@ -1,8 +1,9 @@
-"""The list of requests, newest first."""
+"""The list of requests."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from decimal import Decimal
+from itertools import islice
 from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType, defstruct
@@ -13,11 +14,12 @@ from meterbook.core.doubts import joined
 from meterbook.core.errors import Forbidden
 from meterbook.core.events.usage import Quality
 from meterbook.core.execution import Execution, value_of
-from meterbook.core.paging import PAGE_SIZE, Limit, Paging
+from meterbook.core.paging import PAGE_SIZE, PAGE_SIZE_MAX, Limit, Paging
 from meterbook.core.request import count_of, deciding, is_pending, is_unpriced, quality_of
 from meterbook.core.scope import Scope
 from meterbook.core.tags import tags_in
-from meterbook.core.times import to_datetime
+from meterbook.core.text import Id
+from meterbook.core.times import LAST_MS, to_datetime
 from meterbook.reports.stats.figures import TOKENS, Figure
 from meterbook.reports.stats.query import (
     AnswerMeta,
@@ -28,9 +30,10 @@ from meterbook.reports.stats.query import (
 )
 from meterbook.storage import lookup
 from meterbook.storage.database import Database
+from meterbook.storage.ids import with_id
 from meterbook.storage.labels import Filters
 from meterbook.storage.ledger import entries_by_fact
-from meterbook.storage.searching import Flaw, requests_before
+from meterbook.storage.searching import Flaw, Order, requests_before
 from meterbook.storage.transaction import Transaction
 
 _Described: Any = defstruct(
@@ -49,8 +52,35 @@ _Described: Any = defstruct(
 Only = Annotated[Flaw, Meta(description="Only the requests that are so")]
 
 
-class RequestSelection(RangeSelection, kw_only=True):
+class RequestChoice(RangeSelection, kw_only=True):
     only: Only | None = None
+    id: (
+        Annotated[
+            Id,
+            Meta(
+                description=(
+                    "A request's, event's, response's or entry's. It is looked for in all time, "
+                    "unless a range is given"
+                )
+            ),
+        ]
+        | None
+    ) = None
+    match: Annotated[
+        Literal["execution", "request"],
+        Meta(
+            description=(
+                "With `request`, the deciding execution must match, as it must for the counts of "
+                "requests"
+            )
+        ),
+    ] = "execution"
+
+
+class RequestSelection(RequestChoice, kw_only=True):
+    sort: Annotated[
+        Order, Meta(description="Highest first. The latency is the slowest execution's")
+    ] = "time"
     limit: Limit = PAGE_SIZE
     cursor: str | None = None
 
@@ -87,6 +117,7 @@ class RequestItem(_Described, kw_only=True):  # type: ignore[misc, call-arg]
     request_id: str
     occurred_at: datetime
     amount_micros: int
+    refunded_micros: int
     accounting: Literal["pending", "late_settled", "settled"]
     quality: Quality | UnsetType = UNSET
     unpriced: bool | UnsetType = UNSET
@@ -107,9 +138,8 @@ def list_requests(
 ) -> RequestPage:
     with db.read() as tx:
         query = make_query(tx, scope, selection, now_ms)
-        items, cursor = request_page(
-            tx, scope, query, selection.only, Paging(selection.limit, selection.cursor)
-        )
+        paging = Paging(selection.limit, selection.cursor)
+        items, cursor = request_page(tx, scope, query, selection, paging, selection.sort)
         kinds = [k for k in KINDS if scope.role != "user" or k not in HIDDEN_FROM_USERS]
         ids = [tuple(getattr(item, kind) for kind in kinds) for item in items]
         names = names_for(tx, query.org_ids[0], kinds, ids)
@@ -117,16 +147,20 @@ def list_requests(
 
 
 def request_page(
-    tx: Transaction, scope: Scope, query: Query, only: Only | None, paging: Paging
+    tx: Transaction,
+    scope: Scope,
+    query: Query,
+    choice: RequestChoice,
+    paging: Paging,
+    order: Order = "time",
 ) -> tuple[list[RequestItem], str | None]:
-    if only and scope.role == "user":
+    if choice.only and scope.role == "user":
         raise Forbidden("only: quality is hidden from users")
-    before = min(paging.after(tuple[int, int]) or (query.end_ms, 0), (query.end_ms, 0))
-    found = requests_before(
-        tx, query.org_ids[0], query.start_ms, before, query.filters, only, paging.limit + 1
-    )
-    page, cursor = paging.take(found, lambda request: (request.request_ms, request.request_no))
-    requests = list(lookup.by_request(tx, page).values())
+    if order == "latency" and scope.role == "user":
+        raise Forbidden("sort: timings are hidden from users")
+    found = list(islice(_chosen(tx, scope, query, choice, paging, order), paging.limit + 1))
+    page, cursor = paging.take(found, lambda each: (each[0], each[1][0].request_no))
+    requests = [members for _, members in page]
     entries = entries_by_fact(tx, [e.fact_id for members in requests for e in members])
     late = {e.fact_id for of in entries.values() for e in of if e.kind == "late_settlement"}
     if scope.team:
@@ -134,25 +168,60 @@ def request_page(
             [e for e in members if e.dimensions.account in query.filters["account"]]
             for members in requests
         ]
-    return [_request_item(scope, query.filters, members, late) for members in requests], cursor
+    filters = query.filters if choice.match == "execution" or scope.key else {}
+    return [_request_item(scope, filters, members, late) for members in requests], cursor
+
+
+def _chosen(
+    tx: Transaction, scope: Scope, query: Query, choice: RequestChoice, paging: Paging, order: Order
+) -> Iterator[tuple[int, list[Execution]]]:
+    """Each request's executions, after the figure that it is sorted by."""
+    org_id, within, among = query.org_ids[0], (query.start_ms, query.end_ms), None
+    if choice.id is not None:
+        named = {lookup.request_of(e) for e in with_id(tx, org_id, choice.id) if e.request_no}
+        among = [e.fact_id for members in lookup.by_request(tx, named).values() for e in members]
+        within = (0, LAST_MS) if choice.start is None and choice.end is None else within
+    is_whole = choice.match == "request"
+    # The flaw of a request can be on another execution than the deciding one.
+    filters = {} if is_whole and choice.only and not scope.team else query.filters
+    before, size = paging.after(tuple[int, int]), paging.limit + 1
+    while True:
+        found = requests_before(
+            tx, org_id, within, filters, choice.only, order, before, size, among
+        )
+        requests = lookup.by_request(tx, [request for _, request in found])
+        for figure, request in found:
+            if not is_whole or _matches(deciding(_seen(scope, requests[request])), query.filters):
+                yield figure, requests[request]
+        if len(found) < size:
+            return
+        before, size = (found[-1][0], found[-1][1].request_no), min(4 * size, 4 * PAGE_SIZE_MAX)
+
+
+def _seen(scope: Scope, members: list[Execution]) -> list[Execution]:
+    in_order = sorted(members, key=lambda e: (e.event_time, e.event_id))
+    return [
+        e for e in in_order if not e.exclusion and scope.account_id in ("", e.dimensions.account)
+    ]
+
+
+def _matches(execution: Execution, filters: Filters) -> bool:
+    return all(value_of(execution, name) in values for name, values in filters.items())
 
 
 def _request_item(
     scope: Scope, filters: Filters, members: list[Execution], settled_late: set[int]
 ) -> RequestItem:
     is_user = scope.role == "user"
-    seen = [
-        e
-        for e in sorted(members, key=lambda e: (e.event_time, e.event_id))
-        if not e.exclusion and scope.account_id in ("", e.dimensions.account)
-    ]
-    matching = [e for e in seen if all(value_of(e, n) in v for n, v in filters.items())]
+    seen = _seen(scope, members)
+    matching = [e for e in seen if _matches(e, filters)]
     decider = deciding(seen)
     accounting = "late_settled" if any(e.fact_id in settled_late for e in seen) else "settled"
     item = RequestItem(
         request_id=decider.request_id,
         occurred_at=to_datetime(decider.request_ms),
         amount_micros=sum(e.net_micros for e in matching),
+        refunded_micros=sum(e.refunded_micros for e in matching),
         accounting="pending" if is_pending(decider) else accounting,
         **_described(decider),
         **(_tokens(matching) if scope.sees_tokens else {}),

@@ -10,7 +10,7 @@ from meterbook.books.owners.directory import Names, names_for, teams_at
 from meterbook.core.errors import BadInput
 from meterbook.core.scope import READERS, Scope
 from meterbook.reports.rollups.kinds import MONEY_OVERVIEW
-from meterbook.reports.stats.analysis import break_down, breakdowns, check_sort
+from meterbook.reports.stats.analysis import breakdowns, check_sort, largest
 from meterbook.reports.stats.figures import shown
 from meterbook.reports.stats.planner import aggregate
 from meterbook.reports.stats.query import AnswerMeta, RangeSelection, make_query, meta_of
@@ -22,7 +22,7 @@ STACKS_MAX = 7
 
 class StackSelection(RangeSelection, kw_only=True):
     by: str
-    grain: Literal["hour", "day"] = "day"
+    grain: Literal["hour", "day", "month"] = "day"
     measure: str = "amount_micros"
 
 
@@ -53,7 +53,7 @@ def stacks(db: Database, scope: Scope, selection: StackSelection, now_ms: int) -
     source = figures[selection.measure]
     with db.read() as tx:
         query = make_query(tx, scope, selection, now_ms)
-        ranked, _ = break_down(tx, query, [selection.by], figures, selection.measure)
+        ranked = largest(tx, query, [selection.by], figures, selection.measure, STACKS_MAX)[0]
         top = [key[0] for key, sums in ranked[:STACKS_MAX] if getattr(sums, source)]
         whole = aggregate(tx, query, MONEY_OVERVIEW, selection.grain, only=figures.values())
         if selection.by == "team":

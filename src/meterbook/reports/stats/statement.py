@@ -20,6 +20,7 @@ from meterbook.core.errors import BadInput, Forbidden
 from meterbook.core.measures import MONEY_MEASURES
 from meterbook.core.months import first_day, month_after, range_of
 from meterbook.core.scope import READERS, Scope
+from meterbook.core.tags import TAG_PREFIX
 from meterbook.core.times import to_datetime
 from meterbook.reports.rollups.kinds import MONEY_OVERVIEW
 from meterbook.reports.stats.cents import apportion, to_cents
@@ -32,6 +33,7 @@ from meterbook.reports.stats.query import (
     RangeSelection,
     check_accounts,
     make_query,
+    scoped_filters,
 )
 from meterbook.storage.closings import read_closings
 from meterbook.storage.database import Database
@@ -89,6 +91,7 @@ class Statement(Struct):
     account: str | None
     team: str | None
     closed_at: datetime | None
+    tags: dict[str, list[str]]
 
 
 class _Usage(Struct, order=True, gc=False):
@@ -123,6 +126,9 @@ def statement(
         selection = structs.replace(selection, team=scope.team)
     if selection.account is not None and selection.team is not None:
         raise BadInput("account, team: give only one")
+    if others := [name for name in selection.filters if not name.startswith(TAG_PREFIX)]:
+        raise BadInput(f"{others[0]}: a statement can be narrowed by account, team and tags only")
+    scoped_filters(scope, selection.filters)
     if selection.basis == "booked":
         with reader.read() as tx:
             end_ms = range_of(selection.month, read_installation(tx).calendar)[1]
@@ -140,7 +146,7 @@ def statement(
             check_accounts(tx, scope, [selection.account], period.own.times[1])
         parties = Parties(tx, org_id, selection, period, closings)
         usage = _usage(tx, query, period, parties)
-        balances, lag = _balances(tx, query, period, parties)
+        balances, lag = ({}, 0) if selection.filters else _balances(tx, query, period, parties)
         names = names_of_kind(tx, org_id, selection.by, period.directory_no)
     (start_ms, end_ms), calendar, closing = period.own.times, period.own.calendar, period.closing
     has_ended = min(now_ms, head.booked_ms) >= end_ms and not head.is_ahead(now_ms)
@@ -158,6 +164,7 @@ def statement(
         account=selection.account,
         team=selection.team,
         closed_at=to_datetime(closing.closed_ms) if closing else None,
+        tags=selection.filters,
     )
 
 
@@ -167,14 +174,18 @@ def _scan(query: Query, part: Part) -> Scan:
 
 def _usage(tx: Transaction, query: Query, period: Period, parties: Parties) -> list[_Usage]:
     sums = [f"sum({name})" for name in (*_COUNTED, " + ".join(MONEY_MEASURES))]
-    columns = ["account", "project"] if parties.selection.by == "project" else ["account"]
+    columns = ["account", *[parties.selection.by] * (not parties.selection.is_by_owner)]
     found: dict[tuple[str, str, str], _Usage] = {}
     for part in (period.own, *period.others):
         is_all_own = part is period.own and query.basis == "occurred"
         of_month = f"'{parties.selection.month}' || ''" if is_all_own else _month_of_usage(part)
-        for row in grouped_rows(tx, _scan(query, part), Shape([of_month, "plan", *columns], sums)):
-            (month, plan, account, *project), amounts = row[: -len(sums)], row[-len(sums) :]
-            if (group := parties.group_of(account, "".join(project), month)) is not None:
+        for row in grouped_rows(
+            tx,
+            _scan(query, part)._replace(filters=parties.selection.filters),
+            Shape([of_month, "plan", *columns], sums),
+        ):
+            (month, plan, account, *label), amounts = row[: -len(sums)], row[-len(sums) :]
+            if (group := parties.group_of(account, "".join(label), month)) is not None:
                 key = (group, sys.intern(month), sys.intern(plan))
                 usage = found.get(key) or found.setdefault(key, _Usage(*key))
                 for name, amount in zip((*_COUNTED, "spend_micros"), amounts, strict=True):
@@ -225,8 +236,8 @@ def _lines(
     names: Mapping[str, str],
 ) -> Iterator[Line]:
     totals = [total for plan in PLANS for total in _round_to_cents(usage, plan)]
-    # A balance belongs to an account, so a project has none.
-    has_balances = selection.by != "project"
+    # A balance belongs to an account, so a project or a tag has none.
+    has_balances = selection.is_by_owner and not selection.filters
     in_credit = (g for g, balance in balances.items() if has_balances and balance != _Balance())
     place = 0
     for group in sorted({*(each.group for each in usage), *in_credit}):
@@ -242,7 +253,7 @@ def _lines(
             line.name = names.get(group)
             yield line
     whole = (sum(map(attrgetter(name), balances.values())) for name in _Balance.__struct_fields__)
-    yield from _with_balances(None, totals, _Balance(*whole))
+    yield from totals if selection.filters else _with_balances(None, totals, _Balance(*whole))
 
 
 def _with_balances(group: str | None, usage: list[Line], balance: _Balance) -> list[Line]:

@@ -1,7 +1,7 @@
 """What the dashboard must know before it asks anything else."""
 
 from msgspec import Struct
-from sqlalchemy import select
+from sqlalchemy import exists, select
 
 from meterbook.books.owners.directory import names_for
 from meterbook.core.dimensions import CANARY
@@ -9,7 +9,7 @@ from meterbook.core.scope import READERS, Role, Scope
 from meterbook.core.system.settings import Settings
 from meterbook.storage.database import Database
 from meterbook.storage.installation import read_installation
-from meterbook.storage.schema import orgs
+from meterbook.storage.schema import facts, orgs
 
 _ORGS_MAX = 1_000
 
@@ -23,6 +23,7 @@ class Viewer(Struct):
     account_name: str | None
     key: str
     orgs: list[str]
+    orgs_with_calls: list[str]
     timezone: str
     currency: str
     is_demo: bool
@@ -40,6 +41,8 @@ def describe_viewer(
         readable = readable.where(orgs.c.org_id == org_id)
     with db.read() as tx:
         installation, org_ids = read_installation(tx), list(tx.values(readable.limit(_ORGS_MAX)))
+        has_calls = exists().where(facts.c.org_no == orgs.c.org_no)
+        with_calls = list(tx.values(readable.where(has_calls).limit(_ORGS_MAX)))
         kind, named = ("account", scope.account_id) if scope.account_id else ("key", scope.key)
         names = names_for(tx, scope.org(None), [kind], [(named,)])
     return Viewer(
@@ -49,6 +52,7 @@ def describe_viewer(
         account_name=names.get(kind, {}).get(named),
         key=scope.key,
         orgs=org_ids,
+        orgs_with_calls=with_calls,
         timezone=installation.calendar.name,
         currency=installation.currency,
         is_demo=installation.is_demo,

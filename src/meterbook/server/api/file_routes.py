@@ -26,15 +26,16 @@ def get_statement(call: Call, params: StatementRequest) -> File:
     return stream_json(answer, "lines") if params.format == "json" else export_statement(answer)
 
 
-def _add_export_route(what: sheets.What) -> None:
+def _add_export_route(prefix: str, what: sheets.What, days_max: int | None) -> None:
     def export(call: Call, params: sheets.ExportSelection) -> File:
-        """A download, of at most 366 days."""
-        return sheets.export(call.reader, call.scope, what, params, call.now_ms, EXPORT_DAYS_MAX)
+        """A download. Under /v1, it covers at most 366 days."""
+        return sheets.export(call.reader, call.scope, what, params, call.now_ms, days_max)
 
-    export.__name__ = f"export_{what}"
+    export.__name__ = f"export_{what}" + "_of_any_range" * (not days_max)
     roles: tuple[Kind, ...] = READERS if what in ("executions", "focus") else (*READERS, "user")
-    router.route("GET", f"/v1/exports/{what}", *roles, files=get_args(Format))(export)
+    router.route("GET", f"{prefix}/exports/{what}", *roles, files=get_args(Format))(export)
 
 
 for _what in get_args(sheets.What):
-    _add_export_route(_what)
+    _add_export_route("/v1", _what, EXPORT_DAYS_MAX)
+    _add_export_route("/ui", _what, None)

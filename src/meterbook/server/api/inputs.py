@@ -47,7 +47,7 @@ def read_params(pairs: Iterable[tuple[str, str]], params_type: Any) -> Any:
     known = _repeatable_by_name(params_type)
     given: dict[str, Any] = {}
     for name, value in pairs:
-        if (name in NAMES or is_tag(name)) and "filters" in known:
+        if (name in NAMES or is_tag(name)) and "filters" in known and name not in known:
             given.setdefault("filters", {}).setdefault(name, []).append(value)
             continue
         if name not in known or name == "filters":

@@ -2,6 +2,7 @@
 
 from meterbook.core.paging import Page
 from meterbook.core.scope import READERS
+from meterbook.reports.insights import change, forecast, kinds, sessions
 from meterbook.reports.stats import (
     aikey,
     analysis,
@@ -13,7 +14,7 @@ from meterbook.reports.stats import (
     rankings,
     requests,
 )
-from meterbook.reports.stats.query import RangeSelection
+from meterbook.reports.stats.query import RangeSelection, Selection
 from meterbook.server.api.node import Call
 from meterbook.server.api.routing import Router
 from meterbook.storage.ledger import EntryItem
@@ -31,6 +32,30 @@ def get_overview(call: Call, params: overview.OverviewSelection) -> overview.Ove
 def get_analysis(call: Call, params: analysis.AnalysisSelection) -> analysis.Analysis:
     """Usage by one or two dimensions. The rows and `other` add up to the totals."""
     return analysis.analysis(call.reader, call.scope, params, call.now_ms)
+
+
+@router.route("GET", "/v1/stats/change", *READERS, "user")
+def get_change(call: Call, params: change.ChangeSelection) -> change.SpendChange:
+    """Why a range cost more or less than the one before it, or than another that is given."""
+    return change.spend_change(call.reader, call.scope, params, call.now_ms)
+
+
+@router.route("GET", "/v1/stats/kinds", *READERS, "user")
+def get_kinds(call: Call, params: RangeSelection) -> kinds.Kinds:
+    """Spend by kind of token and by unit, and what caching saved."""
+    return kinds.spend_by_kind(call.reader, call.scope, params, call.now_ms)
+
+
+@router.route("GET", "/v1/stats/forecast", *READERS, "user")
+def get_forecast(call: Call, params: Selection) -> forecast.Forecast:
+    """What this month will cost, with a range."""
+    return forecast.forecast(call.reader, call.scope, params, call.now_ms)
+
+
+@router.route("GET", "/v1/stats/session", *READERS, "user")
+def get_session(call: Call, params: RangeSelection) -> sessions.SessionCalls:
+    """The calls of the `session` that is named, with their agents and their context."""
+    return sessions.session_calls(call.reader, call.scope, params, call.now_ms)
 
 
 @router.route("GET", "/v1/stats/realtime", *READERS)
@@ -65,7 +90,7 @@ def get_rankings(call: Call, params: rankings.RankingSelection) -> rankings.Rank
 
 @router.route("GET", "/v1/stats/events", *READERS, "user")
 def list_requests(call: Call, params: requests.RequestSelection) -> requests.RequestPage:
-    """Requests, newest first."""
+    """Requests: the newest, the costliest or the slowest first."""
     return requests.list_requests(call.reader, call.scope, params, call.now_ms)
 
 

@@ -7,10 +7,13 @@ from meterbook.core.paging import Page
 from meterbook.core.scope import READERS
 from meterbook.ingest.collector import dead_letters
 from meterbook.reports.explain import Explanation, explain_request
+from meterbook.reports.insights import sessions
 from meterbook.reports.stats import stacks, viewer
+from meterbook.reports.stats.query import RangeSelection, make_query
 from meterbook.server.api.inputs import OrgListing
 from meterbook.server.api.node import Call
 from meterbook.server.api.routing import Router
+from meterbook.storage.sessions import tag_names
 
 router = Router("query")
 
@@ -48,3 +51,17 @@ def list_conflicts(call: Call, params: OrgListing) -> Page[dead_letters.Conflict
 def list_key_owners(call: Call, params: OrgListing) -> Page[assigning.Owner]:
     """Who owns each key that has been issued or assigned."""
     return assigning.list_owners(call.db, call.scope, params.org_id, params.paging, call.now_ms)
+
+
+@router.route("GET", "/ui/sessions", *READERS, "user")
+def get_sessions(call: Call, params: RangeSelection) -> sessions.Sessions:
+    """The costliest sessions, each with its owner and its times."""
+    return sessions.costliest_sessions(call.reader, call.scope, params, call.now_ms)
+
+
+@router.route("GET", "/ui/tags", *READERS, "user")
+def get_tags(call: Call, params: RangeSelection) -> list[str]:
+    """The names of the tags that are in use."""
+    with call.reader.read() as tx:
+        query = make_query(tx, call.scope, params, call.now_ms)
+        return tag_names(tx, query.org_ids[0], query.filters)

@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 from sqlalchemy import select, update
 
 from meterbook.core.measures import MEASURES
-from meterbook.core.times import HOUR_MS
+from meterbook.core.times import HOUR_MS, Clock
 from meterbook.storage.schema import log_head
 from meterbook.storage.transaction import Transaction
 
@@ -48,6 +48,13 @@ def read_head(tx: Transaction) -> Head:
 def lock_head(tx: Transaction) -> Head:
     """Take the log's lock until the transaction ends. On SQLite, the writer already has it."""
     return Head(*tx.rows(_LOCK)[0])
+
+
+def begin_booking(tx: Transaction, clock: Clock) -> Head:
+    """Take the log's lock, and only then read the clock. Booking time never goes back."""
+    head = lock_head(tx)
+    head.booked_ms = max(head.booked_ms, clock())
+    return head
 
 
 def store_head(tx: Transaction, head: Head) -> None:

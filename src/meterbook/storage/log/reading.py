@@ -6,6 +6,7 @@ made from the schema's names and from integers, never from a caller's text.
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import chain
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Integer, Select, literal_column, select, text
@@ -37,6 +38,8 @@ class Shape(NamedTuple):
     columns: Sequence[str]
     aggregates: Sequence[str] = ()
     lowest: int | None = None
+    # Only so many groups, those with the highest first aggregate. The database gives all its own.
+    highest: int | None = None
 
 
 def expression_of(name: str) -> str:
@@ -49,14 +52,18 @@ def total_of_column(name: str, of: str | None = None) -> str:
 
 
 def read_rows(tx: Transaction, scan: Scan, shape: Shape) -> Iterator[Any]:
+    return chain.from_iterable(read_sources(tx, scan, shape))
+
+
+def read_sources(tx: Transaction, scan: Scan, shape: Shape) -> Iterator[Iterator[Any]]:
+    """The rows of each place that has some of the lines."""
     file_names, table_slices = locate(tx, scan)
     if file_names:
         from meterbook.storage.dialects import duck
 
-        for page in duck.pages(*query_of_files(tx, file_names, scan, shape)):
-            yield from page
+        yield chain.from_iterable(duck.pages(*query_of_files(tx, file_names, scan, shape)))
     for table_slice in table_slices:
-        yield from tx.each(query_of_table(table_slice, scan, shape))
+        yield tx.each(query_of_table(table_slice, scan, shape._replace(highest=None)))
 
 
 def query_of_table(table_slice: TableSlice, scan: Scan, shape: Shape) -> Select[*tuple[Any, ...]]:
@@ -103,7 +110,12 @@ def query_of_files(
         f"SELECT {', '.join((*map(_in_files, shape.columns), *shape.aggregates))} FROM {source}"
         f" WHERE {' AND '.join(conditions)}"
         + (f" GROUP BY {_places(shape)}" if shape.aggregates else "")
-        + (f" ORDER BY {_places(shape)} LIMIT {shape.lowest:d}" if shape.lowest else ""),
+        + (f" ORDER BY {_places(shape)} LIMIT {shape.lowest:d}" if shape.lowest else "")
+        + (
+            f" ORDER BY {len(shape.columns) + 1} DESC, {_places(shape)} LIMIT {shape.highest:d}"
+            if shape.highest
+            else ""
+        ),
         parameters,
     )
 

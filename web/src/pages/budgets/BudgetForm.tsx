@@ -7,6 +7,7 @@ import { Check, Field, Form, Pick } from "../../parts/Form";
 import { IdField, idsIn } from "../../parts/IdField";
 import type { Dimension } from "../../state/dimensions";
 import { dimensionName } from "../../state/dimensions";
+import { useDimensions } from "../../state/tags";
 import { useOrg } from "../../state/viewer";
 import { books } from "../../text/books";
 import { t } from "../../text/language";
@@ -45,9 +46,9 @@ export function BudgetForm({ id, budget, taken, done }: Props) {
     useState(budget?.action ?? "block"),
   ];
   const [where, each] = [useState(filtered), useState(budget?.each ?? "")];
-  const isBalance = period[0] === "balance";
+  const [isBalance, parties] = [period[0] === "balance", useDimensions(PARTIES)];
   const offered = (chosen: string) =>
-    [...new Set([...(isBalance ? PARTIES.slice(0, 2) : PARTIES), chosen])]
+    [...new Set([...(isBalance ? PARTIES.slice(0, 2) : parties), chosen])]
       .filter(Boolean)
       .map((name): [string, string] => [name, dimensionName(name as Dimension)]);
   function save(field: Fields) {

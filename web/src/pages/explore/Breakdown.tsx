@@ -4,16 +4,19 @@ import { Stacked } from "../../charts/Stacked";
 import { colorAt } from "../../charts/style";
 import { Card } from "../../parts/Card";
 import { Caveats } from "../../parts/Caveats";
-import { Select, Switch } from "../../parts/Choice";
+import { Switch } from "../../parts/Choice";
 import { linkedColumn, rateColumn, spendColumn, tokenColumn } from "../../parts/columns";
+import { DimensionSelect } from "../../parts/DimensionSelect";
 import { Export } from "../../parts/Export";
+import { isUsed } from "../../parts/IdField";
 import { Empty, Loaded } from "../../parts/Loaded";
 import { Spend } from "../../parts/Money";
 import { Table } from "../../parts/Table";
 import type { Dimension, Measure } from "../../state/dimensions";
-import { DIMENSIONS, MEASURES, unitOf } from "../../state/dimensions";
+import { dimensionName, MEASURES, unitOf, valueIn } from "../../state/dimensions";
 import { linkTo, useChoice } from "../../state/location";
 import { filterFor, useNames } from "../../state/names";
+import { useDimensionChoice } from "../../state/tags";
 import { useSelection } from "../../state/viewer";
 import { t } from "../../text/language";
 import { count, ratio } from "../../text/numbers";
@@ -21,21 +24,17 @@ import { type Figure, plus } from "../../text/units";
 
 type Row = Schema["AnalysisRow"];
 
-const SECONDS = { none: "Nothing", ...DIMENSIONS } as const;
 const ROWS_MAX = 10_000;
 const BARS_MAX = 12;
 const STACKS_MAX = 7;
 
 export function Breakdown() {
-  const first = useChoice("by", DIMENSIONS, "model");
-  const second = useChoice("then", SECONDS, "none");
+  const first = useDimensionChoice("by", "model");
+  const second = useDimensionChoice("then", "none", "none");
   const measure = useChoice("measure", MEASURES, "amount_micros");
   const by = second[0] === "none" || second[0] === first[0] ? [first[0]] : [first[0], second[0]];
   const params = { ...useSelection().selection, by: by.join() };
   const query = useGet("/v1/stats/analysis", { ...params, sort: measure[0], limit: ROWS_MAX });
-  // The last answer stays up while the next loads, but only if it has the same columns.
-  const fits = ({ rows }: Schema["Analysis"]) =>
-    by.every((group) => rows[0]?.[group] !== undefined);
   return (
     <>
       <Card
@@ -43,28 +42,22 @@ export function Breakdown() {
         actions={
           <>
             <Switch label={t("Measure")} choices={MEASURES} state={measure} />
-            <Select label={t("By")} choices={DIMENSIONS} state={first} />
-            <Select label={t("Then by")} choices={SECONDS} state={second} />
+            <DimensionSelect label={t("By")} state={first} />
+            <DimensionSelect optional label={t("Then by")} state={second} />
           </>
         }
       >
         <Loaded query={query} tall>
-          {(answer) =>
-            fits(answer) ? (
-              <Bars rows={answer.rows} by={by} measure={measure[0]} />
-            ) : (
-              <Empty>{answer.rows.length ? t("Loading…") : undefined}</Empty>
-            )
-          }
+          {({ rows }) => <Bars rows={rows} by={by} measure={measure[0]} />}
         </Loaded>
       </Card>
       <Card
         title={t("Every row")}
-        actions={<Export path="/v1/exports/breakdown" params={params} />}
+        actions={
+          <Export label={t("Export every figure")} path="/v1/exports/breakdown" params={params} />
+        }
       >
-        <Loaded query={query}>
-          {(answer) => (fits(answer) ? <Rows answer={answer} by={by} /> : null)}
-        </Loaded>
+        <Loaded query={query}>{(answer) => <Rows answer={answer} by={by} />}</Loaded>
       </Card>
     </>
   );
@@ -83,7 +76,7 @@ function Bars({ rows, by, measure }: { rows: Row[]; by: Dimension[]; measure: Me
   const sum = (some: Row[]) =>
     some.reduce<Figure>((total, row) => plus(total, row[measure] ?? null), null);
   const largest = (group: Dimension, most: number) =>
-    [...Map.groupBy(rows, (row) => row[group] ?? "")]
+    [...Map.groupBy(rows, (row) => valueIn(row, group))]
       .map(([id, own]) => ({ id, own, size: Number(sum(own)) }))
       .filter(({ size }) => size > 0)
       .sort((a, b) => b.size - a.size)
@@ -93,7 +86,7 @@ function Bars({ rows, by, measure }: { rows: Row[]; by: Dimension[]; measure: Me
 
   const stacks = second ? largest(second, STACKS_MAX).map(({ id }) => id) : [];
   const figuresOf = (belongs: (id: string) => boolean) =>
-    bars.map(({ own }) => sum(own.filter((row) => belongs(second ? (row[second] ?? "") : ""))));
+    bars.map(({ own }) => sum(own.filter((row) => belongs(second ? valueIn(row, second) : ""))));
   const series = stacks.map((id, place) => {
     const filter = filterFor(second as Dimension, id);
     const figures = figuresOf((each) => each === id);
@@ -119,7 +112,11 @@ function Bars({ rows, by, measure }: { rows: Row[]; by: Dimension[]; measure: Me
       series={series}
       unit={unitOf(measure)}
       height={50 + 34 * bars.length}
-      link={(place, bar) => linkFor([bars[bar]?.id, ...stacks.slice(place, place + 1)])}
+      link={(place, bar) =>
+        second && place >= stacks.length
+          ? undefined
+          : linkFor([bars[bar]?.id, ...stacks.slice(place, place + 1)])
+      }
     />
   );
 }
@@ -132,7 +129,7 @@ function Rows({
   by: Dimension[];
 }) {
   const [nameOf, linkFor] = [useNames(), useRowLink(by)];
-  const idsOf = (row: Row) => by.map((group) => row[group]);
+  const idsOf = (row: Row) => by.map((group) => valueIn(row, group));
   const requests = (more?: Params) => (row: Row) => linkFor(idsOf(row), "requests", more);
   const prompt = (row: Row) => (row.total_tokens ?? 0) - (row.output_tokens ?? 0);
   return (
@@ -149,12 +146,13 @@ function Rows({
       <Table<Row>
         sortable
         label={t("Every row")}
-        rows={rows}
+        csv="breakdown"
+        rows={rows.filter(isUsed)}
         link={(row) => linkFor(idsOf(row))}
         columns={[
           ...by.map((group) => ({
-            title: t(DIMENSIONS[group]),
-            value: (row: Row) => nameOf(group, row[group]),
+            title: dimensionName(group),
+            value: (row: Row) => nameOf(group, valueIn(row, group)),
           })),
           spendColumn(),
           rateColumn(

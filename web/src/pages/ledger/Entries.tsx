@@ -58,7 +58,6 @@ export function Entries() {
               {
                 title: t("Person"),
                 value: (entry) => nameOf("account", entry.account_id),
-                minor: true,
               },
               { title: t("Reason"), value: (entry) => entry.reason, minor: true },
               exactColumn(t("Spend"), (entry) => entry.spend_delta_micros, true),

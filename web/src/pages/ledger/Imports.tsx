@@ -4,11 +4,10 @@ import { Card } from "../../parts/Card";
 import { countColumn, timeColumn } from "../../parts/columns";
 import { Opener } from "../../parts/Dialog";
 import { Loaded } from "../../parts/Loaded";
-import { Previewed } from "../../parts/Previewed";
+import { Previewed, spendOf, sumOf } from "../../parts/Previewed";
 import { Table } from "../../parts/Table";
 import { useOrg } from "../../state/viewer";
 import { t, word } from "../../text/language";
-import { count } from "../../text/numbers";
 import { when } from "../../text/time";
 
 type Item = Schema["ImportItem"];
@@ -57,16 +56,19 @@ function Undoing({ of: { id, org_id }, done }: { of: Item; done: () => void }) {
   return (
     <Previewed
       path="/v1/imports/{import_id}/undo"
-      at={id}
+      id={id}
       body={{ org_id }}
       submit={t("Undo this import")}
       done={done}
-      facts={(sum) => [
-        [t("Calls taken out"), count(sum("removed"))],
-        [t("Back to earlier figures"), count(sum("reverted"))],
-        [t("Kept by another import"), count(sum("kept"))],
-        [t("Counted again from another source"), count(sum("restored"))],
-      ]}
+      effect={(parts) => ({
+        micros: spendOf(parts),
+        facts: [
+          [t("Calls taken out"), sumOf(parts, "removed")],
+          [t("Back to earlier figures"), sumOf(parts, "reverted")],
+          [t("Kept by another import"), sumOf(parts, "kept")],
+          [t("Counted again from another source"), sumOf(parts, "restored")],
+        ],
+      })}
     />
   );
 }

@@ -3,8 +3,8 @@ import { useGet } from "../../api/queries";
 import type { Schema } from "../../api/types";
 import { Card } from "../../parts/Card";
 import { Select } from "../../parts/Choice";
-import { exactColumn } from "../../parts/columns";
 import { Opener } from "../../parts/Dialog";
+import { DimensionSelect } from "../../parts/DimensionSelect";
 import { Export } from "../../parts/Export";
 import { Form } from "../../parts/Form";
 import { useSeen } from "../../parts/IdField";
@@ -12,9 +12,10 @@ import { Loaded } from "../../parts/Loaded";
 import { Money } from "../../parts/Money";
 import { type Column, Table } from "../../parts/Table";
 import type { Dimension } from "../../state/dimensions";
-import { DIMENSIONS } from "../../state/dimensions";
+import { dimensionName } from "../../state/dimensions";
 import { go, linkTo, useChoice, useLocation } from "../../state/location";
 import { useNames } from "../../state/names";
+import { useDimensionChoice } from "../../state/tags";
 import { useOrg } from "../../state/viewer";
 import { t, word } from "../../text/language";
 import { count } from "../../text/numbers";
@@ -23,19 +24,20 @@ import { MonthSteps, useMonth } from "./Months";
 
 type Line = Schema["Line"];
 
-const { team, account, project } = DIMENSIONS;
-const BY = { account, team, project };
+const BY: Dimension[] = ["account", "team", "project"];
 
 const BASES = { occurred: "When it was used", booked: "When it was booked" } as const;
 
 export function Statement() {
   const [month, org_id, nameOf] = [useMonth(0), useOrg(), useNames()];
-  const [by, basis] = [useChoice("by", BY, "account"), useChoice("basis", BASES, "occurred")];
+  const [by, basis] = [useDimensionChoice("by", "account"), useChoice("basis", BASES, "occurred")];
   const [kind, id] =
-    /^(account|team):(.*)$/s.exec(useLocation().params.get("for") ?? "")?.slice(1) ?? [];
+    /^(account|team|tag\.[a-z0-9_-]+):(.*)$/s
+      .exec(useLocation().params.get("for") ?? "")
+      ?.slice(1) ?? [];
   const params = { org_id, month, by: by[0], basis: basis[0], ...(kind && { [kind]: id }) };
   const query = useGet("/v1/statement", params);
-  const answer = query.isPlaceholderData ? undefined : query.data;
+  const answer = query.data;
   const mayClose =
     answer?.basis === "occurred" && !answer.is_final && Date.parse(answer.end) <= Date.now();
   return (
@@ -45,8 +47,8 @@ export function Statement() {
       actions={
         <>
           <MonthSteps month={month} />
-          <PartyPicker />
-          <Select label={t("By")} choices={BY} state={by} />
+          <PartyPicker by={by[0]} />
+          <DimensionSelect label={t("By")} among={BY} state={by} />
           <Select label={t("Month by")} choices={BASES} state={basis} />
           <Export path="/v1/statement" params={params} />
           <button type="button" onClick={() => print()}>
@@ -61,9 +63,7 @@ export function Statement() {
       }
     >
       <Loaded query={query} tall>
-        {(answer) => (
-          <Lines lines={answer.lines} by={answer.by as keyof typeof BY} isOfParty={!!kind} />
-        )}
+        {(answer) => <Lines lines={answer.lines} by={answer.by as Dimension} isOfParty={!!kind} />}
       </Loaded>
     </Card>
   );
@@ -79,9 +79,14 @@ function stateOf({ basis, is_final, closed_at }: Schema["Statement"]) {
   return `${t("By booking time.")} ${state}`;
 }
 
-function PartyPicker() {
+function PartyPicker({ by }: { by: Dimension }) {
   const [nameOf, chosen] = [useNames(), useLocation().params.get("for") ?? ""];
-  const parties = { team: useSeen("team"), account: useSeen("account") };
+  const tag = by.startsWith("tag.") ? by : "team";
+  const parties = new Map<Dimension, string[]>([
+    ["team", useSeen("team")],
+    ["account", useSeen("account")],
+    [tag, useSeen(tag)],
+  ]);
   return (
     <select
       aria-label={t("For")}
@@ -89,9 +94,9 @@ function PartyPicker() {
       onChange={(event) => go(linkTo({ for: event.target.value || undefined }))}
     >
       <option value="">{t("The whole org")}</option>
-      {(["team", "account"] as const).map((kind) => (
-        <optgroup key={kind} label={t(DIMENSIONS[kind])}>
-          {parties[kind].map((id) => (
+      {[...parties].map(([kind, ids]) => (
+        <optgroup key={kind} label={dimensionName(kind)}>
+          {ids.map((id) => (
             <option key={id} value={`${kind}:${id}`}>
               {nameOf(kind, id)}
             </option>
@@ -119,15 +124,7 @@ function Closing({ month, done }: { month: string; done: () => void }) {
   );
 }
 
-function Lines({
-  lines,
-  by,
-  isOfParty,
-}: {
-  lines: Line[];
-  by: keyof typeof BY;
-  isOfParty: boolean;
-}) {
+function Lines({ lines, by, isOfParty }: { lines: Line[]; by: Dimension; isOfParty: boolean }) {
   const nameOf = useNames();
   const firsts = new Set(lines.filter((line, place) => line.group !== lines[place - 1]?.group));
   const hasBalances = lines.some((line) => line.balance_micros != null);
@@ -167,7 +164,7 @@ function Lines({
       }
       columns={[
         {
-          title: t(BY[by]),
+          title: dimensionName(by),
           value: groupOf,
           cell: (line) => (firsts.has(line) ? groupOf(line) : ""),
         },
@@ -181,9 +178,10 @@ function Lines({
           value: (line) => line.spend_micros,
           cell: spend,
           numeric: true,
-          minor: hasBalances,
         },
-        ...(hasBalances ? [exactColumn<Line>(t("Balance"), (line) => line.balance_micros)] : []),
+        ...(hasBalances
+          ? [{ title: t("Balance"), value: (line: Line) => line.balance_micros, numeric: true }]
+          : []),
       ]}
     />
   );

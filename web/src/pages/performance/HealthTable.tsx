@@ -17,7 +17,7 @@ interface Props {
 export function HealthTable({ by, rows, timings }: Props) {
   const [nameOf, timingsOf] = [useNames(), new Map(timings.map((each) => [each.id, each]))];
   const requests = (outcome?: string) => (row: Row) =>
-    linkTo({ [by]: row.id, ...(outcome && { outcome }) }, "requests");
+    linkTo({ [by]: row.id, match: "execution", ...(outcome && { outcome }) }, "requests");
   const commonest = (row: Row) =>
     Object.entries(row.error_classes).sort(([, a], [, b]) => b - a)[0];
   return (
@@ -29,10 +29,10 @@ export function HealthTable({ by, rows, timings }: Props) {
       link={(row) => linkTo({ [by]: row.id })}
       columns={[
         { title: t(DIMENSIONS[by]), value: (row) => nameOf(by, row.id) },
-        linkedColumn(t("Attempts"), (row) => row.executions, requests()),
+        linkedColumn(t("Attempts"), (row) => row.executions, requests(), true),
         linkedColumn(t("Failed"), (row) => row.failed_executions, requests("failed"), true),
         rateColumn(t("Failure rate"), (row) => row.upstream_failure_rate),
-        durationColumn(t("P95 first token"), (row) => timingsOf.get(row.id)?.ttft_ms.p95, true),
+        durationColumn(t("P95 first token"), (row) => timingsOf.get(row.id)?.ttft_ms.p95),
         durationColumn(t("P95 latency"), (row) => timingsOf.get(row.id)?.latency_ms.p95, true),
         {
           title: t("Commonest error"),

@@ -7,7 +7,8 @@ import { Switch } from "../../parts/Choice";
 import { Empty, Loaded } from "../../parts/Loaded";
 import { Page } from "../../parts/Page";
 import { Stat } from "../../parts/Stat";
-import { linkTo, useChoice } from "../../state/location";
+import { narrowedTo, useChoice } from "../../state/location";
+import type { Grain } from "../../state/range";
 import { useSelection, useViewer } from "../../state/viewer";
 import { t, word } from "../../text/language";
 import { count, duration, percent } from "../../text/numbers";
@@ -104,9 +105,6 @@ function Headline({
   timings: Schema["LatencyAnswer"];
   totals: Schema["RequestHealth"];
 }) {
-  const [succeeded, failed] = ["success", "failed"].map((outcome) =>
-    linkTo({ outcome }, "requests"),
-  );
   const tail = ({ p95, p99 }: Schema["Percentiles"]) =>
     `P95 ${duration(p95)} · P99 ${duration(p99)}`;
   const outOf = (part: number, whole: number) =>
@@ -117,25 +115,23 @@ function Headline({
         label={t("Median first token")}
         value={duration(timings.ttft_ms.p50)}
         note={tail(timings.ttft_ms)}
-        link={succeeded}
       />
       <Stat
         label={t("Median latency")}
         value={duration(timings.latency_ms.p50)}
         note={tail(timings.latency_ms)}
-        link={succeeded}
       />
       <Stat
         label={t("Success rate")}
         value={percent(totals.success_rate)}
         note={outOf(totals.success, totals.requests)}
-        link={succeeded}
+        link={narrowedTo({ outcome: "success" }, "requests")}
       />
       <Stat
         label={t("Failed attempts")}
         value={percent(totals.upstream_failure_rate)}
         note={outOf(totals.failed_executions, totals.executions)}
-        link={failed}
+        link={narrowedTo({ outcome: "failed", match: "execution" }, "requests")}
       />
     </div>
   );
@@ -146,7 +142,7 @@ function Errors({
   grain,
 }: {
   answer: Schema["HealthAnswer"];
-  grain: "hour" | "day";
+  grain: Grain;
 }) {
   const classes = Object.entries(totals.error_classes).sort(([, a], [, b]) => b - a);
   if (!classes.length) return <Empty>{t("No attempt failed.")}</Empty>;

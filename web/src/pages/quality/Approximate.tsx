@@ -9,6 +9,7 @@ import { ALL_TIME } from "../../state/range";
 import { useOrg } from "../../state/viewer";
 import { doubtsIn } from "../../text/doubts";
 import { t } from "../../text/language";
+import { Reprice } from "../settings/Repricing";
 
 const MODELS_MAX = 10;
 
@@ -26,9 +27,8 @@ export function Approximate() {
   return (
     <Card
       title={t("Approximate amounts")}
-      note={t(
-        "They are in the totals, but may be off. Set a price, then run: meterbook ledger reprice",
-      )}
+      note={t("They are in the totals, but may be off. Set a price, and then reprice them.")}
+      actions={<Reprice />}
     >
       <Table<Schema["AnalysisRow"]>
         label={t("Approximate amounts")}

@@ -2,7 +2,7 @@ import { useState } from "react";
 import { post } from "../../api/client";
 import { usePage } from "../../api/queries";
 import type { Schema } from "../../api/types";
-import { Card } from "../../parts/Card";
+import { Card, Facts } from "../../parts/Card";
 import { exactColumn, timeColumn } from "../../parts/columns";
 import { Opener } from "../../parts/Dialog";
 import { Field, type Fields, Form, Pick } from "../../parts/Form";
@@ -14,7 +14,9 @@ import { linkTo } from "../../state/location";
 import { useNames } from "../../state/names";
 import { useOrg } from "../../state/viewer";
 import { t } from "../../text/language";
+import { exactMoney } from "../../text/money";
 import { UNKNOWN } from "../../text/numbers";
+import { when } from "../../text/time";
 
 type Review = Schema["ReviewItem"];
 
@@ -63,6 +65,7 @@ export function Reviews() {
 }
 
 function Resolution({ of, done }: { of: Review; done: () => void }) {
+  const nameOf = useNames();
   const to = useState<Schema["Resolution"]["to"]>("account");
   const resolve = (field: Fields) =>
     post("/v1/reviews/resolve", {
@@ -71,10 +74,19 @@ function Resolution({ of, done }: { of: Review; done: () => void }) {
       to: to[0],
       account_id: field("account").trim() || null,
       reason: field("reason"),
+      only_if_open: true,
     });
   return (
     <Form submit={t("Book the decision")} action={resolve} done={done}>
       <p className="muted">{reasonOf(of)}</p>
+      <Facts
+        facts={[
+          [t("Time"), when(of.event_time)],
+          [t("Model"), of.model],
+          [t("Key"), nameOf("key", of.key)],
+          [t("Amount"), of.settled_micros ? exactMoney(of.settled_micros) : UNKNOWN],
+        ]}
+      />
       <Pick
         label={t("Bill it to")}
         state={to}
@@ -98,8 +110,12 @@ function Resolution({ of, done }: { of: Review; done: () => void }) {
   );
 }
 
-function reasonOf({ reason, completion_source }: { reason: string; completion_source: string }) {
+function reasonOf({ completion_source }: Review) {
   if (completion_source === "no_virtual_key") return t("The call names no key");
   const isUnowned = completion_source === "no_control_event";
-  return isUnowned ? t("No owner of this key was in force at the time") : reason;
+  return t(
+    isUnowned
+      ? "No owner of this key was in force at the time"
+      : "The call disagrees with what is known of its key",
+  );
 }

@@ -1,35 +1,31 @@
-import { useQuery } from "@tanstack/react-query";
 import { useState } from "react";
-import { postAll } from "../../api/client";
 import { useGet } from "../../api/queries";
 import type { Schema } from "../../api/types";
-import { Card, Facts } from "../../parts/Card";
+import { Card } from "../../parts/Card";
 import { linkedColumn } from "../../parts/columns";
-import { Dialog, Opener } from "../../parts/Dialog";
-import { Form } from "../../parts/Form";
+import { Opener } from "../../parts/Dialog";
 import { Loaded } from "../../parts/Loaded";
-import { Money } from "../../parts/Money";
+import { Previewed } from "../../parts/Previewed";
 import { Table } from "../../parts/Table";
 import { freshLinkTo } from "../../state/location";
 import { useNames } from "../../state/names";
 import { ALL_TIME } from "../../state/range";
 import { useOrg, useViewer } from "../../state/viewer";
 import { t } from "../../text/language";
-import { count } from "../../text/numbers";
 import { PriceForm } from "../settings/PriceForm";
+import { pricingEffect } from "../settings/Repricing";
 import { UpdateCatalogue } from "../settings/UpdateCatalogue";
 
 export function Unpriced() {
   const [mayPrice, nameOf] = [useViewer().role === "service", useNames()];
-  const [open, setOpen] = useState<{ model: string; step: "price" | "settle" }>();
   const params = { org_id: useOrg(), ...ALL_TIME, by: "model", sort: "unpriced", limit: 1000 };
   const query = useGet("/v1/stats/analysis", params);
   const actions = ({ model = "" }: Schema["AnalysisRow"]) => (
     <>
       {mayPrice && model && (
-        <button type="button" className="quiet" onClick={() => setOpen({ model, step: "price" })}>
-          {t("Set a price")}
-        </button>
+        <Opener label={t("Set a price")} title={model} kind="quiet">
+          {(close) => <Settlement needsPrice model={model} done={close} />}
+        </Opener>
       )}
       <Opener label={t("Settle")} title={nameOf("model", model)} kind="quiet">
         {(close) => <Settlement model={model} done={close} />}
@@ -64,62 +60,30 @@ export function Unpriced() {
           />
         )}
       </Loaded>
-      {open && (
-        <Dialog title={nameOf("model", open.model)} close={() => setOpen(undefined)}>
-          {open.step === "price" ? (
-            <PriceForm
-              model={open.model}
-              submit={t("Save and preview")}
-              done={() => setOpen({ ...open, step: "settle" })}
-            />
-          ) : (
-            <Settlement model={open.model} done={() => setOpen(undefined)} />
-          )}
-        </Dialog>
-      )}
     </Card>
   );
 }
 
-async function settle(org_id: string, model: string, commit: boolean) {
-  const total = { executions: 0, without_price: 0, micros: 0n };
-  for (const part of await postAll("/v1/ledger/settle", { org_id, model, commit })) {
-    total.executions += part.executions;
-    total.without_price += part.without_price;
-    total.micros += part.spend_delta_micros;
-  }
-  return total;
-}
-
-function Settlement({ model, done }: { model: string; done: () => void }) {
-  const org_id = useOrg();
-  const preview = useQuery({
-    queryKey: ["settlement", org_id, model],
-    queryFn: () => settle(org_id, model, false),
-    gcTime: 0,
-  });
+function Settlement({
+  model,
+  needsPrice,
+  done,
+}: {
+  model: string;
+  needsPrice?: boolean;
+  done: () => void;
+}) {
+  const [org_id, [price, setPrice]] = [useOrg(), useState<Schema["Price"]>()];
+  if (needsPrice && !price)
+    return <PriceForm readOnly model={model} submit={t("Preview")} action={setPrice} />;
   return (
-    <Loaded query={preview}>
-      {({ executions, without_price, micros }) =>
-        executions ? (
-          <Form submit={t("Settle now")} action={() => settle(org_id, model, true)} done={done}>
-            <p className="muted">
-              {t(
-                "This is a preview. Settling books these amounts today, for the days of the calls.",
-              )}
-            </p>
-            <Facts
-              facts={[
-                [t("Attempts"), count(executions)],
-                [t("Spend"), <Money key="spend" micros={micros} exact />],
-                [t("Still unpriced"), count(without_price)],
-              ]}
-            />
-          </Form>
-        ) : (
-          <p className="empty">{t("No price covers the time of these calls yet.")}</p>
-        )
-      }
-    </Loaded>
+    <Previewed
+      path="/v1/ledger/settle"
+      body={{ org_id, model }}
+      price={price}
+      submit={t(price ? "Save and settle" : "Settle now")}
+      done={done}
+      effect={pricingEffect}
+    />
   );
 }

@@ -10,7 +10,7 @@ import { Loaded } from "../../parts/Loaded";
 import { Amount } from "../../parts/Money";
 import { Outcome } from "../../parts/Outcome";
 import { Table } from "../../parts/Table";
-import { DIMENSIONS } from "../../state/dimensions";
+import { dimensionName } from "../../state/dimensions";
 import { go, linkTo } from "../../state/location";
 import { useNames } from "../../state/names";
 import { useOrg } from "../../state/viewer";
@@ -104,12 +104,25 @@ function Attempt({ of, number, isPass }: AttemptProps) {
       <Facts
         facts={[
           ...DESCRIBED_BY.filter((name) => name === "account" || call[name]).map(
-            (name): [string, string] => [t(DIMENSIONS[name]), nameOf(name, call[name])],
+            (name): [string, string] => [dimensionName(name), nameOf(name, call[name])],
           ),
+          ...Object.entries(call.tags).map(([name, value]): [string, string] => [
+            dimensionName(`tag.${name}`),
+            value,
+          ]),
+          ...(call.request_count > 1
+            ? [[t("Calls in this sum"), count(call.request_count)] as [string, string]]
+            : []),
           [t("Time to first token"), duration(call.ttft_ms)],
           [t("Latency"), duration(call.latency_ms)],
         ]}
       />
+      <p className="muted wraps">
+        <code>{[call.event_id, call.response_id].filter(Boolean).join(" · ")}</code>{" "}
+        {call.session && (
+          <a href={linkTo({ session: call.session }, "sessions")}>{t("Open its session")}</a>
+        )}
+      </p>
       {call.quality !== "unmeasured" && (
         <Facts
           facts={[

@@ -4,7 +4,7 @@ import { durationColumn, timeColumn, tokenColumn } from "../../parts/columns";
 import { Amount } from "../../parts/Money";
 import { Outcome } from "../../parts/Outcome";
 import { Table } from "../../parts/Table";
-import { linkTo } from "../../state/location";
+import { linkTo, useLocation } from "../../state/location";
 import { useNames } from "../../state/names";
 import { t, word } from "../../text/language";
 import { count } from "../../text/numbers";
@@ -12,7 +12,7 @@ import { count } from "../../text/numbers";
 type Request = Schema["RequestItem"];
 
 export function RequestTable(table: { rows: Request[]; paging?: Paging; empty?: string }) {
-  const nameOf = useNames();
+  const [nameOf, isBySpeed] = [useNames(), useLocation().params.get("order") === "latency"];
   return (
     <Table<Request>
       {...table}
@@ -34,7 +34,12 @@ export function RequestTable(table: { rows: Request[]; paging?: Paging; empty?: 
           (row) => (row.quality === "unmeasured" ? null : row.total_tokens),
           true,
         ),
-        durationColumn(t("Latency"), (row) => row.executions?.at(-1)?.latency_ms, true),
+        durationColumn(
+          t("Latency"),
+          (row) =>
+            Math.max(0, ...(row.executions ?? []).map((each) => each.latency_ms ?? 0)) || null,
+          !isBySpeed,
+        ),
         {
           title: t("Amount"),
           value: (row) => row.amount_micros,
@@ -80,6 +85,7 @@ function Marked({ of }: { of: Request }) {
           <Outcome of={of.outcome} />{" "}
         </span>
       )}
+      {!!of.refunded_micros && <span className="badge">{t("Refunded")}</span>}
       {marks.map((mark) => (
         <span key={mark} className="badge minor">
           {mark}

@@ -1,12 +1,14 @@
-import { usePage } from "../../api/queries";
+import { useGet, usePage } from "../../api/queries";
 import { Card } from "../../parts/Card";
-import { Switch } from "../../parts/Choice";
+import { Select } from "../../parts/Choice";
 import { Export } from "../../parts/Export";
 import { Loaded } from "../../parts/Loaded";
+import { Spend } from "../../parts/Money";
 import { Page } from "../../parts/Page";
-import { useChoice } from "../../state/location";
-import { useSelection } from "../../state/viewer";
+import { go, linkTo, useChoice, useLocation } from "../../state/location";
+import { useOrg, useSelection } from "../../state/viewer";
 import { t } from "../../text/language";
+import { count } from "../../text/numbers";
 import { RequestTable } from "./RequestTable";
 
 const ONLY = {
@@ -16,25 +18,101 @@ const ONLY = {
   unmeasured: "Not measured",
 } as const;
 
+const ORDERS = {
+  time: "Newest first",
+  amount: "Costliest first",
+  latency: "Slowest first",
+} as const;
+const MATCHES = { request: "How the request ended", execution: "Any of its attempts" } as const;
+
 export function Requests() {
-  const only = useChoice("only", ONLY, "all");
-  const params = { ...useSelection().selection, only: only[0] === "all" ? undefined : only[0] };
-  const { query, paging } = usePage("/v1/stats/events", params);
+  const [{ selection, filters }, org_id, id] = [
+    useSelection(),
+    useOrg(),
+    useLocation().params.get("id"),
+  ];
+  const [only, order, match] = [
+    useChoice("only", ONLY, "all"),
+    useChoice("order", ORDERS, "time"),
+    useChoice("match", MATCHES, "request"),
+  ];
+  const flaw = only[0] === "all" ? undefined : only[0];
+  const params = id
+    ? { org_id, id }
+    : { ...selection, only: flaw, match: flaw ? "request" : match[0] };
+  const { query, paging } = usePage("/v1/stats/events", { ...params, sort: order[0] });
+  const hasFilters = !!Object.keys(filters).length;
   return (
-    <Page title={t("Requests")}>
+    <Page title={t("Requests")} obeys={id ? "neither" : "both"}>
       <Card
-        title={t("Newest first")}
+        title={id ? t("With this id, at any time") : t(ORDERS[order[0]])}
         actions={
           <>
-            <Switch label={t("Show")} choices={ONLY} state={only} />
+            <Search key={id} id={id ?? ""} />
+            {!id && <Select label={t("Show")} choices={ONLY} state={only} />}
+            {!id && <Select label={t("Order")} choices={ORDERS} state={order} />}
+            {!id && !flaw && hasFilters && (
+              <Select label={t("Filter on")} choices={MATCHES} state={match} />
+            )}
             <Export path="/v1/exports/requests" params={params} />
           </>
         }
       >
+        {!id && <Total flaw={flaw} match={hasFilters ? match[0] : undefined} />}
         <Loaded query={query} tall>
-          {({ items }) => <RequestTable rows={items} paging={paging} />}
+          {({ items }) => (
+            <RequestTable
+              rows={items}
+              paging={paging}
+              empty={id ? t("No request in the totals has this id.") : undefined}
+            />
+          )}
         </Loaded>
       </Card>
     </Page>
+  );
+}
+
+function Search({ id }: { id: string }) {
+  return (
+    <form action={(given) => go(linkTo({ id: String(given.get("id")).trim() || undefined }))}>
+      <input
+        type="search"
+        name="id"
+        defaultValue={id}
+        maxLength={255}
+        aria-label={t("Find by id")}
+        placeholder={t("Find by id")}
+      />
+    </form>
+  );
+}
+
+interface TotalProps {
+  flaw?: "unpriced" | "approximate" | "unmeasured";
+  match?: keyof typeof MATCHES;
+}
+
+/** Under a filter, requests count by how they ended, and money and attempts by themselves. */
+function Total({ flaw, match }: TotalProps) {
+  const query = useGet("/v1/stats/analysis", { ...useSelection().selection, by: "plan", limit: 1 });
+  return (
+    <Loaded query={query}>
+      {({ totals }) => (
+        <p className="total">
+          {!flaw && match !== "request" && (
+            <strong>
+              <Spend of={totals} bare />
+            </strong>
+          )}
+          {(flaw || match !== "execution") && (
+            <span>{t("{n} requests", { n: count(totals[flaw ?? "requests"]) })}</span>
+          )}
+          {!flaw && match !== "request" && (
+            <span className="muted">{t("{n} attempts", { n: count(totals.executions) })}</span>
+          )}
+        </p>
+      )}
+    </Loaded>
   );
 }

@@ -1,5 +1,5 @@
 import { useState } from "react";
-import { post } from "../../api/client";
+import type { Schema } from "../../api/types";
 import { Field, type Fields, Form, Pick } from "../../parts/Form";
 import { IdField } from "../../parts/IdField";
 import { ALL_TIME } from "../../state/range";
@@ -12,7 +12,9 @@ interface Props {
   /** A model that has had no price, which its first price must cover from the beginning. */
   model?: string;
   submit: string;
-  done: () => void;
+  action: (price: Schema["Price"]) => unknown;
+  done?: () => void;
+  readOnly?: boolean;
 }
 
 const KINDS = {
@@ -35,7 +37,7 @@ const UNITS = [
 
 export const DECIMAL = { inputMode: "decimal", pattern: "\\d*\\.?\\d+", title: "1.25" } as const;
 
-export function PriceForm({ model, submit, done }: Props) {
+export function PriceForm({ model, action, ...form }: Props) {
   const [kind, setKind] = useState<keyof typeof KINDS>("tokens");
   const [unitRows, setUnitRows] = useState([0]);
   function save(field: Fields) {
@@ -55,7 +57,7 @@ export function PriceForm({ model, submit, done }: Props) {
       provider: optional("provider"),
       tier: optional("tier"),
     };
-    return post("/v1/prices", { prices: [price] });
+    return action(price);
   }
   const rate = (name: string, required = false) => (
     <Field {...DECIMAL} label={word(name)} name={name} required={required} />
@@ -92,14 +94,16 @@ export function PriceForm({ model, submit, done }: Props) {
     </>
   );
   return (
-    <Form submit={submit} action={save} done={done}>
+    <Form {...form} action={save}>
       {!model && <IdField of="model" label={t("Model")} name="model" required />}
       <Pick
         label={t("Priced by")}
         options={Object.entries(KINDS).map(([id, text]) => [id as typeof kind, t(text)])}
         state={[kind, setKind]}
       />
-      {kind === "same" && <Field label={t("The other model")} name="same_as" required />}
+      {kind === "same" && (
+        <IdField of="model" label={t("The other model")} name="same_as" required />
+      )}
       {kind === "units" && unitFields}
       {kind === "tokens" && (
         <>

@@ -1,5 +1,6 @@
-import { send } from "../../api/client";
-import { useGet, usePage } from "../../api/queries";
+import { useQuery } from "@tanstack/react-query";
+import { getAll, post, send, toJson } from "../../api/client";
+import { useGet } from "../../api/queries";
 import type { Schema } from "../../api/types";
 import { Card, Facts } from "../../parts/Card";
 import { Opener } from "../../parts/Dialog";
@@ -7,18 +8,21 @@ import { Field, type Fields, Form } from "../../parts/Form";
 import { Loaded } from "../../parts/Loaded";
 import { type Column, Table } from "../../parts/Table";
 import { books } from "../../text/books";
+import type { Text } from "../../text/language";
 import { t, word } from "../../text/language";
 import { decimalMoney } from "../../text/money";
 import { UNKNOWN } from "../../text/numbers";
 import { when } from "../../text/time";
 import { unitName } from "../../text/unitNames";
 import { DECIMAL, PriceForm } from "./PriceForm";
+import { Reprice } from "./Repricing";
 import { UpdateCatalogue } from "./UpdateCatalogue";
 
 type Price = Schema["PriceItem"];
 
 export function Prices() {
-  const { query, paging } = usePage("/v1/prices", {});
+  const query = useQuery({ queryKey: ["prices"], queryFn: () => getAll("/v1/prices", {}) });
+  const states = statesOf(query.data ?? []);
   const rate = (
     name: "input" | "output" | "cache_read" | "cache_write",
     minor = false,
@@ -50,18 +54,20 @@ export function Prices() {
           "For a million tokens, in every org. A new price changes nothing that is already booked.",
         )}
         actions={
-          <Opener label={t("Add a price")} kind="primary">
-            {(close) => <PriceForm submit={t("Save")} done={close} />}
-          </Opener>
+          <>
+            <Reprice />
+            <Opener label={t("Add a price")} kind="primary">
+              {(close) => <PriceForm submit={t("Save")} action={addPrice} done={close} />}
+            </Opener>
+          </>
         }
       >
         <Loaded query={query}>
-          {({ items }) => (
+          {(items) => (
             <Table<Price>
               csv="prices"
               label={t("Your prices")}
               rows={items}
-              paging={paging}
               empty={t("There are none, so the catalogue prices every call.")}
               columns={[
                 { title: t("Model"), value: (price) => price.model },
@@ -71,6 +77,7 @@ export function Prices() {
                   cell: (price) => when(price.effective_from, "date"),
                   minor: true,
                 },
+                { title: t("State"), value: (price) => t(states.get(price) ?? "Superseded") },
                 { title: t("Terms"), value: terms, minor: true },
                 rate("input"),
                 rate("cache_read", true),
@@ -84,6 +91,38 @@ export function Prices() {
       <Catalogue />
     </>
   );
+}
+
+/** Of the prices for one model, provider and tier, the latest that has begun is in force. */
+function statesOf(prices: Price[]) {
+  const [states, startOf] = [
+    new Map<Price, Text>(),
+    (price: Price) => Date.parse(String(price.effective_from)),
+  ];
+  for (const alike of Map.groupBy(prices, (price) =>
+    toJson([price.model, price.provider, price.tier]),
+  ).values()) {
+    const inOrder = alike.toSorted((a, b) => startOf(a) - startOf(b) || a.id - b.id);
+    for (const price of inOrder)
+      states.set(price, startOf(price) > Date.now() ? "Still to come" : "Superseded");
+    const latest = inOrder.findLast((price) => startOf(price) <= Date.now());
+    if (latest) states.set(latest, "In force");
+  }
+  return states;
+}
+
+async function addPrice(price: Schema["Price"]) {
+  const { added } = await post("/v1/prices", { prices: [price] });
+  if (!added) return t("This price was there already.");
+  const all = await getAll("/v1/prices", { model: price.model });
+  const [states, own] = [statesOf(all), all.at(-1) as Price];
+  if (states.get(own) === "Superseded")
+    return t("Saved, but a price with a later date is in force, so new calls keep that one.");
+  const isNarrower = (other: Price) =>
+    Number(!!other.provider) + Number(!!other.tier) > Number(!!own.provider) + Number(!!own.tier);
+  if (all.some((other) => isNarrower(other) && states.get(other) === "In force"))
+    return t("Saved. Where a price for one provider or tier applies, that one still wins.");
+  return t("Saved. Calls that are already booked keep their amounts.");
 }
 
 function Catalogue() {

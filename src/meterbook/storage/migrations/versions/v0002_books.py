@@ -38,9 +38,12 @@ def upgrade() -> None:
     _add_keys_and_budgets()
     _add_alerts()
     _add_columns("log_head", INT, "ahead_ms")
-    _add_columns("usage_fact_dwd", TEXT, "units_json")
+    _add_columns("usage_fact_dwd", TEXT, "units_json kinds_json")
     for table in ("projection_events", "money_overview", "usage_activity", "identity_stats"):
         _add_columns(table, INT, "approximate")
+    for table in ("projection_events", "money_overview"):
+        _add_columns(table, INT, "input_micros cache_read_micros cache_write_micros output_micros")
+        _add_columns(table, INT, "unit_micros saved_micros")
     _add_columns("installation", TEXT, "provider_multipliers_json catalogue_sha256")
     _add_columns("installation", INT, "released_ods_id")
     op.execute(f"UPDATE installation SET released_ods_id = ({_LAST_ODS_ID})")
@@ -93,7 +96,7 @@ def _add_alerts() -> None:
 
 
 def _add_witnesses() -> None:
-    _add_columns("label_sets", TEXT, "source client")
+    _add_columns("label_sets", TEXT, "source client unit")
     _digest_again(
         "label_sets", "label_no", last="billing_scope user_usage_scope error_class http_status"
     )
@@ -103,15 +106,13 @@ def _add_witnesses() -> None:
     _add_columns("projection_events", INT, "tag_no")
     _add_columns("usage_fact_dwd", INT, "summed_calls prompt_tokens_each tag_no response_key")
     _add_columns("usage_fact_dwd", TEXT, "response_id")
-    where = text("response_key <> 0")
-    report_step("Indexing the responses")
-    op.create_index(
-        "facts_by_response",
-        "usage_fact_dwd",
-        ["response_key"],
-        sqlite_where=where,
-        postgresql_where=where,
-    )
+    op.create_index("tag_sets_by_session", "tag_sets", ["session"])
+    for name, column in (("facts_by_response", "response_key"), ("facts_by_tags", "tag_no")):
+        report_step(f"Making the index {name}")
+        where = text(f"{column} <> 0")
+        op.create_index(
+            name, "usage_fact_dwd", [column], sqlite_where=where, postgresql_where=where
+        )
 
 
 def _add_imports() -> None:

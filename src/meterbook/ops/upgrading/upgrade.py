@@ -1,6 +1,7 @@
 """Upgrades stored books: the schema, and then whatever takes more than SQL to convert."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import islice
 
 from msgspec import structs
@@ -13,7 +14,9 @@ from meterbook.core.dimensions import BOUNDED, LABELS
 from meterbook.core.execution import labels_of
 from meterbook.core.measures import Sums
 from meterbook.core.request import deciding, is_refused_upstream
-from meterbook.core.times import DAY_MS
+from meterbook.core.times import DAY_MS, now_ms
+from meterbook.ops.pipeline.folding import fold_all
+from meterbook.ops.upgrading.executions import convert_executions
 from meterbook.storage import lookup
 from meterbook.storage.database import Database
 from meterbook.storage.log.append import NOW
@@ -24,13 +27,16 @@ from meterbook.storage.overflow import is_full, with_other
 from meterbook.storage.schema import facts
 from meterbook.storage.searching import failed_without_usage
 from meterbook.storage.transaction import Transaction
-from meterbook.storage.upgrade_progress import report_step
+from meterbook.storage.upgrade_progress import report_step, showing_progress
 
 _REQUESTS_PER_PAGE = 2_000
 
 
 def upgrade(db: Database) -> None:
-    migrate(db, _convert)
+    if migrate(db, _convert):
+        # Otherwise every answer would read the new lines until a server had folded them.
+        with showing_progress():
+            fold_all(db, now_ms, partial(report_step, "Bringing the statistics up to date"))
 
 
 def _convert(tx: Transaction, old_version: str) -> None:
@@ -39,6 +45,7 @@ def _convert(tx: Transaction, old_version: str) -> None:
             if any(is_full(tx, org_id, name) for name in BOUNDED):
                 _log_exact_labels(tx, org_id)
         _settle_failed_calls(tx)
+        convert_executions(tx)
 
 
 def _settle_failed_calls(tx: Transaction) -> None:
@@ -69,7 +76,7 @@ def _log_exact_labels(tx: Transaction, org_id: str) -> None:
     days = tx.values(first_days.where(is_of(facts.c.org_no, [org_id]), facts.c.request_no != 0))
     for done, start_ms in enumerate(sorted(days)):
         report_step("Restoring the values that were logged as (other)", done / len(days))
-        requests = contributions(tx, org_id, start_ms, start_ms + DAY_MS)
+        requests = contributions(tx, org_id, start_ms, start_ms + DAY_MS, with_kinds=False)
         while page := list(islice(requests, _REQUESTS_PER_PAGE)):
             _relabel(tx, page)
 

@@ -1,0 +1,107 @@
+"""Splits an execution's net spend by what it paid for, so that the parts add up exactly. Pure."""
+
+from collections import Counter
+from collections.abc import Mapping
+from fractions import Fraction
+from math import lcm
+from typing import NamedTuple
+
+import msgspec
+
+from meterbook.core import units
+from meterbook.core.events.usage import Usage
+from meterbook.core.execution import Execution
+from meterbook.core.prices.rates import RateCard, band_no, work_out
+from meterbook.core.units import Registry
+
+_PLACES = {units.INPUT: 0, units.CACHE_READ: 1, units.CACHE_WRITE: 2, units.CACHE_WRITE_1H: 2}
+_PLACES |= {units.OUTPUT: 3, units.REASONING: 3}
+_BUCKETS = 4
+
+
+class Split(NamedTuple):
+    # For input, cache reads, cache writes and output.
+    tokens: list[int]
+    units: Mapping[str, int]
+    saved_micros: int
+
+
+class _Weights(NamedTuple):
+    """In any one scale: the four buckets, and then the `units` that are named."""
+
+    weights: list[int]
+    units: list[str]
+    saved_micros: int
+
+
+_decode = msgspec.json.Decoder(_Weights).decode
+
+
+def kinds_json_of(card: RateCard, usage: Usage, registry: Registry) -> str:
+    """How units overlap is the catalogue's to say, and that can change. So this is stored."""
+    working, tokens, others = (
+        work_out(card, usage, registry),
+        [Fraction()] * _BUCKETS,
+        Counter[str](),
+    )
+    plain, saved = working.band.rates.get(units.INPUT), Fraction()
+    common = lcm(*(term.micros.denominator for term in working.terms))
+    for term in working.terms:
+        if (place := _PLACES.get(term.name)) is None:
+            others[term.name] += int(term.micros * common)
+        else:
+            tokens[place] += term.micros * common
+        if plain and place in (1, 2):
+            saved += Fraction(term.quantity) * plain.micros_each - term.micros
+    weights = [*map(int, tokens), *others.values()]
+    stored = _Weights(weights, list(others), round(saved * Fraction(card.multiplier)))
+    return msgspec.json.encode(stored).decode()
+
+
+def split_of(execution: Execution, cards: Mapping[int, RateCard]) -> Split | None:
+    """None if rates did not price it, or if it is in no total."""
+    e = execution
+    if e.priced_by != "rates" or e.exclusion:
+        return None
+    return split(cards[e.card_id], e.usage, e.net_micros, e.kinds_json)
+
+
+def split(card: RateCard, usage: Usage, net_micros: int, kinds_json: str = "") -> Split:
+    weights, names, saved = _decode(kinds_json) if kinds_json else _weights_of(card, usage)
+    whole = sum(weights) or 1
+    parts = [(2 * weight * net_micros + whole) // (2 * whole) for weight in weights]
+    parts[parts.index(max(parts))] += net_micros - sum(parts)
+    return Split(
+        parts[:_BUCKETS], dict(zip(names, parts[_BUCKETS:], strict=True)) if names else {}, saved
+    )
+
+
+def _weights_of(card: RateCard, usage: Usage) -> _Weights:
+    number = band_no(card, usage)
+    fresh, read, write, output, reasoning, write_1h, searches = usage[:7]
+    rates, scale = card.plain_fractions[number] if card.plain_fractions else ([0] * 7, 1)
+    reasoning = min(reasoning, output)
+    weights = [
+        fresh * rates[0],
+        read * rates[1],
+        (write - write_1h) * rates[2] + write_1h * rates[3],
+        (output - reasoning) * rates[4] + reasoning * rates[5],
+    ]
+    saved = (2 * ((read + write) * rates[0] - weights[1] - weights[2]) + scale) // (2 * scale)
+    if not (searches or rates[6] or not card.plain_fractions):
+        return _Weights(weights, [], saved)
+    used, known = (
+        {units.WEB_SEARCHES: searches, units.REQUESTS: usage.summed_calls or 1},
+        card.bands[number].rates,
+    )
+    fees = {
+        name: count * known[name].micros_each * Fraction(card.multiplier) * scale
+        for name, count in used.items()
+        if count and name in known
+    }
+    common = lcm(*(fee.denominator for fee in fees.values()))
+    return _Weights(
+        [int(each * common) for each in (*map(Fraction, weights), *fees.values())],
+        list(fees),
+        saved,
+    )

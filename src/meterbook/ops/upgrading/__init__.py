@@ -1,0 +1,1 @@
+"""Upgrades stored books."""

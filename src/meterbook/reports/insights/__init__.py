@@ -1,0 +1,1 @@
+"""What the money bought, why it changed, and where the month is heading."""
