@@ -64,9 +64,8 @@ def test_every_kind_of_link(server, visit):
             total = page.locator(".stat.lead .stat-value data, .total data")
             expect(total, selector).to_have_attribute("value", figure)
         else:
-            expect(page.locator(".total"), selector).to_contain_text(
-                re.compile(rf"(?<![\d.]){figure} (requests|attempts)")
-            )
+            total = page.locator(".total").get_by_text(re.compile(f"^{figure} (requests|attempts)"))
+            expect(total.first, selector).to_be_visible()
             expect(page.locator("tbody tr"), selector).to_have_count(int(figure))
 
     go(page, "overview")
