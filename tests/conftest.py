@@ -1,10 +1,12 @@
 import gc
-from contextlib import ExitStack
+import os
+from contextlib import ExitStack, closing
 from itertools import count
 from typing import NamedTuple
 
 import pytest
 from hypothesis import settings as hypothesis_settings
+from msgspec.structs import replace
 
 from meterbook.cli.main import run
 from meterbook.core.system.settings import Settings
@@ -16,9 +18,11 @@ pytest.register_assert_rewrite(
     "tests.system.simulation",
 )
 
+from tests.support.clickhouse import CLUSTER, ClickHouse, clickhouse_server  # noqa: E402
 from tests.support.harness import SERVICE_TOKEN, opener  # noqa: E402
 from tests.support.postgres import Postgres  # noqa: E402
 from tests.support.processes import Server, environment  # noqa: E402
+from tests.support.services import pgbouncer  # noqa: E402
 from tests.support.statement_cache import share_compiled_statements  # noqa: E402
 from tests.support.templates import Templates  # noqa: E402
 
@@ -39,24 +43,52 @@ def postgres():
         yield server
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
+@pytest.fixture(scope="session")
+def clickhouse_url():
+    with clickhouse_server() as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def pgbouncer_port(postgres):
+    with pgbouncer(postgres) as port:
+        yield port
+
+
+@pytest.fixture(params=os.environ.get("TEST_ENGINES", "sqlite postgresql").split())
 def engine(request):
-    """Every test that opens the books runs on both databases."""
+    """Every test that opens the books runs on both databases.
+
+    A test can also name `pgbouncer`, `clickhouse` or `cluster`, each of which is with PostgreSQL.
+    """
     return request.param
+
+
+@pytest.fixture
+def clickhouse(engine, clickhouse_url):
+    with closing(ClickHouse(clickhouse_url, CLUSTER if engine == "cluster" else None)) as database:
+        yield database
 
 
 @pytest.fixture
 def settings(engine, request, tmp_path):
     """Names a data folder that does not exist yet and, on PostgreSQL, an empty database."""
-    server = request.getfixturevalue("postgres") if engine == "postgresql" else None
+    server = request.getfixturevalue("postgres") if engine != "sqlite" else None
     url = server.new_database() if server else None
-    yield Settings(
+    settings = Settings(
         data=str(tmp_path / "data"),
         database=url,
         service_token=SERVICE_TOKEN,
         # The default is a real host. This one is refused before any connection is made.
         catalogue_url="none",
     )
+    if engine == "pgbouncer":
+        port = request.getfixturevalue("pgbouncer_port")
+        settings = replace(settings, database=url.replace(f":{server.port}/", f":{port}/"))
+    elif engine in ("clickhouse", "cluster"):
+        copy = request.getfixturevalue("clickhouse")
+        settings = replace(settings, clickhouse=copy.url, clickhouse_cluster=copy.cluster)
+    yield settings
     if server:
         server.drop_database(url)
 
@@ -99,12 +131,15 @@ def open_with(settings, copy_schema):
 
 
 @pytest.fixture
-def books(open_with):
+def books(open_with, request):
     """Books in UTC, with the test price for the model `m`. They must add up after each test."""
     books = open_with()
     books.price()
     yield books
     assert books.breaches() == []
+    if "clickhouse" in request.fixturenames:
+        # A query that it refuses is answered from PostgreSQL, so no other check would notice.
+        assert request.getfixturevalue("clickhouse").refused() == []
 
 
 class Ran(NamedTuple):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from sqlalchemy import text
 
+from meterbook.storage.archive import Archive
 from meterbook.storage.database import Database
 from tests.ingest.sources import coding_tools as logs
 from tests.protocols.replies import CHAT
@@ -124,6 +125,6 @@ def write_with(release, settings, upstream, folder, month):
 
 def _leave_room_for_two_projects(settings):
     rows = [{"value": str(n)} for n in range(9_998)]
-    with closing(Database(settings.database_url, settings.folder)) as db, db.write() as tx:
+    with closing(Database(settings.database_url, Archive(settings.folder))) as db, db.write() as tx:
         adding = text("INSERT INTO dimension_values VALUES ('default', 'project', :value)")
         tx.connection.execute(adding, rows)

@@ -15,11 +15,10 @@ pytestmark = pytest.mark.parametrize("engine", ["postgresql"])
 # Holds the log's lock, and computes until a line comes on its standard input.
 WRITER = """
 import select, sys, time
-from pathlib import Path
 from meterbook.storage.database import Database
 from meterbook.storage.log.head import lock_head
 
-with Database(sys.argv[1], Path()).write() as tx:
+with Database(sys.argv[1], None).write() as tx:
     lock_head(tx)
     print(flush=True)
     while not select.select([sys.stdin], [], [], 0)[0]:

@@ -18,6 +18,8 @@ COMMAND = [sys.executable, "-m", "meterbook"]
 def environment(settings, **more):
     given = {"METERBOOK_DATA": settings.data, "METERBOOK_DATABASE": settings.database or ""}
     given["METERBOOK_CATALOGUE_URL"] = settings.catalogue_url
+    given["METERBOOK_CLICKHOUSE"] = settings.clickhouse or ""
+    given["METERBOOK_CLICKHOUSE_CLUSTER"] = settings.clickhouse_cluster or ""
     return os.environ | given | {"SERVICE_TOKEN": SERVICE_TOKEN, "TZ": "UTC"} | more
 
 

@@ -9,6 +9,7 @@ from contextlib import closing
 from functools import cached_property
 
 from meterbook.core.system.settings import Settings
+from meterbook.storage.archive import Archive
 from meterbook.storage.database import Database
 from meterbook.storage.migrate import migrate
 
@@ -37,6 +38,6 @@ class Templates:
         return settings.sqlite_path
 
     def _migrated(self, url):
-        with closing(Database(url, self._folder)) as db:
+        with closing(Database(url, Archive(self._folder))) as db:
             migrate(db)
         return url

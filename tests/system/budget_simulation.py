@@ -22,6 +22,7 @@ from meterbook.protocols.registry import route_of
 from meterbook.protocols.request import RequestFields
 from meterbook.proxy.admission.following import Follower
 from meterbook.proxy.admission.gate import Ticket
+from meterbook.proxy.admission.rate_limits import Paces
 from meterbook.proxy.config import Config, Key, Upstream
 from meterbook.proxy.labelling import Labels
 from meterbook.proxy.metering import event_before
@@ -29,6 +30,7 @@ from meterbook.proxy.outbox.limits import Limits
 from meterbook.proxy.outbox.outbox import Outbox
 from meterbook.proxy.request import RequestInfo
 from meterbook.proxy.routing import Caller, Routing
+from meterbook.proxy.workers import open_shared
 
 DAY_MS = 86_400_000
 OUTPUT_MAX = 2_000
@@ -45,7 +47,7 @@ class SimulatedProxy:
 
     def start(self):
         self.outbox = Outbox(self.folder, self.world.collect, Limits(), sender="proxy")
-        self.follower = Follower(self.folder, self.outbox, self.clock)
+        self.follower = Follower(self.folder, self.outbox, Paces(open_shared()), self.clock)
         self.gate, self.waiting, self.under_way = self.follower.gate, {}, []
 
     def clock(self):

@@ -11,6 +11,9 @@ from tests.system.history import History
 RUNS = [
     *product(["sqlite", "postgresql"], range(2)),
     *zip(cycle(["sqlite", "postgresql"]), range(2, 6)),
+    ("clickhouse", 6),
+    ("cluster", 7),
+    ("pgbouncer", 8),
 ]
 
 

@@ -80,7 +80,7 @@ def test_projection_a_rollup_sealing_a_switch_and_archiving(books, cli, kill):
 
     books.collect(*EVENTS)
 
-    kill("meterbook.books.projector.page:store_change_set", 1, *ARCHIVE)
+    kill("meterbook.books.projector.page:store_sums", 1, *ARCHIVE)
     assert state() == (50, 0, 0, 0)
     kill("meterbook.storage.log.sealing:_write", 1, *ARCHIVE)
     assert state() == (0, 50, 0, 0)

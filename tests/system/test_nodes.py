@@ -12,6 +12,7 @@ import psycopg
 import pytest
 
 from meterbook.core.system.settings import Settings
+from meterbook.storage.dialects import postgres
 from meterbook.storage.log import head
 from tests.support.harness import SERVICE_TOKEN, Caller, call, pick
 from tests.support.postgres import Postgres
@@ -68,6 +69,7 @@ def test_an_append_that_commits_late_is_not_skipped(books):
 
 def test_that_fails_without_the_lock_on_the_counter(books, monkeypatch):
     monkeypatch.setattr(head, "_LOCK", head._SELECT)
+    monkeypatch.setattr(postgres.PostgresTransaction, "keep_projectors_out", lambda _: None)
 
     with pytest.raises(AssertionError, match="710"):
         a_refund_commits_after_a_later_projection_began(books)

@@ -29,6 +29,7 @@ def rebuild(
     from meterbook.reports.rollups.kinds import ROLLUPS
     from meterbook.reports.rollups.rebuild import Rebuild
     from meterbook.storage.installation import read_installation
+    from meterbook.storage.log.loading import start_afresh
 
     names = [rollup.name for rollup in ROLLUPS]
     if set(kind or ()) - set(names):
@@ -46,7 +47,9 @@ def rebuild(
                 raise BadInput("start: is after end")
         with progress_bar("Rebuilding") as progress:
             Rebuild(db, now_ms, progress).run(rollups, within, zone)
-            _refuse(fold_all(db, now_ms))
+            if db.clickhouse and not (kind or within):
+                start_afresh(db)
+            _refuse(fold_all(db, now_ms, progress))
     print(f"Rebuilt {', '.join(r.name for r in rollups)}. Days are in {(zone or calendar).name}.")
 
 
@@ -81,11 +84,11 @@ def archive(
         f"{count(result.segments, 'segment')}, and {count(result.raw_events, 'raw event')}."
     )
     if result.segments or result.raw_events:
-        print(f"The files in {db.segment_folder} are now the only copy. Back them up.")
+        print(f"The files in {db.archive} are now the only copy. Back them up.")
 
 
 def backup(
-    folder: Annotated[Path, typer.Argument(help="A new or empty folder.")],
+    folder: Annotated[str, typer.Argument(help="A new or empty folder, or s3://BUCKET/PREFIX.")],
     data: Data = None,
     database: Database = None,
 ) -> None:
@@ -96,17 +99,18 @@ def backup(
     from meterbook.ops.backups.copying import make_backup
     from meterbook.ops.backups.manifest import read_manifest
     from meterbook.ops.opening import check_archive_is_here, open_books
+    from meterbook.storage.places import place_at
 
     settings = load_settings(data=data, database=database)
     with open_books(settings, may_begin=False) as db:
         check_archive_is_here(db, settings)
-        breach = make_backup(db, folder, now_ms())
-    size = count(read_manifest(folder).event_seq, "projection event")
+        breach = make_backup(db, place := place_at(folder, Path()), now_ms(), settings.folder)
+    size = count(read_manifest(place).event_seq, "projection event")
     _report(f"Backed up {size} to {folder}", breach)
 
 
 def restore(
-    folder: Annotated[Path, typer.Argument(help="A backup, from either database.")],
+    folder: Annotated[str, typer.Argument(help="A backup, from either database.")],
     data: Data = None,
     database: Database = None,
 ) -> None:
@@ -114,16 +118,17 @@ def restore(
     from msgspec.structs import replace
 
     from meterbook.core.system.settings import load_settings
-    from meterbook.ops.backups.copying import restore_backup
+    from meterbook.ops.backups.copying import fetched, restore_backup
     from meterbook.ops.backups.manifest import check_backup
     from meterbook.ops.opening import open_books
+    from meterbook.storage.places import place_at
 
-    made_at = check_backup(folder).created_at
     settings = replace(load_settings(data=data, database=database), timezone=None, currency=None)
-    with open_books(settings) as db:
-        _report(
-            f"Restored the books of {made_at:%Y-%m-%d %H:%M:%S} UTC", restore_backup(folder, db)
-        )
+    with fetched(place_at(folder, Path()), settings.folder) as local:
+        made_at = check_backup(local).created_at
+        with open_books(settings) as db:
+            breach = restore_backup(local, db)
+    _report(f"Restored the books of {made_at:%Y-%m-%d %H:%M:%S} UTC", breach)
 
 
 def _refuse(failures: list[str]) -> None:

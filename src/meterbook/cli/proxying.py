@@ -53,20 +53,34 @@ def proxy(
     from meterbook.proxy.launch import Launch, collector_of
     from meterbook.proxy.outbox import dead_letters
     from meterbook.proxy.server import Proxy
+    from meterbook.proxy.workers import folders_from
+    from meterbook.server.processes.proxy_workers import proxy_workers
 
     settings = load_settings(data=data, config=config, proxy_listen=listen)
     configure_logging(settings.log_level)
     launch = Launch(settings)
+    loaded = launch.load()
     if replay_dead_letters:
-        events = launch.load().events
-        taken, rejected = dead_letters.replay_dead_letters(
-            collector_of(events), Path(events.wal_dir)
-        )
+        counts = [
+            dead_letters.replay_dead_letters(collector_of(loaded.events), folder)
+            for folder in (Path(loaded.events.wal_dir), *folders_from(loaded.events.wal_dir, 1))
+        ]
+        taken, rejected = map(sum, zip(*counts, strict=True))
         print(f"The collector took {taken:,} and rejected {rejected:,}.")
         raise typer.Exit(1 if rejected else 0)
     running = Proxy(launch.load, launch.path)
     signal.signal(signal.SIGINT, lambda *_: running.stopping.set())
-    running.run(lambda url: _say_if_possible(f"The proxy is listening on {url}"))
+    if loaded.workers == 1:
+        return running.run(_say_listening)
+    signal.signal(signal.SIGTERM, lambda *_: running.stopping.set())
+    with proxy_workers(launch, loaded) as url:
+        _say_listening(url)
+        running.stopping.wait()
+    return None
+
+
+def _say_listening(url: str) -> None:
+    _say_if_possible(f"The proxy is listening on {url}")
 
 
 def _say_if_possible(line: str) -> None:

@@ -14,8 +14,8 @@ from meterbook.core.errors import BadInput, Conflict, NotFound
 from meterbook.core.system.settings import Settings, UnknownKeys
 from meterbook.ops.upgrading.upgrade import upgrade
 from meterbook.reports.rollups.kinds import ROLLUPS
-from meterbook.storage.database import Database
-from meterbook.storage.files import only_copies
+from meterbook.storage.archived import stored_files
+from meterbook.storage.database import Database, database_of
 from meterbook.storage.installation import read_installation
 from meterbook.storage.schema import (
     checkpoints,
@@ -35,7 +35,7 @@ def open_books(settings: Settings, may_begin: bool = True) -> Iterator[Database]
     if not (may_begin or settings.database or settings.sqlite_path.exists()):
         raise NotFound(f"there are no books in {settings.folder}; give --data or --database")
     settings.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with closing(Database(settings.database_url, settings.segment_folder)) as db:
+    with closing(database_of(settings)) as db:
         upgrade(db)
         with db.read() as tx:
             is_new = tx.row(select(installation)) is None
@@ -64,7 +64,7 @@ def store_unknown_keys(db: Database, policy: UnknownKeys) -> None:
 def store_segment_folder(db: Database) -> None:
     """Record where the server keeps its Parquet files, for `check_segment_folder`."""
     with db.write() as tx:
-        tx.execute(update(installation).values(segment_folder=str(db.segment_folder)))
+        tx.execute(update(installation).values(segment_folder=str(db.archive)))
 
 
 def check_segment_folder(db: Database, settings: Settings) -> None:
@@ -74,10 +74,10 @@ def check_segment_folder(db: Database, settings: Settings) -> None:
     """
     with db.read() as tx:
         served = tx.value(select(installation.c.segment_folder))
-    is_same = not served or Path(served).resolve() == db.segment_folder.resolve()
+    is_same = not served or Path(served).resolve() == db.archive.folder.resolve()
     if settings.database and not settings.archive_dir and not is_same:
         raise Conflict(
-            f"the server keeps its files in {served}, not {db.segment_folder}; give the same "
+            f"the server keeps its files in {served}, not {db.archive}; give the same "
             "--data, or set archive_dir"
         )
 
@@ -88,8 +88,8 @@ def check_archive_is_here(db: Database, settings: Settings) -> None:
     Other Parquet files are copies of what the database holds, so their absence does no harm.
     """
     with db.read() as tx:
-        files = only_copies(tx)
-    if not all((db.segment_folder / file.file_name).exists() for file in files):
+        files = stored_files(tx, only_copies=True)
+    if not all((db.archive.folder / file.file_name).exists() for file in files):
         check_segment_folder(db, settings)
 
 

@@ -89,6 +89,7 @@ class Config(_Section):
     require_keys: bool | None = None
     drain_after_disconnect: Duration | None = None
     bodies_max_bytes: Annotated[int, Meta(ge=2**20)] = 256 * 2**20
+    workers: Annotated[int, Meta(ge=1, le=64)] = 1
 
 
 def read_config(path: Path | None) -> Config:
@@ -164,6 +165,8 @@ def _check(config: Config) -> None:
     _check_unique("upstreams: the name", [upstream.name for upstream in config.upstreams])
     _check_unique("keys: the id", [key.id for key in config.keys])
     _check_url("events.collector_url", config.events.collector_url)
+    if config.workers > 1 and os.name == "nt":
+        raise BadInput("workers: on Windows there can be only one")
     if config.listen.tls_key and not config.listen.tls_cert:
         raise BadInput("listen: tls_key needs tls_cert")
     for upstream in config.upstreams:

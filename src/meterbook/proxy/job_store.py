@@ -4,6 +4,7 @@ There is one small file for each, beside the WAL.
 """
 
 import logging
+import os
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -37,7 +38,9 @@ class JobStore:
         content = msgspec.json.encode(event)
         try:
             self._folder.mkdir(mode=0o700, exist_ok=True)
-            (self._folder / name).write_bytes(content)
+            # Another worker may be reading it.
+            (whole := self._folder / f"{name}.{os.getpid()}").write_bytes(content)
+            whole.replace(self._folder / name)
         except OSError as error:
             _log.error("a job is known only until a restart", extra={"cause": describe(error)})
             self._unsaved[name] = content

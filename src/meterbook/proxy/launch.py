@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from meterbook.core.errors import BadInput
 from meterbook.core.system.settings import Settings, split_address
@@ -11,12 +11,14 @@ from meterbook.proxy.config import Config, Events, read_config
 from meterbook.proxy.outbox.collector import HttpCollector
 from meterbook.proxy.outbox.limits import Limits
 from meterbook.proxy.outbox.outbox import GATHER_SECONDS, Outbox
+from meterbook.proxy.workers import Worker
 
 
 class Launch(Struct):
     settings: Settings
     # `meterbook up` sets this to its own server, in place of the collector that the file names.
     own_collector_url: str | None = None
+    worker: Worker = field(default_factory=Worker)
 
     @property
     def path(self) -> Path | None:
@@ -44,7 +46,7 @@ def collector_of(config: Events) -> HttpCollector:
     return HttpCollector(config.collector_url, config.collector_token)
 
 
-def outbox_of(config: Events) -> Outbox:
+def outbox_of(config: Events, folder: Path) -> Outbox:
     # `upload_interval` is the longest that an event may wait, including its time in the queue.
     wait_seconds = duration_seconds(config.upload_interval) - 2 * GATHER_SECONDS
     limits = Limits(
@@ -53,4 +55,4 @@ def outbox_of(config: Events) -> Outbox:
         batch_size=config.batch_size,
         upload_seconds=max(GATHER_SECONDS, wait_seconds),
     )
-    return Outbox(Path(config.wal_dir), collector_of(config), limits, sender="proxy")
+    return Outbox(folder, collector_of(config), limits, sender="proxy")

@@ -8,7 +8,7 @@ import ssl
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from socket import socket
 
@@ -20,8 +20,10 @@ from msgspec.structs import replace
 from meterbook.core.errors import BadInput
 from meterbook.core.system.listening import listen, url_of
 from meterbook.core.text import describe
+from meterbook.proxy import workers
 from meterbook.proxy.admission.following import Follower
 from meterbook.proxy.admission.link import ServerLink
+from meterbook.proxy.admission.rate_limits import Paces
 from meterbook.proxy.config import Config, Listen, keys_still_listed
 from meterbook.proxy.headers import HEADER_BYTES_MAX
 from meterbook.proxy.job_store import JobStore
@@ -29,6 +31,8 @@ from meterbook.proxy.launch import collector_of, outbox_of
 from meterbook.proxy.metering import Meter
 from meterbook.proxy.relay import Relay
 from meterbook.proxy.routing import Routing
+from meterbook.proxy.status import health_of, metrics_of
+from meterbook.proxy.workers import Health, Worker
 
 _WATCH_SECONDS = 0.1
 _SWEEP_SECONDS = 86_400
@@ -40,8 +44,10 @@ _log = logging.getLogger(__name__)
 
 
 class Proxy:
-    def __init__(self, load: Callable[[], Config], watched: Path | None) -> None:
-        self._load, self._watched = load, watched
+    def __init__(
+        self, load: Callable[[], Config], watched: Path | None, worker: Worker | None = None
+    ) -> None:
+        self._load, self._watched, self._worker = load, watched, worker or Worker()
         self._loaded_version = self._file_version()
         # The latest configuration that had no mistake.
         self._config = load()
@@ -57,13 +63,20 @@ class Proxy:
         prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
         gc.freeze()
         gc.set_threshold(20_000)
-        self._outbox = outbox_of(self._config.events)
-        self._follower = Follower(Path(self._config.events.wal_dir), self._outbox)
+        worker, events = self._worker, self._config.events
+        self._shared = workers.open_shared(worker.shared_path)
+        self._outbox = outbox_of(events, folder := workers.folder_of(events.wal_dir, worker.no))
+        self._follower = Follower(folder, self._outbox, Paces(self._shared, worker.no))
         self._remember_need(self._routing)
-        with (
-            self._outbox,
-            listen(address.host, address.port) as sock,
-        ):
+        with closing(self._shared), self._outbox, ExitStack() as stack:
+            # The first worker delivers what was left by those that are no longer wanted.
+            for left in () if worker.no else workers.folders_from(events.wal_dir, worker.count):
+                stack.enter_context(outbox_of(events, left))
+            sock = stack.enter_context(
+                socket(fileno=worker.socket_fd)
+                if worker.socket_fd
+                else listen(address.host, address.port)
+            )
             url = url_of(sock, "https" if tls else "http")
             with asyncio.Runner(loop_factory=_loop_factory()) as runner:
                 runner.run(self._serve(sock, tls, lambda: on_ready(url)))
@@ -107,6 +120,8 @@ class Proxy:
         """Reload once the file has stopped changing. A half-written one would seem to lack keys."""
         last_seen = self._loaded_version
         while not self.stopping.is_set():
+            if self._worker.count > 1:
+                self._publish_health()
             await asyncio.sleep(_WATCH_SECONDS)
             version = self._file_version()
             if version == last_seen != self._loaded_version:
@@ -117,29 +132,26 @@ class Proxy:
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         path = request.raw_path.partition("?")[0]
+        if path not in ("/health", "/metrics"):
+            return await self._relay.handle(request)
+        own, count = {self._worker.no: self._publish_health()}, self._worker.count
+        running = workers.read_health(self._shared) | own
         if path == "/health":
-            return web.Response(
-                body=msgspec.json.encode(self._health()), content_type="application/json"
-            )
-        if path == "/metrics":
-            text = prometheus_client.generate_latest(self._outbox.metrics.registry)
-            return web.Response(body=text, headers={"Content-Type": "text/plain; version=0.0.4"})
-        return await self._relay.handle(request)
+            body = msgspec.json.encode(health_of(running, count))
+            return web.Response(body=body, content_type="application/json")
+        text = metrics_of(self._outbox.metrics.registry, running, count)
+        return web.Response(body=text, headers={"Content-Type": "text/plain; version=0.0.4"})
 
-    def _health(self) -> dict[str, object]:
-        """It is always sent with 200, because calls are relayed whatever becomes of events."""
-        outbox = self._outbox
+    def _publish_health(self) -> Health:
         problems = {
-            "collector": outbox.uploader.problem,
-            "wal": outbox.wal_problem,
+            "collector": self._outbox.uploader.problem,
+            "wal": self._outbox.wal_problem,
             "config": self._config_problem,
             "policy": self._follower.problem,
         }
-        return {
-            "status": "degraded" if any(problems.values()) else "ok",
-            **{part: problem or "ok" for part, problem in problems.items()},
-            **outbox.metrics.figures(),
-        }
+        health = Health(problems, self._outbox.metrics.figures())
+        workers.publish_health(self._shared, self._worker.no, health)
+        return health
 
     def _reload(self) -> None:
         try:

@@ -34,7 +34,7 @@ from meterbook.server.api.node import Node
 from meterbook.server.api.status_routes import Health
 from meterbook.server.processes.supervisor import Supervisor, WorkerOrders
 from meterbook.server.slow_clients import Watchdog
-from meterbook.storage.database import Database
+from meterbook.storage.database import database_of
 
 # Prints a line for the operator. A new token is shown this way, and never in the log.
 Say = Callable[[str], None]
@@ -71,7 +71,7 @@ def open_node(settings: Settings) -> Iterator["NodeServer"]:
     startup = Startup(settings.folder)
     with ExitStack() as stack:
         # This database is never queried. It stands in until the books have been opened.
-        unopened = Database(settings.database_url, settings.segment_folder)
+        unopened = database_of(settings)
         node = Node(stack.enter_context(closing(unopened)), settings, now_ms)
         startup.add(lambda: stack.enter_context(_open_storage(node)))
         server = NodeServer(node, stack.enter_context(listen(*address)), startup)
@@ -92,7 +92,7 @@ def _open_storage(node: Node) -> ExitStack:
         if settings.node_roles() != {"collector"}:
             check_archive_is_here(node.db, settings)
         if settings.read_database:
-            replica = Database(settings.read_database, settings.segment_folder)
+            replica = database_of(settings, settings.read_database)
             node.replica = stack.enter_context(closing(replica))
         for db in filter(None, (node.db, node.replica)):
             db.read_seconds_max = settings.request_seconds_max
@@ -109,6 +109,9 @@ def _start_pipeline(node: Node) -> ExitStack:
         for work in (*filter(optional.get, optional), "rollups", "projector"):
             orders = WorkerOrders(work, settings)
             node.workers[work] = stack.enter_context(Supervisor(work, "worker", orders))
+        for number in range(2, 1 + (1 if node.db.has_one_writer else settings.projectors)):
+            name = f"projector {number}"
+            node.workers[name] = stack.enter_context(Supervisor(name, "worker", orders))
         if settings.cpa_url:
             node.workers["cpa"] = stack.enter_context(_cpa_supervisor(settings))
         return stack.pop_all()

@@ -11,9 +11,13 @@ from prometheus_client import Histogram
 from sqlalchemy import exc
 
 from meterbook.core.errors import BadInput, Unavailable
+from meterbook.core.system.settings import Settings
 from meterbook.core.text import describe
+from meterbook.storage.archive import Archive
 from meterbook.storage.dialects.base import Dialect
+from meterbook.storage.dialects.clickhouse import ClickHouse
 from meterbook.storage.dialects.sqlite import Sqlite
+from meterbook.storage.places import Folder, place_at
 from meterbook.storage.transaction import Transaction
 
 _WAIT = Histogram("db_write_wait_seconds", "Time spent waiting to begin a write transaction")
@@ -24,10 +28,10 @@ _FAILURES = (exc.OperationalError, exc.InterfaceError, exc.TimeoutError, OSError
 class Database:
     """SQLite for `sqlite:///PATH`, PostgreSQL for `postgresql://...`."""
 
-    def __init__(self, url: str, segment_folder: Path) -> None:
+    def __init__(self, url: str, archive: Archive, clickhouse: ClickHouse | None = None) -> None:
         self.read_seconds_max: float | None = None
         self.last_write_failed = False
-        self.segment_folder = segment_folder
+        self.archive, self.clickhouse = archive, clickhouse
         self._writing = threading.local()
         self._dialect = _dialect_of(url)
         self._engine = self._dialect.engine
@@ -36,12 +40,14 @@ class Database:
 
     def close(self) -> None:
         self._engine.dispose()
+        if self.clickhouse:
+            self.clickhouse.close()
 
     @contextmanager
     def read(self) -> Iterator[Transaction]:
         """Reads one snapshot."""
         with self._reporting_failures(), self._dialect.snapshot(self.read_seconds_max) as begun:
-            yield self._dialect.transaction_type(begun, self.segment_folder)
+            yield self._dialect.transaction_type(begun, self.archive, self.clickhouse)
 
     def copy_as_sqlite(self, path: Path) -> bool:
         """Write one snapshot as a new file, holding up no writer. False if that takes a copy of
@@ -60,7 +66,7 @@ class Database:
             with self._reporting_failures(), self._dialect.write(background, alone) as begun:
                 granted = time.perf_counter()
                 _WAIT.observe(granted - asked)
-                yield self._dialect.transaction_type(begun, self.segment_folder)
+                yield self._dialect.transaction_type(begun, self.archive)
         except Unavailable:
             self.last_write_failed = True
             raise
@@ -68,6 +74,12 @@ class Database:
             self._writing.open = False
         self.last_write_failed = False
         _HOLD.observe(time.perf_counter() - granted)
+
+    @contextmanager
+    def write_aside(self) -> Iterator[Transaction]:
+        """On PostgreSQL, a short write while another is open. It is synced with that one."""
+        with self._reporting_failures(), self._dialect.write_aside() as begun:
+            yield self._dialect.transaction_type(begun, self.archive)
 
     def write_alone(self) -> AbstractContextManager[Transaction]:
         """A write that waits for every other `write_alone`. It needs no table to exist."""
@@ -90,6 +102,20 @@ class Database:
             if type(error) in (exc.DatabaseError, sqlite3.DatabaseError):
                 raise Unavailable(f"storage failed: {describe(error)}") from error
             raise
+
+
+def database_of(settings: Settings, url: str | None = None) -> Database:
+    """`url` names a replica to use in place of the settings' own database."""
+    place = place_at(settings.archive_dir or "segments", settings.folder)
+    archive = (
+        Archive(place.path)
+        if isinstance(place, Folder)
+        else Archive(settings.folder / "s3-copies", place)
+    )
+    clickhouse = settings.clickhouse and ClickHouse(
+        settings.clickhouse, settings.clickhouse_cluster, settings.request_seconds_max
+    )
+    return Database(url or settings.database_url, archive, clickhouse or None)
 
 
 def _dialect_of(url: str) -> Dialect:

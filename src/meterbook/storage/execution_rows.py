@@ -1,6 +1,6 @@
 """An execution as it is stored: a row of `usage_fact_dwd`, its labels and its attributes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -11,12 +11,12 @@ from meterbook.core.digests import digest64
 from meterbook.core.dimensions import DIMENSIONS, Dimensions
 from meterbook.core.events.extras import SOURCES, Units, read_units
 from meterbook.core.events.usage import Usage
-from meterbook.core.execution import Execution, Verdict
+from meterbook.core.execution import Execution, Verdict, labels_of
 from meterbook.storage.hints import unindexed
-from meterbook.storage.interning import intern
-from meterbook.storage.labels import Numbers, with_tags
+from meterbook.storage.labels import with_tags
+from meterbook.storage.numbering import Numbering
 from meterbook.storage.schema import attribute_sets, event_keys, facts, label_sets, tag_sets
-from meterbook.storage.transaction import Row, Transaction
+from meterbook.storage.transaction import Row
 
 # `unindexed` and the outer joins keep the facts as the outer loop.
 HAS_LABELS = label_sets.c.label_no == unindexed(facts.c.label_no)
@@ -94,21 +94,15 @@ def _units_in(as_json: str) -> Units:
     return (read_units(msgspec.json.decode(as_json)) or ()) if as_json else ()
 
 
-def to_rows(
-    tx: Transaction,
-    executions: Sequence[Execution],
-    org_nos: Mapping[str, int],
-    numbers: Sequence[Numbers],
-) -> list[Row]:
-    """Rows of `usage_fact_dwd`. The attribute sets that they name are stored here."""
-    attribute_rows = [_attributes_of(execution) for execution in executions]
-    attribute_nos = intern(tx, attribute_sets, dict.fromkeys(attribute_rows))
+def to_rows(executions: Sequence[Execution], numbering: Numbering) -> list[Row]:
+    """Rows of `usage_fact_dwd`."""
+    attribute_nos = numbering.attributes.numbers
     return [
         (
             e.fact_id,
-            org_nos[e.org_id],
+            org_no,
             label_no,
-            attribute_nos[attributes],
+            attribute_nos[attributes_of(e)],
             e.event_id,
             e.request_id,
             e.revision,
@@ -136,13 +130,12 @@ def to_rows(
             response_key(e.org_id, e.response_id, e.dimensions.source) if e.response_id else 0,
             e.kinds_json,
         )
-        for e, (label_no, tag_no), attributes in zip(
-            executions, numbers, attribute_rows, strict=True
-        )
+        for e in executions
+        for org_no, label_no, tag_no in [numbering.of(labels_of(e))]
     ]
 
 
-def _attributes_of(e: Execution) -> Row:
+def attributes_of(e: Execution) -> Row:
     verdict = e.verdict
     return (
         e.reported_account,

@@ -11,20 +11,31 @@ from meterbook.storage.transaction import Row, Transaction
 _encode = msgspec.json.Encoder().encode
 
 
-def intern(tx: Transaction, table: Table, rows: Collection[Row]) -> dict[Row, int]:
-    """The number of each row, which is stored if it is new. The caller holds the log's lock."""
-    if not rows:
-        return {}
-    number, digest = table.columns[0], table.c.digest
-    # The values themselves can be too long for a PostgreSQL index.
-    digests = {row: digest_of(row) for row in rows}
-    stored = select(digest, number).where(tx.one_of(digest, digests.values()))
-    numbers: dict[str, int] = dict(map(tuple, tx.rows(stored)))
-    if new := [(text, *row) for row, text in digests.items() if text not in numbers]:
-        first = (tx.value(select(func.max(number))) or 0) + 1
-        tx.insert(table, [(n, *row) for n, row in enumerate(new, first)])
-        numbers.update((row[0], n) for n, row in enumerate(new, first))
-    return {row: numbers[text] for row, text in digests.items()}
+class Interned:
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self.numbers: dict[Row, int] = {}
+        # The rows with no number yet, by digest. The values can be too long for a PostgreSQL index.
+        self._missing: dict[str, Row] = {}
+
+    def find(self, tx: Transaction, rows: Collection[Row]) -> None:
+        self._missing |= {digest_of(row): row for row in rows}
+        if self._missing:
+            number, digest = self._table.columns[0], self._table.c.digest
+            for text, found in tx.rows(
+                select(digest, number).where(tx.one_of(digest, self._missing))
+            ):
+                self.numbers[self._missing.pop(text)] = found
+
+    def complete(self, tx: Transaction) -> None:
+        """Store the rows that are still missing. The caller holds the log's lock."""
+        self.find(tx, ())
+        if self._missing:
+            first = (tx.value(select(func.max(self._table.columns[0]))) or 0) + 1
+            new = list(enumerate(self._missing.items(), first))
+            tx.insert(self._table, [(number, text, *row) for number, (text, row) in new])
+            self.numbers.update((row, number) for number, (_, row) in new)
+            self._missing = {}
 
 
 def digest_of(row: Row) -> str:

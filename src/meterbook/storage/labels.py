@@ -1,8 +1,8 @@
-"""The labels of executions and of the log's lines: how they are stored, and filtered."""
+"""The labels of executions and of the log's lines: how they are filtered."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from sqlalchemy import ColumnElement, FromClause, Table
 
@@ -10,12 +10,7 @@ from meterbook.core.dimensions import TAG_LABELS
 from meterbook.core.tags import TAG_PREFIX, is_tag
 from meterbook.storage.dialects.json_text import JsonText
 from meterbook.storage.hints import unindexed, unplanned
-from meterbook.storage.interning import intern
 from meterbook.storage.schema import label_sets, tag_sets
-from meterbook.storage.transaction import Row, Transaction
-
-_TAGS_AT = -len(TAG_LABELS)
-_NO_TAGS = ("",) * len(TAG_LABELS)
 
 
 @dataclass(frozen=True)
@@ -31,22 +26,6 @@ class AllBut:
 Values = Sequence[str] | AllBut
 # A row matches if each named label holds one of the values.
 Filters = Mapping[str, Values]
-
-
-class Numbers(NamedTuple):
-    label_no: int
-    tag_no: int
-
-
-def number_labels(tx: Transaction, rows: Collection[Row]) -> dict[Row, Numbers]:
-    """A row is an org, its `LABELS` and its `TAG_LABELS`. The caller holds the log's lock."""
-    parts = [(row[:_TAGS_AT], row[_TAGS_AT:]) for row in rows]
-    label_nos = intern(tx, label_sets, dict.fromkeys([labels for labels, _ in parts]))
-    tag_nos = intern(tx, tag_sets, dict.fromkeys([tags for _, tags in parts if tags != _NO_TAGS]))
-    return {
-        row: Numbers(label_nos[labels], tag_nos.get(tags, 0))
-        for row, (labels, tags) in zip(rows, parts, strict=True)
-    }
 
 
 def column_of(name: str) -> ColumnElement[Any]:

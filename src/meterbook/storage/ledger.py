@@ -1,5 +1,6 @@
 """The ledger's entries, which are only ever appended, and the balances that they add up to."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Literal, NamedTuple
@@ -156,16 +157,27 @@ def append_entries(
     tx: Transaction, entries: Sequence[Entry], org_nos: Mapping[str, int], now_ms: int
 ) -> None:
     """The caller holds the log's lock, which also guards the balances."""
-    if not entries:
-        return
-    totals = read_balances(tx, {(entry.org_id, entry.account_id) for entry in entries})
-    for entry in entries:
-        add_to_balance(totals, (entry.org_id, entry.account_id), entry.balance_delta_micros)
+    insert_entries(tx, entries, org_nos, now_ms)
+    add_to_balances(tx, entries)
+
+
+def insert_entries(
+    tx: Transaction, entries: Sequence[Entry], org_nos: Mapping[str, int], now_ms: int
+) -> None:
     rows = [
         (e[0], org_nos[e.org_id], *e[2:8], now_ms if e.booked_ms == NOW else e.booked_ms, *e[9:])
         for e in entries
     ]
     tx.insert(ledger, rows)
+
+
+def add_to_balances(tx: Transaction, entries: Sequence[Entry]) -> None:
+    changes: Counter[Account] = Counter()
+    for entry in entries:
+        changes[entry.org_id, entry.account_id] += entry.balance_delta_micros
+    totals = read_balances(tx, changes) if changes else {}
+    for account, micros in changes.items():
+        add_to_balance(totals, account, micros)
     tx.replace(balances, [(*account, micros) for account, micros in totals.items()])
 
 

@@ -21,9 +21,14 @@ _COLUMNS = list(dimension_values.columns)
 _stored = dimension_values.c
 
 
-def admit_values(tx: Transaction, labels: Collection[Row]) -> None:
+def needing_admission(tx: Transaction, labels: Collection[Row]) -> list[Row]:
+    """The values in some rows of labels that have not been admitted, in the order seen."""
+    return _not_admitted(tx, _values_in(labels, LABELS))
+
+
+def admit_values(tx: Transaction, values: list[Row]) -> None:
     """Admit new values in the order seen, while there is room. The caller holds the log's lock."""
-    if not (new := _not_admitted(tx, _values_in(labels, LABELS))):
+    if not (new := _not_admitted(tx, values)):
         return
     pair = _COLUMNS[:2]
     counted = select(*pair, func.count()).where(tx.among(pair, {key[:2] for key in new}))

@@ -7,7 +7,6 @@ from typing import Any
 from sqlalchemy import ColumnElement, Select, func, select, tuple_
 
 from meterbook.core.errors import Unavailable
-from meterbook.storage.files import is_intact
 from meterbook.storage.hints import UNPROJECTED, unindexed
 from meterbook.storage.schema import event_keys, ods, raw_archives
 from meterbook.storage.transaction import Transaction
@@ -58,8 +57,8 @@ def _from_archive(tx: Transaction, archived: list[int]) -> dict[int, str]:
     paths = []
     for file in tx.rows(select(raw_archives)):
         if any(file.first_ods_id <= ods_id <= file.last_ods_id for ods_id in archived):
-            if not is_intact(tx.segment_folder / file.file_name, file.sha256):
+            if not tx.archive.is_readable(file):
                 raise Unavailable(f"an archived file is missing or damaged: {file.file_name}")
-            paths.append(duck.literal_path(tx.segment_folder / file.file_name))
+            paths.append(duck.literal_path(tx.archive.folder / file.file_name))
     sql = f"SELECT ods_id, raw_event_json FROM {duck.PARQUET_FILES} WHERE list_contains(?, ods_id)"
     return dict(row for page in duck.pages(sql, [paths, archived]) for row in page)

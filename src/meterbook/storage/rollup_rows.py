@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 from sqlalchemy import Table, and_, func, select
 
 from meterbook.storage.labels import Filters, holds
-from meterbook.storage.log.reading import outputs, total_of_column
+from meterbook.storage.log.reading import outputs
+from meterbook.storage.log.shape import total_of_column
 from meterbook.storage.transaction import Row, Transaction
 
 

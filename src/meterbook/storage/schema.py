@@ -340,6 +340,7 @@ projector_tasks = _table(
     *_of(TEXT, "last_error_message", null=True),
     *_of(INT, "projected_total", "retry_total", "dead_letter_total"),
     *_of(INT, "scan_total", "scan_microseconds_total"),
+    *_added(INT, "lock_microseconds_total"),
 )
 
 checkpoints = _table(
@@ -365,6 +366,27 @@ segments = _table(
     *_of(INT, "first_seq", "last_seq"),
     *_of(TEXT, "file_name", "sha256", "state"),
     *_of(INT, "size_bytes", "min_occurred_ms", "max_occurred_ms", "min_booked_ms", "max_booked_ms"),
+)
+
+# Each attempt to copy some of the log to ClickHouse. Its lines there carry its number, and count
+# only once it is `done`. The sums are of all the loads that are done, up to this one.
+clickhouse_loads = _table(
+    "clickhouse_loads",
+    ["load_no"],
+    Column("load_no", INT, nullable=False, autoincrement=True),
+    *_of(TEXT, "table_name", "state", "lines_json", "problem"),
+    *_of(INT, "last_seq", "moved_micros", "at_ms"),
+    Index("loads_by_state", "state", "load_no"),
+)
+
+# On PostgreSQL, the pages that are being projected side by side. See `projector/turns.py`.
+page_claims = _table(
+    "page_claims",
+    ["claim_no"],
+    Column("claim_no", INT, nullable=False, autoincrement=True),
+    *_of(INT, "token", "needs_no"),
+    *_of(TEXT, "ods_ids", "keys", "touched", "head"),
+    *_of(FLAG, "is_done"),
 )
 
 raw_archives = _table(

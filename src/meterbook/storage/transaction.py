@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 from sqlalchemy import (
@@ -17,15 +16,23 @@ from sqlalchemy import (
     tuple_,
 )
 
+from meterbook.storage.archive import Archive
+from meterbook.storage.dialects.clickhouse import ClickHouse
+
 Row = tuple[Any, ...]
 Columns = Sequence[ColumnElement[Any]]
 
 
 class Transaction(ABC):
-    def __init__(self, connection: Connection, segment_folder: Path) -> None:
+    def __init__(
+        self, connection: Connection, archive: Archive, clickhouse: ClickHouse | None = None
+    ) -> None:
         self.connection = connection
         # Where the files are that the database's rows name.
-        self.segment_folder = segment_folder
+        self.archive = archive
+        # Where the log's older lines are best read, if anywhere. `loaded` is how far, once known.
+        self.clickhouse = clickhouse
+        self.loaded: Any = None
 
     def rows(self, statement: Executable) -> Sequence[Any]:
         return self.connection.execute(statement).all()
@@ -127,6 +134,9 @@ class Transaction(ABC):
     @abstractmethod
     def next_ids(self, table: Table, count: int) -> Sequence[int]:
         """Rising values for a table's serial key, above any that it ever held."""
+
+    def keep_projectors_out(self) -> None:  # noqa: B027
+        """Wait for the pages that are being projected side by side, and let no more begin."""
 
     def is_read_only(self) -> bool:
         """Whether the database is a replica."""

@@ -60,7 +60,7 @@ def test_failing_events_take_no_more_transactions_than_good_ones(books, too_dear
     books.collect(*(bad(str(n)) for n in range(999)), call("good", org_id="b", output_tokens=1))
     ((before,),) = books.sql("SELECT lock_count FROM log_head")
 
-    with patch.object(worker, "decide_page", wraps=worker.decide_page) as deciding:
+    with patch.object(page, "load_for", wraps=page.load_for) as deciding:
         books.project()
 
     assert (deciding.call_count, books.sql("SELECT lock_count FROM log_head")) == (
@@ -82,13 +82,13 @@ def test_an_event_that_the_database_refuses_fails_alone(books):
 
 def test_a_page_cut_short_by_storage_leaves_nothing_and_blames_no_event(books, monkeypatch):
     def store_then_fail(tx, change_set):
-        store_change_set(tx, change_set)
+        store_sums(tx, change_set)
         raise Unavailable("the disk is full")
 
-    store_change_set = page.store_change_set
+    store_sums = page.store_sums
     books.collect(call("a", output_tokens=1))
     with monkeypatch.context() as patch:
-        patch.setattr(page, "store_change_set", store_then_fail)
+        patch.setattr(page, "store_sums", store_then_fail)
         with pytest.raises(Unavailable):
             books.project()
     assert pick(books.diagnostics(), "head_seq pending_events retrying_events") == (0, 1, 0)

@@ -121,7 +121,7 @@ def test_nothing_is_archived_before_every_rollup_has_passed_it(books, history):
 @pytest.mark.parametrize("harm", ["remove", "flip a bit"])
 def test_a_harmed_archive_is_503_never_a_smaller_total(books, history, cli, harm):
     assert "2 projection events in 1 segment" in cli("archive", "--before", "2026-04-01").out
-    archived, sealed = sorted(books.settings.segment_folder.glob("log-*.parquet"))
+    archived, sealed = sorted(books.db.archive.folder.glob("log-*.parquet"))
     whole = archived.read_bytes()
 
     sealed.unlink()

@@ -11,6 +11,7 @@ from meterbook.ops.backups import copying
 from meterbook.ops.backups.schedule import BackingUp
 from meterbook.ops.opening import store_segment_folder
 from meterbook.storage import schema
+from meterbook.storage.places import Folder
 from tests.support.harness import call, opener
 from tests.system.history import END, History
 
@@ -34,6 +35,7 @@ def test_restored_books_have_every_row_and_go_on_from_there(open_with, cli, targ
             return {
                 t.name: sorted(map(tuple, tx.rows(t.select())))
                 for t in schema.metadata.sorted_tables
+                if t is not schema.page_claims
             }
 
     history = History(random.Random(7), open_with)
@@ -76,7 +78,9 @@ def test_a_backup_taken_while_events_arrive_adds_up(books, tmp_path):
 
     with ThreadPoolExecutor() as pool:
         sending = pool.submit(send)
-        breaches = [copying.make_backup(books.db, tmp_path / str(n), 0) for n in range(3)]
+        breaches = [
+            copying.make_backup(books.db, Folder(tmp_path / str(n)), 0, tmp_path) for n in range(3)
+        ]
         is_done = True
 
     assert (breaches, sending.result(), next(numbers) > 1) == ([None] * 3, None, True)
@@ -99,7 +103,10 @@ def test_a_damaged_backup_is_refused_before_anything_is_written(books, cli, tmp_
 
 def test_scheduled_backups_keep_the_last_few_that_are_sound(open_with):
     books = open_with(backup_dir="backups", backup_every="1h", backup_keep=2)
-    worker, folder = BackingUp(books.db, books.clock, books.settings), books.settings.backup_folder
+    worker, folder = (
+        BackingUp(books.db, books.clock, books.settings),
+        books.settings.folder / "backups",
+    )
 
     def after_minutes(minutes):
         for _ in range(minutes // 30):
@@ -116,7 +123,10 @@ def test_scheduled_backups_keep_the_last_few_that_are_sound(open_with):
 @pytest.mark.parametrize("loss", ["other books", "an older log"])
 def test_backups_of_more_than_the_present_books_are_never_pruned(open_with, loss):
     books = open_with(backup_dir="backups", backup_every="1h", backup_keep=1)
-    worker, folder = BackingUp(books.db, books.clock, books.settings), books.settings.backup_folder
+    worker, folder = (
+        BackingUp(books.db, books.clock, books.settings),
+        books.settings.folder / "backups",
+    )
     worker.step()
     (precious,) = folder.glob("*/manifest.json")
     change = {"books_id": "other"} if loss == "other books" else {"event_seq": 700}
@@ -162,6 +172,6 @@ def test_a_backup_made_while_the_clock_was_ahead_holds_up_no_other(books, settin
 
     BackingUp(books.db, books.clock, settings).step()
 
-    assert [path.name for path in settings.backup_folder.iterdir()] == [
+    assert [path.name for path in (settings.folder / "backups").iterdir()] == [
         "meterbook-20260801T120000Z"
     ]

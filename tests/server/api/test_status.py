@@ -53,7 +53,7 @@ def test_health_is_degraded_while_an_only_copy_is_lost(books, pattern, harm):
 
     books.send(call("a"))
     books.archive("2026-06-01")
-    (file,) = books.db.segment_folder.glob(pattern)
+    (file,) = books.db.archive.folder.glob(pattern)
     content = file.read_bytes()
     assert state() == ("ok", "0")
 

@@ -24,7 +24,7 @@ def test_a_segment_without_a_newer_column_reads_as_if_it_were_empty(books):
     books.archive("2026-06-01")
     books.send(call("new", seat_id="s", output_tokens=4))
     books.archive("2026-06-01")
-    old = min(books.db.segment_folder.glob("log-*"))
+    old = min(books.db.archive.folder.glob("log-*"))
     older = old.with_name("older.parquet")
     duckdb.execute(f"COPY (SELECT * EXCLUDE (tier, refunds) FROM '{old}') TO '{older}'")
     books.sql(

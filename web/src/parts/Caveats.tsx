@@ -19,7 +19,7 @@ export function Caveats({ totals, span }: Props) {
   const hasPlans = filters.plan?.includes("subscription") ?? true;
   const ofPlans = useGet(
     "/v1/stats/analysis",
-    { ...unranged, ...within, plan: "subscription", by: "protocol", limit: 1 },
+    { ...unranged, ...within, plan: "subscription", by: "plan", limit: 1 },
     { enabled: hasPlans },
   ).data?.totals.amount_micros;
   const onPlans = hasPlans && ofPlans;

@@ -25,8 +25,9 @@ from meterbook.storage.database import Database
 from meterbook.storage.ledger import SELECT_ENTRIES, Entry, append_entries
 from meterbook.storage.log.append import NOW
 from meterbook.storage.log.head import Head, lock_head, read_head, store_head
-from meterbook.storage.log.reading import Shape, read_rows
+from meterbook.storage.log.reading import read_rows
 from meterbook.storage.log.scan import Scan
+from meterbook.storage.log.shape import Shape
 from meterbook.storage.orgs import number_orgs
 from meterbook.storage.schema import label_sets, ledger, tag_sets
 from meterbook.storage.transaction import Row, Transaction

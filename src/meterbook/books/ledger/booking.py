@@ -7,12 +7,11 @@ from meterbook.books.rate_cards import load_cards
 from meterbook.core.execution import Execution, labels_of
 from meterbook.core.prices.rates import RateCard
 from meterbook.storage import lookup
-from meterbook.storage.execution_rows import to_rows
-from meterbook.storage.labels import number_labels
-from meterbook.storage.ledger import append_entries, entries_by_fact
-from meterbook.storage.log.append import append_lines
+from meterbook.storage.execution_rows import attributes_of, to_rows
+from meterbook.storage.ledger import add_to_balances, entries_by_fact, insert_entries
+from meterbook.storage.log.append import append_lines, note_measures
 from meterbook.storage.log.head import Head, store_head
-from meterbook.storage.orgs import number_orgs
+from meterbook.storage.numbering import Numbering
 from meterbook.storage.schema import facts
 from meterbook.storage.transaction import Transaction
 
@@ -47,15 +46,31 @@ def load_change_set(
 
 
 def store_change_set(tx: Transaction, change_set: ChangeSet) -> None:
-    executions = [*change_set.created.values(), *change_set.updated.values()]
-    labels = [labels_of(execution) for execution in executions]
-    numbers = number_labels(tx, dict.fromkeys(labels))
-    org_nos = number_orgs(tx, {each[0] for each in numbers})
-    rows = to_rows(tx, executions, org_nos, [numbers[each] for each in labels])
+    """The caller holds the log's lock. A projector takes these steps apart, to hold it less."""
+    find_numbers(tx, change_set, numbering := Numbering())
+    numbering.complete(tx)
+    write_rows(tx, change_set, numbering)
+    store_sums(tx, change_set)
+
+
+def find_numbers(tx: Transaction, change_set: ChangeSet, numbering: Numbering) -> None:
+    executions, lines = change_set.executions(), change_set.lines
+    attributes = dict.fromkeys(map(attributes_of, executions))
+    numbering.find(tx, [line.labels for line in lines], map(labels_of, executions), attributes)
+    note_measures(change_set.head, lines)
+
+
+def write_rows(tx: Transaction, change_set: ChangeSet, numbering: Numbering) -> None:
+    change_set.renumber()
+    rows, now_ms = to_rows(change_set.executions(), numbering), change_set.head.booked_ms
     tx.insert(facts, rows[: len(change_set.created)])
     tx.replace(facts, rows[len(change_set.created) :])
-    append_entries(tx, change_set.entries, org_nos, change_set.head.booked_ms)
-    append_lines(tx, change_set.head, change_set.lines, org_nos, numbers)
+    insert_entries(tx, change_set.entries, numbering.org_nos, now_ms)
+    append_lines(tx, change_set.lines, numbering, now_ms)
+
+
+def store_sums(tx: Transaction, change_set: ChangeSet) -> None:
+    add_to_balances(tx, change_set.entries)
     store_head(tx, change_set.head)
 
 

@@ -65,7 +65,9 @@ class ChangeSet:
         cards: Mapping[int, RateCard],
     ) -> None:
         """Takes all that is stored of the executions to be changed, and of their requests."""
-        self.head = head
+        self.head, self._start = head, structs.replace(head)
+        # How far the numbers of its events, entries and requests have still to move.
+        self._shift = 0, 0, 0
         self._requests = requests
         self._digests = digests
         self._last_opened = last_opened
@@ -124,6 +126,46 @@ class ChangeSet:
         if is_sample:
             delta.add_sample(new)
         self._log_delta(new, delta, cause, is_sample)
+
+    def executions(self) -> list[Execution]:
+        return [*self.created.values(), *self.updated.values()]
+
+    def touched(self) -> set[int]:
+        """Ids of all that it has read or changed. Change sets that share none are independent."""
+        members = (e.fact_id for executions in self._requests.values() for e in executions)
+        return {*members, *self._entries_by_fact, *self.updated, *self._digests.values()}
+
+    def follow(self, head: Head) -> None:
+        """Make it come after a later head than the one that it was decided at."""
+        names = ("event_seq", "entry_no", "request_no")
+        seqs, entries, requests = (getattr(head, n) - getattr(self._start, n) for n in names)
+        own, self._shift = self.head, (seqs, entries, requests)
+        self.head = structs.replace(
+            head,
+            event_seq=own.event_seq + seqs,
+            entry_no=own.entry_no + entries,
+            request_no=own.request_no + requests,
+            measures_used=head.measures_used | own.measures_used,
+        )
+
+    def renumber(self) -> None:
+        """This is the long part of `follow`, which needs no lock."""
+        (seqs, entries, requests), start, self._shift = self._shift, self._start, (0, 0, 0)
+        if not (seqs or entries or requests):
+            return
+        for e in self.executions():
+            e.last_seq += seqs * (e.last_seq > start.event_seq)
+            e.request_no += requests * (e.request_no > start.request_no)
+        self.entries = [Entry(entry[0] + entries, *entry[1:]) for entry in self.entries]
+        self.lines = [
+            Line(
+                (s[0] + seqs, *s[1:7], s[7] + seqs * (s[7] > start.event_seq), *s[8:]),
+                at_ms,
+                labels,
+                sums,
+            )
+            for s, at_ms, labels, sums in self.lines
+        ]
 
     def log_moves(self, execution: Execution, moves: Delta, cause: Cause) -> None:
         """Log sums that move between the lines of a request, while its executions stay the same."""

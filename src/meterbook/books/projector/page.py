@@ -1,29 +1,48 @@
 """One page of raw events: what they change, and the storing of it."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from sqlalchemy import select, update
 
-from meterbook.books.ledger.booking import store_change_set
+from meterbook.books.ledger.booking import find_numbers, store_sums, write_rows
 from meterbook.books.ledger.change_set import ChangeSet
 from meterbook.books.prices.price_book import PriceBook
 from meterbook.books.projector.decide import revised
 from meterbook.books.projector.loading import load_for
 from meterbook.books.quotas.snapshots import store_observed_quotas
+from meterbook.core.digests import digest64
 from meterbook.core.dimensions import ORG_ACCOUNT
 from meterbook.core.events.event import UsageEvent
-from meterbook.core.events.extras import left_out, read_field_names
+from meterbook.core.events.extras import left_out, read_field_names, read_name
+from meterbook.core.execution import Execution
 from meterbook.core.text import describe
 from meterbook.ingest.collector.stored_form import decode_stored
 from meterbook.storage import lookup
 from meterbook.storage.ledger import add_to_balance, read_balances
 from meterbook.storage.log.head import Head
+from meterbook.storage.numbering import Numbering
 from meterbook.storage.proxy_streams import note_projected
 from meterbook.storage.schema import ods
 from meterbook.storage.transaction import Transaction
 from meterbook.storage.unread import Unread, count_unread
+
+
+class Waiting(NamedTuple):
+    """Raw events in the order stored, and the executions that they revise."""
+
+    ods_ids: list[int]
+    events: list[UsageEvent]
+    earlier: list[Execution]
+
+    def without(self, places: Collection[int]) -> "Waiting":
+        if not places:
+            return self
+        kept = [n for n in range(len(self.events)) if n not in places]
+        names = {(self.events[n].org_id, self.events[n].event_id) for n in kept}
+        earlier = [e for e in self.earlier if (e.org_id, e.event_id) in names]
+        return Waiting([self.ods_ids[n] for n in kept], [self.events[n] for n in kept], earlier)
 
 
 class Page(NamedTuple):
@@ -31,18 +50,43 @@ class Page(NamedTuple):
     events: list[UsageEvent]
     prices: PriceBook
     change_set: ChangeSet
+    numbering: Numbering
     # Why each of the other events could not be projected, by its `ods_id`.
     failures: dict[int, str]
 
 
-def decide_page(tx: Transaction, head: Head, wanted: Sequence[int]) -> Page:
-    """Decide those of the wanted events that are still waiting. This writes nothing."""
+def load_waiting(tx: Transaction, wanted: Sequence[int]) -> Waiting:
+    """Those of the wanted events that have not been projected meanwhile."""
     stored = select(ods.c.ods_id, ods.c.dwd_status, ods.c.raw_event_json)
     found = tx.rows(stored.where(tx.one_of(ods.c.ods_id, wanted)))
     raws = {ods_id: raw for ods_id, status, raw in found if status in ("pending", "retry")}
     ods_ids = sorted(raws)
     events = [decode_stored(raws[ods_id]) for ods_id in ods_ids]
-    earlier = lookup.by_event(tx, {(e.org_id, e.event_id) for e in events})
+    return Waiting(ods_ids, events, lookup.by_event(tx, {(e.org_id, e.event_id) for e in events}))
+
+
+def keys_of(waiting: Waiting) -> list[set[int]]:
+    """For each event, a digest of every id through which it can bear on another."""
+
+    def digests(org_id: str, *ids: str | None) -> set[int]:
+        return {digest64((org_id, each)) for each in ids if each}
+
+    stored = {(e.org_id, e.event_id): (e.request_id, e.response_id) for e in waiting.earlier}
+    return [
+        digests(
+            e.org_id,
+            e.event_id,
+            e.request_id,
+            read_name(e.response_id),
+            *stored.get((e.org_id, e.event_id), ()),
+        )
+        for e in waiting.events
+    ]
+
+
+def decide_page(tx: Transaction, head: Head, waiting: Waiting) -> Page:
+    """This writes nothing."""
+    ods_ids, events, earlier = waiting
     loaded = load_for(tx, head, events, earlier)
     controls, _, prices, calls = loaded
 
@@ -51,7 +95,7 @@ def decide_page(tx: Transaction, head: Head, wanted: Sequence[int]) -> Page:
     accounts.update((org, c.claim.account_id) for (org, _), of in controls.items() for c in of)
     balances = read_balances(tx, [(org_id, account or "") for org_id, account in accounts])
 
-    page = Page([], [], prices, calls.change_set, {})
+    page = Page([], [], prices, calls.change_set, Numbering(), {})
     fact_ids = {(e.org_id, e.event_id): e.fact_id for e in earlier}
     for ods_id, event in zip(ods_ids, events, strict=True):
         fact_id = fact_ids.get((event.org_id, event.event_id))
@@ -73,18 +117,31 @@ def decide_page(tx: Transaction, head: Head, wanted: Sequence[int]) -> Page:
         page.ods_ids.append(ods_id)
         page.events.append(event)
     calls.finish()
+    find_numbers(tx, page.change_set, page.numbering)
     return page
 
 
 def store_page(tx: Transaction, page: Page) -> None:
+    page.numbering.complete(tx)
+    write_page(tx, page)
+    store_totals(tx, page)
+
+
+def write_page(tx: Transaction, page: Page) -> None:
+    """The rows that are this page's alone."""
+    write_rows(tx, page.change_set, page.numbering)
+    marking = update(ods).where(tx.one_of(ods.c.ods_id, page.ods_ids))
+    if tx.execute(marking.values(dwd_status="projected")) != len(page.ods_ids):
+        raise RuntimeError("a projected event could not be marked")
+
+
+def store_totals(tx: Transaction, page: Page) -> None:
+    """The rows that any page may change."""
     page.prices.store_cards(tx)
     store_observed_quotas(tx, page.events)
     count_unread(tx, Counter(_unread_in(page.events)), page.change_set.head.booked_ms)
     note_projected(tx, page.events)
-    store_change_set(tx, page.change_set)
-    marking = update(ods).where(tx.one_of(ods.c.ods_id, page.ods_ids))
-    if tx.execute(marking.values(dwd_status="projected")) != len(page.ods_ids):
-        raise RuntimeError("a projected event could not be marked")
+    store_sums(tx, page.change_set)
 
 
 def _unread_in(events: Sequence[UsageEvent]) -> Iterator[Unread]:

@@ -2,10 +2,13 @@
 
 import logging
 import time
+from collections.abc import Collection
 
+from msgspec.structs import replace
 from sqlalchemy import bindparam, func, select, update
 
-from meterbook.books.projector.page import decide_page, store_page
+from meterbook.books.projector.page import Page, decide_page, load_waiting, store_page
+from meterbook.books.projector.turns import EarlierPageFailed, Turn
 from meterbook.core.errors import Unavailable
 from meterbook.core.text import describe
 from meterbook.core.times import HOUR_MS, MINUTE_MS, Clock
@@ -33,22 +36,25 @@ def retry_delay_ms(failures: int) -> int:
 def project_page(db: Database, clock: Clock, page_size: int = PAGE_SIZE) -> int:
     """Project the next page of raw events, and return how many there were."""
     with db.read() as tx:
-        ods_ids = _next_page(tx, clock(), page_size)
-    if ods_ids:
+        ods_ids = _next_page(tx, clock(), page_size if db.has_one_writer else 1)
+    if not ods_ids:
+        return 0
+    if db.has_one_writer:
         _project_or_isolate(db, ods_ids, clock)
-    return len(ods_ids)
+        return len(ods_ids)
+    return _project_in_turn(db, clock, page_size)
 
 
 def project_all(db: Database, clock: Clock) -> None:
     """Project all that is stored now. What arrives meanwhile is not waited for."""
     with db.read() as tx:
-        last_id = tx.value(select(func.max(ods.c.ods_id)))
+        last_id = tx.value(select(func.max(ods.c.ods_id))) or 0
     while True:
         with db.read() as tx:
-            ods_ids = _next_page(tx, clock(), PAGE_SIZE)
-        if not ods_ids or ods_ids[0] > (last_id or 0):
-            return
-        _project_or_isolate(db, ods_ids, clock)
+            if min(_next_page(tx, clock(), 1), default=last_id + 1) > last_id:
+                return
+        if not project_page(db, clock):
+            time.sleep(0.02)  # another projector has the rest
 
 
 def record_idle_scan(db: Database, now_ms: int) -> None:
@@ -57,13 +63,16 @@ def record_idle_scan(db: Database, now_ms: int) -> None:
         tx.execute(update(projector_tasks).values(last_scanned_at=now_ms))
 
 
-def _next_page(tx: Transaction, now_ms: int, page_size: int) -> list[int]:
+def _next_page(
+    tx: Transaction, now_ms: int, page_size: int, taken: Collection[int] = ()
+) -> list[int]:
     """Events are found by their status. A cursor would skip retries and late commits."""
     # No wait is longer than an hour, so a later time was set while the clock was ahead.
     is_due = ~ods.c.dwd_next_retry_at.between(now_ms + 1, now_ms + 2 * HOUR_MS)
+    free = [~tx.one_of(ods.c.ods_id, taken)] if taken else []
     rows = [
-        *map(tuple, tx.rows(_PENDING.limit(page_size))),
-        *map(tuple, tx.rows(_RETRIES.where(is_due).limit(page_size))),
+        *map(tuple, tx.rows(_PENDING.where(*free).limit(page_size))),
+        *map(tuple, tx.rows(_RETRIES.where(is_due, *free).limit(page_size))),
     ]
     page: list[int] = []
     page_bytes = 0
@@ -73,6 +82,37 @@ def _next_page(tx: Transaction, now_ms: int, page_size: int) -> list[int]:
             break
         page.append(ods_id)
     return page
+
+
+def _project_in_turn(db: Database, clock: Clock, page_size: int) -> int:
+    started_ns, turn = time.perf_counter_ns(), None
+    try:
+        with db.write(background=True) as tx:
+            turn = Turn(
+                db, tx, clock, lambda aside, taken: _next_page(aside, clock(), page_size, taken)
+            )
+            if not turn.ods_ids:
+                return 0
+            pages = turn.project()
+            committing_ns = time.perf_counter_ns()
+            for page in pages:
+                _record_page(tx, page, clock(), started_ns)
+        locked_ns = turn.locked_ns + time.perf_counter_ns() - committing_ns
+        with db.write_aside() as aside:
+            _record_lock(aside, locked_ns)
+    except EarlierPageFailed:
+        pass
+    except Unavailable:
+        raise
+    except Exception:
+        if turn is None:
+            raise
+        # The first page that waits is taken, which may be an earlier one that failed too.
+        with db.read() as tx:
+            first_ids = _next_page(tx, clock(), page_size)
+        if first_ids:
+            _project_or_isolate(db, first_ids, clock)
+    return len(turn.ods_ids) if turn else 0
 
 
 def _project_or_isolate(db: Database, ods_ids: list[int], clock: Clock) -> None:
@@ -94,36 +134,41 @@ def _project_or_isolate(db: Database, ods_ids: list[int], clock: Clock) -> None:
 
 
 def _project(db: Database, ods_ids: list[int], clock: Clock) -> None:
-    started_ns, page = time.perf_counter_ns(), None
-    if db.has_one_writer:
-        # SQLite has one writer at a time. Deciding before we take that turn keeps ingest from
-        # waiting.
-        with db.read() as tx:
-            page = decide_page(tx, read_head(tx), ods_ids)
+    """It is decided before the lock is taken, and again if anyone has held that meanwhile."""
+    started_ns = time.perf_counter_ns()
+    with db.read() as tx:
+        page = decide_page(tx, read_head(tx), load_waiting(tx, ods_ids))
     with db.write(background=True) as tx:
-        head = begin_booking(tx, clock)
-        if page is None or page.change_set.head.lock_count + 1 != head.lock_count:
-            page = decide_page(tx, head, ods_ids)
-        if page.failures:
-            _record_failures(tx, page.failures, clock())
-        if not page.ods_ids:  # all of them failed, or another process got here first
-            return
-        page.change_set.head.lock_count, page.change_set.head.booked_ms = (
-            head.lock_count,
-            head.booked_ms,
-        )
-        store_page(tx, page)
+        head, locked_ns = begin_booking(tx, clock), time.perf_counter_ns()
+        if page.change_set.head.lock_count + 1 != head.lock_count:
+            page = decide_page(tx, replace(head), load_waiting(tx, ods_ids))
+        if page.ods_ids:  # unless all of them failed, or another process got here first
+            page.change_set.follow(head)
+            store_page(tx, page)
+        _record_page(tx, page, clock(), started_ns)
+        _record_lock(tx, time.perf_counter_ns() - locked_ns)
+
+
+def _record_page(tx: Transaction, page: Page, now_ms: int, started_ns: int) -> None:
+    if page.failures:
+        _record_failures(tx, page.failures, now_ms)
+    if page.ods_ids:
         microseconds = (time.perf_counter_ns() - started_ns) // 1_000
         tx.execute(
             update(projector_tasks).values(
                 last_scanned_ods_id=page.ods_ids[-1],
-                last_scanned_at=clock(),
-                last_success_at=clock(),
+                last_scanned_at=now_ms,
+                last_success_at=now_ms,
                 projected_total=_task.projected_total + len(page.ods_ids),
                 scan_total=_task.scan_total + 1,
                 scan_microseconds_total=_task.scan_microseconds_total + microseconds,
             )
         )
+
+
+def _record_lock(tx: Transaction, nanoseconds: int) -> None:
+    total = _task.lock_microseconds_total
+    tx.execute(update(projector_tasks).values({total: total + nanoseconds // 1_000}))
 
 
 def _record_failures(tx: Transaction, causes: dict[int, str], now_ms: int) -> None:

@@ -58,6 +58,11 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     archive_dir: str | None = None
     archive_after_days: Annotated[int, Meta(ge=1, le=36_500)] | None = None
     read_database: str | None = None
+    clickhouse: str | None = None
+    clickhouse_cluster: Annotated[str, Meta(pattern=r"^[\w.{}-]+$", examples=["main"])] | None = (
+        None
+    )
+    projectors: Annotated[int, Meta(ge=1, le=64)] = 1
     backlog_max: Annotated[int, Meta(ge=1, le=10**12)] = 1_000_000
     request_timeout: Duration = "30s"
     backup_dir: str | None = None
@@ -73,14 +78,6 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     @property
     def folder(self) -> Path:
         return Path(self.data).expanduser().absolute()
-
-    @property
-    def segment_folder(self) -> Path:
-        return self.folder / Path(self.archive_dir or "segments").expanduser()
-
-    @property
-    def backup_folder(self) -> Path | None:
-        return self.folder / Path(self.backup_dir).expanduser() if self.backup_dir else None
 
     @property
     def cpa_wal_folder(self) -> Path:

@@ -49,7 +49,10 @@ def archive_steps(db: Database, before_ms: int, result: Archived) -> Iterator[No
     _seal_old_events(db, before_ms)
     with db.read() as tx:
         unarchived = tx.rows(select(segments).where(segments.c.state != "archived"))
-        passed_seq = tx.value(select(func.min(checkpoints.c.seq)))
+        # ClickHouse is filled from the files, so nothing has to wait for it.
+        passed_seq = (
+            sealed_through(tx) if db.clickhouse else tx.value(select(func.min(checkpoints.c.seq)))
+        )
     for segment in unarchived:
         is_due = segment.max_occurred_ms < before_ms and segment.last_seq <= passed_seq
         if is_due or segment.state == "archiving":

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from sqlalchemy import ColumnElement, delete, func, select
 
 from meterbook.storage.database import Database
-from meterbook.storage.files import as_arrays, store_file
+from meterbook.storage.files import as_arrays
 from meterbook.storage.parquet import check_holds
 from meterbook.storage.schema import ods, raw_archives
 from meterbook.storage.transaction import Row, Transaction
@@ -57,8 +57,8 @@ def _write(tx: Transaction, is_old: ColumnElement[bool], first_id: int, last_id:
     old = select(*_COLUMNS).where(ods.c.ods_id.between(first_id, last_id), is_old)
     old, stem = old.order_by(ods.c.ods_id), f"raw-{first_id:012}-{last_id:012}"
     raw = {"raw": as_arrays(_COLUMNS, tx.pages(old))}
-    file = store_file(tx.segment_folder, stem, "SELECT * FROM raw", raw, _COMPRESSION)
-    check_holds(tx.segment_folder / file.file_name, (), tx.each(old))
+    file = tx.archive.store(stem, "SELECT * FROM raw", raw, _COMPRESSION)
+    check_holds(tx.archive.folder / file.file_name, (), tx.each(old))
     return *file, first_id, last_id
 
 

@@ -7,7 +7,6 @@ from sqlalchemy import delete, select, update
 
 from meterbook.core.errors import Conflict
 from meterbook.storage.database import Database
-from meterbook.storage.files import is_intact
 from meterbook.storage.log.sealing import check_segment
 from meterbook.storage.schema import checkpoints, log, segments
 from meterbook.storage.transaction import Transaction
@@ -19,8 +18,7 @@ def archive_segment(db: Database, first_seq: int) -> Iterator[None]:
     this = segments.c.first_seq == first_seq
     with db.read() as tx:
         segment = tx.row(select(segments).where(this))
-        path = db.segment_folder / segment.file_name
-        if not is_intact(path, segment.sha256):
+        if not db.archive.is_sound(segment):
             raise Conflict(f"{segment.file_name} is missing or damaged; restore it from a backup")
         if segment.state == "sealed":
             check_segment(tx, segment)

@@ -1,9 +1,8 @@
 """Backups at an interval. The folder's own names say when the last was made."""
 
+import fnmatch
 import logging
-import shutil
 from datetime import UTC, datetime
-from pathlib import Path
 
 from meterbook.core.errors import BadInput
 from meterbook.core.system.settings import Settings
@@ -18,9 +17,10 @@ from meterbook.core.times import (
     to_ms,
 )
 from meterbook.ops.backups.copying import make_backup
-from meterbook.ops.backups.manifest import Manifest, read_manifest
+from meterbook.ops.backups.manifest import MANIFEST_FILE, Manifest, read_manifest
 from meterbook.ops.pipeline.worker import Worker
 from meterbook.storage.database import Database
+from meterbook.storage.places import Folder, Place, place_at
 
 _NAME = "meterbook-%Y%m%dT%H%M%SZ"
 _PATTERN = f"meterbook-{'[0-9]' * 8}T{'[0-9]' * 6}Z"
@@ -29,49 +29,64 @@ _RETRY_MS = 10 * MINUTE_MS
 _log = logging.getLogger(__name__)
 
 
-def last_backup_ms(folder: Path, now_ms: int) -> int:
-    """0 if there is none. One that was made while the clock was ahead does not count."""
-    times = (datetime.strptime(p.name, _NAME).replace(tzinfo=UTC) for p in folder.glob(_PATTERN))
-    return max((ms for ms in map(to_ms, times) if ms <= now_ms + HOUR_MS), default=0)
+def backup_place(settings: Settings) -> Place | None:
+    return place_at(settings.backup_dir, settings.folder) if settings.backup_dir else None
+
+
+def last_backup_ms(place: Place, now_ms: int) -> int:
+    """0 if there is none. One made while the clock was ahead does not count, nor half an upload."""
+    for name in reversed(fnmatch.filter(place.names(), _PATTERN)):
+        made_ms = to_ms(datetime.strptime(name, _NAME).replace(tzinfo=UTC))
+        if made_ms <= now_ms + HOUR_MS and (place / name).read(MANIFEST_FILE):
+            return made_ms
+    return 0
 
 
 class BackingUp(Worker):
     def __init__(self, db: Database, clock: Clock, settings: Settings) -> None:
         super().__init__(db, clock)
-        assert settings.backup_folder is not None
-        self._folder, self._keep = settings.backup_folder, settings.backup_keep
+        place = backup_place(settings)
+        assert place is not None
+        self._place, self._keep, self._scratch = place, settings.backup_keep, settings.folder
         self._every_ms = int(duration_seconds(settings.backup_every) * SECOND_MS)
 
     def step(self) -> bool:
         now_ms = self._clock()
-        is_time = now_ms - last_backup_ms(self._folder, now_ms) >= self._every_ms
+        if not self._is_due("look", min(MINUTE_MS, self._every_ms // 10)):
+            return False
+        is_time = now_ms - last_backup_ms(self._place, now_ms) >= self._every_ms
         if is_time and self._is_due("backup", min(_RETRY_MS, self._every_ms)):
             try:
-                self._back_up(self._folder / to_datetime(now_ms).strftime(_NAME), now_ms)
+                self._back_up(to_datetime(now_ms).strftime(_NAME), now_ms)
             except Exception as error:
                 _log.error("a backup failed", extra={"cause": describe(error)})
         return False
 
-    def _back_up(self, target: Path, now_ms: int) -> None:
-        for abandoned in self._folder.glob(".writing-*"):
-            shutil.rmtree(abandoned)
-        if breach := make_backup(self._db, target, now_ms):
+    def _back_up(self, name: str, now_ms: int) -> None:
+        place, earlier = self._place, self._place.names()
+        working = place if isinstance(place, Folder) else Folder(self._scratch)
+        for abandoned in fnmatch.filter(working.names(), ".writing-*"):
+            working.remove(abandoned)
+        if breach := make_backup(
+            self._db, place / name, now_ms, self._scratch, place / f"{name}-unsound"
+        ):
             # Sound backups are never removed to make room for one that is not.
-            for earlier in self._folder.glob(f"{_PATTERN}-unsound"):
-                shutil.rmtree(earlier)
-            target.rename(f"{target}-unsound")
+            for unsound in fnmatch.filter(earlier, f"{_PATTERN}-unsound"):
+                place.remove(unsound)
             _log.error("the backed-up books do not add up", extra={"breach": breach})
             return
-        latest = read_manifest(target)
-        superseded = [path for path in self._folder.glob(_PATTERN) if _is_within(path, latest)]
+        latest = read_manifest(place / name)
+        superseded = [
+            old for old in fnmatch.filter(earlier, _PATTERN) if _is_within(place / old, latest)
+        ]
         # By content and not by name, which a wrong clock can put in the future.
-        superseded.sort(key=lambda path: (path == target, read_manifest(path).event_seq, path))
-        for old in superseded[: -self._keep]:
-            shutil.rmtree(old)
-        _log.info("backed up", extra={"folder": target.name})
+        superseded.sort(key=lambda old: (read_manifest(place / old).event_seq, old))
+        for old in [*superseded, name][: -self._keep]:
+            place.remove(old)
+        _log.info("backed up", extra={"folder": name})
 
 
-def _is_within(backup: Path, latest: Manifest) -> bool:
+def _is_within(backup: Place, latest: Manifest) -> bool:
     """Whether the latest backup holds all that this one does.
 
     After a lost disk or a wrong setting it may not, and then this one must be kept.

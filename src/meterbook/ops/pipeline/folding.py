@@ -8,6 +8,7 @@ from sqlalchemy import select
 from meterbook.core.text import describe
 from meterbook.core.times import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS, Clock
 from meterbook.ops.archive.archiving import Archived, archive_steps
+from meterbook.ops.pipeline.loading import Loading
 from meterbook.ops.pipeline.worker import Worker
 from meterbook.reports.rollups import runner
 from meterbook.reports.rollups.kinds import ROLLUPS
@@ -36,8 +37,13 @@ class Folding(Worker):
         self._behind: set[str] = set()
         self._pages = runner.Pages()
         self._archiving: Iterator[None] | None = None
+        self._loading = Loading(db, clock) if db.clickhouse else None
 
     def step(self) -> bool:
+        has_more = self._loading.step() if self._loading else self._fold()
+        return self._keep_files() or has_more
+
+    def _fold(self) -> bool:
         with self._db.read() as tx:
             head_seq = read_head(tx).event_seq
             lags = {row.name: head_seq - row.seq for row in tx.rows(select(checkpoints))}
@@ -49,8 +55,7 @@ class Folding(Worker):
         for rollup in ROLLUPS:
             self._advance(rollup)
         self._pages.read.clear()
-        has_more_files = self._keep_files()
-        return bool(self._behind - self._failing) or has_more_files
+        return bool(self._behind - self._failing)
 
     def _advance(self, rollup: Rollup) -> None:
         name = rollup.name
@@ -96,7 +101,13 @@ class Folding(Worker):
 def fold_all(
     db: Database, clock: Clock, progress: Callable[[float], None] = lambda _: None
 ) -> list[str]:
-    """Bring every rollup up to the head of the log. Failures are recorded, and returned."""
+    """Bring the rollups, or ClickHouse, up to the log's head. Return the failures, as recorded."""
+    if db.clickhouse:
+        loading = Loading(db, clock)
+        most = left = loading.load(must_check=True)
+        while left:
+            progress(1 - (left := loading.load(must_check=False)) / max(most, left))
+        return [loading.problem] if loading.problem else []
     failures, behind, pages = [], list(ROLLUPS), runner.Pages()
     most = 1
     while behind:

@@ -16,9 +16,10 @@ from meterbook.core.events.usage import Usage
 from meterbook.core.measures import KIND_MEASURES, MEASURES, Sums
 from meterbook.core.prices.rates import RateCard
 from meterbook.storage.execution_rows import request_key
-from meterbook.storage.log.append import FORMAT_VERSION, NOW, Line, append_lines
+from meterbook.storage.log.append import FORMAT_VERSION, NOW, Line, append_lines, note_measures
 from meterbook.storage.log.head import Head, lock_head, store_head
-from meterbook.storage.schema import attribute_sets, facts, label_sets, orgs
+from meterbook.storage.numbering import Numbering
+from meterbook.storage.schema import attribute_sets, facts, label_sets
 from meterbook.storage.transaction import Row, Transaction
 from meterbook.storage.upgrade_progress import report_step
 
@@ -32,7 +33,6 @@ _COLUMNS = [facts.c[name] for name in (*_NAMES, *Usage._fields[:7])]
 
 def convert_executions(tx: Transaction) -> None:
     head, last_id, after_id = lock_head(tx), tx.value(select(func.max(facts.c.fact_id))), 0
-    org_nos = dict(map(tuple, tx.rows(select(orgs.c.org_id, orgs.c.org_no))))
     (index,) = (each for each in facts.indexes if each.name == "facts_by_request_id")
     index.drop(tx.connection)  # making it anew is far faster than changing each of its rows
     in_order = select(*_COLUMNS).order_by(facts.c.fact_id).limit(_PAGE_SIZE)
@@ -50,7 +50,11 @@ def convert_executions(tx: Transaction) -> None:
         }
         cards = load_cards(tx, {each[2] for each in attributes.values()})
         tx.update_column(facts.c.request_digest, list(_keys(rows, labels, attributes)))
-        append_lines(tx, head, list(_lines(head, rows, labels, attributes, cards)), org_nos, {})
+        lines, numbering = list(_lines(head, rows, labels, attributes, cards)), Numbering()
+        numbering.find(tx, (line.labels for line in lines))
+        numbering.complete(tx)
+        note_measures(head, lines)
+        append_lines(tx, lines, numbering, head.booked_ms)
     report_step("Indexing the requests")
     index.create(tx.connection)
     store_head(tx, head)

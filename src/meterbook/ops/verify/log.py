@@ -10,10 +10,10 @@ from meterbook.books.ledger.contributions import contributions
 from meterbook.core.dimensions import LABELS, TAG_LABELS
 from meterbook.core.measures import MEASURES, MONEY_MEASURES, SUMMED_MEASURES
 from meterbook.core.times import DAY_MS, to_datetime
-from meterbook.storage.files import is_intact
 from meterbook.storage.log.head import read_head
-from meterbook.storage.log.reading import Shape, read_rows
+from meterbook.storage.log.reading import read_rows
 from meterbook.storage.log.scan import Basis, Scan
+from meterbook.storage.log.shape import Shape
 from meterbook.storage.orgs import org_id_of
 from meterbook.storage.schema import facts, ledger, log, raw_archives, segments
 from meterbook.storage.transaction import Row, Transaction
@@ -25,7 +25,7 @@ _CHECKED = [(place, name) for place, name in enumerate(MEASURES) if name in SUMM
 def files_match_checksums(tx: Transaction) -> Iterator[str]:
     for table in (segments, raw_archives):
         for file in tx.rows(select(table)):
-            if not is_intact(tx.segment_folder / file.file_name, file.sha256):
+            if not tx.archive.is_sound(file):
                 is_a_copy = table is segments and file.state == "sealed"
                 remedy = "meterbook archive writes it again" if is_a_copy else "restore it"
                 yield f"segment: {file.file_name} is missing or damaged; {remedy}"

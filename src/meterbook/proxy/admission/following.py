@@ -17,6 +17,7 @@ from meterbook.core.events.event import UsageEvent
 from meterbook.core.text import describe
 from meterbook.core.times import MINUTE_MS, SECOND_MS, Clock, now_ms
 from meterbook.proxy.admission.gate import Gate
+from meterbook.proxy.admission.rate_limits import Paces
 from meterbook.proxy.admission.rules import Rules
 from meterbook.proxy.admission.saved import SavedPolicy
 from meterbook.proxy.admission.spending import Known, Spending
@@ -44,11 +45,11 @@ class Server(Protocol):
 
 
 class Follower:
-    def __init__(self, folder: Path, outbox: Outbox, clock: Clock = now_ms) -> None:
+    def __init__(self, folder: Path, outbox: Outbox, paces: Paces, clock: Clock = now_ms) -> None:
         """It must be made before the outbox starts, which could remove events that it needs."""
         self._outbox, self._clock, self._saved = outbox, clock, SavedPolicy(folder)
         self._hurried, self._rounds = asyncio.Event(), asyncio.Condition()
-        self.gate = Gate(self._hurried.set, clock)
+        self.gate = Gate(self._hurried.set, paces, clock)
         self.problem: str | None = None
         # The newest policy. Its keys hold at once, and its budgets once their spend is known.
         self._policy = self._saved.policy

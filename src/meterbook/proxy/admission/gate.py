@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping
 from fnmatch import fnmatchcase
 
@@ -16,7 +15,7 @@ from meterbook.protocols.protocol import Refusal
 from meterbook.protocols.registry import is_free_path
 from meterbook.protocols.request import Body
 from meterbook.proxy import refusals
-from meterbook.proxy.admission.rate_limits import Pace
+from meterbook.proxy.admission.rate_limits import Paces
 from meterbook.proxy.admission.rules import Outlook, Rules
 from meterbook.proxy.admission.spending import Charge, Spending
 from meterbook.proxy.jobs import may_repeat
@@ -40,8 +39,8 @@ class Ticket:
         "bounds",
         "held",
         "info",
+        "is_paced",
         "micros",
-        "pace",
         "size",
         "targets",
     )
@@ -52,25 +51,25 @@ class Ticket:
         self.bounds = read_bounds(body) if info.caller.key.org_id in gate.spendings else Bounds()
         self.held: tuple[Spending, list[Pool]] | None = None
         self.blocked_by: Pool | None = None
-        self.pace: Pace | None = None
+        self.is_paced = False
 
     def release(self, *_: object) -> None:
         """It may be called any number of times."""
         if self.held:
             self.held[0].hold(self.held[1], -self.micros)
-        if self.pace:
-            self.pace.under_way -= 1
-        self.held = self.pace = None
+        if self.is_paced:
+            self._gate.paces.end(self.info.caller.key.id)
+        self.held, self.is_paced = None, False
         self._gate.serve_waiting()
 
 
 class Gate:
-    def __init__(self, on_waiting: Callable[[], None], clock: Clock = now_ms) -> None:
+    def __init__(self, on_waiting: Callable[[], None], paces: Paces, clock: Clock = now_ms) -> None:
         self.keys: Mapping[str, IssuedKey] = {}
         self.rules: Rules | None = None
         self.spendings: dict[str, Spending] = {}
         self._on_waiting, self._clock = on_waiting, clock
-        self._paces = defaultdict[str, Pace](Pace)
+        self.paces: Paces = paces
         self._waiting: dict[Ticket, asyncio.Future[Refusal | None]] = {}
         # What was charged for the first report of a call whose client left.
         self._revisable: dict[str, int] = {}
@@ -84,7 +83,7 @@ class Gate:
         """The ticket must be released afterwards, however this ends."""
         if (verdict := self.decide(ticket)) is None or verdict.status != refusals.NOT_YET:
             return verdict
-        self._waiting[ticket] = decided = asyncio.get_running_loop().create_future()
+        self._waiting[ticket] = decided = asyncio.Future[Refusal | None]()
         self._on_waiting()
         try:
             await asyncio.wait(
@@ -92,7 +91,15 @@ class Gate:
             )
         finally:
             self._waiting.pop(ticket, None)
-        return decided.result() if decided.done() else verdict._replace(status=429)
+        if decided.done():
+            return decided.result()
+        # A call may have ended on another worker, which wakes nobody here.
+        verdict = self.decide(ticket)
+        return (
+            verdict._replace(status=429)
+            if verdict and verdict.status == refusals.NOT_YET
+            else verdict
+        )
 
     def serve_waiting(self) -> None:
         """In the order of their arrival."""
@@ -115,7 +122,7 @@ class Gate:
     def decide(self, ticket: Ticket) -> Refusal | None:
         """If the answer is None, the call's worst case has been reserved."""
         caller, terms = ticket.info.caller, ticket.info.caller.terms
-        ticket.at_ms, ticket.blocked_by, pace = self._clock(), None, None
+        ticket.at_ms, ticket.blocked_by = self._clock(), None
         if caller.is_issued and caller.digest not in self.keys:
             return refusals.UNKNOWN_KEY
         if terms and (refusal := _forbidden(terms, ticket)):
@@ -123,29 +130,24 @@ class Gate:
         pools, refusal = self._pools_of(ticket)
         if refusal:
             return refusal
+        spending = self.spendings.get(caller.key.org_id)
+        full = next((p for p in pools if spending and not spending.has_room(p, ticket.at_ms)), None)
         if terms and (terms.rpm or terms.tpm or terms.max_parallel):
-            pace = self._paces[caller.key.id]
-            if refusal := pace.refusal(terms, time.monotonic()):
+            if refusal := self.paces.begin(caller.key.id, terms, time.monotonic(), bool(full)):
                 return refusal
-            if terms.max_parallel and pace.under_way >= terms.max_parallel:
-                return refusals.too_many_at_once(terms.max_parallel)
-        if pools:
-            spending = self.spendings[caller.key.org_id]
-            for pool in pools:
-                if not spending.has_room(pool, ticket.at_ms):
-                    ticket.blocked_by = pool
-                    return refusals.all_reserved(pool)
+            ticket.is_paced = not full
+        if full:
+            ticket.blocked_by = full
+            return refusals.all_reserved(full)
+        if pools and spending:
             spending.hold(pools, ticket.micros)
             ticket.held = spending, pools
-        if pace:
-            pace.begin(time.monotonic())
-            ticket.pace = pace
         return None
 
     def note(self, event: UsageEvent) -> None:
         """Count one of the proxy's own events, which has been numbered."""
-        if pace := self._paces.get(event.virtual_key_id or ""):
-            pace.use(usage_of(event).total_tokens, time.monotonic())
+        if self.paces.is_limited(key_id := event.virtual_key_id or ""):
+            self.paces.use(key_id, usage_of(event).total_tokens, time.monotonic())
         self.charge(event)
 
     def charge(self, event: UsageEvent) -> None:

@@ -20,8 +20,9 @@ from meterbook.reports.stats.query import Query, RangeSelection, make_query
 from meterbook.storage.installation import read_installation
 from meterbook.storage.ledger import balance_changes
 from meterbook.storage.log.head import read_head
-from meterbook.storage.log.reading import Shape, read_rows
+from meterbook.storage.log.reading import read_rows
 from meterbook.storage.log.scan import Scan
+from meterbook.storage.log.shape import Shape
 from meterbook.storage.overflow import OTHER
 from meterbook.storage.schema import balances
 from meterbook.storage.transaction import Transaction

@@ -7,8 +7,9 @@ from typing import NamedTuple
 from meterbook.core.measures import MONEY_MEASURES
 from meterbook.core.times import DAY_MS
 from meterbook.storage.log.head import read_head
-from meterbook.storage.log.reading import Shape, read_rows, total_of_column
+from meterbook.storage.log.reading import read_rows
 from meterbook.storage.log.scan import Range, Scan
+from meterbook.storage.log.shape import Shape, total_of_column
 from meterbook.storage.transaction import Row, Transaction
 
 

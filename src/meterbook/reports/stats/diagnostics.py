@@ -17,7 +17,7 @@ from meterbook.reports.stats.figures import total_of
 from meterbook.reports.stats.planner import aggregate
 from meterbook.reports.stats.query import AnswerMeta, Query, RangeSelection, make_query, meta_of
 from meterbook.storage.database import Database
-from meterbook.storage.files import count_lost
+from meterbook.storage.log.loads import is_load_due, last_outcomes, loaded_through
 from meterbook.storage.orgs import all_org_ids
 from meterbook.storage.raw_events import count_unprojected
 from meterbook.storage.schema import (
@@ -182,11 +182,21 @@ def _segments(tx: Transaction, head_seq: int) -> Segments:
         archived=sum(segment.state != "sealed" for segment in of_log),
         size_bytes=sum(file.size_bytes for file in files),
         unsealed_events=head_seq - max((segment.last_seq for segment in of_log), default=0),
-        missing_files=count_lost(tx.segment_folder, files),
+        missing_files=len(tx.archive.lost_among(files)),
     )
 
 
 def read_checkpoints(tx: Transaction, head_seq: int, now_ms: int) -> list[Checkpoint]:
+    if tx.clickhouse:
+        # Its short tail is read from the database, and is not waiting to be loaded.
+        seq, (done_ms, failed_ms, problem) = loaded_through(tx), last_outcomes(tx)
+        lag = head_seq - seq if is_load_due(seq, head_seq) else 0
+        times = map(to_datetime_or_none, (done_ms, failed_ms))
+        return [
+            Checkpoint(
+                "clickhouse", seq, seq + lag, lag, 1, False, next(times), next(times), problem
+            )
+        ]
     return [
         Checkpoint(
             name=row.name,

@@ -25,6 +25,7 @@ from meterbook.reports.rollups.sketch import (
     Histogram,
     Point,
     Sketch,
+    bins_of,
     decode_points,
     decode_sketch,
     merged_sketches,
@@ -32,7 +33,7 @@ from meterbook.reports.rollups.sketch import (
     without,
 )
 from meterbook.reports.stats.analysis import RowLimit
-from meterbook.reports.stats.planner import Plan, check_group_count
+from meterbook.reports.stats.planner import Plan, check_group_count, grouped_rows
 from meterbook.reports.stats.query import (
     AnswerMeta,
     Query,
@@ -44,8 +45,9 @@ from meterbook.reports.stats.query import (
 from meterbook.storage.database import Database
 from meterbook.storage.log.cells import Array, distinct_pairs
 from meterbook.storage.log.lines import distinct_values, read_arrays, read_labels, read_tag_values
-from meterbook.storage.log.reading import Shape, read_rows
+from meterbook.storage.log.reading import read_rows, split_at_watermark
 from meterbook.storage.log.scan import Scan
+from meterbook.storage.log.shape import Shape, first_of_bin
 from meterbook.storage.overflow import with_other
 from meterbook.storage.schema import facts
 from meterbook.storage.transaction import Row, Transaction
@@ -153,9 +155,33 @@ def _sketches(
 def _from_log(
     tx: Transaction, plan: Plan, by: Sequence[str], scan: Scan
 ) -> Iterator[tuple[Row, Sketch]]:
+    older, scan = split_at_watermark(tx, scan)
+    if older:
+        yield from _of_bins(tx, plan, older)
     columns = ("tag_no" if any(map(is_tag, by)) else "label_no", *_SAMPLE_COLUMNS)
     for page in read_arrays(tx, scan._replace(only_samples=True), columns):
         yield from _of_samples(tx, plan, by, *page)
+
+
+def _of_bins(tx: Transaction, plan: Plan, scan: Scan) -> Iterator[tuple[Row, Sketch]]:
+    """Where there are far too many samples to bring out, the engine counts them by bin."""
+    found: list[dict[Row, list[Row]]] = [defaultdict(list), defaultdict(list)]
+    for name, of_timing in zip(_SAMPLE_COLUMNS[1:], found, strict=True):
+        shape = Shape([*plan.groups, first_of_bin(name)], ["sum(samples)", f"max({name})"])
+        for row in grouped_rows(tx, scan, shape):
+            if row[-2]:
+                of_timing[plan.key_of(row)].append(row[-3:])
+    for key in found[0]:
+        columns = (np.array(of_timing[key], np.int64).T for of_timing in found)
+        yield (
+            key,
+            Sketch(
+                *(
+                    Histogram(int(most.max()), bins_of(firsts), counts)
+                    for firsts, counts, most in columns
+                )
+            ),
+        )
 
 
 def _of_samples(

@@ -21,8 +21,10 @@ from meterbook.reports.rollups.additive import Additive, Vector, combine
 from meterbook.reports.rollups.rollup import GRAINS, Grouping, Rollup
 from meterbook.reports.rollups.runner import read_checkpoint
 from meterbook.reports.stats.query import Query
-from meterbook.storage.log.reading import Shape, expression_of, read_rows, total_of_column
+from meterbook.storage.log.loads import usable
+from meterbook.storage.log.reading import read_rows
 from meterbook.storage.log.scan import Range, Scan, is_few, silent_until
+from meterbook.storage.log.shape import Shape, expression_of, total_of_column
 from meterbook.storage.overflow import needs_log, with_other
 from meterbook.storage.rollup_rows import Buckets, RollupRead, read_rollup
 from meterbook.storage.sessions import narrowed
@@ -58,11 +60,13 @@ class Plan:
         self.bucket_starts = edges[:-1]
         self._by_time = len(edges) > 2
         # The longest span of time that cannot straddle two buckets.
-        self._slot_ms = gcd(*edges) if self._by_time else 2**62
+        self._slot_ms = gcd(*edges) if self._by_time else DAY_MS * 2**32
         self.checkpoint = read_checkpoint(tx, rollup)
-        self.lag = max(0, query.head.event_seq - self.checkpoint.seq)
+        loaded_seq = usable(tx).last_seq
+        self.lag = max(0, query.head.event_seq - max(self.checkpoint.seq, loaded_seq))
         self._grouping = _narrowest_grouping(rollup, query, by)
-        is_usable = self.checkpoint.seq and not self.checkpoint.last_error
+        # With ClickHouse the rollups stand still. They serve only while it is behind them.
+        is_usable = self.checkpoint.seq > loaded_seq and not self.checkpoint.last_error
         self._cover: Cover = {}
         self._surplus: list[Range] = []
         if self._grouping and is_usable and not needs_log(tx, query.org_ids, query.filters):
@@ -78,6 +82,12 @@ class Plan:
     @property
     def uses_rollup(self) -> bool:
         return any(self._cover)
+
+    @property
+    def groups(self) -> list[str]:
+        """What lines are grouped by, for `key_of`."""
+        time = f"{self._query.basis}_ms"
+        return [f"{time} - {time} % {self._slot_ms}", *self._by]
 
     def key_of(self, row: Any) -> Row:
         starts = self.bucket_starts
@@ -99,8 +109,7 @@ class Plan:
         return self.whole._replace(through_seq=self.checkpoint.seq, ranges=ranges)
 
     def log_rows(self, aggregates: Sequence[str]) -> Iterator[Any]:
-        time = f"{self._query.basis}_ms"
-        groups = [f"{time} - {time} % {self._slot_ms}", *self._by]
+        groups = self.groups
         for scan in self.log_scans():
             yield from grouped_rows(self._tx, scan, Shape(groups, aggregates))
         negated = [f"-{aggregate}" for aggregate in aggregates]

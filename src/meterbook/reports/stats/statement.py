@@ -39,8 +39,8 @@ from meterbook.storage.closings import read_closings
 from meterbook.storage.database import Database
 from meterbook.storage.installation import read_installation
 from meterbook.storage.ledger import posted_sums
-from meterbook.storage.log.reading import Shape, total_of_column
 from meterbook.storage.log.scan import Basis, Scan
+from meterbook.storage.log.shape import Shape, total_of_column
 from meterbook.storage.transaction import Transaction
 
 LineKind = Literal[

@@ -1,6 +1,7 @@
 """Health and metrics. Neither needs a token, so neither says anything about a tenant."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 import prometheus_client
@@ -18,12 +19,12 @@ from starlette.responses import Response
 from meterbook.core.errors import Unavailable
 from meterbook.core.times import SECOND_MS
 from meterbook.ingest.collector.completeness import check_canary
-from meterbook.ops.backups.schedule import last_backup_ms
+from meterbook.ops.backups.schedule import backup_place, last_backup_ms
 from meterbook.ops.pipeline.projecting import HEARTBEAT_MS
 from meterbook.reports.stats.diagnostics import Checkpoint, read_checkpoints
 from meterbook.server.api.answers import error_response, json_response
 from meterbook.server.api.node import Node
-from meterbook.storage.files import count_lost, only_copies
+from meterbook.storage.archived import stored_files
 from meterbook.storage.log.head import Head, read_head
 from meterbook.storage.raw_events import count_unprojected, with_status
 from meterbook.storage.schema import installation, ods, projector_tasks
@@ -74,7 +75,10 @@ def health(node: Node) -> Response:
     elif state.head.is_ahead(node.clock()):
         answer.status, answer.problem = "degraded", "the booking time is ahead of the clock"
     elif any(checkpoint.last_error for checkpoint in state.checkpoints):
-        answer.status, answer.problem = "degraded", "a rollup is failing"
+        answer.status, answer.problem = (
+            "degraded",
+            "ClickHouse is failing" if node.db.clickhouse else "a rollup is failing",
+        )
     return json_response(answer, 503 if answer.status == "down" else 200)
 
 
@@ -108,9 +112,10 @@ class _Stored:
         except Unavailable:
             state = None
         yield GaugeMetricFamily("storage_up", "Whether the database answers", state is not None)
-        if folder := self._node.settings.backup_folder:
-            made = last_backup_ms(folder, self._node.clock()) / SECOND_MS
-            yield GaugeMetricFamily("backup_last_success_seconds", "When, in Unix time", made)
+        with suppress(Unavailable):
+            if place := backup_place(self._node.settings):
+                made = last_backup_ms(place, self._node.clock()) / SECOND_MS
+                yield GaugeMetricFamily("backup_last_success_seconds", "When, in Unix time", made)
         if state is None:
             return
         task = state.task
@@ -126,6 +131,11 @@ class _Stored:
             "Time spent projecting a page",
             count_value=task.scan_total,
             sum_value=task.scan_microseconds_total / 1e6,
+        )
+        yield CounterMetricFamily(
+            "projector_lock_seconds",
+            "Time in which no other projector could go on",
+            task.lock_microseconds_total / 1e6,
         )
         yield GaugeMetricFamily("projector_queue_depth", "Events waiting", state.queue_depth)
         yield GaugeMetricFamily("projector_dead_letters", "Dead letters", state.dead_letters)
@@ -160,7 +170,9 @@ def _read_state(node: Node) -> _State:
             task=tx.row(select(projector_tasks)),
             checkpoints=read_checkpoints(tx, head.event_seq, node.clock()),
             head=head,
-            lost_files=count_lost(tx.segment_folder, only_copies(tx)) if reads_archive else 0,
+            lost_files=len(tx.archive.lost_among(stored_files(tx, only_copies=True)))
+            if reads_archive
+            else 0,
         )
 
 

@@ -24,7 +24,7 @@ from meterbook.proxy.outbox.limits import Limits
 from meterbook.proxy.outbox.outbox import Outbox
 from meterbook.server.processes.child import run_child, watch_parent
 from meterbook.server.processes.supervisor import WorkerOrders
-from meterbook.storage.database import Database
+from meterbook.storage.database import Database, database_of
 from meterbook.storage.installation import read_installation
 
 _CHECK_SECONDS = 0.2
@@ -121,7 +121,7 @@ def main(orders: WorkerOrders) -> None:
     configure_logging(settings.log_level)
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())
     watch_parent(stopping, threading.Event())
-    with closing(Database(settings.database_url, settings.segment_folder)) as db:
+    with closing(database_of(settings)) as db:
         Intake(db, settings, stopping).run()
 
 

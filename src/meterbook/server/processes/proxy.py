@@ -1,4 +1,4 @@
-"""The proxy's own process under `meterbook up`, so that no query can slow a call."""
+"""One of the proxy's workers. Under `meterbook up` it is a process even if it is the only one."""
 
 import threading
 
@@ -10,7 +10,7 @@ from meterbook.server.processes.child import run_child, watch_parent
 
 def main(launch: Launch) -> None:
     configure_logging(launch.settings.log_level)
-    proxy = Proxy(launch.load, launch.path)
+    proxy = Proxy(launch.load, launch.path, launch.worker)
     watch_parent(proxy.stopping, threading.Event())
     proxy.run(lambda _: None)
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Self
 
@@ -29,7 +30,10 @@ class WorkerOrders(msgspec.Struct):
 
 
 class Supervisor:
-    def __init__(self, name: str, module: str, orders: msgspec.Struct) -> None:
+    def __init__(
+        self, name: str, module: str, orders: msgspec.Struct, fds: Sequence[int] = ()
+    ) -> None:
+        self._fds = fds
         self._name, self._module, self._orders = name, module, orders
         self._woken = threading.Event()
         self._stopping = threading.Event()
@@ -42,15 +46,18 @@ class Supervisor:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._stopping.set()
-        self._woken.set()
-        self._thread.join(_STOP_SECONDS)
-        self._close_input()
+        self.ask_to_stop()
         try:
             self._process.wait(_STOP_SECONDS)
         except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.wait()
+
+    def ask_to_stop(self) -> None:
+        self._stopping.set()
+        self._woken.set()
+        self._thread.join(_STOP_SECONDS)
+        self._close_input()
 
     def wake(self) -> None:
         """Tell the child that there is work. It is only a hint, as the child also polls."""
@@ -63,7 +70,7 @@ class Supervisor:
         # -P keeps the working folder off the path, where a stray file could shadow a module.
         command = [sys.executable, "-P", "-m", f"meterbook.server.processes.{self._module}"]
         self._process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0, pass_fds=self._fds
         )
         self._silent_checks = -_CHECKS_TO_START
         threading.Thread(target=self._listen, args=[self._process], daemon=True).start()

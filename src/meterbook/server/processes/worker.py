@@ -14,7 +14,7 @@ from meterbook.core.times import now_ms
 from meterbook.ops.pipeline.worker import Worker
 from meterbook.server.processes.child import run_child, watch_parent
 from meterbook.server.processes.supervisor import WorkerOrders
-from meterbook.storage.database import Database
+from meterbook.storage.database import Database, database_of
 
 # Other nodes and imports store events without waking us.
 _POLL_SECONDS = 0.1
@@ -34,7 +34,7 @@ def main(orders: WorkerOrders) -> None:
     watch_parent(stopping, woken)
     if hasattr(os, "nice"):
         os.nice(_NICENESS)
-    with closing(Database(settings.database_url, settings.segment_folder)) as db:
+    with closing(database_of(settings)) as db:
         worker = _worker(orders, db)
         # A page makes many short-lived objects and no cycles; frequent collections only slow it.
         gc.freeze()

@@ -30,6 +30,9 @@ class Dialect(ABC):
     def upgrade_lock(self, on_wait: Callable[[], None]) -> AbstractContextManager[None]:
         """Waits for as long as another process holds it. A killed holder frees it."""
 
+    def write_aside(self) -> AbstractContextManager[Connection]:
+        raise RuntimeError("this database has one writer at a time")
+
     def copy_as_sqlite(self, path: Path) -> bool:
         """Write one snapshot as a new SQLite file, or return False if there is no direct way."""
         return False

@@ -102,6 +102,28 @@ def write_query(path: Path, sql: str, tables: Mapping[str, Mapping[str, Any]], l
         connection.execute(f"COPY ({sql}) TO ? ({options})", [str(path)])
 
 
+def export(
+    path: Path,
+    sql: str,
+    parameters: Sequence[object],
+    tables: Mapping[str, Mapping[str, Any]],
+    summary: str,
+) -> list[Any]:
+    """Write a query as Parquet, quickly, and return the rows of `summary` over that `file`."""
+    with _reporting_failures(), connect() as connection:
+        for name, columns in tables.items():
+            connection.register(name, columns)
+        target = str(path).replace("'", "''")
+        connection.execute(
+            f"COPY ({sql}) TO '{target}' (FORMAT parquet, COMPRESSION snappy, WRITE_BLOOM_FILTER "
+            "false)",
+            parameters,
+        )
+        return connection.execute(
+            f"WITH file AS (FROM {PARQUET_FILES}) {summary}", [literal_path(path)]
+        ).fetchall()
+
+
 def write_rows(path: Path, types: Mapping[str, str], rows: Iterable[Sequence[Any]]) -> None:
     """Write any number of rows as Parquet, by way of a file. `types` are DuckDB's, by column."""
     record, encoder = msgspec.defstruct("Record", list(types)), msgspec.json.Encoder()

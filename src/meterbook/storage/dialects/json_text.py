@@ -25,6 +25,10 @@ def json_text_in_files(column: str, name: str) -> str:
     return _SQLITE_AND_DUCKDB.format(column=column, name=_checked(name))
 
 
+def json_text_in_clickhouse(column: str, name: str) -> str:
+    return f"JSONExtractString({column}, '{_checked(name)}')"
+
+
 @compiles(JsonText)
 def _compile(element: JsonText, compiler: SQLCompiler, **options: Any) -> str:
     column, name = (compiler.process(clause, **options) for clause in element.clauses)

@@ -27,20 +27,27 @@ from sqlalchemy import (
 from sqlalchemy.exc import DBAPIError
 
 from meterbook.core.errors import BadInput, Unavailable
+from meterbook.storage.claims import PROJECTORS_LOCK
 from meterbook.storage.dialects.base import Dialect
 from meterbook.storage.dialects.takeover import new_application_name, taking_over
 from meterbook.storage.transaction import Columns, Row, Transaction
 
-_SESSION = (
-    # A server tuned to acknowledge before it syncs would lose events that we have acknowledged.
-    "SELECT set_config('synchronous_commit', 'on', false)"
-    " WHERE current_setting('synchronous_commit') = 'off'",
-    "SET lock_timeout = '4s'",
-    "SET jit = off",
-    # Every query is written as loops over indexes, as SQLite runs it. Left to choose, PostgreSQL
-    # scans whole tables whenever its statistics lag behind a burst of events.
-    *(f"SET enable_{plan} = off" for plan in ("seqscan", "bitmapscan", "hashjoin", "mergejoin")),
-    "SET max_parallel_workers_per_gather = 0",
+# These are set in each transaction, since behind a pooler the next may be on another connection.
+_SETTINGS = "; ".join(
+    f"SET LOCAL {setting}"
+    for setting in (
+        "lock_timeout = '4s'",
+        "jit = off",
+        # Every query is written as loops over indexes, as SQLite runs it. Left to choose,
+        # PostgreSQL scans whole tables whenever its statistics lag behind a burst of events.
+        *(f"enable_{plan} = off" for plan in ("seqscan", "bitmapscan", "hashjoin", "mergejoin")),
+        "max_parallel_workers_per_gather = 0",
+    )
+)
+# A server tuned to acknowledge before it syncs would lose events that we have acknowledged.
+_DURABLE = (
+    "SELECT set_config('synchronous_commit', 'on', true)"
+    " WHERE current_setting('synchronous_commit') = 'off'"
 )
 # Without these, a server that vanished would be waited for until the kernel gave up.
 _OPTIONS = {"connect_timeout": 5, "keepalives_idle": 10, "tcp_user_timeout": 20_000}
@@ -82,7 +89,7 @@ class Postgres(Dialect):
 
     @contextmanager
     def snapshot(self, seconds_max: float | None) -> Iterator[Connection]:
-        begin = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
+        begin = f"SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; {_SETTINGS}"
         if seconds_max:
             begin += f"; SET LOCAL statement_timeout = {int(seconds_max * 1_000)}"
         with self.engine.connect() as connection:
@@ -93,6 +100,7 @@ class Postgres(Dialect):
     def write(self, background: bool, alone: bool) -> Iterator[Connection]:
         try:
             with taking_over(self._connect, self._name), self.engine.begin() as connection:
+                connection.exec_driver_sql(f"{_SETTINGS}; {_DURABLE}")
                 if alone:
                     connection.exec_driver_sql("SET LOCAL lock_timeout = 0")
                     connection.exec_driver_sql("SELECT pg_advisory_xact_lock(27300)")
@@ -101,6 +109,12 @@ class Postgres(Dialect):
             if isinstance(getattr(error, "orig", error), psycopg.errors.ReadOnlySqlTransaction):
                 raise Unavailable("this node's database is read-only") from error
             raise
+
+    @contextmanager
+    def write_aside(self) -> Iterator[Connection]:
+        with self.engine.begin() as connection:
+            connection.exec_driver_sql(f"{_SETTINGS}; SET LOCAL synchronous_commit = off")
+            yield connection
 
     @contextmanager
     def upgrade_lock(self, on_wait: Callable[[], None]) -> Iterator[None]:
@@ -115,12 +129,7 @@ class Postgres(Dialect):
 
     def _connect(self) -> psycopg.Connection[Any]:
         # No prepared statements: a plan made while a table was empty would scan it when full.
-        connection = psycopg.connect(
-            prepare_threshold=None, autocommit=True, client_encoding="utf8", **self._options
-        )
-        connection.execute("; ".join(_SESSION))
-        connection.autocommit = False
-        return connection
+        return psycopg.connect(prepare_threshold=None, client_encoding="utf8", **self._options)
 
 
 def _type_name(column: ColumnElement[Any]) -> str:
@@ -153,6 +162,11 @@ class PostgresTransaction(Transaction):
         sequence = func.pg_get_serial_sequence(table.name, table.primary_key.columns[0].name)
         numbers = select(func.nextval(sequence)).select_from(func.generate_series(1, count))
         return sorted(self.values(numbers))
+
+    def keep_projectors_out(self) -> None:
+        self.connection.exec_driver_sql(
+            f"SELECT txid_current(), pg_advisory_xact_lock({PROJECTORS_LOCK})"
+        )
 
     def is_read_only(self) -> bool:
         return bool(self.value(select(func.pg_is_in_recovery())))

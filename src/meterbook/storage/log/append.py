@@ -1,11 +1,10 @@
 """Appends lines to the log."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from meterbook.storage.labels import Numbers, number_labels
 from meterbook.storage.log.head import Head
-from meterbook.storage.overflow import admit_values
+from meterbook.storage.numbering import Numbering
 from meterbook.storage.schema import log
 from meterbook.storage.transaction import Row, Transaction
 
@@ -24,33 +23,16 @@ class Line(NamedTuple):
     measures: Row
 
 
-def append_lines(
-    tx: Transaction,
-    head: Head,
-    lines: Sequence[Line],
-    org_nos: Mapping[str, int],
-    known: Mapping[Row, Numbers],
-) -> None:
-    """The caller holds the log's lock. `known` has the numbers of any labels that it has stored."""
-    if not lines:
-        return
+def note_measures(head: Head, lines: Sequence[Line]) -> None:
     for bit, column in enumerate(zip(*(line.measures for line in lines), strict=True)):
         head.measures_used |= any(column) << bit
-    given = dict.fromkeys([line.labels for line in lines])
-    admit_values(tx, given)
-    numbers = {**number_labels(tx, [each for each in given if each not in known]), **known}
-    tx.insert(
-        log,
-        [
-            (
-                *start,
-                head.booked_ms if ms == NOW else ms,
-                org_nos[labels[0]],
-                label_no,
-                *measures,
-                tag_no,
-            )
-            for start, ms, labels, measures in lines
-            for label_no, tag_no in [numbers[labels]]
-        ],
-    )
+
+
+def append_lines(tx: Transaction, lines: Sequence[Line], numbering: Numbering, now_ms: int) -> None:
+    """The caller holds the log's lock, or has taken these lines' numbers under it."""
+    rows = [
+        (*start, now_ms if ms == NOW else ms, org_no, label_no, *measures, tag_no)
+        for start, ms, labels, measures in lines
+        for org_no, label_no, tag_no in [numbering.of(labels)]
+    ]
+    tx.insert(log, rows)

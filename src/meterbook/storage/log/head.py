@@ -47,6 +47,7 @@ def read_head(tx: Transaction) -> Head:
 
 def lock_head(tx: Transaction) -> Head:
     """Take the log's lock until the transaction ends. On SQLite, the writer already has it."""
+    tx.keep_projectors_out()
     return Head(*tx.rows(_LOCK)[0])
 
 

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from heapq import nsmallest
 
-from meterbook.storage.log.reading import Shape, read_sources, total_of_column
+from meterbook.storage.log.reading import read_sources
 from meterbook.storage.log.scan import Scan
+from meterbook.storage.log.shape import Shape, total_of_column
 from meterbook.storage.transaction import Row, Transaction
 
 # So many more are asked for than are needed, since other sources add to their sums.

@@ -1,7 +1,7 @@
 """Reads the log as arrays, for the rollups to fold."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, islice
 from operator import itemgetter
 
 import numpy as np
@@ -13,8 +13,9 @@ from meterbook.core.measures import LAST_USED, MEASURES, MONEY_MEASURES
 from meterbook.core.times import MINUTE_MS
 from meterbook.storage.labels import column_of
 from meterbook.storage.log.cells import Array, Cells, add_up
-from meterbook.storage.log.reading import Shape, query_of_files, query_of_table
+from meterbook.storage.log.reading import from_clickhouse, query_of_files, query_of_table
 from meterbook.storage.log.scan import Basis, Scan, locate
+from meterbook.storage.log.shape import Shape
 from meterbook.storage.overflow import with_other
 from meterbook.storage.schema import label_sets, tag_sets
 from meterbook.storage.transaction import Row, Transaction
@@ -101,7 +102,10 @@ def pages_of_lines(tx: Transaction, scan: Scan) -> Iterator[Lines]:
 
 def read_arrays(tx: Transaction, scan: Scan, names: Sequence[str]) -> Iterator[Iterable[Array]]:
     """Pages of some columns of numbers, each page an array for each column."""
-    (file_names, table_slices), shape = locate(tx, scan), Shape(names)
+    loaded, scan = from_clickhouse(tx, scan, shape := Shape(names))
+    while page_of_rows := list(islice(loaded, 50_000)):
+        yield np.array(page_of_rows, np.int64).T
+    file_names, table_slices = locate(tx, scan)
     files_per_page = max(2, _FILE_COLUMNS_PER_PAGE // len(names))
     for first in range(0, len(file_names), files_per_page):
         from meterbook.storage.dialects import duck

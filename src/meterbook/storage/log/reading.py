@@ -1,54 +1,29 @@
-"""Reads the log as rows, whether its lines are in the database or in sealed Parquet segments.
-
-What to read of each line is given as SQL that SQLite, PostgreSQL and DuckDB all understand. It is
-made from the schema's names and from integers, never from a caller's text.
-"""
+"""Reads the log as rows, wherever its lines are: in ClickHouse, in segments or in the database."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 from sqlalchemy import ColumnElement, Integer, Select, literal_column, select, text
 
 from meterbook.core.dimensions import LABELS
-from meterbook.core.measures import LAST_USED
+from meterbook.core.errors import Unavailable
 from meterbook.core.tags import TAG_PREFIX, is_tag
 from meterbook.storage.dialects.json_text import json_text_in_files
 from meterbook.storage.hints import unindexed, unplanned
 from meterbook.storage.labels import AllBut, column_of, matching, needs_tags, with_tags
-from meterbook.storage.log.scan import Scan, TableSlice, locate, span_of, within
+from meterbook.storage.log.loads import usable
+from meterbook.storage.log.scan import Scan, TableSlice, is_short, locate, span_of, within
+from meterbook.storage.log.shape import Shape, places_of
 from meterbook.storage.schema import SEGMENT_COLUMNS, label_sets, log
 from meterbook.storage.transaction import Transaction
 
-_DERIVED = {LAST_USED: "CASE WHEN requests > 0 OR executions > 0 THEN occurred_ms ELSE 0 END"}
 _EMPTY_VALUES = {
     column.name: "0::BIGINT" if isinstance(column.type, Integer) else "''"
     for column in SEGMENT_COLUMNS
 }
-
-
-class Shape(NamedTuple):
-    """What to read of each line.
-
-    The database and the files each give their own groups, or their own `lowest` rows, and the
-    caller merges them.
-    """
-
-    columns: Sequence[str]
-    aggregates: Sequence[str] = ()
-    lowest: int | None = None
-    # Only so many groups, those with the highest first aggregate. The database gives all its own.
-    highest: int | None = None
-
-
-def expression_of(name: str) -> str:
-    return _DERIVED.get(name, name)
-
-
-def total_of_column(name: str, of: str | None = None) -> str:
-    # PostgreSQL's sums are decimals.
-    return f"CAST({'max' if name == LAST_USED else 'sum'}({of or name}) AS bigint)"
 
 
 def read_rows(tx: Transaction, scan: Scan, shape: Shape) -> Iterator[Any]:
@@ -57,6 +32,8 @@ def read_rows(tx: Transaction, scan: Scan, shape: Shape) -> Iterator[Any]:
 
 def read_sources(tx: Transaction, scan: Scan, shape: Shape) -> Iterator[Iterator[Any]]:
     """The rows of each place that has some of the lines."""
+    loaded, scan = from_clickhouse(tx, scan, shape)
+    yield loaded
     file_names, table_slices = locate(tx, scan)
     if file_names:
         from meterbook.storage.dialects import duck
@@ -64,6 +41,31 @@ def read_sources(tx: Transaction, scan: Scan, shape: Shape) -> Iterator[Iterator
         yield chain.from_iterable(duck.pages(*query_of_files(tx, file_names, scan, shape)))
     for table_slice in table_slices:
         yield tx.each(query_of_table(table_slice, scan, shape._replace(highest=None)))
+
+
+def split_at_watermark(tx: Transaction, scan: Scan) -> tuple[Scan | None, Scan]:
+    """The part of a scan that ClickHouse is to serve, and the rest."""
+    last_seq = min(usable(tx).last_seq, scan.through_seq)
+    older = scan._replace(through_seq=last_seq)
+    if (
+        last_seq <= scan.after_seq
+        or scan.ranges == []
+        or scan.org_ids == ()
+        or (scan.after_seq and is_short(older))
+    ):
+        return None, scan
+    return older, scan._replace(after_seq=last_seq)
+
+
+def from_clickhouse(tx: Transaction, scan: Scan, shape: Shape) -> tuple[Iterator[Any], Scan]:
+    """Its rows, and what is left to read elsewhere. If it fails, that is the whole scan."""
+    older, rest = split_at_watermark(tx, scan)
+    if older and tx.clickhouse:
+        from meterbook.storage.dialects.clickhouse_log import query_of_lines
+
+        with suppress(Unavailable):
+            return tx.clickhouse.rows(query_of_lines(tx.clickhouse, tx.loaded, older, shape)), rest
+    return iter(()), scan
 
 
 def query_of_table(table_slice: TableSlice, scan: Scan, shape: Shape) -> Select[*tuple[Any, ...]]:
@@ -77,9 +79,9 @@ def query_of_table(table_slice: TableSlice, scan: Scan, shape: Shape) -> Select[
     if scan.only_samples:
         statement = statement.where(unplanned(log.c.samples > 0))
     if shape.aggregates:
-        statement = statement.group_by(text(_places(shape)))
+        statement = statement.group_by(text(places_of(shape)))
     if shape.lowest:
-        statement = statement.order_by(text(_places(shape))).limit(shape.lowest)
+        statement = statement.order_by(text(places_of(shape))).limit(shape.lowest)
     return statement
 
 
@@ -109,10 +111,10 @@ def query_of_files(
     return (
         f"SELECT {', '.join((*map(_in_files, shape.columns), *shape.aggregates))} FROM {source}"
         f" WHERE {' AND '.join(conditions)}"
-        + (f" GROUP BY {_places(shape)}" if shape.aggregates else "")
-        + (f" ORDER BY {_places(shape)} LIMIT {shape.lowest:d}" if shape.lowest else "")
+        + (f" GROUP BY {places_of(shape)}" if shape.aggregates else "")
+        + (f" ORDER BY {places_of(shape)} LIMIT {shape.lowest:d}" if shape.lowest else "")
         + (
-            f" ORDER BY {len(shape.columns) + 1} DESC, {_places(shape)} LIMIT {shape.highest:d}"
+            f" ORDER BY {len(shape.columns) + 1} DESC, {places_of(shape)} LIMIT {shape.highest:d}"
             if shape.highest
             else ""
         ),
@@ -124,7 +126,7 @@ def segments_as_table(tx: Transaction, file_names: Sequence[str]) -> tuple[str, 
     """SQL for DuckDB, and its parameters. A column that is newer than a file is empty in it."""
     from meterbook.storage.dialects import duck
 
-    return duck.files_as_table([tx.segment_folder / name for name in file_names], _EMPTY_VALUES)
+    return duck.files_as_table([tx.archive.folder / name for name in file_names], _EMPTY_VALUES)
 
 
 @lru_cache(maxsize=256)
@@ -140,7 +142,3 @@ def outputs(expressions: tuple[str, ...]) -> list[ColumnElement[Any]]:
 def _in_files(sql: str) -> str:
     name = sql.removeprefix(TAG_PREFIX)
     return sql if name == sql else json_text_in_files("tags", name)
-
-
-def _places(shape: Shape) -> str:
-    return ", ".join(str(n + 1) for n in range(len(shape.columns)))

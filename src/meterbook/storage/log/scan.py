@@ -7,7 +7,6 @@ from typing import Any, Literal, NamedTuple
 from sqlalchemy import ColumnElement, FromClause, and_, func, or_, select, text
 
 from meterbook.core.errors import Unavailable
-from meterbook.storage.files import is_intact
 from meterbook.storage.hints import unplanned
 from meterbook.storage.labels import Filters
 from meterbook.storage.orgs import is_of
@@ -52,21 +51,21 @@ def locate(tx: Transaction, scan: Scan) -> tuple[list[str], list[TableSlice]]:
     touched = tx.rows(select(segments).where(*in_span, *_overlap(scan)).order_by("first_seq"))
     archived = [segment for segment in touched if segment.state != "sealed"]
     for segment in archived:
-        if not _is_intact(tx, segment):
+        if not tx.archive.is_readable(segment):
             raise Unavailable(f"an archived file is missing or damaged: {segment.file_name}")
     unsealed_after = max(scan.after_seq, sealed_through(tx))
 
     unsealed = max(0, scan.through_seq - unsealed_after)
     few = _LINES_PER_START + _LINES_PER_FILE * len(touched) + unsealed // _SKIPS_PER_LINE
-    is_short = scan.through_seq - scan.after_seq <= few
-    if not is_short and scan.ranges and scan.org_ids and scan.basis == "occurred":
+    is_brief = scan.through_seq - scan.after_seq <= few
+    if not is_brief and scan.ranges and scan.org_ids and scan.basis == "occurred":
         table_slice = _by_time(tx, scan, [s for s in archived if s.state == "archiving"])
         if _has_at_most(tx, table_slice, few):
             return [segment.file_name for segment in archived], [table_slice]
 
     file_names, spans = [], []
     for segment in touched:
-        if segment.state != "sealed" or (not is_short and _is_intact(tx, segment)):
+        if segment.state != "sealed" or (not is_brief and tx.archive.is_readable(segment)):
             file_names.append(segment.file_name)
         else:
             spans.append((max(scan.after_seq, segment.first_seq - 1), segment.last_seq))
@@ -76,6 +75,11 @@ def locate(tx: Transaction, scan: Scan) -> tuple[list[str], list[TableSlice]]:
         for after_seq, last_seq in spans
         if after_seq < scan.through_seq
     ]
+
+
+def is_short(scan: Scan) -> bool:
+    """Whether the database reads it faster than another engine could start."""
+    return scan.through_seq - scan.after_seq <= _LINES_PER_START
 
 
 def sealed_through(tx: Transaction) -> int:
@@ -108,10 +112,6 @@ def within(time: str, ranges: Sequence[Range]) -> str:
     middle = len(ranges) // 2
     earlier, later = within(time, ranges[:middle]), within(time, ranges[middle:])
     return f"CASE WHEN {time} < {ranges[middle][0]:d} THEN {earlier} ELSE {later} END"
-
-
-def _is_intact(tx: Transaction, segment: Any) -> bool:
-    return is_intact(tx.segment_folder / segment.file_name, segment.sha256)
 
 
 def _touches_archive(tx: Transaction, scan: Scan) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 from sqlalchemy import select, update
 
 from meterbook.storage.database import Database
-from meterbook.storage.files import StoredFile, as_arrays, is_intact, store_file
+from meterbook.storage.files import StoredFile, as_arrays
 from meterbook.storage.labels import with_tags
 from meterbook.storage.log.head import read_head
 from meterbook.storage.log.reading import segments_as_table
@@ -34,7 +34,7 @@ def seal_next(db: Database, through_seq: int | None = None) -> bool:
         tx.insert_new(segments, [row])
         winner = tx.value(select(segments.c.file_name).where(segments.c.first_seq == first_seq))
     if winner != file.file_name:
-        (db.segment_folder / file.file_name).unlink()
+        db.archive.remove(file.file_name)
     return True
 
 
@@ -43,7 +43,7 @@ def seal_lost_again(db: Database) -> None:
     with db.read() as tx:
         copies = tx.rows(select(segments).where(segments.c.state == "sealed"))
     for segment in copies:
-        if not is_intact(db.segment_folder / segment.file_name, segment.sha256):
+        if not db.archive.is_sound(segment):
             _seal_again(db, segment)
 
 
@@ -71,24 +71,28 @@ def check_segment(tx: Transaction, segment: Any) -> None:
     check_same(segment.file_name, sql, parameters, tx.each(in_database))
 
 
-def _write(tx: Transaction, first_seq: int, last_seq: int) -> tuple[StoredFile, list[int]]:
-    """The file, and the least and the greatest of its lines' two times."""
+def lines_of(
+    tx: Transaction, first_seq: int, last_seq: int
+) -> tuple[str, dict[str, dict[str, Any]]]:
+    """SQL for DuckDB that spells out some of the database's lines, and the tables that it reads."""
     wanted = select(log).where(log.c.event_seq.between(first_seq, last_seq))
     lines = as_arrays(list(log.columns), tx.pages(wanted, 2_000))
     order = np.lexsort((lines["occurred_ms"], lines["org_no"]))
-    for name in lines:
-        lines[name] = lines[name][order]
-    tables = {"lines": lines}
+    tables = {"lines": {name: column[order] for name, column in lines.items()}}
     for table in (label_sets, tag_sets):
         number = table.columns[0]
         used = select(table).where(tx.one_of(number, {*lines[number.name].tolist()}))
         tables[table.name] = as_arrays(list(table.columns), tx.pages(used))
-    file = store_file(
-        tx.segment_folder,
-        f"log-{first_seq:012}-{last_seq:012}",
+    sql = (
         f"SELECT lines.*, {', '.join(_SPELLED)} FROM lines"
-        " LEFT JOIN label_sets USING (label_no) LEFT JOIN tag_sets USING (tag_no)",
-        tables,
+        " LEFT JOIN label_sets USING (label_no) LEFT JOIN tag_sets USING (tag_no)"
     )
-    times = (lines["occurred_ms"], lines["booked_ms"])
+    return sql, tables
+
+
+def _write(tx: Transaction, first_seq: int, last_seq: int) -> tuple[StoredFile, list[int]]:
+    """The file, and the least and the greatest of its lines' two times."""
+    sql, tables = lines_of(tx, first_seq, last_seq)
+    file = tx.archive.store(f"log-{first_seq:012}-{last_seq:012}", sql, tables)
+    times = (tables["lines"]["occurred_ms"], tables["lines"]["booked_ms"])
     return file, [int(end) for each in times for end in (each.min(), each.max())]

@@ -37,6 +37,7 @@ def upgrade() -> None:
     _add_the_months_end()
     _add_keys_and_budgets()
     _add_alerts()
+    _add_larger_installations()
     _add_columns("log_head", INT, "ahead_ms")
     _add_columns("usage_fact_dwd", TEXT, "units_json kinds_json")
     for table in ("projection_events", "money_overview", "usage_activity", "identity_stats"):
@@ -81,6 +82,18 @@ def _add_keys_and_budgets() -> None:
     texts = _of(TEXT, "org_id actor action subject details_json")
     _table("audit_trail", "audit_no", _serial("audit_no"), texts, _of(INT, "at_ms"))
     op.create_index("audit_by_org", "audit_trail", ["org_id", "audit_no"])
+
+
+def _add_larger_installations() -> None:
+    texts, numbers = (
+        _of(TEXT, "table_name state lines_json problem"),
+        _of(INT, "last_seq moved_micros at_ms"),
+    )
+    _table("clickhouse_loads", "load_no", _serial("load_no"), texts, numbers)
+    op.create_index("loads_by_state", "clickhouse_loads", ["state", "load_no"])
+    texts, numbers = _of(TEXT, "ods_ids keys touched head"), _of(INT, "token needs_no")
+    _table("page_claims", "claim_no", _serial("claim_no"), numbers, texts, _of(FLAG, "is_done"))
+    _add_columns("usage_dwd_projector_tasks", INT, "lock_microseconds_total")
 
 
 def _add_alerts() -> None:

@@ -1,0 +1,16 @@
+"""Which files the database names."""
+
+from sqlalchemy import select
+
+from meterbook.storage.files import StoredFile
+from meterbook.storage.schema import raw_archives, segments
+from meterbook.storage.transaction import Transaction
+
+
+def stored_files(tx: Transaction, only_copies: bool = False) -> list[StoredFile]:
+    """With `only_copies`, those whose rows have left the database."""
+    of_log, of_events = (
+        select(*(t.c[n] for n in StoredFile._fields)) for t in (segments, raw_archives)
+    )
+    of_log = of_log.where(segments.c.state != "sealed") if only_copies else of_log
+    return [StoredFile(*row) for row in tx.rows(of_log.union_all(of_events))]

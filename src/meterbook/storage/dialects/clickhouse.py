@@ -1,0 +1,117 @@
+"""The connection to ClickHouse. After a failure it is left alone for a few seconds."""
+
+import logging
+import re
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from http.client import HTTPException
+from importlib.util import find_spec
+from itertools import chain
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from meterbook.core.errors import BadInput, Unavailable
+
+PAUSE_SECONDS = 5
+_WRITE_SECONDS_MAX = 120
+
+_log = logging.getLogger(__name__)
+
+
+class ClickHouse:
+    def __init__(self, url: str, cluster: str | None, read_seconds_max: float) -> None:
+        try:
+            parts = urlsplit(url)
+            port = parts.port or (8443 if parts.scheme == "https" else 8123)
+            self.database = parts.path.strip("/") or "default"
+            is_sound = (
+                parts.scheme in ("http", "https")
+                and parts.hostname
+                and re.fullmatch(r"[\w-]+", self.database)
+            )
+        except ValueError:
+            is_sound = False
+        if not is_sound:
+            raise BadInput("clickhouse: write it like http://USER:PASSWORD@HOST:PORT/DATABASE")
+        if find_spec("clickhouse_connect") is None:
+            raise BadInput("clickhouse: needs an extra: pip install 'meterbook[clickhouse]'")
+        self.cluster, self._read_seconds_max = cluster, read_seconds_max
+        self._options = {"interface": parts.scheme, "host": parts.hostname, "port": port}
+        self._options |= {
+            "username": unquote(parts.username or "default"),
+            "password": unquote(parts.password or ""),
+        }
+        self._clients: dict[float, Any] = {}
+        self._connecting, self._failed_at = threading.Lock(), -float(PAUSE_SECONDS)
+
+    @property
+    def is_resting(self) -> bool:
+        return time.monotonic() - self._failed_at < PAUSE_SECONDS
+
+    def close(self) -> None:
+        while self._clients:
+            self._clients.popitem()[1].close()
+
+    def rows(self, sql: str) -> Iterator[Sequence[Any]]:
+        """The server finishes before it sends, so nearly every failure is raised by this call."""
+        with self._calling(self._read_seconds_max) as client:
+            settings = {
+                "wait_end_of_query": 1,
+                "max_query_size": 2**26,
+                "max_execution_time": int(self._read_seconds_max) + 1,
+            }
+            stream = client.query_row_block_stream(sql, settings=settings)
+        return chain.from_iterable(self._blocks(stream))
+
+    def execute(self, sql: str) -> None:
+        with self._calling(_WRITE_SECONDS_MAX) as client:
+            client.command(sql)
+
+    def insert(self, table: str, parquet: bytes) -> None:
+        on_cluster = (
+            {"distributed_foreground_insert": 1, "insert_quorum": "auto"} if self.cluster else {}
+        )
+        with self._calling(_WRITE_SECONDS_MAX) as client:
+            client.raw_insert(table, None, parquet, {"async_insert": 0, **on_cluster}, "Parquet")
+
+    def _blocks(self, stream: Any) -> Iterator[Sequence[Sequence[Any]]]:
+        with self._calling(self._read_seconds_max), stream:
+            yield from stream
+
+    @contextmanager
+    def _calling(self, seconds_max: float) -> Iterator[Any]:
+        from clickhouse_connect import get_client
+        from clickhouse_connect.driver.exceptions import ClickHouseError, StreamFailureError
+        from urllib3.exceptions import HTTPError
+
+        # Its own log would quote queries, and so users' text.
+        logging.getLogger("clickhouse_connect").setLevel(logging.CRITICAL)
+        try:
+            with self._connecting:
+                if seconds_max not in self._clients:
+                    self._clients[seconds_max] = get_client(
+                        **self._options,  # type: ignore[arg-type]
+                        connect_timeout=2,
+                        send_receive_timeout=int(seconds_max) + 1,
+                        query_retries=0,
+                        compress=False,
+                        autogenerate_session_id=False,
+                    )
+            yield self._clients[seconds_max]
+        except (ClickHouseError, StreamFailureError, HTTPError, HTTPException, OSError) as error:
+            # An error's text can quote the query. Its name in capitals says enough.
+            code = re.search(r"\(([A-Z_]{5,})\)", str(error))
+            cause = code[1] if code else "it cannot be reached"
+            if not self.is_resting:
+                _log.warning("ClickHouse failed", extra={"cause": cause})
+            self._failed_at = time.monotonic()
+            raise Unavailable(f"ClickHouse failed: {cause}") from error
+
+
+def literal(values: Sequence[str]) -> str:
+    """A list of texts, as SQL."""
+    from clickhouse_connect.driver.binding import format_query_value
+
+    return f"({', '.join(map(format_query_value, values)) or 'NULL'})"

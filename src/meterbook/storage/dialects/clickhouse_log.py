@@ -1,0 +1,250 @@
+"""The log's table in ClickHouse, and a scan as its SQL.
+
+The pre-aggregates are projections. They live in the same parts as the lines, so they can neither
+lag nor differ between replicas, and the engine picks one wherever a query fits it.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from sqlalchemy import Integer
+
+from meterbook.core.measures import HEALTH_MEASURES, LAST_USED, MEASURES
+from meterbook.core.tags import TAG_PREFIX
+from meterbook.storage.dialects.clickhouse import ClickHouse, literal
+from meterbook.storage.dialects.json_text import json_text_in_clickhouse
+from meterbook.storage.labels import AllBut
+from meterbook.storage.log.loads import Loaded
+from meterbook.storage.log.scan import Range, Scan, span_of, within
+from meterbook.storage.log.shape import Shape, expression_of, first_of_bin
+from meterbook.storage.schema import SEGMENT_COLUMNS
+
+# Every zone's hours and days begin on a quarter of an hour.
+SLOT_MS = 900_000
+# What a load adds to each line.
+ADDED = (
+    f"occurred_ms - occurred_ms % {SLOT_MS} AS slot_ms, (event_seq - 1) % {{shards:d}} AS "
+    f"shard_no, {{load_no:d}}::BIGINT AS load_no"
+)
+
+_SUMS = [*(f"sum({name})" for name in MEASURES), f"max({expression_of(LAST_USED)})"]
+_ERRORS = ["outcome", "error_class", "http_status"]
+_PROJECTIONS = [
+    *(
+        (labels.split(), _SUMS)
+        for labels in (
+            "plan unit",
+            "provider protocol",
+            "model",
+            "project",
+            "upstream",
+            "account key",
+        )
+    ),
+    *(
+        ([name, *_ERRORS], [f"sum({m})" for m in HEALTH_MEASURES])
+        for name in ("provider", "upstream")
+    ),
+    *(
+        ([first_of_bin(name)], ["sum(samples)", f"max({name})"])
+        for name in ("ttft_ms", "latency_ms")
+    ),
+]
+_BUCKET = re.compile(r"occurred_ms - occurred_ms % (\d+)")
+
+
+def statements_to_create(clickhouse: ClickHouse, name: str) -> Iterator[str]:
+    def kind_of(column: str) -> str:
+        return "String" if column in ("session", "tags") else "LowCardinality(String)"
+
+    columns = [
+        f"{c.name} {'Int64 CODEC(T64, LZ4)' if isinstance(c.type, Integer) else kind_of(c.name)}"
+        for c in SEGMENT_COLUMNS
+    ]
+    columns += [f"{each} Int64" for each in ("slot_ms", "shard_no", "load_no")]
+    projections = [
+        "PROJECTION lines (SELECT load_no, shard_no, count() GROUP BY load_no, shard_no)"
+    ]
+    for number, (labels, sums) in enumerate(_PROJECTIONS):
+        keys = ", ".join(["org_id", "slot_ms", "load_no", *labels])
+        projections.append(
+            f"PROJECTION sums_{number} (SELECT {keys}, {', '.join(sums)} GROUP BY {keys})"
+        )
+    indexes = [
+        f"INDEX {each}_range {each} TYPE minmax GRANULARITY 1"
+        for each in ("event_seq", "booked_ms")
+    ]
+    engine = (
+        f"ReplicatedMergeTree('/clickhouse/tables/{{shard}}/{name}', '{{replica}}')"
+        if clickhouse.cluster
+        else "MergeTree"
+    )
+    yield (
+        f"CREATE TABLE IF NOT EXISTS {_named(clickhouse, name)}{_on_cluster(clickhouse)} "
+        f"({', '.join([*columns, *indexes, *projections])}) ENGINE = {engine} ORDER BY (org_id, "
+        "slot_ms, occurred_ms)"
+    )
+    if clickhouse.cluster:
+        yield (
+            "CREATE TABLE IF NOT EXISTS "
+            f"{table_to_fill(clickhouse, name)}{_on_cluster(clickhouse)} ({', '.join(columns)}) "
+            f"ENGINE = Distributed('{clickhouse.cluster}', '{clickhouse.database}', '{name}', "
+            "shard_no)"
+        )
+
+
+def statements_to_drop(clickhouse: ClickHouse, name: str) -> Iterator[str]:
+    for table in dict.fromkeys((table_to_fill(clickhouse, name), _named(clickhouse, name))):
+        yield (
+            f"DROP TABLE IF EXISTS {table}{_on_cluster(clickhouse)} SETTINGS "
+            "max_table_size_to_drop = 0"
+        )
+
+
+def table_to_fill(clickhouse: ClickHouse, name: str) -> str:
+    return _named(clickhouse, f"{name}_all" if clickhouse.cluster else name)
+
+
+def count_shards(clickhouse: ClickHouse) -> int:
+    if not clickhouse.cluster:
+        return 1
+    ((count,),) = clickhouse.rows(
+        f"SELECT count() FROM cluster('{clickhouse.cluster}', system.one)"
+    )
+    return int(count)
+
+
+def has_database(clickhouse: ClickHouse) -> bool:
+    return any(
+        clickhouse.rows(f"SELECT 1 FROM system.databases WHERE name = '{clickhouse.database}'")
+    )
+
+
+def statement_for_database(clickhouse: ClickHouse) -> str:
+    return f"CREATE DATABASE IF NOT EXISTS `{clickhouse.database}`{_on_cluster(clickhouse)}"
+
+
+def query_of_check(clickhouse: ClickHouse, loaded: Loaded) -> str:
+    """It fails unless one replica of each shard has all its lines."""
+    return _on_each_shard(
+        clickhouse, f"SELECT 1 AS c0 FROM system.one WHERE {_is_whole(clickhouse, loaded)}"
+    )
+
+
+def query_of_lines(clickhouse: ClickHouse, loaded: Loaded, scan: Scan, shape: Shape) -> str:
+    """Each shard gives its own groups, except where only the highest are wanted."""
+    conditions = [_is_whole(clickhouse, loaded), _counts(loaded)]
+    if scan.after_seq or scan.through_seq < loaded.last_seq:
+        conditions.append(f"event_seq > {scan.after_seq:d} AND event_seq <= {scan.through_seq:d}")
+    for name, values in {
+        **scan.filters,
+        **({"org_id": scan.org_ids} if scan.org_ids else {}),
+    }.items():
+        is_all_but = isinstance(values, AllBut)
+        listed = sorted(values.excluded) if isinstance(values, AllBut) else values
+        conditions.append(
+            f"{_column(name)} {'NOT ' * is_all_but}IN {literal(listed)}"
+            if listed
+            else str(int(is_all_but))
+        )
+    conditions += ["samples > 0"] * scan.only_samples
+    parts = []
+    for is_by_slot, ranges in _parts(scan, shape):
+        columns = [
+            _BUCKET.sub(r"slot_ms - slot_ms % \1", each) if is_by_slot else each
+            for each in shape.columns
+        ]
+        outputs = (
+            f"{_column(each)} AS c{n}" for n, each in enumerate((*columns, *shape.aggregates))
+        )
+        groups = ", ".join(f"c{n}" for n in range(len(columns)))
+        parts.append(
+            f"SELECT {', '.join(outputs)} FROM {_named(clickhouse, loaded.table_name)}"
+            f" WHERE {' AND '.join([*conditions, *_times(scan, ranges, is_by_slot)])}"
+            + (f" GROUP BY {groups}" if shape.aggregates else "")
+            + (f" ORDER BY {groups} LIMIT {shape.lowest:d}" if shape.lowest else "")
+        )
+    sql = _on_each_shard(clickhouse, " UNION ALL ".join(parts))
+    if not shape.highest:
+        return sql
+    total = f"sum(c{len(shape.columns)})"
+    return (
+        f"SELECT {groups}, {total} FROM ({sql}) GROUP BY {groups} ORDER BY {total} DESC, {groups} "
+        f"LIMIT {shape.highest:d}"
+    )
+
+
+def _parts(scan: Scan, shape: Shape) -> list[tuple[bool, Sequence[Range] | None]]:
+    """Whole slots can be read from a projection, and the ragged ends from the lines."""
+    sizes = [int(size) for each in shape.columns for size in _BUCKET.findall(each)]
+    needs_times = any("occurred_ms" in _BUCKET.sub("", each) for each in shape.columns)
+    if (
+        not shape.aggregates
+        or scan.basis != "occurred"
+        or needs_times
+        or any(size % SLOT_MS for size in sizes)
+    ):
+        return [(False, scan.ranges)]
+    if scan.ranges is None:
+        return [(True, None)]
+    whole, ragged = list[Range](), list[Range]()
+    for start_ms, end_ms in scan.ranges:
+        first_ms = min(end_ms, -(-start_ms // SLOT_MS) * SLOT_MS)
+        last_ms = max(first_ms, end_ms - end_ms % SLOT_MS)
+        whole += [(first_ms, last_ms)] * (first_ms < last_ms)
+        ragged += [(a, b) for a, b in ((start_ms, first_ms), (last_ms, end_ms)) if a < b]
+    found: list[tuple[bool, Sequence[Range] | None]] = [(True, whole), (False, ragged)]
+    return [part for part in found if part[1]] or [(False, scan.ranges)]
+
+
+def _times(scan: Scan, ranges: Sequence[Range] | None, is_by_slot: bool) -> list[str]:
+    if ranges is None:
+        return []
+    # The table's key takes a few plain ranges, and not a search among many.
+    keyed = ranges if len(ranges) <= 8 else [span_of(ranges)]
+    slots = " OR ".join(within("slot_ms", [(a - a % SLOT_MS, b)]) for a, b in keyed)
+    exact = within("slot_ms" if is_by_slot else f"{scan.basis}_ms", ranges)
+    return (
+        [exact, f"({slots})"]
+        if scan.basis == "occurred"
+        else [exact, within("booked_ms", [span_of(ranges)])]
+    )
+
+
+def _is_whole(clickhouse: ClickHouse, loaded: Loaded) -> str:
+    """A condition that the very replica which answers works out. If it lacks a line, it fails."""
+    has = (
+        f"SELECT (min(shard_no), toInt64(count())) FROM {_named(clickhouse, loaded.table_name)} "
+        f"WHERE {_counts(loaded)}"
+    )
+    expected = ", ".join(f"({shard_no}, {lines})" for shard_no, lines in enumerate(loaded.lines))
+    return f"throwIf(NOT has([{expected}], ({has}))) = 0"
+
+
+def _counts(loaded: Loaded) -> str:
+    return (
+        f"load_no <= {loaded.last_no:d} AND load_no NOT IN "
+        f"({', '.join(map(str, [0, *loaded.void_nos]))})"
+    )
+
+
+def _on_each_shard(clickhouse: ClickHouse, sql: str) -> str:
+    return (
+        f"SELECT * FROM cluster('{clickhouse.cluster}', view({sql}))" if clickhouse.cluster else sql
+    )
+
+
+def _column(sql: str) -> str:
+    return (
+        json_text_in_clickhouse("tags", sql.removeprefix(TAG_PREFIX))
+        if sql.startswith(TAG_PREFIX)
+        else sql
+    )
+
+
+def _named(clickhouse: ClickHouse, name: str) -> str:
+    return f"`{clickhouse.database}`.{name}"
+
+
+def _on_cluster(clickhouse: ClickHouse) -> str:
+    return f" ON CLUSTER '{clickhouse.cluster}'" if clickhouse.cluster else ""
