@@ -6,7 +6,18 @@ from statistics import median
 
 import uvloop
 
-from bench import budgets, bulk, logs, pipeline, proxy, queries, undoing, upgrade
+from bench import (
+    budgets,
+    bulk,
+    clickhouse,
+    logs,
+    pipeline,
+    projectors,
+    proxy,
+    queries,
+    undoing,
+    upgrade,
+)
 from bench.background import percentile, timed_ms
 from bench.node import Books, new_books, peak_mib
 from bench.table import AtLeast, AtMost, heading, row
@@ -52,6 +63,26 @@ def postgresql(scale: float) -> None:
             _under_load(books, scale)
             peak = max(peak_mib(node.process.pid) for node in books.nodes)
             row("Peak memory of a node's processes", peak, "MiB")
+
+
+def side_by_side(scale: float) -> None:
+    heading("Projectors on PostgreSQL")
+    for count in (1, 2):
+        rate, locked, by_part = projectors.measure(count, max(10, 120 * scale))
+        cpu = ", ".join(f"{part} {spent:.0f}" for part, spent in by_part.items())
+        row(f"{count}: sustained", rate, "events/s", None, f"µs of CPU for an event: {cpu}")
+        row(f"{count}: under the log's lock, for an event", locked, "µs", AtMost(30))
+
+
+def in_clickhouse(scale: float) -> None:
+    events, times = 1_000_000, max(1, round(100 * scale))
+    heading(f"ClickHouse, {events * times:,} lines")
+    with clickhouse.loaded_books(events) as (books, copy, rate):
+        row("Loading the log", rate, "lines/s", AtLeast(100_000))
+        clickhouse.multiply(books, copy, times)
+        for name, milliseconds in clickhouse.medians_ms(books, copy).items():
+            limit_ms = 2_000 if name == "filtered" else 150
+            row(f"{name.capitalize()}, p50", milliseconds, "ms", AtMost(limit_ms))
 
 
 def relays(scale: float) -> None:
@@ -149,6 +180,8 @@ PARTS = {
     "commands": commands,
     "imports": imports,
     "postgresql": postgresql,
+    "projectors": side_by_side,
+    "clickhouse": in_clickhouse,
     "upgrade": upgrades,
 }
 

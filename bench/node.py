@@ -1,6 +1,7 @@
 """Servers for a benchmark, in a folder that is removed afterwards, and a light client."""
 
 import http.client
+import os
 import re
 import subprocess
 import tempfile
@@ -27,24 +28,38 @@ def now_ms() -> int:
 def peak_mib(pid: int) -> float:
     """The peaks of a process and of its children, added up as if they had come at once."""
     status = Path(f"/proc/{pid}/status").read_text()
+    own = int(re.search(r"VmHWM:\s+(\d+)", status)[1]) / 1024
+    return own + sum(map(peak_mib, children_of(pid)))
+
+
+def cpu_seconds(pid: int, with_children: bool = False) -> float:
+    """With those of its children that are running or have ended, if asked."""
+    ticks = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:15]
+    own = sum(map(int, ticks[: 4 if with_children else 2])) / os.sysconf("SC_CLK_TCK")
+    return own + (sum(cpu_seconds(each, True) for each in children_of(pid)) if with_children else 0)
+
+
+def children_of(pid: int) -> list[int]:
     threads = Path(f"/proc/{pid}/task").glob("*/children")
-    children = [int(child) for thread in threads for child in thread.read_text().split()]
-    return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) / 1024 + sum(map(peak_mib, children))
+    return [int(child) for thread in threads for child in thread.read_text().split()]
 
 
 class Books:
     """One set of books and its nodes. Requests go to each node in turn."""
 
-    def __init__(self, folder: Path, database: str | None = None) -> None:
-        self.folder, self.settings = folder, Settings(data=str(folder / "data"), database=database)
+    def __init__(self, folder: Path, **settings) -> None:
+        self.folder = folder
+        self.settings = Settings(data=str(folder / "data"), catalogue_url="none", **settings)
         self.nodes: list[Server] = []
+        self.postgres: Postgres | None = None
         self.events = self.amount_micros = 0
         self._turns, self._counting, self._connections = count(), threading.Lock(), {}
 
     def start_node(self, command: list[str] = COMMAND) -> None:
         arguments = ["serve", "--listen", "127.0.0.1:0", "--timezone", traffic.ZONE]
+        env = environment(self.settings, METERBOOK_PROJECTORS=str(self.settings.projectors))
         out = self.folder / f"out-{time.time_ns()}"
-        self.nodes.append(Server(out, arguments, environment(self.settings), command, cold=True))
+        self.nodes.append(Server(out, arguments, env, command, cold=True))
         self.nodes[-1].ready()
 
     def close(self) -> None:
@@ -103,12 +118,14 @@ class Books:
 
 
 @contextmanager
-def new_books(postgresql: bool = False, command: list[str] = COMMAND):
+def new_books(postgresql: bool = False, command: list[str] = COMMAND, **settings):
     """With one node running, and the prices set."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="meterbook-bench-")))
-        url = stack.enter_context(Postgres(durable=True)).new_database() if postgresql else None
-        books = stack.enter_context(closing(Books(folder, url)))
+        postgres = stack.enter_context(Postgres(durable=True)) if postgresql else None
+        url = postgres and postgres.new_database()
+        books = stack.enter_context(closing(Books(folder, database=url, **settings)))
+        books.postgres = postgres
         books.start_node(command)
         books.nodes[0].post("/v1/prices", prices=traffic.PRICES)
         yield books

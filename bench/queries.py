@@ -43,7 +43,7 @@ def ask_in_turn(books: Books, names: Iterable[str]) -> Callable[[], tuple[str, f
     return ask
 
 
-def _by_name(timings: Iterable[tuple[str, float]]) -> dict[str, list[float]]:
+def by_name(timings: Iterable[tuple[str, float]]) -> dict[str, list[float]]:
     found = defaultdict(list)
     for name, milliseconds in timings:
         found[name].append(milliseconds)
@@ -52,7 +52,7 @@ def _by_name(timings: Iterable[tuple[str, float]]) -> dict[str, list[float]]:
 
 def when_idle(books: Books) -> dict[str, list[float]]:
     ask = ask_in_turn(books, ["overview", "activity", "analysis", "latency"])
-    return _by_name(ask() for _ in range(600))
+    return by_name(ask() for _ in range(600))
 
 
 @contextmanager
@@ -69,7 +69,7 @@ def _under_load(books: Books):
 def under_load(books: Books, seconds: float) -> dict[str, list[float]]:
     with _under_load(books), every(0.15, ask_in_turn(books, ALL)) as timings:
         time.sleep(seconds)
-    return _by_name(timings)
+    return by_name(timings)
 
 
 def until_visible_ms(books: Books, seconds: float) -> list[float]:

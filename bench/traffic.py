@@ -12,6 +12,8 @@ ZONE = "Asia/Shanghai"
 HOUR_MS = 3_600_000
 DAY_MS = 24 * HOUR_MS
 KEYS = MODELS = 50
+# A key begins a new session so often, which makes about 300,000 of them in the 90 days.
+_SESSION_MS = 9 * 60_000
 
 _SHARE_OF_LAST_30_DAYS = 1_226_326 / 3_205_740
 _HOURLY = (35, 28, 25, 25, 35, 60, 90, 120, 150, 170, 180, 170)
@@ -53,6 +55,10 @@ def _scattered(*numbers: int) -> int:
     return random.Random(str(numbers)).getrandbits(32)
 
 
+def _session(key: int, at_ms: int) -> str:
+    return f"{_scattered(key, at_ms // _SESSION_MS):08x}-{at_ms // _SESSION_MS:08x}-{key:04x}"
+
+
 def event(rng: random.Random, at_ms: int) -> dict:
     """A key mostly keeps to one upstream account and one model, with a long tail of others."""
     draw = rng.random
@@ -70,6 +76,8 @@ def event(rng: random.Random, at_ms: int) -> dict:
     return {
         "event_id": f"{rng.getrandbits(128):032x}",
         "request_id": f"{rng.getrandbits(64):016x}",
+        "response_id": f"resp_{rng.getrandbits(96):024x}",
+        "session_id": _session(key, at_ms),
         "event_time": at_ms,
         "org_id": "default",
         "request_status": "error" if draw() < 0.01 else "success",
@@ -81,6 +89,10 @@ def event(rng: random.Random, at_ms: int) -> dict:
         "requested_model": f"bench-alias-{model + 1:03}",
         "request_path": _ENDPOINTS[(model + is_switched) % 3],
         "service_tier": ("", "default", "priority")[2 - tier // 2 if is_switched else tier],
+        "tags": {
+            "customer": f"customer-{_scattered(key, at_ms // _SESSION_MS) % 200:03}",
+            "feature": f"feature-{key % 8}",
+        },
         "input_tokens": prompt,
         "output_tokens": output,
         "reasoning_tokens": int(draw() * (output + 1)),
@@ -127,14 +139,16 @@ class Live:
     def __init__(self, now_ms: int) -> None:
         self._rng = random.Random()
         events = [event(self._rng, now_ms) for _ in range(20_000)]
-        rests = [msgspec.json.encode(dict(islice(e.items(), 3, None)))[1:] for e in events]
+        rests = [msgspec.json.encode(dict(islice(e.items(), 5, None)))[1:] for e in events]
         self._calls = cycle(zip(rests, map(amount_micros, events), strict=True))
 
     def batch(self, size: int, now_ms: int) -> Batch:
         calls, bits = list(islice(self._calls, size)), self._rng.getrandbits
+        sessions = [b"%022x" % bits(88) for _ in range(0, size, 10)]
         events = b",".join(
-            b'{"event_id":"%032x","request_id":"%016x","event_time":%d,%b'
-            % (bits(128), bits(64), now_ms - n % 100, rest)
+            b'{"event_id":"%032x","request_id":"%016x","response_id":"resp_%024x",'
+            b'"session_id":"%b","event_time":%d,%b'
+            % (bits(128), bits(64), bits(96), sessions[n // 10], now_ms - n % 100, rest)
             for n, (rest, _) in enumerate(calls)
         )
         return Batch(b'{"events":[%b]}' % events, size, sum(micros for _, micros in calls))

@@ -68,6 +68,8 @@ def engine(request):
 def clickhouse(engine, clickhouse_url):
     with closing(ClickHouse(clickhouse_url, CLUSTER if engine == "cluster" else None)) as database:
         yield database
+        # A query that it refuses is answered from PostgreSQL, so no other check would notice.
+        assert database.refusals == []
 
 
 @pytest.fixture
@@ -131,15 +133,12 @@ def open_with(settings, copy_schema):
 
 
 @pytest.fixture
-def books(open_with, request):
+def books(open_with):
     """Books in UTC, with the test price for the model `m`. They must add up after each test."""
     books = open_with()
     books.price()
     yield books
     assert books.breaches() == []
-    if "clickhouse" in request.fixturenames:
-        # A query that it refuses is answered from PostgreSQL, so no other check would notice.
-        assert request.getfixturevalue("clickhouse").refused() == []
 
 
 class Ran(NamedTuple):

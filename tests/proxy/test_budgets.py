@@ -1,6 +1,10 @@
 """Issued keys and budgets, with a real server, a real proxy and the official SDKs."""
 
+import os
+import re
+import signal
 import threading
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -263,3 +267,42 @@ def test_a_policy_that_has_not_changed_is_not_sent_again(books):
     books.post("/v1/keys", account_id="ana", org_id="b")
     assert len(books.get("/v1/proxy/policy", unless=version)["keys"]) == 1
     assert books.as_("proxy").get("/v1/proxy/policy")["keys"] == {}
+
+
+def on_new_connections(proxy, token, count):
+    """Calls made at once, so that every worker gets some. Gives how many had each status."""
+
+    def ask_once(_):
+        headers = {"Authorization": f"Bearer {token}", "Connection": "close"}
+        body = {"model": "m", "max_tokens": 20}
+        return proxy.client.post(CHAT, json=body, headers=headers).status_code
+
+    with ThreadPoolExecutor(8) as pool:
+        return Counter(pool.map(ask_once, range(count)))
+
+
+def test_workers_share_a_port_the_rate_limits_and_the_budgets(server, start):
+    cap(server, 40 * CALL_MICROS)
+    paced, free, proxy = issue(server, rpm=10), issue(server), start(workers=2)
+
+    assert on_new_connections(proxy, paced, 60) == {200: 10, 429: 50}
+    assert on_new_connections(proxy, free, 60) == {200: 30, 402: 30}
+
+    wait_until(lambda: proxy.health()["usage_events_upload_success_total"] == 120)
+    generated = re.findall(r'generated_total{worker="\d"} (\d+)', proxy.client.get("/metrics").text)
+    assert (len(generated), sum(map(int, generated)), "0" in generated) == (2, 120, False)
+    wait_until(lambda: server.amount() == 40 * CALL_MICROS)
+    assert (proxy.health()["status"], proxy.stop()) == ("ok", 0)
+
+
+def test_a_killed_worker_comes_back_and_the_wal_of_a_dropped_one_is_delivered(server, start_proxy):
+    proxy = start_proxy(workers=2)
+    os.kill(next(line["pid"] for line in proxy.logs() if "pid" in line), signal.SIGKILL)
+    assert on_new_connections(proxy, "any", 20) == {200: 20}
+    wait_until(lambda: sum("pid" in line for line in proxy.logs()) == 3)
+    proxy.stop()
+    assert list((proxy.wal / "worker-1").glob("usage-*.jsonl"))
+
+    start_proxy(server.url)
+
+    wait_until(lambda: server.amount() == 20 * CALL_MICROS)

@@ -44,22 +44,16 @@ class ClickHouse(ThreadingHTTPServer):
     def __init__(self, server_url, cluster=None):
         super().__init__(("127.0.0.1", 0), _Relay)
         self.server_url, self.cluster = server_url, cluster
-        self.name, self.fault, self.queries = f"books_{secrets.token_hex(4)}", lambda _: None, []
+        self.name, self.fault = f"books_{secrets.token_hex(4)}", lambda _: None
+        self.statements, self.refusals = [], []
         user, at, _ = urlsplit(server_url).netloc.rpartition("@")
         self.url = f"http://{user}{at}127.0.0.1:{self.server_port}/{self.name}"
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     def sql(self, statement):
         answer = httpx2.post(self.server_url, content=statement, timeout=600, trust_env=False)
-        assert answer.status_code == 200, answer.text
+        assert answer.status_code == 200, (statement, answer.text)
         return answer.text.split()
-
-    def refused(self):
-        """Other than for want of lines."""
-        wanting = (b"UNKNOWN_TABLE", b"UNKNOWN_DATABASE", b"THROW_IF")
-        return [
-            error for _, error in self.queries if error and not any(w in error for w in wanting)
-        ]
 
     def drop(self):
         on_cluster = f" ON CLUSTER '{self.cluster}'" if self.cluster else ""
@@ -87,7 +81,8 @@ class _Relay(BaseHTTPRequestHandler):
             server.request(self.command, self.path, body, dict(self.headers))
             status, content = (answer := server.getresponse()).status, answer.read()
             server.close()
-        self.server.queries.append((text, content[:2_000] if status != 200 else b""))
+        self.server.statements.append(text)
+        self.server.refusals += [content[:2_000]] * (status != 200)
         if fault != "after":
             self.send_response(status)
             self.send_header("Content-Length", str(len(content)))

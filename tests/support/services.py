@@ -56,7 +56,7 @@ def pgbouncer(postgres):
         f"[databases]\n* = host=127.0.0.1 port={postgres.port}\n"
         f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
         f"auth_type = trust\nauth_file = {postgres.folder}/users\npool_mode = transaction\n"
-        "server_round_robin = 1\nserver_reset_query_always = 1\nmax_prepared_statements = 0\n"
+        "server_round_robin = 1\nserver_reset_query_always = 1\n"
     )
     with running([program("pgbouncer"), config], port, user=postgres.user, cwd=postgres.folder):
         yield port

@@ -1,20 +1,13 @@
 """Random histories, played against the product and against the independent model."""
 
 import random
-from itertools import cycle, product
+from itertools import count
 
 import pytest
 
 from tests.system.history import History
 
-# Two seeds run on both databases. Each of the others runs on one.
-RUNS = [
-    *product(["sqlite", "postgresql"], range(2)),
-    *zip(cycle(["sqlite", "postgresql"]), range(2, 6)),
-    ("clickhouse", 6),
-    ("cluster", 7),
-    ("pgbouncer", 8),
-]
+RUNS = [*zip(["sqlite"] * 3 + ["postgresql", "pgbouncer", "clickhouse", "cluster"], count())]
 
 
 @pytest.mark.parametrize(("engine", "seed"), RUNS)

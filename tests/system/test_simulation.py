@@ -3,7 +3,9 @@ import pytest
 from tests.system.simulation import Simulation
 
 
-@pytest.mark.parametrize("seed", [1_000, 1_001])
+@pytest.mark.parametrize(
+    ("engine", "seed"), [("sqlite", 1_000), ("postgresql", 1_001), ("clickhouse", 1_000)]
+)
 def test_the_books_agree_with_the_model_whichever_commits_fail(open_with, seed):
     simulation = Simulation(seed, open_with)
 

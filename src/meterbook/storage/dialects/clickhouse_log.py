@@ -21,13 +21,21 @@ from meterbook.storage.schema import SEGMENT_COLUMNS
 
 # Every zone's hours and days begin on a quarter of an hour.
 SLOT_MS = 900_000
+# The engine matches a projection to a query by its columns, and not reliably by expressions.
+_WORKED_OUT = {
+    "used_ms": expression_of(LAST_USED),
+    "ttft_bin": first_of_bin("ttft_ms"),
+    "latency_bin": first_of_bin("latency_ms"),
+}
 # What a load adds to each line.
-ADDED = (
-    f"occurred_ms - occurred_ms % {SLOT_MS} AS slot_ms, (event_seq - 1) % {{shards:d}} AS "
-    f"shard_no, {{load_no:d}}::BIGINT AS load_no"
-)
+ADDED = {
+    **_WORKED_OUT,
+    "slot_ms": f"occurred_ms - occurred_ms % {SLOT_MS}",
+    "shard_no": "(event_seq - 1) % {shards:d}",
+    "load_no": "{load_no:d}",
+}
 
-_SUMS = [*(f"sum({name})" for name in MEASURES), f"max({expression_of(LAST_USED)})"]
+_SUMS = [*(f"sum({name})" for name in MEASURES), "max(used_ms)"]
 _ERRORS = ["outcome", "error_class", "http_status"]
 _PROJECTIONS = [
     *(
@@ -45,10 +53,7 @@ _PROJECTIONS = [
         ([name, *_ERRORS], [f"sum({m})" for m in HEALTH_MEASURES])
         for name in ("provider", "upstream")
     ),
-    *(
-        ([first_of_bin(name)], ["sum(samples)", f"max({name})"])
-        for name in ("ttft_ms", "latency_ms")
-    ),
+    *(([f"{name}_bin"], ["sum(samples)", f"max({name}_ms)"]) for name in ("ttft", "latency")),
 ]
 _BUCKET = re.compile(r"occurred_ms - occurred_ms % (\d+)")
 
@@ -61,10 +66,8 @@ def statements_to_create(clickhouse: ClickHouse, name: str) -> Iterator[str]:
         f"{c.name} {'Int64 CODEC(T64, LZ4)' if isinstance(c.type, Integer) else kind_of(c.name)}"
         for c in SEGMENT_COLUMNS
     ]
-    columns += [f"{each} Int64" for each in ("slot_ms", "shard_no", "load_no")]
-    projections = [
-        "PROJECTION lines (SELECT load_no, shard_no, count() GROUP BY load_no, shard_no)"
-    ]
+    columns += [f"{each} Int64" for each in ADDED]
+    projections = ["PROJECTION lines (SELECT load_no, min(shard_no), count() GROUP BY load_no)"]
     for number, (labels, sums) in enumerate(_PROJECTIONS):
         keys = ", ".join(["org_id", "slot_ms", "load_no", *labels])
         projections.append(
@@ -214,11 +217,13 @@ def _times(scan: Scan, ranges: Sequence[Range] | None, is_by_slot: bool) -> list
 def _is_whole(clickhouse: ClickHouse, loaded: Loaded) -> str:
     """A condition that the very replica which answers works out. If it lacks a line, it fails."""
     has = (
-        f"SELECT (min(shard_no), toInt64(count())) FROM {_named(clickhouse, loaded.table_name)} "
-        f"WHERE {_counts(loaded)}"
+        "SELECT concat(toString(min(shard_no)), ':', toString(count())) AS lines "
+        f"FROM {_named(clickhouse, loaded.table_name)} WHERE {_counts(loaded)}"
     )
-    expected = ", ".join(f"({shard_no}, {lines})" for shard_no, lines in enumerate(loaded.lines))
-    return f"throwIf(NOT has([{expected}], ({has}))) = 0"
+    expected = ", ".join(f"'{shard_no}:{lines}'" for shard_no, lines in enumerate(loaded.lines))
+    # A shard that is to have no line cannot say which it is.
+    empty = ", '0:0'" * (0 in loaded.lines)
+    return f"throwIf(({has}) NOT IN ({expected}{empty})) = 0"
 
 
 def _counts(loaded: Loaded) -> str:
@@ -235,11 +240,11 @@ def _on_each_shard(clickhouse: ClickHouse, sql: str) -> str:
 
 
 def _column(sql: str) -> str:
-    return (
-        json_text_in_clickhouse("tags", sql.removeprefix(TAG_PREFIX))
-        if sql.startswith(TAG_PREFIX)
-        else sql
-    )
+    if sql.startswith(TAG_PREFIX):
+        return json_text_in_clickhouse("tags", sql.removeprefix(TAG_PREFIX))
+    for name, expression in _WORKED_OUT.items():
+        sql = sql.replace(expression, name)
+    return sql
 
 
 def _named(clickhouse: ClickHouse, name: str) -> str:

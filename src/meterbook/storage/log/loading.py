@@ -191,7 +191,8 @@ def _export(
             found[0].last_seq if found else min(read_head(tx).event_seq, after_seq + SEGMENT_EVENTS)
         )
         source, tables = lines_of(tx, after_seq + 1, last_seq)
-    added = clickhouse_log.ADDED.format(shards=shards, load_no=load_no)
+    added = ", ".join(f"({sql})::BIGINT AS {name}" for name, sql in clickhouse_log.ADDED.items())
+    added = added.format(shards=shards, load_no=load_no)
     sql = f"SELECT *, {added} FROM ({source}) WHERE event_seq > {after_seq:d}"
     with tempfile.TemporaryDirectory(prefix="meterbook-") as folder:
         summary = duck.export(

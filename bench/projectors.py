@@ -1,0 +1,39 @@
+"""On PostgreSQL: what an event costs in each process, and how long it holds the log's lock."""
+
+import re
+from collections import Counter
+from typing import NamedTuple
+
+from bench import pipeline
+from bench.node import Books, cpu_seconds, new_books
+
+
+class Costs(NamedTuple):
+    events_per_second: float
+    # In microseconds for each event.
+    locked: float
+    by_part: dict[str, float]
+
+
+def measure(projectors: int, seconds: float) -> Costs:
+    with new_books(postgresql=True, projectors=projectors) as books:
+        pipeline.load(books, 20_000)
+        before, stored = _seconds_so_far(books), books.events
+        rate, late = pipeline.sustain(books, seconds)
+        spent = _seconds_so_far(books) - before
+        each = {part: 1e6 * total / (books.events - stored) for part, total in spent.items()}
+    return Costs(rate * seconds / (seconds + late), each.pop("locked"), each)
+
+
+def _seconds_so_far(books: Books) -> Counter:
+    (node,) = books.nodes
+    postmaster = int((books.postgres.data / "postmaster.pid").read_text().split()[0])
+    spent = Counter(
+        collector=cpu_seconds(node.process.pid), postgresql=cpu_seconds(postmaster, True)
+    )
+    for line in node.logs():
+        if "pid" in line:
+            spent[line["child"].split()[0]] += cpu_seconds(line["pid"])
+    metrics = books.request("/metrics").decode()
+    spent["locked"] = float(re.search(r"^projector_lock_seconds_total (.+)", metrics, re.M)[1])
+    return spent
