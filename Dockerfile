@@ -9,7 +9,8 @@ WORKDIR /source
 COPY pyproject.toml uv.lock hatch_build.py README.md LICENSE ./
 COPY src src
 COPY --from=dashboard /source/src src
-RUN UV_PROJECT_ENVIRONMENT=/opt/meterbook uv sync --frozen --no-dev --no-editable --compile-bytecode
+RUN UV_PROJECT_ENVIRONMENT=/opt/meterbook \
+    uv sync --frozen --no-dev --no-editable --compile-bytecode --all-extras
 
 FROM python:3.13-slim
 COPY --from=build /opt/meterbook /opt/meterbook

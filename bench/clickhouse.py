@@ -18,7 +18,7 @@ _LINES_PER_INSERT = 1_000_000
 
 @contextmanager
 def loaded_books(events: int):
-    """Gives books that were filled without ClickHouse, and the lines a second at which it loaded."""
+    """Gives books that were filled without ClickHouse, and the lines a second that it loaded."""
     with (
         clickhouse_server() as url,
         closing(ClickHouse(url)) as copy,
@@ -40,9 +40,11 @@ def multiply(books: Books, copy: ClickHouse, times: int) -> None:
     copy.sql(f"TRUNCATE TABLE {table}")
     first_ms, end_ms = int(copy.sql(f"SELECT min(occurred_ms) FROM {table}_once")[0]), now_ms()
     load_ms = (end_ms - first_ms) * TAIL_EVENTS_MAX // lines
-    moved = f"""SELECT greatest({first_ms}, occurred_ms - toInt64(cityHash64(event_seq, number) % 86400000))
+    earlier_ms = "toInt64(cityHash64(event_seq, number) % 86400000)"
+    moved = f"""SELECT greatest({first_ms}, occurred_ms - {earlier_ms})
         AS at, cityHash64(number, event_seq) AS draw, * FROM {table}_once, numbers({times})"""
-    columns = """* EXCEPT (at, draw, number) REPLACE (at AS occurred_ms, at - at % 900000 AS slot_ms,
+    columns = """* EXCEPT (at, draw, number) REPLACE (
+        at AS occurred_ms, at - at % 900000 AS slot_ms,
         if(used_ms > 0, at, 0) AS used_ms, toInt64(draw % 2147483648) AS sample_rank,"""
     step = _LINES_PER_INSERT // times
     for seq in range(0, books.events, step):

@@ -139,6 +139,10 @@ class Live:
     def __init__(self, now_ms: int) -> None:
         self._rng = random.Random()
         events = [event(self._rng, now_ms) for _ in range(20_000)]
+        # Each ten calls are a session, so they come from one key.
+        events.sort(key=lambda e: e["virtual_key_id"])
+        tens = [events[first : first + 10] for first in range(0, len(events), 10)]
+        events = [each for ten in self._rng.sample(tens, len(tens)) for each in ten]
         rests = [msgspec.json.encode(dict(islice(e.items(), 5, None)))[1:] for e in events]
         self._calls = cycle(zip(rests, map(amount_micros, events), strict=True))
 

@@ -43,7 +43,7 @@ def test_a_bare_import_finds_both_tools_reports_and_settles_growth_late(books, c
     assert "Read 0 new calls" in cli("import").out
     shutil.rmtree(Path(books.settings.data) / "imports")
     assert "0 added, 4 already there" in cli("import").out
-    assert "SECRET" not in str(books.sql("SELECT * FROM usage_event_ods"))
+    assert "SECRET" not in str(books.stored_json())
 
 
 @pytest.mark.parametrize("engine", ["sqlite"])

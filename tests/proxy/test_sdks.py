@@ -40,7 +40,7 @@ def clients(serve, upstream, tmp_path, monkeypatch):
         client.close()
 
 
-def test_each_sdk_streamed_and_not(clients, upstream, cli, tmp_path):
+def test_each_sdk_streamed_and_not(clients, upstream, cli, tmp_path, open_with):
     server, gpt, claude, gemini = clients()
     server.price()
     embedding = {"model": "m", "data": [{"embedding": [0.5]}], "usage": {"prompt_tokens": 4}}
@@ -85,6 +85,7 @@ def test_each_sdk_streamed_and_not(clients, upstream, cli, tmp_path):
         ("gemini", 2, 2 * 44),
     ]
     assert not [f for f in tmp_path.rglob("*") if f.is_file() and b"PRIVATE" in f.read_bytes()]
+    assert "PRIVATE" not in str(open_with().stored_json())
 
 
 def test_each_sdk_understands_the_proxys_own_errors(clients):

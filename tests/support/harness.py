@@ -21,6 +21,7 @@ from meterbook.reports.rollups.rebuild import Rebuild
 from meterbook.server.api.app import create_app
 from meterbook.server.api.node import Node
 from meterbook.storage.log import scan
+from meterbook.storage.raw_batches import json_of
 
 SERVICE_TOKEN = "the-service-token"
 # In micros for each token, which is also dollars for a million.
@@ -187,6 +188,12 @@ class Books(Caller):
             r.name: sorted(row[1:] for row in self.sql(f"SELECT * FROM {r.table.name}"))
             for r in ROLLUPS
         }
+
+    def stored_json(self):
+        """Of each raw event in the database, in order. It is compressed there."""
+        with self.db.read() as tx:
+            found = json_of(tx, tx.values(text("SELECT ods_id FROM usage_event_ods")))
+        return [found[ods_id] for ods_id in sorted(found)]
 
     def breaches(self):
         """Commands book by the real clock, so the later of the two clocks is used."""

@@ -1,4 +1,4 @@
-"""PgBouncer and an S3 server, on loopback. Run as a module, it exits 1 if a program is missing."""
+"""Other programs, on loopback. Run as a module, it exits 1 if the program named is missing."""
 
 import os
 import shutil
@@ -28,7 +28,7 @@ def find(name):
 
 
 def program(name):
-    return find(name) or pytest.skip(f"{name} is not installed; scripts/test installs it")
+    return find(name) or pytest.skip(f"{name} is not installed")
 
 
 @contextmanager

@@ -1,15 +1,22 @@
 """Digests that are stored, and so can never change."""
 
+import struct
 from hashlib import blake2b, sha256
 
 import msgspec
 
 _encode = msgspec.json.Encoder().encode
+# Copying a hash takes half as long as making one.
+_EMPTY = blake2b(digest_size=8)
+_unpack = struct.Struct(">q").unpack
 
 
 def digest64(value: object) -> int:
     """A signed 64-bit digest of a value's JSON."""
-    return int.from_bytes(blake2b(_encode(value), digest_size=8).digest(), signed=True)
+    digest = _EMPTY.copy()
+    digest.update(_encode(value))
+    number: int = _unpack(digest.digest())[0]
+    return number
 
 
 def secret_digest(secret: str) -> str:

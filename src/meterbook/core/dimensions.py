@@ -65,4 +65,4 @@ _READERS = [(name, each.read) for name, each in DIMENSIONS.items()]
 
 def dimensions_of(event: UsageEvent, **decided: str) -> Dimensions:
     """`decided` has a value for each dimension that is not read from the event."""
-    return Dimensions(*[(read(event) or "") if read else decided[n] for n, read in _READERS])
+    return Dimensions._make([(read(event) or "") if read else decided[n] for n, read in _READERS])

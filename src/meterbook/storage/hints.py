@@ -14,6 +14,8 @@ NOTABLE = text("(exclusion <> '' OR review <> '')")
 OPENS_REQUEST = text("request_digest <> 0")
 HAS_RESPONSE = text("response_key <> 0")
 HAS_TAGS = text("usage_fact_dwd.tag_no <> 0")
+NO_AMOUNT = text("settled_micros = 0")
+NO_CHARGE = text("kind <> 'charge'")
 HAS_GIVEN_ID = text("given_id <> ''")
 
 

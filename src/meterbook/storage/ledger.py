@@ -9,13 +9,14 @@ from msgspec import Struct
 from sqlalchemy import func, select, tuple_
 
 from meterbook.core.errors import Conflict
-from meterbook.core.times import to_datetime
+from meterbook.core.times import LAST_MS, to_datetime
 from meterbook.storage.execution_rows import HAS_LABELS
-from meterbook.storage.hints import HAS_GIVEN_ID, unindexed, unplanned
-from meterbook.storage.labels import Filters, holds, matching
+from meterbook.storage.hints import HAS_GIVEN_ID, NO_CHARGE, unindexed, unplanned
+from meterbook.storage.labels import AllBut, Filters, holds, matching
 from meterbook.storage.log.append import NOW
 from meterbook.storage.log.scan import Basis, Range
 from meterbook.storage.orgs import is_of, org_id_of
+from meterbook.storage.rare import FEW_MAX, few_executions
 from meterbook.storage.schema import balances, facts, label_sets, ledger, tag_sets
 from meterbook.storage.transaction import Transaction
 
@@ -103,17 +104,24 @@ def entries_before(
     limit: int,
 ) -> list[tuple[Entry, str | None]]:
     """Entries and their event ids, newest first. `before` is a time and an entry's number."""
-    order = (ledger.c[f"{basis}_ms"], ledger.c.entry_no)
+    within = (start_ms, before[0] + 1) if basis == "occurred" else (0, LAST_MS)
+    few = _few_facts(tx, org_id, filters, within)
+    org_no, *order = (
+        column if few is None else unindexed(column)
+        for column in (ledger.c.org_no, ledger.c[f"{basis}_ms"], ledger.c.entry_no)
+    )
     # An entry has its execution's labels, except that it keeps the account it was booked to.
     of_execution = {name: values for name, values in filters.items() if name != "account"}
     statement = (
         _WITH_EVENT_IDS.outerjoin(label_sets, HAS_LABELS)
         .outerjoin(tag_sets, tag_sets.c.tag_no == unindexed(facts.c.tag_no))
-        .where(is_of(ledger.c.org_no, [org_id]), order[0] >= start_ms, tuple_(*order) < before)
+        .where(is_of(org_no, [org_id]), order[0] >= start_ms, tuple_(*order) < before)
         .where(*matching(of_execution))
         .order_by(*(column.desc() for column in order))
         .limit(limit)
     )
+    if few is not None:
+        statement = statement.where(tx.one_of(ledger.c.fact_id, few))
     if of_execution:
         statement = statement.where(unplanned(ledger.c.fact_id != 0))
     if "account" in filters:
@@ -121,6 +129,20 @@ def entries_before(
     if kinds:
         statement = statement.where(ledger.c.kind.in_(set(kinds)))
     return [(Entry._make(row[:-1]), row.event_id) for row in tx.rows(statement)]
+
+
+def _few_facts(tx: Transaction, org_id: str, filters: Filters, within: Range) -> list[int] | None:
+    """Every `fact_id` that a matching entry can have, if they are few."""
+    if (found := few_executions(tx, org_id, filters, within)) is None:
+        return None
+    if "account" not in filters:
+        return list(found)
+    if isinstance(accounts := filters["account"], AllBut):
+        return None
+    # An execution that has left an account has some entry there that is not a charge.
+    changed = select(ledger.c.fact_id).where(NO_CHARGE, tx.one_of(ledger.c.account_id, accounts))
+    others = tx.values(changed.limit(FEW_MAX + 1))
+    return [*found, *others] if len(others) <= FEW_MAX else None
 
 
 def posted_sums(

@@ -4,7 +4,6 @@ Most are stored already, and are found before the log's lock is taken. The rest 
 """
 
 from collections.abc import Collection, Iterable
-from typing import NamedTuple
 
 from meterbook.core.dimensions import TAG_LABELS
 from meterbook.storage.interning import Interned
@@ -15,12 +14,6 @@ from meterbook.storage.transaction import Row, Transaction
 
 _TAGS_AT = -len(TAG_LABELS)
 _NO_TAGS = ("",) * len(TAG_LABELS)
-
-
-class Numbers(NamedTuple):
-    org_no: int
-    label_no: int
-    tag_no: int
 
 
 class Numbering:
@@ -65,6 +58,7 @@ class Numbering:
         if len(self.org_nos) < len(self._org_ids):
             self.org_nos = number_orgs(tx, self._org_ids)
 
-    def of(self, labels: Row) -> Numbers:
+    def of(self, labels: Row) -> tuple[int, int, int]:
+        """The numbers of the org, the labels and the tags."""
         tag_no = self._tags.numbers.get(labels[_TAGS_AT:], 0)
-        return Numbers(self.org_nos[labels[0]], self._labels.numbers[labels[:_TAGS_AT]], tag_no)
+        return self.org_nos[labels[0]], self._labels.numbers[labels[:_TAGS_AT]], tag_no

@@ -8,6 +8,7 @@ from sqlalchemy import ColumnElement, Select, func, select, tuple_
 
 from meterbook.core.errors import Unavailable
 from meterbook.storage.hints import UNPROJECTED, unindexed
+from meterbook.storage.raw_batches import intact_json_of
 from meterbook.storage.schema import event_keys, ods, raw_archives
 from meterbook.storage.transaction import Transaction
 
@@ -40,8 +41,7 @@ def status_of(tx: Transaction, org_id: str, event_id: str) -> str | None:
 
 def stored_events(tx: Transaction, ods_ids: Collection[int]) -> dict[int, str]:
     """Each event's JSON in its stored form, from the database or from the archive."""
-    stored = select(ods.c.ods_id, ods.c.raw_event_json).where(tx.one_of(ods.c.ods_id, ods_ids))
-    found: dict[int, str] = dict(map(tuple, tx.rows(stored)))
+    found = intact_json_of(tx, ods_ids)
     if archived := [ods_id for ods_id in ods_ids if ods_id not in found]:
         found |= _from_archive(tx, archived)
     return found

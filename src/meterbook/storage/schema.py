@@ -17,8 +17,16 @@ from meterbook.core.measures import (
     MEASURES,
     SUMMED_MEASURES,
 )
-from meterbook.storage.hints import HAS_GIVEN_ID, HAS_RESPONSE, NOTABLE, OPENS_REQUEST, UNPROJECTED
-from meterbook.storage.types import FLAG, INT, TEXT
+from meterbook.storage.hints import (
+    HAS_GIVEN_ID,
+    HAS_RESPONSE,
+    NO_AMOUNT,
+    NO_CHARGE,
+    NOTABLE,
+    OPENS_REQUEST,
+    UNPROJECTED,
+)
+from meterbook.storage.types import BYTES, FLAG, INT, TEXT
 
 metadata = MetaData()
 
@@ -153,7 +161,14 @@ ods = _table(
     *_of(TEXT, "dwd_status"),
     *_of(INT, "dwd_retry_count", "dwd_next_retry_at"),
     *_of(TEXT, "dwd_last_error_code", "dwd_last_error_msg", "raw_event_json"),
+    # Where its JSON is. The first release's events have 0, and theirs in `raw_event_json`.
+    *_added(INT, "batch_no"),
     _partial("ods_unprojected", "dwd_status", "ods_id", "org_id", where=UNPROJECTED.text),
+)
+
+# The JSON of events that arrived together, compressed together. The first one's id is its number.
+raw_batches = _table(
+    "raw_batches", ["batch_no"], *_of(INT, "batch_no", "last_ods_id"), *_of(BYTES, "content")
 )
 
 conflicts = _table(
@@ -272,6 +287,8 @@ facts = _table(
     _partial("facts_by_tags", "tag_no", where="tag_no <> 0"),
     _partial("facts_by_response", "response_key", where=HAS_RESPONSE.text),
     Index("facts_by_request", "org_no", "request_ms", "request_no"),
+    Index("facts_by_labels", "label_no", "request_ms"),
+    _partial("facts_without_amount", "org_no", "request_ms", "request_no", where=NO_AMOUNT.text),
     _partial("facts_by_request_id", "request_digest", "request_no", where=OPENS_REQUEST.text),
     _partial("facts_notable", "org_no", "review", "exclusion", "fact_id", where=NOTABLE.text),
 )
@@ -284,6 +301,7 @@ ledger = _table(
     *_of(INT, "fact_id", "spend_delta_micros", "balance_delta_micros", "occurred_ms", "booked_ms"),
     *_of(TEXT, "given_id", "reason"),
     Index("ledger_by_fact", "fact_id"),
+    _partial("ledger_changes", "account_id", "fact_id", where=NO_CHARGE.text),
     Index("ledger_by_booked", "org_no", "booked_ms"),
     Index("ledger_by_occurred", "org_no", "occurred_ms"),
     _partial("ledger_by_given_id", "org_no", "given_id", where=HAS_GIVEN_ID.text, unique=True),

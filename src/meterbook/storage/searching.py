@@ -3,14 +3,15 @@
 from collections.abc import Collection, Sequence
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import ColumnElement, cast, func, select, text, tuple_
+from sqlalchemy import cast, func, select, text, tuple_
 
 from meterbook.core.execution import Execution
 from meterbook.storage.execution_rows import EVENT_TIME, EXECUTIONS, NET_MICROS, SELECT_EXECUTIONS
-from meterbook.storage.hints import NOTABLE, unindexed, unplanned
+from meterbook.storage.hints import NO_AMOUNT, NOTABLE, unindexed, unplanned
 from meterbook.storage.labels import Filters, matching
 from meterbook.storage.lookup import REQUEST_COLUMNS, RequestRef, load
 from meterbook.storage.orgs import is_of
+from meterbook.storage.rare import few_executions
 from meterbook.storage.schema import attribute_sets, facts, label_sets
 from meterbook.storage.sessions import of_sessions
 from meterbook.storage.transaction import Transaction
@@ -49,6 +50,9 @@ def requests_before(
 
     `before` is such a figure and a request's number. `among` are the only executions to look at.
     """
+    if among is None and not of_sessions(filters):
+        end_ms = min(within[1], before[0] + 1) if before and order == "time" else within[1]
+        among = few_executions(tx, org_id, filters, (within[0], end_ms))
     few = of_sessions(filters) if among is None else [tx.one_of(facts.c.fact_id, among)]
     # Where a few executions can be found directly, the index of times must not be used instead.
     org_no, at_ms, number = (unindexed(c) if few else c for c in REQUEST_COLUMNS)
@@ -132,13 +136,13 @@ def count_set_aside(tx: Transaction, org_id: str | None) -> list[SetAside]:
     return [SetAside(*row) for row in tx.rows(counted)]
 
 
-def _having(flaw: Flaw | None) -> list[ColumnElement[Any]]:
+def _having(flaw: Flaw | None) -> list[Any]:
     if flaw is None:
         return []
     if flaw == "approximate":
         return [unplanned(attribute_sets.c.doubt != "")]
     if flaw == "unpriced":
-        return [unplanned(attribute_sets.c.priced_by == "unpriced")]
+        return [NO_AMOUNT, unplanned(attribute_sets.c.priced_by == "unpriced")]
     # A request is unmeasured only if none of its executions has usage.
     other, its = facts.alias(), attribute_sets.alias()
     with_usage = select(other.c.fact_id).where(
@@ -146,7 +150,7 @@ def _having(flaw: Flaw | None) -> list[ColumnElement[Any]]:
         *(other.c.exclusion == "", its.c.attribute_no == unindexed(other.c.attribute_no)),
         its.c.quality != "unmeasured",
     )
-    return [unplanned(attribute_sets.c.quality == "unmeasured"), ~with_usage.exists()]
+    return [NO_AMOUNT, unplanned(attribute_sets.c.quality == "unmeasured"), ~with_usage.exists()]
 
 
 def has_released_rows(

@@ -4,7 +4,6 @@ import threading
 
 import pytest
 
-from meterbook.ingest.collector.stored_form import spell_out
 from tests.support.harness import call, ms, pick
 
 BATCH = "/v1/usage-events:batch"
@@ -118,7 +117,7 @@ def test_an_event_that_is_not_utf8_fails_alone(books):
 def test_diagnostic_text_is_cut_and_cleaned_instead(books):
     books.send(call("a", status="error", error_message="é\0\ud83d" + "x" * 3_000, zz="\0😀\\ud800"))
 
-    raw = json.loads(spell_out(stored(books, "raw_event_json")[0][0]))
+    raw = json.loads(books.stored_json()[0])
 
     assert (raw["error_message"], raw["zz"]) == ("é" + "x" * 1_023, "\0😀\\ud800")
 
@@ -139,7 +138,7 @@ def test_prompts_and_keys_are_not_kept(books):
         )
     )
 
-    ((raw,),) = stored(books, "raw_event_json")
+    (raw,) = books.stored_json()
 
     assert "SECRET" not in raw + json.dumps(books.requests())
     assert json.loads(raw)["raw_headers_json"] == {"x-ratelimit-remaining-tokens": "9"}

@@ -136,7 +136,7 @@ def test_in_a_node_a_fetched_record_outlives_a_kill_and_no_key_is_written(cpa, s
     assert (link()["transport"], server.stop()) == ("resp", 0)
     written = b"".join(f.read_bytes() for f in folder.rglob("*") if f.is_file()).decode("latin-1")
     for secret in ("client-secret", "upstream-secret", KEY):
-        assert secret not in written + server.output()
+        assert secret not in written + server.output() + str(books.stored_json())
 
 
 @pytest.mark.parametrize("engine", ["sqlite"])

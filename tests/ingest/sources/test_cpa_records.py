@@ -45,7 +45,7 @@ def test_the_sample_records_give_the_documented_splits(books, cli):
     assert books.amount(provider="claude", plan="subscription") == 33_036
     # Codex's reply says `default` whatever it serves.
     assert books.totals(tier="priority", provider="codex")["requests"] == 1
-    stored = str(books.sql("SELECT * FROM usage_event_ods"))
+    stored = str(books.stored_json())
     assert not any(word in stored for word in ("sk-demo", "demo-upstream", "example.com", "192.0"))
 
 

@@ -67,7 +67,7 @@ def test_calls_names_and_prices_come_over_once(books, cli, tmp_path):
     assert pick(books.totals(account=""), "requests failed") == (1, 1)
     names = {(entry["id"], entry["name"]) for entry in books.all("/v1/directory")}
     assert names == {(sha256(b"sk-client-secret").hexdigest(), "Ana"), ("u1", "relay")}
-    assert "secret" not in str(books.sql("SELECT * FROM usage_event_ods"))
+    assert "secret" not in str(books.stored_json())
 
 
 @pytest.mark.parametrize("engine", ["sqlite"])

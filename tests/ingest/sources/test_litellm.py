@@ -33,7 +33,7 @@ def test_the_recorded_batch_gives_the_documented_results(books):
     assert pick(totals, BUCKETS) == (2_040, 33_648, 6_000, 1_141, 280)
     # 4 x 450, 2 x 1,350, 5 x 8,130, 4,446, 0, 27, 75, 115 and 6,735.
     assert pick(totals, "amount_micros unpriced") == (56_548, 1)
-    stored = str(books.sql("SELECT raw_event_json FROM usage_event_ods"))
+    stored = str(books.stored_json())
     assert not any(word in stored for word in ("redacted", "127.0.0.1", "urllib/", "No connected"))
     assert books.totals(project="alpha", seat="dev-1", model="gpt-4o")["requests"] == 1
 

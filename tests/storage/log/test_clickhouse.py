@@ -6,6 +6,7 @@ from itertools import count
 
 import pytest
 
+from meterbook.core.digests import digest64
 from meterbook.storage.dialects import clickhouse as connection
 from meterbook.storage.log import loading
 from tests.support.harness import call, pick
@@ -177,10 +178,21 @@ def test_the_default_pages_are_served_by_pre_aggregates(books, clickhouse):
         books.get("/v1/stats/analysis", by=by, **MONTH)
 
     assert len(clickhouse.statements) >= 10
-    for statement in clickhouse.statements:
+    # Among ten samples, the engine sees no gain in the order of their ranks.
+    for statement in (each for each in clickhouse.statements if "sample_rank" not in each):
         query = statement.removesuffix("\n FORMAT Native")
         plan = clickhouse.sql(f"EXPLAIN {query} SETTINGS force_optimize_projection = 1")
         assert "sums_" in "".join(plan), statement
+
+
+def test_the_samples_that_are_drawn_are_those_of_the_lowest_rank(books, monkeypatch):
+    monkeypatch.setattr("meterbook.reports.stats.latency.POINTS_MAX", 10)
+    ids = [str(n) for n in range(600)]
+    books.send(*(call(each, ttft_ms=5, latency_ms=900) for each in ids))
+
+    drawn = [point["event_id"] for point in books.get("/v1/stats/latency", **MONTH)["points"]]
+
+    assert drawn == sorted(ids, key=lambda each: digest64(each) % 2**31)[:10]
 
 
 def test_users_text_stays_text(books):

@@ -28,6 +28,7 @@ from meterbook.storage.audit import record_change
 from meterbook.storage.database import Database
 from meterbook.storage.imports import holders_of
 from meterbook.storage.log.head import Head, begin_booking, read_head
+from meterbook.storage.raw_batches import remove_events
 from meterbook.storage.raw_events import stored_events
 from meterbook.storage.schema import conflicts, event_keys, import_rows, imports, ods, undone_events
 from meterbook.storage.transaction import Transaction
@@ -228,7 +229,7 @@ def _store(tx: Transaction, import_no: int, page: _Page, loaded: Loaded) -> None
     )
     tx.execute(delete(conflicts).where(tx.one_of(conflicts.c.ods_id, freed)))
     # An event that was never projected is a part of nothing, and need not be kept.
-    tx.execute(delete(ods).where(tx.one_of(ods.c.ods_id, freed & page.unprojected)))
+    remove_events(tx, freed & page.unprojected)
     tx.insert(undone_events, [(ods_id,) for ods_id in sorted(freed - page.unprojected)])
     of_page = tx.one_of(import_rows.c.ods_id, freed.union(page.ods_ids))
     tx.execute(delete(import_rows).where(import_rows.c.import_no == import_no, of_page))

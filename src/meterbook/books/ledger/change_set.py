@@ -6,9 +6,9 @@ difference in its net spend, and logs the difference in its contribution.
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import Literal, NamedTuple
+from typing import Literal
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from meterbook.books.ledger.delta import Delta, LineKey, sole_line
 from meterbook.books.ledger.kinds import split_of
@@ -30,7 +30,7 @@ Cause = Literal[
 EXECUTIONS_PER_REQUEST_MAX = 100
 
 
-class RequestName(NamedTuple):
+class RequestName(Struct, frozen=True, gc=False):
     """Executions that agree on all of these can be one request. Its digest is stored."""
 
     org_id: str
@@ -43,7 +43,7 @@ class RequestName(NamedTuple):
         return request_key(self.org_id, self.request_id, self.reported_account, self.key)
 
 
-class _Posting(NamedTuple):
+class _Posting(Struct, gc=False):
     kind: Kind
     account_id: str
     spend_micros: int
@@ -222,17 +222,17 @@ class ChangeSet:
     ) -> Entry:
         self.head.entry_no += 1
         entry = Entry(
-            entry_no=self.head.entry_no,
-            org_id=of.org_id,
-            kind=posting.kind,
-            account_id=posting.account_id,
-            fact_id=of.fact_id,
-            spend_delta_micros=posting.spend_micros,
-            balance_delta_micros=-posting.spend_micros,
-            occurred_ms=of.request_ms,
-            booked_ms=at_ms,
-            given_id=given_id,
-            reason=reason,
+            self.head.entry_no,
+            of.org_id,
+            posting.kind,
+            posting.account_id,
+            of.fact_id,
+            posting.spend_micros,
+            -posting.spend_micros,
+            of.request_ms,
+            at_ms,
+            given_id,
+            reason,
         )
         self.entries.append(entry)
         return entry

@@ -112,8 +112,8 @@ def sole_line(execution: Execution, split: Split | None, is_sample: bool) -> Sum
     """
     e, usage, outcome = execution, execution.usage, execution.dimensions.outcome
     line = Sums()
-    line.requests = 1
-    line.user_requests, line.charge_micros = 1, e.settled_micros
+    line.requests = line.user_requests = 1
+    line.charge_micros = e.settled_micros
     setattr(line, outcome, 1)
     setattr(line, _OF_USERS[outcome], 1)
     setattr(line, usage.quality, 1)

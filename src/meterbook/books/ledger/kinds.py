@@ -4,14 +4,15 @@ from collections import Counter
 from collections.abc import Mapping
 from fractions import Fraction
 from math import lcm
-from typing import NamedTuple
 
 import msgspec
+from msgspec import Struct
+from msgspec.structs import astuple
 
 from meterbook.core import units
 from meterbook.core.events.usage import Usage
 from meterbook.core.execution import Execution
-from meterbook.core.prices.rates import RateCard, band_no, work_out
+from meterbook.core.prices.rates import RateCard, band_no, plain_weights, work_out
 from meterbook.core.units import Registry
 
 _PLACES = {units.INPUT: 0, units.CACHE_READ: 1, units.CACHE_WRITE: 2, units.CACHE_WRITE_1H: 2}
@@ -19,14 +20,14 @@ _PLACES |= {units.OUTPUT: 3, units.REASONING: 3}
 _BUCKETS = 4
 
 
-class Split(NamedTuple):
+class Split(Struct, gc=False):
     # For input, cache reads, cache writes and output.
     tokens: list[int]
     units: Mapping[str, int]
     saved_micros: int
 
 
-class _Weights(NamedTuple):
+class _Weights(Struct, array_like=True, gc=False):
     """In any one scale: the four buckets, and then the `units` that are named."""
 
     weights: list[int]
@@ -67,10 +68,11 @@ def split_of(execution: Execution, cards: Mapping[int, RateCard]) -> Split | Non
 
 
 def split(card: RateCard, usage: Usage, net_micros: int, kinds_json: str = "") -> Split:
-    weights, names, saved = _decode(kinds_json) if kinds_json else _weights_of(card, usage)
+    weights, names, saved = astuple(_decode(kinds_json) if kinds_json else _weights_of(card, usage))
     whole = sum(weights) or 1
     parts = [(2 * weight * net_micros + whole) // (2 * whole) for weight in weights]
-    parts[parts.index(max(parts))] += net_micros - sum(parts)
+    if rest := net_micros - sum(parts):
+        parts[parts.index(max(parts))] += rest
     return Split(
         parts[:_BUCKETS], dict(zip(names, parts[_BUCKETS:], strict=True)) if names else {}, saved
     )
@@ -78,16 +80,10 @@ def split(card: RateCard, usage: Usage, net_micros: int, kinds_json: str = "") -
 
 def _weights_of(card: RateCard, usage: Usage) -> _Weights:
     number = band_no(card, usage)
-    fresh, read, write, output, reasoning, write_1h, searches = usage[:7]
     rates, scale = card.plain_fractions[number] if card.plain_fractions else ([0] * 7, 1)
-    reasoning = min(reasoning, output)
-    weights = [
-        fresh * rates[0],
-        read * rates[1],
-        (write - write_1h) * rates[2] + write_1h * rates[3],
-        (output - reasoning) * rates[4] + reasoning * rates[5],
-    ]
-    saved = (2 * ((read + write) * rates[0] - weights[1] - weights[2]) + scale) // (2 * scale)
+    weights, searches = plain_weights(rates, usage), usage.web_searches
+    as_input = (usage.cache_read_tokens + usage.cache_write_tokens) * rates[0]
+    saved = (2 * (as_input - weights[1] - weights[2]) + scale) // (2 * scale)
     if not (searches or rates[6] or not card.plain_fractions):
         return _Weights(weights, [], saved)
     used, known = (

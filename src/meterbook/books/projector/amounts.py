@@ -3,9 +3,10 @@
 from copy import copy
 from decimal import Decimal
 from functools import lru_cache
-from typing import NamedTuple
 
 import msgspec
+from msgspec import Struct
+from msgspec.structs import astuple
 
 from meterbook.books.ledger.kinds import kinds_json_of
 from meterbook.books.prices.price_book import PriceBook
@@ -18,7 +19,7 @@ from meterbook.core.prices.price_rules import Context
 from meterbook.core.prices.rates import cost_of
 
 
-class _Amount(NamedTuple):
+class _Amount(Struct, gc=False):
     priced_by: PricedBy
     micros: int = 0
     doubt: str = ""
@@ -41,7 +42,7 @@ def settle(execution: Execution, event: UsageEvent | None, prices: PriceBook) ->
     amount = _amount_of(execution, event, prices)
     if amount.micros > AMOUNT_MICROS_MAX:
         raise OverflowError(f"event {execution.event_id!r} would cost more than 10^15 micros")
-    execution.priced_by, execution.settled_micros, execution.doubt = amount
+    execution.priced_by, execution.settled_micros, execution.doubt = astuple(amount)
     execution.kinds_json = ""
     if execution.usage.units and amount.priced_by == "rates":
         card = prices.card(execution.card_id)

@@ -1,7 +1,8 @@
 """Books changes so that each call counts once, however many sources have reported it."""
 
 from collections.abc import Collection, Iterable
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from meterbook.books.ledger.booking import load_change_set
 from meterbook.books.ledger.change_set import Cause, RequestName
@@ -21,7 +22,7 @@ _REACH_MS = 3 * HOUR_MS
 _JUDGED_AT_ONCE_MAX = 64
 
 
-class Reply(NamedTuple):
+class Reply(Struct, gc=False):
     """What is known of a witness before it is decided."""
 
     org_id: str
@@ -98,16 +99,18 @@ class Calls:
 
 def _contested(tx: Transaction, replies: list[Reply]) -> dict[tuple[str, str], tuple[int, int]]:
     """The responses that several sources report, each with the first and last of these times."""
-    keys = [response_key(*reply[:3]) for reply in replies]
+    keys = [response_key(each.org_id, each.response_id, each.source) for each in replies]
     stored, sources = with_rivals(tx, set(keys)), dict[tuple[str, str], str]()
     contested = {
-        reply[:2]
+        response
         for reply, key in zip(replies, keys, strict=True)
-        if sources.setdefault(reply[:2], reply.source) != reply.source or key in stored
+        if sources.setdefault(response := (reply.org_id, reply.response_id), reply.source)
+        != reply.source
+        or key in stored
     }
     times: dict[tuple[str, str], tuple[int, int]] = {}
-    for org_id, response_id, _, at_ms in replies if contested else ():
-        if (response := (org_id, response_id)) in contested:
-            first_ms, last_ms = times.get(response, (at_ms, at_ms))
-            times[response] = min(first_ms, at_ms), max(last_ms, at_ms)
+    for reply in replies if contested else ():
+        if (response := (reply.org_id, reply.response_id)) in contested:
+            first_ms, last_ms = times.get(response, (reply.event_ms, reply.event_ms))
+            times[response] = min(first_ms, reply.event_ms), max(last_ms, reply.event_ms)
     return times

@@ -14,7 +14,6 @@ from meterbook.core.events.extras import read_import_id, read_name, read_tags
 from meterbook.core.events.outcome import error_class_of, outcome_of
 from meterbook.core.events.usage import Usage, usage_of
 from meterbook.core.execution import Exclusion, Execution, Verdict
-from meterbook.core.tags import as_text
 from meterbook.protocols.registry import is_free_path
 
 # A rejected call never reached an upstream, so it is known to have used nothing.
@@ -50,8 +49,8 @@ def first_projection(
         occurred_ms=occurred_ms,
         generate=event.generate is not False,
         session=read_name(event.session_id) or "",
-        tags=as_text(read_tags(event.tags) or {}) if event.tags else "",
-        import_id=read_import_id(event.import_id) or "",
+        tags=read_tags(event.tags) or "",
+        import_id=(event.import_id and read_import_id(event.import_id)) or "",
     )
     if verdict.anomaly_type == "pending_review":
         execution.review, execution.claim_json = "open", msgspec.json.encode(claim).decode()
@@ -91,12 +90,12 @@ def exclusion_of(execution: Execution, is_free_call: bool) -> Exclusion:
 def _claim_of(event: UsageEvent) -> Claim:
     key_revision = event.virtual_key_revision
     return Claim(
-        account_id=event.account_id or "",
-        seat_id=event.seat_id or "",
-        binding_id=event.binding_id or "",
-        credential_id=event.credential_id or "",
-        provider_id=event.provider_id or "",
-        virtual_key_revision="" if key_revision is None else str(key_revision),
+        event.account_id or "",
+        event.seat_id or "",
+        event.binding_id or "",
+        event.credential_id or "",
+        event.provider_id or "",
+        "" if key_revision is None else str(key_revision),
     )
 
 
@@ -130,4 +129,4 @@ def _take_report(execution: Execution, event: UsageEvent, usage: Usage, prices: 
 
 def _whole_ms(duration_ms: float | None) -> int:
     """0 means unknown, so a real duration is never rounded down to it."""
-    return max(1, round(duration_ms)) if duration_ms and duration_ms > 0 else 0
+    return (round(duration_ms) or 1) if duration_ms and duration_ms > 0 else 0

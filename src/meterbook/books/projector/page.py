@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import select, update
+from sqlalchemy import update
 
 from meterbook.books.ledger.booking import find_numbers, store_sums, write_rows
 from meterbook.books.ledger.change_set import ChangeSet
@@ -24,6 +24,7 @@ from meterbook.storage.ledger import add_to_balance, read_balances
 from meterbook.storage.log.head import Head
 from meterbook.storage.numbering import Numbering
 from meterbook.storage.proxy_streams import note_projected
+from meterbook.storage.raw_batches import json_of
 from meterbook.storage.schema import ods
 from meterbook.storage.transaction import Transaction
 from meterbook.storage.unread import Unread, count_unread
@@ -53,13 +54,12 @@ class Page(NamedTuple):
     numbering: Numbering
     # Why each of the other events could not be projected, by its `ods_id`.
     failures: dict[int, str]
+    unread: Counter[Unread]
 
 
 def load_waiting(tx: Transaction, wanted: Sequence[int]) -> Waiting:
     """Those of the wanted events that have not been projected meanwhile."""
-    stored = select(ods.c.ods_id, ods.c.dwd_status, ods.c.raw_event_json)
-    found = tx.rows(stored.where(tx.one_of(ods.c.ods_id, wanted)))
-    raws = {ods_id: raw for ods_id, status, raw in found if status in ("pending", "retry")}
+    raws = json_of(tx, wanted, statuses=("pending", "retry"))
     ods_ids = sorted(raws)
     events = [decode_stored(raws[ods_id]) for ods_id in ods_ids]
     return Waiting(ods_ids, events, lookup.by_event(tx, {(e.org_id, e.event_id) for e in events}))
@@ -95,7 +95,7 @@ def decide_page(tx: Transaction, head: Head, waiting: Waiting) -> Page:
     accounts.update((org, c.claim.account_id) for (org, _), of in controls.items() for c in of)
     balances = read_balances(tx, [(org_id, account or "") for org_id, account in accounts])
 
-    page = Page([], [], prices, calls.change_set, Numbering(), {})
+    page = Page([], [], prices, calls.change_set, Numbering(), {}, Counter())
     fact_ids = {(e.org_id, e.event_id): e.fact_id for e in earlier}
     for ods_id, event in zip(ods_ids, events, strict=True):
         fact_id = fact_ids.get((event.org_id, event.event_id))
@@ -117,6 +117,7 @@ def decide_page(tx: Transaction, head: Head, waiting: Waiting) -> Page:
         page.ods_ids.append(ods_id)
         page.events.append(event)
     calls.finish()
+    page.unread.update(_unread_in(page.events))
     find_numbers(tx, page.change_set, page.numbering)
     return page
 
@@ -139,13 +140,15 @@ def store_totals(tx: Transaction, page: Page) -> None:
     """The rows that any page may change."""
     page.prices.store_cards(tx)
     store_observed_quotas(tx, page.events)
-    count_unread(tx, Counter(_unread_in(page.events)), page.change_set.head.booked_ms)
+    count_unread(tx, page.unread, page.change_set.head.booked_ms)
     note_projected(tx, page.events)
     store_sums(tx, page.change_set)
 
 
 def _unread_in(events: Sequence[UsageEvent]) -> Iterator[Unread]:
     for event in events:
-        yield from (Unread(event.org_id, "event_field", name) for name in left_out(event))
-        for name in read_field_names(event.unknown_usage_fields) or ():
-            yield Unread(event.org_id, "usage_field", name)
+        for name in left_out(event):
+            yield Unread(event.org_id, "event_field", name)
+        if event.unknown_usage_fields:
+            for name in read_field_names(event.unknown_usage_fields) or ():
+                yield Unread(event.org_id, "usage_field", name)

@@ -7,11 +7,12 @@ A field that has another shape, or is past a limit, is left out. It stays in the
 import re
 from collections.abc import Callable
 from decimal import Decimal, InvalidOperation
-from operator import attrgetter
 from typing import Any
 
+import msgspec
+
 from meterbook.core.events.event import COUNT_MAX, UsageEvent
-from meterbook.core.tags import TAG_NAME, TAGS_MAX
+from meterbook.core.tags import TAG_NAME, TAGS_MAX, as_text
 from meterbook.core.text import NAME_LENGTH_MAX, is_storable
 from meterbook.core.units import Quantity, is_tokens
 
@@ -37,6 +38,9 @@ _PLACES = Decimal("1e-12")
 _CONTEXT_PAIRS_MAX = 8
 TEXT_LENGTH_MAX = 100
 UNKNOWN_FIELDS_MAX = 16
+# Nearly all tags need no escape and are not empty, which one match can show.
+_PLAIN_TAGS = re.compile(rf'\{{(?:"{TAG_NAME.pattern}":"[^"\\]{{1,{NAME_LENGTH_MAX}}}",?)+\}}')
+_encode_sorted = msgspec.json.Encoder(order="sorted", decimal_format="number").encode
 
 
 def read_units(given: Any) -> Units | None:
@@ -81,11 +85,14 @@ def read_import_id(given: Any) -> str | None:
     return given if isinstance(given, str) and IMPORT_ID.fullmatch(given) else None
 
 
-def read_tags(given: Any) -> dict[str, str] | None:
+def read_tags(given: Any) -> str | None:
+    """In their stored form."""
     if not isinstance(given, dict) or len(given) > TAGS_MAX:
         return None
+    if _PLAIN_TAGS.fullmatch(text := _encode_sorted(given).decode()):
+        return text
     is_sound = all(TAG_NAME.fullmatch(n) and read_name(v) is not None for n, v in given.items())
-    return given if is_sound else None
+    return as_text(given) if is_sound else None
 
 
 def _read_flag(given: Any) -> bool | None:
@@ -104,15 +111,15 @@ _READERS: dict[str, Callable[[Any], object]] = {
     "import_id": read_import_id,
 }
 EXTRA_FIELDS = tuple(_READERS)
-_values_of, _NONE_GIVEN = attrgetter(*EXTRA_FIELDS), (None,) * len(EXTRA_FIELDS)
 
 
 def left_out(event: UsageEvent) -> list[str]:
     """The names of the event's extra fields that cannot be read."""
-    if (values := _values_of(event)) == _NONE_GIVEN:
-        return []
-    given = zip(_READERS.items(), values, strict=True)
-    return [name for (name, read), value in given if value is not None and read(value) is None]
+    return [
+        name
+        for name, read in _READERS.items()
+        if (value := getattr(event, name)) is not None and read(value) is None
+    ]
 
 
 def _quantity(value: object) -> Quantity | None:

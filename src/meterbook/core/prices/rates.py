@@ -1,11 +1,10 @@
 """Rates, and the one piece of arithmetic that turns usage into an amount."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from fractions import Fraction
 from functools import cached_property
 from math import lcm
-from operator import mul
 from typing import NamedTuple
 
 from msgspec import Struct, structs
@@ -102,7 +101,7 @@ class Sum(NamedTuple):
     doubts: tuple[str, ...]
 
 
-class Cost(NamedTuple):
+class Cost(Struct, frozen=True, gc=False):
     micros: int
     doubts: tuple[str, ...]
 
@@ -160,7 +159,8 @@ def _at_least(quantities: dict[str, Quantity], minimums: Mapping[str, int]) -> d
 
 
 def band_no(card: RateCard, usage: Usage) -> int:
-    number = len(card.bands) - 1
+    if not (number := len(card.bands) - 1):
+        return 0
     prompt_tokens = usage.prompt_tokens_each if usage.summed_calls else usage.prompt_tokens
     while number and prompt_tokens <= card.bands[number].above_input_tokens:
         number -= 1
@@ -169,9 +169,18 @@ def band_no(card: RateCard, usage: Usage) -> int:
 
 def _plain_micros(card: RateCard, usage: Usage) -> int:
     """What `work_out` gives for a call that has only tokens, as most do, but many times faster."""
-    numerators, denominator = card.plain_fractions[band_no(card, usage)]
-    fresh, read, write, output, reasoning, write_1h = usage[:6]
-    reasoning = min(reasoning, output)
-    counts = (fresh, read, write - write_1h, write_1h, output - reasoning, reasoning, 1)
-    micros, rest = divmod(sum(map(mul, counts, numerators)), denominator)
+    rates, denominator = card.plain_fractions[band_no(card, usage)]
+    micros, rest = divmod(sum(plain_weights(rates, usage)) + rates[6], denominator)
     return int(micros + (2 * rest + micros % 2 > denominator))
+
+
+def plain_weights(rates: Sequence[int], usage: Usage) -> list[int]:
+    """What input, cache reads, cache writes and output come to, at a band's `plain_fractions`."""
+    fresh, read, write, output, reasoning, write_1h = usage[:6]
+    reasoning = reasoning if reasoning < output else output
+    return [
+        fresh * rates[0],
+        read * rates[1],
+        (write - write_1h) * rates[2] + write_1h * rates[3],
+        (output - reasoning) * rates[4] + reasoning * rates[5],
+    ]

@@ -15,6 +15,7 @@ from meterbook.ingest.collector.ingest import objection_to
 from meterbook.ingest.collector.raw import raw_events
 from meterbook.ingest.collector.stored_form import decode_stored, spell_out
 from meterbook.storage.database import Database
+from meterbook.storage.raw_batches import json_of
 from meterbook.storage.raw_events import with_status
 from meterbook.storage.schema import conflicts, ods
 
@@ -92,9 +93,9 @@ def replay_dead_letters(
     result, after = Replayed(), 0
     while True:
         with db.write(background=True) as tx:
-            dead = with_status("dead_letter", *ods.columns, after_id=after, org_id=org_id)
-            rows = tx.rows(dead.where(*chosen).limit(PAGE_SIZE_MAX))
-            fit = [r.ods_id for r in rows if request.force or _is_fit(r.raw_event_json, now_ms)]
+            dead = with_status("dead_letter", ods.c.ods_id, after_id=after, org_id=org_id)
+            rows = json_of(tx, tx.values(dead.where(*chosen).limit(PAGE_SIZE_MAX)))
+            fit = [n for n, json in rows.items() if request.force or _is_fit(json, now_ms)]
             tx.execute(
                 update(ods)
                 .where(tx.one_of(ods.c.ods_id, fit), ods.c.dwd_status == "dead_letter")
@@ -104,7 +105,7 @@ def replay_dead_letters(
             break
         result.replayed += len(fit)
         result.still_dead += len(rows) - len(fit)
-        after = rows[-1].ods_id
+        after = max(rows)
     if request.event_id and not after:
         raise NotFound("event_id: there is no such dead letter")
     return result

@@ -1,9 +1,8 @@
 """Stores each usage event once. The receipt is returned only after the commit."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
-from msgspec import UNSET, Raw
+from msgspec import UNSET, Raw, Struct
 from prometheus_client import Counter
 from sqlalchemy import select
 
@@ -21,10 +20,11 @@ from meterbook.core.scope import SENDERS, Scope
 from meterbook.core.times import DAY_MS
 from meterbook.ingest.collector.key_digests import key_digest_of, note_key_digests
 from meterbook.ingest.collector.senders import SenderId, note_arrivals
-from meterbook.ingest.collector.stored_form import check_depth, decode_stored, shorten
+from meterbook.ingest.collector.stored_form import check_depth, decode_stored, stored_form
 from meterbook.storage.database import Database
 from meterbook.storage.imports import ImportName, note_holders, open_imports
 from meterbook.storage.installation import read_installation
+from meterbook.storage.raw_batches import store_batches
 from meterbook.storage.schema import conflicts, event_keys, ods
 from meterbook.storage.transaction import Row, Transaction
 
@@ -34,24 +34,27 @@ _REJECTED = Counter("ingest_events_rejected", "Events refused as invalid")
 _KEY = list(event_keys.primary_key.columns)
 
 
-class _Arrival(NamedTuple):
-    """A row of `usage_event_ods` without its id, followed by three more values."""
-
+class _Arrival(Struct, gc=False):
     org_id: str
     event_id: str
     revision: int
     event_time: int
-    collector_time: int
-    raw_size: int
-    dwd_status: str
-    dwd_retry_count: int
-    dwd_next_retry_at: int
-    dwd_last_error_code: str
-    dwd_last_error_msg: str
-    raw_event_json: str
+    json: str
     fingerprint: int
     place: int
     import_id: str | None
+    # The code and the reason for which it is a dead letter, or empty texts.
+    objection: tuple[str, str]
+
+    @property
+    def key(self) -> tuple[str, str, int]:
+        return self.org_id, self.event_id, self.revision
+
+    def row(self, ods_id: int, batch_no: int, now_ms: int) -> Row:
+        """Of `usage_event_ods`."""
+        status = "dead_letter" if self.objection[0] else "pending"
+        received = (self.event_time, now_ms, len(self.json))
+        return ods_id, *self.key, *received, status, 0, 0, *self.objection, "", batch_no
 
 
 def ingest(
@@ -81,7 +84,7 @@ def ingest(
     if arrivals:
         with db.write() as tx:
             arrivals, import_nos = _of_standing_imports(tx, arrivals, receipt, now_ms)
-            receipt.accepted = _store(tx, arrivals, import_nos)
+            receipt.accepted = _store(tx, arrivals, import_nos, now_ms)
             note_key_digests(tx, digests)
             if numbers:
                 reached = note_arrivals(tx, numbers, allocated_seq, scope.role == "service", now_ms)
@@ -104,24 +107,16 @@ def objection_to(event: UsageEvent, latest_ms: int, now_ms: int) -> tuple[str, s
 
 def _arrival(place: int, event: UsageEvent, copy: str, currency: str, now_ms: int) -> _Arrival:
     event_ms, occurred_ms = times_of(event)
-    copy = shorten(copy)
-    code, reason = objection_to(event, max(event_ms, occurred_ms), now_ms)
     return _Arrival(
         event.org_id,
         event.event_id,
         event.revision or 0,
         event_ms,
-        now_ms,
-        len(copy),
-        "dead_letter" if code else "pending",
-        0,
-        0,
-        code,
-        reason,
-        copy,
+        stored_form(copy),
         _fingerprint(event, currency),
         place,
         event.import_id and read_import_id(event.import_id),
+        objection_to(event, max(event_ms, occurred_ms), now_ms),
     )
 
 
@@ -151,22 +146,25 @@ def _of_standing_imports(
     return arrivals, {place: opened[name].import_no for place, name in names.items()}
 
 
-def _store(tx: Transaction, arrivals: list[_Arrival], import_nos: dict[int, int]) -> int:
+def _store(
+    tx: Transaction, arrivals: list[_Arrival], import_nos: dict[int, int], now_ms: int
+) -> int:
     numbered = list(zip(tx.next_ids(ods, len(arrivals)), arrivals, strict=True))
-    keys = [(*arrival[:3], ods_id, arrival.fingerprint) for ods_id, arrival in numbered]
+    keys = [(*arrival.key, ods_id, arrival.fingerprint) for ods_id, arrival in numbered]
     copies = []
     if tx.insert_new(event_keys, keys) < len(keys):
         found = tx.rows(select(event_keys).where(tx.among(_KEY, {key[:3] for key in keys})))
         first_copies = {row[:3]: row[3:] for row in found}
-        _count_conflicts(tx, arrivals, first_copies)
+        _count_conflicts(tx, arrivals, first_copies, now_ms)
         copies = [
             (first_id, import_nos.get(arrival.place, 0))
             for n, arrival in numbered
-            for first_id, fingerprint in [first_copies[arrival[:3]]]
+            for first_id, fingerprint in [first_copies[arrival.key]]
             if first_id != n and fingerprint == arrival.fingerprint
         ]
-        numbered = [(n, arrival) for n, arrival in numbered if first_copies[arrival[:3]][0] == n]
-    tx.insert(ods, [(ods_id, *arrival[:-3]) for ods_id, arrival in numbered])
+        numbered = [(n, arrival) for n, arrival in numbered if first_copies[arrival.key][0] == n]
+    batch_nos = store_batches(tx, [(ods_id, arrival.json) for ods_id, arrival in numbered])
+    tx.insert(ods, [a.row(n, no, now_ms) for (n, a), no in zip(numbered, batch_nos, strict=True)])
     if import_nos or copies:
         added = {n: import_nos[a.place] for n, a in numbered if a.place in import_nos}
         note_holders(tx, added, copies)
@@ -174,21 +172,21 @@ def _store(tx: Transaction, arrivals: list[_Arrival], import_nos: dict[int, int]
 
 
 def _count_conflicts(
-    tx: Transaction, arrivals: list[_Arrival], first_copies: dict[Row, Row]
+    tx: Transaction, arrivals: list[_Arrival], first_copies: dict[Row, Row], now_ms: int
 ) -> None:
     copies: dict[Row, list[_Arrival]] = {}
     books = read_installation(tx)
     for arrival in arrivals:
-        ods_id, fingerprint = first_copies[arrival[:3]]
+        ods_id, fingerprint = first_copies[arrival.key]
         if arrival.fingerprint != fingerprint and ods_id <= books.released_ods_id:
             # The first release knew no units and no sums, so its fingerprints leave them out.
-            event = decode_stored(arrival.raw_event_json)
+            event = decode_stored(arrival.json)
             if _fingerprint(event, books.currency, with_extras=False) == fingerprint:
                 continue
         if arrival.fingerprint != fingerprint:
             copies.setdefault((ods_id, arrival.fingerprint), []).append(arrival)
     rows = [
-        (*conflict, *same[0][:3], same[0].collector_time, same[0].raw_event_json, len(same))
+        (*conflict, *same[0].key, now_ms, same[0].json, len(same))
         for conflict, same in copies.items()
     ]
     tx.accumulate(conflicts, rows, ["copies"])

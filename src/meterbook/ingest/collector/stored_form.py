@@ -1,10 +1,9 @@
-"""A raw event as it is stored: its JSON, with a number for each of the commonest field names.
+"""A raw event's JSON as it is stored: a space, and then the text as it was received.
 
-The names are most of an event's bytes. Values, and fields with other names, stay as received.
+The first release wrote no space, and a number in place of each of the commonest field names.
 """
 
 import re
-from collections.abc import Callable
 from decimal import Decimal
 from itertools import accumulate
 from typing import Any
@@ -13,9 +12,10 @@ import msgspec
 from msgspec import Raw
 
 from meterbook.core.errors import BadInput
+from meterbook.core.events.decoding import decode_checked
 from meterbook.core.events.event import UsageEvent
 
-# Stored books depend on this order, so it can never change, nor grow.
+# The first release's names, in the order of their numbers.
 _NAMES = """
     event_id org_id event_time request_status occurred_at request_id account_id virtual_key_id
     credential_id provider_code model requested_model service_tier request_path protocol_type
@@ -42,8 +42,7 @@ _Stored = msgspec.defstruct(
     kw_only=True,
     rename=_SHORT,
 )
-_decoder = msgspec.json.Decoder[Any](_Stored, float_hook=Decimal)
-decode_stored: Callable[[str], UsageEvent] = _decoder.decode
+_decode_numbered = msgspec.json.Decoder[Any](_Stored, float_hook=Decimal).decode
 
 
 def check_depth(raw: bytes | Raw) -> None:
@@ -57,15 +56,17 @@ def check_depth(raw: bytes | Raw) -> None:
             raise BadInput("the event is nested too deeply")
 
 
-def shorten(json: str) -> str:
-    fields = _decode_fields(json).items()
-    return _encode({_SHORT.get(name) or _escaped(name): value for name, value in fields}).decode()
+def stored_form(json: str) -> str:
+    return f" {json}"
+
+
+def decode_stored(stored: str) -> UsageEvent:
+    return decode_checked(stored) if stored.startswith(" ") else _decode_numbered(stored)
 
 
 def spell_out(stored: str) -> str:
-    fields = _decode_fields(stored).items()
-    return _encode({_LONG.get(k) or k.removeprefix("#"): value for k, value in fields}).decode()
-
-
-def _escaped(name: str) -> str:
-    return f"#{name}" if name.startswith("#") else name
+    """On one line, with every field's name."""
+    fields = _decode_fields(stored)
+    if not stored.startswith(" "):
+        fields = {_LONG.get(k) or k.removeprefix("#"): value for k, value in fields.items()}
+    return _encode(fields).decode()

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from sqlalchemy import ColumnElement, delete, func, select
+from sqlalchemy import ColumnElement, func, select
 
 from meterbook.storage.database import Database
 from meterbook.storage.files import as_arrays
 from meterbook.storage.parquet import check_holds
+from meterbook.storage.raw_batches import intact_json_of, remove_events
 from meterbook.storage.schema import ods, raw_archives
 from meterbook.storage.transaction import Row, Transaction
 
@@ -27,7 +28,7 @@ def archive_raw_events(db: Database, before_ms: int) -> Iterator[int]:
     while after_id < last_id:
         with db.read() as tx:
             ids, after_id = _next_file(tx, is_old, after_id)
-            archive = _write(tx, is_old, ids[0], ids[-1]) if ids else ()
+            archive = _write(tx, ids) if ids else ()
         yield 0
         for first in range(0, len(ids), _EVENTS_PER_WRITE):
             with db.write(background=True) as tx:
@@ -52,17 +53,18 @@ def _next_file(
     return ids, last_id
 
 
-def _write(tx: Transaction, is_old: ColumnElement[bool], first_id: int, last_id: int) -> Row:
+def _write(tx: Transaction, ods_ids: Sequence[int]) -> Row:
     """Return the file's row of `raw_archives`, less its count of events."""
-    old = select(*_COLUMNS).where(ods.c.ods_id.between(first_id, last_id), is_old)
-    old, stem = old.order_by(ods.c.ods_id), f"raw-{first_id:012}-{last_id:012}"
-    raw = {"raw": as_arrays(_COLUMNS, tx.pages(old))}
+    json, times = intact_json_of(tx, ods_ids), select(ods.c.ods_id, ods.c.collector_time)
+    times = times.where(tx.one_of(ods.c.ods_id, ods_ids)).order_by(ods.c.ods_id)
+    rows = [(ods_id, at_ms, json[ods_id]) for ods_id, at_ms in tx.rows(times)]
+    stem, raw = f"raw-{ods_ids[0]:012}-{ods_ids[-1]:012}", {"raw": as_arrays(_COLUMNS, [rows])}
     file = tx.archive.store(stem, "SELECT * FROM raw", raw, _COMPRESSION)
-    check_holds(tx.archive.folder / file.file_name, (), tx.each(old))
-    return *file, first_id, last_id
+    check_holds(tx.archive.folder / file.file_name, (), iter(rows))
+    return *file, ods_ids[0], ods_ids[-1]
 
 
 def _remove(tx: Transaction, ods_ids: Sequence[int], archive: Row) -> int:
-    removed = tx.execute(delete(ods).where(tx.one_of(ods.c.ods_id, ods_ids)))
+    removed = remove_events(tx, ods_ids)
     tx.accumulate(raw_archives, [(*archive, removed)], ["events"])
     return removed

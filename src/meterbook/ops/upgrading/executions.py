@@ -93,9 +93,9 @@ def _lines(
         if priced_by != "rates" or exclusion:
             continue
         usage, own = Usage._make((*row[11:], "measured", (), 0, 0)), labels[label_no]
-        tokens, units, saved = split(cards[card_id], usage, max(0, settled - refunded))
-        lines = [(own, (*_NO_COUNTS, *tokens, 0, saved))]
-        for unit, micros in units.items():
+        parts = split(cards[card_id], usage, max(0, settled - refunded))
+        lines = [(own, (*_NO_COUNTS, *parts.tokens, 0, parts.saved_micros))]
+        for unit, micros in parts.units.items():
             lines.append(
                 (
                     (*own[:_UNIT_AT], unit, *own[_UNIT_AT + 1 :]),

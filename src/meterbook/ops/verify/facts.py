@@ -7,6 +7,7 @@ from sqlalchemy import and_, exists, func, or_, select, union_all
 
 from meterbook.storage.execution_rows import HAS_LABELS, IS_FIRST_REVISION, NET_MICROS
 from meterbook.storage.orgs import org_id_of
+from meterbook.storage.raw_batches import unreadable_batches
 from meterbook.storage.schema import (
     balances,
     event_keys,
@@ -55,6 +56,8 @@ def raw_events_match_keys(tx: Transaction) -> Iterator[str]:
         select(ods.c.org_id, ods.c.event_id).where(~has_key, ~is_undone)
     ):
         yield f"events: {org_id}/{event_id} has no key, so a copy of it would be stored again"
+    for batch_no in unreadable_batches(tx):
+        yield f"events: the batch of raw events from number {batch_no} is missing or damaged"
     tables = (event_keys, undone_events, ods)
     standing, undone, kept = (tx.value(select(func.count()).select_from(t)) for t in tables)
     known = standing + undone

@@ -55,6 +55,9 @@ _PROJECTIONS = [
     ),
     *(([f"{name}_bin"], ["sum(samples)", f"max({name}_ms)"]) for name in ("ttft", "latency")),
 ]
+_OF_SAMPLES = (
+    "org_id, sample_rank, samples, fact_id, occurred_ms, slot_ms, load_no, ttft_ms, latency_ms"
+)
 _BUCKET = re.compile(r"occurred_ms - occurred_ms % (\d+)")
 
 
@@ -73,6 +76,7 @@ def statements_to_create(clickhouse: ClickHouse, name: str) -> Iterator[str]:
         projections.append(
             f"PROJECTION sums_{number} (SELECT {keys}, {', '.join(sums)} GROUP BY {keys})"
         )
+    projections.append(f"PROJECTION ranked (SELECT {_OF_SAMPLES} ORDER BY org_id, sample_rank)")
     indexes = [
         f"INDEX {each}_range {each} TYPE minmax GRANULARITY 1"
         for each in ("event_seq", "booked_ms")
@@ -136,6 +140,7 @@ def query_of_check(clickhouse: ClickHouse, loaded: Loaded) -> str:
 
 def query_of_lines(clickhouse: ClickHouse, loaded: Loaded, scan: Scan, shape: Shape) -> str:
     """Each shard gives its own groups, except where only the highest are wanted."""
+    table = _named(clickhouse, loaded.table_name)
     conditions = [_is_whole(clickhouse, loaded), _counts(loaded)]
     if scan.after_seq or scan.through_seq < loaded.last_seq:
         conditions.append(f"event_seq > {scan.after_seq:d} AND event_seq <= {scan.through_seq:d}")
@@ -151,6 +156,8 @@ def query_of_lines(clickhouse: ClickHouse, loaded: Loaded, scan: Scan, shape: Sh
             else str(int(is_all_but))
         )
     conditions += ["samples > 0"] * scan.only_samples
+    if shape.lowest and scan.only_samples and not scan.filters:
+        conditions.append(_has_low_rank(table, scan, shape.lowest, conditions[1:-1]))
     parts = []
     for is_by_slot, ranges in _parts(scan, shape):
         columns = [
@@ -162,7 +169,7 @@ def query_of_lines(clickhouse: ClickHouse, loaded: Loaded, scan: Scan, shape: Sh
         )
         groups = ", ".join(f"c{n}" for n in range(len(columns)))
         parts.append(
-            f"SELECT {', '.join(outputs)} FROM {_named(clickhouse, loaded.table_name)}"
+            f"SELECT {', '.join(outputs)} FROM {table}"
             f" WHERE {' AND '.join([*conditions, *_times(scan, ranges, is_by_slot)])}"
             + (f" GROUP BY {groups}" if shape.aggregates else "")
             + (f" ORDER BY {groups} LIMIT {shape.lowest:d}" if shape.lowest else "")
@@ -175,6 +182,14 @@ def query_of_lines(clickhouse: ClickHouse, loaded: Loaded, scan: Scan, shape: Sh
         f"SELECT {groups}, {total} FROM ({sql}) GROUP BY {groups} ORDER BY {total} DESC, {groups} "
         f"LIMIT {shape.highest:d}"
     )
+
+
+def _has_low_rank(table: str, scan: Scan, wanted: int, conditions: list[str]) -> str:
+    """Ranks are hashes, so the count of samples says how low the lowest are, with room to spare."""
+    (is_by_slot, ranges), *_ = _parts(scan, Shape([], ["sum(samples)"]))
+    counted = " AND ".join([*conditions, *_times(scan, ranges, is_by_slot)])
+    samples = f"(SELECT greatest(1, sum(samples)) FROM {table} WHERE {counted})"
+    return f"sample_rank <= intDiv({2**31 * (2 * wanted + 100)}, assumeNotNull({samples}))"
 
 
 def _parts(scan: Scan, shape: Shape) -> list[tuple[bool, Sequence[Range] | None]]:

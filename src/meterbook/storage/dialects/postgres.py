@@ -25,6 +25,7 @@ from sqlalchemy import (
     select,
 )
 from sqlalchemy.exc import DBAPIError
+from sqlalchemy.types import UserDefinedType
 
 from meterbook.core.errors import BadInput, Unavailable
 from meterbook.storage.claims import PROJECTORS_LOCK
@@ -132,6 +133,12 @@ class Postgres(Dialect):
         return psycopg.connect(prepare_threshold=None, client_encoding="utf8", **self._options)
 
 
+class _Untyped(UserDefinedType[str]):
+    """An array that was sent as a text would be parsed again for each row that it is tested on."""
+
+    cache_ok = True
+
+
 def _type_name(column: ColumnElement[Any]) -> str:
     if isinstance(column.type, Boolean):
         return "boolean"
@@ -140,7 +147,7 @@ def _type_name(column: ColumnElement[Any]) -> str:
 
 def _array(like: ColumnElement[Any], values: Sequence[Any]) -> ColumnElement[Any]:
     if _type_name(like) == "bigint":
-        return cast(literal(_integers(values)), ARRAY(BigInteger))
+        return cast(literal(_integers(values), _Untyped()), ARRAY(BigInteger))
     return literal(values, ARRAY(Text))
 
 

@@ -35,6 +35,9 @@ _PATIENCE_SECONDS = 0.1
 _STEPS_BETWEEN_CHECKS = 200_000
 _PAGES_PER_RELEASE = 2_000
 _INCREMENTAL = 2
+# Whoever takes the WAL past its limit copies it into the database. Background work has the higher
+# limit, so that under load the collector does this while the projector decides its next page.
+_WAL_PAGES, _WAL_PAGES_IN_BACKGROUND = 8_000, 16_000
 _PRAGMAS = (
     "synchronous = FULL",
     # Without this, INSERT OR REPLACE deletes ledger entries past the triggers that forbid it.
@@ -42,7 +45,6 @@ _PRAGMAS = (
     "temp_store = MEMORY",
     # The cache is small, because each connection has its own and empties it at another's commit.
     "cache_size = -3000",
-    "wal_autocheckpoint = 8000",
     "journal_size_limit = 67108864",
 )
 
@@ -86,6 +88,8 @@ class Sqlite(Dialect):
                 # A file's first write comes this way. Only an empty file can be set to shrink.
                 connection.exec_driver_sql("PRAGMA auto_vacuum = INCREMENTAL")
                 connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+            pages = _WAL_PAGES_IN_BACKGROUND if background else _WAL_PAGES
+            connection.exec_driver_sql(f"PRAGMA wal_autocheckpoint = {pages}")
             connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
 

@@ -17,7 +17,7 @@ from sqlalchemy import (
 from sqlalchemy.types import TypeEngine
 
 from meterbook.storage.interning import digest_of
-from meterbook.storage.types import FLAG, INT, TEXT
+from meterbook.storage.types import BYTES, FLAG, INT, TEXT
 from meterbook.storage.upgrade_progress import report_step
 
 revision = "0002"
@@ -38,6 +38,9 @@ def upgrade() -> None:
     _add_keys_and_budgets()
     _add_alerts()
     _add_larger_installations()
+    _add_indexes()
+    _add_columns("usage_event_ods", INT, "batch_no")
+    _table("raw_batches", "batch_no", _of(INT, "batch_no last_ods_id"), _of(BYTES, "content"))
     _add_columns("log_head", INT, "ahead_ms")
     _add_columns("usage_fact_dwd", TEXT, "units_json kinds_json")
     for table in ("projection_events", "money_overview", "usage_activity", "identity_stats"):
@@ -120,12 +123,20 @@ def _add_witnesses() -> None:
     _add_columns("usage_fact_dwd", INT, "summed_calls prompt_tokens_each tag_no response_key")
     _add_columns("usage_fact_dwd", TEXT, "response_id")
     op.create_index("tag_sets_by_session", "tag_sets", ["session"])
-    for name, column in (("facts_by_response", "response_key"), ("facts_by_tags", "tag_no")):
+
+
+def _add_indexes() -> None:
+    facts = "usage_fact_dwd"
+    for name, table, columns, condition in (
+        ("facts_by_response", facts, "response_key", "response_key <> 0"),
+        ("facts_by_tags", facts, "tag_no", "tag_no <> 0"),
+        ("facts_by_labels", facts, "label_no request_ms", ""),
+        ("facts_without_amount", facts, "org_no request_ms request_no", "settled_micros = 0"),
+        ("ledger_changes", "ledger_entries", "account_id fact_id", "kind <> 'charge'"),
+    ):
         report_step(f"Making the index {name}")
-        where = text(f"{column} <> 0")
-        op.create_index(
-            name, "usage_fact_dwd", [column], sqlite_where=where, postgresql_where=where
-        )
+        where = text(condition) if condition else None
+        op.create_index(name, table, columns.split(), sqlite_where=where, postgresql_where=where)
 
 
 def _add_imports() -> None:

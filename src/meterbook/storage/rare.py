@@ -1,0 +1,55 @@
+"""Finds the executions under a filter that few meet, without reading through a range of time."""
+
+from collections.abc import Sequence
+
+import msgspec
+from sqlalchemy import ColumnElement, Table, or_, select
+
+from meterbook.core.tags import SESSION, is_tag
+from meterbook.storage.hints import HAS_TAGS, unindexed, unplanned
+from meterbook.storage.labels import AllBut, Filters, matching
+from meterbook.storage.log.scan import Range
+from meterbook.storage.schema import facts, label_sets, tag_sets
+from meterbook.storage.transaction import Transaction
+
+# With more than this many, a walk back through time soon meets enough of them for a page.
+FEW_MAX = 3_000
+
+
+def few_executions(
+    tx: Transaction, org_id: str, filters: Filters, within: Range
+) -> Sequence[int] | None:
+    """The ids of all that match, and maybe of some more. None if they are not few."""
+    at_ms, searches = facts.c.request_ms, list[tuple[Table, list[ColumnElement[bool]]]]()
+    if labels := {name: values for name, values in filters.items() if not is_tag(name)}:
+        in_range = at_ms.between(within[0], within[1] - 1)
+        searches.append((label_sets, [label_sets.c.org_id == org_id, *matching(labels), in_range]))
+    if tags := _required_tags(filters):
+        searches.append((tag_sets, [*tags, unplanned(at_ms.between(within[0], within[1] - 1))]))
+    for table, conditions in searches:
+        number = table.columns[0]
+        found = select(facts.c.fact_id).select_from(
+            table.join(facts, facts.c[number.name] == unindexed(number))
+        )
+        found = found.where(*conditions, *([HAS_TAGS] if table is tag_sets else []))
+        if len(ids := tx.values(found.order_by(number.desc()).limit(FEW_MAX + 1))) <= FEW_MAX:
+            return ids
+    return None
+
+
+def _required_tags(filters: Filters) -> list[ColumnElement[bool]]:
+    """Looking for a value in the stored text is several times faster than reading that as JSON."""
+    return [
+        tag_sets.c.session.in_(values)
+        if name == SESSION
+        else or_(*(tag_sets.c.tags.contains(_quoted(value), autoescape=True) for value in values))
+        for name, values in filters.items()
+        if is_tag(name)
+        and not isinstance(values, AllBut)
+        and "" not in values
+        and 0 < len(values) <= 100
+    ]
+
+
+def _quoted(value: str) -> str:
+    return msgspec.json.encode(value).decode()
