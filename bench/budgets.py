@@ -2,7 +2,6 @@
 
 import asyncio
 from contextlib import ExitStack
-from statistics import median
 
 from bench.load import KEY, Provider, call_for
 from bench.node import new_books
@@ -11,7 +10,7 @@ from bench.proxy import CONNECTIONS, ROUND_SECONDS, start_proxy
 KEYS, BUDGETS = 10_000, 1_000
 
 
-async def share_kept(rounds: int) -> float:
+async def shares_kept(rounds: int) -> list[float]:
     """Each call counts under three budgets: its key's, its owner's and the org's."""
     mock = await asyncio.start_server(Provider().answer, "127.0.0.1", 0, backlog=2048)
     mock_url = f"http://127.0.0.1:{mock.sockets[0].getsockname()[1]}"
@@ -40,4 +39,4 @@ async def share_kept(rounds: int) -> float:
             own = [key["token"] for key in keys[n * CONNECTIONS :][:CONNECTIONS]]
             theirs = [f"{KEY}{n}-{each}" for each in range(CONNECTIONS)]
             shares.append(await rate(limited, own) / await rate(plain, theirs))
-        return median(shares[1:])
+        return shares[1:]

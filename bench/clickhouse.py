@@ -8,6 +8,7 @@ import psycopg
 from msgspec.structs import replace
 
 from bench import pipeline, queries
+from bench.background import timed_ms
 from bench.node import Books, new_books, now_ms
 from meterbook.storage.log.loads import TAIL_EVENTS_MAX
 from tests.support.clickhouse import ClickHouse, clickhouse_server
@@ -17,20 +18,22 @@ _LINES_PER_INSERT = 1_000_000
 
 
 @contextmanager
-def loaded_books(events: int):
+def loaded_books(events: int, runs: int):
     """Gives books that were filled without ClickHouse, and the lines a second that it loaded."""
     with (
         clickhouse_server() as url,
         closing(ClickHouse(url)) as copy,
-        new_books(postgresql=True) as books,
+        new_books(postgresql=True, projectors=2) as books,
     ):
         pipeline.load(books, events)
         books.close()
         books.settings = replace(books.settings, clickhouse=copy.url)
-        started = time.perf_counter()
-        if books.command("rebuild").wait():
-            raise SystemExit("loading failed")
-        yield books, copy, events / (time.perf_counter() - started)
+        yield books, copy, [1_000 * events / timed_ms(_load, books) for _ in range(runs)]
+
+
+def _load(books: Books) -> None:
+    if books.command("rebuild").wait():
+        raise SystemExit("loading failed")
 
 
 def multiply(books: Books, copy: ClickHouse, times: int) -> None:
@@ -68,7 +71,7 @@ def multiply(books: Books, copy: ClickHouse, times: int) -> None:
 
 def medians_ms(books: Books, copy: ClickHouse) -> dict[str, float]:
     ask = queries.ask_in_turn(books, PAGES)
-    timings = queries.by_name(ask() for _ in range(15 * len(PAGES)))
+    timings = queries.by_name(ask() for _ in range(7 * len(PAGES)))
     if copy.refusals:
         raise SystemExit(f"ClickHouse refused a query: {copy.refusals[0]}")
     return {name: median(each) for name, each in timings.items()}

@@ -72,16 +72,22 @@ class Provider:
 
 
 async def call_for(
-    url: str, seconds: float, streamed: bool, prompt_bytes: int = 400, key: str = KEY
+    url: str,
+    seconds: float,
+    streamed: bool,
+    prompt_bytes: int = 400,
+    key: str = KEY,
+    **headers: str,
 ) -> list[float]:
     """Calls on one connection until the time is up, and returns how long each took."""
     target = urlsplit(url)
     messages = [{"role": "user", "content": "x" * prompt_bytes}]
     body = json.dumps({"model": "gpt-4o-mini", "messages": messages, "stream": streamed})
+    more = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
     request = (
         f"POST {target.path}/v1/chat/completions HTTP/1.1\r\nHost: {target.netloc}\r\n"
         f"Authorization: Bearer {key}\r\nContent-Type: application/json\r\n"
-        f"Content-Length: {len(body)}\r\n\r\n{body}"
+        f"{more}Content-Length: {len(body)}\r\n\r\n{body}"
     ).encode()
     reader, writer = await asyncio.open_connection(target.hostname, target.port)
     durations, deadline = [], time.perf_counter() + seconds

@@ -6,6 +6,7 @@ import random
 import subprocess
 import tempfile
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -31,27 +32,37 @@ def write_session(home: Path, number: int, rng: random.Random) -> Path:
     return write(home / folder / f"{number}.jsonl", *lines)
 
 
-def measure(size_wanted: int) -> tuple[int, list[float], float]:
-    """The calls in that many bytes of logs, the seconds of each of two runs, and the peak MiB."""
-    seconds, peak = [], 0.0
+def measure(size_wanted: int, runs: int, ccusage: str | None) -> Iterator[tuple[str, float, float]]:
+    """What was run on that many bytes of logs, its seconds, and its peak MiB."""
     with tempfile.TemporaryDirectory(prefix="meterbook-bench-") as home:
         rng, size, files = random.Random(1), 0, 0
         while size < size_wanted:
             size, files = size + write_session(Path(home), files, rng).stat().st_size, files + 1
-        env = {"PATH": os.environ["PATH"], "HOME": home, "METERBOOK_DATA": f"{home}/data"}
-        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        for _ in range(2):
-            started = time.perf_counter()
-            importing = subprocess.Popen([*COMMAND, "import"], env=env, **quiet)
-            # The kernel's own figure at exit would include this process's memory.
-            while importing.poll() is None:
-                with suppress(FileNotFoundError, TypeError):  # it has just ended
-                    peak = max(peak, peak_mib(importing.pid))
-                time.sleep(0.02)
-            seconds.append(time.perf_counter() - started)
-        report = [*COMMAND, "report", "--start", "2026-03-01", "--end", "2026-03-03", "--json"]
-        booked = json.loads(subprocess.check_output(report, env=env))["totals"]
-    calls = files * CALLS_PER_FILE
-    if (booked["requests"], booked["output_tokens"]) != (calls, 100 * calls):
-        raise SystemExit("the books are wrong")
-    return calls, seconds, peak
+        calls = files * CALLS_PER_FILE
+        for run in range(runs):
+            env = {"PATH": os.environ["PATH"], "HOME": home, "METERBOOK_DATA": f"{home}/{run}"}
+            for what in ("`meterbook import`", "The same again"):
+                yield what, *_timed([*COMMAND, "import"], env)[1:]
+            report = [*COMMAND, "report", "--start", "2026-03-01", "--end", "2026-03-03", "--json"]
+            booked = json.loads(subprocess.check_output(report, env=env))["totals"]
+            if (booked["requests"], booked["output_tokens"]) != (calls, 100 * calls):
+                raise SystemExit("the books are wrong")
+            if ccusage:
+                printed, *figures = _timed([ccusage, "daily", "--json", "--offline"], env)
+                if json.loads(printed)["totals"]["outputTokens"] != 100 * calls:
+                    raise SystemExit("ccusage has counted other calls")
+                yield "ccusage", *figures
+
+
+def _timed(command: list[str], env: dict[str, str]) -> tuple[bytes, float, float]:
+    with tempfile.TemporaryFile() as out:
+        started, peak = time.perf_counter(), 0.0
+        process = subprocess.Popen(command, env=env, stdout=out, stderr=subprocess.DEVNULL)
+        # The kernel's own figure at exit would include this process's memory.
+        while process.poll() is None:
+            with suppress(OSError, TypeError):  # it has just ended
+                peak = max(peak, peak_mib(process.pid))
+            time.sleep(0.02)
+        seconds = time.perf_counter() - started
+        out.seek(0)
+        return out.read(), seconds, peak

@@ -3,6 +3,7 @@
 import http.client
 import os
 import re
+import shutil
 import subprocess
 import tempfile
 import threading
@@ -39,6 +40,10 @@ def cpu_seconds(pid: int, with_children: bool = False) -> float:
     return own + (sum(cpu_seconds(each, True) for each in children_of(pid)) if with_children else 0)
 
 
+def bytes_in(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
 def children_of(pid: int) -> list[int]:
     threads = Path(f"/proc/{pid}/task").glob("*/children")
     return [int(child) for thread in threads for child in thread.read_text().split()]
@@ -55,9 +60,12 @@ class Books:
         self.events = self.amount_micros = 0
         self._turns, self._counting, self._connections = count(), threading.Lock(), {}
 
-    def start_node(self, command: list[str] = COMMAND) -> None:
+    def start_node(self, command: list[str] = COMMAND, **variables: str) -> None:
         arguments = ["serve", "--listen", "127.0.0.1:0", "--timezone", traffic.ZONE]
-        env = environment(self.settings, METERBOOK_PROJECTORS=str(self.settings.projectors))
+        env = (
+            environment(self.settings, METERBOOK_PROJECTORS=str(self.settings.projectors))
+            | variables
+        )
         out = self.folder / f"out-{time.time_ns()}"
         self.nodes.append(Server(out, arguments, env, command, cold=True))
         self.nodes[-1].ready()
@@ -67,6 +75,16 @@ class Books:
             self._connections.popitem()[1].close()
         while self.nodes:
             self.nodes.pop().close()
+
+    @contextmanager
+    def copied(self):
+        """Of stopped books on SQLite."""
+        with closing(Books(self.folder / "copy")) as copy:
+            shutil.copytree(self.settings.data, copy.settings.data)
+            os.sync()
+            copy.events, copy.amount_micros = self.events, self.amount_micros
+            yield copy
+        shutil.rmtree(copy.folder)
 
     def command(self, *arguments: str) -> subprocess.Popen:
         env = environment(self.settings)

@@ -1,6 +1,6 @@
 """How fast events go from HTTP to the rollups, and what they leave on the disk."""
 
-import shutil
+import random
 import sqlite3
 import tempfile
 import time
@@ -14,7 +14,7 @@ import msgspec
 
 from bench import traffic
 from bench.background import every, timed_ms
-from bench.node import Books, new_books, now_ms
+from bench.node import Books, bytes_in, cpu_seconds, new_books, now_ms
 from bench.queries import DASHBOARD, ask_in_turn
 
 REFERENCE_EVENTS = 3_205_740
@@ -43,24 +43,27 @@ def seconds_to_catch_up(books: Books, batches: list[traffic.Batch]) -> float:
     return time.perf_counter() - started
 
 
-def microseconds_per_event(books: Books, count: int) -> float:
-    """Of a burst of new calls."""
-    live = traffic.Live(now_ms())
-    batches = [live.batch(BATCH_SIZE, now_ms()) for _ in range(count // BATCH_SIZE)]
-    return seconds_to_catch_up(books, batches) / count * 1e6
+def cpu_microseconds(count: int, days: int) -> float:
+    """For an event in new books, when they come in random order from so many days."""
+    rng, end_ms = random.Random(1), now_ms()
+    times = (end_ms - rng.randrange(days * traffic.DAY_MS) for _ in range(count))
+    batches = list(traffic.batches((traffic.event(rng, at_ms) for at_ms in times), BATCH_SIZE))
+    with new_books() as books:
+        load(books, 1_000)  # so that its processes have loaded
+        before = cpu_seconds(pid := books.nodes[0].process.pid, True)
+        seconds_to_catch_up(books, batches)
+        spent = cpu_seconds(pid, True) - before
+        books.check()
+    return 1e6 * spent / count
 
 
-def against_bare_insert(
-    count: int, postgresql: bool = False, nodes: int = 1
-) -> tuple[float, float]:
+def against_bare_insert(count: int) -> tuple[float, float]:
     """The seconds that new books take, and one SQLite table, for the same events."""
     events = list(islice(traffic.history(REFERENCE_EVENTS, now_ms()), count))
     rows = [(event["event_id"], msgspec.json.encode(event).decode()) for event in events]
     batches = list(traffic.batches(iter(events), BATCH_SIZE))
-    with new_books(postgresql) as books:
-        for _ in range(nodes - 1):
-            books.start_node()
-        time.sleep(5)  # the pipeline's processes are still loading
+    with new_books() as books:
+        time.sleep(3)  # the pipeline's processes are still loading
         before = _bare_insert(rows)
         seconds = seconds_to_catch_up(books, batches)
         books.check()
@@ -82,8 +85,8 @@ def _bare_insert(rows: list[tuple[str, str]]) -> float:
         return time.perf_counter() - started
 
 
-def sustain(books: Books, seconds: float) -> tuple[float, float]:
-    """Events a second, beside a dashboard call each second; and the seconds to catch up."""
+def sustain(books: Books, seconds: float) -> float:
+    """Events a second, until every rollup has them, beside a dashboard call each second."""
     live, before = traffic.Live(now_ms()), books.events
 
     def batches():
@@ -93,11 +96,10 @@ def sustain(books: Books, seconds: float) -> tuple[float, float]:
     with every(1, ask_in_turn(books, [*DASHBOARD, "latency"])):
         started = time.perf_counter()
         send_all(books, batches())
-        ended = time.perf_counter()
         books.catch_up()
-        late = time.perf_counter() - ended
+        ended = time.perf_counter()
     books.check()
-    return (books.events - before) / (ended - started), late
+    return (books.events - before) / (ended - started)
 
 
 def rebuild(books: Books) -> tuple[float, list[float]]:
@@ -114,21 +116,11 @@ def rebuild(books: Books) -> tuple[float, list[float]]:
 
 def bytes_per_event(books: Books) -> tuple[float, float]:
     """Of the whole data folder at rest; and of a copy, once everything in it is archived."""
-
-    def size(of: Books) -> float:
-        files = (path for path in Path(of.settings.data).rglob("*") if path.is_file())
-        return sum(path.stat().st_size for path in files) / books.events
-
-    books.close()
-    with closing(Books(books.folder / "copy")) as copy:
-        shutil.copytree(books.settings.data, copy.settings.data)
+    with books.copied() as copy:
         later = datetime.now(UTC).date() + timedelta(days=2)
         if copy.command("archive", "--before", str(later)).wait():
             raise SystemExit("archiving failed")
-        sizes = size(books), size(copy)
-        copy.events, copy.amount_micros = books.events, books.amount_micros
+        whole, archived = (bytes_in(Path(b.settings.data)) / books.events for b in (books, copy))
         copy.start_node()
         copy.check()
-    shutil.rmtree(copy.folder)
-    books.start_node()
-    return sizes
+    return whole, archived

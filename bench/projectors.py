@@ -19,10 +19,10 @@ def measure(projectors: int, seconds: float) -> Costs:
     with new_books(postgresql=True, projectors=projectors) as books:
         pipeline.load(books, 20_000)
         before, stored = _seconds_so_far(books), books.events
-        rate, late = pipeline.sustain(books, seconds)
+        rate = pipeline.sustain(books, seconds)
         spent = _seconds_so_far(books) - before
         each = {part: 1e6 * total / (books.events - stored) for part, total in spent.items()}
-    return Costs(rate * seconds / (seconds + late), each.pop("locked"), each)
+    return Costs(rate, each.pop("locked"), each)
 
 
 def _seconds_so_far(books: Books) -> Counter:

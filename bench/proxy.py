@@ -1,4 +1,4 @@
-"""The proxy beside LiteLLM's and a bare relay, with metering and the whole server running."""
+"""The proxy beside a bare relay and other gateways, with metering and the whole server running."""
 
 import asyncio
 import json
@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from bench.litellm_proxy import running_litellm
+from bench.gateways import GATEWAYS
 from bench.load import Provider, call_for
 from bench.node import Books, new_books, peak_mib
 from tests.support.processes import Process, environment, wait_until
@@ -25,8 +25,8 @@ class Figures(NamedTuple):
     added_ms: float
 
 
-async def measure(rounds: int) -> tuple[dict[tuple[str, str], Figures], float]:
-    """The medians of the rounds, by relay and kind of call; and the proxy's peak memory."""
+async def measure(rounds: int, others: list[str]) -> tuple[dict[tuple, list[Figures]], float]:
+    """Each round's figures, by relay and kind of call; and the proxy's peak memory."""
     provider = Provider()
     mock = await asyncio.start_server(provider.answer, "127.0.0.1", 0, backlog=2048)
     mock_url = f"http://127.0.0.1:{mock.sockets[0].getsockname()[1]}"
@@ -36,8 +36,10 @@ async def measure(rounds: int) -> tuple[dict[tuple[str, str], Figures], float]:
         urls = {
             "Bare relay": bare.printed(r"on (\S+)\n"),
             "Meterbook": proxy.printed(r"on (\S+)\n") + "/openai",
-            "LiteLLM": stack.enter_context(running_litellm(books.folder, mock_url)),
         }
+        headers = defaultdict(dict)
+        for name in others:
+            urls[name], headers[name] = stack.enter_context(GATEWAYS[name](books.folder, mock_url))
         sent = 0
 
         def is_booked() -> bool:
@@ -46,7 +48,7 @@ async def measure(rounds: int) -> tuple[dict[tuple[str, str], Figures], float]:
         async def run(name: str, connections: int, seconds: float, *options) -> list[float]:
             nonlocal sent
             url = urls.get(name, mock_url)
-            calls = [call_for(url, seconds, *options) for _ in range(connections)]
+            calls = [call_for(url, seconds, *options, **headers[name]) for _ in range(connections)]
             durations = [each for part in await asyncio.gather(*calls) for each in part]
             sent += len(durations) if name == "Meterbook" else 0
             # Every call must reach the books, and its work must not slow the next measurement.
@@ -64,7 +66,7 @@ async def measure(rounds: int) -> tuple[dict[tuple[str, str], Figures], float]:
                     # Each connection is always waiting, so its durations add up to the round.
                     busy = await run(name, CONNECTIONS, ROUND_SECONDS, streamed)
                     added_ms = (median(await run(name, 1, 1, streamed)) - direct) * 1_000
-                    found[name, kind].append((len(busy) * CONNECTIONS / sum(busy), added_ms))
+                    found[name, kind].append(Figures(len(busy) * CONNECTIONS / sum(busy), added_ms))
 
         provider.flowing.clear()
         provider.streams_begun = 0
@@ -72,8 +74,7 @@ async def measure(rounds: int) -> tuple[dict[tuple[str, str], Figures], float]:
         await asyncio.to_thread(wait_until, lambda: provider.streams_begun == OPEN_STREAMS)
         provider.flowing.set()
         await streams
-        medians = {k: Figures(*map(median, zip(*v, strict=True))) for k, v in found.items()}
-        return medians, peak_mib(proxy.process.pid)
+        return found, peak_mib(proxy.process.pid)
 
 
 def start_proxy(stack: ExitStack, books: Books, upstream_url: str) -> Process:

@@ -50,9 +50,36 @@ def by_name(timings: Iterable[tuple[str, float]]) -> dict[str, list[float]]:
     return found
 
 
-def when_idle(books: Books) -> dict[str, list[float]]:
-    ask = ask_in_turn(books, ["overview", "activity", "analysis", "latency"])
-    return by_name(ask() for _ in range(600))
+def under_rare_filters(books: Books) -> dict[str, list[float]]:
+    """Lists over 90 days, for a project, an account and a tag that only five old calls have."""
+    rng, labels = (
+        random.Random(),
+        {"project": "rare", "account_id": "rare", "tags": {"rare": "yes"}},
+    )
+    times = (now_ms() - rng.randrange(60, 80) * DAY_MS for _ in range(5))
+    books.send(next(traffic.batches((traffic.event(rng, at_ms) | labels for at_ms in times), 5)))
+    books.catch_up()
+
+    def timed(path: str, name: str, value: str) -> float:
+        started, params = time.perf_counter(), {name: value, "start": now_ms() - 90 * DAY_MS}
+        if len(books.get(path, **params)["items"]) < 5:
+            raise SystemExit(f"{path} lacks a call")
+        return (time.perf_counter() - started) * 1_000
+
+    return by_name(
+        ("tag" if value == "yes" else "dimension", timed(path, name, value))
+        for path in ["/v1/stats/events", "/v1/ledger/entries"] * 10
+        for name, value in (("project", "rare"), ("account", "rare"), ("tag.rare", "yes"))
+    )
+
+
+def of_sessions(books: Books) -> dict[str, list[float]]:
+    """The costliest sessions of 30 days, one session, and one request by its id."""
+    items = books.get("/v1/stats/events", end=now_ms() - DAY_MS, limit=200)["items"][::10]
+    targets = [("costliest", "/ui/sessions")] * 5
+    targets += [("one", f"/v1/stats/session?session={item['session']}") for item in items]
+    targets += [("id", f"/v1/stats/events?id={item['request_id']}") for item in items]
+    return by_name((name, timed_ms(books.request, target)) for name, target in targets)
 
 
 @contextmanager

@@ -9,10 +9,12 @@ from bench.node import new_books
 from tests.releases.installing import RELEASES, installed
 
 
-def measure(count: int, postgresql: bool) -> float:
+def measure(count: int, load_seconds: float) -> tuple[float, float]:
+    """The events a second that the release sustains, and the seconds of the upgrade."""
     release: Path = installed(RELEASES[0])
-    with new_books(postgresql, [str(release / ".venv/bin/meterbook")]) as books:
+    with new_books(command=[str(release / ".venv/bin/meterbook")]) as books:
         pipeline.load(books, count)
+        rate = pipeline.sustain(books, load_seconds)
         books.close()
         started = time.monotonic()
         if books.command("ledger", "balances").wait():
@@ -20,4 +22,4 @@ def measure(count: int, postgresql: bool) -> float:
         seconds = time.monotonic() - started
         books.start_node()
         books.check()
-    return seconds
+    return rate, seconds

@@ -39,7 +39,7 @@ def visit(browser):
             def note(message):
                 is_expected = any(f"status of {status}" in message.text for status in refusals)
                 if message.type in ("error", "warning") and not is_expected:
-                    problems.append(message.text)
+                    problems.append(f"{message.text}: {message.location['url']}")
 
             def note_outside(request):
                 if not request.url.removeprefix("blob:").startswith(server.url):

@@ -44,7 +44,9 @@ def test_an_account_keeps_its_top_ups_and_the_entries_of_calls_that_have_left_it
     books.send(call("a", virtual_key_id="k", output_tokens=1))
     books.entry("t", "topup", 5, account_id="")
 
-    books.post("/v1/keys/assign", key="k", account_id="ana", since="2026-01-01")
+    books.post(
+        "/v1/keys/assign", key="k", account_id="ana", effective_from="2026-01-01", commit=True
+    )
 
     assert books.postings(account="") == [
         ("charge", "", 10),

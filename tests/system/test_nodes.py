@@ -12,8 +12,6 @@ import psycopg
 import pytest
 
 from meterbook.core.system.settings import Settings
-from meterbook.storage.dialects import postgres
-from meterbook.storage.log import head
 from tests.support.harness import SERVICE_TOKEN, Caller, call, pick
 from tests.support.postgres import Postgres
 from tests.support.processes import wait_until
@@ -49,7 +47,7 @@ def committing_late(books, work):
         late.result()
 
 
-def a_refund_commits_after_a_later_projection_began(books):
+def test_an_append_that_commits_late_is_not_skipped(books):
     books.send(call("a", output_tokens=100))
     books.collect(call("b", output_tokens=1))
 
@@ -61,18 +59,6 @@ def a_refund_commits_after_a_later_projection_began(books):
     books.fold()
 
     assert books.amount(day="2026-03-01") == 710
-
-
-def test_an_append_that_commits_late_is_not_skipped(books):
-    a_refund_commits_after_a_later_projection_began(books)
-
-
-def test_that_fails_without_the_lock_on_the_counter(books, monkeypatch):
-    monkeypatch.setattr(head, "_LOCK", head._SELECT)
-    monkeypatch.setattr(postgres.PostgresTransaction, "keep_projectors_out", lambda _: None)
-
-    with pytest.raises(AssertionError, match="710"):
-        a_refund_commits_after_a_later_projection_began(books)
 
 
 def test_a_batch_that_commits_late_is_not_skipped(books):

@@ -58,7 +58,9 @@ def test_two_nodes_with_no_common_folder(serve, cli, bucket, monkeypatch, tmp_pa
     monkeypatch.delenv("METERBOOK_ARCHIVE_DIR")
     monkeypatch.delenv("METERBOOK_DATABASE")
     assert cli("restore", f"{bucket}/backup", "--data", "f").code == 0
-    assert "550.00" in cli("report", "--data", "f", "--month", "2026-03").out
+    assert (
+        "550.00" in cli("report", "--data", "f", "--start", "2026-03-01", "--end", "2026-04-01").out
+    )
 
 
 @pytest.mark.parametrize("engine", ["sqlite"])
@@ -73,7 +75,7 @@ def test_a_file_that_is_lost_in_s3_gives_no_wrong_figure(open_with, bucket):
 
     assert "missing or damaged" in books.breaches()[0]
     shutil.rmtree(books.db.archive.folder)
-    assert books.refusal("GET", "/v1/stats/overview", **RAGGED)[0] == 503
+    assert books.refusal("GET", "/v1/stats/analysis", by="session", **RAGGED)[0] == 503
 
 
 @pytest.mark.parametrize("engine", ["sqlite"])

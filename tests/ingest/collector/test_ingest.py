@@ -185,7 +185,7 @@ def test_a_storage_failure_is_503_and_the_resend_is_stored_once(books, engine, m
 
     monkeypatch.setattr("meterbook.storage.dialects.sqlite._WAIT_SECONDS_MAX", 0.05)
     monkeypatch.setattr(
-        "meterbook.storage.dialects.postgres._SESSION", ["SET lock_timeout = '50ms'"]
+        "meterbook.storage.dialects.postgres._SETTINGS", "SET LOCAL lock_timeout = '50ms'"
     )
     books.db.close()
     holder = threading.Thread(target=hold_the_lock)

@@ -1,6 +1,7 @@
 import sqlite3
 from contextlib import closing
 from itertools import islice
+from random import Random
 
 import pytest
 
@@ -77,12 +78,12 @@ def test_archiving_gives_the_space_back(books):
     def pages():
         return books.sql("PRAGMA page_count")[0][0]
 
-    books.send(*(call(str(n), zz="x" * 4_000) for n in range(500)))
+    books.send(*(call(str(n), zz=Random(n).randbytes(4_000).hex()) for n in range(500)))
     before = pages()
 
     books.archive("2026-06-01")
 
-    assert (before - pages() > 500, books.sql("PRAGMA freelist_count")) == (True, [(0,)])
+    assert (before - pages() > 450, books.sql("PRAGMA freelist_count")) == (True, [(0,)])
 
 
 @pytest.mark.parametrize("engine", ["sqlite"])

@@ -35,7 +35,7 @@ def test_an_unknown_route_or_method_has_the_shape_of_every_error(books):
 
 def test_a_refused_parameter_says_what_would_have_been_right(books):
     for route, params, message in [
-        ("/v1/stats/overview", {"grain": "week"}, "grain: must be one of day, hour"),
+        ("/v1/stats/overview", {"grain": "week"}, "grain: must be one of day, hour, month"),
         ("/v1/stats/overview", {"compare": "next"}, "compare: must be one of previous"),
         ("/v1/statement", {"month": "11/2026"}, "month: must be like 2026-11"),
     ]:

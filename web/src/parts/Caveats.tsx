@@ -1,6 +1,6 @@
-import { useGet } from "../api/queries";
 import type { Measures } from "../api/types";
 import { linkTo } from "../state/location";
+import { useTotals } from "../state/periods";
 import { useSelection, useViewer } from "../state/viewer";
 import { t } from "../text/language";
 import { money } from "../text/money";
@@ -17,12 +17,8 @@ export function Caveats({ totals, span }: Props) {
   const isUser = useViewer().role === "user";
   const within = span ?? range.span;
   const hasPlans = filters.plan?.includes("subscription") ?? true;
-  const ofPlans = useGet(
-    "/v1/stats/analysis",
-    { ...unranged, ...within, plan: "subscription", by: "plan", limit: 1 },
-    { enabled: hasPlans },
-  ).data?.totals.amount_micros;
-  const onPlans = hasPlans && ofPlans;
+  const ofPlans = useTotals({ ...unranged, ...within, plan: "subscription" }, hasPlans);
+  const onPlans = hasPlans && ofPlans.data?.totals.amount_micros;
   const requests = (only: string) => linkTo({ only, ...span }, "requests");
   return (
     <p className="caveats">

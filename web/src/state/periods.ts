@@ -1,6 +1,7 @@
 import { useGet } from "../api/queries";
+import type { Params } from "../api/types";
 import { useLocation } from "./location";
-import { useSelection } from "./viewer";
+import { useSelection, useViewer } from "./viewer";
 
 /** The chosen range over time, and how it differs from the period before. */
 export function usePeriods() {
@@ -11,4 +12,10 @@ export function usePeriods() {
     query,
     change: useGet("/v1/stats/change", { ...selection, previous_start, previous_end }),
   };
+}
+
+/** Totals alone. Any breakdown gives them, and a user may not ask for the one by plan. */
+export function useTotals(params: Params, enabled = true) {
+  const by = useViewer().role === "user" ? "key" : "plan";
+  return useGet("/v1/stats/analysis", { ...params, by, limit: 1 }, { enabled });
 }

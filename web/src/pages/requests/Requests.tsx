@@ -1,4 +1,4 @@
-import { useGet, usePage } from "../../api/queries";
+import { usePage } from "../../api/queries";
 import { Card } from "../../parts/Card";
 import { Select } from "../../parts/Choice";
 import { Export } from "../../parts/Export";
@@ -6,6 +6,7 @@ import { Loaded } from "../../parts/Loaded";
 import { Spend } from "../../parts/Money";
 import { Page } from "../../parts/Page";
 import { go, linkTo, useChoice, useLocation } from "../../state/location";
+import { useTotals } from "../../state/periods";
 import { useOrg, useSelection } from "../../state/viewer";
 import { t } from "../../text/language";
 import { count } from "../../text/numbers";
@@ -95,7 +96,7 @@ interface TotalProps {
 
 /** Under a filter, requests count by how they ended, and money and attempts by themselves. */
 function Total({ flaw, match }: TotalProps) {
-  const query = useGet("/v1/stats/analysis", { ...useSelection().selection, by: "plan", limit: 1 });
+  const query = useTotals(useSelection().selection);
   return (
     <Loaded query={query}>
       {({ totals }) => (

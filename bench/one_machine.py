@@ -1,0 +1,99 @@
+"""The tables for SQLite and for the commands."""
+
+import subprocess
+from statistics import median
+
+from bench import keeper, logs, pipeline, queries, undoing, upgrade
+from bench.background import percentile, timed_ms
+from bench.node import Books, new_books, peak_mib
+from bench.plan import Plan, peer
+from bench.table import AtLeast, AtMost, Table
+from tests.support.processes import COMMAND
+
+_P99_MS_MAX = dict.fromkeys(queries.DASHBOARD, 30) | {"latency": 50}
+
+
+def sqlite(plan: Plan) -> None:
+    count = plan.count(pipeline.REFERENCE_EVENTS)
+    with Table(f"SQLite, {count:,} events stored") as table, new_books() as books:
+        pipeline.load(books, count)
+        table.row(
+            "Peak memory while loading", peak_mib(books.nodes[0].process.pid), "MiB", AtMost(400)
+        )
+        books.close()
+        whole, archived = pipeline.bytes_per_event(books)
+        table.row("Disk for an event", whole, "bytes", AtMost(900))
+        table.row("Disk for an event, once archived", archived, "bytes", AtMost(400))
+        for _ in range(plan.runs):
+            with books.copied() as copy:
+                copy.start_node()
+                _on_full_books(table, copy, plan)
+            _on_new_books(table, plan)
+
+
+def _on_full_books(table: Table, books: Books, plan: Plan) -> None:
+    for kind, timings in queries.under_rare_filters(books).items():
+        table.row(f"Requests and ledger, by a rare {kind}, p50", median(timings), "ms", AtMost(50))
+    sessions = queries.of_sessions(books)
+    table.row("The costliest sessions, p50", median(sessions["costliest"]), "ms", AtMost(300))
+    table.row("One session, p50", median(sessions["one"]), "ms", AtMost(50))
+    table.row("A request by its id, p50", median(sessions["id"]), "ms", AtMost(50))
+    rate, waits_ms = pipeline.rebuild(books)
+    table.row("Full rebuild", rate, "events/s", AtLeast(150_000))
+    table.row("Ingest of 100 events during it, p99", percentile(waits_ms, 99), "ms", AtMost(250))
+    timings = queries.under_load(books, plan.seconds(110))
+    for name, limit_ms in _P99_MS_MAX.items():
+        note = f"p50 {median(timings[name]):.0f} ms"
+        table.row(
+            f"{name.capitalize()}, p99", percentile(timings[name], 99), "ms", AtMost(limit_ms), note
+        )
+    table.row("Two filters and two breakdowns, p50", median(timings["filtered"]), "ms", AtMost(250))
+    delays_ms = queries.until_visible_ms(books, plan.seconds(20))
+    table.row("From acknowledged to visible, p99", percentile(delays_ms, 99), "ms", AtMost(1_000))
+    rate = pipeline.sustain(books, plan.seconds(90))
+    table.row("Sustained, to caught-up rollups", rate, "events/s", AtLeast(8_000))
+    table.row("Peak memory", peak_mib(books.nodes[0].process.pid), "MiB", AtMost(400))
+
+
+def _on_new_books(table: Table, plan: Plan) -> None:
+    seconds, bare = pipeline.against_bare_insert(plan.count(100_000))
+    note = f"{seconds:.1f} s against {bare:.1f} s"
+    table.row("Against a bare durable insert", seconds / bare, "times", AtMost(3), note)
+    recent, old = (pipeline.cpu_microseconds(plan.count(30_000), days) for days in (1, 3_650))
+    note = f"{old:.0f} against {recent:.0f} µs"
+    table.row("CPU for ten years in random order", old / recent, "times", AtMost(2), note)
+
+
+def beside_keeper(plan: Plan) -> None:
+    if not peer("KEEPER"):
+        return
+    backlog = keeper.records(plan.count(100_000))
+    with Table(f"Beside Keeper, on {len(backlog):,} records") as table:
+        for _ in range(plan.runs):
+            for name, measure in (("Keeper", keeper.of_keeper), ("Meterbook", keeper.of_meterbook)):
+                for (what, unit), figure in measure(backlog).items():
+                    table.row(f"{what}: {name}", figure, unit)
+
+
+def coding_tools(plan: Plan) -> None:
+    with Table(f"{plan.scale:g} GB of coding tools' logs") as table:
+        for what, seconds, peak in logs.measure(plan.count(10**9), plan.runs, peer("CCUSAGE")):
+            table.row(what, seconds, "s", None, f"{peak:.0f} MiB")
+            help_ms = timed_ms(subprocess.check_output, [*COMMAND, "--help"])
+            table.row("`meterbook --help`", help_ms, "ms", AtMost(300))
+
+
+def imports(plan: Plan) -> None:
+    with Table(f"A table of {(rows := plan.count(1_000_000)):,} rows") as table:
+        figures = undoing.measure(rows)
+        plain = next(iter(figures.values()))[0]
+        for what, (seconds, peak) in figures.items():
+            table.row(what, seconds / plain, "times", AtMost(2), f"{seconds:.0f} s, {peak:.0f} MiB")
+
+
+def upgrades(plan: Plan) -> None:
+    count = plan.count(pipeline.REFERENCE_EVENTS)
+    with Table(f"The first release's books, with {count:,} events") as table:
+        rate, seconds = upgrade.measure(count, plan.seconds(60))
+        table.row("Sustained by the first release", rate, "events/s")
+        table.row("The upgrade", seconds, "s", AtMost(300))
