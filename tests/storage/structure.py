@@ -9,6 +9,7 @@ _SQLITE_OPTIONS = """
     SELECT wr, strict, sql LIKE '%AUTOINCREMENT%'
     FROM pragma_table_list JOIN sqlite_master USING (name) WHERE name = ?
 """
+_SQLITE_INDEXES = "SELECT tbl_name, name, sql FROM sqlite_master WHERE type = 'index'"
 
 
 def structure_of(db):
@@ -36,13 +37,14 @@ def declared_structure(db):
 def _describe(connection):
     """Maps (table, kind of part, name) to what matters about that part."""
     inspector, dialect, parts = inspect(connection), connection.dialect, {}
+    is_sqlite = dialect.name == "sqlite"
     for (_, table), columns in inspector.get_multi_columns().items():
         for column in columns:
             # A default is left out, since a column can be added to a full table only with one.
             is_serial = column.get("autoincrement") is True
             kind = column["type"].compile(dialect)
             parts[table, "column", column["name"]] = (kind, column["nullable"], is_serial)
-        if dialect.name == "sqlite":
+        if is_sqlite:
             options = connection.exec_driver_sql(_SQLITE_OPTIONS, (table,)).one()
             parts[table, "options", ""] = tuple(options)
     for (_, table), key in inspector.get_multi_pk_constraint().items():
@@ -51,10 +53,10 @@ def _describe(connection):
         for key in keys:
             target = (key["referred_table"], *key["referred_columns"])
             parts[table, "foreign key", " ".join(key["constrained_columns"])] = target
-    for (_, table), constraints in inspector.get_multi_unique_constraints().items():
-        for unique in constraints:
-            parts[table, "unique", " ".join(unique["column_names"])] = True
-    for (_, table), indexes in inspector.get_multi_indexes().items():
+    if is_sqlite:
+        for table, name, sql in connection.exec_driver_sql(_SQLITE_INDEXES):
+            parts[table, "index", name] = sql
+    for (_, table), indexes in ({} if is_sqlite else inspector.get_multi_indexes()).items():
         for index in indexes:
             where = str(index.get("dialect_options", {}).get(f"{dialect.name}_where", ""))
             columns = tuple(index.get("expressions") or index["column_names"])

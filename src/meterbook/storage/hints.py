@@ -17,6 +17,9 @@ HAS_TAGS = text("usage_fact_dwd.tag_no <> 0")
 NO_AMOUNT = text("settled_micros = 0")
 NO_CHARGE = text("kind <> 'charge'")
 HAS_GIVEN_ID = text("given_id <> ''")
+# The same goes for an expression in an index, which SQLite compares with a column only if cast.
+REQUEST_DAY = "CAST(request_ms / 86400000 AS BIGINT)"
+EVENT_DAY = "CAST((request_ms + event_offset_ms) / 86400000 AS BIGINT)"
 
 
 def unindexed(column: ColumnElement[Any]) -> ColumnElement[Any]:

@@ -8,6 +8,7 @@ from sqlalchemy import func, select, union
 from meterbook.core.errors import Conflict, NotFound
 from meterbook.core.execution import Execution
 from meterbook.storage import lookup
+from meterbook.storage.days import request_day, stored_days
 from meterbook.storage.execution_rows import KEYS_PER_REQUEST_ID, SELECT_EXECUTIONS, request_key
 from meterbook.storage.hints import HAS_GIVEN_ID, OPENS_REQUEST
 from meterbook.storage.ledger import GENERATED_ID_PREFIX
@@ -79,7 +80,12 @@ def _of_entry(tx: Transaction, org_id: str, entry_id: str) -> list[Execution]:
 def _of_request_id(tx: Transaction, org_id: str, request_id: str) -> list[Execution]:
     first = request_key(org_id, request_id)
     of_id = facts.c.request_digest.between(first, first + KEYS_PER_REQUEST_ID - 1)
-    found = lookup.load(tx, SELECT_EXECUTIONS.where(OPENS_REQUEST, of_id).limit(_FOUND_MAX))
+    found = lookup.load(
+        tx,
+        SELECT_EXECUTIONS.where(
+            OPENS_REQUEST, tx.one_of(request_day(), stored_days(tx)), of_id
+        ).limit(_FOUND_MAX),
+    )
     own = [e for e in found if (e.org_id, e.request_id) == (org_id, request_id)]
     requests = lookup.by_request(tx, {lookup.request_of(e) for e in own if e.request_no})
     whole = {e.fact_id: e for e in chain(own, *requests.values()) if e.set_aside != "undone"}

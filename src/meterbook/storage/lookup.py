@@ -3,14 +3,16 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from sqlalchemy import Select, select, tuple_
+from sqlalchemy import Select, exists, select, tuple_
 
 from meterbook.core.errors import Conflict, NotFound
 from meterbook.core.execution import Execution
 from meterbook.core.text import check_name
+from meterbook.core.times import HOUR_MS
+from meterbook.storage.days import days_near, request_day
 from meterbook.storage.execution_rows import SELECT_EXECUTIONS, from_row
-from meterbook.storage.hints import OPENS_REQUEST
-from meterbook.storage.schema import event_keys, facts, orgs
+from meterbook.storage.hints import OPENS_REQUEST, unplanned
+from meterbook.storage.schema import event_keys, fact_days, facts, orgs
 from meterbook.storage.transaction import Transaction
 
 
@@ -21,6 +23,7 @@ class RequestRef(NamedTuple):
 
 
 REQUEST_COLUMNS = (facts.c.org_no, facts.c.request_ms, facts.c.request_no)
+_DIGEST = facts.c.request_digest
 _EVENT = (event_keys.c.org_id, event_keys.c.event_id)
 
 
@@ -63,22 +66,45 @@ def by_request(
     return found
 
 
-def last_openers(tx: Transaction, digests: Collection[int]) -> list[Execution]:
-    """For each `request_digest`, the execution that last opened a request with it."""
-    if not digests:
+def last_openers(tx: Transaction, wanted: Collection[tuple[int, int]]) -> list[Execution]:
+    """For each `request_digest`, the execution that last opened a request with it.
+
+    Each comes with a time. It is left out if no request with it is within an hour of such a time.
+    """
+    near = {(day, digest) for digest, at_ms in wanted for day in days_near(at_ms, HOUR_MS)}
+    last = {e.request_digest: e for e in _openers(tx, near)}
+    if last:
+        # Events can come in any order, so the last to be opened may be on any other day.
+        keys = tx.table_of([_DIGEST] * 2, [(digest, e.request_no) for digest, e in last.items()])
+        day_no, is_later = fact_days.c.day_no, facts.c.request_no > keys.c.c1
+        has_later = exists().where(
+            OPENS_REQUEST, request_day() == day_no, keys.c.c0 == _DIGEST, is_later
+        )
+        later = select(day_no, keys.c.c0).join_from(
+            keys, fact_days, fact_days.c.last_request_no > keys.c.c1
+        )
+        days = tx.rows(later.where(unplanned(has_later.correlate(keys, fact_days))))
+        last |= {e.request_digest: e for e in _openers(tx, set(map(tuple, days)))}
+    return list(last.values())
+
+
+def _openers(tx: Transaction, wanted: Collection[tuple[int, int]]) -> list[Execution]:
+    """The last for each day and digest, in the order opened."""
+    if not wanted:
         return []
-    # This is one probe of the index for each digest, however often a sender has reused an id.
-    keys = tx.table_of([facts.c.request_digest], [(digest,) for digest in sorted(digests)])
+    # This is one probe of the index for each, however often a sender has reused an id.
+    keys = tx.table_of([_DIGEST] * 2, sorted(wanted))
     last_opener = (
         select(facts.c.fact_id)
-        .where(OPENS_REQUEST, facts.c.request_digest == keys.c.c0)
+        .where(OPENS_REQUEST, request_day() == keys.c.c0, keys.c.c1 == _DIGEST)
         .order_by(facts.c.request_no.desc())
         .limit(1)
         .correlate(keys)
         .scalar_subquery()
     )
     openers = select(last_opener).select_from(keys)
-    return load(tx, SELECT_EXECUTIONS.where(facts.c.fact_id.in_(openers)))
+    found = load(tx, SELECT_EXECUTIONS.where(facts.c.fact_id.in_(openers)))
+    return sorted(found, key=lambda e: e.request_no)
 
 
 def request_of(execution: Execution) -> RequestRef:

@@ -1,11 +1,19 @@
 """Finds the executions that share a response's id."""
 
-from collections.abc import Collection, Iterator, Mapping
+from bisect import bisect, bisect_left
+from collections.abc import Iterable, Iterator, Mapping
 
 from sqlalchemy import ColumnElement, and_, func, or_, select
 
 from meterbook.core.execution import Execution
-from meterbook.storage.execution_rows import KEYS_PER_RESPONSE, SELECT_EXECUTIONS, response_key
+from meterbook.core.times import DAY_MS
+from meterbook.storage.days import days_near, event_day, stored_days
+from meterbook.storage.execution_rows import (
+    EVENT_TIME,
+    KEYS_PER_RESPONSE,
+    SELECT_EXECUTIONS,
+    response_key,
+)
 from meterbook.storage.hints import HAS_RESPONSE, unplanned
 from meterbook.storage.lookup import load
 from meterbook.storage.schema import facts
@@ -13,18 +21,20 @@ from meterbook.storage.transaction import Transaction
 
 _LAST = KEYS_PER_RESPONSE - 1
 _others = facts.alias()
-_KEY = _others.c.response_key
+_KEY, _DAY = _others.c.response_key, event_day(_others)
 
 
-def with_rivals(tx: Transaction, keys: Collection[int]) -> set[int]:
-    """Those of the keys whose response is also stored from another source."""
-    if not keys:
+def with_rivals(tx: Transaction, keys: Iterable[tuple[int, int]], reach_ms: int) -> set[int]:
+    """Each key comes with a time. Returns those whose response another source has near that."""
+    days = {(day, key & ~_LAST, key) for key, at_ms in keys for day in days_near(at_ms, reach_ms)}
+    if not days:
         return set()
-    wanted = tx.table_of([_KEY, _KEY], [(key & ~_LAST, key) for key in sorted(keys)])
-    first, own = wanted.c.c0, wanted.c.c1
+    wanted = tx.table_of([_KEY] * 3, sorted(days))
+    day_no, first, own = wanted.c
 
     def has_any(low: ColumnElement[int], high: ColumnElement[int]) -> ColumnElement[bool]:
-        return select(_KEY).where(HAS_RESPONSE, _KEY.between(low, high)).correlate(wanted).exists()
+        found = select(_KEY).where(HAS_RESPONSE, day_no == _DAY, _KEY.between(low, high))
+        return found.correlate(wanted).exists()
 
     # Nearly every id is new, which the first probe shows. The other two keep the cost the same
     # for a vendor that gives all its replies one id.
@@ -36,10 +46,21 @@ def by_response(tx: Transaction, times: Mapping[int, tuple[int, int]]) -> list[E
     """For a key of each response, the first and the last `event_time` that are wanted."""
     if not times:
         return []
-    wanted = tx.table_of([_KEY] * 3, [(key & ~_LAST, *span) for key, span in times.items()])
+    days = stored_days(tx)
+    wanted = tx.table_of(
+        [_KEY] * 4,
+        [
+            (key & ~_LAST, first_ms, last_ms, day_no)
+            for key, (first_ms, last_ms) in times.items()
+            for day_no in days[
+                bisect_left(days, first_ms // DAY_MS) : bisect(days, last_ms // DAY_MS)
+            ]
+        ],
+    )
     at = _others.c.request_ms + _others.c.event_offset_ms
     is_near = unplanned(at.between(wanted.c.c1, wanted.c.c2))
-    of_response = and_(HAS_RESPONSE, _KEY.between(wanted.c.c0, wanted.c.c0 + _LAST), is_near)
+    is_same = _KEY.between(wanted.c.c0, wanted.c.c0 + _LAST)
+    of_response = and_(HAS_RESPONSE, wanted.c.c3 == _DAY, is_same, is_near)
     ids = select(_others.c.fact_id).select_from(wanted.outerjoin(_others, of_response))
     return load(tx, SELECT_EXECUTIONS.where(facts.c.fact_id.in_(ids)))
 
@@ -49,9 +70,10 @@ def of_response_id(tx: Transaction, org_id: str, response_id: str) -> list[Execu
     return [e for e in found if (e.org_id, e.response_id) == (org_id, response_id)]
 
 
-def shared_responses(tx: Transaction) -> Iterator[list[int]]:
-    """In pages, a key of each response that several sources have reported."""
+def shared_responses(tx: Transaction) -> Iterator[dict[int, tuple[int, int]]]:
+    """In pages, each response that several sources have reported, as `by_response` takes it."""
     response = facts.c.response_key.bitwise_and(~_LAST).label("response")
     low, high = func.min(facts.c.response_key), func.max(facts.c.response_key)
-    found = select(response).where(HAS_RESPONSE).group_by("response").having(low != high)
-    return ([row[0] for row in page] for page in tx.pages(found, 1_000))
+    found = select(response, func.min(EVENT_TIME), func.max(EVENT_TIME)).where(HAS_RESPONSE)
+    for page in tx.pages(found.group_by("response").having(low != high), 1_000):
+        yield {key: (first_ms, last_ms) for key, first_ms, last_ms in page}

@@ -5,7 +5,7 @@ Times are UTC milliseconds. Rows are written in bulk as tuples, in the order of 
 
 from typing import Any
 
-from sqlalchemy import Column, Index, MetaData, PrimaryKeyConstraint, Table, text
+from sqlalchemy import Column, Index, MetaData, PrimaryKeyConstraint, Table, TextClause, text
 from sqlalchemy.schema import SchemaItem
 from sqlalchemy.types import TypeEngine
 
@@ -18,12 +18,14 @@ from meterbook.core.measures import (
     SUMMED_MEASURES,
 )
 from meterbook.storage.hints import (
+    EVENT_DAY,
     HAS_GIVEN_ID,
     HAS_RESPONSE,
     NO_AMOUNT,
     NO_CHARGE,
     NOTABLE,
     OPENS_REQUEST,
+    REQUEST_DAY,
     UNPROJECTED,
 )
 from meterbook.storage.types import BYTES, FLAG, INT, TEXT
@@ -64,7 +66,7 @@ def _interned(name: str, number: str, *columns: Column[Any]) -> Table:
     return _table(name, [number], *_of(INT, number), *_of(TEXT, "digest"), *columns, by_digest)
 
 
-def _partial(name: str, *columns: str, where: str, unique: bool = False) -> Index:
+def _partial(name: str, *columns: str | TextClause, where: str, unique: bool = False) -> Index:
     return Index(
         name, *columns, unique=unique, sqlite_where=text(where), postgresql_where=text(where)
     )
@@ -285,13 +287,22 @@ facts = _table(
     *_added(INT, "response_key"),
     *_added(TEXT, "kinds_json"),
     _partial("facts_by_tags", "tag_no", where="tag_no <> 0"),
-    _partial("facts_by_response", "response_key", where=HAS_RESPONSE.text),
+    _partial("facts_by_response", text(EVENT_DAY), "response_key", where=HAS_RESPONSE.text),
     Index("facts_by_request", "org_no", "request_ms", "request_no"),
     Index("facts_by_labels", "label_no", "request_ms"),
     _partial("facts_without_amount", "org_no", "request_ms", "request_no", where=NO_AMOUNT.text),
-    _partial("facts_by_request_id", "request_digest", "request_no", where=OPENS_REQUEST.text),
+    _partial(
+        "facts_by_request_id",
+        text(REQUEST_DAY),
+        "request_digest",
+        "request_no",
+        where=OPENS_REQUEST.text,
+    ),
     _partial("facts_notable", "org_no", "review", "exclusion", "fact_id", where=NOTABLE.text),
 )
+
+# Each UTC day that an execution has, and the last request that was opened in it. See `days.py`.
+fact_days = _table("fact_days", ["day_no"], *_of(INT, "day_no", "last_request_no"))
 
 ledger = _table(
     "ledger_entries",

@@ -34,6 +34,7 @@ UNLOCK_LEDGER = {
         ("UPDATE usage_fact_dwd SET output_tokens = 0", "output_tokens"),
         ("DELETE FROM usage_fact_dwd WHERE event_id = 'a'", "events: default/a"),
         ("DELETE FROM usage_event_ods WHERE event_id = 'a'", "events: 2 were stored, but 1"),
+        ("UPDATE fact_days SET last_request_no = 1", "events: 1 executions are on days"),
         ("DELETE FROM raw_batches", "events: the batch of raw events from number 1"),
         ("DELETE FROM usage_event_keys WHERE event_id = 'a'", "events: the execution default/a"),
     ],

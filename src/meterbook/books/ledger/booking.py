@@ -7,6 +7,7 @@ from meterbook.books.rate_cards import load_cards
 from meterbook.core.execution import Execution, labels_of
 from meterbook.core.prices.rates import RateCard
 from meterbook.storage import lookup
+from meterbook.storage.days import last_requests, note_days
 from meterbook.storage.execution_rows import attributes_of, to_rows
 from meterbook.storage.ledger import add_to_balances, entries_by_fact, insert_entries
 from meterbook.storage.log.append import append_lines, note_measures
@@ -15,23 +16,27 @@ from meterbook.storage.numbering import Numbering
 from meterbook.storage.schema import facts
 from meterbook.storage.transaction import Transaction
 
+# The request that a new execution may join, and its `occurred_at`.
+Arriving = tuple[RequestName, int]
+
 
 def load_change_set(
     tx: Transaction,
     head: Head,
     changing: Collection[Execution],
-    arriving: Collection[RequestName] = (),
+    arriving: Collection[Arriving] = (),
     new_cards: dict[int, RateCard] | None = None,
 ) -> ChangeSet:
-    """`changing` are stored executions; `arriving` names the requests that new ones may join.
+    """`changing` are stored executions.
 
     `new_cards` gets those that the changes find, as they are found.
     """
     cards = {} if new_cards is None else new_cards
     cards |= load_cards(tx, {e.card_id for e in changing} - cards.keys())
-    names = {*arriving, *(request_name(e) for e in changing if e.request_id and not e.request_no)}
-    digests = {name: name.digest for name in names}
-    openers = lookup.last_openers(tx, digests.values())
+    outside = (e for e in changing if e.request_id and not e.request_no)
+    arriving = [*arriving, *((request_name(e), e.occurred_ms) for e in outside)]
+    digests = {name: name.digest for name, _ in arriving}
+    openers = lookup.last_openers(tx, [(digests[name], at_ms) for name, at_ms in arriving])
     last_opened = {request_name(opener): lookup.request_of(opener) for opener in openers}
     joined = {lookup.request_of(e) for e in changing if e.request_no}
     requests = lookup.by_request(tx, joined.union(last_opened.values()))
@@ -71,6 +76,7 @@ def write_rows(tx: Transaction, change_set: ChangeSet, numbering: Numbering) -> 
 
 def store_sums(tx: Transaction, change_set: ChangeSet) -> None:
     add_to_balances(tx, change_set.entries)
+    note_days(tx, last_requests(change_set.executions()))
     store_head(tx, change_set.head)
 
 

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterable
 
 from msgspec import Struct
 
-from meterbook.books.ledger.booking import load_change_set
-from meterbook.books.ledger.change_set import Cause, RequestName
+from meterbook.books.ledger.booking import Arriving, load_change_set
+from meterbook.books.ledger.change_set import Cause
 from meterbook.books.projector.witnesses import judged
 from meterbook.core.execution import Execution
 from meterbook.core.prices.rates import RateCard
@@ -18,6 +18,7 @@ from meterbook.storage.transaction import Transaction
 # Where a vendor reuses an id, a change is followed this far in time. The witnesses of one more
 # hour are loaded, since they can belong to the calls at the edge.
 _REACH_MS = 3 * HOUR_MS
+_LOADED_MS = _REACH_MS + HOUR_MS
 # Past this many executions with one id, they are judged once, after all the changes.
 _JUDGED_AT_ONCE_MAX = 64
 
@@ -39,7 +40,7 @@ class Calls:
         tx: Transaction,
         head: Head,
         changing: Collection[Execution],
-        arriving: Collection[RequestName],
+        arriving: Collection[Arriving],
         replies: Iterable[Reply],
         cards: dict[int, RateCard],
     ) -> None:
@@ -48,8 +49,9 @@ class Calls:
             Reply(e.org_id, e.response_id, e.dimensions.source, e.event_time) for e in changing
         )
         self._times = _contested(tx, [each for each in (*stored, *replies) if each.response_id])
-        reach = _REACH_MS + HOUR_MS
-        wanted = {response_key(*r): (a - reach, b + reach) for r, (a, b) in self._times.items()}
+        wanted = {
+            response_key(*r): (a - _LOADED_MS, b + _LOADED_MS) for r, (a, b) in self._times.items()
+        }
         self._latest = {e.fact_id: e for e in (*by_response(tx, wanted), *changing)}
         self._duplicates = {n for n, e in self._latest.items() if e.set_aside == "duplicate"}
         self._members: dict[tuple[str, str], set[int]] = {each: set() for each in self._times}
@@ -100,7 +102,8 @@ class Calls:
 def _contested(tx: Transaction, replies: list[Reply]) -> dict[tuple[str, str], tuple[int, int]]:
     """The responses that several sources report, each with the first and last of these times."""
     keys = [response_key(each.org_id, each.response_id, each.source) for each in replies]
-    stored, sources = with_rivals(tx, set(keys)), dict[tuple[str, str], str]()
+    at_times = zip(keys, [each.event_ms for each in replies], strict=True)
+    stored, sources = with_rivals(tx, at_times, _LOADED_MS), dict[tuple[str, str], str]()
     contested = {
         response
         for reply, key in zip(replies, keys, strict=True)

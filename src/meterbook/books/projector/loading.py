@@ -31,18 +31,27 @@ class Loaded(NamedTuple):
 
 
 def load_for(
-    tx: Transaction, head: Head, events: Sequence[UsageEvent], earlier: Sequence[Execution]
+    tx: Transaction,
+    head: Head,
+    new: Sequence[UsageEvent],
+    earlier: Sequence[Execution],
+    revisions: Sequence[UsageEvent] = (),
 ) -> Loaded:
+    """Any of the `new` events may make an execution. The `revisions` are of `earlier` ones."""
+    events = [*new, *revisions]
     installation = read_installation(tx)
     controls = load_controls(tx, {(e.org_id, e.virtual_key_id) for e in events if e.virtual_key_id})
     models = {name or "" for e in events for name in (e.model, e.requested_model)}
     models |= {name for e in earlier for name in (e.dimensions.model, e.dimensions.alias)}
     prices = PriceBook(tx, installation, models, [e.card_id for e in earlier])
-    arriving = {
-        RequestName(e.org_id, e.account_id or "", e.virtual_key_id or "", e.request_id)
-        for e in events
+    arriving = [
+        (
+            RequestName(e.org_id, e.account_id or "", e.virtual_key_id or "", e.request_id),
+            times_of(e)[1],
+        )
+        for e in new
         if e.request_id
-    }
+    ]
     calls = Calls(tx, head, earlier, arriving, _replies_of(events, earlier), prices.cards)
     return Loaded(controls, installation.trusts_unknown_keys, prices, calls)
 

@@ -87,7 +87,10 @@ def keys_of(waiting: Waiting) -> list[set[int]]:
 def decide_page(tx: Transaction, head: Head, waiting: Waiting) -> Page:
     """This writes nothing."""
     ods_ids, events, earlier = waiting
-    loaded = load_for(tx, head, events, earlier)
+    fact_ids = {(e.org_id, e.event_id): e.fact_id for e in earlier}
+    revisions = [e for e in events if (e.org_id, e.event_id) in fact_ids]
+    firsts = [e for e in events if (e.org_id, e.event_id) not in fact_ids]
+    loaded = load_for(tx, head, firsts, earlier, revisions)
     controls, _, prices, calls = loaded
 
     accounts = {(e.org_id, account) for e in events for account in (e.account_id, ORG_ACCOUNT)}
@@ -96,7 +99,6 @@ def decide_page(tx: Transaction, head: Head, waiting: Waiting) -> Page:
     balances = read_balances(tx, [(org_id, account or "") for org_id, account in accounts])
 
     page = Page([], [], prices, calls.change_set, Numbering(), {}, Counter())
-    fact_ids = {(e.org_id, e.event_id): e.fact_id for e in earlier}
     for ods_id, event in zip(ods_ids, events, strict=True):
         fact_id = fact_ids.get((event.org_id, event.event_id))
         old = calls.latest(fact_id) if fact_id else None

@@ -7,6 +7,7 @@ from sqlalchemy import exists, func, select
 from meterbook.books.projector.witnesses import judged
 from meterbook.core.execution import Execution
 from meterbook.storage.closings import spend_before
+from meterbook.storage.days import count_outside_days
 from meterbook.storage.orgs import org_id_of
 from meterbook.storage.responses import by_response, shared_responses
 from meterbook.storage.schema import closings, facts, import_rows, imports, undone_events
@@ -14,10 +15,12 @@ from meterbook.storage.transaction import Transaction
 
 
 def calls_count_once(tx: Transaction) -> Iterator[str]:
+    if outside := count_outside_days(tx):
+        yield f"events: {outside} executions are on days that searches by id would pass over"
     set_aside = 0
-    for keys in shared_responses(tx):
+    for times in shared_responses(tx):
         responses: dict[tuple[str, str], dict[int, Execution]] = {}
-        for e in by_response(tx, dict.fromkeys(keys, (0, 2**62))):
+        for e in by_response(tx, times):
             responses.setdefault((e.org_id, e.response_id), {})[e.fact_id] = e
             set_aside += e.exclusion == "duplicate"
         for (org_id, response_id), stored in responses.items():

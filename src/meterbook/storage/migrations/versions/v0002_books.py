@@ -126,17 +126,31 @@ def _add_witnesses() -> None:
 
 
 def _add_indexes() -> None:
-    facts = "usage_fact_dwd"
+    facts, request_day = "usage_fact_dwd", "CAST(request_ms / 86400000 AS BIGINT)"
+    event_day = "CAST((request_ms + event_offset_ms) / 86400000 AS BIGINT)"
+    op.drop_index("facts_by_request_id")
     for name, table, columns, condition in (
-        ("facts_by_response", facts, "response_key", "response_key <> 0"),
+        (
+            "facts_by_request_id",
+            facts,
+            f"{request_day},request_digest,request_no",
+            "request_digest <> 0",
+        ),
+        ("facts_by_response", facts, f"{event_day},response_key", "response_key <> 0"),
         ("facts_by_tags", facts, "tag_no", "tag_no <> 0"),
-        ("facts_by_labels", facts, "label_no request_ms", ""),
-        ("facts_without_amount", facts, "org_no request_ms request_no", "settled_micros = 0"),
-        ("ledger_changes", "ledger_entries", "account_id fact_id", "kind <> 'charge'"),
+        ("facts_by_labels", facts, "label_no,request_ms", ""),
+        ("facts_without_amount", facts, "org_no,request_ms,request_no", "settled_micros = 0"),
+        ("ledger_changes", "ledger_entries", "account_id,fact_id", "kind <> 'charge'"),
     ):
         report_step(f"Making the index {name}")
-        where = text(condition) if condition else None
-        op.create_index(name, table, columns.split(), sqlite_where=where, postgresql_where=where)
+        where, parts = text(condition) if condition else None, [*map(text, columns.split(","))]
+        op.create_index(name, table, parts, sqlite_where=where, postgresql_where=where)
+    _table("fact_days", "day_no", _of(INT, "day_no last_request_no"))
+    op.execute(
+        f"INSERT INTO fact_days SELECT day_no, max(request_no) FROM ("
+        f"SELECT {request_day} AS day_no, max(request_no) AS request_no FROM {facts} GROUP BY 1"
+        f" UNION ALL SELECT DISTINCT {event_day}, 0 FROM {facts}) AS days GROUP BY 1"
+    )
 
 
 def _add_imports() -> None:

@@ -1,0 +1,32 @@
+import pytest
+
+from tests.support.harness import call
+
+
+def attempts(books):
+    return [sorted(e["event_id"] for e in r["executions"]) for r in books.requests()]
+
+
+def test_a_retry_joins_its_request_across_midnight(books):
+    books.send(call("a", "2026-03-01T23:50Z", "error", request_id="r"))
+    books.send(call("b", "2026-03-02T00:10Z", request_id="r"))
+
+    assert attempts(books) == [["a", "b"]]
+
+
+@pytest.mark.parametrize("other_day", ["01", "09"])
+def test_only_the_last_request_opened_can_be_joined_whatever_its_day(books, other_day):
+    for name, at in (("a", "05T10:00"), ("b", f"{other_day}T10:00"), ("c", "05T10:01")):
+        books.send(call(name, f"2026-03-{at}Z", request_id="r"))
+
+    assert sorted(attempts(books)) == [["a"], ["b"], ["c"]]
+    assert len(books.get("/v1/stats/events", id="r")["items"]) == 3
+
+
+def test_witnesses_on_both_sides_of_midnight_are_one_call(books):
+    same = {"response_id": "x", "output_tokens": 1}
+    books.send(call("a", "2026-03-01T23:59Z", source="codex", **same))
+    books.send(call("b", "2026-03-02T00:01Z", source="proxy", **same))
+
+    assert (books.amount(), attempts(books)) == (10, [["b"]])
+    assert len(books.get("/v1/stats/events", id="x")["items"]) == 1
