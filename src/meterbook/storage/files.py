@@ -22,9 +22,12 @@ def as_arrays(columns: Sequence[Column[Any]], pages: Iterable[Sequence[Any]]) ->
     import numpy as np
 
     kinds = [np.int64 if isinstance(column.type, Integer) else object for column in columns]
-    parts = [list(map(np.array, zip(*page, strict=True), kinds)) for page in pages]
-    names = (column.name for column in columns)
-    return dict(zip(names, map(np.concatenate, zip(*parts, strict=True)), strict=True))
+    parts: dict[str, list[Any]] = {column.name: [] for column in columns}
+    for page in pages:
+        for own, values, kind in zip(parts.values(), zip(*page, strict=True), kinds, strict=True):
+            own.append(np.fromiter(values, kind, len(page)))
+    # Each column's parts are freed as soon as they are joined.
+    return {column.name: np.concatenate(parts.pop(column.name)) for column in columns}
 
 
 def checksum_of(path: Path) -> str:

@@ -113,6 +113,6 @@ def read_arrays(tx: Transaction, scan: Scan, names: Sequence[str]) -> Iterator[I
         page = file_names[first : first + files_per_page]
         yield duck.arrays(*query_of_files(tx, page, scan, shape))
     for table_slice in table_slices:
-        for rows in tx.pages(query_of_table(table_slice, scan, shape)):
+        for rows in tx.pages(query_of_table(table_slice, scan, shape), 2_000):
             flat = np.fromiter(chain.from_iterable(rows), np.int64, len(rows) * len(names))
             yield flat.reshape(-1, len(names)).T

@@ -76,9 +76,11 @@ def lines_of(
 ) -> tuple[str, dict[str, dict[str, Any]]]:
     """SQL for DuckDB that spells out some of the database's lines, and the tables that it reads."""
     wanted = select(log).where(log.c.event_seq.between(first_seq, last_seq))
-    lines = as_arrays(list(log.columns), tx.pages(wanted, 2_000))
+    lines = as_arrays(list(log.columns), tx.pages(wanted, 1_000))
     order = np.lexsort((lines["occurred_ms"], lines["org_no"]))
-    tables = {"lines": {name: column[order] for name, column in lines.items()}}
+    tables = {"lines": lines}
+    for name in lines:
+        lines[name] = lines[name][order]
     for table in (label_sets, tag_sets):
         number = table.columns[0]
         used = select(table).where(tx.one_of(number, {*lines[number.name].tolist()}))
