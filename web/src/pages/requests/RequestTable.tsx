@@ -82,6 +82,7 @@ function Marked({ of }: { of: Request }) {
     <>
       {of.outcome !== "success" && (
         <span className="on-phones">
+          {" "}
           <Outcome of={of.outcome} />{" "}
         </span>
       )}
