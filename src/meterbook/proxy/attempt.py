@@ -1,5 +1,6 @@
 """What is known of one attempt at an upstream."""
 
+import secrets
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -38,3 +39,8 @@ class Attempt:
         if self.info.route.generates and not self.tap.is_whole:
             return "error", "incomplete_stream"
         return "success", ""
+
+
+def new_request_id() -> str:
+    """Ids that rise with time are stored side by side, which spares the collector many writes."""
+    return f"{now_ms():012x}{secrets.token_hex(10)}"

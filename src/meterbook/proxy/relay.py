@@ -1,7 +1,6 @@
 """Takes each request: finds its upstream and its caller, reads it, and hands it to a Call."""
 
 import asyncio
-import secrets
 from contextlib import suppress
 
 from aiohttp import web
@@ -10,7 +9,7 @@ from meterbook.protocols.protocol import Refusal
 from meterbook.proxy import refusals
 from meterbook.proxy.admission.following import Follower
 from meterbook.proxy.admission.gate import Ticket
-from meterbook.proxy.attempt import Attempt
+from meterbook.proxy.attempt import Attempt, new_request_id
 from meterbook.proxy.call import Call
 from meterbook.proxy.memory import BodyMemory, Share
 from meterbook.proxy.metering import Meter
@@ -56,7 +55,7 @@ class Relay:
         target = routing.first_target(caller, name)
 
         self._memory.bytes_max = routing.bodies_max_bytes
-        share, request_id, ticket = Share(self._memory), secrets.token_hex(16), None
+        share, request_id, ticket = Share(self._memory), new_request_id(), None
         targets = routing.attempts(caller, target)
         try:
             received = await receive(request, caller, target, share, routing.body_tags)

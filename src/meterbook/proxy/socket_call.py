@@ -1,7 +1,6 @@
 """One WebSocket: relays its messages both ways, and reports each of its replies as a request."""
 
 import asyncio
-import secrets
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -15,7 +14,7 @@ from meterbook.protocols.reader import Reader
 from meterbook.protocols.splitting import EVENT_BYTES_MAX
 from meterbook.proxy import refusals, upstream
 from meterbook.proxy.admission.gate import Gate, Ticket
-from meterbook.proxy.attempt import Attempt
+from meterbook.proxy.attempt import Attempt, new_request_id
 from meterbook.proxy.handshake import Declined, connect, passed_on
 from meterbook.proxy.memory import Share
 from meterbook.proxy.metering import Meter
@@ -56,7 +55,7 @@ class SocketCall:
 
     async def run(self, session: ClientSession, targets: list[Target]) -> web.StreamResponse:
         """Failover ends with the handshake, since an open socket has state at its upstream."""
-        request, request_id = self._request, secrets.token_hex(16)
+        request, request_id = self._request, new_request_id()
         answer: web.StreamResponse = refusals.response_for(refusals.BAD_HANDSHAKE, "openai")
         if not web.WebSocketResponse().can_prepare(request):
             return answer
@@ -171,9 +170,7 @@ class SocketCall:
         if refusal is None or refusal.status == refusals.NOT_YET:
             return True
         if may_wait:
-            refused = Attempt(
-                info, self._target, secrets.token_hex(16), 1, http_status=refusal.status
-            )
+            refused = Attempt(info, self._target, new_request_id(), 1, http_status=refusal.status)
             self._meter.record(refused, "rejected", refusal.code)
         with suppress(ConnectionError):
             await near.send_frame(
@@ -195,7 +192,7 @@ class SocketCall:
 
     def _attempt_of(self, reader: Reader) -> Attempt:
         if reader not in self._open:
-            request_id, tap = secrets.token_hex(16), Tap(reader)
+            request_id, tap = new_request_id(), Tap(reader)
             self._open[reader] = Attempt(
                 self._info, self._target, request_id, 1, headers=self._headers, tap=tap
             )
