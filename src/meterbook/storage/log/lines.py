@@ -13,6 +13,7 @@ from meterbook.core.measures import LAST_USED, MEASURES, MONEY_MEASURES
 from meterbook.core.times import MINUTE_MS
 from meterbook.storage.labels import column_of
 from meterbook.storage.log.cells import Array, Cells, add_up
+from meterbook.storage.log.head import read_head
 from meterbook.storage.log.reading import from_clickhouse, query_of_files, query_of_table
 from meterbook.storage.log.scan import Basis, Scan, locate
 from meterbook.storage.log.shape import Shape
@@ -28,8 +29,10 @@ _FILE_COLUMNS_PER_PAGE = 40
 class Lines:
     """Some lines, in no order. Each has a number in each of `columns`, and an org and labels."""
 
-    def __init__(self, tx: Transaction, numbers: Iterable[Array]) -> None:
-        self.columns: dict[str, Array] = dict(zip(_COLUMNS, numbers, strict=True))
+    def __init__(self, tx: Transaction, names: Sequence[str], numbers: Iterable[Array]) -> None:
+        """A measure that is not among the names is zero throughout."""
+        given: dict[str, Array] = dict(zip(names, numbers, strict=True))
+        self.columns = dict.fromkeys(MEASURES, np.zeros_like(given["label_no"])) | given
         is_use = (self.columns["requests"] > 0) | (self.columns["executions"] > 0)
         self.columns[LAST_USED] = self.columns["occurred_ms"] * is_use
         labels, self.labels_at = read_labels(tx, self.columns["label_no"])
@@ -89,15 +92,20 @@ def distinct_values(labels: Sequence[Row], names: Sequence[str]) -> tuple[list[R
 
 
 def read_lines(tx: Transaction, scan: Scan) -> Lines:
-    nothing = np.empty((len(_COLUMNS), 0), np.int64)
-    return Lines(
-        tx, map(np.concatenate, zip(nothing, *read_arrays(tx, scan, _COLUMNS), strict=True))
-    )
+    nothing = np.empty((len(names := _used_columns(tx)), 0), np.int64)
+    pages = read_arrays(tx, scan, names)
+    return Lines(tx, names, map(np.concatenate, zip(nothing, *pages, strict=True)))
 
 
 def pages_of_lines(tx: Transaction, scan: Scan) -> Iterator[Lines]:
     """Any number of lines, in bounded memory."""
-    return (Lines(tx, numbers) for numbers in read_arrays(tx, scan, _COLUMNS))
+    names = _used_columns(tx)
+    return (Lines(tx, names, numbers) for numbers in read_arrays(tx, scan, names))
+
+
+def _used_columns(tx: Transaction) -> list[str]:
+    unused = read_head(tx).unused_measures()
+    return [name for name in _COLUMNS if name not in unused]
 
 
 def read_arrays(tx: Transaction, scan: Scan, names: Sequence[str]) -> Iterator[Iterable[Array]]:
