@@ -84,9 +84,12 @@ def test_calls_reach_the_server_across_a_restart_on_a_full_disk(disk, serve, sta
     assert booked(server, 120) == (120, 36_000)
 
     disk.free()
-    make_calls(proxy, upstream, 1)
-    assert booked(server, 121) == (121, 36_300)
-    wait_until(lambda: proxy.health()["wal"] == "ok")
+    calls = 120
+    # A call that goes straight from the queue to the server does not try the WAL.
+    while proxy.health()["wal"] != "ok" or calls == 120:
+        make_calls(proxy, upstream, 1)
+        assert booked(server, calls := calls + 1) == (calls, 300 * calls)
+        assert calls < 200
     assert completeness(server) == (True, 0)
 
 

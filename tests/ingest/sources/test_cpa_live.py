@@ -71,7 +71,7 @@ def test_dropped_as_slow_it_comes_back_and_owns_up_to_the_gap(cpa, start):
     cpa.flowing.set()
 
     wait_until(lambda: len(set(running.kept)) == len(running.kept) == 299)
-    assert len(running.link().possible_gaps) == 1
+    assert len(wait_until(lambda: running.link().possible_gaps)) == 1
 
 
 def test_a_connection_that_goes_silent_is_replaced(cpa, start, monkeypatch):

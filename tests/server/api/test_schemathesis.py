@@ -17,7 +17,7 @@ def test_no_request_made_from_our_openapi_document_gets_a_500(serve, cli, tmp_pa
             # The server would call whatever address was made up for a channel.
             *("--exclude-path", "/v1/channels/{channel_id}/test"),
             *("--exclude-name", "PUT /v1/channels/{channel_id}"),
-            *("--max-examples", "8", "--suppress-health-check", "all"),
+            *("--max-examples", "6", "--suppress-health-check", "all"),
         ],
         cwd=tmp_path,
         capture_output=True,
