@@ -10,6 +10,9 @@ from msgspec.structs import replace
 from bench import pipeline, queries
 from bench.background import timed_ms
 from bench.node import Books, new_books, now_ms
+from meterbook.ops.pipeline.folding import fold_all
+from meterbook.storage.database import database_of
+from meterbook.storage.log.loading import start_afresh
 from meterbook.storage.log.loads import TAIL_EVENTS_MAX
 from tests.support.clickhouse import ClickHouse, clickhouse_server
 
@@ -32,8 +35,10 @@ def loaded_books(events: int, runs: int):
 
 
 def _load(books: Books) -> None:
-    if books.command("rebuild").wait():
-        raise SystemExit("loading failed")
+    with closing(database_of(books.settings)) as db:
+        start_afresh(db)
+        if failures := fold_all(db, now_ms):
+            raise SystemExit(failures[0])
 
 
 def multiply(books: Books, copy: ClickHouse, times: int) -> None:
@@ -45,7 +50,8 @@ def multiply(books: Books, copy: ClickHouse, times: int) -> None:
     load_ms = (end_ms - first_ms) * TAIL_EVENTS_MAX // lines
     earlier_ms = "toInt64(cityHash64(event_seq, number) % 86400000)"
     moved = f"""SELECT greatest({first_ms}, occurred_ms - {earlier_ms})
-        AS at, cityHash64(number, event_seq) AS draw, * FROM {table}_once, numbers({times})"""
+        AS at, cityHash64(number, event_seq) AS draw, *
+        FROM {table}_once AS o, numbers({times}) AS n"""
     columns = """* EXCEPT (at, draw, number) REPLACE (
         at AS occurred_ms, at - at % 900000 AS slot_ms,
         if(used_ms > 0, at, 0) AS used_ms, toInt64(draw % 2147483648) AS sample_rank,"""

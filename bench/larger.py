@@ -36,7 +36,7 @@ def side_by_side(plan: Plan) -> None:
 
 
 def in_clickhouse(plan: Plan) -> None:
-    events, times = 1_000_000, max(1, round(100 * plan.scale))
+    events, times = 500_000, max(1, round(200 * plan.scale))
     with (
         Table(f"ClickHouse, {events * times:,} lines") as table,
         clickhouse.loaded_books(events, plan.runs) as (books, copy, rates),

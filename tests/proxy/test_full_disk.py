@@ -88,7 +88,8 @@ def test_calls_reach_the_server_across_a_restart_on_a_full_disk(disk, serve, sta
     # A call that goes straight from the queue to the server does not try the WAL.
     while proxy.health()["wal"] != "ok" or calls == 120:
         make_calls(proxy, upstream, 1)
-        assert booked(server, calls := calls + 1) == (calls, 300 * calls)
+        calls += 1
+        assert booked(server, calls) == (calls, 300 * calls)
         assert calls < 200
     assert completeness(server) == (True, 0)
 

@@ -21,6 +21,8 @@ PARQUET_FILES = "read_parquet(?, hive_partitioning = false)"
 _PARQUET = "FORMAT parquet, COMPRESSION zstd, ROW_GROUP_SIZE 32768"
 # The second version of the format stores a rising number in a few bits.
 _COMPACT = "PARQUET_VERSION v2, DICTIONARY_SIZE_LIMIT 2048, WRITE_BLOOM_FILTER false"
+# A group of rows is held whole in memory until it is written, and lines are wide.
+_QUICK = "FORMAT parquet, COMPRESSION snappy, WRITE_BLOOM_FILTER false, ROW_GROUP_SIZE 16384"
 _CONFIG: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
@@ -114,11 +116,7 @@ def export(
         for name, columns in tables.items():
             connection.register(name, columns)
         target = str(path).replace("'", "''")
-        connection.execute(
-            f"COPY ({sql}) TO '{target}' (FORMAT parquet, COMPRESSION snappy, WRITE_BLOOM_FILTER "
-            "false)",
-            parameters,
-        )
+        connection.execute(f"COPY ({sql}) TO '{target}' ({_QUICK})", parameters)
         return connection.execute(
             f"WITH file AS (FROM {PARQUET_FILES}) {summary}", [literal_path(path)]
         ).fetchall()

@@ -30,7 +30,7 @@ from meterbook.storage.log.shape import Shape
 from meterbook.storage.schema import SEGMENT_COLUMNS, clickhouse_loads, segments
 from meterbook.storage.transaction import Transaction
 
-_FILES_PER_LOAD = 8
+_FILES_PER_LOAD = 4
 _EVENTS_PER_CHECK = 300_000
 # A replica may take a moment to get the lines that another was sent.
 _CHECKS_ON_A_CLUSTER = 10
