@@ -58,11 +58,13 @@ async def measure(rounds: int, others: list[str]) -> tuple[dict[tuple, list[Figu
 
         found = defaultdict(list)
         for kind, streamed in (("plain", False), ("streamed", True)):
-            for name in urls:
+            # On Node.js 20, Portkey 1.15.2 answers every stream with 500.
+            names = [name for name in urls if not (streamed and name == "Portkey")]
+            for name in names:
                 await run(name, CONNECTIONS, ROUND_SECONDS, streamed)  # to warm it up
             for _ in range(rounds):
                 direct = median(await run("direct", 1, 0.3, streamed))
-                for name in urls:
+                for name in names:
                     # Each connection is always waiting, so its durations add up to the round.
                     busy = await run(name, CONNECTIONS, ROUND_SECONDS, streamed)
                     added_ms = (median(await run(name, 1, 1, streamed)) - direct) * 1_000
