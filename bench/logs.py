@@ -29,7 +29,9 @@ def write_session(home: Path, number: int, rng: random.Random) -> Path:
             lines.append({"type": "user", "message": {"content": text}})
             lines += [reply(output, name, name, call) for output in (1, 100)]
     folder = ".codex/sessions" if number % 2 else ".claude/projects/shop"
-    return write(home / folder / f"{number}.jsonl", *lines)
+    # The tools write no spaces, and ccusage relies on that.
+    compact = (json.dumps(line, separators=(",", ":")) + "\n" for line in lines)
+    return write(home / folder / f"{number}.jsonl", *compact)
 
 
 def measure(size_wanted: int, runs: int, ccusage: str | None) -> Iterator[tuple[str, float, float]]:
