@@ -23,7 +23,7 @@ def write_session(home: Path, number: int, rng: random.Random) -> Path:
     for call in range(1, CALLS_PER_FILE + 1):
         text, name = "word " * rng.randrange(4_000), f"{number}-{call}"
         if number % 2:
-            counts = totals(1_000 * call, 100 * call, call)
+            counts = totals((1_000 + number) * call, 100 * call, call)
             lines += [item("response_item", call, content=text), counts, counts]
         else:
             lines.append({"type": "user", "message": {"content": text}})

@@ -24,7 +24,6 @@ def test_real_coding_tools_count_once_through_the_proxy_and_their_logs(tmp_path)
         found["ccusage"]["totalCost"] * 10**6, abs=1
     )
     assert all("the budget cap is spent" in output for output in found["told"]), found["told"]
-    assert {row["client"]: row["rejected"] for row in found["both"]["rows"] if row["rejected"]} == {
-        "claude-code": 1,
-        "codex": 1,
-    }, found["told"]
+    rejected = {row["client"]: row["rejected"] for row in found["both"]["rows"] if row["rejected"]}
+    # Codex asks twice. Given a 402, it would ask 13 times.
+    assert rejected == {"claude-code": 1, "codex": 2}, found["told"]
