@@ -7,10 +7,9 @@ from pathlib import Path
 
 import httpx2
 
+from tests.ingest.sources.cpa import KEY
 from tests.support.postgres import free_port
 from tests.support.services import running
-
-MANAGEMENT_KEY = "the-management-key"
 
 
 def why_not(*variables):
@@ -33,7 +32,7 @@ def cliproxyapi(folder, port, providers):
         "port": port,
         "auth-dir": str(folder / "auth"),
         "api-keys": ["client-ana", "client-bo"],
-        "remote-management": {"secret-key": MANAGEMENT_KEY, "disable-control-panel": True},
+        "remote-management": {"secret-key": KEY, "disable-control-panel": True},
         "usage-statistics-enabled": True,
         "redis-usage-queue-retention-seconds": 3_600,
         "routing": {"strategy": "fill-first"},
@@ -53,7 +52,7 @@ def keeper(folder, cpa_url):
     options = _options(
         folder,
         CPA_BASE_URL=cpa_url,
-        CPA_MANAGEMENT_KEY=MANAGEMENT_KEY,
+        CPA_MANAGEMENT_KEY=KEY,
         REDIS_QUEUE_ADDR=cpa_url.removeprefix("http://"),
         APP_HOST="127.0.0.1",
         APP_PORT=str(port),

@@ -6,7 +6,7 @@ from hashlib import blake2b, sha256
 import msgspec
 
 _encode = msgspec.json.Encoder().encode
-# Copying a hash takes half as long as making one.
+# It is copied for each digest, which spares reading its parameters again.
 _EMPTY = blake2b(digest_size=8)
 _unpack = struct.Struct(">q").unpack
 

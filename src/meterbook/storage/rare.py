@@ -6,7 +6,6 @@ import msgspec
 from sqlalchemy import ColumnElement, Table, or_, select
 
 from meterbook.core.tags import SESSION, is_tag
-from meterbook.storage.dialects.json_text import PlaceIn
 from meterbook.storage.hints import HAS_TAGS, unindexed, unplanned
 from meterbook.storage.labels import AllBut, Filters, matching
 from meterbook.storage.log.scan import Range
@@ -39,11 +38,11 @@ def few_executions(
 
 
 def _required_tags(filters: Filters) -> list[ColumnElement[bool]]:
-    """Looking for a value in the stored text is several times faster than reading that as JSON."""
+    """Looking for a value in the stored text spares reading that as JSON."""
     return [
         tag_sets.c.session.in_(values)
         if name == SESSION
-        else or_(*(PlaceIn(tag_sets.c.tags, _quoted(value)) > 0 for value in values))
+        else or_(*(tag_sets.c.tags.contains(_quoted(value), autoescape=True) for value in values))
         for name, values in filters.items()
         if is_tag(name)
         and not isinstance(values, AllBut)

@@ -7,6 +7,7 @@ import httpx2
 import pytest
 
 from meterbook.ingest.sources.cpa.management import Denied, KeyRefused, Management
+from tests.ingest.sources.cpa import KEY
 from tests.protocols import replies as r
 from tests.support import peers
 from tests.support.harness import pick
@@ -89,7 +90,7 @@ def link_of(server):
 
 
 def following(serve, gateway):
-    server = serve(METERBOOK_CPA_URL=gateway.url, METERBOOK_CPA_KEY=peers.MANAGEMENT_KEY)
+    server = serve(METERBOOK_CPA_URL=gateway.url, METERBOOK_CPA_KEY=KEY)
     wait_until(lambda: link_of(server).get("transport") == "resp")
     return server
 
@@ -123,7 +124,7 @@ def test_the_totals_are_the_mocks_through_a_restart_of_either_side(gateway, serv
 
 def test_its_management_api_answers_as_the_stand_in_does(gateway, engine):
     gateway.round()
-    ours = Management(gateway.url, peers.MANAGEMENT_KEY)
+    ours = Management(gateway.url, KEY)
 
     assert (len(ours.pop_by_http(3)), len(ours.pop_by_http(9))) == (3, 4)
     assert ours.has_statistics_on()

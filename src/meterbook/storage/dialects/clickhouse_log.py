@@ -155,9 +155,9 @@ def query_of_lines(clickhouse: ClickHouse, loaded: Loaded, scan: Scan, shape: Sh
             if listed
             else str(int(is_all_but))
         )
-    conditions += ["samples > 0"] * scan.only_samples
     if shape.lowest and scan.only_samples and not scan.filters:
-        conditions.append(_has_low_rank(table, scan, shape.lowest, conditions[1:-1]))
+        conditions.append(_has_low_rank(table, scan, shape.lowest, conditions[1:]))
+    conditions += ["samples > 0"] * scan.only_samples
     parts = []
     for is_by_slot, ranges in _parts(scan, shape):
         columns = [

@@ -41,15 +41,3 @@ def _checked(name: str) -> str:
     if not TAG_NAME.fullmatch(name):
         raise ValueError("not a tag's name")
     return name
-
-
-class PlaceIn(FunctionElement[int]):
-    """Where the second text begins in the first, from 1; or 0. It is faster than LIKE."""
-
-    inherit_cache = True
-
-
-@compiles(PlaceIn)
-def _place_in(element: PlaceIn, compiler: SQLCompiler, **options: Any) -> str:
-    name = "instr" if compiler.dialect.name == "sqlite" else "strpos"
-    return f"{name}({compiler.process(element.clauses, **options)})"
