@@ -286,12 +286,14 @@ def test_workers_share_a_port_the_rate_limits_and_the_budgets(server, start):
     paced, free, proxy = issue(server, rpm=10), issue(server), start(workers=2)
 
     assert on_new_connections(proxy, paced, 60) == {200: 10, 429: 50}
-    assert on_new_connections(proxy, free, 60) == {200: 30, 402: 30}
+    # Each worker has a share, and both may begin a call on their halves of the last call's price.
+    statuses = on_new_connections(proxy, free, 60)
+    assert statuses in ({200: 30, 402: 30}, {200: 31, 402: 29})
 
     wait_until(lambda: proxy.health()["usage_events_upload_success_total"] == 120)
     generated = re.findall(r'generated_total{worker="\d"} (\d+)', proxy.client.get("/metrics").text)
     assert (len(generated), sum(map(int, generated)), "0" in generated) == (2, 120, False)
-    wait_until(lambda: server.amount() == 40 * CALL_MICROS)
+    wait_until(lambda: server.amount() == (10 + statuses[200]) * CALL_MICROS)
     assert (proxy.health()["status"], proxy.stop()) == ("ok", 0)
 
 
