@@ -75,18 +75,21 @@ def lines_of(
     tx: Transaction, first_seq: int, last_seq: int
 ) -> tuple[str, dict[str, dict[str, Any]]]:
     """SQL for DuckDB that spells out some of the database's lines, and the tables that it reads."""
-    wanted = select(log).where(log.c.event_seq.between(first_seq, last_seq))
-    lines = as_arrays(list(log.columns), tx.pages(wanted, 1_000))
+    unused = read_head(tx).unused_measures()
+    used = [column for column in log.c if column.name not in unused]
+    wanted = select(*used).where(log.c.event_seq.between(first_seq, last_seq))
+    lines = as_arrays(used, tx.pages(wanted, 1_000))
     order = np.lexsort((lines["occurred_ms"], lines["org_no"]))
     tables = {"lines": lines}
     for name in lines:
         lines[name] = lines[name][order]
     for table in (label_sets, tag_sets):
         number = table.columns[0]
-        used = select(table).where(tx.one_of(number, {*lines[number.name].tolist()}))
-        tables[table.name] = as_arrays(list(table.columns), tx.pages(used))
+        named = select(table).where(tx.one_of(number, {*lines[number.name].tolist()}))
+        tables[table.name] = as_arrays(list(table.columns), tx.pages(named))
+    numbers = [f"0::BIGINT AS {c.name}" if c.name in unused else f"lines.{c.name}" for c in log.c]
     sql = (
-        f"SELECT lines.*, {', '.join(_SPELLED)} FROM lines"
+        f"SELECT {', '.join([*numbers, *_SPELLED])} FROM lines"
         " LEFT JOIN label_sets USING (label_no) LEFT JOIN tag_sets USING (tag_no)"
     )
     return sql, tables
