@@ -30,9 +30,12 @@ def test_no_everyday_operation_reads_more_as_the_books_grow(books):
 
     def costs(name):
         same = {"at": "2026-05-02T10:00Z", "request_id": name, "virtual_key_id": "k"}
+        same["response_id"] = name
+        witness = same | {"request_id": None, "source": "codex", "output_tokens": 1}
         operations = {
             "a call": lambda: books.send(call(name, status="error", output_tokens=5, **same)),
             "a retry": lambda: books.send(call(f"{name}+", **same)),
+            "a second witness": lambda: books.send(call(f"{name} again", **witness)),
             "a revision": lambda: books.send(call(name, revision=1, output_tokens=2)),
             "a conflict": lambda: books.send(call(name, output_tokens=6)),
             "a refund": lambda: books.entry(name, "refund", 1, event_id=name),
@@ -60,7 +63,12 @@ def test_no_everyday_operation_reads_more_as_the_books_grow(books):
     costs("first")
     small = costs("small")
     times = range(ms("2026-02-01"), ms("2026-03-15"), 1_800_000)
-    books.send(*(call(str(at), at=at, request_id=str(at), output_tokens=1) for at in times))
+    books.send(
+        *(
+            call(str(at), at, request_id=str(at), response_id=str(at), output_tokens=1)
+            for at in times
+        )
+    )
     large = costs("large")
 
     assert {name: large[name] for name in small if large[name] > 1.5 * small[name] + 50} == {}
