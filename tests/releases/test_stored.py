@@ -64,6 +64,9 @@ def test_what_a_release_stored_opens_whole(release, settings, serve, cli, tmp_pa
     receipt = server.collect(*old.ARCHIVED, *old.RECENT, *old.WAITING)
     assert pick(receipt, "accepted duplicated") == (0, 11)
     assert "0 added, 1 already there" in cli(*old.IMPORTS[0]).out
+    sums = tmp_path / "sums.csv"
+    sums.write_text("event_time,model,request_count,input_tokens\n2026-04-01,m,9,5\n")
+    assert "an earlier version imported a table of these days" in cli("import", sums).err
     # The release left compaction out. Reading the log again brings it, as a pass of its own.
     assert "2 added" in cli(*old.IMPORTS[1]).out
     assert server.totals(project="shop")["input_tokens"] == 50 + 2 * 10
