@@ -85,3 +85,23 @@ def test_a_team_means_the_same_accounts_as_a_filter_and_as_a_grouping(books):
     assert {row["team"]: row["amount_micros"] for row in rows} == {"x": 30, "": 40}
     assert [books.amount(team=team) for team in ("x", "", "nobody")] == [30, 40, 0]
     assert books.amount(team="x", account=["a", "c"]) == 10
+
+
+@pytest.mark.parametrize("ids", [["msg_1"], [None, "msg_1"]])
+@pytest.mark.parametrize("first_is", ["undone", "refused"])
+def test_a_revision_that_takes_the_firsts_place_meets_its_own_witnesses(books, first_is, ids):
+    books.price(model="dear", output="1000000")
+    books.send(seen("proxy", 1))
+    first = call("e", "2026-02-01", output_tokens=500, import_id="imp-0123456789ab")
+    if first_is == "refused":
+        first |= {"model": "dear", "output_tokens": 10**10}
+    later = [
+        call("e", AT + n * 86_400_000, revision=n + 1, response_id=each, output_tokens=20)
+        for n, each in enumerate(ids)
+    ]
+
+    books.send(first, *later)
+    if first_is == "undone":
+        books.post("/v1/imports/imp-0123456789ab/undo", commit=True)
+
+    assert pick(books.totals(), "requests amount_micros") == (1, 10)

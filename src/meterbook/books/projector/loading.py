@@ -57,9 +57,22 @@ def load_for(
 
 
 def _replies_of(events: Sequence[UsageEvent], earlier: Sequence[Execution]) -> Iterator[Reply]:
-    """A later revision can bring the response's id, while source and time stay the first's."""
-    firsts = {(e.org_id, e.event_id): (e.dimensions.source, e.event_time) for e in earlier}
+    """A revision can bring the response's id, while source and time stay those of an earlier event.
+
+    That is not always the first one, which may be refused or undone.
+    """
+    stored = {(e.org_id, e.event_id): (e.dimensions.source, e.event_time) for e in earlier}
+    firsts: dict[tuple[str, str], tuple[str, int]] = {}
+    without_id: dict[tuple[str, str], set[tuple[str, int]]] = {}
     for e in events if any(e.response_id for e in events) else ():
-        own = (read_source(e.source) or "api", times_of(e)[0])
-        first = firsts.setdefault((e.org_id, e.event_id), own)
-        yield Reply(e.org_id, read_name(e.response_id) or "", *first)
+        name, own = (e.org_id, e.event_id), (read_source(e.source) or "api", times_of(e)[0])
+        origins = without_id.pop(name, None) or {
+            firsts.setdefault(name, own),
+            stored.get(name, own),
+        }
+        origins.add(own)
+        if response_id := read_name(e.response_id):
+            for origin in origins:
+                yield Reply(e.org_id, response_id, *origin)
+        else:
+            without_id[name] = origins
