@@ -55,6 +55,8 @@ def _record(event: dict) -> dict:
 
 def of_keeper(backlog: list[bytes]) -> Figures:
     with StandIn() as cpa, tempfile.TemporaryDirectory(prefix="meterbook-bench-") as folder:
+        # Its analysis leaves out the calls of keys that the gateway does not list.
+        cpa.client_keys = sorted({json.loads(record)["api_key"] for record in backlog})
         cpa.publish(*backlog)
         with peers.keeper(Path(folder), cpa.url) as (process, api):
 
@@ -67,6 +69,8 @@ def of_keeper(backlog: list[bytes]) -> Figures:
                 lambda: ask("Overview").json()["usage"]["total_requests"],
                 ask,
             )
+            models = ask("Analysis").json()["model_composition"]
+            assert sum(model["requests"] for model in models) == len(backlog)
             process.terminate()
             process.wait(60)
         return figures | {("Disk for an event", "bytes"): bytes_in(Path(folder)) / len(backlog)}

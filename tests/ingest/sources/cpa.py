@@ -48,7 +48,7 @@ class StandIn(socketserver.ThreadingTCPServer):
         super().__init__(("127.0.0.1", 0), _Connection)
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
         self.lock = threading.Lock()
-        self.queued, self.subscribers = [], []
+        self.queued, self.subscribers, self.client_keys = [], [], []
         self.failures, self.refused_during_ban, self.ban = 0, 0, None
         self.pops_to_cut = 0
         self.has_resp = self.has_statistics = self.answers_pings = True
@@ -111,6 +111,8 @@ class _Connection(socketserver.StreamRequestHandler):
             body = json.dumps({"error": error}).encode()
         elif count := re.search(r"/v0/management/usage-queue\?count=(\d+)", head):
             body = b"[%b]" % b",".join(cpa.pop(int(count[1])))
+        elif "/v0/management/api-keys" in head:
+            body = json.dumps({"api-keys": cpa.client_keys}).encode()
         else:
             body = json.dumps({"usage-statistics-enabled": cpa.has_statistics}).encode()
         self.wfile.write(
