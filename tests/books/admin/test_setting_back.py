@@ -50,10 +50,9 @@ def test_a_clock_that_was_a_year_ahead_shows_and_can_be_mended(books, is_archive
     ]
 
 
-def test_a_retry_that_was_put_off_by_a_wrong_clock_is_due(books):
-    books.price(model="dear", output="1000000")
+def test_a_retry_that_was_put_off_by_a_wrong_clock_is_due(books, too_dear):
     books.now_ms += 365 * DAY_MS
-    books.send(call("a", model="dear", output_tokens=10**10))
+    books.send(too_dear("a"))
     books.now_ms -= 365 * DAY_MS
     books.post("/v1/ledger/set-back", commit=True)
     books.price(model="dear")

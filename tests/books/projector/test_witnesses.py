@@ -89,12 +89,14 @@ def test_a_team_means_the_same_accounts_as_a_filter_and_as_a_grouping(books):
 
 @pytest.mark.parametrize("ids", [["msg_1"], [None, "msg_1"]])
 @pytest.mark.parametrize("first_is", ["undone", "refused"])
-def test_a_revision_that_takes_the_firsts_place_meets_its_own_witnesses(books, first_is, ids):
-    books.price(model="dear", output="1000000")
+def test_a_revision_that_takes_the_firsts_place_meets_its_own_witnesses(
+    books, too_dear, first_is, ids
+):
     books.send(seen("proxy", 1))
-    first = call("e", "2026-02-01", output_tokens=500, import_id="imp-0123456789ab")
-    if first_is == "refused":
-        first |= {"model": "dear", "output_tokens": 10**10}
+    origin = {"at": "2026-02-01", "import_id": "imp-0123456789ab"}
+    first = (
+        too_dear("e", **origin) if first_is == "refused" else call("e", output_tokens=500, **origin)
+    )
     later = [
         call("e", AT + n * 86_400_000, revision=n + 1, response_id=each, output_tokens=20)
         for n, each in enumerate(ids)

@@ -8,13 +8,6 @@ from meterbook.core.errors import Unavailable
 from tests.support.harness import call, pick
 
 
-@pytest.fixture
-def too_dear(books):
-    """An event whose amount is past the limit, so that it fails until its price is mended."""
-    books.price(model="dear", output="1000000")
-    return lambda event_id: call(event_id, model="dear", output_tokens=10**10)
-
-
 def test_retries_back_off_and_the_twentieth_failure_is_a_dead_letter(books, too_dear):
     books.send(too_dear("a"))
     waits = []
