@@ -10,7 +10,7 @@ from meterbook.storage.database import Database
 from meterbook.storage.transaction import Transaction
 from meterbook.storage.upgrade_progress import report_step, showing_progress
 
-SCHEMA_VERSIONS = ("0001", "0002")
+SCHEMA_VERSIONS = ("0001", "0002", "0003")
 
 # Runs after the migrations, in their transaction. It is given the version that the books had.
 Convert = Callable[[Transaction, str], None]

@@ -488,6 +488,19 @@ proxy_holdings = _table(
     "proxy_holdings", ["org_id", "proxy_id"], *_of(TEXT, "org_id", "proxy_id", "holding_json")
 )
 
+# The most that an execution can have cost, while its cost is not known. It is in no total.
+holds = _table("holds", ["fact_id"], *_of(INT, "fact_id", "micros", "released_ms"))
+
+# Who made each file, batch or other object at a provider. Its name is a digest of its id.
+provider_objects = _table(
+    "provider_objects",
+    ["org_id", "name"],
+    *_of(TEXT, "org_id", "name", "object_json"),
+    *_of(FLAG, "is_unfinished"),
+    *_of(INT, "forget_ms"),
+    Index("objects_by_age", "is_unfinished", "forget_ms"),
+)
+
 channels = _table(
     "channels", ["org_id", "channel_id"], *_of(TEXT, "org_id", "channel_id", "channel_json")
 )

@@ -15,11 +15,12 @@ from meterbook.books.quotas.snapshots import store_observed_quotas
 from meterbook.core.digests import digest64
 from meterbook.core.dimensions import ORG_ACCOUNT
 from meterbook.core.events.event import UsageEvent
-from meterbook.core.events.extras import left_out, read_field_names, read_name
+from meterbook.core.events.extras import left_out, read_field_names, read_hold, read_name
 from meterbook.core.execution import Execution
 from meterbook.core.text import describe
 from meterbook.ingest.collector.stored_form import decode_stored
 from meterbook.storage import lookup
+from meterbook.storage.holds import store_holds
 from meterbook.storage.ledger import add_to_balance, read_balances
 from meterbook.storage.log.head import Head
 from meterbook.storage.numbering import Numbering
@@ -55,6 +56,8 @@ class Page(NamedTuple):
     # Why each of the other events could not be projected, by its `ods_id`.
     failures: dict[int, str]
     unread: Counter[Unread]
+    # What each execution holds from now on, if that may have changed.
+    holds: dict[int, int]
 
 
 def load_waiting(tx: Transaction, wanted: Sequence[int]) -> Waiting:
@@ -98,7 +101,7 @@ def decide_page(tx: Transaction, head: Head, waiting: Waiting) -> Page:
     accounts.update((org, c.claim.account_id) for (org, _), of in controls.items() for c in of)
     balances = read_balances(tx, [(org_id, account or "") for org_id, account in accounts])
 
-    page = Page([], [], prices, calls.change_set, Numbering(), {}, Counter())
+    page = Page([], [], prices, calls.change_set, Numbering(), {}, Counter(), {})
     for ods_id, event in zip(ods_ids, events, strict=True):
         fact_id = fact_ids.get((event.org_id, event.event_id))
         old = calls.latest(fact_id) if fact_id else None
@@ -116,6 +119,8 @@ def decide_page(tx: Transaction, head: Head, waiting: Waiting) -> Page:
         if new is not old:
             calls.change(old, new, "revision" if old else "new")
             fact_ids[event.org_id, event.event_id] = new.fact_id
+            if new.dimensions.source == "proxy" and (old or event.hold_micros):
+                page.holds[new.fact_id] = read_hold(event.hold_micros) or 0
         page.ods_ids.append(ods_id)
         page.events.append(event)
     calls.finish()
@@ -144,6 +149,7 @@ def store_totals(tx: Transaction, page: Page) -> None:
     store_observed_quotas(tx, page.events)
     count_unread(tx, page.unread, page.change_set.head.booked_ms)
     note_projected(tx, page.events)
+    store_holds(tx, page.holds)
     store_sums(tx, page.change_set)
 
 

@@ -11,11 +11,16 @@ from meterbook.core.text import Id, Name
 KEY_PREFIX = "mb-"
 
 Count = Annotated[int, Meta(ge=1, le=10**12)]
+Spares = Annotated[list[Id], Meta(max_length=8)]
 _Texts = Annotated[list[Id], Meta(min_length=1, max_length=100)]
 
 
 class KeyTerms(Struct, kw_only=True, forbid_unknown_fields=True):
-    """`models` are globs of the requested model. `rpm` and `tpm` count by the minute."""
+    """What a key may do, whether the server issued it or a proxy's file lists it.
+
+    `models` are globs of the requested model. `rpm` and `tpm` count by the minute. `failover` has
+    the spares of each upstream. With `names_accounts`, each call may name the account to bill.
+    """
 
     models: _Texts | None = None
     upstreams: _Texts | None = None
@@ -24,9 +29,13 @@ class KeyTerms(Struct, kw_only=True, forbid_unknown_fields=True):
     rpm: Count | None = None
     tpm: Count | None = None
     max_parallel: Count | None = None
+    failover: Annotated[dict[Id, Spares], Meta(max_length=100)] | None = None
+    names_accounts: bool = False
 
 
 class IssuedKey(Struct, array_like=True):
+    """One token of a key. `account_id` is its present owner."""
+
     id: str
     org_id: str
     account_id: str

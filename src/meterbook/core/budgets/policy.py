@@ -18,20 +18,39 @@ _Number = Annotated[int, Meta(ge=0, le=2**62)]
 
 
 class OrgPolicy(Struct):
-    """One org's blocking budgets. `owners` has, for each assigned key, a time and its new owner."""
+    """One org's blocking budgets."""
 
     budgets: dict[str, Budget]
     timezone: str
     teams: dict[str, str]
-    owners: dict[str, list[tuple[int, str]]]
 
 
-class Policy(Struct):
-    """`keys` are by their digests. Prices are sent only if there is a budget to keep."""
+class People(Struct):
+    """`owners` has, for each key that has been assigned, a time and its owner from then on.
+
+    An issued key that names accounts is not among them, since its calls say whose they are.
+    """
+
+    owners: dict[str, list[tuple[int, str]]] = {}
+    offboarded: frozenset[str] = frozenset()
+
+
+class Access(Struct, kw_only=True):
+    """Who may call. `keys` are by their tokens' digests, and `people` by org.
+
+    A key has two tokens while a rotation overlaps. `revoked` has the ids of keys ended for good.
+    """
 
     version: str
-    currency: str
     keys: dict[str, IssuedKey]
+    revoked: list[str] = []
+    people: dict[str, People] = {}
+
+
+class Policy(Access, kw_only=True):
+    """Prices are sent only if there is a budget to keep."""
+
+    currency: str
     orgs: dict[str, OrgPolicy]
     prices: list[OwnPrice]
     terms: Terms

@@ -91,6 +91,7 @@ class UsageEvent(Struct, kw_only=True, omit_defaults=True, gc=False):
     session_id: Annotated[Any, Meta(description="The run or conversation")] = None
     client: Annotated[Any, Meta(description="The program that made the call")] = None
     tags: Annotated[Any, Meta(description="Up to 16 names, each with a text")] = None
+    hold_micros: Annotated[Any, Meta(description="Set by the proxy: the most it may cost")] = None
     import_id: Annotated[Any, Meta(description="Set by `meterbook import`")] = None
 
 

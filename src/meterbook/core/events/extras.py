@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from meterbook.core.events.event import COUNT_MAX, UsageEvent
+from meterbook.core.money import AMOUNT_MICROS_MAX
 from meterbook.core.tags import TAG_NAME, TAGS_MAX, as_text
 from meterbook.core.text import NAME_LENGTH_MAX, is_storable
 from meterbook.core.units import Quantity, is_tokens
@@ -77,6 +78,10 @@ def read_count(given: Any) -> int | None:
     return given if type(given) is int and 1 <= given <= COUNT_MAX else None
 
 
+def read_hold(given: Any) -> int | None:
+    return given if type(given) is int and 0 <= given <= AMOUNT_MICROS_MAX else None
+
+
 def read_source(given: Any) -> str | None:
     return given if given in SOURCES else None
 
@@ -109,6 +114,7 @@ _READERS: dict[str, Callable[[Any], object]] = {
     "source": read_source,
     "tags": read_tags,
     "import_id": read_import_id,
+    "hold_micros": read_hold,
 }
 EXTRA_FIELDS = tuple(_READERS)
 

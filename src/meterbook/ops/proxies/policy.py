@@ -9,7 +9,7 @@ from meterbook.books.admin.budgets import budgets_by_org
 from meterbook.books.owners.ownership import ASSIGNED
 from meterbook.books.prices.price_book import terms_of
 from meterbook.core.budgets.keys import IssuedKey, KeyTerms
-from meterbook.core.budgets.policy import OrgPolicy, Policy
+from meterbook.core.budgets.policy import OrgPolicy, People, Policy
 from meterbook.core.digests import digest64
 from meterbook.core.prices.finder import OwnPrice
 from meterbook.core.scope import Scope
@@ -58,7 +58,14 @@ def policy_for(db: Database, scope: Scope, unless_version: str | None) -> Policy
                 select(catalogues.c.content).where(catalogues.c.sha256 == books.catalogue_sha256)
             )
         return Policy(
-            version, books.currency, dict(_keys(tx, org_id)), orgs, own, terms_of(books), catalogue
+            version=version,
+            keys=dict(_keys(tx, org_id)),
+            people={org: People(_owners(tx, org)) for org in orgs},
+            currency=books.currency,
+            orgs=orgs,
+            prices=own,
+            terms=terms_of(books),
+            catalogue=catalogue,
         )
 
 
@@ -66,7 +73,7 @@ def blocking_policies(tx: Transaction, org_id: str | None) -> dict[str, OrgPolic
     found, zone = {}, read_installation(tx).calendar.name
     for org, budgets in budgets_by_org(tx, org_id).items():
         if blocking := {name: each for name, each in budgets.items() if each.action == "block"}:
-            found[org] = OrgPolicy(blocking, zone, teams_for(tx, org, blocking), _owners(tx, org))
+            found[org] = OrgPolicy(blocking, zone, teams_for(tx, org, blocking))
     return found
 
 

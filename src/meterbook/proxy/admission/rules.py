@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from meterbook.core import units
 from meterbook.core.budgets.budget import Matcher, Pool, pool_of
-from meterbook.core.budgets.policy import Policy
+from meterbook.core.budgets.policy import People, Policy
 from meterbook.core.calendar import calendar_for
 from meterbook.core.dimensions import Dimensions, dimensions_of
 from meterbook.core.doubts import SENDERS_DOUBT
@@ -75,7 +75,7 @@ class Rules:
 
     def dimensions_of(self, event: UsageEvent) -> Dimensions:
         account = event.account_id or ""
-        for from_ms, owner in self.policy.orgs[event.org_id].owners.get(
+        for from_ms, owner in self.policy.people.get(event.org_id, People()).owners.get(
             event.virtual_key_id or "", ()
         ):
             account = owner if from_ms <= int(event.event_time) else account

@@ -17,6 +17,7 @@ from meterbook.core.times import DAY_MS, LAST_MS
 from meterbook.reports.rollups.kinds import MONEY_OVERVIEW
 from meterbook.reports.stats.planner import aggregate
 from meterbook.reports.stats.query import Query, RangeSelection, make_query
+from meterbook.storage.holds import sums_of_holds
 from meterbook.storage.installation import read_installation
 from meterbook.storage.ledger import balance_changes
 from meterbook.storage.log.head import read_head
@@ -103,6 +104,14 @@ class OrgBudgets:
         if self._of_balances.names and position.entry_no < head.entry_no:
             self._add_balances(spend, balance_changes(tx, self.org_id, position.entry_no))
         return spend
+
+    def held(self, tx: Transaction, now_ms: int) -> Spend:
+        """The holds that count in the periods which have not ended."""
+        held = Spend()
+        for matcher in (self._of_usage, self._of_balances):
+            for at_ms, values, micros in sums_of_holds(tx, self.org_id, matcher.names):
+                held.add((p for p in matcher.pools(values, at_ms) if p.end_ms > now_ms), micros)
+        return held
 
     def _add_balances(self, spend: Spend, amounts: Iterable[tuple[str, int]]) -> None:
         for account_id, micros in amounts:

@@ -27,6 +27,7 @@ _PACE_MS = 7 * DAY_MS
 class BudgetItem(Struct):
     """One for each value of a budget with `each`. A balance has no limit and no spend.
 
+    `held_micros` is for calls whose cost is not known yet. It is not spent, and not left.
     `runs_out_at` is null if, at the pace of the last 7 days, the limit lasts until the reset.
     `budget` is the definition. It is on a budget's first item only, and never shown to a user.
     """
@@ -37,6 +38,7 @@ class BudgetItem(Struct):
     action: Literal["block", "alert"]
     limit_micros: int | None
     spent_micros: int | None
+    held_micros: int
     left_micros: int
     resets_at: datetime | None
     runs_out_at: datetime | None
@@ -57,10 +59,10 @@ def list_budgets(
             read_installation(tx).calendar,
         )
         own, of_org = _own_values(tx, scope), load_org_budgets(tx, org_id, budgets)
-        spend = of_org.whole(tx, [now_ms])
+        spend, held = of_org.whole(tx, [now_ms]), of_org.held(tx, now_ms)
         recent = of_org.whole(tx, [now_ms], only=(now_ms - _PACE_MS, now_ms + 1)).micros
     values: dict[str, set[str | None]] = {name: set() for name in budgets}
-    for pool in spend.pools.values():
+    for pool in (*spend.pools.values(), *held.pools.values()):
         values[pool.budget_id].add(pool.value)
     pools = []
     for name, budget in budgets.items():
@@ -79,7 +81,8 @@ def list_budgets(
     items = []
     for pool, has_definition in page:
         budget, spent = pool.budget, spend.micros.get(pool.id, 0)
-        left, is_balance = pool.limit_micros - spent, budget.period == "balance"
+        on_hold = held.micros.get(pool.id, 0)
+        left, is_balance = pool.limit_micros - spent - on_hold, budget.period == "balance"
         out_ms = _runs_out_ms(pool, left, spent, recent.get(pool.id, 0), now_ms)
         items.append(
             BudgetItem(
@@ -89,6 +92,7 @@ def list_budgets(
                 budget.action,
                 None if is_balance else pool.limit_micros,
                 None if is_balance else spent,
+                on_hold,
                 left if is_balance else max(0, left),
                 calendar.local(pool.end_ms) if pool.start_ms else None,
                 calendar.local(out_ms) if out_ms < min(pool.end_ms, LAST_BUCKET_MS) else None,
