@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Select, func, literal_column, select, upda
 from meterbook.core.execution import Execution
 from meterbook.storage import lookup
 from meterbook.storage.hints import unindexed
-from meterbook.storage.labels import column_of, needs_tags, with_tags
+from meterbook.storage.labels import Filters, column_of, matching, needs_tags, with_tags
 from meterbook.storage.schema import facts, holds, label_sets
 from meterbook.storage.transaction import Transaction
 
@@ -23,21 +23,22 @@ def store_holds(tx: Transaction, micros: Mapping[int, int]) -> None:
 
 
 def sums_of_holds(
-    tx: Transaction, org_id: str, names: Sequence[str]
+    tx: Transaction, org_id: str, since_ms: int, names: Sequence[str]
 ) -> Iterator[tuple[int, tuple[str, ...], int]]:
     """A time in the day of some calls, their values for `names`, and what they hold."""
     if names:
         keys = [_SLOT, *(column_of(name).label(f"c{n}") for n, name in enumerate(names))]
-        summed = _standing(org_id, *keys, func.sum(holds.c.micros), has_tags=needs_tags(names))
+        summed = _standing(org_id, since_ms, [*keys, func.sum(holds.c.micros)], needs_tags(names))
         for at_ms, *values, micros in tx.rows(summed.group_by(*keys)):
             yield at_ms, tuple(value or "" for value in values), int(micros)
 
 
 def held_calls(
-    tx: Transaction, org_id: str, before_id: int | None
+    tx: Transaction, org_id: str, since_ms: int, filters: Filters, before_id: int | None
 ) -> Iterator[tuple[Execution, int]]:
     """Newest first, each with what it holds."""
-    listed = _standing(org_id, holds.c.fact_id, holds.c.micros).order_by(holds.c.fact_id.desc())
+    listed = _standing(org_id, since_ms, [holds.c.fact_id, holds.c.micros], needs_tags(filters))
+    listed = listed.where(*matching(filters)).order_by(holds.c.fact_id.desc())
     while micros := dict(
         map(tuple, tx.rows(listed.where(holds.c.fact_id < (before_id or 2**62)).limit(500)))
     ):
@@ -45,17 +46,19 @@ def held_calls(
         before_id = min(micros)
 
 
-def release_hold(tx: Transaction, fact_id: int, now_ms: int) -> int | None:
+def mark_released(tx: Transaction, fact_id: int, now_ms: int) -> int | None:
     """Return what it held, which is 0 if it had been released. None if there is no such hold."""
     row = tx.row(select(holds).where(holds.c.fact_id == fact_id))
-    if row is None or row.released_ms:
-        return row and 0
+    if row is None:
+        return None
+    if row.released_ms:
+        return 0
     tx.execute(update(holds).where(holds.c.fact_id == fact_id).values(released_ms=now_ms))
     return int(row.micros)
 
 
 def _standing(
-    org_id: str, *columns: ColumnElement[Any], has_tags: bool = False
+    org_id: str, since_ms: int, columns: Sequence[ColumnElement[Any]], has_tags: bool
 ) -> Select[*tuple[Any, ...]]:
     """A call in no total holds nothing: another witness has measured it, or it was dismissed."""
     # Outer joins keep both planners from starting anywhere but at the few holds.
@@ -67,6 +70,7 @@ def _standing(
         .select_from(with_tags(source, facts) if has_tags else source)
         .where(
             holds.c.released_ms == 0,
+            func.coalesce(facts.c.request_ms, -1) >= since_ms,
             func.coalesce(facts.c.exclusion, "-") == "",
             func.coalesce(label_sets.c.org_id, "") == org_id,
         )

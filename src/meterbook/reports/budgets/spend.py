@@ -10,6 +10,7 @@ from meterbook.core.budgets.budget import Budget, Matcher, Period, Pool, names_i
 from meterbook.core.budgets.policy import Position
 from meterbook.core.calendar import Calendar
 from meterbook.core.dimensions import TEAM
+from meterbook.core.execution import Execution, value_of
 from meterbook.core.measures import MONEY_MEASURES
 from meterbook.core.scope import SERVICE
 from meterbook.core.tags import is_tag
@@ -107,11 +108,26 @@ class OrgBudgets:
 
     def held(self, tx: Transaction, now_ms: int) -> Spend:
         """The holds that count in the periods which have not ended."""
-        held = Spend()
+        held, since_ms = Spend(), self.held_since_ms(now_ms)
         for matcher in (self._of_usage, self._of_balances):
-            for at_ms, values, micros in sums_of_holds(tx, self.org_id, matcher.names):
+            for at_ms, values, micros in sums_of_holds(tx, self.org_id, since_ms, matcher.names):
                 held.add((p for p in matcher.pools(values, at_ms) if p.end_ms > now_ms), micros)
         return held
+
+    def held_since_ms(self, now_ms: int) -> int:
+        """Every period that holds an earlier time has ended."""
+        starts = (period_at(period, self._calendar, now_ms)[0] for period, _ in self._alike)
+        return min(starts, default=LAST_MS)
+
+    def counts(self, call: Execution, now_ms: int) -> bool:
+        """Whether the call is under some budget, in a period that has not ended."""
+        return any(
+            pool.end_ms > now_ms
+            for matcher in (self._of_usage, self._of_balances)
+            for pool in matcher.pools(
+                tuple(value_of(call, name) for name in matcher.names), call.request_ms
+            )
+        )
 
     def _add_balances(self, spend: Spend, amounts: Iterable[tuple[str, int]]) -> None:
         for account_id, micros in amounts:
