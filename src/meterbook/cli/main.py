@@ -16,6 +16,7 @@ from meterbook.cli import (
     dead_letters,
     directory,
     exporting,
+    holds,
     importing,
     imports,
     issuing,
@@ -59,6 +60,7 @@ app.add_typer(ledger.app, name="ledger")
 app.add_typer(directory.app, name="directory")
 app.add_typer(keys.app, name="keys")
 app.add_typer(budgets.app, name="budgets")
+app.add_typer(holds.app, name="holds")
 app.add_typer(alerts.app, name="channels")
 app.add_typer(access.app, name="sign-ins")
 app.add_typer(tokens.app, name="tokens")

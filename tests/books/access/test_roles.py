@@ -38,7 +38,7 @@ NEEDED = {
     "/v1/quotas/history": {"upstream": "u"},
 }
 SENDING = (":batch", "/litellm", "/traces")
-OWN_KEYS = {"GET /v1/keys", "GET /v1/budgets", "GET /ui/viewer", "GET /ui/tags"}
+OWN_KEYS = {"GET /v1/keys", "GET /v1/holds", "GET /v1/budgets", "GET /ui/viewer", "GET /ui/tags"}
 LEADS_MAY = (
     USERS_MAY
     | OWN_KEYS
@@ -136,7 +136,7 @@ def test_an_admin_cannot_reach_another_org_by_any_route(books):
                 method, f"{path}?org_id=b", content=bill, headers=admin.headers
             )
             assert answer.status_code == 403, route
-        elif path.startswith(("/v1/keys/", "/v1/budgets/")) and method == "DELETE":
+        elif path.startswith(("/v1/keys/", "/v1/budgets/", "/v1/holds/")) and method == "DELETE":
             assert admin.refusal(method, path, org_id="b")[0] == 403, route
         elif method in ("POST", "PUT") and not (
             is_installation_wide(route) or path.endswith((*SENDING, "/spend"))

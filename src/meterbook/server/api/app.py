@@ -17,6 +17,7 @@ from meterbook.server.api import (
     admin_routes,
     control_routes,
     file_routes,
+    hold_routes,
     ingest_routes,
     month_end_routes,
     pages,
@@ -51,6 +52,7 @@ ROUTES = [
         admin_routes,
         month_end_routes,
         control_routes,
+        hold_routes,
         proxy_routes,
         ui_routes,
     )
