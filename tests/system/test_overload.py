@@ -87,10 +87,12 @@ def test_a_full_disk_is_503_and_recovers_alone(serve):
     refused = server.request("POST", BATCH, {"events": [call("during")]})
     assert (refused.status_code, refused.headers["Retry-After"]) == (503, "5")
     assert (server.client.get("/health").status_code, server.totals()["requests"]) == (503, 1)
+    ready = server.client.get("/ready")
+    assert (ready.status_code, ready.json()["problem"]) == (503, "storage is unavailable")
 
     for pid in pids:
         resource.prlimit(pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
-    assert server.client.get("/health").status_code == 200
+    assert [server.client.get(path).status_code for path in ("/health", "/ready")] == [200, 200]
     assert server.collect(call("during"))["accepted"] == 1
     wait_until(lambda: server.totals()["requests"] == 2)
 

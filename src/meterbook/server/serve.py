@@ -189,7 +189,7 @@ class NodeServer(uvicorn.Server):
     async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
         if self._startup.is_done:
             await self._app(scope, receive, send)
-        elif scope["path"] == "/health":
+        elif scope["path"] in ("/health", "/ready"):
             await json_response(Health("down", _DISK_IS_FULL), 503)(scope, receive, send)
         else:
             refusal = error_response(Unavailable(_DISK_IS_FULL), scope["path"])

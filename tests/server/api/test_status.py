@@ -16,6 +16,7 @@ def test_health_shows_the_queue_and_says_when_no_pipeline_runs(books):
     books.now_ms += 60_000
 
     assert books.client.get("/health").json()["problem"] == "the pipeline is not running"
+    assert books.client.get("/ready").status_code == 200
 
 
 def test_every_reference_in_the_openapi_document_resolves(books):

@@ -93,6 +93,7 @@ def create_app(node: Node) -> Starlette:
             *(_by_method(path, endpoints) for path, endpoints in by_path.items()),
             routing.Route("/openapi.json", lambda _: json_response(document())),
             routing.Route("/health", lambda _: status_routes.health(node)),
+            routing.Route("/ready", lambda _: status_routes.ready(node)),
             routing.Route("/metrics", lambda _: status_routes.metrics(node)),
             routing.Route("/internal/canary-check", partial(status_routes.canary, node)),
         ],

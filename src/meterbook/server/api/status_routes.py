@@ -1,4 +1,4 @@
-"""Health and metrics. Neither needs a token, so neither says anything about a tenant."""
+"""Health, readiness and metrics. None needs a token, so none says anything about a tenant."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -42,6 +42,11 @@ class Health(Struct):
     rollup_lag: int | None = None
 
 
+class Readiness(Struct):
+    status: Literal["ok", "down"]
+    problem: str | None = None
+
+
 class _State(NamedTuple):
     queue_depth: int
     dead_letters: int
@@ -80,6 +85,21 @@ def health(node: Node) -> Response:
             "ClickHouse is failing" if node.db.clickhouse else "a rollup is failing",
         )
     return json_response(answer, 503 if answer.status == "down" else 200)
+
+
+def ready(node: Node) -> Response:
+    """Whether a load balancer should send this node traffic.
+
+    A stopped pipeline or a full backlog is no cause. They would take out every node at once, and
+    with them the answers, and the revocations that proxies fetch.
+    """
+    try:
+        with node.db.read() as tx:
+            read_head(tx)
+        _probe_storage(node)
+    except Unavailable:
+        return json_response(Readiness("down", "storage is unavailable"), 503)
+    return json_response(Readiness("ok"))
 
 
 def _probe_storage(node: Node) -> None:
