@@ -98,6 +98,20 @@ def test_nobody_else_gets_in(open_with, issuer, given, problem):
     assert books.all("/v1/sign-ins") == []
 
 
+def test_leaving_a_group_clears_its_team_but_not_one_that_an_admin_chose(open_with, issuer):
+    books = open_with(oidc_issuer=issuer, **SETTINGS)
+
+    def teams_after(*groups):
+        sign_in(books.client, issuer, groups=groups)
+        return [entry["team"] for entry in books.all("/v1/directory")]
+
+    assert teams_after("red-team") == []
+    assert [teams_after("staff", "red-team"), teams_after("staff")] == [["red"], [""]]
+    assert [teams_after("leads", "red-team"), teams_after("leads")] == [["red"], [""]]
+    books.post("/v1/directory", entries=[{"kind": "account", "id": "ana@example.com", "team": "x"}])
+    assert teams_after("staff") == ["x"]
+
+
 def test_behind_a_proxy_that_ends_tls(serve, issuer):
     authority, ours, theirs = (
         trustme.CA(),

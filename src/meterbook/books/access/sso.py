@@ -19,7 +19,8 @@ class Person(NamedTuple):
     account_id: str
     name: str | None
     team: str | None
-    scope: Scope
+    # None if no group gives them a role.
+    scope: Scope | None
 
 
 def check_sso_settings(settings: Settings) -> None:
@@ -55,10 +56,14 @@ def person_in(claims: Mapping[str, Any], settings: Settings) -> Person:
         "lead": Scope("viewer", org_id, team=team or ""),
         "user": Scope("user", org_id, account_id),
     }
-    if not role:
-        raise Forbidden("no_role")
     shown = clean_name(name) if isinstance(name, str) else None
-    return Person(account_id, shown, team, structs.replace(scopes[role], actor=account_id))
+    scope = structs.replace(scopes[role], actor=account_id) if role else None
+    return Person(account_id, shown, team, scope)
+
+
+def has_left(person: Person, team: str, settings: Settings) -> bool:
+    """Whether their groups no longer give a team. One that no group gives is an admin's choice."""
+    return team not in ("", person.team) and team in _table("", settings.oidc_teams).values()
 
 
 def _table(setting: str, given: str | dict[str, str]) -> dict[str, str]:

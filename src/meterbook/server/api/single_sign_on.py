@@ -11,14 +11,16 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from meterbook.books.access import sessions
-from meterbook.books.access.sso import check_sso_settings, person_in
-from meterbook.books.owners.directory import Change, Changes, is_deleted, store_changes
+from meterbook.books.access.sso import Person, check_sso_settings, has_left, person_in
+from meterbook.books.owners.directory import Change, Changes, is_deleted, store_changes, teams_at
 from meterbook.core.errors import BadInput, Forbidden
 from meterbook.core.system.fetching import fetch
 from meterbook.core.text import describe
+from meterbook.core.times import LAST_MS
 from meterbook.server.api.answers import json_response
 from meterbook.server.api.node import Node
 from meterbook.server.api.sign_in import set_session
+from meterbook.storage.transaction import Transaction
 
 _COOKIE = "meterbook_sso"
 _FLOW_SECONDS = 600
@@ -88,14 +90,25 @@ class SingleSignOn:
         with node.db.write() as tx:
             if is_deleted(tx, node.settings.oidc_org, person.account_id):
                 raise Forbidden("no_role")
-            change = Change("account", person.account_id, person.name, person.team)
-            store_changes(tx, node.settings.oidc_org, Changes([change]), node.clock)
+            self._update_directory(tx, person)
+        if person.scope is None:
+            raise Forbidden("no_role")
         secret = sessions.sign_in_as(
             node.db, person.scope, node.settings.oidc_org, person.account_id, node.clock()
         )
         response = RedirectResponse(f"{home}/", 303)
         set_session(response, request, secret, is_secure=home.startswith("https"))
         return response
+
+    def _update_directory(self, tx: Transaction, person: Person) -> None:
+        """Someone who has left their team's group leaves the team, even with no role now."""
+        settings = self._node.settings
+        present = teams_at(tx, settings.oidc_org, LAST_MS).get(person.account_id, "")
+        is_out = has_left(person, present, settings)
+        if person.scope or is_out:
+            team = person.team or ("" if is_out else None)
+            change = Change("account", person.account_id, person.name, team)
+            store_changes(tx, settings.oidc_org, Changes([change]), self._node.clock)
 
     def _claims(self, code: str, nonce: str, verifier: str, home: str) -> dict[str, Any]:
         from authlib.oidc.core import CodeIDToken
