@@ -6,14 +6,15 @@ from fractions import Fraction
 
 from msgspec import Raw, Struct
 
+from meterbook.books.owners.directory import teams_at
 from meterbook.books.prices.price_book import PriceBook
 from meterbook.core.execution import Exclusion, Execution
 from meterbook.core.money import EXACT, plain
 from meterbook.core.prices.rates import work_out
 from meterbook.core.scope import READERS, Scope
 from meterbook.core.times import LAST_MS, to_datetime
-from meterbook.ingest.collector.raw import raw_events_of
-from meterbook.reports.stats.query import check_accounts
+from meterbook.ingest.collector.raw import raw_events_of, shown_to
+from meterbook.reports.stats.query import accounts_of
 from meterbook.reports.stats.requests import ExecutionItem, execution_item
 from meterbook.storage import lookup
 from meterbook.storage.database import Database
@@ -73,11 +74,11 @@ def explain_request(db: Database, scope: Scope, org_id: str | None, any_id: str)
     scope.require(*READERS)
     org_id = scope.org(org_id)
     with db.read() as tx:
-        named = find_executions(tx, org_id, any_id)[0]
+        accounts = accounts_of(teams_at(tx, org_id, LAST_MS), [scope.team]) if scope.team else None
+        named = find_executions(tx, org_id, any_id, accounts)[0]
         request = lookup.request_of(named)
         members = lookup.by_request(tx, [request])[request] if named.request_no else [named]
         if scope.team:
-            check_accounts(tx, scope, [named.dimensions.account], LAST_MS)
             members = [e for e in members if e.dimensions.account == named.dimensions.account]
         installation = read_installation(tx)
         prices = PriceBook(tx, installation, [], [e.card_id for e in members])
@@ -93,7 +94,7 @@ def explain_request(db: Database, scope: Scope, org_id: str | None, any_id: str)
         installation.currency,
         sum(e.net_micros for e in members),
         [
-            _explained(e, sums.get(e.fact_id), entries[e.fact_id], raws[e.fact_id])
+            _explained(scope, e, sums.get(e.fact_id), entries[e.fact_id], raws[e.fact_id])
             for e in sorted(members, key=lambda e: (e.event_time, e.event_id))
         ],
     )
@@ -117,16 +118,23 @@ def _shown(micros: Fraction) -> Decimal:
 
 
 def _explained(
-    execution: Execution, arithmetic: Arithmetic | None, entries: list[Entry], raw: str
+    scope: Scope,
+    execution: Execution,
+    arithmetic: Arithmetic | None,
+    entries: list[Entry],
+    raw: str,
 ) -> ExplainedExecution:
+    # An upstream's quota is the whole org's, and the sender may have named someone else.
+    is_moved = execution.reported_account != execution.dimensions.account
+    not_the_teams = ["quota_headers", *("account_id", "seat_id") * is_moved] if scope.team else []
     return ExplainedExecution(
-        execution_item(execution),
+        execution_item(scope, execution),
         execution.exclusion,
         execution.priced_by,
         arithmetic,
         execution.settled_micros,
         execution.refunded_micros,
         [entry_item(entry, execution.event_id) for entry in entries],
-        Raw(raw),
+        shown_to(scope, raw, not_the_teams),
         Decimal(execution.exchange_rate) if execution.priced_by == "converted" else None,
     )

@@ -5,12 +5,13 @@ from itertools import chain
 
 from sqlalchemy import func, select, union
 
-from meterbook.core.errors import Conflict, NotFound
+from meterbook.core.errors import Conflict, Forbidden, NotFound
 from meterbook.core.execution import Execution
 from meterbook.storage import lookup
 from meterbook.storage.days import request_day, stored_days
 from meterbook.storage.execution_rows import KEYS_PER_REQUEST_ID, SELECT_EXECUTIONS, request_key
 from meterbook.storage.hints import HAS_GIVEN_ID, OPENS_REQUEST
+from meterbook.storage.labels import Values
 from meterbook.storage.ledger import GENERATED_ID_PREFIX
 from meterbook.storage.orgs import is_of
 from meterbook.storage.responses import of_response_id
@@ -32,10 +33,15 @@ def with_id(tx: Transaction, org_id: str, any_id: str) -> list[Execution]:
     return found
 
 
-def find_executions(tx: Transaction, org_id: str, any_id: str) -> list[Execution]:
-    """The execution that an event's or an entry's id names, or all of one request's."""
+def find_executions(
+    tx: Transaction, org_id: str, any_id: str, accounts: Values | None = None
+) -> list[Execution]:
+    """The execution that an event's or an entry's id names, or all of one request's.
+
+    With `accounts`, not even an error names an execution of any other account.
+    """
     try:
-        return [lookup.one_by_event(tx, org_id, any_id)]
+        found = [lookup.one_by_event(tx, org_id, any_id)]
     except NotFound:
         found = _of_entry(tx, org_id, any_id) or [
             e for e in of_response_id(tx, org_id, any_id) if not e.set_aside
@@ -43,6 +49,8 @@ def find_executions(tx: Transaction, org_id: str, any_id: str) -> list[Execution
         found = found or _of_request_id(tx, org_id, any_id)
     if not found:
         raise NotFound("event_id: there is no such event, request or charge")
+    if not (found := [e for e in found if accounts is None or e.dimensions.account in accounts]):
+        raise Forbidden("account: is not in the team that this token is for")
     by_request = {e.request_no or -e.fact_id: e for e in found}
     if len(by_request) > 1:
         raise several("requests have that id", list(by_request.values()))

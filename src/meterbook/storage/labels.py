@@ -4,13 +4,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, FromClause, Table
+from sqlalchemy import ColumnElement, FromClause, Table, select
 
 from meterbook.core.dimensions import TAG_LABELS
 from meterbook.core.tags import TAG_PREFIX, is_tag
 from meterbook.storage.dialects.json_text import JsonText
 from meterbook.storage.hints import unindexed, unplanned
 from meterbook.storage.schema import label_sets, tag_sets
+from meterbook.storage.transaction import Transaction
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,12 @@ def column_of(name: str) -> ColumnElement[Any]:
     if name.startswith(TAG_PREFIX):
         return JsonText(tag_sets.c.tags, name.removeprefix(TAG_PREFIX))
     return tag_sets.c[name] if name in TAG_LABELS else label_sets.c[name]
+
+
+def used_values(tx: Transaction, org_id: str, dimension: str) -> Sequence[str]:
+    return tx.values(
+        select(label_sets.c[dimension]).where(label_sets.c.org_id == org_id).distinct()
+    )
 
 
 def needs_tags(names: Iterable[str]) -> bool:

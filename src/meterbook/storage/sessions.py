@@ -59,19 +59,21 @@ def session_spans(
     return tx.rows(spans.where(*_in_totals(org_id, filters, within)).group_by(tag_sets.c.session))
 
 
-def tag_names(tx: Transaction, org_id: str, filters: Filters) -> list[str]:
-    """Those on the latest executions that have any."""
+def tag_names(tx: Transaction, org_id: str, filters: Filters, within: Range) -> list[str]:
+    """Those on the latest executions in the range that have any."""
+    in_range = facts.c.request_ms.between(within[0], within[1] - 1)
     tagged = (
         select(facts.c.fact_id).where(HAS_TAGS).order_by(facts.c.tag_no.desc()).limit(_LATEST_MAX)
     )
     newest = (
         select(facts.c.fact_id)
-        .where(is_of(facts.c.org_no, [org_id]))
+        .where(is_of(facts.c.org_no, [org_id]), in_range)
         .order_by(facts.c.request_ms.desc())
         .limit(_LATEST_MAX)
     )
     texts = select(tag_sets.c.tags).select_from(EXECUTIONS).distinct()
     texts = texts.where(is_of(unindexed(facts.c.org_no), [org_id]), *matching(filters))
+    texts = texts.where(unplanned(in_range), facts.c.exclusion == "")
     found = (
         text
         for ids in (tagged, newest)

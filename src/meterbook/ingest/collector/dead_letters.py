@@ -12,7 +12,7 @@ from meterbook.core.scope import Scope
 from meterbook.core.text import Id, Name, check_name
 from meterbook.core.times import to_datetime
 from meterbook.ingest.collector.ingest import objection_to
-from meterbook.ingest.collector.raw import raw_events
+from meterbook.ingest.collector.raw import raw_events, shown_to
 from meterbook.ingest.collector.stored_form import decode_stored, spell_out
 from meterbook.storage.database import Database
 from meterbook.storage.raw_batches import json_of
@@ -139,8 +139,8 @@ def list_conflicts(
             revision=row.revision,
             first_seen_at=to_datetime(row.first_seen_ms),
             copies=row.copies,
-            stored=Raw(stored[row.ods_id]),
-            copy=Raw(spell_out(row.raw_event_json)),
+            stored=shown_to(scope, stored[row.ods_id]),
+            copy=shown_to(scope, spell_out(row.raw_event_json)),
         )
         for row in rows
     ]

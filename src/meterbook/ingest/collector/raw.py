@@ -2,14 +2,24 @@
 
 from collections.abc import Collection
 
+import msgspec
+from msgspec import Raw, Struct
 from sqlalchemy import select
 
 from meterbook.core.events.event import UsageEvent
 from meterbook.core.execution import Execution
+from meterbook.core.provider_ids import sees_provider_ids, without_ids
+from meterbook.core.scope import Scope
 from meterbook.ingest.collector.stored_form import decode_stored, spell_out
 from meterbook.storage.raw_events import stored_events
 from meterbook.storage.schema import event_keys
 from meterbook.storage.transaction import Transaction
+
+_WITHOUT_IDS = {*UsageEvent.__struct_fields__} - {"response_id", "error_message"}
+
+
+class _Path(Struct):
+    request_path: str | None = None
 
 
 def raw_events(tx: Transaction, ods_ids: Collection[int]) -> dict[int, str]:
@@ -24,6 +34,20 @@ def raw_events_of(tx: Transaction, executions: Collection[Execution]) -> dict[in
 def events_of(tx: Transaction, executions: Collection[Execution]) -> dict[int, UsageEvent]:
     """The same as `raw_events_of`, decoded."""
     return {key: decode_stored(stored) for key, stored in _stored_of(tx, executions).items()}
+
+
+def shown_to(scope: Scope, json: str, without: Collection[str] = ()) -> Raw:
+    """A raw event for a reader. A provider's id can be in a message, or in any unknown field."""
+    if sees_provider_ids(scope):
+        return Raw(json)
+    fields: dict[str, object] = {
+        name: value
+        for name, value in msgspec.json.decode(json, type=dict[str, Raw]).items()
+        if name in _WITHOUT_IDS and name not in without
+    }
+    if path := msgspec.json.decode(json, type=_Path).request_path:
+        fields["request_path"] = without_ids(path)
+    return Raw(msgspec.json.encode(fields))
 
 
 def _stored_of(tx: Transaction, executions: Collection[Execution]) -> dict[int, str]:

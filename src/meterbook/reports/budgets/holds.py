@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from meterbook.books.admin.budgets import budgets_by_org
 from meterbook.core.paging import Page, Paging
+from meterbook.core.provider_ids import endpoint_for
 from meterbook.core.scope import Scope
 from meterbook.core.times import to_datetime
 from meterbook.reports.budgets.spend import load_org_budgets
@@ -49,7 +50,7 @@ def list_holds(
             account_id=call.dimensions.account,
             key=call.dimensions.key,
             model=call.dimensions.model,
-            endpoint=call.dimensions.endpoint,
+            endpoint=endpoint_for(scope, call.dimensions.endpoint),
             held_micros=micros,
         )
         for call, micros in page

@@ -198,7 +198,7 @@ def _of_samples(
     bucket_at = np.searchsorted(plan.bucket_starts, times, side="right") - 1
     buckets, which, group_at = distinct_pairs(bucket_at, values_at)
     for bucket, value, sketch in zip(buckets, which, sketches_of(group_at, *timings), strict=True):
-        yield (plan.bucket_starts[bucket], *values[value][1:]), sketch
+        yield (plan.bucket_starts[bucket], *plan.shown(values[value][1:])), sketch
 
 
 def _figures(sketch: Sketch) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from meterbook.core.calendar import LAST_BUCKET_MS, Calendar, Grain
 from meterbook.core.dimensions import BOUNDED
 from meterbook.core.errors import BadInput
 from meterbook.core.measures import LAST_USED, Folded
+from meterbook.core.provider_ids import without_ids
 from meterbook.core.times import DAY_MS, MINUTE_MS
 from meterbook.reports.rollups.additive import Additive, Vector, combine
 from meterbook.reports.rollups.rollup import GRAINS, Grouping, Rollup
@@ -55,6 +56,7 @@ class Plan:
     ) -> None:
         """With no grain, the whole range is one bucket."""
         self._tx, self._query, self._rollup, self._by = tx, query, rollup, by
+        self._hidden_place = by.index("endpoint") if query.hides_ids and "endpoint" in by else None
         within = (query.start_ms, query.end_ms)
         edges = query.calendar.edges(grain, *within) if grain else list(within)
         self.bucket_starts = edges[:-1]
@@ -91,7 +93,14 @@ class Plan:
 
     def key_of(self, row: Any) -> Row:
         starts = self.bucket_starts
-        return starts[max(0, bisect_right(starts, row[0]) - 1)], *row[1 : 1 + len(self._by)]
+        start_ms = starts[max(0, bisect_right(starts, row[0]) - 1)]
+        return start_ms, *self.shown(row[1 : 1 + len(self._by)])
+
+    def shown(self, values: Row) -> Row:
+        """The values that are grouped by, as the caller may see them."""
+        if (place := self._hidden_place) is None:
+            return values
+        return *values[:place], without_ids(values[place]), *values[place + 1 :]
 
     def log_scans(self) -> list[Scan]:
         """All that the rollup does not serve."""

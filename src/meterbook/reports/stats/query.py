@@ -9,12 +9,13 @@ from meterbook.books.owners.directory import teams_at
 from meterbook.core.calendar import Calendar, calendar_for
 from meterbook.core.dimensions import DIMENSIONS, HIDDEN_FROM_USERS, TEAM
 from meterbook.core.errors import BadInput, Forbidden
+from meterbook.core.provider_ids import endpoint_for, sees_provider_ids, without_ids
 from meterbook.core.scope import READERS, Scope
 from meterbook.core.tags import SESSION, TAG_PREFIX, is_tag
 from meterbook.core.text import check_name
 from meterbook.core.times import DAY_MS
 from meterbook.storage.installation import Installation, read_installation
-from meterbook.storage.labels import AllBut, Filters, Values, both
+from meterbook.storage.labels import AllBut, Filters, Values, both, used_values
 from meterbook.storage.log.head import Head, read_head
 from meterbook.storage.log.scan import Basis
 from meterbook.storage.overflow import resolve_other
@@ -22,6 +23,7 @@ from meterbook.storage.transaction import Transaction
 
 DEFAULT_RANGE_MS = 30 * DAY_MS
 FILTER_VALUES_MAX = 1_000
+_STORED_ENDPOINTS_MAX = 20_000
 # With the session and any tag, these can be filtered and grouped by.
 NAMES = (*DIMENSIONS, TEAM)
 
@@ -56,6 +58,8 @@ class Query(Struct, frozen=True):
     head: Head
     # The filters as they were given. Which accounts a `team` means depends on the range.
     asked_for: Mapping[str, list[str]]
+    # If so, endpoints that differ only in a provider's id are one, with `{id}` in its place.
+    hides_ids: bool
 
 
 class AnswerMeta(Struct):
@@ -83,6 +87,9 @@ def make_query(
     if start_ms > end_ms:
         raise BadInput("start: is after end")
     check_accounts(tx, scope, asked_for.get("account", ()), end_ms)
+    hides_ids = not sees_provider_ids(scope)
+    if hides_ids:
+        asked_for = with_stored_endpoints(tx, org_id, asked_for)
     filters = resolved(tx, org_id, asked_for, end_ms)
     return Query(
         (org_id,),
@@ -95,7 +102,20 @@ def make_query(
         installation,
         read_head(tx),
         asked_for,
+        hides_ids,
     )
+
+
+def with_stored_endpoints(
+    tx: Transaction, org_id: str, asked_for: dict[str, list[str]]
+) -> dict[str, list[str]]:
+    """Make a filter on endpoints match every stored one that is shown as one of them."""
+    if not (shown := set(asked_for.get("endpoint", ()))):
+        return asked_for
+    stored = {each for each in used_values(tx, org_id, "endpoint") if without_ids(each) in shown}
+    if len(stored) > _STORED_ENDPOINTS_MAX:
+        raise BadInput(f"endpoint: stands for more than {_STORED_ENDPOINTS_MAX:,} stored paths")
+    return asked_for | {"endpoint": sorted(shown | stored)}
 
 
 def resolved(
@@ -140,6 +160,8 @@ def scoped_filters(scope: Scope, selection: Mapping[str, list[str]]) -> dict[str
         for value in values:
             if check_name(name, value) not in (choices or [value]):
                 raise BadInput(f"{name}: must be one of {', '.join(choices)}")
+    if any(endpoint_for(scope, each) != each for each in filters.get("endpoint", ())):
+        raise Forbidden("endpoint: leave out the query, and write {id} in place of a provider's id")
     if scope.team:
         if set(filters.get(TEAM, ())) - {scope.team}:
             raise Forbidden("team: this token is for another team")

@@ -15,6 +15,7 @@ from meterbook.core.errors import Forbidden
 from meterbook.core.events.usage import Quality
 from meterbook.core.execution import Execution, value_of
 from meterbook.core.paging import PAGE_SIZE, PAGE_SIZE_MAX, Limit, Paging
+from meterbook.core.provider_ids import endpoint_for, sees_provider_ids
 from meterbook.core.request import count_of, deciding, is_pending, is_unpriced, quality_of
 from meterbook.core.scope import Scope
 from meterbook.core.tags import tags_in
@@ -223,7 +224,7 @@ def _request_item(
         amount_micros=sum(e.net_micros for e in matching),
         refunded_micros=sum(e.refunded_micros for e in matching),
         accounting="pending" if is_pending(decider) else accounting,
-        **_described(decider),
+        **_described(scope, decider),
         **(_tokens(matching) if scope.sees_tokens else {}),
     )
     if is_user:
@@ -233,15 +234,15 @@ def _request_item(
         item.quality, item.unpriced = quality_of(seen), is_unpriced(seen)
         item.approximate_reason = joined(execution.doubt for execution in seen)
         item.approximate = bool(item.approximate_reason)
-        item.executions = [execution_item(execution) for execution in seen]
+        item.executions = [execution_item(scope, execution) for execution in seen]
     return item
 
 
-def execution_item(execution: Execution) -> ExecutionItem:
+def execution_item(scope: Scope, execution: Execution) -> ExecutionItem:
     verdict = execution.verdict
     return ExecutionItem(
         event_id=execution.event_id,
-        response_id=execution.response_id,
+        response_id=execution.response_id if sees_provider_ids(scope) else "",
         import_id=execution.import_id,
         revision=execution.revision,
         event_time=to_datetime(execution.event_time),
@@ -263,14 +264,14 @@ def execution_item(execution: Execution) -> ExecutionItem:
         user_usage_scope=verdict.user_usage_scope,
         completion_source=verdict.completion_source,
         quality_status=verdict.quality_status,
-        **_described(execution),
+        **_described(scope, execution),
         **_tokens([execution]),
     )
 
 
-def _described(e: Execution) -> dict[str, object]:
+def _described(scope: Scope, e: Execution) -> dict[str, object]:
     more = {"session": e.session, "tags": tags_in(e.tags), "request_count": count_of([e])}
-    return e.dimensions._asdict() | more
+    return e.dimensions._asdict() | more | {"endpoint": endpoint_for(scope, e.dimensions.endpoint)}
 
 
 def _tokens(executions: Sequence[Execution]) -> dict[str, int]:

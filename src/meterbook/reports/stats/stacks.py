@@ -13,7 +13,13 @@ from meterbook.reports.rollups.kinds import MONEY_OVERVIEW
 from meterbook.reports.stats.analysis import breakdowns, check_sort, largest
 from meterbook.reports.stats.figures import shown
 from meterbook.reports.stats.planner import aggregate
-from meterbook.reports.stats.query import AnswerMeta, RangeSelection, make_query, meta_of
+from meterbook.reports.stats.query import (
+    AnswerMeta,
+    RangeSelection,
+    make_query,
+    meta_of,
+    with_stored_endpoints,
+)
 from meterbook.storage.database import Database
 from meterbook.storage.overflow import resolve_other
 
@@ -60,8 +66,10 @@ def stacks(db: Database, scope: Scope, selection: StackSelection, now_ms: int) -
             teams = teams_at(tx, query.org_ids[0], query.end_ms, or_first=True)
             column, narrowed = "account", query
         else:
-            column = selection.by
-            of_top = resolve_other(tx, query.org_ids[0], {column: top})
+            column, wanted = selection.by, {selection.by: top}
+            if query.hides_ids:
+                wanted = with_stored_endpoints(tx, query.org_ids[0], wanted)
+            of_top = resolve_other(tx, query.org_ids[0], wanted)
             narrowed = structs.replace(query, filters={**query.filters, **of_top})
         parts = (
             aggregate(

@@ -61,7 +61,8 @@ def get_sessions(call: Call, params: RangeSelection) -> sessions.Sessions:
 
 @router.route("GET", "/ui/tags", *READERS, "user")
 def get_tags(call: Call, params: RangeSelection) -> list[str]:
-    """The names of the tags that are in use."""
+    """The names of the tags that are in use: from `start` if it is given, and up to `end`."""
     with call.reader.read() as tx:
         query = make_query(tx, call.scope, params, call.now_ms)
-        return tag_names(tx, query.org_ids[0], query.filters)
+        within = (query.start_ms if params.start else 0, query.end_ms)
+        return tag_names(tx, query.org_ids[0], query.filters, within)
