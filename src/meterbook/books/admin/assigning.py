@@ -13,7 +13,7 @@ from sqlalchemy import select
 from meterbook.books.admin.entries import Reason
 from meterbook.books.ledger.booking import book_changes
 from meterbook.books.owners.controls import load_controls
-from meterbook.books.owners.ownership import ASSIGNED, Claim, Control, in_force, judge
+from meterbook.books.owners.ownership import ASSIGNED, Claim, Control, in_force, judge, owning
 from meterbook.books.projector.decide import exclusion_of
 from meterbook.core.execution import Execution
 from meterbook.core.paging import Page, Paging, cursor_of
@@ -120,7 +120,7 @@ def list_owners(
 
 
 def _owner_at(key: str, controls: Sequence[Control], at_ms: int) -> Owner | None:
-    control = in_force(controls, "", at_ms)
+    control = owning(controls, at_ms)
     return (
         Owner(key, control.claim.account_id, to_datetime(control.effective_from))
         if control

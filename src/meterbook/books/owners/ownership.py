@@ -7,6 +7,7 @@ from meterbook.core.execution import Verdict
 
 # The kind of control event that an admin makes by assigning a key to an account.
 ASSIGNED = "key_assigned"
+REVOKED = "virtual_key_revoked"
 _LOCAL_KEYS = ("personal:", "oauth:", "app:", "probe:")
 _LATE = "late_report_abnormal_charge"
 
@@ -66,7 +67,7 @@ def judge(
     source, quality = "control_event", "completed_from_control_event"
     if reason := _difference(claim, owner, "binding_id", "credential_id", "provider_id"):
         row = ("pending_review", reason, "hold_for_review", "excluded")
-    elif control.change_type == "virtual_key_revoked":
+    elif control.change_type == REVOKED:
         row = (_LATE, "the key was revoked", "org_only", "abnormal")
     elif reason := _difference(claim, owner, "account_id", "seat_id"):
         row = (_LATE, reason, "org_only", "abnormal")
@@ -91,6 +92,12 @@ def in_force(controls: Sequence[Control], binding_id: str, event_ms: int) -> Con
         current = [control for control in current if control.claim.binding_id in ("", binding_id)]
     # `max` keeps the first of equals, and the last stored must win a tie.
     return max(reversed(current), key=lambda control: control.effective_from, default=None)
+
+
+def owning(controls: Sequence[Control], at_ms: int) -> Control | None:
+    """The control event that names the key's owner. Revoking a key does not change whose it is."""
+    naming = [each for each in controls if each.claim.account_id and each.change_type != REVOKED]
+    return in_force(naming, "", at_ms)
 
 
 def _difference(claim: Claim, owner: Claim, *fields: str) -> str:
