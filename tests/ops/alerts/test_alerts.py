@@ -8,7 +8,7 @@ from standardwebhooks import Webhook
 
 from meterbook.core.times import now_ms
 from meterbook.ops.alerts.alerting import Alerting
-from tests.support.harness import call, ms, pick
+from tests.support.harness import call, control, ms, pick
 from tests.support.processes import wait_until
 from tests.support.upstream import Upstream, plain
 
@@ -71,6 +71,71 @@ def test_each_threshold_comes_once_in_each_period(books, look):
     assert [look(), spend("d", 4), spend("e", 9)] == [[], [], [150]]
     books.now_ms += 24 * HOUR_MS
     assert spend("f", 15) == [50, 150]
+
+
+def test_a_threshold_comes_again_for_a_new_limit_and_names_whom_it_is_about(books, look):
+    def budget(name, limit_micros=10, **fields):
+        usual = {"period": "month", "action": "alert", "thresholds": [100]}
+        books.put(f"/v1/budgets/{name}", limit_micros=limit_micros, **usual | fields)
+
+    def spend(name):
+        books.send(call(name, books.now_ms, account_id="ana", virtual_key_id="k", output_tokens=1))
+        return [alert["data"] for alert in look()]
+
+    books.post(
+        "/v1/directory", entries=[{"kind": "account", "id": "ana", "name": "A", "team": "t"}]
+    )
+    books.control(control("c", account_id="ana"))
+    budget("cap-k", where={"key": ["k"]})
+    budget("each", each="account")
+    budget("keys", each="key")
+    budget("org")
+    budget("team", where={"team": ["t"]})
+    books.put("/v1/budgets/cash", period="balance", action="alert")
+
+    assert len(spend("a")) == 6
+    assert sorted(alert["message"].partition(" has ")[0] for alert in books.all("/v1/alerts")) == [
+        "The balance of A (ana) is used up, under the budget cash.",
+        "The budget cap-k for A",
+        "The budget each for A (ana)",
+        "The budget keys for A (k)",
+        "The budget org",
+        "The budget team for t",
+    ]
+    budget("cap-k", 20, where={"key": ["k"]})
+    assert look() == []
+    assert [pick(data, "limit_micros name account_id") for data in spend("b")] == [(20, "A", "ana")]
+    budget("cap-k", 10, where={"key": ["k"]})
+    assert look() == []
+
+
+def test_made_up_models_raise_no_flood_and_hide_no_trouble(books, look):
+    def calls(status, count=30, **fields):
+        made_up = (f"{status}-{n:02}" for n in range(count))
+        return [call(name, books.now_ms, status, model=name, **fields) for name in made_up]
+
+    def told():
+        return [(alert["type"], *list(alert["data"].values())[1:]) for alert in look()]
+
+    books.put("/v1/budgets/b", period="day", action="alert", limit_micros=0, each="model")
+    books.put("/v1/budgets/cash", period="balance", action="alert")
+    books.send(
+        *calls("rejected", output_tokens=1, credential_id="u"),
+        *calls("error", 20, output_tokens=0, http_status_code=404, credential_id="u"),
+    )
+    assert told() == [("upstream.failing", "u", 20, 20)]
+
+    real = [call(name, books.now_ms, model="used twice", output_tokens=1) for name in "ab"]
+    books.send(*calls("success", output_tokens=1), *real)
+    assert [each[1:] for each in told()] == [
+        ("used twice",),
+        ("success-00",),
+        ("success-01",),
+        ("success-02", 28),
+    ]
+    assert "The most used of the 28 is success-02" in books.all("/v1/alerts")[0]["message"]
+    books.send(call("c", books.now_ms, model="one more", output_tokens=1))
+    assert told() == []
 
 
 def test_a_dead_channel_shows_is_retried_under_one_id_and_holds_up_no_other(books, look, receiver):

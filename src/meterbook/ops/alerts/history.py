@@ -12,6 +12,7 @@ from sqlalchemy import select
 
 from meterbook.core.errors import NotFound
 from meterbook.core.paging import Page, Paging
+from meterbook.core.provider_ids import endpoint_for
 from meterbook.core.scope import Scope
 from meterbook.core.text import Name
 from meterbook.core.times import to_datetime
@@ -23,12 +24,14 @@ from meterbook.storage.installation import read_installation
 from meterbook.storage.schema import alerts, deliveries
 from meterbook.storage.transaction import Transaction
 
+Occasion = tuple[object, ...]
+
 
 class Finding(NamedTuple):
     """Findings of one type with the same `occasion` are one alert."""
 
     type: AlertType
-    occasion: tuple[object, ...]
+    occasion: Occasion
     data: Data
     channels: list[str] | None = None
 
@@ -54,8 +57,22 @@ class AlertItem(Struct):
     deliveries: list[Delivery]
 
 
+def stored_alerts(
+    tx: Transaction, org_id: str, kind: AlertType, occasions: Iterable[Occasion]
+) -> dict[Occasion, Alert]:
+    """For those of the occasions that have been alerted for."""
+    ids = {_id_of(org_id, kind, occasion): occasion for occasion in occasions}
+    rows = tx.rows(select(alerts).where(tx.one_of(alerts.c.alert_id, ids))) if ids else ()
+    return {
+        ids[row.alert_id]: Alert(
+            row.alert_id, kind, msgspec.json.decode(row.data_json), row.created_ms
+        )
+        for row in rows
+    }
+
+
 def store_findings(db: Database, org_id: str, findings: Iterable[Finding], now_ms: int) -> None:
-    if not (new := {_id_of(org_id, finding): finding for finding in findings}):
+    if not (new := {_id_of(org_id, f.type, f.occasion): f for f in findings}):
         return
     with db.read() as tx:
         known = set(tx.values(select(alerts.c.alert_id).where(tx.one_of(alerts.c.alert_id, new))))
@@ -120,6 +137,8 @@ def list_alerts(db: Database, scope: Scope, org_id: str | None, paging: Paging) 
         items, currency = dict[int, AlertItem](), read_installation(tx).currency
         for row in rows:
             data = msgspec.json.decode(row.data_json)
+            if str(data.get("value")).startswith("/"):  # of a budget for each endpoint
+                data["value"] = endpoint_for(scope, data["value"])
             message = sentence_of(row.type, data, currency)
             items[row.alert_no] = AlertItem(
                 row.alert_id, row.type, to_datetime(row.created_ms), message, data, []
@@ -133,8 +152,8 @@ def list_alerts(db: Database, scope: Scope, org_id: str | None, paging: Paging) 
     return Page(list(items.values()), cursor)
 
 
-def _id_of(org_id: str, finding: Finding) -> str:
-    digest = sha256(msgspec.json.encode((org_id, finding.type, finding.occasion)))
+def _id_of(org_id: str, kind: AlertType, occasion: Occasion) -> str:
+    digest = sha256(msgspec.json.encode((org_id, kind, occasion)))
     return f"alert_{digest.hexdigest()[:24]}"
 
 

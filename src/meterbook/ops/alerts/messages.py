@@ -20,7 +20,7 @@ Data = dict[str, Any]
 # Each has its sentence, and the data of a sample for a test.
 _KINDS: dict[AlertType, tuple[str, Data]] = {
     "budget.threshold": (
-        "The budget {budget_id}{for_value} has reached {threshold}%: {spent_micros} of "
+        "The budget {budget_id}{for_whom} has reached {threshold}%: {spent_micros} of "
         "{limit_micros}.",
         {
             "budget_id": "sample",
@@ -70,7 +70,11 @@ _KINDS: dict[AlertType, tuple[str, Data]] = {
         },
     ),
 }
-_BALANCE = "The balance of {value} is used up, under the budget {budget_id}."
+_BALANCE = "The balance of {whom} is used up, under the budget {budget_id}."
+_MORE_UNPRICED = (
+    "More models have no price, so their cost is in no total. The most used of the {models} is "
+    "{model}. No other is named today."
+)
 # Chat programs read these as mentions, links or markup, so users' text gets their wide forms.
 _INERT = str.maketrans({mark: chr(ord(mark) + 0xFEE0) for mark in "<>&@[]*`~|\\"})
 
@@ -89,7 +93,9 @@ def sentence_of(kind: AlertType, data: Data, currency: str) -> str:
 
     values = {name: shown(name, value) for name, value in data.items()}
     pattern = _BALANCE if data.get("period") == "balance" else _KINDS[kind][0]
-    for_value = f" for {values['value']}" if data.get("value") else ""
+    pattern = _MORE_UNPRICED if "models" in data else pattern
+    named = [values[field] for field in ("name", "value") if data.get(field)]
+    whom = "{} ({})".format(*named) if len(named) == 2 else "".join(named)
     return "This is a test. " * bool(data.get("is_test")) + pattern.format(
-        **values, for_value=for_value
+        **values, whom=whom or "the org", for_whom=whom and f" for {whom}"
     )

@@ -1,13 +1,14 @@
 """Follows the books, and finds each budget's thresholds as they are reached."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from meterbook.books.admin.budgets import budgets_by_org
 from meterbook.core.budgets.budget import Pool
 from meterbook.core.budgets.policy import Position
 from meterbook.core.times import DAY_MS, HOUR_MS
-from meterbook.ops.alerts.history import Finding, store_findings
+from meterbook.ops.alerts.history import Finding, store_findings, stored_alerts
+from meterbook.ops.alerts.parties import party_of
 from meterbook.ops.proxies.policy import version_of
 from meterbook.reports.budgets.spend import OrgBudgets, Spend, load_org_budgets, position_of
 from meterbook.storage.database import Database
@@ -46,11 +47,7 @@ class Thresholds:
                 changed = followed.spend if is_new else self._advance(tx, followed, position)
                 # A call that ends just after its period is still alerted for.
                 pools = (pool for pool in changed.pools.values() if pool.end_ms > now_ms - HOUR_MS)
-                found[org_id] = [
-                    f
-                    for pool in pools
-                    for f in _reached(tx, org_id, pool, followed.spend.micros[pool.id])
-                ]
+                found[org_id] = list(_findings(tx, org_id, pools, followed.spend, now_ms))
         for org_id, findings in found.items():
             store_findings(self._db, org_id, findings, now_ms)
         self._basis = basis
@@ -67,26 +64,39 @@ class Thresholds:
         return changed
 
 
-def _reached(tx: Transaction, org_id: str, pool: Pool, spent: int) -> Iterator[Finding]:
-    """A balance has one threshold, which comes again after each top-up."""
-    budget, since = pool.budget, pool.start_ms
-    reached = sorted(
-        {
-            each
-            for each in budget.thresholds
-            if spent > 0 and spent * 100 >= pool.limit_micros * each
-        }
-    )
-    if budget.period == "balance":
-        reached = [100] if spent >= 0 and budget.thresholds else []
-        since = last_top_up(tx, org_id, pool.value or "") if reached else 0
-    for threshold in reached:
+def _findings(
+    tx: Transaction, org_id: str, pools: Iterable[Pool], spend: Spend, now_ms: int
+) -> Iterator[Finding]:
+    """Those that are new. A threshold comes again when its limit is changed."""
+    reached = {
+        (pool.budget_id, pool.budget.period, pool.value, since, threshold): (pool, threshold)
+        for pool in pools
+        for since, threshold in _reached(tx, org_id, pool, spend.micros[pool.id])
+    }
+    of_limit = {first: (*first, pool.limit_micros) for first, (pool, _) in reached.items()}
+    stored = stored_alerts(tx, org_id, "budget.threshold", [*reached, *of_limit.values()])
+    for first, (pool, threshold) in reached.items():
+        # An alert that an earlier version stored has its limit in its data, and not in its id.
+        is_sent = first in stored and stored[first].data["limit_micros"] == pool.limit_micros
+        if is_sent or of_limit[first] in stored:
+            continue
         data = {
             "budget_id": pool.budget_id,
             "value": pool.value,
             "threshold": threshold,
             "limit_micros": pool.limit_micros,
-            "spent_micros": spent,
-        } | ({"period": "balance"} if budget.period == "balance" else {})
-        occasion = (pool.budget_id, budget.period, pool.value, since, threshold)
-        yield Finding("budget.threshold", occasion, data, budget.channels)
+            "spent_micros": spend.micros[pool.id],
+            **party_of(tx, org_id, pool, now_ms),
+        } | ({"period": "balance"} if pool.budget.period == "balance" else {})
+        yield Finding("budget.threshold", of_limit[first], data, pool.budget.channels)
+
+
+def _reached(tx: Transaction, org_id: str, pool: Pool, spent: int) -> Iterator[tuple[int, int]]:
+    """Each threshold, after what it counts from. A balance has one, from its last top-up."""
+    if pool.budget.period == "balance":
+        if spent >= 0 and pool.budget.thresholds:
+            yield last_top_up(tx, org_id, pool.value or ""), 100
+        return
+    for threshold in sorted(set(pool.budget.thresholds)):
+        if spent > 0 and spent * 100 >= pool.limit_micros * threshold:
+            yield pool.start_ms, threshold

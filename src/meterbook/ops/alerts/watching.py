@@ -12,7 +12,7 @@ from meterbook.core.paging import PAGE_SIZE_MAX, Paging
 from meterbook.core.scope import SERVICE
 from meterbook.core.times import DAY_MS, HOUR_MS, MINUTE_MS, to_ms
 from meterbook.ingest.collector.completeness import list_sources
-from meterbook.ops.alerts.history import Finding
+from meterbook.ops.alerts.history import Finding, stored_alerts
 from meterbook.reports.rollups.kinds import MONEY_OVERVIEW
 from meterbook.reports.stats.figures import total_of
 from meterbook.reports.stats.planner import aggregate
@@ -26,6 +26,7 @@ _SPIKE_TIMES = 3
 _SPIKE_MICROS_MIN = 10 * MICROS_PER_UNIT
 _FAILING_CALLS_MIN = 20
 _QUOTA_PERCENT = 90
+_UNPRICED_NAMED_MAX = 3
 
 
 def findings_for(db: Database, org_id: str, now_ms: int) -> list[Finding]:
@@ -72,11 +73,17 @@ def _spike(tx: Transaction, query: Query) -> Iterator[Finding]:
 
 
 def _unpriced(tx: Transaction, query: Query) -> Iterator[Finding]:
-    for (model,), sums in _sums(
-        tx, query, (_today(query) - DAY_MS, query.now_ms + 1), "model"
-    ).items():
-        if sums.unpriced > 0:
-            yield Finding("model.unpriced", (model,), {"model": model})
+    """Callers can make up models. So one must have been served, and few are named in a day."""
+    today = _today(query)
+    used = _sums(tx, query, (today - DAY_MS, query.now_ms + 1), "model")
+    served = [key for key, s in used.items() if s.unpriced > 0 and (s.success or s.total_tokens)]
+    stored = stored_alerts(tx, query.org_ids[0], "model.unpriced", served)
+    room = max(0, _UNPRICED_NAMED_MAX - sum(each.created_ms >= today for each in stored.values()))
+    new = sorted(set(served) - stored.keys(), key=lambda key: (-used[key].unpriced, key))
+    for (model,) in new[:room]:
+        yield Finding("model.unpriced", (model,), {"model": model})
+    if rest := new[room:]:
+        yield Finding("model.unpriced", (today,), {"model": rest[0][0], "models": len(rest)})
 
 
 def _senders(tx: Transaction, query: Query) -> Iterator[Finding]:
@@ -106,6 +113,8 @@ def _dead_letters(tx: Transaction, query: Query) -> Iterator[Finding]:
 
 def _failing(tx: Transaction, query: Query) -> Iterator[Finding]:
     sums = _sums(tx, query, _last(query, 15 * MINUTE_MS), "upstream", "outcome")
+    # A refused call never reached the upstream, and many of them would hide its failures.
+    sums = {key: each for key, each in sums.items() if key[1] != "rejected"}
     for (upstream, outcome), failed in sums.items():
         executions = sum(each.executions for key, each in sums.items() if key[0] == upstream)
         if (
