@@ -1,9 +1,9 @@
 import pytest
 
-from tests.releases.installing import RELEASES, installed
+from tests.releases.installing import installed
 
 
-@pytest.fixture(scope="session", params=RELEASES)
+@pytest.fixture(scope="session")
 def release(request):
     try:
         return installed(request.param)

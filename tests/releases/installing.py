@@ -11,7 +11,7 @@ from pathlib import Path
 from filelock import FileLock
 
 # One commit for each released version of the format.
-RELEASES = ["939b46d"]
+RELEASES = ["939b46d", "ad2581f"]
 ROOT = Path(__file__).parents[2]
 
 

@@ -1,4 +1,4 @@
-"""What a release stored opens whole."""
+"""What the first release stored opens whole, through every migration."""
 
 import json
 import shutil
@@ -11,6 +11,7 @@ from decimal import Decimal
 import pytest
 
 from tests.releases import stored as old
+from tests.releases.installing import RELEASES
 from tests.support.harness import Caller, pick
 from tests.support.processes import Process, environment, wait_until
 from tests.support.upstream import RunningProxy, Upstream, config_for
@@ -45,6 +46,7 @@ def kill_the_upgrade(release, settings, folder):
 
 
 @pytest.mark.from_nothing
+@pytest.mark.parametrize("release", RELEASES[:1], indirect=True)
 def test_what_a_release_stored_opens_whole(release, settings, serve, cli, tmp_path):
     month = f"{datetime.now(UTC):%Y-%m}"
     with closing(Upstream()) as upstream:

@@ -2,11 +2,18 @@
 
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
+import pytest
+
 from meterbook.storage import migrations
+from tests.releases.installing import RELEASES
+
+pytestmark = pytest.mark.parametrize("release", RELEASES, indirect=True)
 
 
+@cache
 def surface(python):
     script = Path(__file__).with_name("surface.py")
     return set(subprocess.check_output([python, "-P", script], text=True).splitlines())
