@@ -1,5 +1,6 @@
 """`budgets`."""
 
+import sys
 from typing import Annotated, Literal
 
 import typer
@@ -8,6 +9,7 @@ from meterbook.cli.options import (
     Data,
     Database,
     Limit,
+    New,
     Org,
     Token,
     Where,
@@ -47,6 +49,7 @@ def set_(
     unpriced: Annotated[
         Literal["refuse", "allow"], typer.Option(help="For a model with no price.")
     ] = "refuse",
+    new: New = False,
     org: Org = None,
     data: Data = None,
     database: Database = None,
@@ -55,6 +58,7 @@ def set_(
     from meterbook.books.admin.budgets import BudgetRequest, set_budget
     from meterbook.cli.output import printable
     from meterbook.core.scope import SERVICE
+    from meterbook.ops.printed_ids import budget_with_whole_ids
 
     if limit is None and period != "balance":
         raise BadInput("--limit: is required")
@@ -73,9 +77,10 @@ def set_(
         thresholds=threshold,
         channels=channel,
         unpriced=unpriced,
+        new=new,
     )
     with books(data, database) as db:
-        set_budget(db, SERVICE, budget_id, request)
+        set_budget(db, SERVICE, budget_id, budget_with_whole_ids(db, request))
     print(printable(f"Set the budget {budget_id}."))
 
 
@@ -96,7 +101,7 @@ def list_(
     """Show what each budget has spent and has left."""
     import msgspec
 
-    from meterbook.cli.output import amount, collect, print_page
+    from meterbook.cli.output import amount, collect, print_page, printable
     from meterbook.core.paging import Page, Paging
     from meterbook.core.scope import SERVICE
     from meterbook.core.times import now_ms
@@ -136,6 +141,8 @@ def list_(
         )
 
     print_page(page, False, "Id|For|Period|Action|Limit>|Spent>|Left>|Resets|Runs out", row)
+    for problem in dict.fromkeys(f"{b.id}: {b.problem}" for b in page.items if b.problem):
+        print(printable(problem), file=sys.stderr)
 
 
 @app.command()

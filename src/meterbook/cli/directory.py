@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from meterbook.cli.options import Data, Database, Json, Limit, Org, books, checked, group, text
+from meterbook.cli.options import Data, Database, Json, Limit, New, Org, books, checked, group, text
 
 if TYPE_CHECKING:
     from meterbook.books.owners.directory import Change
+    from meterbook.storage.database import Database as Books
 
 app = group("Display names and teams. Accounts, keys, upstreams and providers can be named.")
 
@@ -22,32 +23,41 @@ def set_(
     name: Annotated[str | None, text("TEXT", "The name to show.")] = None,
     team: Annotated[str | None, text("TEXT", "An account's team.")] = None,
     deleted: Annotated[
-        bool | None, typer.Option("--deleted/--restored", help="It keeps its name either way.")
+        bool | None, typer.Option("--deleted/--restored", help="A deleted account is offboarded.")
     ] = None,
     since: Since = None,
+    new: New = False,
     org: Org = None,
     data: Data = None,
     database: Database = None,
 ) -> None:
     """Change one entry."""
     from meterbook.books.owners.directory import Change
+    from meterbook.ops.printed_ids import with_whole_ids
 
     change = checked(Change, kind=kind, id=id_, name=name, team=team, deleted=deleted)
-    _apply([change], since, org, data, database)
+    with books(data, database) as db:
+        # Deleting or restoring introduces nobody.
+        change = with_whole_ids(db, org, change, new, introduces=deleted is None)
+        _apply(db, [change], since, org)
 
 
 @app.command()
 def load(
     file: Annotated[Path, typer.Argument(help="A CSV: id, and any of kind, name, team.")],
     since: Since = None,
+    new: New = False,
     org: Org = None,
     data: Data = None,
     database: Database = None,
 ) -> None:
     """Change many entries, all or none."""
     from meterbook.ops.importing.directory_file import read_directory_file
+    from meterbook.ops.printed_ids import rows_with_whole_ids
 
-    _apply(read_directory_file(file), since, org, data, database)
+    changes = read_directory_file(file)
+    with books(data, database) as db:
+        _apply(db, rows_with_whole_ids(db, org, changes, new), since, org)
 
 
 @app.command("list")
@@ -73,19 +83,10 @@ def list_(
     )
 
 
-def _apply(
-    changes: "list[Change]",
-    since: str | None,
-    org: str | None,
-    data: str | None,
-    database: str | None,
-) -> None:
+def _apply(db: "Books", changes: "list[Change]", since: str | None, org: str | None) -> None:
     from meterbook.books.owners.directory import Changes, change_directory
     from meterbook.core.scope import SERVICE
     from meterbook.core.times import now_ms
-    from meterbook.ops.printed_ids import with_whole_ids
 
-    with books(data, database) as db:
-        changes = [with_whole_ids(db, org, change) for change in changes]
-        result = change_directory(db, SERVICE, Changes(changes, org, since), now_ms)
+    result = change_directory(db, SERVICE, Changes(changes, org, since), now_ms)
     print(f"Changed {result.changed:,}; {result.unchanged:,} already so.")

@@ -11,6 +11,7 @@ from meterbook.cli.options import (
     Database,
     Json,
     Limit,
+    New,
     Org,
     Reason,
     books,
@@ -23,6 +24,7 @@ app = group("Issue keys for the proxy, and say who owns a key.")
 
 
 app.command()(issuing.create)
+app.command()(issuing.edit)
 app.command()(issuing.rotate)
 app.command()(issuing.revoke)
 
@@ -63,6 +65,7 @@ def assign(
     account: Annotated[str, text("ID", "Its owner.")],
     from_: Annotated[str, text("TIME", "From this time, or the beginning of this date.", "--from")],
     commit: Annotated[bool, typer.Option("--commit", help="Do it.")] = False,
+    new: New = False,
     org: Org = None,
     reason: Reason = None,
     json: Json = False,
@@ -70,6 +73,8 @@ def assign(
     database: Database = None,
 ) -> None:
     """Give a key an owner, and move its past spend there. Shows a preview."""
+    from msgspec.structs import replace
+
     from meterbook.books.admin.assigning import Assigned, Assignment, Moved
     from meterbook.cli.output import amount, count, label, print_json, print_table, printable
     from meterbook.core.scope import SERVICE
@@ -84,7 +89,9 @@ def assign(
     with books(data, database) as db:
         with db.read() as tx:  # so that a refusal names the option, not the API's field
             read_installation(tx).calendar.parse("--from", from_)
-        request = with_whole_ids(db, org, request)
+        # The key is found by rules of its own, since it may be given in the clear.
+        owner = with_whole_ids(db, org, replace(request, key=""), new, introduces=True)
+        request.account_id = account = owner.account_id
         while True:
             result = assign_key(db, SERVICE, request, now_ms)
             for part in result.moved:

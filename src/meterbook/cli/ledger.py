@@ -11,6 +11,7 @@ from meterbook.cli.options import (
     End,
     Json,
     Limit,
+    New,
     Org,
     Reason,
     Start,
@@ -139,6 +140,7 @@ def _add_posting(name: str, kind: str, meaning: str) -> None:
         org: Org = None,
         entry_id: EntryId = None,
         reason: Reason = None,
+        new: New = False,
         data: Data = None,
         database: Database = None,
     ) -> None:
@@ -162,7 +164,7 @@ def _add_posting(name: str, kind: str, meaning: str) -> None:
         with books(data, database) as db:
             if request.event_id:
                 request.event_id = charged_event_id(db, org, request.event_id)
-            entry = post_entry(db, SERVICE, with_whole_ids(db, org, request), now_ms)
+            entry = post_entry(db, SERVICE, with_whole_ids(db, org, request, new), now_ms)
         change = output.amount(entry.balance_delta_micros, signed=True)
         line = (
             f"Booked {entry.entry_id}: {kind} of {change} for {output.account(entry.account_id)}."

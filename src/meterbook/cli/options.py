@@ -51,6 +51,9 @@ DecimalMark = Annotated[
 ]
 Reason = Annotated[str | None, text("TEXT", "Kept with each ledger entry made.")]
 Limit = Annotated[int, typer.Option(min=1, metavar="N", help="At most this many.")]
+New = Annotated[
+    bool, typer.Option("--new", help="Take the names as they are, even if they are not known.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, as the API gives it.")]
 
 

@@ -9,6 +9,7 @@ from meterbook.cli.options import (
     Database,
     Json,
     Limit,
+    New,
     Org,
     Reason,
     books,
@@ -56,6 +57,7 @@ def resolve(
     dismiss: Annotated[bool, typer.Option("--dismiss", help="Bill nobody.")] = False,
     org: Org = None,
     reason: Reason = None,
+    new: New = False,
     data: Data = None,
     database: Database = None,
 ) -> None:
@@ -82,7 +84,8 @@ def resolve(
         reason=reason,
     )
     with books(data, database) as db:
-        item = resolve_review(db, SERVICE, with_whole_ids(db, org, decision), now_ms)
+        decision = with_whole_ids(db, org, decision, new, introduces=True)
+        item = resolve_review(db, SERVICE, decision, now_ms)
     billed = f"Billed {amount(item.amount_micros)} to {account(item.billed_account_id)}."
     print("Dismissed." if dismiss else printable(billed))
 

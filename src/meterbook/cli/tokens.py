@@ -11,6 +11,7 @@ from meterbook.cli.options import (
     Database,
     Json,
     Limit,
+    New,
     Org,
     books,
     checked,
@@ -18,7 +19,7 @@ from meterbook.cli.options import (
     text,
 )
 
-Account = Annotated[str | None, text("ID", "The account that a user may read.")]
+Account = Annotated[str | None, text("ID", "The person it is for. A user may read this account.")]
 Key = Annotated[str | None, text("ID", "Narrow a user to one key.")]
 
 Team = Annotated[str | None, text("NAME", "Narrow a viewer to one team.")]
@@ -37,6 +38,7 @@ def create(
     key: Key = None,
     team: Team = None,
     label: Annotated[str | None, text("TEXT", "To know it by later.")] = None,
+    new: New = False,
     json: Json = False,
     data: Data = None,
     database: Database = None,
@@ -45,18 +47,20 @@ def create(
     from meterbook.books.access.tokens import TokenRequest, create_token
     from meterbook.cli.output import print_json
     from meterbook.core.scope import SERVICE
+    from meterbook.core.times import now_ms
     from meterbook.ops.printed_ids import with_whole_ids
 
     request = checked(
         TokenRequest, role=role, org_id=org, account_id=account, key=key, team=team, label=label
     )
     with books(data, database) as db:
-        new = create_token(db, SERVICE, with_whole_ids(db, org, request))
+        request = with_whole_ids(db, org, request, new, introduces=True)
+        made = create_token(db, SERVICE, request, now_ms())
     if json:
-        print_json(new)
+        print_json(made)
     else:
-        print(f"Made {new.id}. Keep the token: it cannot be shown again.", file=sys.stderr)
-        print(new.token)
+        print(f"Made {made.id}. Keep the token: it cannot be shown again.", file=sys.stderr)
+        print(made.token)
 
 
 @app.command()
@@ -71,6 +75,7 @@ def link(
     url: Annotated[
         str | None, text("ADDRESS", "The dashboard's. Default: the running server's.")
     ] = None,
+    new: New = False,
     data: Data = None,
     database: Database = None,
 ) -> None:
@@ -87,7 +92,8 @@ def link(
     if role == "service":
         print("This link gives every right, in every org. For less, see --role.", file=sys.stderr)
     with books(data, database) as db:
-        print(url.rstrip("/") + create_link(db, with_whole_ids(db, org, request), now_ms()))
+        request = with_whole_ids(db, org, request, new, introduces=True)
+        print(url.rstrip("/") + create_link(db, request, now_ms()))
 
 
 @app.command("list")
@@ -108,7 +114,7 @@ def list_(
     print_page(
         page,
         json,
-        "Id|Role|Org|Account|Key|Label|Made|Revoked",
+        "Id|Role|Org|Account|Key|Label|Made|By|Revoked",
         lambda t: (
             t.id,
             t.role,
@@ -117,6 +123,7 @@ def list_(
             t.key,
             t.label,
             t.created_at,
+            t.made_by,
             t.revoked_at,
         ),
     )

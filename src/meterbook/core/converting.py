@@ -11,7 +11,7 @@ from msgspec import inspect
 
 from meterbook.core.errors import BadInput
 from meterbook.core.events.decoding import explain
-from meterbook.core.text import NAME_LENGTH_MAX, clean_message
+from meterbook.core.text import NAME_LENGTH_MAX, check_storable, clean_message
 from meterbook.core.times import DURATION
 
 Wanted = TypeVar("Wanted")
@@ -32,6 +32,21 @@ def convert(written: object, kind: type[Wanted]) -> Wanted:
         if wanted := _wanted_at(inspect.type_info(kind), names):
             message = f"{path}: must be {wanted}"
     raise BadInput(message)
+
+
+def check_struct(built: msgspec.Struct) -> None:
+    """Hold a Struct that code has built to the limits of its type, which only decoding checks."""
+    fields = msgspec.to_builtins(built)
+    for name, value in fields.items():
+        _check_texts(name, value)
+    convert(fields, type(built))
+
+
+def _check_texts(field: str, value: object) -> None:
+    check_storable(field, value)
+    if isinstance(value, dict | list | tuple):
+        for each in value.items() if isinstance(value, dict) else value:
+            _check_texts(field, each)
 
 
 def convert_settings(

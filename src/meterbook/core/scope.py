@@ -25,6 +25,8 @@ class Scope(Struct, frozen=True):
     team: str = ""
     # How the audit trail names the caller.
     actor: str = "the command line"
+    # The org and the account of the person who answers for the caller, if that is known.
+    person: tuple[str, str] = ("", "")
 
     def require(self, *roles: Kind) -> None:
         """Raise unless the caller has one of these roles. The service role always passes."""

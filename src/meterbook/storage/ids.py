@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import chain
 
-from sqlalchemy import func, select, union
+from sqlalchemy import select
 
 from meterbook.core.errors import Conflict, Forbidden, NotFound
 from meterbook.core.execution import Execution
@@ -15,7 +15,7 @@ from meterbook.storage.labels import Values
 from meterbook.storage.ledger import GENERATED_ID_PREFIX
 from meterbook.storage.orgs import is_of
 from meterbook.storage.responses import of_response_id
-from meterbook.storage.schema import balances, directory, facts, label_sets, ledger
+from meterbook.storage.schema import facts, ledger
 from meterbook.storage.transaction import Transaction
 
 _FOUND_MAX = 10_000
@@ -60,19 +60,6 @@ def find_executions(
 def several(problem: str, executions: Sequence[Execution]) -> Conflict:
     named = ", ".join(e.event_id for e in executions[:_NAMED_MAX])
     return Conflict(f"event_id: several {problem}; name an event, such as {named}")
-
-
-def ids_beginning(tx: Transaction, org_id: str, dimension: str, start: str) -> Sequence[str]:
-    """The values of a dimension that begin with some text, among all that the org has used."""
-    sources = [(label_sets.c[dimension], [label_sets.c.org_id == org_id])]
-    sources += [(directory.c.id, [directory.c.org_id == org_id, directory.c.kind == dimension])]
-    if dimension == "account":
-        sources.append((balances.c.account_id, [balances.c.org_id == org_id]))
-    each = [
-        select(column).where(*conditions, func.substr(column, 1, len(start)) == start)
-        for column, conditions in sources
-    ]
-    return sorted(tx.values(union(*each)))
 
 
 def _of_entry(tx: Transaction, org_id: str, entry_id: str) -> list[Execution]:

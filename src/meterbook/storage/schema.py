@@ -116,6 +116,9 @@ tokens = _table(
     *_of(INT, "created_ms"),
     *_of(INT, "revoked_ms", null=True),
     *_added(TEXT, "team"),
+    # `account_id` is its person, and `made_by` the person who made it. Each has an org of their
+    # own here, because a service token is of no org and can make tokens for any.
+    *_added(TEXT, "account_org", "made_by_org", "made_by"),
     Index("tokens_by_digest", "token_sha256", unique=True),
 )
 
@@ -212,6 +215,8 @@ control_events = _table(
     *_of(TEXT, "virtual_key_revision", "raw_event_json"),
     Index("control_events_by_id", "org_id", "event_id", unique=True),
     Index("control_events_by_key", "org_id", "virtual_key_id"),
+    Index("control_events_by_start", "effective_from"),
+    Index("control_events_by_end", "effective_to"),
 )
 
 prices = _table(
@@ -461,6 +466,7 @@ bill_lines = _table(
 quota_history = _quotas("quota_snapshots", ["org_id", "upstream", "observed_ms"])
 latest_quotas = _quotas("quota_latest", ["org_id", "upstream"])
 
+# `account_id` is whom a key was first issued to. `books/owners/keys.py` says whose it is now.
 issued_keys = _table(
     "issued_keys",
     ["key_id"],
@@ -468,7 +474,15 @@ issued_keys = _table(
     *_of(INT, "created_ms"),
     # These two are 0 for never.
     *_of(INT, "expires_ms", "revoked_ms"),
+    # The token before the last rotation, if that had an overlap.
+    *_added(TEXT, "old_token_sha256"),
+    *_added(INT, "old_token_ends_ms"),
+    # A key that its owner made shares the cap and the terms of the one that an admin gave them.
+    *_added(INT, "is_self_made"),
+    *_added(TEXT, "given_id"),
     Index("issued_keys_by_digest", "token_sha256"),
+    Index("issued_keys_by_overlap", "old_token_ends_ms"),
+    Index("issued_keys_by_given", "given_id"),
 )
 
 budgets = _table(

@@ -31,6 +31,7 @@ NEEDED = {
     "/v1/stats/analysis": {"by": "model"},
     "/ui/stacks": {"by": "model"},
     "/v1/exports/breakdown": {"by": "key"},
+    "/ui/names": {"kind": "account", "text": "ana"},
     "/ui/explanation": {"event_id": "e"},
     "/v1/statement": {"month": "2026-03"},
     "/v1/diagnostics/gaps": {"source_id": "s"},
@@ -138,7 +139,7 @@ def test_an_admin_cannot_reach_another_org_by_any_route(books):
             assert answer.status_code == 403, route
         elif path.startswith(("/v1/keys/", "/v1/budgets/", "/v1/holds/")) and method == "DELETE":
             assert admin.refusal(method, path, org_id="b")[0] == 403, route
-        elif method in ("POST", "PUT") and not (
+        elif method in ("POST", "PUT", "PATCH") and not (
             is_installation_wide(route) or path.endswith((*SENDING, "/spend"))
         ):
             body = {"org_id": "b", "start": "2026-01-01", "end": "2027-01-01"}
@@ -280,7 +281,7 @@ def test_the_scope_is_enforced_below_http(books):
     with pytest.raises(Forbidden):
         overview(books.db, Scope("ingest", "default"), OverviewSelection(), 0)
     with pytest.raises(Forbidden):
-        create_token(books.db, ana, TokenRequest("user", account_id="ana"))
+        create_token(books.db, ana, TokenRequest("user", account_id="ana"), 0)
 
 
 def test_a_teams_viewer_is_told_nothing_of_anyone_else(books):

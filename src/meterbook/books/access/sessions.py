@@ -1,7 +1,7 @@
 """Sign-ins to the dashboard, and the one-time links that lead to one. Only digests are stored."""
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from datetime import datetime
 from typing import Literal
 
@@ -11,13 +11,17 @@ from msgspec.structs import replace
 from sqlalchemy import delete, select
 
 from meterbook.books.access.tokens import (
+    SENDING_ROLES,
     SERVICE_SETTING,
     TokenRequest,
     granted_scope,
     is_service_setting,
+    scope_in_force,
     seeing,
     stored_token,
 )
+from meterbook.books.owners.directory import is_deleted
+from meterbook.books.owners.keys import owner_of
 from meterbook.core.digests import secret_digest
 from meterbook.core.errors import Forbidden, NotFound, Unauthorized
 from meterbook.core.paging import Page, Paging
@@ -51,6 +55,13 @@ class _Grant(Struct, omit_defaults=True):
     org_id: str = ""
     account_id: str = ""
 
+    @property
+    def person(self) -> tuple[str, str]:
+        if self.account_id:
+            return self.org_id, self.account_id
+        scope = self.scope
+        return (scope.org_id, scope.account_id) if scope.account_id else scope.person
+
 
 class SignInItem(Struct):
     """`by` is how it began. It ends by itself at `expires_at`."""
@@ -70,10 +81,9 @@ _decode = msgspec.json.Decoder(_Grant).decode
 
 def create_link(db: Database, request: TokenRequest, now_ms: int) -> str:
     """Make a link that signs in once, and return the part after the server's address."""
-    scope = replace(granted_scope(SERVICE, request), actor=f"a link for the role {request.role}")
-    _check_role(scope)
-    code = secrets.token_urlsafe(32)
+    code, actor = secrets.token_urlsafe(32), f"a link for the role {request.role}"
     with db.write() as tx:
+        _check_role(scope := replace(granted_scope(tx, SERVICE, request, now_ms), actor=actor))
         _store(tx, code, "link", _Grant(scope), now_ms)
     return f"/#/sign-in?code={code}"
 
@@ -83,7 +93,7 @@ def sign_in_by_link(db: Database, code: str, now_ms: int) -> str:
     secret = secrets.token_urlsafe(32)
     with db.write() as tx:
         grant = _find(tx, code, "link", now_ms)
-        if grant is None or not _forget(tx, code):
+        if grant is None or _is_offboarded(tx, grant, now_ms) or not _forget(tx, code):
             raise Unauthorized("the link has been used, or has expired")
         _store(tx, secret, "session", grant, now_ms)
     return secret
@@ -135,13 +145,17 @@ def end_sign_in(db: Database, scope: Scope, sign_in_id: str, now_ms: int) -> Non
         )
 
 
-def end_sign_ins_of(tx: Transaction, org_id: str, account_id: str) -> int:
-    """Links that have not been used yet are ended too."""
+def end_sign_ins_of(
+    tx: Transaction, org_id: str, person: str, token_ids: Collection[str], keys: Collection[str]
+) -> int:
+    """Those of a person, of their tokens and of their keys. Unused links are ended too."""
     grants = [(row.secret_sha256, _decode(row.grant_json)) for row in tx.rows(select(sessions))]
     own = [
         (digest,)
         for digest, g in grants
-        if (g.org_id or g.scope.org_id, g.account_id or g.scope.account_id) == (org_id, account_id)
+        if g.person == (org_id, person)
+        or g.token_id in token_ids
+        or (g.is_by_key and g.scope.org_id == org_id and g.scope.key in keys)
     ]
     tx.delete(sessions, own)
     return len(own)
@@ -167,7 +181,7 @@ def _sign_ins(
                 row.secret_sha256[:16],
                 grant.scope.role,
                 grant.scope.org_id,
-                grant.account_id or grant.scope.account_id,
+                grant.person[1],
                 grant.scope.team,
                 next((way for way, is_it in ways.items() if is_it), "link"),
                 to_datetime(row.expires_ms - SESSION_MS),
@@ -180,7 +194,10 @@ def sign_in_by_key(db: Database, holder: Scope, key: str, now_ms: int) -> str:
     secret = secrets.token_urlsafe(32)
     with db.write() as tx:
         digest = secret_digest(key) if issued_key_with(tx, secret_digest(key), now_ms) else ""
-        _store(tx, secret, "session", _Grant(holder, is_by_key=True, key_digest=digest), now_ms)
+        grant = _Grant(holder, is_by_key=True, key_digest=digest)
+        if _is_offboarded(tx, grant, now_ms):
+            raise Unauthorized("the token is unknown or revoked")
+        _store(tx, secret, "session", grant, now_ms)
     return secret
 
 
@@ -192,26 +209,37 @@ def sign_out(db: Database, secret: str) -> None:
 def session_scope(db: Database, settings: Settings, secret: str, now_ms: int) -> Scope:
     with db.read() as tx:
         grant = _find(tx, secret, "session", now_ms)
-        if grant is None or not _still_holds(tx, settings, secret, grant, now_ms):
+        if grant is None or (scope := _scope_now(tx, settings, secret, grant, now_ms)) is None:
             raise Unauthorized("the session has ended; sign in again")
-    return seeing(settings, grant.scope)
+    return seeing(settings, scope)
 
 
-def _still_holds(
+def _scope_now(
     tx: Transaction, settings: Settings, secret: str, grant: _Grant, now_ms: int
-) -> bool:
+) -> Scope | None:
+    if grant.token_id:
+        return scope_in_force(tx, tx.row(select(tokens).where(tokens.c.token_id == grant.token_id)))
     if grant.is_by_key:
-        return settings.key_sign_in and (
+        holds = settings.key_sign_in and (
             not grant.key_digest or bool(issued_key_with(tx, grant.key_digest, now_ms))
         )
-    if grant.proof:
-        return grant.proof == secret_digest(secret + (settings.service_token or ""))
-    in_use = (tokens.c.token_id == grant.token_id, tokens.c.revoked_ms.is_(None))
-    return not grant.token_id or tx.row(select(tokens).where(*in_use)) is not None
+    else:
+        holds = grant.proof in ("", secret_digest(secret + (settings.service_token or "")))
+    if not holds or _is_offboarded(tx, grant, now_ms):
+        return None
+    return replace(grant.scope, person=grant.person)
+
+
+def _is_offboarded(tx: Transaction, grant: _Grant, now_ms: int) -> bool:
+    org_id, person = grant.person
+    if grant.is_by_key:
+        org_id = grant.scope.org_id
+        person = owner_of(tx, org_id, grant.scope.key, now_ms) or ""
+    return bool(person) and is_deleted(tx, org_id, person)
 
 
 def _check_role(scope: Scope) -> None:
-    if scope.role in ("ingest", "proxy"):
+    if scope.role in SENDING_ROLES:
         raise Forbidden(f"the role {scope.role} can read nothing, so it cannot sign in")
 
 

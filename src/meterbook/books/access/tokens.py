@@ -2,11 +2,14 @@
 
 import secrets
 from datetime import datetime
+from typing import Any
 
 from msgspec import Struct, structs
 from msgspec.structs import replace
 from sqlalchemy import func, select, update
 
+from meterbook.books.owners.directory import is_deleted, refuse_offboarded
+from meterbook.books.owners.keys import owner_of
 from meterbook.core.digests import secret_digest
 from meterbook.core.errors import BadInput, Forbidden, NotFound, Unauthorized
 from meterbook.core.paging import Page, Paging
@@ -20,9 +23,13 @@ from meterbook.storage.schema import tokens
 from meterbook.storage.transaction import Transaction
 
 SERVICE_SETTING = Scope("service", actor="the service token")
+# These can read nothing, and a service would stop without them, so they outlast their person.
+SENDING_ROLES = ("ingest", "proxy")
 
 
 class TokenRequest(Struct, forbid_unknown_fields=True):
+    """`account_id` is the person whom it is for. It ends when they are offboarded."""
+
     role: Role
     org_id: Name | None = None
     account_id: Name | None = None
@@ -46,6 +53,7 @@ class TokenItem(Struct):
     created_at: datetime
     revoked_at: datetime | None
     team: str
+    made_by: str
 
 
 def authenticate(db: Database, settings: Settings, token: str) -> Scope:
@@ -63,11 +71,27 @@ def stored_token(db: Database, token: str) -> tuple[str, Scope]:
     """The token's id and its scope."""
     with db.read() as tx:
         row = tx.row(select(tokens).where(tokens.c.token_sha256 == secret_digest(token)))
+        if (scope := scope_in_force(tx, row)) is None:
+            raise Unauthorized("the token is unknown or revoked")
+    return row.token_id, scope
+
+
+def scope_in_force(tx: Transaction, row: Any) -> Scope | None:
+    """None for a token that is revoked, or whose person or maker is offboarded."""
     if row is None or row.revoked_ms is not None:
-        raise Unauthorized("the token is unknown or revoked")
-    actor = f"{row.token_id} ({row.label})" if row.label else row.token_id
-    return row.token_id, Scope(
-        row.role, row.org_id, row.account_id, row.key, team=row.team, actor=actor
+        return None
+    named = ((row.account_org, row.account_id), (row.made_by_org, row.made_by))
+    people = [person for person in named if person[1]]
+    if row.role not in SENDING_ROLES and any(is_deleted(tx, *person) for person in people):
+        return None
+    return Scope(
+        row.role,
+        row.org_id,
+        row.account_id if row.role == "user" else "",
+        row.key,
+        team=row.team,
+        actor=f"{row.token_id} ({row.label})" if row.label else row.token_id,
+        person=people[0] if people else ("", ""),
     )
 
 
@@ -75,10 +99,10 @@ def seeing(settings: Settings, scope: Scope) -> Scope:
     return replace(scope, sees_tokens=scope.role != "user" or settings.users_see_tokens)
 
 
-def create_token(db: Database, scope: Scope, request: TokenRequest) -> NewToken:
-    granted = granted_scope(scope, request)
+def create_token(db: Database, scope: Scope, request: TokenRequest, at_ms: int) -> NewToken:
     with db.write() as tx:
-        new = _store(tx, granted, request.label or "")
+        granted = granted_scope(tx, scope, request, at_ms)
+        new = _store(tx, granted, request.label or "", scope.person)
         record_change(
             tx,
             scope,
@@ -90,23 +114,33 @@ def create_token(db: Database, scope: Scope, request: TokenRequest) -> NewToken:
         return new
 
 
-def granted_scope(scope: Scope, request: TokenRequest) -> Scope:
+def granted_scope(tx: Transaction, scope: Scope, request: TokenRequest, at_ms: int) -> Scope:
     org_id = scope.administered(request.org_id)
+    team, person, key = (
+        check_name(field, getattr(request, field) or "") for field in ("team", "account_id", "key")
+    )
     if request.role == "service":
         if scope.role != "service":
             raise Forbidden("role: no token can make a wider one")
-        if request.org_id:
+        if request.org_id and not person:
             raise BadInput("org_id: a service token is for every org")
-        org_id = ""
-    if request.role == "user" and not request.account_id:
+    if request.role == "user" and not person:
         raise BadInput("account_id: a user's token must name an account")
-    if request.role != "user" and (request.account_id or request.key):
-        raise BadInput("account_id, key: only a user's token can name these")
-    if request.team and request.role != "viewer":
+    if request.role != "user" and key:
+        raise BadInput("key: only a user's token can name one")
+    if team and request.role != "viewer":
         raise BadInput("team: only a viewer's token can name one")
-    team = check_name("team", request.team or "")
-    account_id = check_name("account_id", request.account_id or "")
-    return Scope(request.role, org_id, account_id, check_name("key", request.key or ""), team=team)
+    refuse_offboarded(tx, org_id, person)
+    if key and owner_of(tx, org_id, key, at_ms) not in (None, person):
+        raise BadInput("key: belongs to another account")
+    return Scope(
+        request.role,
+        "" if request.role == "service" else org_id,
+        person if request.role == "user" else "",
+        key,
+        team=team,
+        person=(org_id, person) if person else ("", ""),
+    )
 
 
 def create_first_service_token(db: Database) -> NewToken | None:
@@ -128,16 +162,20 @@ def list_tokens(db: Database, scope: Scope, org_id: str | None, paging: Paging) 
         statement = statement.where(tokens.c.token_id > after[0])
     with db.read() as tx:
         rows, cursor = paging.take(tx.rows(statement), lambda row: (row.token_id,))
-    items = [
-        TokenItem(
-            *(row.token_id, row.role, row.org_id, row.account_id, row.key, row.label),
-            created_at=to_datetime(row.created_ms),
-            revoked_at=to_datetime_or_none(row.revoked_ms),
-            team=row.team,
-        )
-        for row in rows
-    ]
-    return Page(items, cursor)
+    return Page(list(map(_item, rows)), cursor)
+
+
+def end_tokens_of(
+    tx: Transaction, org_id: str, person: str, at_ms: int
+) -> tuple[list[str], list[TokenItem]]:
+    """Revoke those that are for a person or of their making. Return their ids, and those spared."""
+    is_for = (tokens.c.account_org == org_id) & (tokens.c.account_id == person)
+    is_by = (tokens.c.made_by_org == org_id) & (tokens.c.made_by == person)
+    theirs = (is_for | is_by) & tokens.c.revoked_ms.is_(None)
+    ending = update(tokens).where(theirs, tokens.c.role.not_in(SENDING_ROLES))
+    ended = tx.values(ending.values(revoked_ms=at_ms).returning(tokens.c.token_id))
+    spared = tx.rows(select(tokens).where(theirs).order_by(tokens.c.token_id))
+    return list(ended), list(map(_item, spared))
 
 
 def revoke_token(db: Database, scope: Scope, token_id: str) -> None:
@@ -152,8 +190,22 @@ def revoke_token(db: Database, scope: Scope, token_id: str) -> None:
         record_change(tx, scope, revoked[0].org_id, "token.revoke", token_id)
 
 
-def _store(tx: Transaction, scope: Scope, label: str) -> NewToken:
+def _item(row: Any) -> TokenItem:
+    return TokenItem(
+        *(row.token_id, row.role, row.org_id, row.account_id, row.key, row.label),
+        created_at=to_datetime(row.created_ms),
+        revoked_at=to_datetime_or_none(row.revoked_ms),
+        team=row.team,
+        made_by=row.made_by,
+    )
+
+
+def _store(
+    tx: Transaction, scope: Scope, label: str, maker: tuple[str, str] = ("", "")
+) -> NewToken:
     new = NewToken(f"tok_{secrets.token_hex(8)}", f"mbk_{secrets.token_urlsafe(32)}")
-    granted = (scope.role, scope.org_id, scope.account_id, scope.key, check_name("label", label))
-    tx.insert(tokens, [(new.id, secret_digest(new.token), *granted, now_ms(), None, scope.team)])
+    person_org, person = scope.person
+    granted = (scope.role, scope.org_id, person, scope.key, check_name("label", label))
+    added = (scope.team, person_org, *maker)
+    tx.insert(tokens, [(new.id, secret_digest(new.token), *granted, now_ms(), None, *added)])
     return new

@@ -10,10 +10,19 @@ import msgspec
 from msgspec import Meta, Struct
 from sqlalchemy import select
 
+from meterbook.books.admin.caps import hand_over
 from meterbook.books.admin.entries import Reason
 from meterbook.books.ledger.booking import book_changes
 from meterbook.books.owners.controls import load_controls
-from meterbook.books.owners.ownership import ASSIGNED, Claim, Control, in_force, judge, owning
+from meterbook.books.owners.ownership import (
+    ASSIGNED,
+    Claim,
+    Control,
+    in_force,
+    judge,
+    names_accounts,
+    owning,
+)
 from meterbook.books.projector.decide import exclusion_of
 from meterbook.core.execution import Execution
 from meterbook.core.paging import Page, Paging, cursor_of
@@ -25,6 +34,7 @@ from meterbook.storage import lookup
 from meterbook.storage.audit import record_change
 from meterbook.storage.database import Database
 from meterbook.storage.installation import note_new_policy, read_installation
+from meterbook.storage.issued_keys import keys_with_ids
 from meterbook.storage.log.head import begin_booking, lock_head
 from meterbook.storage.schema import control_events
 from meterbook.storage.searching import ids_matching
@@ -77,7 +87,7 @@ def assign(db: Database, scope: Scope, request: Assignment, clock: Clock) -> Ass
     for field in request.__struct_fields__:
         check_storable(field, getattr(request, field))
     (after,) = Paging(cursor=request.cursor).after(tuple[int]) or (0,)
-    controls, from_ms = _with_assignment(db, scope, org_id, request)
+    controls, from_ms = _with_assignment(db, scope, org_id, request, clock())
     with db.read() as tx:
         found = ids_matching(tx, org_id, {"key": [key]}, from_ms, after, request.limit + 1)
     fact_ids, moved = found[: request.limit], dict[str, Moved]()
@@ -129,7 +139,7 @@ def _owner_at(key: str, controls: Sequence[Control], at_ms: int) -> Owner | None
 
 
 def _with_assignment(
-    db: Database, scope: Scope, org_id: str, request: Assignment
+    db: Database, scope: Scope, org_id: str, request: Assignment, now_ms: int
 ) -> tuple[list[Control], int]:
     """The key's control events with this one, which is stored if it is to be committed."""
     with db.write() if request.commit else db.read() as tx:
@@ -155,6 +165,10 @@ def _with_assignment(
             )
             store_control_event(tx, msgspec.json.encode(event))
             note_new_policy(tx)
+            before, after = (owning(c, max(from_ms, now_ms)) for c in (controls, [*controls, new]))
+            if before and after and before.claim.account_id != after.claim.account_id:
+                for row in keys_with_ids(tx, org_id, [request.key]):
+                    hand_over(tx, scope, row, request.account_id, now_ms)
             record_change(
                 tx,
                 scope,
@@ -171,13 +185,17 @@ def _assigned(old: Execution, controls: Sequence[Control]) -> Execution | None:
     """The execution as the assignment leaves it.
 
     An admin's decision on that one execution is not overruled, and neither is a later owner of the
-    key.
+    key, nor a call that named another account than the key's owner.
     """
     control = in_force(controls, "", old.event_time)
     if not control or control.change_type != ASSIGNED or old.review in ("resolved", "dismissed"):
         return None
     if (old.dimensions.account, old.verdict.anomaly_type) == (control.claim.account_id, "valid"):
         return None
+    if names_accounts(controls):
+        last = owning([each for each in controls if each is not control], old.event_time)
+        if last and last.claim.account_id != old.dimensions.account:
+            return None
     new = copy(old)
     _, new.verdict = judge(old.dimensions.key, control.claim, old.event_time, [control], True)
     new.dimensions = old.dimensions._replace(account=control.claim.account_id)

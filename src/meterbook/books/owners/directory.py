@@ -6,11 +6,12 @@ from typing import Annotated, Any, Literal, get_args
 from msgspec import Meta, Struct, structs
 from sqlalchemy import ColumnElement, Select, func, select, tuple_
 
-from meterbook.core.errors import BadInput
+from meterbook.core.errors import BadInput, Conflict
 from meterbook.core.paging import Page, Paging
 from meterbook.core.scope import READERS, Scope
 from meterbook.core.text import Name, check_storable
 from meterbook.core.times import Clock
+from meterbook.storage.audit import record_change
 from meterbook.storage.database import Database
 from meterbook.storage.installation import read_installation
 from meterbook.storage.log.head import lock_head
@@ -29,7 +30,10 @@ _KEY = (directory.c.kind, directory.c.id)
 
 
 class Change(Struct, forbid_unknown_fields=True):
-    """A field that is left out stays as it is. A deleted entry still names its history."""
+    """A field that is left out stays as it is. A deleted entry still names its history.
+
+    An account is offboarded for as long as it is marked as deleted.
+    """
 
     kind: Kind
     id: Name
@@ -63,7 +67,13 @@ def change_directory(db: Database, scope: Scope, given: Changes, clock: Clock) -
     for index, change in enumerate(given.entries):
         check_change(f"entries[{index}].", change)
     with db.write() as tx:
-        return store_changes(tx, org_id, given, clock)
+        lock_head(tx)
+        before = offboarded_in(tx, org_id)
+        changed = store_changes(tx, org_id, given, clock)
+        for account_id in sorted(before ^ offboarded_in(tx, org_id)):
+            action = "account.restore" if account_id in before else "account.offboard"
+            record_change(tx, scope, org_id, action, account_id)
+    return changed
 
 
 def store_changes(tx: Transaction, org_id: str, given: Changes, clock: Clock) -> Changed:
@@ -115,6 +125,18 @@ def is_deleted(tx: Transaction, org_id: str, account_id: str) -> bool:
         each.deleted
         for each in _entries(tx, _latest(_of_ids(tx, org_id, [("account", account_id)])))
     )
+
+
+def refuse_offboarded(tx: Transaction, org_id: str, account_id: str) -> None:
+    if account_id and is_deleted(tx, org_id, account_id):
+        raise Conflict(
+            f"account_id: {account_id!r} is offboarded; an admin must restore them first"
+        )
+
+
+def offboarded_in(tx: Transaction, org_id: str) -> frozenset[str]:
+    accounts = _latest((directory.c.org_id == org_id) & (directory.c.kind == "account"))
+    return frozenset(entry.id for entry in tx.rows(accounts.where(directory.c.deleted)))
 
 
 def names_for(tx: Transaction, org_id: str, by: Sequence[str], rows: Iterable[Row]) -> Names:

@@ -7,7 +7,11 @@ from meterbook.core.execution import Verdict
 
 # The kind of control event that an admin makes by assigning a key to an account.
 ASSIGNED = "key_assigned"
-REVOKED = "virtual_key_revoked"
+ISSUED, REVOKED = "virtual_key_issued", "virtual_key_revoked"
+# Marks a key that has been allowed to name the account of each call. It is in force for no time,
+# so it names no owner. It holds for good: a proxy may hear late that the term has been taken away,
+# and from then on it reports the owner.
+NAMES_ACCOUNTS = "key_names_accounts"
 _LOCAL_KEYS = ("personal:", "oauth:", "app:", "probe:")
 _LATE = "late_report_abnormal_charge"
 
@@ -43,15 +47,18 @@ def judge(
     `controls` are the key's control events, in the order they were stored.
     """
     control = in_force(controls, claim.binding_id, event_ms) if controls else None
-    if control and control.change_type == ASSIGNED:
-        # An assignment overrules the sender. Many senders know only the key, and give it as the
-        # account.
+    is_named = bool(
+        control and control.change_type != REVOKED and claim.account_id and names_accounts(controls)
+    )
+    if control and (is_named or control.change_type == ASSIGNED):
         verdict = _BELIEVED._replace(
             completion_source="control_event",
             quality_status="completed_from_control_event",
             control_event_id=control.event_id,
         )
-        return claim._replace(account_id=control.claim.account_id), verdict
+        # An assignment overrules the sender. Many senders know only the key, and give it as the
+        # account.
+        return claim if is_named else claim._replace(account_id=control.claim.account_id), verdict
     if key.startswith(_LOCAL_KEYS):
         return claim, _LOCAL
     if trust_unknown and all(each.change_type == ASSIGNED for each in controls):
@@ -92,6 +99,10 @@ def in_force(controls: Sequence[Control], binding_id: str, event_ms: int) -> Con
         current = [control for control in current if control.claim.binding_id in ("", binding_id)]
     # `max` keeps the first of equals, and the last stored must win a tie.
     return max(reversed(current), key=lambda control: control.effective_from, default=None)
+
+
+def names_accounts(controls: Sequence[Control]) -> bool:
+    return any(each.change_type == NAMES_ACCOUNTS for each in controls)
 
 
 def owning(controls: Sequence[Control], at_ms: int) -> Control | None:

@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Meta, Struct
 from sqlalchemy import func, select
 
+from meterbook.core.converting import check_struct
 from meterbook.core.paging import Page, Paging
 from meterbook.core.prices.own_price import Price, check_price, decode_price
 from meterbook.core.scope import Scope
@@ -43,6 +44,7 @@ def add_prices(db: Database, scope: Scope, given: Sequence[Price], now_ms: int) 
         calendar = read_installation(tx).calendar
         for index, price in enumerate(given):
             check_price(f"prices[{index}]", price)
+            check_struct(price)
         stored = tx.rows(
             select(prices)
             .where(tx.one_of(prices.c.model, {price.model for price in given}))

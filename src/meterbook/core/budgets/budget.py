@@ -19,6 +19,7 @@ Percent = Annotated[int, Meta(ge=1, le=10_000)]
 
 # These are known only once the reply has come.
 KNOWN_AFTERWARDS = ("model", "tier", "outcome")
+VALUES_MAX = 1_000
 _REMEMBERED_MAX = 100_000
 
 
@@ -32,7 +33,8 @@ class Budget(Struct, kw_only=True, forbid_unknown_fields=True):
     action: Literal["block", "alert"]
     limit_micros: Micros | None = None
     where: Annotated[
-        dict[str, Annotated[list[Name], Meta(min_length=1, max_length=1_000)]], Meta(max_length=20)
+        dict[str, Annotated[list[Name], Meta(min_length=1, max_length=VALUES_MAX)]],
+        Meta(max_length=20),
     ] = {}
     each: str | None = None
     overrides: Annotated[dict[Name, Micros], Meta(max_length=10_000)] = {}

@@ -5,10 +5,10 @@ from datetime import datetime
 from typing import Literal
 
 from msgspec import Struct
-from sqlalchemy import select
 
-from meterbook.books.admin.budgets import budgets_by_org
+from meterbook.books.admin.budgets import CAP_PREFIX, read_budgets
 from meterbook.books.owners.directory import teams_at
+from meterbook.books.owners.keys import keys_of, owner_of
 from meterbook.core.budgets.budget import Budget, Period, Pool, period_at, pool_of
 from meterbook.core.calendar import LAST_BUCKET_MS
 from meterbook.core.dimensions import HIDDEN_FROM_USERS, TEAM
@@ -18,7 +18,7 @@ from meterbook.core.times import DAY_MS, HOUR_MS, LAST_MS
 from meterbook.reports.budgets.spend import load_org_budgets
 from meterbook.storage.database import Database
 from meterbook.storage.installation import read_installation
-from meterbook.storage.schema import issued_keys
+from meterbook.storage.issued_keys import keys_sharing, keys_with_ids
 from meterbook.storage.transaction import Transaction
 
 _PACE_MS = 7 * DAY_MS
@@ -30,6 +30,7 @@ class BudgetItem(Struct):
     `held_micros` is for calls whose cost is not known yet. It is not spent, and not left.
     `runs_out_at` is null if, at the pace of the last 7 days, the limit lasts until the reset.
     `budget` is the definition. It is on a budget's first item only, and never shown to a user.
+    `problem` is set if the stored budget cannot be read. Its limit then counts as zero.
     """
 
     id: str
@@ -45,6 +46,7 @@ class BudgetItem(Struct):
     each: str | None
     where: dict[str, list[str]]
     budget: Budget | None
+    problem: str | None
 
 
 def list_budgets(
@@ -54,11 +56,10 @@ def list_budgets(
     scope.require(*READERS, "user")
     org_id, after = scope.org(org_id), paging.after(tuple[str, str])
     with db.read() as tx:
-        budgets, calendar = (
-            budgets_by_org(tx, org_id).get(org_id, {}),
-            read_installation(tx).calendar,
-        )
-        own, of_org = _own_values(tx, scope), load_org_budgets(tx, org_id, budgets)
+        stored = {each.id: each for each in read_budgets(tx, org_id)}
+        budgets = {name: each.budget for name, each in stored.items()}
+        calendar, of_org = read_installation(tx).calendar, load_org_budgets(tx, org_id, budgets)
+        own, shared = _own_values(tx, scope, now_ms)
         spend, held = of_org.whole(tx, [now_ms]), of_org.held(tx, now_ms)
         recent = of_org.whole(tx, [now_ms], only=(now_ms - _PACE_MS, now_ms + 1)).micros
     values: dict[str, set[str | None]] = {name: set() for name in budgets}
@@ -67,7 +68,7 @@ def list_budgets(
     pools = []
     for name, budget in budgets.items():
         within = period_at(budget.period, calendar, now_ms)
-        shown = _values_shown(budget, values[name], own)
+        shown = _values_shown(budget, values[name], own, shared.get(name, set()))
         pools += [
             (pool_of(name, budget, value, within), own is None and not n)
             for n, value in enumerate(shown)
@@ -103,6 +104,7 @@ def list_budgets(
                     if own is None or n not in (*own, *HIDDEN_FROM_USERS)
                 },
                 budget if has_definition else None,
+                stored[pool.budget_id].problem,
             )
         )
     return Page(items, cursor)
@@ -121,29 +123,33 @@ def _runs_out_ms(pool: Pool, left: int, spent: int, recent: int, now_ms: int) ->
     )
 
 
-def _own_values(tx: Transaction, scope: Scope) -> dict[str, set[str]] | None:
-    """By dimension, the values that are wholly the caller's. None if they may see all."""
+def _own_values(
+    tx: Transaction, scope: Scope, now_ms: int
+) -> tuple[dict[str, set[str]] | None, dict[str, set[str]]]:
+    """By dimension, the values that are wholly the caller's, or None if they may see all.
+
+    Then, by the id of each cap that one of their keys is under, all the keys that share it.
+    """
     if scope.role != "user" and not scope.team:
-        return None
+        return None, {}
     if scope.key:
-        return {"key": {scope.key}, "account": set(), TEAM: set()}
-    teams = teams_at(tx, scope.org_id, LAST_MS) if scope.team else {}
-    accounts = (
-        {a for a, team in teams.items() if team == scope.team} if scope.team else {scope.account_id}
-    )
-    stored = issued_keys.c
-    keys = select(stored.key_id).where(
-        stored.org_id == scope.org_id, tx.one_of(stored.account_id, accounts)
-    )
-    return {
-        "account": accounts,
-        "key": set(tx.values(keys.where(stored.revoked_ms == 0))),
-        TEAM: {scope.team} - {""},
-    }
+        accounts, owner = set(), owner_of(tx, scope.org_id, scope.key, now_ms)
+        keys = {scope.key} if scope.account_id in ("", owner) else set()
+    else:
+        teams = teams_at(tx, scope.org_id, LAST_MS) if scope.team else {scope.account_id: ""}
+        accounts = {account for account, team in teams.items() if team == scope.team}
+        keys = keys_of(tx, scope.org_id, accounts, now_ms)
+    issued = keys_with_ids(tx, scope.org_id, keys)
+    capped = {row.given_id or row.key_id for row in issued if not row.revoked_ms}
+    shared = {CAP_PREFIX + key_id: {key_id} for key_id in capped}
+    for row in keys_sharing(tx, *capped):
+        shared[CAP_PREFIX + row.given_id].add(row.key_id)
+    keys -= {row.key_id for row in issued if row.revoked_ms}
+    return {"account": accounts, "key": keys, TEAM: {scope.team} - {""}}, shared
 
 
 def _values_shown(
-    budget: Budget, used: set[str | None], own: dict[str, set[str]] | None
+    budget: Budget, used: set[str | None], own: dict[str, set[str]] | None, sharing: set[str]
 ) -> Sequence[str | None]:
     each = budget.divided_by or ""
     listed = (
@@ -152,7 +158,8 @@ def _values_shown(
         else []
     )
     if own is None or any(
-        set(values) <= own.get(name, set()) for name, values in budget.where.items()
+        set(values) <= own.get(name, set()) | (sharing if name == "key" else set())
+        for name, values in budget.where.items()
     ):
         return listed or [None]
     # With no filter on other people, a default for each is the caller's even before any spend.

@@ -1,13 +1,18 @@
 """The routes that administer the books."""
 
+from typing import Literal
+
+from msgspec import Struct
+
 from meterbook.books.access import tokens
 from meterbook.books.admin import assigning, entries, repricing, reviews, setting_back
-from meterbook.books.owners import directory
+from meterbook.books.owners import directory, names
 from meterbook.books.prices import catalogue_terms, operator_prices
 from meterbook.books.prices.catalogue_update import CatalogueUpdate
 from meterbook.books.quotas import snapshots
 from meterbook.core.paging import Page
 from meterbook.core.scope import READERS
+from meterbook.core.text import Id, Name
 from meterbook.ingest.collector import dead_letters
 from meterbook.ops import keys
 from meterbook.reports.stats.query import RangeSelection, When, make_query
@@ -27,6 +32,12 @@ class QuotaListing(OrgListing, kw_only=True):
 
 class PriceListing(Listing, kw_only=True):
     model: str | None = None
+
+
+class Typed(Struct, kw_only=True):
+    kind: Literal["account", "team", "key", "upstream", "provider", "project"]
+    text: Id
+    org_id: Name | None = None
 
 
 @router.route("POST", "/v1/ledger/entries", "admin")
@@ -91,7 +102,7 @@ def update_catalogue(call: Call) -> CatalogueUpdate:
 @router.route("POST", "/v1/tokens", "admin")
 def create_token(call: Call, body: tokens.TokenRequest) -> tokens.NewToken:
     """Make a token. It is shown this once."""
-    return tokens.create_token(call.db, call.scope, body)
+    return tokens.create_token(call.db, call.scope, body, call.now_ms)
 
 
 @router.route("GET", "/v1/tokens", "admin")
@@ -152,6 +163,14 @@ def change_directory(call: Call, body: directory.Changes) -> directory.Changed:
 def list_directory(call: Call, params: OrgListing) -> Page[directory.DirectoryEntry]:
     """Display names and teams, those of deleted things included."""
     return directory.list_directory(call.db, call.scope, params.org_id, params.paging)
+
+
+@router.route("GET", "/ui/names", "admin", "viewer")
+def match_name(call: Call, params: Typed) -> names.Match:
+    """Whom some typed text means, or the known names nearest to it."""
+    org_id = call.scope.viewed(params.org_id)
+    with call.db.read() as tx:
+        return names.Known(tx, org_id, params.kind).match(params.text)
 
 
 @router.route("POST", "/v1/quotas", "admin")

@@ -1,13 +1,15 @@
 """The routes for keys, budgets, alerts, sign-ins and the audit trail."""
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from meterbook.books.access import sessions
-from meterbook.books.admin import budgets, issuing
+from meterbook.books.admin import budgets, issuing, offboarding
+from meterbook.core.budgets.budget import Micros
 from meterbook.core.errors import Forbidden
 from meterbook.core.paging import Page
 from meterbook.core.scope import READERS, Scope
 from meterbook.core.text import Name
+from meterbook.core.times import Duration
 from meterbook.ops.alerts import channels, history
 from meterbook.ops.importing.directory_file import read_directory_file
 from meterbook.reports.budgets import status
@@ -26,6 +28,12 @@ class InOrg(Struct):
 
 class StaffOptions(InOrg):
     expires_at: str | None = None
+    cap_micros: Micros | None = None
+    new: bool = False
+
+
+class RotationOptions(InOrg):
+    overlap: Duration | None = None
 
 
 def _key_maker(call: Call) -> Scope:
@@ -41,14 +49,16 @@ def issue_key(call: Call, body: issuing.KeyRequest) -> issuing.NewKey:
 
 
 @router.route("POST", "/v1/keys/staff", "admin", documented_body=str)
-def issue_keys_for_staff(call: Call, params: StaffOptions, body: bytes) -> Page[issuing.NewKey]:
+def issue_keys_for_staff(call: Call, params: StaffOptions, body: bytes) -> issuing.StaffKeys:
     """Issue a key to each person in a staff file who has none. The body is the file."""
-    each = issuing.KeyRequest(
-        account_id="", org_id=call.scope.org(params.org_id), expires_at=params.expires_at
+    each = issuing.KeySettings(
+        org_id=call.scope.org(params.org_id),
+        expires_at=params.expires_at,
+        cap_micros=params.cap_micros,
     )
     with as_file(body, "staff") as path:
         staff = read_directory_file(path)
-    return issuing.issue_for_staff(call.db, call.scope, staff, each, call.node.clock)
+    return issuing.issue_for_staff(call.db, call.scope, staff, each, call.node.clock, params.new)
 
 
 @router.route("GET", "/v1/keys", *READERS, "user")
@@ -57,11 +67,20 @@ def list_keys(call: Call, params: OrgListing) -> Page[issued_keys.KeyItem]:
     return issued_keys.list_keys(call.db, call.scope, params.org_id, params.paging, call.now_ms)
 
 
-@router.route("POST", "/v1/keys/{key_id}/rotate", "admin", "user", documented_body=InOrg)
-def rotate_key(call: Call, key_id: str, params: InOrg, body: bytes) -> issuing.NewKey:
+@router.route("PATCH", "/v1/keys/{key_id}", "admin", "user")
+def edit_key(call: Call, key_id: str, params: InOrg, body: issuing.KeyEdit) -> issued_keys.KeyItem:
+    """Change a key's name, terms, expiry or cap. A user may only narrow them."""
+    edit = structs.replace(body, org_id=body.org_id or params.org_id)
+    org_id = issuing.edit_key(call.db, _key_maker(call), key_id, edit, call.node.clock)
+    return issued_keys.describe_key(call.db, call.scope, org_id, key_id, call.now_ms)
+
+
+@router.route("POST", "/v1/keys/{key_id}/rotate", "admin", "user", documented_body=issuing.Rotation)
+def rotate_key(call: Call, key_id: str, params: RotationOptions, body: bytes) -> issuing.NewKey:
     """Give a key a new token. The body may be left out."""
-    org_id = read_body(body or b"{}", "", InOrg, len(body)).org_id or params.org_id
-    return issuing.rotate_key(call.db, _key_maker(call), org_id, key_id)
+    given = read_body(body or b"{}", "", issuing.Rotation, len(body))
+    request = issuing.Rotation(given.org_id or params.org_id, given.overlap or params.overlap)
+    return issuing.rotate_key(call.db, _key_maker(call), key_id, request, call.now_ms)
 
 
 @router.route("DELETE", "/v1/keys/{key_id}", "admin", "user", status=204)
@@ -71,9 +90,9 @@ def revoke_key(call: Call, key_id: str, params: InOrg) -> None:
 
 
 @router.route("POST", "/v1/accounts/offboard", "admin")
-def offboard(call: Call, body: issuing.Offboarding) -> issuing.Offboarded:
-    """End a person's keys, tokens and sign-ins."""
-    return issuing.offboard(call.db, call.scope, body, call.node.clock)
+def offboard(call: Call, body: offboarding.Offboarding) -> offboarding.Offboarded:
+    """End a person's keys, tokens and sign-ins. Clearing `deleted` restores them."""
+    return offboarding.offboard(call.db, call.scope, body, call.node.clock)
 
 
 @router.route("PUT", "/v1/budgets/{budget_id}", "admin")
