@@ -1,9 +1,14 @@
+from contextlib import closing
+from unittest.mock import patch
+
+import msgspec
 import pytest
 from sqlalchemy import text
 
 from meterbook.core.errors import Conflict
 from meterbook.core.events.usage import Usage
 from meterbook.storage import schema
+from meterbook.storage.database import database_of
 from meterbook.storage.ledger import Entry
 from meterbook.storage.migrate import migrate
 from tests.storage.structure import declared_structure, structure_of
@@ -36,6 +41,34 @@ def test_a_difference_in_the_schema_is_noticed(books, change, noticed):
 def test_rows_are_built_in_the_order_of_their_columns():
     assert schema.facts.columns.keys()[-14:-7] == list(Usage._fields[:7])
     assert schema.ledger.columns.keys() == ["entry_no", "org_no", *Entry._fields[2:]]
+
+
+def test_an_upgrade_mends_caps_and_finds_who_made_each_token(settings):
+    stored = [
+        """INSERT INTO budgets VALUES ('o', 'a', '{"limit_micros": -1}'), ('o', 'b', 'torn'),
+            ('o', 'c', '{"limit_micros": 9999999999000000}')""",
+        "INSERT INTO directory VALUES (1, 'o', 'account', 'ana', '', '', false, 0)",
+    ]
+    for n, actor in enumerate(("ana", "t0 (laptop)", "the command line")):
+        stored += [
+            f"INSERT INTO tokens VALUES ('t{n}', '{n}', 'admin', 'o', '', '', '', 0, NULL, '')",
+            f"INSERT INTO audit_trail VALUES ({n}, 'o', '{actor}', 'token.create', 't{n}', '', 0)",
+        ]
+    settings.folder.mkdir()
+    with closing(database_of(settings)) as db:
+        with patch("meterbook.storage.migrate.SCHEMA_VERSIONS", ("0001", "0002")):
+            migrate(db)
+        with db.write() as tx:
+            for statement in stored:
+                tx.execute(text(statement))
+
+        migrate(db)
+
+        with db.read() as tx:
+            low, torn, high = tx.values(text("SELECT budget_json FROM budgets ORDER BY budget_id"))
+            makers = tx.values(text("SELECT made_by FROM tokens ORDER BY token_id"))
+    assert [msgspec.json.decode(each)["limit_micros"] for each in (low, high)] == [0, 10**15]
+    assert (torn, makers) == ("torn", ["ana", "ana", ""])
 
 
 def test_a_database_newer_than_the_code_is_refused(books):

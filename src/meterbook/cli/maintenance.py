@@ -1,5 +1,6 @@
 """`rebuild`, `archive`, `backup` and `restore`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -129,6 +130,10 @@ def restore(
         with open_books(settings) as db:
             breach = restore_backup(local, db)
     _report(f"Restored the books of {made_at:%Y-%m-%d %H:%M:%S} UTC", breach)
+    print(
+        "If you have revoked a key or a token since then, or offboarded anyone, do so again.",
+        file=sys.stderr,
+    )
 
 
 def _refuse(failures: list[str]) -> None:
