@@ -98,7 +98,7 @@ def list_(
     data: Data = None,
     database: Database = None,
 ) -> None:
-    """Show what each budget has spent and has left."""
+    """Show what each budget has spent, holds and has left."""
     import msgspec
 
     from meterbook.cli.output import amount, collect, print_page, printable
@@ -129,7 +129,7 @@ def list_(
     def row(b: BudgetItem) -> tuple[object, ...]:
         figures = [
             None if n is None else amount(n)
-            for n in (b.limit_micros, b.spent_micros, b.left_micros)
+            for n in (b.limit_micros, b.spent_micros, b.held_micros, b.left_micros)
         ]
         return (
             b.id,
@@ -140,7 +140,7 @@ def list_(
             *(at and at.date() for at in (b.resets_at, b.runs_out_at)),
         )
 
-    print_page(page, False, "Id|For|Period|Action|Limit>|Spent>|Left>|Resets|Runs out", row)
+    print_page(page, False, "Id|For|Period|Action|Limit>|Spent>|Held>|Left>|Resets|Runs out", row)
     for problem in dict.fromkeys(f"{b.id}: {b.problem}" for b in page.items if b.problem):
         print(printable(problem), file=sys.stderr)
 
