@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from meterbook.core.events.event import UsageEvent
 from meterbook.core.events.usage import usage_of
-from meterbook.protocols.registry import route_of
+from meterbook.protocols.address import address_of
 from meterbook.protocols.sse import EventSplitter
 from meterbook.proxy.tap import Tap
 from tests.protocols import replies as r
@@ -30,7 +30,7 @@ def cut(body, sizes):
 
 
 def tapped(path, chunks, content_type="text/event-stream", encoding="", hide=False):
-    tap = Tap(route_of("POST", path, "openai").reader(), content_type, encoding, hide)
+    tap = Tap(address_of("POST", path, "openai").route.reader(), content_type, encoding, hide)
     passed = b"".join(piece for chunk in chunks for piece in tap.feed(chunk)) + tap.finish()
     return tap.reader, passed
 
@@ -121,7 +121,7 @@ _PATHS = [
 
 @given(st.sampled_from(_PATHS), _JSON)
 def test_no_shape_of_json_breaks_a_reader(path, document):
-    reader = route_of("POST", path, "openai").reader()
+    reader = address_of("POST", path, "openai").route.reader()
 
     reader.read(json.dumps(document).encode())
 
@@ -271,7 +271,7 @@ def test_a_gemini_array_whole_and_cut_short():
     body = json.dumps(
         [{"usageMetadata": {"promptTokenCount": 169}}, r.CONTENT, {"usageMetadata": {}}]
     )
-    tap = Tap(route_of("POST", GEMINI, "gemini").reader(), "application/json", "", False)
+    tap = Tap(address_of("POST", GEMINI, "gemini").route.reader(), "application/json", "", False)
 
     list(tap.feed(body[: body.index("thoughtsTokenCount")].encode()))
     tap.read_so_far()
@@ -298,5 +298,7 @@ def test_grounding_is_counted_as_it_is_charged(model, searches):
 def test_what_only_looks_like_usage_is_not_read():
     assert read("/v1/messages/count_tokens", {"usage": {"input_tokens": 5}}).usage is None
     assert read("/v1/responses/input_tokens", {"usage": {"input_tokens": 5}}).usage is None
-    assert route_of("GET", CHAT, "openai").reader().read(json.dumps(r.USAGE).encode()) is False
+    assert (
+        address_of("GET", CHAT, "openai").route.reader().read(json.dumps(r.USAGE).encode()) is False
+    )
     assert read("//v1/Chat//completions/", r.CHAT).usage.input_tokens == 100

@@ -85,8 +85,9 @@ def test_a_download_that_breaks_leaves_the_batch_unmeasured(proxy, gpt, upstream
 
 def test_a_file_with_more_results_than_the_queue_holds_loses_none(start_proxy, upstream):
     proxy = start_proxy(events={"queue_capacity": 100})
-    upstream.replies.append(lines(*(answer(str(n), r.CHAT) for n in range(1_000))))
+    upstream.replies += [plain(DONE), lines(*(answer(str(n), r.CHAT) for n in range(1_000)))]
 
+    proxy.client.get("/openai/v1/batches/batch_1")
     proxy.client.get("/openai/v1/files/file-out/content")
 
     assert len({event["event_id"] for event in proxy.events(1_000)}) == 1_000

@@ -1,5 +1,6 @@
 """Issued keys and budgets, with a real server, a real proxy and the official SDKs."""
 
+import json
 import os
 import re
 import signal
@@ -14,8 +15,9 @@ import pytest
 from meterbook.core.events.event import UsageEvent
 from meterbook.core.scope import SERVICE
 from meterbook.ops.proxies.policy import policy_for
-from meterbook.protocols.bounds import Bounds
+from meterbook.protocols.openai.chat import WORST_CHAT
 from meterbook.proxy.admission.following import rules_of
+from meterbook.proxy.admission.rules import worst_micros
 from tests.protocols import replies as r
 from tests.support.harness import call, pick
 from tests.support.processes import wait_until
@@ -129,7 +131,7 @@ def test_concurrent_calls_neither_pass_the_limit_nor_are_refused_before_it(serve
         statuses = list(pool.map(lambda n: ask(running[n % proxies], token).status_code, range(30)))
 
     assert set(statuses) == {200, 402}
-    assert 11 <= statuses.count(200) <= 11 + 2 * (proxies - 1)
+    assert 11 <= statuses.count(200) <= 11 + (proxies - 1)
     spent = statuses.count(200) * CALL_MICROS
     wait_until(lambda: server.all("/v1/budgets")[0]["spent_micros"] == spent == server.amount())
 
@@ -241,7 +243,7 @@ def test_a_reservation_takes_the_tier_and_the_long_context_rates(books):
     cap(books, 1)
     rules = rules_of(policy_for(books.db, SERVICE, None))
 
-    def worst(model, size, **bounds):
+    def worst(model, size, **fields):
         event = UsageEvent(
             event_id="e",
             org_id="default",
@@ -249,14 +251,17 @@ def test_a_reservation_takes_the_tier_and_the_long_context_rates(books):
             request_status="success",
             model=model,
         )
-        return rules.outlook(event, Bounds(**bounds)).worst_micros(size, Bounds(**bounds))
+        (bounds,) = WORST_CHAT(json.dumps(fields).ljust(size).encode())
+        return worst_micros(rules.rates(event, rules.dimensions_of(event), bounds), bounds, model)
 
     # A byte may be a token, 1,000 more are allowed for, and a one-hour cache write costs 4.
-    assert worst("m", 500, output_tokens=100) == 1_500 * 4 + 100 * 10
-    assert worst("m", 500, output_tokens=100, replies=3) == 1_500 * 4 + 300 * 10
-    assert worst("m", 500, output_tokens=100, tier="priority") == 1_500 * 4 + 100 * 20
-    assert worst("m", 0) == 1_000 * 4 + 32_768 * 10
-    assert worst("long", 5_000, output_tokens=100) >= 6_000 * 8 + 100 * 30
+    assert worst("m", 500, max_tokens=100) == 1_500 * 4 + 100 * 10
+    assert worst("m", 500, max_tokens=100, n=3) == 1_500 * 4 + 300 * 10
+    assert worst("m", 500, max_tokens=100, prompt=["a", "b"]) == 1_500 * 4 + 200 * 10
+    assert worst("m", 500, max_tokens=100, service_tier="priority") == 1_500 * 4 + 100 * 20
+    # A limit of another API is none, and nothing is known of this model's longest reply.
+    assert worst("m", 500, max_output_tokens=1) == 1_500 * 4 + 400_000 * 10
+    assert worst("long", 5_000, max_tokens=100) >= 6_000 * 8 + 100 * 30
 
 
 def test_a_policy_that_has_not_changed_is_not_sent_again(books):

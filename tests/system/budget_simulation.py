@@ -1,11 +1,13 @@
 """Up to four proxies spend from the same budgets, through cancels, errors, kills and outages.
 
+As in real traffic, most calls reserve tens of times what they come to, and they come in bursts
+that begin and end between two rounds.
+
 The gates, the WALs and the books are real. The calls and the clocks come from the seed, and the
 spend is worked out here, from the test price.
 """
 
 import asyncio
-import json
 import random
 from collections import Counter
 from itertools import count
@@ -18,26 +20,28 @@ from meterbook.core.scope import SERVICE
 from meterbook.ingest.collector.ingest import ingest
 from meterbook.ops.proxies.answering import answer_report
 from meterbook.ops.proxies.policy import policy_for
-from meterbook.protocols.registry import route_of
+from meterbook.protocols.bounds import Bounds
 from meterbook.protocols.request import RequestFields
 from meterbook.proxy.admission.following import Follower
 from meterbook.proxy.admission.gate import Ticket
 from meterbook.proxy.admission.rate_limits import Paces
+from meterbook.proxy.callers import Caller
 from meterbook.proxy.config import Config, Key, Upstream
 from meterbook.proxy.labelling import Labels
 from meterbook.proxy.metering import event_before
 from meterbook.proxy.outbox.limits import Limits
 from meterbook.proxy.outbox.outbox import Outbox
 from meterbook.proxy.request import RequestInfo
-from meterbook.proxy.routing import Caller, Routing
+from meterbook.proxy.routing import Routing
 from meterbook.proxy.workers import open_shared
 
 DAY_MS = 86_400_000
-OUTPUT_MAX = 2_000
-# 1,000 input tokens at 2 micros, and the output at 10.
-CALL_MICROS_MAX = 2_000 + OUTPUT_MAX * 10
+# A call's output, at 10 micros a token. Its input is up to 100 tokens at 2, reserved at 4.
+OUTPUT_MAX = 500
+CALL_MICROS_MAX = 200 + OUTPUT_MAX * 10
 PATH = "/v1/chat/completions"
 TARGET = Routing(Config(upstreams=[Upstream("u", "openai", "http://127.0.0.1:1")])).targets["u"]
+ADDRESS = TARGET.address_of("POST", PATH)
 
 
 class SimulatedProxy:
@@ -69,9 +73,11 @@ class BudgetSimulation:
     def __init__(self, seed, books, folder):
         self.rng, self.books = random.Random(seed), books
         self.is_down, self.numbers, self.seen = False, count(), Counter()
-        # By day and by account, or "org". The second has the highest limit that each has had.
-        self.spent, self.highest = Counter(), Counter()
-        self.limits = {"org": 500_000, "each": 300_000}
+        # By day and by account, or "org". The last has the highest limit that each has had.
+        self.spent, self.held, self.highest = Counter(), Counter(), Counter()
+        self.limits = {"org": 300_000, "each": 200_000}
+        # The holds that stand, each with the event that reported it.
+        self.holds = []
         self.store_limits()
         self.proxies = [
             SimulatedProxy(self, folder / str(n), self.rng.randint(-3_000, 3_000))
@@ -107,10 +113,13 @@ class BudgetSimulation:
             self.highest[name] = max(self.highest[name], self.limits[name])
 
     async def run(self, steps):
+        self.steps = steps
         await self.rounds(3)
         actions = {
             self.begin: 40,
             self.end: 30,
+            self.burst: 3,
+            self.measure: 3,
             self.upload: 8,
             self.rounds: 10,
             self.kill: 1,
@@ -128,12 +137,22 @@ class BudgetSimulation:
 
     async def begin(self, proxy=None, account=None):
         proxy, account = proxy or self.any_proxy(), account or self.rng.choice(["ana", "bo"])
-        caller = Caller(Key(account, account_id=account), account, True)
-        route, fields = route_of("POST", PATH, "openai"), RequestFields(model="m")
-        info = RequestInfo(caller, route, PATH, Labels("", None, None, None), fields, True)
-        body = json.dumps({"max_tokens": self.rng.randint(1, OUTPUT_MAX)}).encode()
-        ticket = Ticket(proxy.gate, info, body, [TARGET])
+        caller = Caller(Key(account, account_id=account), account, account, account, True)
+        info = RequestInfo(caller, ADDRESS, ADDRESS.route, Labels(), RequestFields(model="m"))
+        limit = self.rng.choice([self.rng.randint(1, OUTPUT_MAX), 4_000, 4_000, 40_000])
+        ticket = Ticket(proxy.gate, info, [Bounds("", 100, 100, limit)], [TARGET])
         proxy.waiting[asyncio.create_task(proxy.gate.admit(ticket))] = ticket
+
+    async def burst(self):
+        """Each proxy serves all that it will, with no word from the server."""
+        for proxy in self.proxies:
+            for _ in range(self.rng.choice([0, 10, 40])):
+                await self.begin(proxy, "ana")
+                await self.take_verdicts()
+                if len(proxy.waiting) > 3 or self.rng.random() < 0.7:
+                    await self.end(proxy)
+                if len(proxy.waiting) > 6:
+                    break
 
     async def take_verdicts(self):
         for _ in range(4):
@@ -149,10 +168,9 @@ class BudgetSimulation:
                 limits = proxy.limit_of(ticket.info.caller.key.account_id)
                 day = ticket.at_ms // DAY_MS
                 assert refusal.status == 402, refusal
-                assert any(self.spent[day, name] >= limit for name, limit in limits.items()), (
-                    refusal,
-                    self.spent,
-                )
+                # A hold that has been measured counts until the proxy has heard of that.
+                taken = {name: self.spent[day, name] + self.held[day, name] for name in limits}
+                assert any(taken[name] >= limit for name, limit in limits.items()), (refusal, taken)
 
     async def end(self, proxy=None):
         proxy, rng = proxy or self.any_proxy(), self.rng
@@ -164,25 +182,46 @@ class BudgetSimulation:
         if not proxy.under_way:
             return
         ticket = proxy.under_way.pop(rng.randrange(len(proxy.under_way)))
-        most, event_id = ticket.bounds.output_tokens, f"e{next(self.numbers)}"
-        used = (rng.randint(1, 1_000), rng.choice([most, rng.randint(1, most)]))
+        most, event_id = ticket.bounds[0].output_tokens, f"e{next(self.numbers)}"
+        used = (
+            rng.randint(1, 100),
+            min(most, rng.choice([OUTPUT_MAX, rng.randint(1, OUTPUT_MAX)])),
+        )
         reports = rng.choices(
             [[("success", used)], [("error", (0, 0))], [("canceled", (1, 1)), ("canceled", used)]],
             [8, 1, 1],
         )[0]
-        for revision, (status, tokens) in enumerate(reports):
+        is_held = most <= 4_000 and self.seen["steps"] < self.steps and rng.random() < 0.03
+        for revision, (status, tokens) in enumerate([("success", (0, 0))] if is_held else reports):
             event = event_before(ticket.info, TARGET, ticket.at_ms)
-            event.event_id = event.request_id = event_id
+            event.event_id = event.request_id = f"background-{event_id}" if is_held else event_id
             event.revision, event.request_status = revision, status
             event.input_tokens, event.output_tokens = tokens
+            event.hold_micros = 400 + 10 * most if is_held else None
             proxy.follower.emit(event)
         assert proxy.outbox._write_queue()
         ticket.release()
         day, account = ticket.at_ms // DAY_MS, ticket.info.caller.key.account_id
-        slack = CALL_MICROS_MAX * (1 if len(self.proxies) == 1 else 1 + len(self.proxies))
+        if is_held:
+            self.holds.append((event, used))
+            self.seen["holds"] += 1
         for name, budget in ("org", "org"), (account, "each"):
-            self.spent[day, name] += 2 * tokens[0] + 10 * tokens[1]
+            # The provider bills a call whether or not it tells the usage.
+            micros = 2 * used[0] + 10 * used[1] if is_held else 2 * tokens[0] + 10 * tokens[1]
+            self.spent[day, name] += micros
+            self.held[day, name] += event.hold_micros - micros if is_held else 0
+            slack = CALL_MICROS_MAX * len(self.proxies)
             assert self.spent[day, name] < self.highest[budget] + slack
+
+    async def measure(self):
+        """Any proxy may be the one to fetch the result of a call that is held."""
+        if self.holds:
+            (event, (inputs, outputs)), proxy = self.holds.pop(), self.any_proxy()
+            for name in ("org", event.account_id):
+                self.held[event.event_time // DAY_MS, name] += 2 * inputs + 10 * outputs
+            usage = {"input_tokens": inputs, "output_tokens": outputs, "hold_micros": None}
+            proxy.follower.emit(msgspec.structs.replace(event, revision=2, **usage))
+            assert proxy.outbox._write_queue()
 
     async def upload(self):
         self.any_proxy().outbox.uploader.step()
@@ -205,7 +244,7 @@ class BudgetSimulation:
             self.books.now_ms += self.rng.choice([0, 60_000])
 
     async def change_limit(self):
-        self.limits[self.rng.choice(["org", "each"])] = self.rng.randint(200_000, 600_000)
+        self.limits[self.rng.choice(["org", "each"])] = self.rng.randint(150_000, 400_000)
         self.store_limits()
 
     async def midnight(self):
@@ -216,7 +255,14 @@ class BudgetSimulation:
         """One proxy alone can use all that is left, so no reservation and no share has leaked."""
         self.is_down, proxy = False, self.any_proxy()
         self.books.now_ms += 5_000
+        while self.holds:
+            await self.measure()
+        for each in self.proxies:
+            each.outbox.uploader.step()
+        self.books.project()
         await self.rounds(3)
+        await self.take_verdicts()
+        self.held.clear()
         for _ in range(2_000):
             for each in self.proxies:
                 while each.under_way:
@@ -236,9 +282,10 @@ class BudgetSimulation:
         else:
             raise AssertionError("the budget could not be used up")
         for each in self.proxies:
-            assert each.gate.spendings["default"]._held == {}
+            assert each.gate.spendings["default"]._reservations == set()
             each.outbox.uploader.step()
         self.books.project()
+        assert {each["held_micros"] for each in self.books.all("/v1/budgets")} == {0}
         assert self.books.amount() == sum(n for (_, who), n in self.spent.items() if who == "org")
 
     def any_proxy(self):

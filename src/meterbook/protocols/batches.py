@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
-from meterbook.protocols.lenient import at, items, lenient_decoder
+from meterbook.protocols.lenient import at, items, lenient_decoder, name_in
 from meterbook.protocols.reader import Job, Reader, Result
 from meterbook.protocols.splitting import LineSplitter, Splitter
 
@@ -20,8 +20,16 @@ class BatchReader(Reader, ABC):
         self.note_error(reply.get("error"))
         described = [b for b in items(reply.get("data")) or [reply] if isinstance(at(b, "id"), str)]
         self.batches = [self._job_of(batch) for batch in described]
-        self.is_final = bool(reply)
+        self.is_final, self.made_id = bool(reply), name_in(reply.get("id"))
         return False
+
+    def output_shown(self, text_bytes: int, all_bytes: int) -> None:
+        return None
+
+    @staticmethod
+    @abstractmethod
+    def results_at(batch_path: str, file_id: str) -> str:
+        """The path at which one of the batch's files is fetched."""
 
     @abstractmethod
     def _job_of(self, batch: dict[str, Any]) -> Job: ...

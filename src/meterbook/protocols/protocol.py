@@ -2,42 +2,65 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from meterbook.protocols.body import Body
+from meterbook.protocols.bounds import Worst
 from meterbook.protocols.reader import Reader, Session
-from meterbook.protocols.request import Body, RequestFields, read_model
-
-# Most providers list their models and keep files under these paths, and charge for neither.
-MODEL_AND_FILE_PATHS = (
-    r"(?:^|/v\d\w*|/openai)(?:/models|/files(?:/[^/:]+(?:/content|:download)?)?)",
-    r"/v\d\w*/models/[^/:]+",
-)
+from meterbook.protocols.request import RequestFields, read_model
 
 # In a route, this stands for the method of a request that opens a WebSocket.
 WEBSOCKET = "WEBSOCKET"
 
+# A call on the org's key may take a route that is `free`, `metered`, or about an `object` of its
+# own. A `shared` route costs nothing either, but it reaches what is everyone's, so it is closed.
+Kind = Literal["free", "metered", "object", "shared", "closed"]
+
 
 @dataclass(frozen=True, slots=True)
 class Route:
-    """One kind of call, and how to read its request and its reply."""
+    """One kind of call: who may make it, how it is read, and the most that it can use."""
 
-    # A regular expression for the end of the path, in lower case.
+    # With spaces between them. `*` stands for every method.
+    methods: str
+    # The end of the path, with `(a|b)` for a choice and `(a)?` for an option. `{id}` is any one
+    # segment, `{name}` one that may have a colon,
+    # `{...}` any number of further ones, and `{model}`, `{arn}` or `{rest}` the requested
+    # model. Any other name in braces is the id of an object of that kind, which must be the
+    # caller's own.
     path: str
+    kind: Kind
     reader: type[Reader] = Reader
     read_request: Callable[[Body], RequestFields] = read_model
-    # None stands for every method.
-    method: str | None = "POST"
+    # A metered route without this is bounded by the file that its request names.
+    worst: Worst | None = None
+    # Where the requested model is named, unless a deployment in the path names it.
+    model_in: Literal["body", "path", "query"] = "body"
     # A model writes the reply, so its timings are latency samples.
     generates: bool = False
     # The reply repeats the usage of an earlier call.
     is_repeat: bool = False
     # Other APIs have this path too, so it counts only on an upstream of this protocol.
     is_ambiguous: bool = False
+    # The kind of object that the call makes, and the kind that its reply lists.
+    makes: str = ""
+    lists: str = ""
+    # How many a list gives if it is not told.
+    list_size: int = 20
     # For a WebSocket: what finds the replies among its messages.
     session: type[Session] | None = None
     # For a reply with links that would lead the client past the proxy: given the address that
     # the client called and the reply, it returns the reply with links that lead to the proxy.
     relink: Callable[[str, bytes], bytes] | None = None
+
+    @property
+    def may_cost(self) -> bool:
+        return self.kind in ("metered", "closed")
+
+
+def closed(*names: str) -> Route:
+    """Everything at and below these paths."""
+    return Route("*", f"/({'|'.join(names)}){{...}}", "closed")
 
 
 class Refusal(NamedTuple):
@@ -52,22 +75,23 @@ class Refusal(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class Protocol:
     name: str
+    # The first that fits a call counts.
     routes: tuple[Route, ...]
-    # Regular expressions for the ends of the paths that are known to cost nothing, in lower case.
-    free_paths: tuple[str, ...] = ()
     # A path that contains one of these is of this protocol, when a gateway reports only the path.
     path_marks: tuple[str, ...] = ()
-    # A regular expression whose one group finds the model in a path that names it.
-    model_in_path: str | None = None
     # What the address of a call says about its rates: a regular expression, a name and a value.
     context_in_url: tuple[tuple[str, str, str], ...] = ()
+    # The parameter that asks for the page of a list after some id.
+    after_parameter: str = "after"
 
     # The headers that can carry a key. The proxy sends a key in the first.
     auth_headers: tuple[str, ...]
     # The query parameters that can carry a key.
     auth_parameters: tuple[str, ...] = ()
-    # A key that begins with one of these belongs to a flat plan.
-    subscription_key_prefixes: tuple[str, ...] = ()
+    # A key that begins with one of these may belong to a flat plan. It does if the reply has a
+    # header that begins with one of `plan_headers`.
+    plan_key_prefixes: tuple[str, ...] = ()
+    plan_headers: tuple[str, ...] = ()
     # Regular expressions for the names of the reply's headers that describe a quota.
     quota_headers: tuple[str, ...] = ()
     # Puts a refusal into the JSON that this protocol's SDKs expect.

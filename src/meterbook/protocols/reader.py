@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from meterbook.core.events.outcome import precise_error_code
+from meterbook.protocols.bounds import hides_reasoning
 from meterbook.protocols.lenient import at, lenient_decoder, name_in
 from meterbook.protocols.request import RequestFields
 from meterbook.protocols.splitting import Splitter
@@ -57,10 +58,12 @@ class Reader:
     # Whether a plain reply must be kept to its end. An error's code is near the start.
     needs_whole_body = False
 
-    # For a file of a batch's results: a regular expression whose one group finds the file's id in
-    # the path, and the endpoint under which the results are reported.
-    file_in_path = ""
+    # For a file of a batch's results: the endpoint under which they are reported.
     results_path = ""
+    # The id of the object that the reply describes.
+    made_id = ""
+    # Whether the answer itself seems complete, so that only its usage is still to come.
+    is_answered = False
 
     def __init__(self, request: RequestFields = _NO_FIELDS) -> None:
         self.request = request
@@ -104,6 +107,10 @@ class Reader:
         """
         return self.is_final
 
+    def output_shown(self, text_bytes: int, all_bytes: int) -> int | None:
+        """The most output tokens that a whole reply of this size can be billed for, if it tells."""
+        return None if hides_reasoning(self.model or self.request.model) else text_bytes + 16
+
     def note(self, model: object, tier: object, response_id: object = None) -> None:
         if response_id and not self.response_id:
             self.response_id = name_in(response_id)
@@ -126,10 +133,22 @@ class Reader:
             self.error_code = precise_error_code(codes[0] if codes else "error", str(error))
 
 
+class Sent(NamedTuple):
+    """What a client's message on a WebSocket does."""
+
+    # It asks for a reply. If the reply can be told from others, this is its reader.
+    asks: bool = False
+    reader: Reader | None = None
+    # The provider may begin a reply by itself because of it.
+    may_prompt: bool = False
+    # The models that it puts to use, beside the one that a reply is asked of.
+    models: tuple[str, ...] = ()
+
+
 class Session(ABC):
     """Takes the messages of one WebSocket, and gives each of its replies a reader.
 
-    Both methods return the reader of the reply that the message belongs to, if there is one. A
+    `read_received` returns the reader of the reply that the message belongs to, if there is one. A
     reply is over once its reader has a `job` with an ending.
     """
 
@@ -137,8 +156,17 @@ class Session(ABC):
         """`model` is the one that the socket's address names."""
         self.model = model
 
-    def read_sent(self, message: bytes) -> Reader | None:
-        return None
+    @property
+    def request(self) -> RequestFields:
+        """For a reply that the provider begins by itself."""
+        return RequestFields(self.model)
+
+    def declines(self, message: bytes) -> bool:
+        """Whether the provider says that a reply which was asked for will not begin."""
+        return False
+
+    @abstractmethod
+    def read_sent(self, message: bytes) -> Sent: ...
 
     @abstractmethod
     def read_received(self, message: bytes) -> Reader | None: ...

@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from meterbook.core.times import now_ms
@@ -11,7 +11,7 @@ from meterbook.proxy.routing import Target
 from meterbook.proxy.tap import Tap
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Attempt:
     info: RequestInfo
     target: Target
@@ -27,10 +27,33 @@ class Attempt:
     revision: int = 0
     # The model of the first report that had usage. No revision can change an execution's model.
     reported_model: str = ""
+    # The upstream did not take the call on, so it cannot bill for it.
+    is_refused: bool = False
+    # If a budget has reserved for it: gives what it holds, were it to end as it stands.
+    hold_micros: "Callable[[Attempt], int] | None" = None
+    # The object that it has made, once its owner has been noted.
+    made_id: str = ""
 
     @property
     def has_final_usage(self) -> bool:
         return self.tap is not None and self.tap.reader.is_final
+
+    @property
+    def is_answered(self) -> bool:
+        return self.tap is not None and (self.tap.reader.is_final or self.tap.reader.is_answered)
+
+    @property
+    def has_news(self) -> bool:
+        """Whether the reply has brought results or a new object, which are still to be noted."""
+        if self.tap is None:
+            return False
+        reader = self.tap.reader
+        return bool(reader.results or (self.info.route.makes and reader.made_id != self.made_id))
+
+    def note_head(self, status: int, headers: Mapping[str, str]) -> None:
+        self.http_status, self.headers, self.is_refused = status, headers, status >= 300
+        if (plan := self.info.caller.plan) and self.info.route.generates:
+            plan.note(status, headers)
 
     def ending(self) -> tuple[str, str]:
         """The status and the error code of an attempt whose reply has ended by itself."""

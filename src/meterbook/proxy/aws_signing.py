@@ -5,7 +5,7 @@ from collections.abc import MutableMapping
 from os import environ
 
 from meterbook.core.errors import BadInput
-from meterbook.protocols.request import Body
+from meterbook.protocols.body import Body
 
 _REGION_IN_HOST = re.compile(r"bedrock[\w-]*\.([a-z]{2}(?:-[a-z]+)+-\d)\.")
 _ACCESS_KEY = re.compile(r"AWS4-HMAC-SHA256\s+Credential=([^/]+)/")

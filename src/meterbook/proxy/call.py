@@ -1,17 +1,20 @@
 """One call: tries each upstream in turn, and reports every attempt, however it ends."""
 
 import asyncio
+import time
 from functools import partial
 
 from aiohttp import ClientResponse, ClientSession, web
 
 from meterbook.proxy import upstream
+from meterbook.proxy.admission.gate import Ticket
 from meterbook.proxy.attempt import Attempt
 from meterbook.proxy.client import Client
 from meterbook.proxy.forwarding import forward, read_aside
 from meterbook.proxy.headers import called_url
 from meterbook.proxy.memory import Share
 from meterbook.proxy.metering import Meter
+from meterbook.proxy.objects.jobs import runs_on
 from meterbook.proxy.refusals import upstream_failed
 from meterbook.proxy.request import Received
 from meterbook.proxy.routing import Target
@@ -19,8 +22,8 @@ from meterbook.proxy.tap import Tap
 
 # How long a spare is kept waiting while a failed attempt's reply is read.
 _ERROR_BODY_SECONDS = 1
-# How long a plain reply is read on for its usage, after its client has left.
-_PAID_BODY_SECONDS = 5
+# How long a complete answer is read on for its usage, after its client has left.
+_PAID_BODY_SECONDS = 30
 
 
 class Call:
@@ -33,10 +36,11 @@ class Call:
         received: Received,
         share: Share,
         drain_seconds: float,
+        ticket: Ticket | None,
     ) -> None:
         self._session, self._meter, self._share = session, meter, share
         self._request, self._request_id = request, request_id
-        self._info, self._rest, self._body = received.info, received.rest, received.body
+        self._info, self._body, self._ticket = received.info, received.body, ticket
         self._body_bytes, self._drain_seconds = received.held_bytes, drain_seconds
         self._client = Client(request, request_id, self.client_left)
         # The attempt that has not had its last report yet.
@@ -57,18 +61,22 @@ class Call:
         self._deadline = asyncio.get_running_loop().call_later(
             self._drain_seconds, self._task.cancel
         )
-        attempt = self._attempt
-        # An SDK may hang up at the last event, before the stream ends. That cancels nothing.
-        if attempt and not attempt.has_final_usage:
+        if self._ticket:
+            self._ticket.leave()
+        # An SDK may hang up at the answer's end, before the stream ends. That cancels nothing.
+        if (attempt := self._attempt) and not attempt.is_answered:
             if attempt.tap:
                 attempt.tap.read_so_far()
-            self._meter.record(attempt, "canceled")
+            self._meter.record(attempt, "canceled", is_last=False)
 
     async def run(self, targets: list[Target]) -> web.StreamResponse:
         self._task, client = asyncio.current_task(), self._client
         try:
             for number, target in enumerate(targets, 1):
                 attempt = self._attempt = Attempt(self._info, target, self._request_id, number)
+                if self._ticket and self._ticket.reserved:
+                    attempt.hold_micros = self._ticket.hold_micros
+                self._meter.begin(attempt)
                 has_spare = number < len(targets)
                 try:
                     await self._try(attempt, has_spare)
@@ -92,15 +100,12 @@ class Call:
     async def _try(self, attempt: Attempt, has_spare: bool) -> None:
         info, target = attempt.info, attempt.target
         ask_for_usage = info.fields.ask_for_usage if target.upstream.include_usage else None
+        body = ask_for_usage(self._body) if ask_for_usage else self._body
         async with await upstream.send(
-            self._session,
-            self._request,
-            self._rest,
-            ask_for_usage(self._body) if ask_for_usage else self._body,
-            info.caller,
-            target,
+            self._session, info, self._request.headers, body, target
         ) as reply:
-            attempt.http_status, attempt.headers = reply.status, reply.headers
+            del body
+            attempt.note_head(reply.status, reply.headers)
             reader, relink = info.route.reader(info.fields), info.route.relink
             reader.begin(reply.status, reply.headers)
             tap = attempt.tap = Tap(
@@ -110,6 +115,7 @@ class Call:
                 hide_usage=ask_for_usage is not None and reply.status == 200,
                 edit=relink and partial(relink, called_url(self._request)),
             )
+            tap.counts_output = attempt.hold_micros is not None
             if has_spare and (reply.status == 429 or reply.status >= 500):
                 await read_aside(reply, tap, self._share, _ERROR_BODY_SECONDS, self._body_bytes)
                 self._end(attempt)
@@ -125,18 +131,21 @@ class Call:
             await forward(
                 reply,
                 first,
-                tap,
+                attempt,
                 self._share,
                 self._client,
-                lambda: self._meter.record_results(attempt, tap.reader),
+                self._meter.note_news,
                 lambda: self._end(attempt),
             )
         except asyncio.CancelledError:
-            # A plain reply is complete, and charged for, before its first byte is sent. Its usage
-            # is at the end, so reading on costs nothing and keeps the call from going unmeasured.
-            if tap.is_inside_object and not (self._client.is_connected or self._drain_seconds):
+            # An answer that is complete has been charged for, and so has a plain reply before its
+            # first byte. Reading on costs nothing, and keeps the call from going unmeasured.
+            if tap.is_worth_reading_on and not (self._client.is_connected or self._drain_seconds):
+                if self._ticket:
+                    self._ticket.leave()
+                was_answered = tap.reader.is_answered
                 await read_aside(reply, tap, self._share, _PAID_BODY_SECONDS)
-                self._end(attempt, "canceled")
+                self._end(attempt, None if was_answered and attempt.has_final_usage else "canceled")
             raise
 
     def _fail(self, attempt: Attempt, error: Exception, has_spare: bool) -> None:
@@ -145,6 +154,9 @@ class Call:
         upstream.log_failure(attempt.target, error)
         if attempt.tap:
             attempt.tap.read_so_far()
+        if attempt.http_status is None:
+            seconds = time.monotonic() - attempt.started_at
+            attempt.is_refused = upstream.never_arrived(error, seconds)
         if client.response is None:
             attempt.http_status = refusal.status
         self._end(attempt, "error", refusal.code)
@@ -160,6 +172,9 @@ class Call:
         self._attempt, tap = None, attempt.tap
         if not attempt.revision:
             self._meter.record(attempt, *((status, error_code) if status else attempt.ending()))
-        # It was reported when its client left. A revision is due only if more was read since.
-        elif tap and tap.reader.usage and (tap.reader.is_final or self._drain_seconds):
+            return
+        # It was reported when its client left. A revision is due only if more is known since.
+        has_more = tap and tap.reader.usage and (tap.reader.is_final or self._drain_seconds)
+        if has_more or attempt.hold_micros or (tap and runs_on(tap.reader)):
             self._meter.record(attempt, "canceled")
+        self._meter.under_way.end(attempt)

@@ -9,11 +9,13 @@ from typing import Annotated
 from msgspec import Meta, Struct, field
 from yarl import URL
 
+from meterbook.core.budgets.keys import KeyTerms, Spares
 from meterbook.core.converting import convert_settings
 from meterbook.core.digests import secret_digest
 from meterbook.core.dimensions import DEFAULT_ORG
 from meterbook.core.errors import BadInput
 from meterbook.core.events.batch import BATCH_EVENTS_MAX
+from meterbook.core.tags import TAG_NAME
 from meterbook.core.text import Id, Name
 from meterbook.core.times import Duration
 from meterbook.protocols.registry import PROTOCOLS, AuthHeader, ProtocolName
@@ -21,7 +23,7 @@ from meterbook.proxy.config_yaml import expand_variables, parse_yaml
 
 BatchSize = Annotated[int, Meta(ge=1, le=BATCH_EVENTS_MAX)]
 
-_OWN_PATHS = ("health", "metrics")
+_OWN_PATHS = ("health", "metrics", "ready")
 
 
 class _Section(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -48,9 +50,11 @@ class Upstream(_Section):
     proxy_url: str | None = None
     # For signing calls to Bedrock, if the address does not name it.
     region: Name | None = None
+    allow_paths: list[Annotated[str, Meta(pattern=r"^[/*]", examples=["/v1/fine_tuning/*"])]] = []
+    failover: Spares = []
 
 
-class Key(_Section):
+class Key(KeyTerms):
     id: Id
     token: str | None = None
     token_sha256: (
@@ -60,7 +64,7 @@ class Key(_Section):
     account_id: Name = ""
     seat_id: Name = ""
     binding_id: Name = ""
-    failover: dict[str, Annotated[list[str], Meta(max_length=8)]] = field(default_factory=dict)
+    expires_at: str | None = None
 
 
 class Events(_Section):
@@ -179,11 +183,21 @@ def _check(config: Config) -> None:
     for key in config.keys:
         if bool(key.token) == bool(key.token_sha256):
             raise BadInput(f"key {key.id}: give either token or token_sha256")
-        for first, spares in key.failover.items():
-            if unknown := {first, *spares} - protocols.keys():
-                raise BadInput(f"key {key.id}: failover: there is no upstream {min(unknown)!r}")
-            if any(protocols[spare] != protocols[first] for spare in spares):
-                raise BadInput(f"key {key.id}: failover: a spare must have {first}'s protocol")
+        if not all(map(TAG_NAME.fullmatch, key.tags or ())):
+            raise BadInput(f"key {key.id}: tags: a name is 1 to 64 of a-z, 0-9, _ and -")
+        if unknown := set(key.upstreams or ()) - protocols.keys():
+            raise BadInput(f"key {key.id}: upstreams: there is no upstream {min(unknown)!r}")
+        for first, spares in (key.failover or {}).items():
+            _check_spares(f"key {key.id}", first, spares, protocols)
+    for upstream in config.upstreams:
+        _check_spares(f"upstream {upstream.name}", upstream.name, upstream.failover, protocols)
+
+
+def _check_spares(place: str, first: str, spares: list[str], protocols: dict[str, str]) -> None:
+    if unknown := {first, *spares} - protocols.keys():
+        raise BadInput(f"{place}: failover: there is no upstream {min(unknown)!r}")
+    if any(protocols[spare] != protocols[first] for spare in spares):
+        raise BadInput(f"{place}: failover: a spare must have {first}'s protocol")
 
 
 def _check_unique(what: str, names: list[str]) -> None:

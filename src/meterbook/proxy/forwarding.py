@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from aiohttp import ClientResponse
 
+from meterbook.proxy.attempt import Attempt
 from meterbook.proxy.client import Client
 from meterbook.proxy.memory import Share
 from meterbook.proxy.reply import failing_if_closed, is_framed, unread_bytes
@@ -16,28 +17,29 @@ from meterbook.proxy.upstream import UPSTREAM_FAILURES
 async def forward(
     reply: ClientResponse,
     first: bytes,
-    tap: Tap,
+    attempt: Attempt,
     share: Share,
     client: Client,
-    on_results: Callable[[], Awaitable[None]],
+    on_news: Callable[[Attempt], Awaitable[None]],
     on_end: Callable[[], None],
 ) -> None:
     """Pass on each chunk as it arrives. `first` is what has already been read of the body.
 
     `on_end` is called before the last bytes leave, as a client that has them may hang up at once.
-    `on_results` is awaited whenever the reader has results of a batch.
+    `on_news` is awaited before the client can learn of a new object, or of a batch's results.
     """
-    results = tap.reader.results
+    assert attempt.tap
+    tap, may_have_news = attempt.tap, attempt.info.route.makes or attempt.info.route.is_repeat
 
     async def wait_to_send(piece: bytes) -> None:
         await share.wait_to_hold(tap.held_bytes + len(piece) * tap.rewrites)
-        if results:
-            await on_results()
+        if may_have_news and attempt.has_news:
+            await on_news(attempt)
 
     if _is_all_here(reply, tap):
         body = b"".join([*tap.feed(first + reply.content.read_nowait()), tap.finish(True)])
-        if results:
-            await on_results()
+        if may_have_news and attempt.has_news:
+            await on_news(attempt)
         on_end()
         client.answer_whole(reply, tap.rewrites, body)
         return
@@ -60,8 +62,8 @@ async def forward(
         await client.send(last)
         last = piece
     last += tap.finish(is_framed(reply))
-    if results:
-        await on_results()
+    if attempt.has_news:
+        await on_news(attempt)
     on_end()
     await client.send(last)
 
@@ -73,11 +75,14 @@ async def read_aside(
 
     `request_bytes` is what the call still holds of its request.
     """
+    was_answered = tap.reader.is_answered
     with suppress(*UPSTREAM_FAILURES):
         async with asyncio.timeout(seconds):
             async for chunk in reply.content.iter_any():
                 for _ in tap.feed(chunk):
                     await share.wait_to_hold(request_bytes + tap.held_bytes)
+                if was_answered and not (tap.reader.is_answered or tap.reader.is_final):
+                    return  # the answer goes on after all, and nobody wants the rest
         tap.finish(is_framed(reply))
 
 

@@ -18,7 +18,8 @@ from multidict import CIMultiDict, CIMultiDictProxy
 
 from meterbook.protocols.splitting import EVENT_BYTES_MAX
 from meterbook.proxy.headers import HEADER_BYTES_MAX, end_to_end, upstream_headers
-from meterbook.proxy.routing import Caller, Target
+from meterbook.proxy.request import RequestInfo
+from meterbook.proxy.routing import Target
 from meterbook.proxy.upstream import url_of
 
 _ERROR_BYTES_MAX = 2**16
@@ -35,7 +36,7 @@ class Declined(Exception):
 
 
 async def connect(
-    shared: ClientSession, request: web.BaseRequest, rest: str, caller: Caller, target: Target
+    shared: ClientSession, request: web.BaseRequest, info: RequestInfo, target: Target
 ) -> tuple[ClientWebSocketResponse[Literal[False]], CIMultiDictProxy[str]]:
     """Return the socket, and the headers of the upstream's answer."""
     answers: list[ClientResponse] = []
@@ -64,8 +65,8 @@ async def connect(
     )
     async with session, asyncio.timeout(target.timeout_seconds):
         socket = await session.ws_connect(
-            url_of(rest, caller, target),
-            headers=passed_on(CIMultiDictProxy(upstream_headers(request.headers, caller, target))),
+            url_of(info, target),
+            headers=passed_on(CIMultiDictProxy(upstream_headers(request.headers, info, target))),
             protocols=[name.strip() for name in offered.split(",") if name.strip()],
             proxy=target.upstream.proxy_url,
             max_msg_size=EVENT_BYTES_MAX,

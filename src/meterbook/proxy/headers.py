@@ -1,13 +1,15 @@
 """Which headers the proxy passes on, in each direction."""
 
 import re
+from functools import lru_cache
 
 from aiohttp.web import BaseRequest
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from meterbook.protocols.registry import AUTH_HEADERS
 from meterbook.proxy.inflating import READABLE_ENCODINGS
-from meterbook.proxy.routing import Caller, Target
+from meterbook.proxy.request import RequestInfo
+from meterbook.proxy.routing import Target
 
 HEADER_BYTES_MAX = 2**16
 REQUEST_ID_HEADER = "X-Meterbook-Request-Id"
@@ -24,7 +26,15 @@ _HOP_BY_HOP = (
     "upgrade",
 )
 _NOT_SENT_UPSTREAM = ("host", "content-length", "expect", "http2-settings")
-_OWN_PREFIX = "x-meterbook-"
+_OWN = re.compile("x-meterbook-", re.IGNORECASE)
+# With these a caller could choose another account, project, model, method or path than the
+# one that was judged, or hide the reply's usage.
+_STEERING = re.compile(
+    r"x-meterbook-|cookie|.*(?:organi[sz]ation|project|account|workspace|tenant|subscription"
+    r"|deployment|api[-_]?key|-override|-method|original-ur|rewrite-ur|fieldmask|request-params)",
+    re.IGNORECASE,
+)
+_is_steering = lru_cache(maxsize=1_024)(lambda name: _STEERING.match(name[:200]) is not None)
 
 
 def end_to_end(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
@@ -42,13 +52,20 @@ def end_to_end(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
 
 
 def upstream_headers(
-    given: CIMultiDictProxy[str], caller: Caller, target: Target
+    given: CIMultiDictProxy[str], info: RequestInfo, target: Target
 ) -> CIMultiDict[str]:
-    headers = end_to_end(given)
-    for name in (*_NOT_SENT_UPSTREAM, *AUTH_HEADERS) if caller.is_virtual else _NOT_SENT_UPSTREAM:
+    headers, is_dropped = end_to_end(given), _is_steering if info.is_on_orgs_key else _OWN.match
+    for name in (*_NOT_SENT_UPSTREAM, *AUTH_HEADERS) if info.is_on_orgs_key else _NOT_SENT_UPSTREAM:
         headers.popall(name, None)
-    for name in [name for name in headers if name.lower().startswith(_OWN_PREFIX)]:
+    for name in [name for name in headers if is_dropped(name)]:
         headers.popall(name, None)
+    if info.is_on_orgs_key and info.route.kind in ("metered", "free", "object"):
+        # The body was judged by the first type that was given, and as JSON unless it is a form.
+        if (declared := given.get("content-type", "")).lower().startswith("multipart/"):
+            headers["Content-Type"] = declared
+        elif declared or info.method == "POST":
+            headers["Content-Type"] = "application/json"
+        headers.popall("content-encoding", None)
     headers.update(target.auth)
     if accepted := headers.get("accept-encoding"):
         # A reply that we could not decompress could not be metered.

@@ -8,9 +8,9 @@ from urllib.parse import unquote
 from meterbook.core.errors import BadInput
 from meterbook.core.tags import AGENT_TAG, TAG_NAME, TAGS_MAX
 from meterbook.core.text import NAME_LENGTH_MAX, clean_name, redact
+from meterbook.protocols.body import Body
 from meterbook.protocols.clients import client_of
 from meterbook.protocols.lenient import at, lenient_decoder
-from meterbook.protocols.request import Body
 
 # Our own comes first, and then Claude Code's and Codex's.
 _SESSION_HEADERS = ("x-meterbook-session", "x-claude-code-session-id", "session-id", "session_id")

@@ -17,6 +17,44 @@ _RETRY_AFTER_SECONDS = 2
 NOT_YET = 0
 
 UNKNOWN_KEY = Refusal(401, "invalid_api_key", "the key is missing, unknown, expired or revoked")
+OFFBOARDED = Refusal(401, "invalid_api_key", "the key's owner has been offboarded")
+NO_CREDENTIAL = Refusal(
+    401,
+    "invalid_api_key",
+    "X-Meterbook-Key goes with a credential of your own; to use the org's, send it as the API key",
+)
+TWO_KEYS = Refusal(400, "invalid_request", "X-Meterbook-Key differs from the key that is sent")
+NAMES_NO_ACCOUNTS = Refusal(
+    403, "not_allowed", "only a key with names_accounts may send X-Meterbook-Account"
+)
+ACCOUNT_OFFBOARDED = Refusal(403, "not_allowed", "the account that is named has been offboarded")
+BAD_ACCOUNT = Refusal(
+    400, "invalid_request", "X-Meterbook-Account must be one name of 1 to 255 characters"
+)
+NO_POLICY = Refusal(
+    503,
+    "proxy_not_ready",
+    "it has not heard from its server yet, so it knows no issued key",
+    _RETRY_AFTER_SECONDS,
+)
+BUDGET_UNKNOWN = Refusal(
+    NOT_YET,
+    "proxy_not_ready",
+    "its server has not said yet what is left of a new budget",
+    _RETRY_AFTER_SECONDS,
+)
+OWNERS_UNKNOWN = Refusal(
+    503,
+    "proxy_not_ready",
+    "its server knows who owns the provider's objects, and cannot be reached",
+    _RETRY_AFTER_SECONDS,
+)
+NOT_FETCHED = Refusal(
+    409,
+    "not_finished",
+    "this cannot be deleted until it has ended and its cost is known; cancel it, or wait",
+)
+UNLISTED = Refusal(502, "connection_error", "the provider's list could not be read to its end")
 BAD_PATH = Refusal(400, "invalid_request", "a path may not have . or .. in it")
 BODY_STALLED = Refusal(408, "request_timeout", "the request's body stopped arriving")
 WEBSOCKET = Refusal(
@@ -37,6 +75,22 @@ MEMORY_FULL = Refusal(
 def unknown_upstream(known: list[str]) -> Refusal:
     message = f"the path must begin with an upstream's name: /{', /'.join(known)}"
     return Refusal(404, "unknown_upstream", message)
+
+
+def ambiguous(cause: str) -> Refusal:
+    return Refusal(400, "invalid_request", f"the call could be read in two ways: {cause}")
+
+
+def closed(method: str, path: str, upstream: str) -> Refusal:
+    message = (
+        f"{method} {path} is closed to calls on the org's key, since it cannot be metered or kept "
+        f"to your own; the operator can open it with allow_paths on the upstream {upstream}"
+    )
+    return Refusal(403, "path_closed", message)
+
+
+def not_found(kind: str) -> Refusal:
+    return Refusal(404, "not_found", f"you have made no {kind.replace('_', ' ')} with this id")
 
 
 def bad_tags(cause: Exception) -> Refusal:
@@ -106,14 +160,26 @@ def all_reserved(pool: Pool) -> Refusal:
     return Refusal(NOT_YET, "rate_limited", message, _RETRY_AFTER_SECONDS)
 
 
-def unpriced(pool: Pool, model: str) -> Refusal:
+def unpriced(pool: Pool, model: str | None) -> Refusal:
+    """`model` is None for a call that cannot be bounded at all."""
     cause = f"the model {model} has no price" if model else "the call's model cannot be read"
+    cause = "the call's cost can be neither measured nor bounded" if model is None else cause
     return Refusal(402, "unpriced_model", f"{cause}, so it cannot be kept within {_named(pool)}")
 
 
-def budget_spent(pool: Pool, spent_micros: int, currency: str) -> Refusal:
+def batch_too_dear(pool: Pool, worst_micros: int, left_micros: int, currency: str) -> Refusal:
+    message = (
+        f"the batch can cost {in_words(worst_micros, currency)}, and {_named(pool)} has "
+        f"{in_words(left_micros, currency)} left; send fewer requests, or limit their output"
+    )
+    return Refusal(402, "budget_exceeded", message)
+
+
+def budget_spent(pool: Pool, spent_micros: int, held_micros: int, currency: str) -> Refusal:
+    held = f", and {in_words(held_micros, currency)} is held for calls whose cost is not known yet"
+    held = held if held_micros else ""
     if pool.budget.period == "balance":
-        state = f"the balance is {in_words(-spent_micros, currency)}; it needs a top-up"
+        state = f"the balance is {in_words(-spent_micros, currency)}{held}; it needs a top-up"
     else:
         resets = (
             f"resets at {to_datetime(pool.end_ms):%Y-%m-%dT%H:%M:%SZ}"
@@ -122,7 +188,7 @@ def budget_spent(pool: Pool, spent_micros: int, currency: str) -> Refusal:
         )
         state = (
             f"{in_words(spent_micros, currency)} of its limit of "
-            f"{in_words(pool.limit_micros, currency)}; it {resets}"
+            f"{in_words(pool.limit_micros, currency)}{held}; it {resets}"
         )
     return Refusal(402, "budget_exceeded", f"{_named(pool)} is spent: {state}")
 

@@ -2,34 +2,47 @@
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 
 from aiohttp import web
 
+from meterbook.core.errors import Unavailable
+from meterbook.protocols.bounds import Bounds
 from meterbook.protocols.protocol import Refusal
-from meterbook.proxy import refusals
+from meterbook.proxy import refusals, upstream
 from meterbook.proxy.admission.following import Follower
 from meterbook.proxy.admission.gate import Ticket
 from meterbook.proxy.attempt import Attempt, new_request_id
 from meterbook.proxy.call import Call
+from meterbook.proxy.callers import Caller, offers_issued_key
+from meterbook.proxy.headers import called_url
 from meterbook.proxy.memory import BodyMemory, Share
 from meterbook.proxy.metering import Meter
-from meterbook.proxy.request import receive
-from meterbook.proxy.routing import Routing, offers_issued_key
+from meterbook.proxy.objects.fetching import Fetcher
+from meterbook.proxy.objects.guard import Guard
+from meterbook.proxy.objects.listing import list_own
+from meterbook.proxy.objects.owners import Owners
+from meterbook.proxy.request import LARGE_BODY_BYTES, Received, RequestInfo, receive
+from meterbook.proxy.routing import Routing, Target
 from meterbook.proxy.socket_call import SocketCall
 from meterbook.proxy.stalls import StallWatch
-from meterbook.proxy.upstream import new_session
+from meterbook.proxy.tap import Tap
 
 _NEW_KEY_SECONDS = 1
 # Under a blocking budget, so that hanging up is no way round the limit.
 _DRAIN_SECONDS = 60
+# Bedrock's and Vertex's, which choose the rates as a field of the body does elsewhere.
+_TIER_HEADERS = ("x-amzn-bedrock-service-tier", "x-vertex-ai-llm-shared-request-type")
 
 
 class Relay:
-    def __init__(self, routing: Routing, meter: Meter, follower: Follower) -> None:
+    def __init__(self, routing: Routing, meter: Meter, follower: Follower, owners: Owners) -> None:
         self.routing, self._meter = routing, meter
         self._follower, self._gate = follower, follower.gate
         self._memory, self._stalls = BodyMemory(routing.bodies_max_bytes), StallWatch()
-        self._session = new_session()
+        self._session = upstream.new_session()
+        self.fetcher = Fetcher(self._session, owners.store, meter, lambda: self.routing)
+        self._guard = Guard(owners, self.fetcher)
         # The calls that run as tasks of their own, so that they can be drained.
         self._calls: set[asyncio.Task[web.StreamResponse]] = set()
 
@@ -46,61 +59,71 @@ class Relay:
         if target is None:
             return refusals.response_for(refusals.unknown_upstream(list(routing.targets)), None)
         self._stalls.watch(request, target.timeout_seconds)
-        protocol, caller = target.upstream.protocol, routing.caller(request, self._gate.keys)
-        if caller is None and offers_issued_key(request) and not self._follower.problem:
-            await self._follower.catch_up(_NEW_KEY_SECONDS)  # it may have been made a moment ago
-            caller = routing.caller(request, self._gate.keys)
-        if caller is None:
-            return refusals.response_for(refusals.UNKNOWN_KEY, protocol)
-        target = routing.first_target(caller, name)
+        protocol, caller = target.upstream.protocol, self._identify(request)
+        if (
+            isinstance(caller, Refusal)
+            and offers_issued_key(request)
+            and not self._follower.problem
+        ):
+            # It may have been made or edited a moment ago.
+            await self._follower.catch_up(_NEW_KEY_SECONDS)
+            caller = self._identify(request)
+        if isinstance(caller, Refusal):
+            return refusals.response_for(caller, protocol)
+        target = routing.target_for(caller, name)
 
         self._memory.bytes_max = routing.bodies_max_bytes
         share, request_id, ticket = Share(self._memory), new_request_id(), None
-        targets = routing.attempts(caller, target)
         try:
             received = await receive(request, caller, target, share, routing.body_tags)
-            if not received.refusal and self._gate.applies_to(caller):
-                ticket = Ticket(self._gate, received.info, received.body, targets)
+            info, refusal = received.info, received.refusal
+            targets, batch_bounds = _targets_of(routing, info, target), None
+            if (info.address.about or info.fields.files) and not refusal:
+                found = await self._guard.check(info, targets)
+                if isinstance(found, Refusal):
+                    refusal = found
+                else:
+                    targets, batch_bounds = [found.target], found.batch_bounds
+            if not refusal and self._gate.applies_to(caller):
+                bounds = batch_bounds or await self._bounds_of(request, received)
+                is_unnamed_socket = info.route.session and not info.fields.model
+                ticket = Ticket(self._gate, info, [] if is_unnamed_socket else bounds, targets)
                 refusal, targets = await self._gate.admit(ticket), ticket.targets
-                admitted = received.info._replace(
-                    admitted_ms=0 if received.info.route.session else ticket.at_ms
-                )
-                received = received._replace(info=admitted, refusal=refusal)
+                if not info.route.session:
+                    received = received._replace(info=info._replace(admitted_ms=ticket.at_ms))
+            if info.route.lists and info.is_guarded and not refusal:
+                share.release()
+                return await self._list(request, info, target, ticket)
         except BaseException:
             share.release()
             if ticket:
                 ticket.release()
             raise
-        if refusal := received.refusal:
+        if refusal:
             share.release()
             refused = Attempt(received.info, target, request_id, 1, http_status=refusal.status)
             self._meter.record(refused, "rejected", refusal.code)
             return await _refuse(
-                request, refusals.for_client(refusal, received.info.labels.client), protocol
+                request, refusals.for_client(refusal, info.labels.client), protocol
             )
 
         drain_seconds = routing.drain_seconds
         if drain_seconds is None:
-            drain_seconds = _DRAIN_SECONDS if ticket and ticket.held else 0
-        if received.info.route.session:
+            is_socket_kept = info.route.session and caller.key.org_id in self._gate.spendings
+            drain_seconds = _DRAIN_SECONDS if is_socket_kept or (ticket and ticket.reserved) else 0
+        if info.is_on_orgs_key and (info.route.makes == "batch" or info.fields.is_background):
+            drain_seconds = max(drain_seconds, _DRAIN_SECONDS)  # the work's id is in the reply
+        if info.route.session:
             if ticket:
                 ticket.release()  # each of the socket's replies is admitted by itself
-            if routing.drain_seconds is None and caller.key.org_id in self._gate.spendings:
-                drain_seconds = _DRAIN_SECONDS
-
-            def is_key_valid() -> bool:
-                now = (
-                    self.routing.caller(request, self._gate.keys)
-                    if caller.is_issued or self.routing is not routing
-                    else caller
-                )
-                return now == caller
-
+            identify = partial(self._identify, request)
             socket = SocketCall(
-                self._meter, self._gate, request, received, share, drain_seconds, is_key_valid
+                self._meter, self._gate, request, received, share, drain_seconds, identify
             )
             return await self._apart(asyncio.create_task(socket.run(self._session, targets)))
-        call = Call(self._session, self._meter, request, request_id, received, share, drain_seconds)
+        call = Call(
+            self._session, self._meter, request, request_id, received, share, drain_seconds, ticket
+        )
         del received  # the call frees the body once the upstream has answered
         if not drain_seconds:
             try:
@@ -117,10 +140,67 @@ class Relay:
             call.client_left()
             raise
 
+    def _identify(self, request: web.BaseRequest) -> Caller | Refusal:
+        return self.routing.callers.identify(request, self._gate.access)
+
+    async def _bounds_of(self, request: web.BaseRequest, received: Received) -> list[Bounds] | None:
+        caller, worst, body = received.info.caller, received.info.route.worst, received.body
+        is_wanted = self._gate.rules or self._gate.awaited or (caller.terms and caller.terms.models)
+        if not (worst and is_wanted):
+            return None
+        bounds = (
+            await asyncio.to_thread(worst, body) if len(body) > LARGE_BODY_BYTES else worst(body)
+        )
+        for name in _TIER_HEADERS:
+            if bounds and (tier := request.headers.get(name)):
+                bounds = [each._replace(tier=tier[:64]) for each in bounds]
+        return bounds
+
+    async def _list(
+        self, request: web.BaseRequest, info: RequestInfo, target: Target, ticket: Ticket | None
+    ) -> web.Response:
+        own_among = partial(self._guard.own_among, info, target)
+        try:
+            listed = await list_own(self._session, request, info, target, own_among)
+        except Unavailable:
+            listed = refusals.OWNERS_UNKNOWN
+        except upstream.UPSTREAM_FAILURES as error:
+            upstream.log_failure(target, error)
+            listed = refusals.upstream_failed(target.upstream.name, error)
+        if ticket:
+            ticket.release()
+        if isinstance(listed, Refusal):
+            return refusals.response_for(listed, target.upstream.protocol)
+        if isinstance(listed, web.Response):
+            return listed
+        # A batch in the list may name files, which its owner can then fetch.
+        attempt = Attempt(info, target, new_request_id(), 1, http_status=200)
+        attempt.tap = Tap(info.route.reader())
+        attempt.tap.reader.read(listed)
+        self._meter.record(attempt, "success")
+        relink = info.route.relink
+        body = relink(called_url(request), listed) if relink else listed
+        return web.Response(body=body, content_type="application/json")
+
     async def _apart(self, task: asyncio.Task[web.StreamResponse]) -> web.StreamResponse:
         self._calls.add(task)
         task.add_done_callback(self._calls.discard)
         return await asyncio.shield(task)
+
+
+def _targets_of(routing: Routing, info: RequestInfo, first: Target) -> list[Target]:
+    """A spare must take the call for the same route. Only a generation's object is made at one."""
+    if not (first.upstream.failover or (info.caller.terms and info.caller.terms.failover)):
+        return [first]
+    if info.route.lists or info.route.makes not in ("", "response"):
+        return [first]
+    path, targets = info.rest.partition("?")[0], [first]
+    for spare in routing.spares(info.caller, first):
+        there = spare.address_of("GET" if info.method == "HEAD" else info.method, path)
+        is_same = there.route is info.address.route and there.is_exact == info.address.is_exact
+        if is_same and not (info.is_opened and info.route.kind == "closed"):
+            targets.append(spare)
+    return targets
 
 
 async def _refuse(request: web.BaseRequest, refusal: Refusal, protocol: str) -> web.Response:

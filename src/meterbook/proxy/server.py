@@ -17,6 +17,7 @@ import prometheus_client
 from aiohttp import ClientSession, web
 from msgspec.structs import replace
 
+from meterbook.core.budgets.policy import ObjectNote, ObjectReport
 from meterbook.core.errors import BadInput
 from meterbook.core.system.listening import listen, url_of
 from meterbook.core.text import describe
@@ -26,16 +27,17 @@ from meterbook.proxy.admission.link import ServerLink
 from meterbook.proxy.admission.rate_limits import Paces
 from meterbook.proxy.config import Config, Listen, keys_still_listed
 from meterbook.proxy.headers import HEADER_BYTES_MAX
-from meterbook.proxy.job_store import JobStore
 from meterbook.proxy.launch import collector_of, outbox_of
 from meterbook.proxy.metering import Meter
+from meterbook.proxy.objects.owners import Owners
+from meterbook.proxy.objects.store import ObjectStore
 from meterbook.proxy.relay import Relay
 from meterbook.proxy.routing import Routing
 from meterbook.proxy.status import health_of, metrics_of
+from meterbook.proxy.under_way import report_interrupted
 from meterbook.proxy.workers import Health, Worker
 
 _WATCH_SECONDS = 0.1
-_SWEEP_SECONDS = 86_400
 _FIRST_POLICY_SECONDS = 3
 # aiohttp waits for twice this long for calls under way, and then cancels them.
 _SHUTDOWN_SECONDS = 2
@@ -66,12 +68,19 @@ class Proxy:
         worker, events = self._worker, self._config.events
         self._shared = workers.open_shared(worker.shared_path)
         self._outbox = outbox_of(events, folder := workers.folder_of(events.wal_dir, worker.no))
+        report_interrupted(folder, self._outbox)
         self._follower = Follower(folder, self._outbox, Paces(self._shared, worker.no))
         self._remember_need(self._routing)
-        with closing(self._shared), self._outbox, ExitStack() as stack:
+        with closing(self._shared), ExitStack() as stack:
+            objects = stack.enter_context(closing(ObjectStore(Path(events.wal_dir))))
+            self._owners = Owners(objects, self._exchange, self._follows_server)
+            self._meter = Meter(self._follower.emit, self._outbox.has_room, self._owners, folder)
+            stack.callback(self._meter.under_way.close)
+            stack.enter_context(self._outbox)
             # The first worker delivers what was left by those that are no longer wanted.
             for left in () if worker.no else workers.folders_from(events.wal_dir, worker.count):
-                stack.enter_context(outbox_of(events, left))
+                report_interrupted(left, outbox := outbox_of(events, left))
+                stack.enter_context(outbox)
             sock = stack.enter_context(
                 socket(fileno=worker.socket_fd)
                 if worker.socket_fd
@@ -84,14 +93,15 @@ class Proxy:
     async def _serve(
         self, sock: socket, tls: ssl.SSLContext | None, on_ready: Callable[[], None]
     ) -> None:
-        jobs = JobStore(Path(self._config.events.wal_dir) / "jobs")
-        self._relay = Relay(
-            self._routing, Meter(self._follower.emit, self._outbox.has_room, jobs), self._follower
-        )
+        self._relay = Relay(self._routing, self._meter, self._follower, self._owners)
         session = ClientSession()
-        link = ServerLink(session, lambda: self._config.events)
+        link = self._link = ServerLink(session, lambda: self._config.events)
         following = asyncio.create_task(self._follower.run(link))
-        sweeping = asyncio.create_task(_sweep(jobs))
+        fetching = self._relay.fetcher.run(
+            not self._worker.no, lambda: not self._outbox.wal_problem
+        )
+        works = (fetching, self._owners.run(), self._meter.under_way.run())
+        tasks = [asyncio.create_task(work) for work in works]
         server = web.Server(
             self._handle,
             handler_cancellation=True,
@@ -108,13 +118,21 @@ class Proxy:
             on_ready()
             await self._watch_file()
         finally:
-            sweeping.cancel()
             await runner.cleanup()
+            for task in tasks:
+                task.cancel()
             await self._relay.close()
             following.cancel()
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._follower.leave(link), 1)
+                leaving = asyncio.gather(self._owners.tell_now(), self._follower.leave(link))
+                await asyncio.wait_for(leaving, 1)
             await session.close()
+
+    async def _exchange(self, report: ObjectReport) -> list[ObjectNote]:
+        return await self._link.objects(report)
+
+    def _follows_server(self) -> bool:
+        return self._follower.gate.access is not None
 
     async def _watch_file(self) -> None:
         """Reload once the file has stopped changing. A half-written one would seem to lack keys."""
@@ -132,8 +150,12 @@ class Proxy:
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         path = request.raw_path.partition("?")[0]
-        if path not in ("/health", "/metrics"):
+        if path not in ("/health", "/metrics", "/ready"):
             return await self._relay.handle(request)
+        if path == "/ready":
+            cause = "it is stopping" if self.stopping.is_set() else self._why_it_has_no_keys()
+            answer = {"status": "not_ready", "cause": cause} if cause else {"status": "ready"}
+            return web.json_response(answer, status=503 if cause else 200)
         own, count = {self._worker.no: self._publish_health()}, self._worker.count
         running = workers.read_health(self._shared) | own
         if path == "/health":
@@ -142,12 +164,22 @@ class Proxy:
         text = metrics_of(self._outbox.metrics.registry, running, count)
         return web.Response(body=text, headers={"Content-Type": "text/plain; version=0.0.4"})
 
+    def _why_it_has_no_keys(self) -> str | None:
+        """For a proxy that needs the server's keys, and has never had them."""
+        config, follower = self._config, self._follower
+        has_own = config.keys and (follower.is_unoffered or not config.require_keys)
+        if self._follows_server() or has_own or not self._relay.routing.needs_keys:
+            return None
+        return f"it has never had its server's keys: {follower.problem or 'no answer yet'}"
+
     def _publish_health(self) -> Health:
         problems = {
             "collector": self._outbox.uploader.problem,
             "wal": self._outbox.wal_problem,
             "config": self._config_problem,
-            "policy": self._follower.problem,
+            "policy": self._follower.problem
+            if self._follows_server()
+            else self._why_it_has_no_keys(),
         }
         health = Health(problems, self._outbox.metrics.figures())
         workers.publish_health(self._shared, self._worker.no, health)
@@ -197,12 +229,6 @@ class Proxy:
                 status = self._watched.stat()
                 return status.st_ino, status.st_mtime_ns, status.st_size
         return None
-
-
-async def _sweep(jobs: JobStore) -> None:
-    while True:
-        await asyncio.to_thread(jobs.forget_old)
-        await asyncio.sleep(_SWEEP_SECONDS)
 
 
 def _tls_context(address: Listen) -> ssl.SSLContext | None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Literal
@@ -9,12 +10,16 @@ from typing import Literal
 from aiohttp import ClientSession, ClientWebSocketResponse, WSCloseCode, WSMsgType, web
 from aiohttp.http_websocket import WSMessageNoDecodeText
 
-from meterbook.core.text import clean_name
+from meterbook.core.errors import BadInput
+from meterbook.protocols.body import check_json
+from meterbook.protocols.protocol import Refusal
 from meterbook.protocols.reader import Reader
+from meterbook.protocols.request import RequestFields
 from meterbook.protocols.splitting import EVENT_BYTES_MAX
 from meterbook.proxy import refusals, upstream
-from meterbook.proxy.admission.gate import Gate, Ticket
+from meterbook.proxy.admission.gate import Gate, Ticket, forbidden_model
 from meterbook.proxy.attempt import Attempt, new_request_id
+from meterbook.proxy.callers import Caller
 from meterbook.proxy.handshake import Declined, connect, passed_on
 from meterbook.proxy.memory import Share
 from meterbook.proxy.metering import Meter
@@ -40,15 +45,17 @@ class SocketCall:
         received: Received,
         share: Share,
         drain_seconds: float,
-        is_key_valid: Callable[[], bool],
+        identify: Callable[[], Caller | Refusal],
     ) -> None:
         assert received.info.route.session is not None
         self._meter, self._request, self._share = meter, request, share
-        self._info, self._rest = received.info, received.rest
-        self._drain_seconds, self._is_key_valid = drain_seconds, is_key_valid
-        self._session = received.info.route.session(clean_name(request.query.get("model", "")))
+        self._info = received.info
+        self._drain_seconds, self._identify = drain_seconds, identify
+        self._session = received.info.route.session(received.info.fields.model)
         self._open: dict[Reader, Attempt] = {}
         self._gate, self._tickets = gate, dict[Reader, Ticket]()
+        # For replies that have not begun: those asked for, or else one that the provider may begin.
+        self._ready: deque[Ticket] = deque()
         self._has_client_left = False
         # The handshake's headers tell the quota as it stood then, so they are reported once.
         self._headers: Mapping[str, str] = {}
@@ -62,9 +69,7 @@ class SocketCall:
         for number, target in enumerate(targets, 1):
             self._target, attempt = target, Attempt(self._info, target, request_id, number)
             try:
-                far, headers = await connect(
-                    session, request, self._rest, self._info.caller, target
-                )
+                far, headers = await connect(session, request, self._info, target)
             except Declined as declined:
                 answer, attempt.tap = declined.response, Tap(Reader(self._info.fields))
                 attempt.tap.reader.read(declined.body)
@@ -116,7 +121,7 @@ class SocketCall:
             )
             for attempt in self._open.values():
                 self._meter.record(attempt, status, code)
-            for ticket in self._tickets.values():
+            for ticket in (*self._tickets.values(), *self._ready):
                 ticket.release()
             self._share.release()
             await asyncio.gather(*tasks, return_exceptions=True)
@@ -126,26 +131,34 @@ class SocketCall:
 
     async def _send(self, near: Socket, far: Socket) -> None:
         while (message := await near.receive()).type in _DATA:
-            if len(self._open) >= _OPEN_REPLIES_MAX or not self._is_key_valid():
+            is_flooded = len(self._open) + len(self._ready) >= _OPEN_REPLIES_MAX
+            if is_flooded or self._identify() != self._info.caller:
                 await _close(near, WSCloseCode.POLICY_VIOLATION, "Meterbook proxy: not allowed")
                 return
-            if message.type is WSMsgType.TEXT and (reader := self._session.read_sent(message.data)):
-                if not await self._admit(near, reader, message.data):
-                    return
-                self._attempt_of(reader)
+            if refusal := await self._judge(message.data):
+                info = self._info._replace(fields=self._session.request)
+                refused = Attempt(
+                    info, self._target, new_request_id(), 1, http_status=refusal.status
+                )
+                self._meter.record(refused, "rejected", refusal.code)
+                await self._refuse(near, refusal)
+                return
             with suppress(ConnectionError):  # `_receive` sees the same end
                 await far.send_frame(message.data, message.type)
 
     async def _receive(self, near: Socket, far: Socket) -> None:
         while (message := await self._next_from(far)).type in _DATA:
-            if message.type is WSMsgType.TEXT and (
-                reader := self._session.read_received(message.data)
-            ):
-                # In Realtime the server begins replies, so each is admitted as it begins.
-                is_new = reader not in self._open and not reader.job
+            if reader := self._session.read_received(message.data):
+                is_new = reader not in self._open and not (reader.job and reader.job.ending)
+                refusal = self._admit_begun(reader) if is_new else None
                 self._note(reader)
-                if is_new and not await self._admit(near, reader, b"", may_wait=False):
+                if refusal:
+                    await self._refuse(near, refusal)
                     self._has_client_left = True
+            elif (
+                self._ready and not self._ready[0].is_spare and self._session.declines(message.data)
+            ):
+                self._ready.popleft().release()
             if self._has_client_left and not self._open:
                 return
             await self._share.wait_to_hold(len(message.data))
@@ -158,27 +171,63 @@ class SocketCall:
             self._open.clear()
             await _close(near, message.data, message.extra or "")
 
-    async def _admit(
-        self, near: Socket, reader: Reader, body: bytes, may_wait: bool = True
-    ) -> bool:
-        """A reply that is refused closes the socket, with the reason."""
+    async def _judge(self, message: bytes) -> Refusal | None:
+        """Text and binary frames are judged alike, since a provider may read either."""
+        terms = self._info.caller.terms
+        if self._info.is_on_orgs_key or (terms and terms.models):
+            try:
+                check_json(message)
+            except BadInput as error:
+                return refusals.ambiguous(str(error))
+        sent = self._session.read_sent(message)
+        if terms and (refusal := forbidden_model(terms, sent.models)):
+            return refusal
+        if self._gate.applies_to(self._info.caller):
+            if sent.asks:
+                self._release_spare()
+            if sent.asks or (sent.may_prompt and not self._ready):
+                ticket = self._ticket_for(self._session.request, message if sent.asks else b"")
+                ticket.is_spare = not sent.asks
+                try:
+                    refusal = await self._gate.admit(ticket)
+                finally:
+                    if sent.reader:
+                        self._tickets[sent.reader] = ticket
+                    else:
+                        self._ready.append(ticket)
+                if refusal:
+                    return refusal
+        if sent.reader:
+            self._attempt_of(sent.reader)
+        return None
+
+    def _admit_begun(self, reader: Reader) -> Refusal | None:
+        """The provider has begun a reply, which takes a ticket that is ready. It cannot wait."""
         if not self._gate.applies_to(self._info.caller):
-            return True
-        info = self._info._replace(fields=reader.request)
-        ticket = self._tickets[reader] = Ticket(self._gate, info, body, [self._target])
-        refusal = await self._gate.admit(ticket) if may_wait else self._gate.decide(ticket)
-        if refusal is None or refusal.status == refusals.NOT_YET:
-            return True
-        if may_wait:
-            refused = Attempt(info, self._target, new_request_id(), 1, http_status=refusal.status)
-            self._meter.record(refused, "rejected", refusal.code)
+            return None
+        if self._ready:
+            ticket = self._tickets[reader] = self._ready.popleft()
+            refusal = self._gate.pace(ticket) if ticket.is_spare else None
+        else:
+            ticket = self._tickets[reader] = self._ticket_for(reader.request, b"")
+            refusal = self._gate.decide(ticket)
+        return None if refusal and refusal.status == refusals.NOT_YET else refusal
+
+    def _ticket_for(self, fields: RequestFields, message: bytes) -> Ticket:
+        assert self._info.route.worst
+        info, bounds = self._info._replace(fields=fields), self._info.route.worst(message)
+        return Ticket(self._gate, info, bounds, [self._target])
+
+    def _release_spare(self) -> None:
+        if self._ready and self._ready[0].is_spare:
+            self._ready.popleft().release()
+
+    async def _refuse(self, near: Socket, refusal: Refusal) -> None:
+        """A reply that is refused closes the socket, with the reason."""
+        shown = refusals.for_client(refusal, self._info.labels.client)
         with suppress(ConnectionError):
-            await near.send_frame(
-                refusals.socket_message_for(refusals.for_client(refusal, info.labels.client)),
-                WSMsgType.TEXT,
-            )
+            await near.send_frame(refusals.socket_message_for(shown), WSMsgType.TEXT)
         await _close(near, WSCloseCode.POLICY_VIOLATION, f"Meterbook proxy: {refusal.code}")
-        return False
 
     async def _next_from(self, far: Socket) -> WSMessageNoDecodeText:
         """The upstream may be silent for as long as it likes, unless it owes a reply."""
@@ -193,10 +242,13 @@ class SocketCall:
     def _attempt_of(self, reader: Reader) -> Attempt:
         if reader not in self._open:
             request_id, tap = new_request_id(), Tap(reader)
-            self._open[reader] = Attempt(
+            attempt = self._open[reader] = Attempt(
                 self._info, self._target, request_id, 1, headers=self._headers, tap=tap
             )
             self._headers = {}
+            if (ticket := self._tickets.get(reader)) and ticket.reserved:
+                attempt.hold_micros = ticket.hold_micros
+            self._meter.begin(attempt)
         return self._open[reader]
 
     def _note(self, reader: Reader) -> None:
@@ -209,8 +261,11 @@ class SocketCall:
             is_billed = reader.usage and not reader.usage.is_empty
             if is_billed or ending != "success" or not reader.request.is_warm_up:
                 self._meter.record(attempt, "canceled" if self._has_client_left else ending)
+            self._meter.under_way.end(attempt)
             if ticket := self._tickets.pop(reader, None):
                 ticket.release()
+            # What the provider may begin next is judged anew, by what has now been spent.
+            self._release_spare()
 
 
 async def _close(socket: Socket, code: int | None, reason: str = "") -> None:

@@ -16,6 +16,12 @@ from meterbook.proxy.inflating import READABLE_ENCODINGS, Inflater
 BODY_BYTES_MAX = 256 * 2**20
 _ERROR_BODY_BYTES_MAX = 2**16
 _EVENT_STARTS = (b"data:", b"event:", b":")
+_OUTPUT = re.compile(
+    rb'"(?:content|text|delta|arguments|name|refusal|reasoning\w*|thinking|partial_json|data|bytes)"'
+    rb'\s*:\s*"((?:[^"\\]++|\\.)*+)'
+)
+# Above this, a plain reply is abridged, and its text can no longer be counted.
+_COUNTED_BYTES_MAX = 2**20
 _OBJECT_START = re.compile(rb"\s*\{")
 
 _log = logging.getLogger(__name__)
@@ -36,7 +42,9 @@ class Tap:
         """
         encoding, kind = encoding.strip().lower() or "identity", content_type.lower()
         self.reader = reader
-        self.is_whole = True
+        self.is_whole, self._has_ended = True, False
+        # For a call that a budget has reserved for: the size of the reply, and of the text in it.
+        self.counts_output, self._all_bytes, self._text_bytes = False, 0, 0
         self.first_byte_at: float | None = None
         self.first_output_at: float | None = None
         self._is_reading = encoding in READABLE_ENCODINGS
@@ -57,6 +65,21 @@ class Tap:
     def is_inside_object(self) -> bool:
         """Whether the reply is one JSON object, which has begun and has not been read yet."""
         return _OBJECT_START.match(self._body.kept) is not None
+
+    @property
+    def is_worth_reading_on(self) -> bool:
+        """Whether all of the reply is paid for, and only its usage is still to come."""
+        return not self.reader.is_final and (self.reader.is_answered or self.is_inside_object)
+
+    def most_output_tokens(self) -> int | None:
+        """None unless the reply has ended, and shows all that the model wrote."""
+        job = self.reader.job
+        is_running = job is not None and not job.ending
+        # Sound is not kept, so nothing is lost when the reading of it stops.
+        is_seen = self._is_reading or not (self.reader.needs_whole_body or self._inflater)
+        if is_running or not (self._has_ended and self.is_whole and is_seen and self.counts_output):
+            return None
+        return self.reader.output_shown(self._text_bytes, self._all_bytes)
 
     @property
     def held_bytes(self) -> int:
@@ -96,6 +119,10 @@ class Tap:
         # a Gemini stream.
         document = (b"" if last_event else rest or bytes(self._body.kept)).strip()
         self._read(document)
+        self._has_ended = True
+        if self.counts_output and not (reader.usage and reader.is_final):
+            is_abridged = splitter is None and self._all_bytes > _COUNTED_BYTES_MAX
+            self._text_bytes += self._all_bytes if is_abridged else _text_in(last_event or document)
         if splitter is None or document[:1] in (b"{", b"["):
             self.is_whole = is_framed or document[-1:] in (b"}", b"]") or not self._is_reading
         else:
@@ -118,6 +145,7 @@ class Tap:
 
     def _decompressed(self, chunk: bytes) -> Iterator[bytes]:
         for piece in self._inflater.feed(chunk) if self._inflater else (chunk,):
+            self._all_bytes += len(piece)
             if not self._is_reading:
                 return
             yield piece
@@ -133,6 +161,8 @@ class Tap:
             kept.clear()
         can_skip, document_of = self.reader.can_skip, self._splitter.document_of
         events = self._splitter.feed(piece)
+        if self.counts_output:
+            self._text_bytes += sum(map(_text_in, events))
         shown = [event for event in events if can_skip(event) or not self._read(document_of(event))]
         if self.first_output_at is None and self.reader.has_output:
             self.first_output_at = time.monotonic()
@@ -150,3 +180,7 @@ class Tap:
         except Exception:
             _log.exception("a reply could not be read")
             return False
+
+
+def _text_in(document: bytes) -> int:
+    return sum(map(len, _OUTPUT.findall(document)))

@@ -11,19 +11,21 @@ from aiohttp import (
     ClientError,
     ClientResponse,
     ClientSession,
+    ConnectionTimeoutError,
     DummyCookieJar,
     TCPConnector,
-    web,
 )
 from aiohttp.http import HttpProcessingError
+from multidict import CIMultiDictProxy
 from yarl import URL
 
 from meterbook.core.text import describe
+from meterbook.protocols.body import Body
 from meterbook.protocols.registry import AUTH_PARAMETERS
-from meterbook.protocols.request import Body
 from meterbook.proxy.aws_signing import NotSigned
 from meterbook.proxy.headers import HEADER_BYTES_MAX, upstream_headers
-from meterbook.proxy.routing import Caller, Target
+from meterbook.proxy.request import RequestInfo
+from meterbook.proxy.routing import Target
 
 UPSTREAM_FAILURES = (ClientError, HttpProcessingError, TimeoutError, OSError, zlib.error)
 _PIECE_BYTES = 2**16
@@ -45,20 +47,19 @@ def new_session() -> ClientSession:
 
 async def send(
     session: ClientSession,
-    request: web.BaseRequest,
-    rest: str,
+    info: RequestInfo,
+    given: CIMultiDictProxy[str],
     body: Body,
-    caller: Caller,
     target: Target,
 ) -> ClientResponse:
     """Send the request, and return the reply as soon as its headers have come."""
-    headers, url = upstream_headers(request.headers, caller, target), url_of(rest, caller, target)
-    if target.signer and target.signs_for(caller):
-        await asyncio.to_thread(target.signer.sign, request.method, str(url), headers, body)
+    headers, url = upstream_headers(given, info, target), url_of(info, target)
+    if target.signer and target.signs_for(info.caller):
+        await asyncio.to_thread(target.signer.sign, info.method, str(url), headers, body)
 
     async def send_as(data: Body | AsyncIterator[Body] | None) -> ClientResponse:
         return await session.request(
-            request.method,
+            info.method,
             url,
             headers=headers,
             data=data,
@@ -86,14 +87,23 @@ async def send(
         is_unanswered = False
 
 
-def url_of(rest: str, caller: Caller, target: Target) -> URL:
+def url_of(info: RequestInfo, target: Target) -> URL:
     """The path and query go on as they came, except that a virtual key is taken out."""
-    path, _, query = rest.partition("?")
-    if caller.is_virtual and query:
+    path, _, query = (rest := info.rest).partition("?")
+    if info.caller.is_virtual and query:
         pairs = query.split("&")
         kept = [pair for pair in pairs if unquote(pair.partition("=")[0]) not in AUTH_PARAMETERS]
         rest = f"{path}?{'&'.join(kept)}" if kept else path
     return URL(target.base_url + rest, encoded=True)
+
+
+def never_arrived(error: Exception, seconds: float) -> bool:
+    """Whether a call that failed before any reply cannot have been worked on.
+
+    A connection that drops at once is one that the upstream had already given up.
+    """
+    is_unsent = isinstance(error, ClientConnectorError | ConnectionTimeoutError | NotSigned)
+    return is_unsent or (seconds < 1 and not isinstance(error, TimeoutError))
 
 
 def log_failure(target: Target, error: Exception) -> None:

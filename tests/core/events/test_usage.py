@@ -3,7 +3,7 @@ import pytest
 from meterbook.core.events.event import UsageEvent
 from meterbook.core.events.outcome import error_class_of, outcome_of
 from meterbook.core.events.usage import usage_of
-from meterbook.protocols.registry import is_free_path
+from meterbook.protocols.address import is_free_path
 
 SPEND_LIMIT = "rate_limit_error: enforced_spend_limit_reached"
 NAMES = {

@@ -14,7 +14,7 @@ from meterbook.core.events.extras import read_import_id, read_name, read_tags
 from meterbook.core.events.outcome import error_class_of, outcome_of
 from meterbook.core.events.usage import Usage, usage_of
 from meterbook.core.execution import Exclusion, Execution, Verdict
-from meterbook.protocols.registry import is_free_path
+from meterbook.protocols.address import is_free_path
 
 # A rejected call never reached an upstream, so it is known to have used nothing.
 _NOTHING_USED = Usage(0, 0, 0, 0, 0, 0, 0, "measured")

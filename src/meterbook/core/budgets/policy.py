@@ -12,6 +12,8 @@ from meterbook.core.times import LAST_MS
 
 # Shares are counted in millionths.
 WHOLE = 1_000_000
+# In one report, or in its answer.
+OBJECTS_MAX = 1_000
 
 _Amount = Annotated[int, Meta(ge=-(2**62), le=2**62)]
 _Number = Annotated[int, Meta(ge=0, le=2**62)]
@@ -33,6 +35,14 @@ class People(Struct):
 
     owners: dict[str, list[tuple[int, str]]] = {}
     offboarded: frozenset[str] = frozenset()
+
+    def owner_of(self, key_id: str, reported: str, at_ms: int) -> str:
+        for from_ms, owner in self.owners.get(key_id, ()):
+            reported = owner if from_ms <= at_ms else reported
+        return reported
+
+
+NOBODY = People()
 
 
 class Access(Struct, kw_only=True):
@@ -67,15 +77,20 @@ class Position(NamedTuple):
 class Use(Struct, array_like=True):
     """A proxy's part in one pool, while other proxies spend from it too.
 
-    `exposure` is what it has spent that is not in the books, with what it has reserved. `room` is
-    how much more it has been allowed, and `left` is the limit less the books' figure.
+    `used` is what it has spent, held or reserved that is not in the books, less the reservation of
+    the one call by which it may pass its allowance. `left` is the limit less the books' spend.
+    `needs` is the room that a waiting call needs, or 0.
     """
 
-    exposure: _Amount
-    room: _Amount
+    allowance: _Number
+    used: _Number
     left: _Amount
+    needs: _Number
     is_busy: bool
-    is_waiting: bool
+
+    @property
+    def claim(self) -> int:
+        return max(self.allowance, self.used)
 
 
 class OrgReport(Struct):
@@ -98,18 +113,43 @@ class Report(Struct):
 
 
 class Grant(Struct):
-    """`share` is of every pool that has no room of its own. `watched` are to be reported too."""
+    """`share` is of every pool that has no allowance. `watched` are to be reported too."""
 
     share: int
-    rooms: dict[str, int] = {}
+    allowances: dict[str, int] = {}
     watched: list[str] = []
 
 
 class OrgSpend(Struct):
-    """By pool. It includes each of the proxy's streams of events up to the number in `marks`."""
+    """By pool. It includes each of the proxy's streams of events up to the number in `marks`.
+
+    `micros` may be only what was added since the report's position, but `held` is always whole.
+    """
 
     position: Position
     is_whole: bool
     micros: dict[str, int]
+    held: dict[str, int]
     marks: dict[str, int]
     grant: Grant
+
+
+class ObjectNote(Struct, array_like=True):
+    """What a proxy knows of a file, a batch or the like. Only proxies read its `content`.
+
+    It is unfinished while its result has still to be fetched. `forget_ms` is 0 for never.
+    """
+
+    org_id: Id
+    name: Id
+    content: Annotated[str, Meta(max_length=2**16)]
+    is_unfinished: bool
+    forget_ms: _Number
+
+
+class ObjectReport(Struct):
+    """A proxy tells of objects, and asks for some by their org and name, or for unfinished ones."""
+
+    told: Annotated[list[ObjectNote], Meta(max_length=OBJECTS_MAX)] = []
+    wanted: Annotated[list[tuple[Id, Id]], Meta(max_length=OBJECTS_MAX)] = []
+    wants_unfinished: bool = False

@@ -1,32 +1,36 @@
 """Divides what is left of a pool among the proxies that spend from it. Pure.
 
-A proxy is given more only out of what no other has claimed. It gives room back in two steps: it is
-told to use less, and its claim falls once it has reported that it does.
+Each proxy has an allowance, and begins a call only while its earlier ones cannot reach that. So it
+passes its allowance by less than one call, whatever that call reserved. The server keeps the
+allowances within what is left: it raises one only out of what no other proxy claims, and a claim
+falls only once that proxy has reported that it keeps to less.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from meterbook.core.budgets.policy import WHOLE, Grant, OrgReport, Use
+from meterbook.core.budgets.policy import WHOLE, Grant, OrgReport, OrgSpend, Use
 from meterbook.core.times import SECOND_MS
 
 # A proxy that is silent for this long, while another is heard, loses its claims.
 SILENT_MS_MAX = 10 * SECOND_MS
 
 
-class Holding(Struct):
-    """What one proxy may be using. It has been heard without a break since `since_ms`."""
+class Claims(Struct):
+    """What one proxy may be using. It has been heard without a break since `since_ms`.
+
+    Each of `uses` is as it was reported, with the allowance that was then granted if that is more.
+    """
 
     since_ms: int
     seen_ms: int
     share: int = 0
-    claims: dict[str, int] = {}
     uses: dict[str, Use] = {}
 
 
-def present(own: Holding, others: Mapping[str, Holding]) -> dict[str, Holding]:
+def present(own: Claims, others: Mapping[str, Claims]) -> dict[str, Claims]:
     """After an outage of the server all have been silent, and each gets time to come back."""
     return {
         name: other
@@ -35,51 +39,52 @@ def present(own: Holding, others: Mapping[str, Holding]) -> dict[str, Holding]:
     }
 
 
-def heard(before: Holding | None, now_ms: int) -> Holding:
+def heard(before: Claims | None, now_ms: int) -> Claims:
     if before is None:
-        return Holding(now_ms, now_ms)
+        return Claims(now_ms, now_ms)
     was_away = abs(now_ms - before.seen_ms) > SILENT_MS_MAX // 2
     return replace(before, since_ms=now_ms if was_away else before.since_ms, seen_ms=now_ms)
 
 
 def divide(
-    own: Holding,
-    others: Sequence[Holding],
+    proxy_id: str,
+    own: Claims,
+    others: Mapping[str, Claims],
     report: OrgReport,
-    newly_spent: Mapping[str, int] | None,
-) -> tuple[Holding, Grant]:
-    """`newly_spent` is what the books have added since the report's figures.
+    figures: OrgSpend | None,
+) -> tuple[Claims, Grant]:
+    """`figures` has what the books have added since the report's, and all that they hold.
 
-    It is None if that is not known for the same moment as `others`. Nobody then gets more room.
+    It is None if that is not known for the same moment as `others`. No allowance then rises.
     """
     count = len(others) + 1
-    share = max(0, min(WHOLE // count, WHOLE - sum(other.share for other in others)))
-    grant, claims = Grant(share), {}
+    share = max(0, min(WHOLE // count, WHOLE - sum(other.share for other in others.values())))
+    grant, claimed = Grant(share), {}
     for pool, use in report.uses.items() if others else ():
-        uses = [use, *(other.uses[pool] for other in others if pool in other.uses)]
-        theirs = [other.claims[pool] for other in others if pool in other.claims]
-        left = use.left - (newly_spent or {}).get(pool, 0)
-        if _is_settled(uses, [use.exposure + use.room, *theirs], left // count):
-            continue
-        kept = use.room if own.share else 0
+        theirs = {name: other.uses[pool] for name, other in others.items() if pool in other.uses}
+        uses, left = theirs | {proxy_id: use}, use.left
+        if figures:
+            left -= figures.micros.get(pool, 0) + figures.held.get(pool, 0)
+        if all(not u.is_busy and u.claim <= max(0, left // count) + 1 for u in uses.values()):
+            continue  # it goes back to plain shares
         # A proxy that has not reported this pool yet may be using its share of it.
-        is_known = newly_spent is not None and all(pool in o.claims or not o.share for o in others)
-        free = left - use.exposure - sum(theirs) if is_known else 0
-        grant.rooms[pool] = max(0, min(_fair_room(uses, left, count), max(kept, free)))
-        claims[pool] = use.exposure + max(kept, grant.rooms[pool])
-    grant.watched = sorted({pool for other in others for pool in other.claims} - report.uses.keys())
-    held_share = max(share, min(report.share, own.share))
-    return replace(
-        own, share=held_share, claims=claims, uses={p: report.uses[p] for p in claims}
-    ), grant
+        is_known = figures and all(name in theirs or not o.share for name, o in others.items())
+        free = left - sum(each.claim for each in theirs.values()) if is_known else 0
+        kept = use.allowance if own.share else 0
+        allowance = max(0, min(_fair(proxy_id, uses, left, count), max(kept, free)))
+        grant.allowances[pool] = allowance
+        claimed[pool] = replace(use, allowance=max(allowance, use.allowance))
+    grant.watched = sorted(
+        {p for other in others.values() for p in other.uses} - report.uses.keys()
+    )
+    return replace(own, share=max(share, min(report.share, own.share)), uses=claimed), grant
 
 
-def _is_settled(uses: Sequence[Use], claims: Sequence[int], even_micros: int) -> bool:
-    """Whether the pool can go back to plain shares."""
-    return not any(use.is_busy for use in uses) and max(claims) <= max(0, even_micros) + 1
-
-
-def _fair_room(uses: Sequence[Use], left: int, count: int) -> int:
-    """For the first of `uses`. If calls are waiting anywhere, those proxies get all there is."""
-    waiting, unused = sum(use.is_waiting for use in uses), left - sum(use.exposure for use in uses)
-    return 0 if waiting and not uses[0].is_waiting else -(-unused // (waiting or count))
+def _fair(proxy_id: str, uses: Mapping[str, Use], left: int, count: int) -> int:
+    """What a proxy uses, and an even part of the rest. Those with calls waiting get all of that."""
+    own, unused = uses[proxy_id], left - sum(use.used for use in uses.values())
+    waiting = sorted((use.needs, name) for name, use in uses.items() if use.needs)
+    part = -(-unused // (len(waiting) or count))
+    if waiting and part < waiting[-1][0] <= unused:  # a batch needs more than an even part
+        return own.used + unused * (waiting[-1][1] == proxy_id)
+    return own.used + (part if own.needs or not waiting else min(part, 0))

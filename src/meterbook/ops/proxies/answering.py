@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from sqlalchemy import select
 
 from meterbook.core.budgets.policy import Grant, OrgReport, OrgSpend, Report
-from meterbook.core.budgets.sharing import Holding, divide, heard, present
+from meterbook.core.budgets.sharing import Claims, divide, heard, present
 from meterbook.core.calendar import calendar_for
 from meterbook.core.errors import BadInput
 from meterbook.core.scope import Scope
@@ -21,7 +21,7 @@ from meterbook.storage.schema import ods, proxy_holdings
 from meterbook.storage.transaction import Transaction
 
 _HEARTBEAT_MS = 2 * SECOND_MS
-_decode = msgspec.json.Decoder(Holding).decode
+_decode = msgspec.json.Decoder(Claims).decode
 _stored = proxy_holdings.c
 
 # By a policy's version, its budgets made ready. A node keeps a few.
@@ -51,9 +51,9 @@ def answer_report(
             org_id: _spend(tx, budgets[org_id], own, report.now_ms)
             for org_id, own in report.orgs.items()
         }
-        holdings = {org_id: _holdings(tx, org_id) for org_id in report.orgs}
+        claims = {org_id: _claims(tx, org_id) for org_id in report.orgs}
     for org_id, answer in answers.items():
-        answer.grant = _grant(db, org_id, report, answer, holdings[org_id], now_ms)
+        answer.grant = _grant(db, org_id, report, answer, claims[org_id], now_ms)
     return answers
 
 
@@ -95,7 +95,8 @@ def _spend(tx: Transaction, budgets: OrgBudgets, report: OrgReport, now_ms: int)
             each: max(marks.get(each, 0), senders[SenderId(each, budgets.org_id)].max_seen)
             for each in report.streams
         }
-    return OrgSpend(position, is_whole, spend.micros, marks, Grant(0))
+    held = budgets.held(tx, now_ms).micros
+    return OrgSpend(position, is_whole, spend.micros, held, marks, Grant(0))
 
 
 def _grant(
@@ -103,18 +104,18 @@ def _grant(
     org_id: str,
     report: Report,
     answer: OrgSpend,
-    seen: dict[str, Holding],
+    seen: dict[str, Claims],
     now_ms: int,
 ) -> Grant:
     """`seen` is from the snapshot of the answer's figures."""
 
-    def divided(holdings: dict[str, Holding]) -> tuple[dict[str, Holding], Grant]:
-        own = heard(holdings.get(report.proxy_id), now_ms)
+    def divided(claims: dict[str, Claims]) -> tuple[dict[str, Claims], Grant]:
+        own = heard(claims.get(report.proxy_id), now_ms)
         others = present(
-            own, {name: each for name, each in holdings.items() if name != report.proxy_id}
+            own, {name: each for name, each in claims.items() if name != report.proxy_id}
         )
-        newly_spent = answer.micros if holdings == seen and not answer.is_whole else None
-        own, grant = divide(own, list(others.values()), report.orgs[org_id], newly_spent)
+        figures = answer if claims == seen and not answer.is_whole else None
+        own, grant = divide(report.proxy_id, own, others, report.orgs[org_id], figures)
         return others | {report.proxy_id: own}, grant
 
     after, grant = divided(seen)
@@ -128,8 +129,8 @@ def _grant(
     ):
         return grant
     with db.write_alone() as tx:
-        after, grant = divided(holdings := _holdings(tx, org_id))
-        tx.delete(proxy_holdings, [(org_id, name) for name in holdings.keys() - after.keys()])
+        after, grant = divided(claims := _claims(tx, org_id))
+        tx.delete(proxy_holdings, [(org_id, name) for name in claims.keys() - after.keys()])
         tx.replace(
             proxy_holdings,
             [(org_id, report.proxy_id, msgspec.json.encode(after[report.proxy_id]).decode())],
@@ -137,6 +138,6 @@ def _grant(
     return grant
 
 
-def _holdings(tx: Transaction, org_id: str) -> dict[str, Holding]:
+def _claims(tx: Transaction, org_id: str) -> dict[str, Claims]:
     rows = tx.rows(select(_stored.proxy_id, _stored.holding_json).where(_stored.org_id == org_id))
     return {name: _decode(as_json) for name, as_json in rows}

@@ -1,9 +1,70 @@
 """Anthropic's Messages API, at Anthropic and on Vertex."""
 
-from meterbook.protocols.anthropic.batches import BatchReader, ResultsReader, relink
-from meterbook.protocols.anthropic.messages import MessagesReader
-from meterbook.protocols.protocol import MODEL_AND_FILE_PATHS, Protocol, Refusal, Route
+from meterbook.protocols.anthropic.batches import BatchReader, ResultsReader, relink, worst_batch
+from meterbook.protocols.anthropic.messages import WORST_MESSAGE, MessagesReader
+from meterbook.protocols.objects import ObjectReader, read_nothing
+from meterbook.protocols.protocol import Protocol, Refusal, Route, closed
 
+_ROUTES = (
+    Route("GET", "/models(/{name})?", "free"),
+    Route("POST", "/(messages/count_tokens|models/count-tokens:rawPredict)", "free"),
+    Route("POST", "/v1/messages", "metered", MessagesReader, worst=WORST_MESSAGE, generates=True),
+    Route(
+        "POST",
+        "/messages",
+        "metered",
+        MessagesReader,
+        worst=WORST_MESSAGE,
+        generates=True,
+        is_ambiguous=True,
+    ),
+    Route(
+        "POST",
+        "(/models/{model}|/{id}):(rawPredict|streamRawPredict)",
+        "metered",
+        MessagesReader,
+        worst=WORST_MESSAGE,
+        model_in="path",
+        generates=True,
+        is_ambiguous=True,
+    ),
+    Route(
+        "POST",
+        "/messages/batches",
+        "metered",
+        BatchReader,
+        read_nothing,
+        worst_batch,
+        makes="batch",
+        relink=relink,
+    ),
+    Route(
+        "GET",
+        "/messages/batches",
+        "object",
+        BatchReader,
+        is_repeat=True,
+        lists="batch",
+        relink=relink,
+    ),
+    Route("GET", "/messages/batches/{batch}/results", "object", ResultsReader, is_repeat=True),
+    Route(
+        "GET POST DELETE",
+        "/messages/batches/{batch}(/cancel)?",
+        "object",
+        BatchReader,
+        is_repeat=True,
+        relink=relink,
+    ),
+    Route("POST", "/files", "object", ObjectReader, read_nothing, makes="file"),
+    Route("GET", "/files", "object", lists="file"),
+    Route("GET DELETE", "/files/{file}(/content)?", "object"),
+    # Administration, and whatever hands out a credential.
+    closed("organizations", "compliance", "user_profiles", "tunnels", "vaults"),
+    # Managed agents, whose cost no reply tells, and their stores.
+    closed("agents", "sessions", "environments", "memory_stores", "dreams", "skills"),
+    closed("v1/deployments", "deployment_runs"),
+)
 _ERROR_TYPES = {
     401: "authentication_error",
     402: "billing_error",
@@ -25,23 +86,13 @@ def _error_body(refusal: Refusal) -> object:
 
 PROTOCOL = Protocol(
     name="anthropic",
-    routes=(
-        Route("/v1/messages", MessagesReader, generates=True),
-        Route("/messages|rawpredict", MessagesReader, generates=True, is_ambiguous=True),
-        Route("/messages/batches", BatchReader, relink=relink),
-        Route("/messages/batches/[^/]+/results", ResultsReader, method="GET", is_repeat=True),
-        Route(
-            "/messages/batches(?:/[^/]+(?:/cancel)?)?",
-            BatchReader,
-            method=None,
-            is_repeat=True,
-            relink=relink,
-        ),
-    ),
-    free_paths=(*MODEL_AND_FILE_PATHS, "/messages/count_tokens"),
+    routes=_ROUTES,
+    after_parameter="after_id",
     path_marks=("/messages",),
     auth_headers=("x-api-key", "authorization"),
-    subscription_key_prefixes=("sk-ant-oat",),
+    # A token from workload identity federation has the same prefix, and is billed like a key.
+    plan_key_prefixes=("sk-ant-oat",),
+    plan_headers=("anthropic-ratelimit-unified-",),
     quota_headers=("^anthropic-ratelimit-",),
     error_body=_error_body,
     key_variables=("ANTHROPIC_API_KEY",),

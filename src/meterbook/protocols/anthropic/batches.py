@@ -1,13 +1,18 @@
 """Message Batches. A batch's results are fetched under its own id."""
 
 import re
+from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
 
+from meterbook.core.errors import BadInput
 from meterbook.protocols import batches
-from meterbook.protocols.anthropic.messages import MessagesReader
+from meterbook.protocols.anthropic.messages import WORST_MESSAGE, MessagesReader
+from meterbook.protocols.body import Body
+from meterbook.protocols.bounds import Bounds, added_up, in_batch
 from meterbook.protocols.lenient import NULL, at, lenient_decoder, name_in
 from meterbook.protocols.reader import Job, Result
 
@@ -17,7 +22,31 @@ _RESULTS_URL = re.compile(rb'("results_url"\s*:\s*)"[^"]*/batches\\?/([\w-]+)\\?
 
 class BatchReader(batches.BatchReader):
     def _job_of(self, batch: dict[str, Any]) -> Job:
-        return Job(name_in(batch["id"]), True, "", (name_in(batch["id"]),))
+        ending = "success" if batch.get("processing_status") == "ended" else ""
+        return Job(name_in(batch["id"]), True, ending, (name_in(batch["id"]),))
+
+    @staticmethod
+    def results_at(batch_path: str, file_id: str) -> str:
+        return f"{batch_path}/results"
+
+
+class _Request(Struct):
+    params: Raw = NULL
+
+
+class _Requests(Struct):
+    requests: list[_Request]
+
+
+_decode_requests = lenient_decoder(_Requests)
+
+
+def worst_batch(body: Body) -> list[Bounds] | None:
+    with suppress(BadInput):
+        if batch := _decode_requests(body):
+            each = (in_batch(WORST_MESSAGE, bytes(request.params)) for request in batch.requests)
+            return added_up(chain.from_iterable(each))
+    return None
 
 
 def relink(called_url: str, reply: bytes) -> bytes:
@@ -45,7 +74,6 @@ _decode_line = lenient_decoder(_Line)
 
 
 class ResultsReader(batches.ResultsReader):
-    file_in_path = r"/batches/([^/]+)/results"
     results_path = "/v1/messages/batches"
 
     def _result_of(self, line: bytes) -> Result | None:

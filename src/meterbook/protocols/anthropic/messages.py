@@ -5,9 +5,12 @@ from typing import Any
 from msgspec import Raw, Struct
 
 from meterbook.protocols.anthropic.usage import Decline, declines_in, parse_usage, refusal_in
+from meterbook.protocols.bounds import generation
 from meterbook.protocols.counts import as_number
 from meterbook.protocols.lenient import NULL, at, lenient_decoder
 from meterbook.protocols.reader import Reader
+
+WORST_MESSAGE = generation("max_tokens")
 
 _PROMPT = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 _ONE_HOUR = "ephemeral_1h_input_tokens"
@@ -45,8 +48,9 @@ class MessagesReader(Reader):
         if event is None:
             return False
         if event.type == "content_block_delta":
-            self.has_output = True
+            self.has_output, self.is_answered = True, False
             return False
+        self.is_answered = self.is_answered or event.type == "content_block_stop"
         self.note_error(event.error)
         self.note(
             event.model or at(event.message, "model"), None, event.id or at(event.message, "id")

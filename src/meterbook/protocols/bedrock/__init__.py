@@ -1,8 +1,35 @@
 """Amazon Bedrock's runtime API."""
 
+from meterbook.protocols import bounds
 from meterbook.protocols.bedrock.replies import ConverseReader, InvokeReader
-from meterbook.protocols.protocol import Protocol, Refusal, Route
+from meterbook.protocols.protocol import Protocol, Refusal, Route, closed
 
+_ROUTES = (
+    Route("POST", "/model/{arn}/count-tokens", "free"),
+    Route(
+        "POST",
+        "/model/{arn}/converse(-stream)?",
+        "metered",
+        ConverseReader,
+        worst=bounds.generation("inferenceConfig.maxTokens"),
+        model_in="path",
+        generates=True,
+        is_ambiguous=True,
+    ),
+    Route(
+        "POST",
+        "/model/{arn}/invoke(-with-response-stream)?",
+        "metered",
+        InvokeReader,
+        worst=bounds.generation("max_tokens", "inferenceConfig.maxTokens"),
+        model_in="path",
+        generates=True,
+        is_ambiguous=True,
+    ),
+    # Work whose cost no reply tells.
+    Route("POST", "/model/{arn}/invoke-with-bidirectional-stream", "closed", model_in="path"),
+    closed("guardrail", "guardrail-checks", "async-invoke"),
+)
 _ERROR_TYPES = {
     401: "UnrecognizedClientException",
     402: "ServiceQuotaExceededException",
@@ -19,17 +46,7 @@ def _error_body(refusal: Refusal) -> object:
 
 PROTOCOL = Protocol(
     name="bedrock",
-    routes=(
-        Route("/model/.+/converse(?:-stream)?", ConverseReader, generates=True, is_ambiguous=True),
-        Route(
-            "/model/.+/invoke(?:-with-response-stream)?",
-            InvokeReader,
-            generates=True,
-            is_ambiguous=True,
-        ),
-    ),
-    free_paths=("/model/.+/count-tokens",),
-    model_in_path=r"/model/(.+)/(?:converse|invoke)[a-z-]*$",
+    routes=_ROUTES,
     auth_headers=("authorization",),
     error_body=_error_body,
     default_base_url=None,

@@ -42,6 +42,7 @@ class _Event(Struct, rename="camel"):
     service_tier: Any = None
     performance_config: Any = None
     trace: Any = None
+    stop_reason: Any = None
     metrics: Any = field(name="amazon-bedrock-invocationMetrics", default=None)
 
 
@@ -67,6 +68,7 @@ class ConverseReader(Reader):
         event = _decode_event(document) or _Event()
         self.note_error(event.error)
         self.has_output = self.has_output or bool(event.delta)
+        self.is_answered = self.is_answered or bool(event.stop_reason)
         self.note(at(event.trace, "promptRouter", "invokedModelId"), at(event.service_tier, "type"))
         self._latency = name_in(at(event.performance_config, "latency")) or self._latency
         if isinstance(event.usage, dict):
@@ -97,7 +99,7 @@ class InvokeReader(ConverseReader):
         self.has_output = self.has_output or not event.type or bool(event.delta)
         if event.type:
             message.read(document)
-            self.response_id = message.response_id
+            self.response_id, self.is_answered = message.response_id, message.is_answered
             if message.usage and not message.usage.is_empty:
                 self.note_usage(message.usage)
                 self.is_final = message.is_final

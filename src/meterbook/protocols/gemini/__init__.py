@@ -1,10 +1,78 @@
 """Google's models, on the Gemini API and on Vertex."""
 
+from meterbook.protocols import bounds
 from meterbook.protocols.gemini.content import ContentReader
 from meterbook.protocols.gemini.interactions import InteractionReader, read_interaction_request
 from meterbook.protocols.gemini.predict import PredictionReader
-from meterbook.protocols.protocol import MODEL_AND_FILE_PATHS, Protocol, Refusal, Route
+from meterbook.protocols.protocol import Protocol, Refusal, Route, closed
 
+_MODEL = "(/models/{model}|/{id})"
+_CONFIGS = ("generationConfig", "generation_config")
+_WORST_CONTENT = bounds.generation(
+    *(f"{each}.{name}" for each in _CONFIGS for name in ("maxOutputTokens", "max_output_tokens")),
+    counts=[f"{each}.{n}" for each in _CONFIGS for n in ("candidateCount", "candidate_count")],
+)
+_WORST_INTERACTION = bounds.generation("generation_config.max_output_tokens")
+_ROUTES = (
+    Route("GET", "/models(/{id})?", "free"),
+    Route("POST", f"{_MODEL}:(countTokens|computeTokens)", "free"),
+    Route(
+        "POST",
+        f"{_MODEL}:(generateContent|streamGenerateContent)",
+        "metered",
+        ContentReader,
+        worst=_WORST_CONTENT,
+        model_in="path",
+        generates=True,
+    ),
+    Route(
+        "POST",
+        f"{_MODEL}:(embedContent|batchEmbedContents)",
+        "metered",
+        ContentReader,
+        worst=bounds.input_only,
+        model_in="path",
+    ),
+    Route(
+        "POST",
+        f"{_MODEL}:predict",
+        "metered",
+        PredictionReader,
+        worst=bounds.predictions,
+        model_in="path",
+    ),
+    Route(
+        "POST",
+        "/interactions",
+        "metered",
+        InteractionReader,
+        read_interaction_request,
+        _WORST_INTERACTION,
+        generates=True,
+        makes="response",
+    ),
+    Route(
+        "GET POST DELETE",
+        "/interactions/{response}(/cancel)?",
+        "object",
+        InteractionReader,
+        is_repeat=True,
+    ),
+    # An upload's later parts carry no key, so the proxy cannot tell whose a file is.
+    Route("*", "(/upload/v1beta|/upload/v1)?/files(/{id}(:download)?|:register)?", "shared"),
+    # Work whose cost no reply tells.
+    Route(
+        "POST",
+        f"{_MODEL}:(predictLongRunning|fetchPredictOperation|batchGenerateContent|asyncBatchEmbedContent)",
+        "closed",
+        model_in="path",
+    ),
+    closed("batches", "batchPredictionJobs", "cachedContents", "tuningJobs", "operations"),
+    closed("agents", "environments", "triggers", "fileSearchStores", "voices", "upload"),
+    Route("*", "/(tunedModels|models)(/{id})?", "closed"),
+    # Whatever hands out a credential.
+    closed("auth_tokens", "credentials", "webhooks", "interactions/{id}/auth_tokens"),
+)
 _ERROR_STATUSES = {
     401: "UNAUTHENTICATED",
     402: "FAILED_PRECONDITION",
@@ -25,16 +93,8 @@ def _error_body(refusal: Refusal) -> object:
 
 PROTOCOL = Protocol(
     name="gemini",
-    routes=(
-        Route(":generatecontent|:streamgeneratecontent", ContentReader, generates=True),
-        Route(":embedcontent|:batchembedcontents", ContentReader),
-        Route(":predict", PredictionReader),
-        Route("/interactions", InteractionReader, read_interaction_request, generates=True),
-        Route("/interactions/[^/]+(?:/cancel)?", InteractionReader, method=None, is_repeat=True),
-    ),
-    free_paths=(*MODEL_AND_FILE_PATHS, ":counttokens"),
+    routes=_ROUTES,
     path_marks=("/v1beta", "generateContent", "GenerateContent"),
-    model_in_path=r"/models/([^/:]+):\w+$",
     context_in_url=(
         ("/locations/global/", "vertex", "global"),
         ("/locations/(?!global/)[^/]+/", "vertex", "regional"),

@@ -7,10 +7,16 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
+from meterbook.protocols.body import Body
+from meterbook.protocols.bounds import generation
 from meterbook.protocols.lenient import NULL, at, items, lenient_decoder, name_in
 from meterbook.protocols.openai.usage import parse_usage
 from meterbook.protocols.reader import Reader
-from meterbook.protocols.request import Body, RequestFields
+from meterbook.protocols.request import RequestFields
+
+WORST_CHAT = generation(
+    "max_tokens", "max_completion_tokens", counts=("n", "best_of"), replies_per="prompt"
+)
 
 _FINISH = re.compile(rb'"finish_reason"\s*:\s*"([^"]+)')
 _WORTH_DECODING = re.compile(rb'"(?:usage|error|x_groq|finish_reason)"(?!: ?null)|DONE')
@@ -34,7 +40,7 @@ def read_chat_request(body: Body) -> RequestFields:
     """A chat stream has usage only if the request asks for it."""
     request = _decode_request(body) or _Request()
     lacks_usage = (
-        request.stream is True
+        request.stream in (True, "true")
         and isinstance(request.stream_options, dict | None)
         and at(request.stream_options, "include_usage") is not True
     )
@@ -73,7 +79,6 @@ class ChatReader(Reader):
     """The last usage object wins, wherever in the stream it is."""
 
     needs_whole_body = True
-    _has_finish_reason = False
 
     def read(self, document: bytes) -> bool:
         if document == b"[DONE]":
@@ -85,12 +90,12 @@ class ChatReader(Reader):
         self.note(chunk.model, chunk.service_tier, chunk.id)
         self.note_error(chunk.error or at(chunk.x_groq, "error"))
         if finish := _FINISH.search(document):
-            self._has_finish_reason = True
+            self.is_answered = True
             self.note_error(finish[1] == b"error" and not self.error_code)
         self.has_output = self.has_output or _has_output(chunk)
         usage = chunk.usage or at(chunk.x_groq, "usage")
         if not isinstance(usage, dict):
-            if self.is_final and not self._has_finish_reason:
+            if self.is_final and not self.is_answered:
                 # If output follows a usage object, that usage was not the last word.
                 self.is_final = not _has_output(chunk)
             return False
@@ -99,7 +104,7 @@ class ChatReader(Reader):
             reported.web_search_requests = reported.web_search_requests or 1
         self.note_usage(reported)
         is_only_usage = len(chunk.choices) < 16 and not _decode_choices(chunk.choices)
-        self.is_final = self.is_final or is_only_usage or self._has_finish_reason
+        self.is_final = self.is_final or is_only_usage or self.is_answered
         return is_only_usage and not chunk.error
 
     def can_skip(self, event: bytes) -> bool:
@@ -107,7 +112,7 @@ class ChatReader(Reader):
         return bool(is_flowing) and not _WORTH_DECODING.search(event)
 
     def may_end_here(self, is_framed: bool) -> bool:
-        return self.is_final or self._has_finish_reason
+        return self.is_final or self.is_answered
 
 
 def _has_output(chunk: _Chunk) -> bool:

@@ -5,11 +5,13 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
+from meterbook.protocols.body import Body
+from meterbook.protocols.bounds import wav_seconds
 from meterbook.protocols.counts import as_number
 from meterbook.protocols.lenient import NULL, at, lenient_decoder, name_in
 from meterbook.protocols.openai.usage import parse_usage
 from meterbook.protocols.reader import Reader
-from meterbook.protocols.request import Body, RequestFields
+from meterbook.protocols.request import RequestFields, read_model
 from meterbook.protocols.usage import ReportedUsage
 
 
@@ -61,6 +63,9 @@ class UsageReader(Reader):
 
 
 class ImageReader(UsageReader):
+    def output_shown(self, text_bytes: int, all_bytes: int) -> None:
+        return None
+
     def _usage_of(self, reply: _Reply) -> ReportedUsage | None:
         usage = parse_image_usage(reply.usage)
         if isinstance(reply.svg_usage, dict):  # a text model has drawn it
@@ -81,6 +86,15 @@ def parse_image_usage(given: object) -> ReportedUsage:
 
 
 class TranscriptReader(UsageReader):
+    """A transcript as text or subtitles has no usage, but the request may show its length."""
+
+    def begin(self, status: int, headers: Mapping[str, str]) -> None:
+        if status == 200 and self.request.quantity and not _bills_tokens(self.request):
+            self.note_usage(ReportedUsage.of_units(input_audio_seconds=self.request.quantity))
+
+    def output_shown(self, text_bytes: int, all_bytes: int) -> int:
+        return all_bytes + 16
+
     def _usage_of(self, reply: _Reply) -> ReportedUsage | None:
         if (usage := super()._usage_of(reply)) is None and (seconds := as_number(reply.duration)):
             return ReportedUsage.of_units(input_audio_seconds=seconds)
@@ -93,12 +107,24 @@ class SpeechReader(UsageReader):
     needs_whole_body = False
 
     def begin(self, status: int, headers: Mapping[str, str]) -> None:
-        if status == 200 and not self.request.model.rpartition("/")[2].startswith("gpt-"):
-            self.note_usage(ReportedUsage.of_units(input_characters=self.request.characters))
+        if status == 200 and not _bills_tokens(self.request):
+            self.note_usage(ReportedUsage.of_units(input_characters=self.request.quantity))
             self.is_final = "event-stream" not in headers.get("content-type", "")
+
+    def output_shown(self, text_bytes: int, all_bytes: int) -> int:
+        """A second is about 21 tokens, and takes at least 2,500 bytes in any format offered."""
+        return 200 + all_bytes // 100
+
+
+def read_transcript_request(body: Body) -> RequestFields:
+    return read_model(body)._replace(quantity=wav_seconds(body))
+
+
+def _bills_tokens(request: RequestFields) -> bool:
+    return request.model.rpartition("/")[2].startswith("gpt-")
 
 
 def read_speech_request(body: Body) -> RequestFields:
     request = _decode_speech(body) or _Speech()
     characters = len(request.input) if isinstance(request.input, str) else 0
-    return RequestFields(name_in(request.model), characters=characters)
+    return RequestFields(name_in(request.model), quantity=characters)

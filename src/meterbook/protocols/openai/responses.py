@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Raw, Struct
 
 from meterbook.core.units import WEB_SEARCHES
+from meterbook.protocols.bounds import generation
 from meterbook.protocols.counts import Counts
 from meterbook.protocols.lenient import NULL, Json, at, lenient_decoder, name_in
 from meterbook.protocols.openai.media import parse_image_usage
@@ -21,6 +22,7 @@ ENDINGS = {
     "failed": "error",
     "cancelled": "canceled",
 }
+WORST_RESPONSE = generation("max_output_tokens")
 # The unit of which each such item of the output is one.
 _FEES = {"file_search_call": "storage_searches", "code_interpreter_call": "code_executions"}
 _TOOL_USAGE = {"web_search.num_requests": WEB_SEARCHES, "image_gen": ""}
@@ -34,6 +36,7 @@ class _Request(Struct):
     background: Any = None
     background_options: Any = None
     generate: Any = None
+    store: Any = None
 
 
 _decode_request = lenient_decoder(_Request)
@@ -47,6 +50,7 @@ def read_responses_request(body: Json) -> RequestFields:
         name_in(request.service_tier),
         is_background=request.background is True,
         is_warm_up=request.generate is False,
+        is_unstored=request.store is False,
         price_context=() if window in ("", "soonest") else (("completion_window", window),),
     )
 
@@ -92,6 +96,7 @@ class ResponsesReader(Reader):
             return False
         kind = name_in(event.type)
         self.has_output = self.has_output or kind.endswith(".delta")
+        self.is_answered = kind.endswith(".done")
         if kind == "error":
             self.note_error(event.error or {"code": event.code})
         elif response := _decode_response(event.response):
@@ -109,6 +114,7 @@ class ResponsesReader(Reader):
             known.is_background or response.background is True,
             ENDINGS.get(status, ""),
         )
+        self.made_id = self.job.id
         self.is_final = self.is_final or status in ENDINGS or kind in ENDINGS
         if status == "failed" and not self.error_code:
             self.error_code = "failed"

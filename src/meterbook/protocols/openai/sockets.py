@@ -5,17 +5,20 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
+from meterbook.protocols.bounds import generation
 from meterbook.protocols.lenient import NULL, at, lenient_decoder, name_in
 from meterbook.protocols.openai.responses import ENDINGS, ResponsesReader, read_responses_request
 from meterbook.protocols.openai.usage import parse_usage
-from meterbook.protocols.reader import Job, Reader, Session
+from meterbook.protocols.reader import Job, Reader, Sent, Session
 from meterbook.protocols.request import RequestFields
 
+WORST_REALTIME = generation("response.max_output_tokens")
 _TRANSCRIBED = "conversation.item.input_audio_transcription.completed"
 
 
 class _Message(Struct):
     type: Any = None
+    model: Any = None
     stream_id: Any = None
     response_id: Any = None
     response: Raw = NULL
@@ -25,6 +28,7 @@ class _Message(Struct):
 
 class _Response(Struct):
     id: Any = None
+    model: Any = None
     status: Any = None
     status_details: Any = None
     usage: Any = None
@@ -41,14 +45,18 @@ class ResponsesSession(Session):
         self._waiting: dict[str, deque[Reader]] = {}
         self._last_request = RequestFields(model)
 
-    def read_sent(self, message: bytes) -> Reader | None:
+    @property
+    def request(self) -> RequestFields:
+        return self._last_request
+
+    def read_sent(self, message: bytes) -> Sent:
         sent = _decode_message(message) or _Message()
         if sent.type != "response.create":
-            return None
+            return Sent(may_prompt=sent.type != "response.cancel", models=_models_in(sent))
         self._last_request = read_responses_request(message)
         reader = ResponsesReader(self._last_request)
         self._waiting.setdefault(name_in(sent.stream_id), deque()).append(reader)
-        return reader
+        return Sent(asks=True, reader=reader, models=_models_in(sent))
 
     def read_received(self, message: bytes) -> Reader | None:
         event = _decode_message(message) or _Message()
@@ -78,6 +86,16 @@ class RealtimeSession(Session):
         self._open: dict[str, Reader] = {}
         self._asked_for, self._transcriber = RequestFields(model), ""
 
+    @property
+    def request(self) -> RequestFields:
+        return RequestFields(self._asked_for.model or self._transcriber or self.model)
+
+    def read_sent(self, message: bytes) -> Sent:
+        sent = _decode_message(message) or _Message()
+        self._transcriber = _transcriber_in(sent.session) or self._transcriber
+        may_prompt = sent.type in ("input_audio_buffer.append", "input_audio_buffer.commit")
+        return Sent(sent.type == "response.create", None, may_prompt, _models_in(sent))
+
     def read_received(self, message: bytes) -> Reader | None:
         event = _decode_message(message) or _Message()
         kind = name_in(event.type)
@@ -87,7 +105,7 @@ class RealtimeSession(Session):
             return _ended(Reader(RequestFields(self._transcriber)), event.usage, "success")
         elif kind in ("response.created", "response.done"):
             response = _decode_response(event.response) or _Response()
-            reader = self._open.setdefault(name_in(response.id), Reader(self._asked_for))
+            reader = self._open.setdefault(name_in(response.id), Reader(self.request))
             reader.note(self.model, None, response.id)
             if kind == "response.done":
                 del self._open[name_in(response.id)]
@@ -100,11 +118,23 @@ class RealtimeSession(Session):
             return running
         return None
 
+    def declines(self, message: bytes) -> bool:
+        return name_in((_decode_message(message) or _Message()).type) == "error"
+
     def _read_session(self, session: dict[str, Any]) -> None:
         self.model = name_in(session.get("model")) or self.model
-        settings = at(session, "audio", "input", "transcription")
-        settings = settings or session.get("input_audio_transcription")
-        self._transcriber = name_in(at(settings, "model")) or self._transcriber
+        self._transcriber = _transcriber_in(session) or self._transcriber
+
+
+def _transcriber_in(session: object) -> str:
+    settings = at(session, "audio", "input", "transcription")
+    return name_in(at(settings or at(session, "input_audio_transcription"), "model"))
+
+
+def _models_in(sent: _Message) -> tuple[str, ...]:
+    inner = (_decode_response(sent.response) or _Response()).model
+    named = map(name_in, (sent.model, inner, at(sent.session, "model")))
+    return tuple(filter(None, (*named, _transcriber_in(sent.session))))
 
 
 def _ended(reader: Reader, usage: object, ending: str) -> Reader:

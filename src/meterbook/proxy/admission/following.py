@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Protocol
 import msgspec
 from msgspec.structs import replace
 
-from meterbook.core.budgets.policy import OrgReport, OrgSpend, Policy, Report
-from meterbook.core.errors import Forbidden, MeterbookError
+from meterbook.core.budgets.policy import NOBODY, OrgReport, OrgSpend, Policy, Report
+from meterbook.core.errors import Forbidden, MeterbookError, Unavailable
 from meterbook.core.events.event import UsageEvent
 from meterbook.core.text import describe
 from meterbook.core.times import MINUTE_MS, SECOND_MS, Clock, now_ms
@@ -51,16 +51,15 @@ class Follower:
         self._hurried, self._rounds = asyncio.Event(), asyncio.Condition()
         self.gate = Gate(self._hurried.set, paces, clock)
         self.problem: str | None = None
-        # The newest policy. Its keys hold at once, and its budgets once their spend is known.
-        self._policy = self._saved.policy
+        # The server lets this token follow no keys and budgets.
+        self.is_unoffered = False
         self._whole_ms, self._round_no = 0, 0
         # While the WAL is being read, the events that come meanwhile.
         self._meanwhile: list[UsageEvent] | None = None
-        if self._policy:
-            self.gate.keys = self._policy.keys
+        newest = self._saved.policy
         if (kept := self._saved.budgets) and kept.policy.orgs:
             self.gate.rules = rules_of(
-                replace(kept.policy, catalogue=(self._policy or kept.policy).catalogue)
+                replace(kept.policy, catalogue=(newest or kept.policy).catalogue)
             )
             self.gate.spendings = {org_id: Spending(known) for org_id, known in kept.known.items()}
             for event in outbox.events_after(
@@ -68,6 +67,7 @@ class Follower:
             ):
                 self.gate.charge(event)
             outbox.keep_since(0)
+        self.gate.access, self.gate.awaited = self._saved.access, self._awaited()
 
     def emit(self, event: UsageEvent) -> None:
         self._outbox.put(event)
@@ -83,7 +83,7 @@ class Follower:
                 self._round_no += 1
                 self._rounds.notify_all()
             await asyncio.sleep(_HURRIED_SECONDS)
-            if not any(map(self.gate.waited_for, self.gate.spendings)) or self.problem:
+            if not any(map(self.gate.needs, self.gate.spendings)) or self.problem:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._hurried.wait(), seconds)
 
@@ -103,18 +103,21 @@ class Follower:
         """Return how long to wait for the next."""
         try:
             await self._fetch_policy(server)
-            if self._policy and (self._policy.orgs or self.gate.rules):
-                await self._fetch_spend(server, self._policy)
+            access, policy = self._saved.access, self._saved.policy
+            if access and (policy is None or policy.version != access.version):
+                raise Unavailable("the server's budgets cannot be read; see the log")
+            if policy and (policy.orgs or self.gate.rules):
+                await self._fetch_spend(server, policy)
         except Exception as error:
             cause = str(error) if isinstance(error, MeterbookError) else describe(error)
-            if self._policy and not self.problem:
+            if self.gate.access and not self.problem:
                 _log.warning("keys and budgets cannot be renewed", extra={"cause": cause})
-            self.problem = cause if self._policy else None
-            is_unoffered = isinstance(error, Forbidden) and not self._policy
-            return _UNOFFERED_SECONDS if is_unoffered else 2 * _ROUND_SECONDS
+            self.problem = cause
+            self.is_unoffered = isinstance(error, Forbidden) and not self.gate.access
+            return _UNOFFERED_SECONDS if self.is_unoffered else 2 * _ROUND_SECONDS
         if self.problem:
             self._outbox.uploader.send_soon(even_after_failure=True)
-        self.problem = None
+        self.problem, self.is_unoffered = None, False
         return _ROUND_SECONDS
 
     async def leave(self, server: Server) -> None:
@@ -127,15 +130,30 @@ class Follower:
                 )
 
     async def _fetch_policy(self, server: Server) -> None:
-        if content := await server.policy(self._policy.version if self._policy else ""):
-            self._policy = await asyncio.to_thread(self._saved.save_policy, content)
-            self.gate.keys = self._policy.keys
+        """Its keys hold at once, and its budgets once their spend is known."""
+        if content := await server.policy(self.gate.access.version if self.gate.access else ""):
+            await asyncio.to_thread(self._saved.save_policy, content)
+            awaited = await asyncio.to_thread(self._awaited)
+            self.gate.access, self.gate.awaited = self._saved.access, awaited
+
+    def _awaited(self) -> Rules | None:
+        """The newest policy, with only the budgets that are not in force as they stand."""
+        if (policy := self._saved.policy) is None:
+            return None
+        in_force, new = self.gate.rules.policy.orgs if self.gate.rules else {}, {}
+        for org_id, org in policy.orgs.items():
+            old = in_force[org_id].budgets if org_id in in_force else {}
+            if budgets := {
+                name: each for name, each in org.budgets.items() if old.get(name) != each
+            }:
+                new[org_id] = replace(org, budgets=budgets)
+        return Rules(replace(policy, orgs=new), partial(_catalogue, "")) if new else None
 
     async def _fetch_spend(self, server: Server, policy: Policy) -> None:
         gate, now = self.gate, self._clock()
         rules, is_changed = gate.rules, False
         if rules is None or rules.policy.version != policy.version:
-            is_changed = rules is None or rules.policy.orgs != policy.orgs
+            is_changed = rules is None or _basis(rules.policy) != _basis(policy)
             rules = await asyncio.to_thread(rules_of, policy)
         spendings = {
             org_id: gate.spendings.get(org_id) or Spending(Known()) for org_id in policy.orgs
@@ -144,20 +162,18 @@ class Follower:
         report = Report(self._saved.proxy_id, policy.version, now, {})
         for org_id, spending in spendings.items():
             own = (self._outbox.stream_of(org_id), *streams.get(org_id, ()))
-            report.orgs[org_id] = of_org = spending.report(own, gate.waited_for(org_id), now)
+            report.orgs[org_id] = of_org = spending.report(own, gate.needs(org_id), now)
             if is_changed or abs(now - self._whole_ms) > _WHOLE_EVERY_MS:
                 of_org.since = None
         if (answers := await server.spend(report)) is None:
             self._hurried.set()
             return
         unbooked = await self._unbooked(answers) if is_changed else []
-        gate.rules, gate.spendings = rules if policy.orgs else None, spendings
+        gate.rules, gate.spendings, gate.awaited = rules if policy.orgs else None, spendings, None
         for org_id, spending in spendings.items():
             spending.apply(report.orgs[org_id], answers[org_id], partial(rules.limit_of, org_id))
-            if is_changed:
-                spending.forget_charges()
-        for event in unbooked:
-            gate.charge(event)
+        if is_changed:
+            gate.recount(unbooked)
         if all(answer.is_whole for answer in answers.values()):
             self._whole_ms = now
         gate.serve_waiting()
@@ -187,7 +203,14 @@ class Follower:
 def rules_of(policy: Policy) -> Rules:
     """The catalogue is loaded now, so that no call has to wait for it."""
     catalogue = _catalogue(policy.catalogue)
-    return Rules(policy, lambda: catalogue)
+    rules = Rules(policy, lambda: catalogue)
+    rules.finder.registry()
+    return rules
+
+
+def _basis(policy: Policy) -> object:
+    """What decides under which pools an event counts."""
+    return policy.orgs, [policy.people.get(org_id, NOBODY).owners for org_id in policy.orgs]
 
 
 @lru_cache(maxsize=1)

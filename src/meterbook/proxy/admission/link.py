@@ -5,12 +5,13 @@ from collections.abc import Callable
 import msgspec
 from aiohttp import ClientError, ClientSession, ClientTimeout
 
-from meterbook.core.budgets.policy import OrgSpend, Report
+from meterbook.core.budgets.policy import ObjectNote, ObjectReport, OrgSpend, Report
 from meterbook.core.errors import Forbidden, Unavailable
 from meterbook.proxy.config import Events
 
 _TIMEOUT = ClientTimeout(total=60, connect=2)
 _decode_spend = msgspec.json.Decoder(dict[str, OrgSpend]).decode
+_decode_notes = msgspec.json.Decoder(list[ObjectNote]).decode
 
 
 class ServerLink:
@@ -26,6 +27,14 @@ class ServerLink:
     async def spend(self, report: Report) -> dict[str, OrgSpend] | None:
         content = await self._ask("POST", "spend", msgspec.json.encode(report))
         return _decode_spend(content) if content else None
+
+    async def objects(self, report: ObjectReport) -> list[ObjectNote]:
+        try:
+            return _decode_notes(
+                await self._ask("POST", "objects", msgspec.json.encode(report)) or b""
+            )
+        except msgspec.DecodeError:
+            raise Unavailable("the answer was not a server's; check collector_url") from None
 
     async def _ask(self, method: str, what: str, body: bytes | None = None) -> bytes | None:
         events = self._events()

@@ -3,18 +3,19 @@
 from collections.abc import Callable, Iterator, Mapping
 from decimal import Decimal
 from fractions import Fraction
+from functools import cached_property
 from math import ceil
 from typing import TYPE_CHECKING, NamedTuple
 
 from meterbook.core import units
 from meterbook.core.budgets.budget import Matcher, Pool, pool_of
-from meterbook.core.budgets.policy import People, Policy
+from meterbook.core.budgets.policy import NOBODY, Policy
 from meterbook.core.calendar import calendar_for
 from meterbook.core.dimensions import Dimensions, dimensions_of
 from meterbook.core.doubts import SENDERS_DOUBT
 from meterbook.core.events.event import UsageEvent
 from meterbook.core.events.usage import usage_of
-from meterbook.core.money import EXACT, to_micros
+from meterbook.core.money import AMOUNT_MICROS_MAX, EXACT, to_micros
 from meterbook.core.prices.finder import RateFinder
 from meterbook.core.prices.price_rules import Context
 from meterbook.core.prices.rates import Band, RateCard, cost_of
@@ -24,49 +25,42 @@ from meterbook.protocols.bounds import Bounds
 if TYPE_CHECKING:
     from meterbook.core.prices.catalogue import Catalogue
 
-# What is reserved for a call that sets no limit on its output.
-DEFAULT_OUTPUT_TOKENS = 32_768
-# A token takes at least a byte of the request. Providers add a preamble, as for tools.
-_PREAMBLE_TOKENS = 1_000
-# Speech is hardly ever coded in less.
-_BYTES_A_SECOND = 1_000
 
-
-class _Dearest(NamedTuple):
+class Dearest(NamedTuple):
     """The highest rates of a band, in millionths of a micro."""
 
     above_tokens: int
-    per_byte: int
+    per_prompt_token: int
+    per_second: int
     per_output_token: int
     per_reply: int
 
 
-class Outlook(NamedTuple):
-    """The pools that a call will count under, and the rates that it may have."""
-
-    pools: list[Pool]
-    bands: list[_Dearest]
-
-    def worst_micros(self, size: int, bounds: Bounds) -> int | None:
-        """The most that a request of `size` bytes can cost. None if its model has no price."""
-        prompt, output = size + _PREAMBLE_TOKENS, bounds.output_tokens or DEFAULT_OUTPUT_TOKENS
-        costs = [
-            prompt * band.per_byte
-            + bounds.replies * (output * band.per_output_token + band.per_reply)
-            for band in self.bands
-            if band.above_tokens < prompt
-        ]
-        return -(-max(costs) // units.MILLION) if costs else None
+def worst_micros(bands: list[Dearest], bounds: Bounds, model: str) -> int:
+    output = bounds.output_at_most(model)
+    worst = max(
+        bounds.prompt_tokens * band.per_prompt_token
+        + bounds.audio_seconds * band.per_second
+        + output * band.per_output_token
+        + bounds.replies * band.per_reply
+        for band in bands
+        if band.above_tokens <= bounds.longest_prompt
+    )
+    return min(-(-worst // units.MILLION), AMOUNT_MICROS_MAX)
 
 
 class Rules:
     def __init__(self, policy: Policy, catalogue: Callable[[], "Catalogue"]) -> None:
-        self.policy, self._finder = policy, RateFinder(policy.prices, policy.terms, catalogue)
+        self.policy, self._catalogue = policy, catalogue
         self._matchers = {
             org_id: Matcher(org.budgets, org.teams, calendar_for(org.timezone))
             for org_id, org in policy.orgs.items()
         }
-        self._dearest: dict[int, list[_Dearest]] = {}
+        self._dearest: dict[int, list[Dearest]] = {}
+
+    @cached_property
+    def finder(self) -> RateFinder:
+        return RateFinder(self.policy.prices, self.policy.terms, self._catalogue)
 
     def limit_of(self, org_id: str, pool_id: str) -> int | None:
         _, budget_id, value = pool_id.split("/", 2)
@@ -74,16 +68,15 @@ class Rules:
         return pool_of(budget_id, budget, value, (0, 0)).limit_micros if budget else None
 
     def dimensions_of(self, event: UsageEvent) -> Dimensions:
-        account = event.account_id or ""
-        for from_ms, owner in self.policy.people.get(event.org_id, People()).owners.get(
-            event.virtual_key_id or "", ()
-        ):
-            account = owner if from_ms <= int(event.event_time) else account
+        account = self.policy.people.get(event.org_id, NOBODY).owner_of(
+            event.virtual_key_id or "", event.account_id or "", int(event.event_time)
+        )
         seat, upstream = event.seat_id or "", event.credential_id or ""
         return dimensions_of(event, account=account, seat=seat, upstream=upstream, outcome="")
 
     def pools(self, event: UsageEvent, call: Dimensions) -> list[Pool]:
-        matcher = self._matchers[event.org_id]
+        if (matcher := self._matchers.get(event.org_id)) is None:
+            return []
         values = tuple([_value(event, call, name) for name in matcher.names])
         return matcher.pools(values, int(event.occurred_at or event.event_time))
 
@@ -97,48 +90,42 @@ class Rules:
             rate := rates.get((event.currency or currency).upper())
         ):
             return to_micros(EXACT.multiply(event.billable_amount, rate))
-        priced = self._finder.find(call, _context(event.price_context), int(event.event_time))
-        cost = priced and cost_of(priced.card, usage, self._finder.registry)
+        priced = self.finder.find(call, _context(event.price_context), int(event.event_time))
+        cost = priced and cost_of(priced.card, usage, self.finder.registry)
         return cost.micros if cost else 0
 
-    def outlook(self, event: UsageEvent, bounds: Bounds) -> Outlook:
-        """`event` is what is known of a call before it goes out."""
-        call, bands = self.dimensions_of(event), []
-        pools = self.pools(event, call)
+    def rates(self, event: UsageEvent, call: Dimensions, bounds: Bounds) -> list[Dearest]:
+        """Those that a call may have, from what is known before it goes out. None if unpriced."""
         region = {"region": bounds.region} if bounds.region else {}
-        context = _context({**(event.price_context or {}), **region})
+        context, bands = _context({**(event.price_context or {}), **region}), []
+        if bounds.model:
+            call = call._replace(model=bounds.model, alias=bounds.model)
         # The provider may serve the standard tier in place of the one that is asked for.
-        for tier in {call.tier, bounds.tier} if pools else ():
-            if priced := self._finder.find(
-                call._replace(tier=tier), context, int(event.event_time)
-            ):
+        for tier in {bounds.tier} if bounds.tier == "batch" else {call.tier, bounds.tier}:
+            if priced := self.finder.find(call._replace(tier=tier), context, int(event.event_time)):
                 if priced.card_id not in self._dearest:
                     self._dearest[priced.card_id] = _dearest_of(priced.card)
                 bands += self._dearest[priced.card_id]
-        return Outlook(pools, bands)
+        return bands
 
 
-def _dearest_of(card: RateCard) -> list[_Dearest]:
+def _dearest_of(card: RateCard) -> list[Dearest]:
     def of_band(band: Band) -> Iterator[Fraction]:
         rates = {name: rate.micros_each for name, rate in band.rates.items()}
         tokens = {name: each for name, each in rates.items() if units.is_tokens(name)}
         others = {name: each for name, each in rates.items() if name not in tokens}
-        seconds = [
-            each / _BYTES_A_SECOND for name, each in others.items() if name.endswith("seconds")
-        ]
-        characters = [each for name, each in others.items() if name.endswith("characters")]
+        outputs = [each for name, each in tokens.items() if name.startswith("output")]
         inputs = [each for name, each in tokens.items() if not name.startswith("output")]
-        yield max(inputs + seconds + characters, default=Fraction())
-        yield max(
-            (each for name, each in tokens.items() if name.startswith("output")), default=Fraction()
-        )
+        characters = [each for name, each in others.items() if name.endswith("characters")]
+        seconds = [each for name, each in others.items() if name.endswith("seconds")]
+        yield from (max(of, default=Fraction()) for of in (inputs + characters, seconds, outputs))
         # A search is charged only if the request has such a tool, and then there is no bound.
         once = (each for name, each in others.items() if not (tokens and name.endswith("searches")))
         yield sum(once, Fraction())
 
     scale = Fraction(card.multiplier) * units.MILLION
     return [
-        _Dearest(b.above_input_tokens, *(ceil(each * scale) for each in of_band(b)))
+        Dearest(b.above_input_tokens, *(ceil(each * scale) for each in of_band(b)))
         for b in card.bands
     ]
 

@@ -1,8 +1,7 @@
 """One org's pools as a proxy sees them: the books' figures, and what is not in them yet. Pure."""
 
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from msgspec import Struct, field
 
@@ -15,14 +14,24 @@ _BUSY_MS = 2 * SILENT_MS_MAX
 _MARKS_MAX = 1_000
 
 
-class Charge(NamedTuple):
-    """One of the proxy's own events. It is not certain if the books may have it already."""
+class Charge(Struct, eq=False, gc=False):
+    """One of the proxy's own events. It is not certain if the books may count it already."""
 
     seq: int
     made_ms: int
     pools: Sequence[Pool]
     micros: int
+    hold_micros: int = 0
     is_certain: bool = True
+    is_unbooked: bool = False
+
+
+class Reservation(Struct, eq=False, gc=False):
+    """The worst case of a call under way. A batch `must_fit`; any other call may pass the limit."""
+
+    pools: Sequence[Pool]
+    micros: int
+    must_fit: bool
 
 
 class Known(Struct):
@@ -30,6 +39,7 @@ class Known(Struct):
 
     position: Position | None = None
     booked: dict[str, int] = field(default_factory=dict)
+    held: dict[str, int] = field(default_factory=dict)
     marks: dict[str, int] = field(default_factory=dict)
     share: int = 0
     # While other proxies spend too: each pool's limit, and the most that our exposure may reach.
@@ -41,25 +51,37 @@ class Spending:
     def __init__(self, known: Known) -> None:
         self.known = known
         self._charges: dict[str, deque[Charge]] = {}
-        self._own: dict[str, int] = {}
-        # Reservations and uncertain charges. They can make a call wait, but never refuse one.
+        self._reservations: set[Reservation] = set()
+        # By pool, what is not in the books: spent, held, and those with all that is reserved or
+        # uncertain. Only the first two can refuse a call. The rest can make it wait.
+        self._spent: dict[str, int] = {}
         self._held: dict[str, int] = {}
+        self._exposure: dict[str, int] = {}
         self._used: dict[str, tuple[int, Pool]] = {}
 
     def spent_micros(self, pool: Pool) -> int:
-        return self.known.booked.get(pool.id, 0) + self._own.get(pool.id, 0)
+        return self.known.booked.get(pool.id, 0) + self._spent.get(pool.id, 0)
 
-    def has_room(self, pool: Pool, now_ms: int) -> bool:
-        """Whether one more call may begin, whatever it costs."""
-        known, exposure = self.known, self._exposure(pool.id)
+    def held_micros(self, pool: Pool) -> int:
+        return self.known.held.get(pool.id, 0) + self._held.get(pool.id, 0)
+
+    def left_micros(self, pool: Pool) -> int:
+        return pool.limit_micros - self.spent_micros(pool) - self.held_micros(pool)
+
+    def has_room(self, pool: Pool, needed_micros: int, now_ms: int) -> bool:
+        reach = self._exposure.get(pool.id, 0) + needed_micros
         self._used[pool.id] = now_ms, pool
-        if exposure >= pool.limit_micros - known.booked.get(pool.id, 0):
+        if reach > self._left_in_books(pool.id, pool.limit_micros):
             return False
-        return known.share == WHOLE or exposure < self._allowance(pool.id, pool.limit_micros)
+        return self.known.share == WHOLE or reach <= self._allowance(pool.id, pool.limit_micros)
 
-    def hold(self, pools: Sequence[Pool], micros: int) -> None:
-        """A negative amount ends a reservation."""
-        _add(self._held, pools, micros)
+    def reserve(self, reservation: Reservation) -> None:
+        self._reservations.add(reservation)
+        _add(self._exposure, reservation.pools, reservation.micros)
+
+    def release(self, reservation: Reservation) -> None:
+        self._reservations.remove(reservation)
+        _add(self._exposure, reservation.pools, -reservation.micros)
 
     def charge(self, stream: str, charge: Charge) -> None:
         if charge.seq > self.known.marks.get(stream, 0):
@@ -67,6 +89,12 @@ class Spending:
             self._count(charge, 1)
             for pool in charge.pools:
                 self._used[pool.id] = charge.made_ms, pool
+
+    def end_hold(self, charge: Charge) -> None:
+        """For one that the books do not have yet. Otherwise it is theirs to end."""
+        self._count(charge, -1)
+        charge.hold_micros = 0
+        self._count(charge, 1)
 
     def forget_charges(self) -> None:
         for charges in self._charges.values():
@@ -77,22 +105,27 @@ class Spending:
     def oldest_charge_ms(self, otherwise: int) -> int:
         return min([otherwise, *(each[0].made_ms for each in self._charges.values())])
 
-    def report(self, streams: Iterable[str], waiting: Collection[str], now_ms: int) -> OrgReport:
+    def report(self, streams: Iterable[str], needs: Mapping[str, int], now_ms: int) -> OrgReport:
+        """`needs` has the room that the first waiting call needs, in each pool that stops one."""
         known = self.known
         self._used = {
-            name: (now_ms, pool) if self._exposure(name) else (at_ms, pool)
+            name: (now_ms, pool) if name in self._exposure else (at_ms, pool)
             for name, (at_ms, pool) in self._used.items()
-            if self._exposure(name) or abs(now_ms - at_ms) < _BUSY_MS
+            if name in self._exposure or abs(now_ms - at_ms) < _BUSY_MS
         }
         for name, (_, pool) in self._used.items() if known.share < WHOLE else ():
             self._allowance(name, pool.limit_micros)
+        largest: dict[str, int] = {}
+        for each in self._reservations if known.allowances else ():
+            for pool in () if each.must_fit else each.pools:
+                largest[pool.id] = max(largest.get(pool.id, 0), each.micros)
         uses = {
             name: Use(
-                exposure := self._exposure(name),
-                max(0, allowance - exposure),
+                max(0, allowance),
+                max(0, self._exposure.get(name, 0) - largest.get(name, 0)),
                 known.limits[name] - known.booked.get(name, 0),
+                needs.get(name, 0),
                 name in self._used,
-                name in waiting,
             )
             for name, allowance in known.allowances.items()
         }
@@ -106,9 +139,9 @@ class Spending:
         for name in (*grant.watched, *self._used) if grant.share < WHOLE else ():
             if (limit := limit_of(name)) is not None:
                 self._allowance(name, limit)
-        for name, use in report.uses.items():
-            if name in grant.rooms:
-                known.allowances[name] = use.exposure + grant.rooms[name]
+        for name in report.uses:
+            if name in grant.allowances:
+                known.allowances[name] = grant.allowances[name]
             elif name not in self._used:
                 del known.allowances[name]
         self._take_figures(answer)
@@ -122,6 +155,7 @@ class Spending:
         # An old stream's events can still be in the WAL. After a restart they must not count again.
         earlier = [mark for mark in known.marks.items() if mark[0] not in answer.marks]
         known.position, known.marks = answer.position, dict(earlier[-_MARKS_MAX:]) | answer.marks
+        known.held = answer.held
         if answer.is_whole:
             known.booked = {}
         for name, micros in answer.micros.items():
@@ -131,24 +165,27 @@ class Spending:
                 self._count(charge := charges.popleft(), -1)
                 for pool in charge.pools:
                     if pool.id in known.allowances:
-                        known.allowances[pool.id] -= max(0, charge.micros)
+                        known.allowances[pool.id] -= max(0, charge.micros) + charge.hold_micros
             if not charges:
                 del self._charges[stream]
+
+    def _left_in_books(self, name: str, limit_micros: int) -> int:
+        return limit_micros - self.known.booked.get(name, 0) - self.known.held.get(name, 0)
 
     def _allowance(self, name: str, limit_micros: int) -> int:
         known = self.known
         if name not in known.allowances:
             known.limits[name] = limit_micros
-            known.allowances[name] = (
-                (limit_micros - known.booked.get(name, 0)) * known.share // WHOLE
-            )
+            known.allowances[name] = self._left_in_books(name, limit_micros) * known.share // WHOLE
         return known.allowances[name]
 
-    def _exposure(self, name: str) -> int:
-        return self._own.get(name, 0) + self._held.get(name, 0)
-
     def _count(self, charge: Charge, sign: int) -> None:
-        _add(self._own if charge.is_certain else self._held, charge.pools, sign * charge.micros)
+        charge.is_unbooked = sign > 0
+        _add(self._exposure, charge.pools, sign * (charge.micros + charge.hold_micros))
+        if charge.is_certain:
+            _add(self._spent, charge.pools, sign * charge.micros)
+        if charge.hold_micros:
+            _add(self._held, charge.pools, sign * charge.hold_micros)
 
 
 def _add(sums: dict[str, int], pools: Sequence[Pool], micros: int) -> None:

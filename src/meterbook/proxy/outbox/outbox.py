@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
@@ -39,6 +39,7 @@ class _Place(Struct, gc=False):
     org_id: str
     source_id: str
     source_seq: int
+    request_id: str | None = None
 
 
 _decode_place = msgspec.json.Decoder(_Place).decode
@@ -129,6 +130,10 @@ class Outbox:
             if place.source_seq > marks.get(place.source_id, 0)
         )
         return in_order(msgspec.json.decode(event, type=UsageEvent) for event in later)
+
+    def events_of(self, request_ids: Container[str | None]) -> list[UsageEvent]:
+        own = (event for place, event in self._kept() if place.request_id in request_ids)
+        return [msgspec.json.decode(event, type=UsageEvent) for event in own]
 
     def keep_since(self, since_ms: int | None) -> None:
         """Keep the events from this time on, even once they are delivered."""

@@ -4,9 +4,10 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from meterbook.core.budgets.policy import OrgSpend, Policy, Report
+from meterbook.core.budgets.policy import ObjectNote, ObjectReport, OrgSpend, Policy, Report
 from meterbook.core.text import Id
 from meterbook.ops.proxies.answering import answer_report
+from meterbook.ops.proxies.objects import exchange_objects
 from meterbook.ops.proxies.policy import policy_for
 from meterbook.server.api.node import Call
 from meterbook.server.api.routing import Router
@@ -34,3 +35,15 @@ def get_policy(call: Call, params: Unless) -> Policy | None:
 def report_spend(call: Call, body: Report) -> dict[str, OrgSpend] | None:
     """For Meterbook's own proxy alone. The answer is 204 if its policy is out of date."""
     return answer_report(call.db, call.scope, body, call.node.prepared_budgets, call.now_ms)
+
+
+@router.route(
+    "POST",
+    "/v1/proxy/objects",
+    "proxy",
+    documented_body=dict[str, Any],
+    documented_answer=list[Any],
+)
+def report_objects(call: Call, body: ObjectReport) -> list[ObjectNote]:
+    """For Meterbook's own proxy alone: who made each file, batch or stored response."""
+    return exchange_objects(call.db, call.scope, body, call.now_ms)
