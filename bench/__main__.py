@@ -12,6 +12,7 @@ PARTS = {
     "imports": one_machine.imports,
     "upgrade": one_machine.upgrades,
     "proxy": in_front.relays,
+    "release": in_front.beside_the_release,
     "budgets": in_front.admission,
     "postgresql": larger.postgresql,
     "projectors": larger.side_by_side,

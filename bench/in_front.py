@@ -2,7 +2,7 @@
 
 import uvloop
 
-from bench import budgets, bulk, proxy
+from bench import budgets, bulk, earlier_proxy, proxy
 from bench.gateways import GATEWAYS
 from bench.plan import Plan, peer
 from bench.table import AtLeast, AtMost, Table
@@ -28,3 +28,10 @@ def admission(plan: Plan) -> None:
     with Table(f"The proxy, with {budgets.KEYS:,} keys and {budgets.BUDGETS:,} budgets") as table:
         for kept in uvloop.run(budgets.shares_kept(plan.runs)):
             table.row("Calls a second lost", 100 * (1 - kept), "%", AtMost(15))
+
+
+def beside_the_release(plan: Plan) -> None:
+    with Table("The proxy against the last release's") as table:
+        for kind, ratios in uvloop.run(earlier_proxy.ratios(plan.runs)).items():
+            for ratio in ratios:
+                table.row(f"Plain calls on {kind}", 100 * ratio, "%", AtLeast(95))

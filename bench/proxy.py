@@ -13,7 +13,7 @@ from typing import NamedTuple
 from bench.gateways import GATEWAYS
 from bench.load import Provider, call_for
 from bench.node import Books, new_books, peak_mib
-from tests.support.processes import Process, environment, wait_until
+from tests.support.processes import COMMAND, Process, environment, wait_until
 
 CONNECTIONS = 16
 OPEN_STREAMS = 500
@@ -79,7 +79,7 @@ async def measure(rounds: int, others: list[str]) -> tuple[dict[tuple, list[Figu
         return found, peak_mib(proxy.process.pid)
 
 
-def start_proxy(stack: ExitStack, books: Books, upstream_url: str) -> Process:
+def start_proxy(stack: ExitStack, books: Books, upstream_url: str, command=COMMAND) -> Process:
     config = {
         "listen": {"port": 0},
         "upstreams": [{"name": "openai", "protocol": "openai", "base_url": upstream_url}],
@@ -87,7 +87,9 @@ def start_proxy(stack: ExitStack, books: Books, upstream_url: str) -> Process:
     }
     (books.folder / "proxy.yaml").write_text(json.dumps(config))
     arguments = ["proxy", "--config", books.folder / "proxy.yaml"]
-    proxy = Process(books.folder / "proxy", arguments, environment(books.settings), cold=True)
+    proxy = Process(
+        books.folder / "proxy", arguments, environment(books.settings), command, cold=True
+    )
     stack.callback(proxy.stop)
     return proxy
 

@@ -28,7 +28,7 @@ _PREFIX_STEP = (
 )
 _PREFIX = re.compile(f"(?:{_PREFIX_STEP}){{0,8}}", re.ASCII)
 _ENDS_IN_PREFIX = re.compile(f"(?:^|{_PREFIX_STEP})$", re.IGNORECASE)
-_DEPLOYMENT = re.compile("/(?:deployments|engines)/([^/]+)/", re.IGNORECASE)
+_DEPLOYMENT = re.compile("/(?:deployments|engines)/([^/]+)(?=/)", re.IGNORECASE)
 # SDKs escape these four in the names of models. Any other escape may or may not be undone.
 _PLAIN_PATH = re.compile(r"(?:/(?:[\w.~:@+=,-]|%3[Aa]|%[24]0|%2[Ff])+)*", re.ASCII)
 
@@ -79,12 +79,12 @@ def address_of(method: str, raw_path: str, protocol: str, base_path: str = "") -
     named = {n: v for n, v in found.groupdict().items() if v} if found else {}
     deployments = _DEPLOYMENT.findall(path)
     model = named.pop("model", "") or "".join(deployments[-1:])
-    doubt = ""
+    doubt, in_arn = "", model.count("/") if model.startswith("arn:") else 0
     if not _PLAIN_PATH.fullmatch(raw_path.removesuffix("/") if raw_path == "/" else raw_path):
         doubt = "it has an empty segment, an escape or a character such as # or ;"
     elif has_dot_segments(own):
         doubt = "it has . or .. in it"
-    elif own.count("/") - model.count("/") > raw_path.count("/") or own.endswith("."):
+    elif own.count("/") - in_arn > raw_path.count("/") or "//" in own or own.endswith("."):
         doubt = "it has an escaped /, or ends in a dot"
     elif len(deployments) > 1 or len(model) > 255:
         doubt = "it names no one model"

@@ -27,10 +27,11 @@ _DISPOSITION = re.compile(
 )
 _PLAIN_HEADER = re.compile(
     rb"content-length: ?\d+|content-transfer-encoding: ?(?:binary|[78]bit)"
-    rb'|content-type: ?(?!multipart)[\w.+-]+/[\w.+-]+(?:; ?(?:charset=utf-8|codecs="?[\w., ]+"?))?',
+    rb"|content-type: ?(?!multipart|message)\w[ -~]*",
     re.IGNORECASE,
 )
 _PARTS_MAX, _PART_HEAD_BYTES_MAX = 1_000, 4_096
+_PLAIN_NAME = re.compile(rb"[!-~](?:[ -~]{0,253}[!-~])?")
 _SECOND_NAME = re.compile(rb"[;\s]name\W{0,3}=", re.IGNORECASE)
 
 # The fields on which a call is judged, each with the types that its value may have. A `dict` has
@@ -41,14 +42,18 @@ _JUDGED: Mapping[str, tuple[type, ...]] = {
         "model agent type service_tier inference_geo input_file_id endpoint file_id url": (str,),
         "stream background store generate include_usage": (bool,),
         "max_tokens max_completion_tokens max_output_tokens maxOutputTokens maxTokens": (int,),
-        "n best_of candidate_count candidateCount sampleCount": (int,),
+        "n best_of candidate_count candidateCount sampleCount sample_count": (int,),
         "speed": (str, int, float),
+        "serviceTier": (str, dict),
+        "tools": (list, dict),
         "stream_options generation_config generationConfig inferenceConfig parameters": (dict,),
         "background_options session response params body": (dict,),
-        "models fallbacks tools requests files file_ids": (list, str),
+        "models fallbacks requests files file_ids": (list, str),
     }.items()
     for name in names.split()
 }
+# An image has a background too, and Realtime has a word for no limit.
+_WORDS = {"background": ("transparent", "opaque", "auto"), "max_output_tokens": ("inf",)}
 # These hold the caller's own schemas, whose names mean nothing to the provider.
 _OPAQUE_IN_LISTS = frozenset(_JUDGED) - {"model", "params", "file_id"}
 _DEPTH_MAX = 4
@@ -81,7 +86,7 @@ def check_body(body: Body, content_type: str) -> None:
             raise BadInput(f"{name}: must be one value")
         if int in types and str not in types and not text_of(value).isdecimal():
             raise BadInput(f"{name}: must be a whole number")
-        if name == "model" and (not value or text_of(value).strip().encode() != value):
+        if name == "model" and not _PLAIN_NAME.fullmatch(value):
             raise BadInput("model: is not a plain name")
     return None
 
@@ -92,7 +97,7 @@ def check_json(body: Body) -> None:
             _check_object(body, 0)
         except msgspec.DecodeError:  # JavaScript writes half a pair where it cut a text
             _check_object(without_half_pairs(bytes(body)), 0)
-    except (ValueError, msgspec.DecodeError, RecursionError):
+    except (UnicodeError, msgspec.DecodeError, RecursionError):
         raise BadInput("the body is not one JSON object in UTF-8") from None
 
 
@@ -156,14 +161,14 @@ def _check_value(name: str, raw: Raw, types: tuple[type, ...], depth: int) -> No
         for item in _decode_list(raw) if depth < _DEPTH_MAX else ():
             if memoryview(item)[0] == ord("{"):
                 _check_object(item, depth + 1, is_item=True)
-    elif kind in (dict, list) or not _fits(msgspec.json.decode(raw), types):
+    elif kind in (dict, list) or not _fits(name, msgspec.json.decode(raw), types):
         wanted = {str: "plain text", bool: "true or false", int: "a whole number"}
         raise BadInput(f"{name}: must be {wanted.get(types[0], 'an object or a list')}")
 
 
-def _fits(value: Any, types: tuple[type, ...]) -> bool:
+def _fits(name: str, value: Any, types: tuple[type, ...]) -> bool:
     if isinstance(value, str):
-        return str in types and value == clean_name(value).strip()
+        return value == clean_name(value).strip() if str in types else value in _WORDS.get(name, ())
     is_whole = isinstance(value, float) and value.is_integer()
     return value is None or type(value) in types or (is_whole and int in types)
 

@@ -82,7 +82,8 @@ def generation(*limits: str, counts: Iterable[str] = (), replies_per: str = "") 
         if (prompts := _decode_list(fields.get(replies_per, NULL))) and not _is_number(prompts[0]):
             replies *= len(prompts)
         limit, prompt = _largest(fields, limits), len(body) + _PREAMBLE_TOKENS
-        tier = name_in(value_at(fields, "service_tier") or value_at(fields, "serviceTier.type"))
+        tier = value_at(fields, "service_tier") or value_at(fields, "serviceTier")
+        tier = name_in(at(tier, "type") or tier)
         own = Bounds(
             "",
             prompt,
@@ -121,7 +122,9 @@ def predictions(body: Body) -> list[Bounds]:
     """Imagen makes four images of each instance, unless it is told otherwise."""
     fields = _decode_fields(body) or {}
     instances = len(_decode_list(fields.get("instances", NULL)) or [NULL])
-    count = instances * (_largest(fields, ["parameters.sampleCount"]) or 4)
+    count = instances * (
+        _largest(fields, ["parameters.sampleCount", "parameters.sample_count"]) or 4
+    )
     return [input_only(body)[0]._replace(replies=count)]
 
 

@@ -83,6 +83,7 @@ class Meter:
         name = name_of(kind, attempt.target.provider, reader.made_id)
         owner = owner_name(info.caller.owner, info.caller.key.id)
         made = ProviderObject(info.caller.key.org_id, owner, batch_bounds=info.fields.batch_bounds)
+        made.upstream = attempt.target.upstream.name
         if is_job:
             made.begun = jobs.as_begun(name, _event(attempt, reader, "success"))
             made.begun.hold_micros = _hold_of(attempt)

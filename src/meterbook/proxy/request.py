@@ -172,8 +172,9 @@ def _doubt_in(query: str, route: Route) -> str:
     for name, value in parse_qsl(query, keep_blank_values=True):
         if route.session and name in ("model", "deployment"):
             models.add(value if value == clean_name(value).strip() else "")
-        elif name == "alt" and value not in ("sse", "json", "media"):
-            return "alt must be sse or json"
+        elif name in ("alt", "$alt"):
+            if value.partition(";")[0] not in ("sse", "json", "media"):
+                return "alt must be sse or json"
         # A stored response is streamed again by a parameter.
         elif _STEERING.fullmatch(name) and (route.kind == "metered" or name[0] in "$_"):
             return f"{clean_name(name)[:40]} is not a parameter of this route"

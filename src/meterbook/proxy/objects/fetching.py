@@ -9,7 +9,7 @@ from urllib.parse import quote
 from aiohttp import ClientSession
 from multidict import CIMultiDict, CIMultiDictProxy
 
-from meterbook.core.times import DAY_MS, SECOND_MS, now_ms
+from meterbook.core.times import DAY_MS, MINUTE_MS, SECOND_MS, now_ms
 from meterbook.protocols.batches import BatchReader
 from meterbook.protocols.request import RequestFields
 from meterbook.proxy import upstream
@@ -33,6 +33,10 @@ _AT_ONCE_MAX = 32
 _GIVE_UP_MS = 30 * DAY_MS
 
 _log = logging.getLogger(__name__)
+
+
+class _Gone(Exception):
+    """The provider does not have it, or does not have it yet."""
 
 
 class Fetcher:
@@ -94,6 +98,9 @@ class Fetcher:
         try:
             if has_ended := age_ms > _GIVE_UP_MS or await self._read(made):
                 self._meter.ended_jobs.add(name)
+        except _Gone:
+            if has_ended := age_ms > MINUTE_MS:
+                self._meter.ended_jobs.add(name)
         except (LookupError, *upstream.UPSTREAM_FAILURES) as error:
             _log.warning("a result could not be fetched", extra={"cause": type(error).__name__})
             has_ended = False
@@ -132,7 +139,7 @@ class Fetcher:
         headers = CIMultiDictProxy(CIMultiDict(made.fetch.headers))
         async with await upstream.send(self._session, info, headers, b"", target) as reply:
             if reply.status != 200:
-                raise LookupError(reply.status)
+                raise _Gone if reply.status in (404, 410) else LookupError(reply.status)
             attempt.note_head(reply.status, reply.headers)
             kinds = (reply.headers.get(name, "") for name in ("content-type", "content-encoding"))
             tap = attempt.tap = Tap(info.route.reader(), next(kinds), next(kinds))

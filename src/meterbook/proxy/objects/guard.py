@@ -52,7 +52,8 @@ class Guard:
             if not await self._fetcher.has_ended(made[0].begun.event_id):
                 return refusals.NOT_FETCHED
         bounds = made[0].batch_bounds if made[0] and len(made) == 1 else None
-        return Found(targets[place], bounds)
+        at_maker = (each for each in targets if made[0] and each.upstream.name == made[0].upstream)
+        return Found(next(at_maker, targets[place]), bounds)
 
     async def own_among(self, info: RequestInfo, target: Target, ids: list[str]) -> set[str]:
         names = {name_of(info.route.lists, target.provider, each): each for each in ids}

@@ -49,6 +49,8 @@ class Fetch(Struct):
 class ProviderObject(Struct, omit_defaults=True):
     org_id: str
     owner: str
+    # Where it was made, which may have been a spare.
+    upstream: str = ""
     # For a batch, its files, and a background response: the event that began the work.
     begun: UsageEvent | None = None
     # For work on the org's key, whose result the proxy fetches itself.
@@ -171,6 +173,6 @@ class ObjectStore:
                 event = msgspec.json.decode(path.read_bytes(), type=UsageEvent)
                 owner = owner_name(event.account_id or "", event.virtual_key_id or "")
                 is_output = path.name.startswith("file-")
-                self.add(path.name, ProviderObject(event.org_id, owner, event, None, is_output))
+                self.add(path.name, ProviderObject(event.org_id, owner, "", event, None, is_output))
         if not self._unsaved:
             shutil.rmtree(folder, ignore_errors=True)
