@@ -43,7 +43,7 @@ def test_rows_are_built_in_the_order_of_their_columns():
     assert schema.ledger.columns.keys() == ["entry_no", "org_no", *Entry._fields[2:]]
 
 
-def test_an_upgrade_mends_caps_and_finds_who_made_each_token(settings):
+def test_an_upgrade_mends_caps_and_finds_who_made_each_token_and_key(settings):
     stored = [
         """INSERT INTO budgets VALUES ('o', 'a', '{"limit_micros": -1}'), ('o', 'b', 'torn'),
             ('o', 'c', '{"limit_micros": 9999999999000000}')""",
@@ -54,6 +54,31 @@ def test_an_upgrade_mends_caps_and_finds_who_made_each_token(settings):
             f"INSERT INTO tokens VALUES ('t{n}', '{n}', 'admin', 'o', '', '', '', 0, NULL, '')",
             f"INSERT INTO audit_trail VALUES ({n}, 'o', '{actor}', 'token.create', 't{n}', '', 0)",
         ]
+    # Each key's maker, account and end, and then whether it is self-made and what it shares.
+    keys = {
+        "capped": ("the command line", "bo", 0, (0, "")),
+        "newer": ("t0 (laptop)", "bo", 0, (0, "")),
+        "by token": ("user (phone)", "bo", 0, (1, "capped")),
+        "by link": ("a link for the role user", "bo", 0, (1, "capped")),
+        "by sso": ("bo", "bo", 0, (1, "capped")),
+        "revoked": ("bo", "bo", 5, (1, "")),
+        "assigned to cy": ("bo", "bo", 0, (0, "")),
+        "of cy": ("cy", "cy", 0, (1, "assigned to cy")),
+        "given none": ("di", "di", 0, (1, "")),
+        "of an admin": ("ana", "ana", 0, (0, "")),
+    }
+    for n, (key, (actor, account, ended, _)) in enumerate(keys.items(), 3):
+        stored += [
+            f"""INSERT INTO issued_keys VALUES
+                ('{key}', 'o', '{n}', '{account}', '', '', {n}, 0, {ended})""",
+            f"INSERT INTO audit_trail VALUES ({n}, 'o', '{actor}', 'key.create', '{key}', '', 0)",
+        ]
+    stored += [
+        "INSERT INTO tokens VALUES ('user', 'u', 'user', 'o', 'bo', '', '', 0, NULL, '')",
+        """INSERT INTO budgets VALUES ('o', 'cap-capped', '{"where": {"key": ["capped"]}}')""",
+        """INSERT INTO managed_key_control_events VALUES (1, 'o', 'e',
+            'assigned to cy', 'key_assigned', 9, NULL, 'cy', '', '', '', '', '', '')""",
+    ]
     settings.folder.mkdir()
     with closing(database_of(settings)) as db:
         with patch("meterbook.storage.migrate.SCHEMA_VERSIONS", ("0001", "0002")):
@@ -65,10 +90,15 @@ def test_an_upgrade_mends_caps_and_finds_who_made_each_token(settings):
         migrate(db)
 
         with db.read() as tx:
-            low, torn, high = tx.values(text("SELECT budget_json FROM budgets ORDER BY budget_id"))
+            low, torn, high, cap = tx.values(
+                text("SELECT budget_json FROM budgets ORDER BY budget_id")
+            )
+            shares = tx.rows(text("SELECT key_id, is_self_made, given_id FROM issued_keys"))
             makers = tx.values(text("SELECT made_by FROM tokens ORDER BY token_id"))
     assert [msgspec.json.decode(each)["limit_micros"] for each in (low, high)] == [0, 10**15]
-    assert (torn, makers) == ("torn", ["ana", "ana", ""])
+    assert (torn, makers) == ("torn", ["ana", "ana", "", ""])
+    assert {row[0]: row[1:] for row in shares} == {key: each[3] for key, each in keys.items()}
+    assert msgspec.json.decode(cap)["where"]["key"] == ["capped", "by token", "by link", "by sso"]
 
 
 def test_a_database_newer_than_the_code_is_refused(books):

@@ -8,6 +8,7 @@ from msgspec import Struct
 from sqlalchemy import select
 
 from meterbook.core.paging import Page, Paging
+from meterbook.core.provider_ids import endpoint_for
 from meterbook.core.scope import Scope
 from meterbook.core.times import now_ms, to_datetime
 from meterbook.storage.database import Database
@@ -54,8 +55,19 @@ def list_changes(db: Database, scope: Scope, org_id: str | None, paging: Paging)
             r.actor,
             r.action,
             r.subject,
-            msgspec.json.decode(r.details_json),
+            _shown_to(scope, r.action, msgspec.json.decode(r.details_json)),
         )
         for r in rows
     ]
     return Page(items, cursor)
+
+
+def _shown_to(scope: Scope, action: str, details: dict[str, Any]) -> dict[str, Any]:
+    """A budget can name endpoints, and those can hold a provider's ids."""
+    if action != "budget.set":
+        return details
+    if endpoints := details["where"].get("endpoint"):
+        details["where"]["endpoint"] = [endpoint_for(scope, each) for each in endpoints]
+    if details.get("each") == "endpoint":
+        details["overrides"] = {endpoint_for(scope, v): n for v, n in details["overrides"].items()}
+    return details

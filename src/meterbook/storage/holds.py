@@ -13,13 +13,15 @@ from meterbook.storage.schema import facts, holds, label_sets
 from meterbook.storage.transaction import Transaction
 
 # Every zone's days begin on a quarter of an hour.
-_SLOT = facts.c.request_ms - facts.c.request_ms % literal_column("900000")
+_SLOT = holds.c.request_ms - holds.c.request_ms % literal_column("900000")
 
 
 def store_holds(tx: Transaction, micros: Mapping[int, int]) -> None:
     """By execution. 0 ends a hold, and one that an admin has released stays released."""
     tx.delete(holds, [(fact_id,) for fact_id in micros], holds.c.released_ms == 0)
-    tx.insert_new(holds, [(fact_id, each, 0) for fact_id, each in micros.items() if each])
+    if held := [fact_id for fact_id, each in micros.items() if each]:
+        times = select(facts.c.fact_id, facts.c.request_ms).where(tx.one_of(facts.c.fact_id, held))
+        tx.insert_new(holds, [(id_, at_ms, micros[id_], 0) for id_, at_ms in tx.rows(times)])
 
 
 def sums_of_holds(
@@ -70,7 +72,7 @@ def _standing(
         .select_from(with_tags(source, facts) if has_tags else source)
         .where(
             holds.c.released_ms == 0,
-            func.coalesce(facts.c.request_ms, -1) >= since_ms,
+            holds.c.request_ms >= since_ms,
             func.coalesce(facts.c.exclusion, "-") == "",
             func.coalesce(label_sets.c.org_id, "") == org_id,
         )

@@ -503,7 +503,12 @@ proxy_holdings = _table(
 )
 
 # The most that an execution can have cost, while its cost is not known. It is in no total.
-holds = _table("holds", ["fact_id"], *_of(INT, "fact_id", "micros", "released_ms"))
+holds = _table(
+    "holds",
+    ["fact_id"],
+    *_of(INT, "fact_id", "request_ms", "micros", "released_ms"),
+    Index("holds_by_time", "request_ms"),
+)
 
 # Who made each file, batch or other object at a provider. Its name is a digest of its id.
 provider_objects = _table(

@@ -68,6 +68,12 @@ def test_a_providers_ids_reach_only_admins_and_the_calls_owner(books):
     in_team(books, "ana", "red")
     books.control(control("c", account_id="ana", credential_id="own"))
     books.put("/v1/budgets/b", period="month", action="alert", limit_micros=1)
+    books.put("/v1/channels/c", webhook="http://127.0.0.1:9/", alerts=["digest.weekly"])
+    paths = [f"/v1/files/file-SECRET{name}/content" for name in "ab"]
+    each = {"where": {"endpoint": paths, "team": ["red"]}, "overrides": {paths[0]: 7}}
+    books.put(
+        "/v1/budgets/e", period="month", action="alert", limit_micros=9, each="endpoint", **each
+    )
     books.send(
         fetch("a", source="proxy", hold_micros=5),
         fetch("doubtful", virtual_key_id="k", credential_id="other"),
@@ -82,6 +88,11 @@ def test_a_providers_ids_reach_only_admins_and_the_calls_owner(books):
         assert [asked for asked, text in answers(reader, questions) if "SECRET" in text] == []
         rows = reader.get("/v1/stats/analysis", by="endpoint")["rows"]
         assert [pick(row, "endpoint amount_micros") for row in rows] == [(CONTENT, 20)]
+        budgets = [b for b in reader.all("/v1/budgets", limit=1) if b["id"] == "e"]
+        assert [pick(b, "value limit_micros spent_micros") for b in budgets] == [
+            (CONTENT, 7, 10),
+            (CONTENT, 9, 10),
+        ]
         (stack,) = reader.get("/ui/stacks", by="endpoint")["stacks"]
         assert (stack["id"], stack["figures"][-1]) == (CONTENT, "20")
         (row,) = reader.get("/v1/stats/latency", by="endpoint")["rows"]
@@ -143,3 +154,34 @@ def test_an_explanation_tells_a_lead_of_nobody_outside_the_team(books):
         answer = lead.get("/ui/explanation", event_id=any_id)
         assert [each["raw_event"]["event_id"] for each in answer["executions"]] == [event_id]
         assert "HIDDEN" not in str(answer)
+
+
+@pytest.mark.parametrize("engine", ["sqlite"])
+def test_a_budget_names_nobody_else_to_a_lead_and_no_upstream_to_a_user(books):
+    def budget(name, **fields):
+        books.put(f"/v1/budgets/{name}", period="total", action="alert", limit_micros=99, **fields)
+
+    def shown(caller):
+        return [pick(b, "id value spent_micros") for b in caller.all("/v1/budgets")]
+
+    in_team(books, "ana", "red")
+    books.send(
+        call("before", virtual_key_id="k", account_id="bo", output_tokens=1),
+        call(
+            "after",
+            "2026-05-01T00:00:00Z",
+            virtual_key_id="k",
+            credential_id="up",
+            output_tokens=2,
+            **ANA,
+        ),
+    )
+    books.post("/v1/keys/assign", key="k", effective_from="2026-04-01", commit=True, **ANA)
+    budget("key", where={"key": ["k"]}, each="account")
+    budget("keys", where={"account": ["ana"]}, each="key", overrides={"bo's": 1})
+    budget("team", where={"team": ["red"]}, each="account", overrides={"bo": 1})
+    budget("upstreams", where={"account": ["ana"]}, each="upstream")
+
+    theirs = [("key", "ana", 20), ("keys", "k", 20), ("team", "ana", 20)]
+    assert shown(books.as_("viewer", team="red")) == [*theirs, ("upstreams", "up", 20)]
+    assert shown(books.as_("user", **ANA)) == [*theirs, ("upstreams", "", 20)]

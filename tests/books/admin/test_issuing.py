@@ -8,7 +8,7 @@ from meterbook.core.budgets.policy import Policy
 from meterbook.core.digests import secret_digest as digest
 from meterbook.core.errors import BadInput
 from meterbook.core.scope import SERVICE
-from tests.support.harness import Caller, call, pick
+from tests.support.harness import Caller, call, control, pick
 
 
 def test_a_key_is_shown_once_stored_hashed_and_listed_with_its_last_use(books):
@@ -209,7 +209,36 @@ def test_a_persons_own_keys_share_the_cap_and_terms_that_they_were_given(open_wi
     assert at_proxy(books, late) == ("ana", None, {"models": ["gpt-*"], "rpm": 2})
 
 
-def test_all_follows_the_owner_when_a_key_is_assigned(open_with):
+def test_nobody_gets_past_their_cap_by_editing_revoking_or_making_a_key(open_with):
+    books = open_with(users_make_keys=True)
+    ana, bo = (books.as_("user", account_id=person) for person in ("ana", "bo"))
+
+    def limits(caller):
+        return [pick(b, "period limit_micros") for b in caller.all("/v1/budgets")]
+
+    given = books.post("/v1/keys", account_id="ana", cap_micros=900)
+    books.now_ms += 1
+    mistake = books.post("/v1/keys", account_id="ana")
+    books.delete(f"/v1/keys/{mistake['id']}")
+    books.now_ms += 1
+    ana.delete(f"/v1/keys/{given['id']}")
+    ana.post("/v1/keys", account_id="ana")
+    assert limits(ana) == [("month", 900)]
+
+    key = books.post("/v1/keys", account_id="bo")
+    for_good = {"period": "total", "action": "block", "where": {"key": [key["id"]]}}
+    books.put(f"/v1/budgets/cap-{key['id']}", limit_micros=50, **for_good)
+    assert [patch(bo, key, cap_micros=micros) for micros in (None, 10**9, 50)] == [403] * 3
+
+    give(books, key["id"], "cy", since="2026-08-02")
+    own = bo.post("/v1/keys", account_id="bo")
+    books.now_ms += 2 * 86_400_000
+    assert [b["id"] for b in bo.all("/v1/budgets")] == [f"cap-{own['id']}"]
+    assert limits(bo) == limits(books.as_("user", account_id="cy")) == [("total", 50)]
+
+
+@pytest.mark.parametrize("by_control_event", [False, True])
+def test_all_follows_the_owner_when_a_key_is_assigned(open_with, by_control_event):
     books = open_with(users_make_keys=True)
     books.price()
     teams = {"ana": "red", "bo": "blue"}
@@ -223,7 +252,10 @@ def test_all_follows_the_owner_when_a_key_is_assigned(open_with):
         ana.post("/v1/keys", account_id="ana"),
     )
 
-    give(books, key["id"], "bo")
+    if by_control_event:
+        books.control(control("c", key["id"], account_id="bo"))
+    else:
+        give(books, key["id"], "bo")
     spend(books, key, "bo", 1)
     spend(books, own, "ana", 2)
 

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Meta, Struct
 from sqlalchemy import select
 
-from meterbook.books.admin.caps import hand_over
+from meterbook.books.admin.caps import handing_over
 from meterbook.books.admin.entries import Reason
 from meterbook.books.ledger.booking import book_changes
 from meterbook.books.owners.controls import load_controls
@@ -34,7 +34,6 @@ from meterbook.storage import lookup
 from meterbook.storage.audit import record_change
 from meterbook.storage.database import Database
 from meterbook.storage.installation import note_new_policy, read_installation
-from meterbook.storage.issued_keys import keys_with_ids
 from meterbook.storage.log.head import begin_booking, lock_head
 from meterbook.storage.schema import control_events
 from meterbook.storage.searching import ids_matching
@@ -163,12 +162,9 @@ def _with_assignment(
                 effective_from=from_ms,
                 account_id=request.account_id,
             )
-            store_control_event(tx, msgspec.json.encode(event))
             note_new_policy(tx)
-            before, after = (owning(c, max(from_ms, now_ms)) for c in (controls, [*controls, new]))
-            if before and after and before.claim.account_id != after.claim.account_id:
-                for row in keys_with_ids(tx, org_id, [request.key]):
-                    hand_over(tx, scope, row, request.account_id, now_ms)
+            with handing_over(scope, now_ms, tx, {(org_id, request.key)}):
+                store_control_event(tx, msgspec.json.encode(event))
             record_change(
                 tx,
                 scope,

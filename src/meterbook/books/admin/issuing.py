@@ -9,7 +9,14 @@ from msgspec import UNSET, Meta, Struct, structs
 from sqlalchemy import select, update
 
 from meterbook.books.admin.budgets import check_room
-from meterbook.books.admin.caps import adopt_self_made, caps_of, given_key, set_cap, share
+from meterbook.books.admin.caps import (
+    adopt_self_made,
+    caps_of,
+    given_key,
+    is_plain_cap,
+    set_cap,
+    share_new,
+)
 from meterbook.books.owners.directory import (
     Change,
     Changes,
@@ -112,7 +119,7 @@ def issue_key(db: Database, scope: Scope, request: KeyRequest, clock: Clock) -> 
         new = _issue(tx, scope, org_id, owner, request, limits, clock)
         (row,) = keys_with_ids(tx, org_id, [new.id])
         if given:
-            share(tx, scope, given, [row])
+            share_new(tx, scope, given, new.id)
         elif not row.is_self_made:
             adopt_self_made(tx, scope, row, owner, clock())
         check_room(tx, org_id)
@@ -316,6 +323,8 @@ def _refuse_widening(tx: Transaction, row: Any, wanted: Limits, changes: dict[st
     cap, new_cap = caps_of(tx, row.org_id, [row]).get(row.key_id), changes.get("cap_micros", 0)
     if cap is not None and (new_cap is None or new_cap > cap):
         raise _too_wide("cap_micros")
+    if "cap_micros" in changes and not is_plain_cap(tx, row.org_id, row.key_id):
+        raise Forbidden("cap_micros: an admin has set this key's budget, so ask them to change it")
 
 
 def _too_wide(field: str) -> Forbidden:

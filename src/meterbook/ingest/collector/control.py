@@ -1,6 +1,7 @@
 """Stores control events: who owned a key, and from when."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 import msgspec
 from msgspec import Raw, Struct
@@ -36,9 +37,18 @@ class ControlEvent(Struct, kw_only=True):
 
 _decode = msgspec.json.Decoder(ControlEvent).decode
 _COLUMNS = control_events.columns.keys()[1:-1]
+_ORG, _KEY = map(_COLUMNS.index, ("org_id", "virtual_key_id"))
 
 
-def ingest_control_events(db: Database, scope: Scope, raws: Sequence[bytes | Raw]) -> Receipt:
+def ingest_control_events(
+    db: Database,
+    scope: Scope,
+    raws: Sequence[bytes | Raw],
+    around: Callable[[Transaction, set[tuple[str, str]]], AbstractContextManager[object]] = (
+        lambda *_: nullcontext()
+    ),
+) -> Receipt:
+    """They are stored within `around`, which is given the org and the id of each key named."""
     scope.require("admin")
     receipt, rows = Receipt(), []
     for index, raw in enumerate(raws):
@@ -46,7 +56,8 @@ def ingest_control_events(db: Database, scope: Scope, raws: Sequence[bytes | Raw
             rows.append(_row(scope, raw))
         except (BadInput, Forbidden) as error:
             receipt.reject(index, error)
-    with db.write() as tx:
+    keys = {(str(row[_ORG]), str(row[_KEY])) for row in rows}
+    with db.write() as tx, around(tx, keys):
         receipt.accepted = _store(tx, rows)
     receipt.duplicated = len(rows) - receipt.accepted
     return receipt

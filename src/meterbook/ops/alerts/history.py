@@ -25,6 +25,7 @@ from meterbook.storage.schema import alerts, deliveries
 from meterbook.storage.transaction import Transaction
 
 Occasion = tuple[object, ...]
+_ENDPOINTS = ("/", "v1", "http://", "https://")
 
 
 class Finding(NamedTuple):
@@ -137,7 +138,7 @@ def list_alerts(db: Database, scope: Scope, org_id: str | None, paging: Paging) 
         items, currency = dict[int, AlertItem](), read_installation(tx).currency
         for row in rows:
             data = msgspec.json.decode(row.data_json)
-            if str(data.get("value")).startswith("/"):  # of a budget for each endpoint
+            if str(data.get("value")).startswith(_ENDPOINTS):  # of a budget for each endpoint
                 data["value"] = endpoint_for(scope, data["value"])
             message = sentence_of(row.type, data, currency)
             items[row.alert_no] = AlertItem(

@@ -1,10 +1,12 @@
 """Where each budget stands: spent, left, its reset, and when it will run out at this pace."""
 
+from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from meterbook.books.admin.budgets import CAP_PREFIX, read_budgets
 from meterbook.books.owners.directory import teams_at
@@ -13,6 +15,7 @@ from meterbook.core.budgets.budget import Budget, Period, Pool, period_at, pool_
 from meterbook.core.calendar import LAST_BUCKET_MS
 from meterbook.core.dimensions import HIDDEN_FROM_USERS, TEAM
 from meterbook.core.paging import Page, Paging
+from meterbook.core.provider_ids import sees_provider_ids, without_ids
 from meterbook.core.scope import READERS, Scope
 from meterbook.core.times import DAY_MS, HOUR_MS, LAST_MS
 from meterbook.reports.budgets.spend import load_org_budgets
@@ -27,6 +30,7 @@ _PACE_MS = 7 * DAY_MS
 class BudgetItem(Struct):
     """One for each value of a budget with `each`. A balance has no limit and no spend.
 
+    Values that differ only in what the caller may not see are shown alike.
     `held_micros` is for calls whose cost is not known yet. It is not spent, and not left.
     `runs_out_at` is null if, at the pace of the last 7 days, the limit lasts until the reset.
     `budget` is the definition. It is on a budget's first item only, and never shown to a user.
@@ -54,7 +58,7 @@ def list_budgets(
 ) -> Page[BudgetItem]:
     """By id and value. A user or a team's viewer gets those that count nobody else's spend."""
     scope.require(*READERS, "user")
-    org_id, after = scope.org(org_id), paging.after(tuple[str, str])
+    org_id, after = scope.org(org_id), paging.after(tuple[str, str, int])
     with db.read() as tx:
         stored = {each.id: each for each in read_budgets(tx, org_id)}
         budgets = {name: each.budget for name, each in stored.items()}
@@ -66,22 +70,33 @@ def list_budgets(
     for pool in (*spend.pools.values(), *held.pools.values()):
         values[pool.budget_id].add(pool.value)
     pools = []
+    # A key's earlier owner made some of its calls, so not even a user is shown the ids here.
+    hides_ids = own is not None or not sees_provider_ids(scope)
+
+    def shown_as(name: str | None, value: str) -> str:
+        if scope.role == "user" and name in HIDDEN_FROM_USERS:
+            return ""
+        return without_ids(value) if name == "endpoint" and hides_ids else value
+
     for name, budget in budgets.items():
         within = period_at(budget.period, calendar, now_ms)
         shown = _values_shown(budget, values[name], own, shared.get(name, set()))
-        pools += [
-            (pool_of(name, budget, value, within), own is None and not n)
-            for n, value in enumerate(shown)
-        ]
+        alike = Counter[str | None]()
+        for n, value in enumerate(shown):
+            pool = pool_of(name, budget, value, within)
+            pool = pool._replace(value=value and shown_as(budget.each, value))
+            alike[pool.value] += 1
+            pools.append((pool, alike[pool.value], own is None and not n))
 
-    def key_of(each: tuple[Pool, bool]) -> tuple[str, str]:
-        return each[0].budget_id, each[0].value or ""
+    def key_of(each: tuple[Pool, int, bool]) -> tuple[str, str, int]:
+        return each[0].budget_id, each[0].value or "", each[1]
 
     later = sorted((each for each in pools if not after or key_of(each) > after), key=key_of)
     page, cursor = paging.take(later[: paging.limit + 1], key_of)
     items = []
-    for pool, has_definition in page:
+    for pool, _, has_definition in page:
         budget, spent = pool.budget, spend.micros.get(pool.id, 0)
+        budget = _without_ids(budget) if hides_ids else budget
         on_hold = held.micros.get(pool.id, 0)
         left, is_balance = pool.limit_micros - spent - on_hold, budget.period == "balance"
         out_ms = _runs_out_ms(pool, left, spent, recent.get(pool.id, 0), now_ms)
@@ -108,6 +123,15 @@ def list_budgets(
             )
         )
     return Page(items, cursor)
+
+
+def _without_ids(budget: Budget) -> Budget:
+    if endpoints := budget.where.get("endpoint"):
+        shown = list(dict.fromkeys(map(without_ids, endpoints)))
+        budget = replace(budget, where=budget.where | {"endpoint": shown})
+    if budget.each == "endpoint":
+        budget = replace(budget, overrides={without_ids(v): n for v, n in budget.overrides.items()})
+    return budget
 
 
 def _runs_out_ms(pool: Pool, left: int, spent: int, recent: int, now_ms: int) -> int:
@@ -157,11 +181,16 @@ def _values_shown(
         if each
         else []
     )
-    if own is None or any(
-        set(values) <= own.get(name, set()) | (sharing if name == "key" else set())
-        for name, values in budget.where.items()
-    ):
+    if own is None:
         return listed or [None]
+    theirs = own | {"key": own["key"] | sharing}
+    if by := {n for n, values in budget.where.items() if set(values) <= theirs.get(n, set())}:
+        if each not in theirs:
+            return listed or [None]
+        # An override can name anyone, and a key may have been used by other accounts.
+        spent = used if by != {"key"} or each == "key" else set()
+        shown = [value for value in listed if value in theirs[each] or value in spent]
+        return shown if shown or used else [None]
     # With no filter on other people, a default for each is the caller's even before any spend.
     unused = own.get(each, ()) if budget.where.keys().isdisjoint(own) else ()
     return sorted({*listed, *unused} & own.get(each, set()))

@@ -1,10 +1,12 @@
 """The routes that store events, and tell their senders what has not come."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Annotated
 
 from msgspec import Meta, Raw, Struct
 
+from meterbook.books.admin.caps import handing_over
 from meterbook.core.events.batch import BATCH_EVENTS_MAX, Receipt, split_batch
 from meterbook.core.events.event import UsageEvent
 from meterbook.core.scope import SENDERS
@@ -51,7 +53,8 @@ def store_events(call: Call, events: Sequence[bytes | Raw], allocated_seq: int =
 @router.route("POST", "/v1/control-events:batch", "admin", documented_body=ControlBatch)
 def send_control_events(call: Call, body: bytes) -> Receipt:
     """Store control events, which say who owned a key and from when."""
-    return ingest_control_events(call.db, call.scope, split_batch(body).events)
+    around = partial(handing_over, call.scope, call.now_ms)
+    return ingest_control_events(call.db, call.scope, split_batch(body).events, around)
 
 
 @router.route("GET", "/v1/diagnostics/completeness", *SENDERS)

@@ -1,6 +1,8 @@
 """Everything that the third version of the format adds to the second."""
 
 import json
+import time
+from typing import Any
 
 from alembic import op
 from sqlalchemy import text
@@ -13,13 +15,17 @@ down_revision = "0002"
 
 
 _MICROS_MAX = 10**15
+_SET_BUDGET = text("UPDATE budgets SET budget_json = :json WHERE org_id = :org AND budget_id = :id")
 
 
 def upgrade() -> None:
     _add_people()
     _find_makers_of_tokens()
     _bring_limits_into_range()
-    _table("holds", "fact_id", _of(INT, "fact_id micros released_ms"))
+    _mark_self_made_keys()
+    _share_given_keys(time.time_ns() // 1_000_000)
+    _table("holds", "fact_id", _of(INT, "fact_id request_ms micros released_ms"))
+    op.create_index("holds_by_time", "holds", ["request_ms"])
     _table(
         "provider_objects",
         "org_id name",
@@ -63,7 +69,6 @@ def _find_makers_of_tokens() -> None:
 def _bring_limits_into_range() -> None:
     """`keys create --cap` stored any number, and a budget out of range could not be read back."""
     run = op.get_bind().execute
-    mend = text("UPDATE budgets SET budget_json = :json WHERE org_id = :org AND budget_id = :id")
     for org_id, budget_id, as_json in run(text("SELECT * FROM budgets")).all():
         try:
             budget = json.loads(as_json)
@@ -72,4 +77,72 @@ def _bring_limits_into_range() -> None:
             continue
         if limit != budget["limit_micros"]:
             mended = json.dumps(budget | {"limit_micros": limit})
-            run(mend, {"json": mended, "org": org_id, "id": budget_id})
+            run(_SET_BUDGET, {"json": mended, "org": org_id, "id": budget_id})
+
+
+def _mark_self_made_keys() -> None:
+    """A user made it: by a token, a link or single sign-on.
+
+    The trail does not give the role of someone from single sign-on. Whoever has done more than
+    look after their own keys is an admin.
+    """
+    run = op.get_bind().execute
+    users = set(run(text("SELECT token_id FROM tokens WHERE role = 'user'")).scalars())
+    trail = """SELECT actor, action, key_id, account_id FROM audit_trail
+        LEFT JOIN issued_keys ON key_id = subject"""
+    admins, made = set(), []
+    for actor, action, key_id, account_id in run(text(trail)):
+        if account_id != actor or action not in ("key.create", "key.rotate", "key.revoke"):
+            admins.add(actor)
+        if action == "key.create" and key_id:
+            made.append((actor, key_id))
+    for actor, key_id in made:
+        is_user = actor == "a link for the role user" or actor.partition(" ")[0] in users
+        if is_user or actor not in admins:
+            run(text("UPDATE issued_keys SET is_self_made = 1 WHERE key_id = :id"), {"id": key_id})
+
+
+def _share_given_keys(now_ms: int) -> None:
+    """Put each self-made key that is in force under the key that a new one would share."""
+    run = op.get_bind().execute
+    with_owners = """SELECT k.*, b.budget_json, (
+            SELECT c.account_id FROM managed_key_control_events c
+            WHERE c.org_id = k.org_id AND c.virtual_key_id = k.key_id AND c.account_id <> ''
+                AND c.change_type <> 'virtual_key_revoked' AND c.effective_from <= :now
+                AND (c.effective_to IS NULL OR c.effective_to > :now)
+            ORDER BY c.effective_from DESC, c.control_no DESC LIMIT 1
+        ) AS owner
+        FROM issued_keys k
+        LEFT JOIN budgets b ON b.org_id = k.org_id AND b.budget_id = 'cap-' || k.key_id
+        ORDER BY k.created_ms, k.key_id"""
+    people: dict[tuple[str, str], list[Any]] = {}
+    for key in run(text(with_owners), {"now": now_ms}).all():
+        people.setdefault((key.org_id, key.owner or key.account_id), []).append(key)
+
+    def ended_ms(key: Any) -> int:
+        """Now, for a key that is in force."""
+        return int(min(now_ms, key.revoked_ms or now_ms, key.expires_ms or now_ms))
+
+    note = text("UPDATE issued_keys SET is_self_made = :own, given_id = :given WHERE key_id = :id")
+    for (_, owner), keys in people.items():
+        # A key that an admin has assigned to someone else was given to them.
+        own = [key for key in keys if key.is_self_made and key.account_id == owner]
+        given = [key for key in keys if key not in own]
+        for key in given:
+            if key.is_self_made:
+                run(note, {"id": key.key_id, "own": 0, "given": ""})
+        sharing = [key.key_id for key in own if ended_ms(key) == now_ms]
+        if given and sharing:
+            shared = max(given, key=lambda k: (ended_ms(k), bool(k.budget_json), k.created_ms))
+            run(note, [{"id": key_id, "own": 1, "given": shared.key_id} for key_id in sharing])
+            _count_under_cap(shared, sharing)
+
+
+def _count_under_cap(given: Any, key_ids: list[str]) -> None:
+    try:
+        cap = json.loads(given.budget_json)
+        cap["where"]["key"] = list(dict.fromkeys(cap["where"]["key"] + key_ids))
+    except (ValueError, TypeError, KeyError):
+        return
+    values = {"json": json.dumps(cap), "org": given.org_id, "id": f"cap-{given.key_id}"}
+    op.get_bind().execute(_SET_BUDGET, values)
