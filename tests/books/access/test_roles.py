@@ -88,7 +88,7 @@ def test_each_role_against_every_route(books):
     assert allowed(books.as_("user", **ANA)) == USERS_MAY | OWN_KEYS | {"POST /v1/keys"}
     assert allowed(books.as_("ingest")) == INGEST_MAY
     everything = allowed(books)
-    following = {"GET /v1/proxy/policy", "POST /v1/proxy/spend"}
+    following = {"GET /v1/proxy/policy", "POST /v1/proxy/spend", "POST /v1/proxy/objects"}
     assert allowed(books.as_("proxy")) == following | {
         r for r in INGEST_MAY if ":batch" in r or "diagnostics" in r
     }
