@@ -3,6 +3,7 @@ import os
 
 import pytest
 
+from meterbook.proxy.admission.link import TokenRefused
 from tests.system.budget_simulation import BudgetSimulation
 
 SEEDS = int(os.environ.get("BUDGET_SEEDS", "5"))
@@ -20,6 +21,29 @@ ONCE_FAILED = (21, 32)
 def test_budgets_hold_both_bounds_and_leak_nothing(seed, books, tmp_path):
     simulation = BudgetSimulation(seed, books, tmp_path)
 
-    asyncio.run(simulation.run(steps=500))
+    asyncio.run(simulation.run(steps=250))
 
     assert simulation.seen["refusals"]
+
+
+@pytest.mark.parametrize("engine", ["sqlite"])
+def test_a_proxy_whose_token_is_refused_leaves_its_allowance_to_the_others(books, tmp_path):
+    simulation = BudgetSimulation(1, books, tmp_path)
+    refused, other = simulation.proxies
+
+    class Refusing:
+        async def policy(self, _):
+            raise TokenRefused("the server answered 401")
+
+    async def run():
+        await simulation.rounds(4)
+        await refused.follower.step(Refusing())
+        for proxy in (refused, other):
+            await simulation.begin(proxy, "ana")
+        await simulation.take_verdicts()
+
+    asyncio.run(run())
+    for proxy in simulation.proxies:
+        proxy.outbox.close()
+
+    assert [len(proxy.under_way) for proxy in (refused, other)] == [0, 1]

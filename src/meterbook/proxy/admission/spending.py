@@ -150,6 +150,11 @@ class Spending:
         known.limits = {name: limit for name, limit in limits.items() if limit is not None}
         known.allowances = {name: known.allowances[name] for name in known.limits}
 
+    def give_up_allowances(self) -> None:
+        """The server will take this proxy for dead, and give them to the others."""
+        if (known := self.known).share < WHOLE:
+            known.share, known.allowances, known.limits = 0, {}, {}
+
     def _take_figures(self, answer: OrgSpend) -> None:
         known = self.known
         # An old stream's events can still be in the WAL. After a restart they must not count again.
