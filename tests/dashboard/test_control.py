@@ -1,11 +1,12 @@
 import re
+import time
 from contextlib import closing
 
 from playwright.sync_api import expect
 
 from tests.dashboard.team import SPEND, amounts, card, expect_spend, go, press
 from tests.dashboard.test_every_page import PAGES
-from tests.support.harness import pick
+from tests.support.harness import call, control, pick
 from tests.support.upstream import Upstream, plain
 
 
@@ -13,7 +14,7 @@ def test_a_key_with_a_cap_a_default_with_an_override_and_offboarding(server, vis
     page = visit(server, "/#/budgets?tab=keys")
     press(page, "Issue a key")
     page.get_by_label("Person").fill("Ana")
-    page.get_by_label("At most").fill("50")
+    page.get_by_label("Monthly cap in").fill("50")
     press(page, "Issue the key")
     expect(page.get_by_label("The new key")).to_have_value(re.compile("^mb-"))
     page.keyboard.press("Escape")
@@ -45,20 +46,150 @@ def test_a_key_with_a_cap_a_default_with_an_override_and_offboarding(server, vis
     expect(page.locator(".notice")).to_contain_text("Keys: 1. Tokens: 1. Sign-ins: 1.")
 
 
-def test_the_picker_warns_before_it_makes_an_account(server, visit):
+def test_a_key_is_edited_and_rotated_and_its_user_cannot_widen_it(serve, visit):
+    server = serve(METERBOOK_USERS_MAKE_KEYS="true")
+    terms = {"rpm": 9, "models": ["a,b"], "expires_at": "2099-01-01T12:30:00Z"}
+    server.post("/v1/keys", account_id="ana", name="Given", cap_micros=50_000_000, **terms)
+    page = visit(server, "/#/budgets?tab=keys")
+    press(page, "Edit")
+    page.get_by_label("Monthly cap in").fill("80")
+    page.get_by_label("Requests a minute").fill("")
+    page.get_by_label("Spare upstreams").fill("main=b, main=c")
+    page.get_by_label("Let each call name").check()
+    with page.expect_request(lambda request: request.method == "PATCH") as sent:
+        press(page, "Save")
+    assert sent.value.post_data_json == {
+        "cap_micros": 80_000_000,
+        "rpm": None,
+        "failover": {"main": ["b", "c"]},
+        "names_accounts": True,
+    }
+    press(page, "Rotate")
+    page.get_by_label("The old key stops").select_option("1d")
+    press(page, "Rotate the key")
+    expect(page.locator("tbody")).to_contain_text(re.compile(r"The old key works until.*\$80\.00"))
+
+    own = server.post("/v1/tokens", role="user", org_id="default", account_id="ana")["token"]
+    page = visit(server, token=own, refusals=[403])
+    press(page, "Issue a key")
+    expect(page.get_by_label("Let each call name")).to_have_count(0)
+    press(page, "Issue the key")
+    expect(page.get_by_label("The new key")).to_be_visible()
+    page.keyboard.press("Escape")
+    press(page.locator("tr", has_text="Shares the cap and terms of Given"), "Edit")
+    page.get_by_label("Monthly cap in").fill("81")
+    press(page, "Save")
+    expect(page.get_by_role("alert")).to_have_text("Only an admin can widen what a key may do.")
+
+
+def test_someone_with_no_call_is_offboarded_skipped_and_restored(server, visit, tmp_path):
+    server.post("/v1/keys", account_id="cy")
+    server.control(control("c", "cy-own", account_id="cy"))
+    page = visit(server, "/#/settings?tab=tokens", refusals=[400])
+    press(page, "Make a token")
+    page.get_by_label("Role").select_option("proxy")
+    page.get_by_label("Person").fill("cy")
+    page.get_by_label("Label").fill("Edge")
+    press(page, "Make the token")
+    expect(page.locator("tbody")).to_contain_text("EdgeProxycy")
+    page.keyboard.press("Escape")
+    go(page, "settings")
+    row = page.locator("tr", has_text=re.compile("^cy"))
+    press(row, "Offboard")
+    press(page, "End their access")
+    expect(row).to_contain_text("Offboarded")
+    expect(page.get_by_role("dialog")).to_contain_text(re.compile("cy-own.*Edge · Proxy"))
+    page.keyboard.press("Escape")
+
+    (staff := tmp_path / "staff.csv").write_text("id\ncy\nANA\n")
+    go(page, "budgets?tab=keys")
+    expect(page.locator("tbody")).to_contain_text("cy Offboarded")
+    press(page, "For a staff file")
+    page.get_by_label("File", exact=True).set_input_files(staff)
+    page.get_by_label("Monthly cap in").fill("5")
+    press(page, "Issue the keys")
+    expect(page.get_by_role("alert")).to_contain_text("'ANA' is not known. Did you mean 'ana'")
+    page.get_by_label("It is not a mistake").check()
+    press(page, "Issue the keys")
+    expect(page.get_by_role("dialog")).to_contain_text("they got no key: cy.")
+    assert pick(server.all("/v1/keys")[0], "account_id cap_micros") == ("ANA", 5_000_000)
+    page.keyboard.press("Escape")
+
+    go(page, "settings")
+    press(row, "Restore")
+    press(page, "Restore their access")
+    expect(row).not_to_contain_text("Offboarded")
+    go(page, "settings?tab=audit")
+    expect(page.locator("tbody tr").first).to_contain_text("Restored a person")
+
+
+def test_a_hold_explains_a_refusal_until_an_admin_releases_it(server, visit):
+    server.put(
+        "/v1/budgets/b", period="total", action="block", limit_micros=2_000_000, each="account"
+    )
+    cut = {"source": "proxy", "hold_micros": 499_988, "account_id": "ana"}
+    server.collect(call("cut", time.time_ns() // 1_000_000, "canceled", **cut))
+    server.catch_up()
+    own = server.post("/v1/tokens", role="user", org_id="default", account_id="ana")["token"]
+    page = visit(server, token=own)
+    assert amounts(card(page, "Budgets")) == [1_500_012, 499_988, 2_000_000, 0]
+    assert amounts(card(page, "Holds")) == [499_988]
+    expect(card(page, "Holds").get_by_role("button")).to_have_count(0)
+
+    page = visit(server, "/#/budgets")
+    press(page, "Release")
+    press(page, "Release the hold")
+
+    expect(page.locator("main")).not_to_contain_text(re.compile("Held|Holds"))
+    assert server.all("/v1/holds") == []
+
+
+def test_a_typed_name_is_checked_before_anything_is_stored(server, visit):
+    twins = [{"kind": "account", "id": id_, "name": "Sam"} for id_ in ("s1", "s2")]
+    server.post("/v1/directory", entries=twins)
     page = visit(server, "/#/ledger")
-    card(page, "Balances").get_by_role("button", name="Top up").first.click()
-    page.get_by_label("Amount in USD").fill("1")
-    for text in (" ", "Anna"):
-        page.get_by_label("Person").fill(text)
+
+    def top_up(text, question):
+        page.get_by_label("Person", exact=True).fill(text)
         press(page, "Book the entry")
-    assert server.balances().keys() == {"ana", "bo"}
+        expect(page.get_by_role("alert")).to_contain_text(question)
 
-    page.get_by_label("Nobody is called Anna").check()
+    def open_form(amount):
+        card(page, "Balances").get_by_role("button", name="Top up").first.click()
+        page.get_by_label("Amount in USD").fill(amount)
+
+    open_form("1")
+    top_up("ANA", "ANA is not known. Did you mean one of these?Ana · ana")
+    top_up("Zed", "Zed is not known.")
+    top_up("Sam", "Several are called Sam.")
+    expect(page.get_by_role("checkbox")).to_have_count(0)
+    press(page, "Sam · s2")
     press(page, "Book the entry")
-
     expect(page.locator(".notice")).to_have_text("Booked: Top-up of $1.00.")
-    assert server.balances()["Anna"] == 1_000_000
+    open_form("2")
+    top_up("Anna", "Ana · ana")
+    page.get_by_label("Anna is a new person").check()
+    press(page, "Book the entry")
+    expect(page.locator(".notice")).to_have_text("Booked: Top-up of $2.00.")
+    assert server.balances() == {
+        "ana": 8_499_988,
+        "bo": -3_000_000,
+        "s2": 1_000_000,
+        "Anna": 2_000_000,
+    }
+
+    go(page, "budgets")
+    press(page, "Add a budget")
+    page.get_by_label("Name").fill("teams")
+    page.get_by_label("Limit in USD").fill("2")
+    page.get_by_label("Only for").select_option("team")
+    page.get_by_label("Team", exact=True).fill("Reserch, Sales")
+    press(page, "Save")
+    page.get_by_role("alert").first.get_by_role("button", name="Research").click()
+    page.get_by_label("Sales is a new team").check()
+    press(page, "Save")
+    expect(page.get_by_role("dialog")).to_have_count(0)
+    assert server.all("/v1/budgets")[0]["where"] == {"team": ["Research", "Sales"]}
 
 
 def test_an_assignment_says_when_a_later_owner_takes_over(server, visit):

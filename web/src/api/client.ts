@@ -7,6 +7,8 @@ export class ApiError extends Error {
     message: string,
     readonly status: number,
     readonly details = "",
+    /** It was refused as a likely slip in a name, and is taken if it is sent with `new`. */
+    readonly mayBeNew = false,
   ) {
     super(message);
   }
@@ -26,8 +28,8 @@ export async function send(method: string, path: string, body?: unknown, signal?
   });
   if (!response.ok) {
     const failure = await response.json().catch(() => ({}));
-    const { text, details } = problemOf(response.status, failure.message ?? "");
-    throw new ApiError(text, response.status, details);
+    const { text, details, mayBeNew } = problemOf(response.status, failure.message ?? "");
+    throw new ApiError(text, response.status, details, mayBeNew);
   }
   return response;
 }

@@ -19,6 +19,7 @@ import { useSelection, useViewer } from "../state/viewer";
 import { t, word } from "../text/language";
 import { money } from "../text/money";
 import { compact, count, UNKNOWN } from "../text/numbers";
+import { Holds } from "./budgets/Holds";
 import { Keys } from "./budgets/Keys";
 import { Limits } from "./budgets/Limits";
 import { SessionView } from "./sessions/Sessions";
@@ -61,6 +62,7 @@ export function Mine() {
         </Loaded>
       </div>
       <Limits />
+      <Holds />
       <Card title={t("Over time")}>
         <Loaded query={query} tall>
           {(now) => <Trend now={now} previous={before} measure="amount_micros" />}

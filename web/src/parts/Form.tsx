@@ -1,4 +1,13 @@
-import { type ComponentProps, type ReactNode, useId, useRef, useState } from "react";
+import {
+  type ComponentProps,
+  type ContextType,
+  createContext,
+  type ReactNode,
+  useId,
+  useRef,
+  useState,
+} from "react";
+import { ApiError } from "../api/client";
 import { queries } from "../api/queries";
 import { notify } from "../state/notice";
 import { t } from "../text/language";
@@ -6,6 +15,9 @@ import { Details } from "./Loaded";
 
 /** Gives a field's text; an empty string if it has none. */
 export type Fields = (name: string) => string;
+
+/** By name, the fields that work out their text on sending. One that gives none stops the form. */
+export const Resolvers = createContext(new Map<string, () => Promise<string | undefined>>());
 
 interface Props {
   submit: string;
@@ -19,11 +31,16 @@ interface Props {
 
 export function Form({ submit, action, done, children, readOnly }: Props) {
   const [state, setState] = useState<{ busy?: boolean; problem?: Error }>({});
+  const [resolvers] = useState<ContextType<typeof Resolvers>>(() => new Map());
   async function run(form: HTMLFormElement) {
     const given = new FormData(form);
     setState({ busy: true });
     try {
-      const result = await action((name) => String(given.get(name) ?? ""));
+      const texts = new Map(
+        await Promise.all([...resolvers].map(async ([name, get]) => [name, await get()] as const)),
+      );
+      if ([...texts.values()].includes(undefined)) return setState({});
+      const result = await action((name) => texts.get(name) ?? String(given.get(name) ?? ""));
       setState({});
       done?.();
       if (!readOnly)
@@ -43,11 +60,14 @@ export function Form({ submit, action, done, children, readOnly }: Props) {
         if (!state.busy) void run(event.currentTarget);
       }}
     >
-      {children}
+      <Resolvers value={resolvers}>{children}</Resolvers>
       {state.problem && (
         <div className="problem" role="alert">
           {state.problem.message}
           <Details of={state.problem} />
+          {state.problem instanceof ApiError && state.problem.mayBeNew && (
+            <Check name="new" label={t("It is not a mistake. Go on.")} />
+          )}
         </div>
       )}
       <button type="submit" className="primary" aria-disabled={state.busy}>

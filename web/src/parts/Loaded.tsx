@@ -35,12 +35,13 @@ export function Failure({ error, retry }: { error: Error; retry: () => void }) {
   );
 }
 
-export function Details({ of }: { of: Error }) {
-  if (!(of instanceof ApiError && of.details)) return null;
+export function Details({ of }: { of: Error | string }) {
+  const said = typeof of === "string" ? of : of instanceof ApiError && of.details;
+  if (!said) return null;
   return (
     <details>
       <summary>{t("What the server said")}</summary>
-      <code lang="en">{of.details}</code>
+      <code lang="en">{said}</code>
     </details>
   );
 }

@@ -10,7 +10,7 @@ type Alert = Schema["AlertItem"];
 export const ALERTS = {
   "budget.threshold": [
     "A budget nears its limit",
-    "The budget {budget_id} {value} has reached {threshold}%: {spent_micros} of {limit_micros}.",
+    "The budget {budget_id} has reached {threshold}%: {spent_micros} of {limit_micros}.",
   ],
   "spend.spike": [
     "Spend far above its usual level",
@@ -50,8 +50,21 @@ export function sentenceOf({ type, data }: Alert) {
   const values = Object.fromEntries(
     Object.entries(data).map(([name, value]) => [name, shown(value)]),
   );
-  if (data.period === "balance") return t("The balance of {value} is used up.", values);
-  return t(ALERTS[type][1], { ...values, value: values.value ? `(${values.value})` : "" });
+  const { name, value } = values;
+  const whom = name && value ? `${name} (${value})` : name || value;
+  if (data.period === "balance")
+    return t("The balance of {value} is used up.", { value: whom || t("The org itself") });
+  if (data.models)
+    return t(
+      "More models have no price, so their cost is in no total. The most used of the {models} is {model}.",
+      values,
+    );
+  if (whom && type === "budget.threshold")
+    return t(
+      "The budget {budget_id} for {whom} has reached {threshold}%: {spent_micros} of {limit_micros}.",
+      { ...values, whom },
+    );
+  return t(ALERTS[type][1], values);
 }
 
 export function deliveryProblem(problem: string | null) {

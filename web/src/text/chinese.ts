@@ -544,8 +544,8 @@ export const chinese = {
   "This is a preview. Nothing has changed yet.": "这是预览，尚未做任何更改。",
   Budgets: "预算",
   "A budget nears its limit": "预算接近上限",
-  "The budget {budget_id} {value} has reached {threshold}%: {spent_micros} of {limit_micros}.":
-    "预算 {budget_id} {value} 已达 {threshold}%：已用 {spent_micros}，上限 {limit_micros}。",
+  "The budget {budget_id} has reached {threshold}%: {spent_micros} of {limit_micros}.":
+    "预算 {budget_id} 已达 {threshold}%：已用 {spent_micros}，上限 {limit_micros}。",
   "Spend far above its usual level": "支出远高于平时",
   "The last hour cost {spent_micros}, where the busiest before cost {usual_micros}. Most of it was the key {key} on {model}.":
     "最近一小时支出 {spent_micros}，此前最高的一小时为 {usual_micros}。主要来自密钥 {key} 对 {model} 的调用。",
@@ -612,10 +612,7 @@ export const chinese = {
   "Done: {what}": "已完成：{what}",
   "Copied.": "已复制。",
   Copy: "复制",
-  "Several have this name. Choose one by its id.": "有多项同名，请按 ID 选择。",
   "Choose one, or type its name.": "请选择一项，或输入名称。",
-  "Nobody is called {id}. Make a new account.": "没有叫 {id} 的人。确认新建账户。",
-  "No key is known as {id}. Use it all the same.": "没有名为 {id} 的密钥。确认仍然使用。",
   "What the server said": "服务器的原始信息",
   "Company sign-in failed. The server's log has the cause.": "企业登录失败，原因见服务器日志。",
   "The sign-in took too long. Try again.": "登录超时，请重试。",
@@ -699,17 +696,14 @@ export const chinese = {
     "程序用它代替服务商的密钥来访问代理。",
   "For a staff file": "按员工名单签发",
   "Issue a key": "签发密钥",
-  "Limited to": "限制",
   Expires: "到期时间",
   "{n} requests a minute": "每分钟 {n} 个请求",
   "{n} tokens a minute": "每分钟 {n} 个 Token",
   "{n} at once": "并发 {n} 个",
   "The new key": "新密钥",
   "Rotate the key": "轮换密钥",
-  "The old one stops working. Its budgets and its history stay.":
-    "旧密钥随即失效，其预算和历史记录保留。",
   "Issue the key": "确认签发",
-  "At most, in {currency} a month": "每月上限（{currency}）",
+  "Monthly cap in {currency}": "每月上限（{currency}）",
   "Only these models": "仅限这些模型",
   "With commas between them. A * stands for any text.": "用逗号分隔，* 表示任意字符。",
   "Only these upstreams": "仅限这些上游",
@@ -729,7 +723,7 @@ export const chinese = {
   "No budget is set, so nothing limits spend.": "尚未设置预算，支出不受限制。",
   Budget: "预算",
   "Only alerts": "仅告警",
-  Spent: "已用",
+  Spent: "已支出",
   Limit: "上限",
   "Runs out": "预计用尽",
   "Used up": "已用完",
@@ -862,4 +856,75 @@ export const chinese = {
   "Find by id": "按 ID 查找",
   "{n} requests": "{n} 个请求",
   "Export every figure": "导出全部指标",
+  "Only an admin can widen what a key may do.": "只有管理员才能放宽密钥的权限。",
+  "This person is offboarded. Restore them first, in Settings.":
+    "此成员已离职。请先在“设置”中恢复。",
+  "{name} is not known. Did you mean {nearest}?": "找不到 {name}。是否指 {nearest}？",
+  "{name} is not known.": "找不到 {name}。",
+  "{name} has nothing to end. Did you mean {nearest}?":
+    "{name} 没有可终止的权限。是否指 {nearest}？",
+  "It is not a mistake. Go on.": "没有写错，继续。",
+  "{name} is a new person": "{name} 是新成员",
+  "{name} is a new team": "{name} 是新团队",
+  "{name} is a new key": "{name} 是新密钥",
+  "Several are called {name}. Choose one.": "有多项名为 {name}，请选择一项。",
+  "{name} is not known. Did you mean one of these?": "找不到 {name}。是否指以下某一项？",
+  Held: "预留",
+  Holds: "预留额度",
+  "What is held counts as used, so calls can be refused before the limit is spent.":
+    "预留的金额计为已用，因此支出未达上限时，调用也可能被拒绝。",
+  "The budget {name} cannot be read, so its limit counts as zero. An admin must save it again.":
+    "预算 {name} 无法读取，其上限按零计算。需由管理员重新保存。",
+  "More models have no price, so their cost is in no total. The most used of the {models} is {model}.":
+    "另有 {models} 个模型没有价格，其费用未计入任何合计。其中用得最多的是 {model}。",
+  "The budget {budget_id} for {whom} has reached {threshold}%: {spent_micros} of {limit_micros}.":
+    "{whom} 的预算 {budget_id} 已达 {threshold}%：已用 {spent_micros}，上限 {limit_micros}。",
+  "Restored a person": "恢复了成员",
+  "Released a hold": "释放了预留额度",
+  "Edited a key": "修改了密钥",
+  "Made by": "创建者",
+  "Who looks after it. Offboarding them lists it, to be replaced.":
+    "负责此令牌的人。其离职时会列出此令牌，以便更换。",
+  "Whom it is for. Offboarding them ends it.": "使用此令牌的人。其离职时此令牌随即失效。",
+  Offboarded: "已离职",
+  Restore: "恢复",
+  "Restore their access": "恢复其访问权限",
+  "They can sign in and be given keys again. What was revoked stays revoked, and their other keys and tokens work again.":
+    "此成员可以重新登录并获得密钥。已吊销的不会恢复，其余密钥和令牌重新生效。",
+  "Keys to revoke at the provider": "需在服务商处吊销的密钥",
+  "These were not issued here. Proxies refuse them, but a provider still takes its own.":
+    "这些密钥不是在此签发的。代理会拒绝它们，但服务商仍会接受自己的密钥。",
+  "Tokens to replace": "需更换的令牌",
+  "These go on working, so that no usage is lost. Make new ones, and then revoke these.":
+    "这些令牌仍然有效，以免丢失用量。请先创建新令牌，再吊销它们。",
+  "Shares the cap and terms of {key}": "与 {key} 共用上限和条件",
+  "It shares the cap and terms of {key}, so its own can only be narrower.":
+    "此密钥与 {key} 共用上限和条件，自身的设置只能更严。",
+  "The old key works until {time}": "旧密钥在 {time} 前仍有效",
+  "Monthly cap": "每月上限",
+  "spares {spares}": "备用 {spares}",
+  "names the account to bill": "可指定计费账户",
+  "Spare upstreams": "备用上游",
+  "Write each as upstream=spare, with commas between them.":
+    "每项写作“上游=备用上游”，用逗号分隔。",
+  "Let each call name the account to bill": "允许每次调用指定计费账户",
+  "You can rename it, or narrow what it may do.": "你可以重命名此密钥，或收紧其权限。",
+  "Nothing was changed.": "没有任何改动。",
+  "The old key stops working": "旧密钥何时失效",
+  "At once": "立即",
+  "In an hour": "1 小时后",
+  "In a day": "1 天后",
+  "In a week": "1 周后",
+  "Its budgets and its history stay.": "其预算和历史记录保留。",
+  "The key from before the last rotation stops at once.": "上次轮换之前的密钥会立即失效。",
+  "These people are offboarded, so they got no key: {names}.":
+    "以下成员已离职，未获得密钥：{names}。",
+  "Nobody else in the file needs a key.": "名单中的其他人都不需要新密钥。",
+  "A call whose cost is not known yet holds the most that it may cost. That counts against budgets until the call is measured or the period ends, but it is not spend.":
+    "费用尚不明确的调用会按可能的最高费用预留额度。在调用完成计量或周期结束之前，这笔金额占用预算，但不算支出。",
+  Release: "释放",
+  "Release the hold": "释放预留额度",
+  "Releasing gives {amount} back to the budgets, and books nothing. If the call's usage comes later, it is still charged, and may pass a limit.":
+    "释放后，{amount} 退回预算，不产生任何账目。若此调用的用量随后到达，仍会计费，并可能超出上限。",
+  Unreadable: "无法读取",
 } as const;

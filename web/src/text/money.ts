@@ -7,6 +7,11 @@ export function decimalOf(micros: bigint) {
   return `${micros < 0n ? "-" : ""}${digits.slice(0, -6)}.${digits.slice(-6)}` as `${number}`;
 }
 
+/** An amount as it is typed into a form. */
+export function plainDecimal(micros: bigint | number | null | undefined) {
+  return micros == null ? "" : decimalOf(BigInt(micros)).replace(/\.?0+$/, "");
+}
+
 /** Cents, or as many more places as a small amount needs. */
 export function money(micros: bigint) {
   const size = micros < 0n ? -micros : micros;

@@ -8,6 +8,17 @@ const KNOWN: [RegExp, Text][] = [
     "This has changed since it was shown, so nothing more was booked. Look at it again.",
   ],
   [/a person can have \d+ keys/, "You have as many keys as one person may. Revoke one first."],
+  [/only an admin can widen/, "Only an admin can widen what a key may do."],
+  [/is offboarded; an admin/, "This person is offboarded. Restore them first, in Settings."],
+  [
+    /^\w+: (?<name>.+) is not known; did you mean (?<nearest>.+)\? If it is new/,
+    "{name} is not known. Did you mean {nearest}?",
+  ],
+  [/^\w+: (?<name>.+) is not known\. If it is new/, "{name} is not known."],
+  [
+    /^account: (?<name>.+) has nothing to end; did you mean (?<nearest>.+)\? If not/,
+    "{name} has nothing to end. Did you mean {nearest}?",
+  ],
   [/^webhook: /, "Give a whole address that begins with https:// or http://."],
   [/^apprise: /, "Apprise does not know this kind of address."],
   [/^secret: /, "A secret begins with whsec_, and the rest is base64."],
@@ -37,9 +48,12 @@ const BY_STATUS = new Map<number, Text>([
 
 /** `details` is the server's own message, where ours cannot name the cause. */
 export function problemOf(status: number, message: string) {
-  const known = KNOWN.find(([pattern]) => pattern.test(message))?.[1];
+  const [pattern, known] = KNOWN.find(([each]) => each.test(message)) ?? [];
+  const text = known ?? BY_STATUS.get(status) ?? "The server failed. Its log has the cause.";
+  const { name = "", nearest = "" } = pattern?.exec(message)?.groups ?? {};
   return {
-    text: t(known ?? BY_STATUS.get(status) ?? "The server failed. Its log has the cause."),
+    text: t(text, { name, nearest: nearest.replaceAll(" or '", ", '") }),
     details: known ? "" : message,
+    mayBeNew: message.endsWith("send new as true."),
   };
 }

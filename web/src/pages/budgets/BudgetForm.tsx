@@ -11,7 +11,7 @@ import { useDimensions } from "../../state/tags";
 import { useOrg } from "../../state/viewer";
 import { books } from "../../text/books";
 import { t } from "../../text/language";
-import { decimalOf, money, parseMicros } from "../../text/money";
+import { money, parseMicros, plainDecimal } from "../../text/money";
 import { DECIMAL } from "../settings/PriceForm";
 
 type Budget = Schema["Budget"];
@@ -33,7 +33,7 @@ interface Props {
   done: () => void;
 }
 
-async function store(org_id: string, id: string, budget: Partial<Budget>) {
+async function store(org_id: string, id: string, budget: Partial<Schema["BudgetRequest"]>) {
   await send("PUT", at("/v1/budgets/{id}", id), { ...budget, org_id });
   return t("The budget {name} is saved.", { name: id });
 }
@@ -68,6 +68,7 @@ export function BudgetForm({ id, budget, taken, done }: Props) {
       overrides: divided === budget?.each ? budget.overrides : {},
       thresholds: isBalance ? [100] : (field("thresholds").match(/\d+/g) ?? []).map(Number),
       unpriced: field("unpriced") ? "allow" : "refuse",
+      new: !!field("new"),
     });
   }
   const remove = () =>
@@ -116,7 +117,7 @@ export function BudgetForm({ id, budget, taken, done }: Props) {
           of={where[0] as Dimension}
           label={dimensionName(where[0] as Dimension)}
           name="values"
-          defaultValue={where[0] === filtered ? values.join(", ") : ""}
+          initial={where[0] === filtered ? values : []}
         />
       )}
       <div className="pair">
@@ -164,6 +165,7 @@ export function OwnLimit({
   const save = (field: Fields) =>
     store(org_id, id, {
       ...budget,
+      new: !!field("new"),
       overrides: {
         ...others,
         ...(field("limit") && { [value]: Number(parseMicros(field("limit"))) }),
@@ -182,8 +184,4 @@ export function OwnLimit({
       />
     </Form>
   );
-}
-
-function plainDecimal(micros: bigint | number | null | undefined) {
-  return micros == null ? "" : decimalOf(BigInt(micros)).replace(/\.?0+$/, "");
 }

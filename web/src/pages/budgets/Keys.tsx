@@ -1,23 +1,17 @@
-import { useState } from "react";
-import { post, send, withParams } from "../../api/client";
+import { send } from "../../api/client";
 import { usePage } from "../../api/queries";
 import type { Schema } from "../../api/types";
 import { Card } from "../../parts/Card";
 import { timeColumn } from "../../parts/columns";
 import { Confirm, Opener } from "../../parts/Dialog";
-import type { Fields } from "../../parts/Form";
-import { Field, Form, ShownOnce } from "../../parts/Form";
-import { IdField, idsIn } from "../../parts/IdField";
 import { Loaded } from "../../parts/Loaded";
 import { Table } from "../../parts/Table";
 import { useNames } from "../../state/names";
 import { useOrg, useViewer } from "../../state/viewer";
-import { books } from "../../text/books";
 import { t, word } from "../../text/language";
-import { parseMicros } from "../../text/money";
-import { count } from "../../text/numbers";
-import { addDays, dateAt } from "../../text/time";
-import { DECIMAL } from "../settings/PriceForm";
+import { count, UNKNOWN } from "../../text/numbers";
+import { when } from "../../text/time";
+import { EditKey, ForStaff, NewKey, Rotation, sparesOf } from "./KeyForms";
 
 type Row = Schema["KeyItem"];
 
@@ -27,25 +21,70 @@ export function Keys() {
   const isUser = role === "user";
   const mayChange = !isUser || may_make_keys;
   if (!mayChange && !query.data?.items.length) return null;
+  const keys = query.data?.items ?? [];
+  const sharedBy = ({ shares_with: id }: Row) =>
+    id && (keys.find((key) => key.id === id)?.name || nameOf("key", id));
+  const described = (key: Row) => (
+    <>
+      {key.name || key.id}
+      {key.shares_with && (
+        <small className="below wraps">
+          {t("Shares the cap and terms of {key}", { key: sharedBy(key) ?? "" })}
+        </small>
+      )}
+      {key.old_token_ends_at && (
+        <small className="below wraps">
+          {t("The old key works until {time}", { time: when(key.old_token_ends_at, "hour") })}
+        </small>
+      )}
+    </>
+  );
+  const owner = {
+    title: t("Owner"),
+    value: (key: Row) => nameOf("account", key.account_id),
+    cell: (key: Row) => (
+      <>
+        {nameOf("account", key.account_id)}{" "}
+        {key.is_owner_offboarded && <span className="badge">{t("Offboarded")}</span>}
+      </>
+    ),
+  };
+  const cap = {
+    title: t("Monthly cap"),
+    value: (key: Row) => key.cap_micros,
+    numeric: true,
+    minor: !isUser,
+  };
   const actions = (key: Row) => {
-    const [title, path] = [key.name || key.id, `/v1/keys/${key.id}`];
-    if (key.state !== "active") return <span className="badge">{word(key.state)}</span>;
+    const [title, isActive] = [key.name || key.id, key.state === "active"];
+    // A revoked key still sets the cap and the terms of those that share it.
+    const isEditable =
+      key.state !== "revoked" ||
+      keys.some((each) => each.shares_with === key.id && each.state === "active");
     return (
-      mayChange && (
-        <>
-          <Opener label={t("Rotate")} title={title} kind="quiet">
-            {() => <Rotation path={path} />}
+      <>
+        {!isActive && <span className="badge">{word(key.state)}</span>}
+        {mayChange && isEditable && (
+          <Opener label={t("Edit")} title={title} kind="quiet">
+            {(close) => <EditKey of={key} shared={sharedBy(key)} done={close} />}
           </Opener>
+        )}
+        {mayChange && isActive && !key.is_owner_offboarded && (
+          <Opener label={t("Rotate")} title={title} kind="quiet">
+            {() => <Rotation of={key} />}
+          </Opener>
+        )}
+        {mayChange && isActive && (
           <Confirm
             label={t("Revoke")}
             title={title}
             submit={t("Revoke the key")}
-            action={() => send("DELETE", path)}
+            action={() => send("DELETE", `/v1/keys/${key.id}`)}
           >
             {t("Every proxy refuses it within two seconds. This cannot be taken back.")}
           </Confirm>
-        </>
-      )
+        )}
+      </>
     );
   };
   return (
@@ -72,11 +111,15 @@ export function Keys() {
             paging={paging}
             empty={t("There are none.")}
             columns={[
-              { title: t("Key"), value: (key) => key.name || key.id },
-              ...(isUser
-                ? []
-                : [{ title: t("Owner"), value: (key: Row) => nameOf("account", key.account_id) }]),
-              { title: t("Limited to"), value: termsOf, minor: true },
+              { title: t("Key"), value: (key) => key.name || key.id, cell: described },
+              ...(isUser ? [] : [owner]),
+              ...(items.some((key) => key.cap_micros !== null) ? [cap] : []),
+              {
+                title: t("Terms"),
+                value: termsOf,
+                cell: (key) => <span className="wraps">{termsOf(key) || UNKNOWN}</span>,
+                minor: true,
+              },
               timeColumn(t("Last used"), (key) => key.last_used_at, true),
               timeColumn(t("Expires"), (key) => key.expires_at, true),
               { title: t("Actions"), cell: actions },
@@ -88,136 +131,16 @@ export function Keys() {
   );
 }
 
-function termsOf({ models, upstreams, rpm, tpm, max_parallel }: Row) {
+function termsOf({ models, upstreams, rpm, tpm, max_parallel, failover, names_accounts }: Row) {
   return [
     ...(models ?? []),
     ...(upstreams ?? []),
     rpm && t("{n} requests a minute", { n: count(rpm) }),
     tpm && t("{n} tokens a minute", { n: count(tpm) }),
     max_parallel && t("{n} at once", { n: count(max_parallel) }),
+    sparesOf(failover) && t("spares {spares}", { spares: sparesOf(failover) }),
+    names_accounts && t("names the account to bill"),
   ]
     .filter(Boolean)
     .join(", ");
-}
-
-function Rotation({ path }: { path: string }) {
-  const [made, setMade] = useState<string>();
-  if (made) return <ShownOnce label={t("The new key")} value={made} />;
-  return (
-    <Form
-      submit={t("Rotate the key")}
-      action={async () => setMade((await (await send("POST", `${path}/rotate`)).json()).token)}
-    >
-      <p>{t("The old one stops working. Its budgets and its history stay.")}</p>
-    </Form>
-  );
-}
-
-function NewKey() {
-  const [org_id, viewer] = [useOrg(), useViewer()];
-  const [made, setMade] = useState<string>();
-  const isUser = viewer.role === "user";
-  async function issue(field: Fields) {
-    const limit_micros = field("cap") ? parseMicros(field("cap")) : undefined;
-    const [rpm, tpm, max_parallel] = ["rpm", "tpm", "parallel"].map(
-      (name) => Number(field(name)) || null,
-    );
-    const { id, token } = await post("/v1/keys", {
-      org_id,
-      account_id: isUser ? viewer.account_id : field("account"),
-      name: field("name").trim() || null,
-      expires_at: field("last") ? addDays(field("last"), 1) : null,
-      models: idsIn(field("models")),
-      upstreams: idsIn(field("upstreams")),
-      project: field("project") || null,
-      rpm,
-      tpm,
-      max_parallel,
-    });
-    if (limit_micros !== undefined) {
-      const cap = { org_id, period: "month", action: "block", limit_micros, where: { key: [id] } };
-      await send("PUT", `/v1/budgets/cap-${id}`, cap);
-    }
-    setMade(token);
-  }
-  if (made) return <ShownOnce label={t("The new key")} value={made} />;
-  const whole = { type: "number", min: 1 };
-  return (
-    <Form submit={t("Issue the key")} action={issue}>
-      {!isUser && <IdField of="account" label={t("Person")} name="account" required />}
-      <Field label={t("Name")} name="name" maxLength={255} />
-      <div className="pair">
-        {!isUser && (
-          <Field
-            {...DECIMAL}
-            label={t("At most, in {currency} a month", { currency: books.currency })}
-            name="cap"
-          />
-        )}
-        <Field label={t("Last day")} name="last" type="date" min={dateAt(Date.now())} />
-      </div>
-      {!isUser && (
-        <details>
-          <summary>{t("More")}</summary>
-          <div className="form">
-            <IdField
-              many
-              of="model"
-              label={t("Only these models")}
-              name="models"
-              hint={t("With commas between them. A * stands for any text.")}
-            />
-            <div className="pair">
-              <IdField many of="upstream" label={t("Only these upstreams")} name="upstreams" />
-              <IdField of="project" label={t("Project")} name="project" />
-              <Field {...whole} label={t("Requests a minute")} name="rpm" />
-              <Field {...whole} label={t("Tokens a minute")} name="tpm" />
-              <Field {...whole} label={t("Calls at once")} name="parallel" />
-            </div>
-          </div>
-        </details>
-      )}
-    </Form>
-  );
-}
-
-function ForStaff() {
-  const [org_id, [file, setFile]] = [useOrg(), useState<File>()];
-  const [made, setMade] = useState<Schema["NewKey"][]>();
-  const issue = async () =>
-    setMade(
-      (await (await send("POST", withParams("/v1/keys/staff", { org_id }), file)).json()).items,
-    );
-  if (made) {
-    return (
-      <>
-        {!!made.length && (
-          <p className="problem">{t("Export them now. They cannot be shown again.")}</p>
-        )}
-        <Table<Schema["NewKey"]>
-          csv="keys"
-          label={t("Issued keys")}
-          rows={made}
-          empty={t("Everyone in the file has a key already.")}
-          columns={[
-            { title: t("Person"), value: (key) => key.account_id },
-            { title: t("Key"), value: (key) => key.token },
-          ]}
-        />
-      </>
-    );
-  }
-  return (
-    <Form submit={t("Issue the keys")} action={issue}>
-      <Field
-        label={t("File")}
-        type="file"
-        required
-        onChange={(event) => setFile(event.target.files?.[0])}
-        hint={t(
-          "A table with the column id, and perhaps name and team. Each person who has no key gets one.",
-        )}
-      />
-    </Form>
-  );
 }

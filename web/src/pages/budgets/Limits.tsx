@@ -4,7 +4,7 @@ import type { Schema } from "../../api/types";
 import { Card } from "../../parts/Card";
 import { Opener } from "../../parts/Dialog";
 import { Gauge } from "../../parts/Gauge";
-import { Loaded } from "../../parts/Loaded";
+import { Details, Loaded } from "../../parts/Loaded";
 import { Table } from "../../parts/Table";
 import type { Dimension } from "../../state/dimensions";
 import { useNames } from "../../state/names";
@@ -61,12 +61,35 @@ export function Limits() {
       {(close) => <BudgetForm taken={[...definitions.keys()]} done={close} />}
     </Opener>
   );
+  const isHeld = query.data?.some((row) => row.held_micros);
+  const held = {
+    title: t("Held"),
+    value: (row: Row) => row.held_micros || null,
+    numeric: true,
+    minor: role !== "user",
+  };
   return (
     <Card
       title={t("Budgets")}
-      note={t("Spend comes from the books. The day it runs out goes by the recent pace.")}
+      note={t(
+        isHeld
+          ? "What is held counts as used, so calls can be refused before the limit is spent."
+          : "Spend comes from the books. The day it runs out goes by the recent pace.",
+      )}
       actions={role !== "user" && add}
     >
+      {query.data?.map(
+        ({ id, problem }) =>
+          problem && (
+            <div key={id} className="problem">
+              {t(
+                "The budget {name} cannot be read, so its limit counts as zero. An admin must save it again.",
+                { name: id },
+              )}
+              <Details of={problem} />
+            </div>
+          ),
+      )}
       <Loaded query={query}>
         {(rows) => (
           <Table<Row>
@@ -85,11 +108,13 @@ export function Limits() {
                       {row.id} · {t(PERIODS[row.period])}
                       {row.action === "alert" && ` · ${t("Only alerts")}`}
                     </small>
+                    {row.problem && <span className="badge warn">{t("Unreadable")}</span>}
                   </>
                 ),
               },
               { title: t("Used"), value: shareOf, cell: (row) => <Gauge share={shareOf(row)} /> },
               { title: t("Spent"), value: (row) => row.spent_micros, numeric: true, minor: true },
+              ...(isHeld ? [held] : []),
               { title: t("Limit"), value: (row) => row.limit_micros, numeric: true, minor: true },
               { title: t("Left"), value: (row) => row.left_micros, numeric: true },
               {
@@ -115,9 +140,9 @@ export function Limits() {
   );
 }
 
-function shareOf({ spent_micros, limit_micros }: Row) {
+function shareOf({ spent_micros, held_micros, limit_micros }: Row) {
   if (limit_micros === null) return null;
-  return limit_micros ? Number(spent_micros) / Number(limit_micros) : 1;
+  return limit_micros ? Number((spent_micros ?? 0n) + held_micros) / Number(limit_micros) : 1;
 }
 
 function RunsOut({ of }: { of: Row }) {

@@ -98,11 +98,12 @@ function Resolution({ of, done }: { of: Review; done: () => void }) {
       />
       {to[0] === "account" && (
         <IdField
+          introduces
           of="account"
           label={t("Person")}
           name="account"
           required
-          defaultValue={of.reported_account_id}
+          initial={of.reported_account_id ? [of.reported_account_id] : []}
         />
       )}
       <Field label={t("Reason")} name="reason" />

@@ -43,7 +43,7 @@ export function AssignKey({ id, done }: { id: string; done: () => void }) {
     setAsked({ org_id, key: id, account_id: field("account"), effective_from: field("from") });
   return (
     <Form submit={t("Preview")} action={look} readOnly>
-      <IdField of="account" label={t("Person")} name="account" required />
+      <IdField introduces of="account" label={t("Person")} name="account" required />
       <Field
         label={t("In force from")}
         name="from"

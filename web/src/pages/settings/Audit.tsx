@@ -17,12 +17,15 @@ type Row = Schema["AuditItem"];
 const ACTIONS = new Map<string, Text>(
   Object.entries({
     "account.offboard": "Offboarded a person",
+    "account.restore": "Restored a person",
     "budget.remove": "Removed a budget",
     "budget.set": "Set a budget",
     "channel.remove": "Removed a channel",
     "channel.set": "Set a channel",
+    "hold.release": "Released a hold",
     "key.assign": "Assigned a key",
     "key.create": "Issued a key",
+    "key.edit": "Edited a key",
     "key.revoke": "Revoked a key",
     "key.rotate": "Rotated a key",
     "ledger.adjustment": "Adjusted a balance",
@@ -48,7 +51,7 @@ export function Audit() {
   const nameOf = useNames();
   const { query, paging } = usePage("/v1/audit", { org_id: useOrg() });
   const subjectOf = ({ action, subject, details }: Row) => {
-    const amount = [details.amount_micros, details.limit_micros].find(
+    const amount = [details.amount_micros, details.limit_micros, details.held_micros].find(
       (each) => typeof each === "bigint",
     );
     return [

@@ -3,9 +3,9 @@ import { useGet } from "../../api/queries";
 import type { Schema } from "../../api/types";
 import { Card } from "../../parts/Card";
 import { Switch } from "../../parts/Choice";
-import { Confirm, Opener } from "../../parts/Dialog";
+import { Opener } from "../../parts/Dialog";
 import { Check, Field, type Fields, Form } from "../../parts/Form";
-import { isUsed, useKeyOwners } from "../../parts/IdField";
+import { IdField, isUsed, useKeyOwners } from "../../parts/IdField";
 import { Loaded } from "../../parts/Loaded";
 import { Table } from "../../parts/Table";
 import { useChoice } from "../../state/location";
@@ -13,8 +13,8 @@ import { shortId, useDirectory, useNames } from "../../state/names";
 import { ALL_TIME } from "../../state/range";
 import { useOrg } from "../../state/viewer";
 import { t } from "../../text/language";
-import { count } from "../../text/numbers";
 import { AssignKey } from "./AssignKey";
+import { OffboardOrRestore } from "./Offboarding";
 
 type Entry = Schema["DirectoryEntry"];
 
@@ -36,7 +36,7 @@ export function Directory() {
     by: kind === "key" ? "key,account" : kind,
     limit: 10_000,
   });
-  const [owners, nameOf] = [useKeyOwners(kind === "key").data, useNames()];
+  const [owners, nameOf] = [useKeyOwners(kind === "key" || kind === "account").data, useNames()];
   const used = seen.data?.rows.filter(isUsed) ?? [];
   const billed = Map.groupBy(used, (row) => row.key);
   const owned = new Map(owners?.map((each) => [each.key, [each.account_id]]));
@@ -44,25 +44,28 @@ export function Directory() {
     (owned.get(id) ?? billed.get(id)?.map((row) => row.account))
       ?.map((account) => nameOf("account", account))
       .join(", ");
-  /** What has a name, and what has been used but has none. */
+  /** What has a name, and what has been used, or has a key or an owner, but has none. */
   function rowsOf(entries: Entry[]) {
     const rows = new Map(
       entries.filter((entry) => entry.kind === kind).map((entry) => [entry.id, entry]),
     );
-    for (const { [kind]: id } of used) {
+    const owning = owners?.map(({ key, account_id }) => ({ key, account: account_id })) ?? [];
+    for (const { [kind]: id } of [...used, ...owning] as Partial<Record<Entry["kind"], string>>[]) {
       if (id && !rows.has(id)) rows.set(id, { kind, id, name: "", team: "", deleted: false });
     }
     return [...rows.values()].sort((a, b) => a.id.localeCompare(b.id));
   }
   const edit = (entry: Entry) => (
     <>
-      {entry.deleted && <span className="badge">{t("Deleted")}</span>}
+      {entry.deleted && (
+        <span className="badge">{t(kind === "account" ? "Offboarded" : "Deleted")}</span>
+      )}
       {kind === "key" && (
         <Opener label={t("Assign")} title={entry.name || shortId(entry.id)} kind="quiet">
           {(close) => <AssignKey id={entry.id} done={close} />}
         </Opener>
       )}
-      {kind === "account" && !entry.deleted && <Offboard account_id={entry.id} />}
+      {kind === "account" && <OffboardOrRestore person={entry} />}
       <Opener label={t("Edit")} title={entry.name || shortId(entry.id)} kind="quiet">
         {(close) => <EntryForm entry={entry} done={close} />}
       </Opener>
@@ -115,28 +118,6 @@ export function Directory() {
   );
 }
 
-function Offboard({ account_id }: { account_id: string }) {
-  const [org_id, nameOf] = [useOrg(), useNames()];
-  async function offboard() {
-    const { keys, tokens, sign_ins } = await post("/v1/accounts/offboard", { org_id, account_id });
-    return t("Ended. Keys: {keys}. Tokens: {tokens}. Sign-ins: {signIns}.", {
-      keys: count(keys),
-      tokens: count(tokens),
-      signIns: count(sign_ins),
-    });
-  }
-  return (
-    <Confirm
-      label={t("Offboard")}
-      title={nameOf("account", account_id)}
-      submit={t("End their access")}
-      action={offboard}
-    >
-      {t("Their keys, tokens and sign-ins end at once. Their history stays.")}
-    </Confirm>
-  );
-}
-
 function EntryForm({
   entry: { kind, id, name, team, deleted },
   done,
@@ -145,7 +126,6 @@ function EntryForm({
   done: () => void;
 }) {
   const [org_id, entries] = [useOrg(), useDirectory().data];
-  const teams = [...new Set(entries?.map((entry) => entry.team))].filter(Boolean);
   function save(field: Fields) {
     if (!id && entries?.some((each) => each.kind === kind && each.id === field("id").trim()))
       throw new Error(t("Someone has this id already."));
@@ -164,26 +144,24 @@ function EntryForm({
   }
   return (
     <Form submit={t("Save")} action={save} done={done}>
-      <Field
-        label={t("Id")}
-        name="id"
-        defaultValue={id}
-        readOnly={!!id}
-        required
-        pattern=".*\S.*"
-      />
+      {id ? (
+        <Field label={t("Id")} value={id} readOnly />
+      ) : (
+        <IdField introduces of="account" label={t("Id")} name="id" required />
+      )}
       <Field label={t("Name")} name="name" defaultValue={name} maxLength={255} />
       {kind === "account" && (
-        <Field
+        <IdField
+          of="team"
           label={t("Team")}
           name="team"
-          defaultValue={team}
-          maxLength={255}
-          suggestions={teams.map((each) => [each, each])}
+          initial={team ? [team] : []}
           hint={t("Statements of past months keep the team of their time.")}
         />
       )}
-      {deleted && <Check name="restore" label={t("No longer mark it as deleted")} />}
+      {deleted && kind !== "account" && (
+        <Check name="restore" label={t("No longer mark it as deleted")} />
+      )}
     </Form>
   );
 }

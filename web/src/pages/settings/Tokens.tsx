@@ -18,15 +18,12 @@ type Token = Schema["TokenItem"];
 export function Tokens() {
   const [org, nameOf] = [useOrg(), useNames()];
   const { query, paging } = usePage("/v1/tokens", {});
-  const reach = ({ org_id, account_id, key, team }: Token) => {
-    const own = org_id === org;
-    const parts = [
-      account_id && (own ? nameOf("account", account_id) : shortId(account_id)),
-      team,
-      key && (own ? nameOf("key", key) : shortId(key)),
-    ];
-    return [org_id || t("Every org"), ...parts].filter(Boolean).join(" · ");
-  };
+  const named = (token: Token, of: "account" | "key", id: string) =>
+    id && ([org, ""].includes(token.org_id) ? nameOf(of, id) : shortId(id));
+  const reach = (token: Token) =>
+    [token.org_id || t("Every org"), token.team, named(token, "key", token.key)]
+      .filter(Boolean)
+      .join(" · ");
   return (
     <Card
       title={t("Access tokens")}
@@ -48,7 +45,13 @@ export function Tokens() {
             columns={[
               { title: t("Label"), value: (token) => token.label || token.id },
               { title: t("Role"), value: (token) => word(token.role) },
-              { title: t("Applies to"), value: reach },
+              { title: t("Person"), value: (token) => named(token, "account", token.account_id) },
+              { title: t("Applies to"), value: reach, minor: true },
+              {
+                title: t("Made by"),
+                value: (token) => named(token, "account", token.made_by),
+                minor: true,
+              },
               timeColumn(t("Made"), (token) => token.created_at, true),
               { title: t("Actions"), cell: (token) => <Revoke token={token} /> },
             ]}
@@ -98,12 +101,19 @@ function NewToken() {
           ["admin", t("Admin: everything in this org")],
         ]}
       />
-      {role[0] === "user" && (
-        <div className="pair">
-          <IdField of="account" label={t("Person")} name="account" required />
-          <IdField of="key" label={t("Only this key")} name="key" />
-        </div>
-      )}
+      <IdField
+        introduces
+        of="account"
+        label={t("Person")}
+        name="account"
+        required={role[0] === "user"}
+        hint={t(
+          ["ingest", "proxy"].includes(role[0])
+            ? "Who looks after it. Offboarding them lists it, to be replaced."
+            : "Whom it is for. Offboarding them ends it.",
+        )}
+      />
+      {role[0] === "user" && <IdField of="key" label={t("Only this key")} name="key" />}
       {role[0] === "viewer" && <IdField of="team" label={t("Only this team")} name="team" />}
       <Field label={t("Label")} name="label" />
     </Form>
