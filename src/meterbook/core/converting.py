@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from datetime import time
 from difflib import get_close_matches
 from typing import TypeVar
 
@@ -80,7 +79,7 @@ def _respell(value: object, kind: inspect.Type, expand: Callable[[str], str], pa
                 return _read_text(expand(text), kind)
             except BadInput as error:
                 raise BadInput(f"{path}: {error}" if path else str(error)) from None
-        case inspect.StrType(pattern=pattern), int() | float() | time() if pattern == DURATION:
+        case inspect.StrType(pattern=pattern), int() | float() if pattern == DURATION:
             return str(value)
     return value
 

@@ -33,15 +33,7 @@ _SECONDS = {unit: seconds for seconds, units in _SPELLINGS.items() for unit in u
 _NUMBER = r"(?:\d{1,9}(?:\.\d+)?|\.\d+)"
 # A capital M alone is refused, because it often means months.
 _UNIT = rf"(?!M(?![A-Za-z]))(?ai:{'|'.join(_SECONDS)})"
-_WITH_UNITS = rf"{_NUMBER} ?{_UNIT}(?:,? ?{_NUMBER} ?{_UNIT})*"
-_ISO_8601 = (
-    rf"P(?=.)(?:{_NUMBER}W)?(?:{_NUMBER}D)?"
-    rf"(?:T(?=.)(?:{_NUMBER}H)?(?:{_NUMBER}M)?(?:{_NUMBER}S)?)?"
-)
-# All three parts are needed, because 1:30 could be either minutes or hours.
-_CLOCK = r"\d{1,9}:[0-5]\d:[0-5]\d"
-
-DURATION = rf"^(?:{_NUMBER}|{_WITH_UNITS}|{_ISO_8601}|{_CLOCK})$"
+DURATION = rf"^(?:{_NUMBER}|{_NUMBER} ?{_UNIT}(?:,? ?{_NUMBER} ?{_UNIT})*)$"
 Duration = Annotated[str, Meta(pattern=DURATION)]
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -92,10 +84,6 @@ def parse_time(field: str, value: int | str, zone: tzinfo = UTC) -> int:
 
 
 def duration_seconds(duration: str) -> float:
-    """Read text that matches DURATION: `30`, `250ms`, `1h30m`, `2 days`, `PT5M` or `01:30:00`."""
-    if ":" in duration:
-        duration = "{}h{}m{}s".format(*duration.split(":"))
-    if duration.startswith("P"):
-        duration = duration.replace("T", "")
+    """Read text that matches DURATION: `30`, `250ms`, `1h30m` or `2 days`."""
     parts = re.findall(r"([\d.]+) ?([a-z]*)", duration.lower())
     return sum(float(number) * _SECONDS[unit or "s"] for number, unit in parts)

@@ -40,6 +40,11 @@ def test_the_file_is_also_found_in_the_data_folder(tmp_path):
             (f"backup_every = {text}", "backup_every: must be a duration such as 30s, 1h30m or 1d$")
             for text in ('"1M"', '"P1M"', '"1:30"', '"1h30"', '"P"', '"1,5h"', "-1", "true", "inf")
         ],
+        *[
+            (f"request_timeout = {text}", "request_timeout: must be a duration such as 30s")
+            for text in ('"PT30S"', '"01:30:00"')
+        ],
+        ("request_timeout = 01:30:00", "request_timeout: "),
         ("= =", "not TOML"),
     ],
 )
@@ -54,10 +59,11 @@ def test_a_bad_file_names_its_fault(tmp_path, content, cause):
     ("seconds", "spellings"),
     [
         (0.25, ["250ms", "0.25", ".25s", "250 ms"]),
-        (30, ["30", "30s", "30S", " 30 sec ", "30 seconds", "PT30S", "00:00:30", "15s15s"]),
-        (5_400, ["1h30m", "1h 30m", "90min", "1.5h", "1 hour, 30 minutes", "PT1H30M", "1:30:00"]),
-        (86_400, ["1d", "1 day", "24h", "24H", "P1D"]),
-        (694_800, ["1w1d1h", "P8DT1H"]),
+        (30, ["30", "30s", "30S", " 30 sec ", "30 seconds", "15s15s"]),
+        (5_400, ["1h30m", "1h 30m", "90min", "1.5h", "1 hour, 30 minutes"]),
+        (900, ["15m"]),
+        (86_400, ["1d", "1 day", "24h", "24H"]),
+        (694_800, ["1w1d1h"]),
     ],
 )
 def test_a_duration_is_read_in_every_usual_spelling(tmp_path, seconds, spellings):
@@ -69,7 +75,7 @@ def test_a_duration_is_read_in_every_usual_spelling(tmp_path, seconds, spellings
         assert settings.request_seconds_max == seconds, text
 
 
-@pytest.mark.parametrize(("value", "seconds"), [("30", 30), ("2.5", 2.5), ("01:30:00", 5_400)])
+@pytest.mark.parametrize(("value", "seconds"), [("30", 30), ("2.5", 2.5)])
 def test_a_duration_needs_no_quotes(tmp_path, value, seconds):
     (tmp_path / "meterbook.toml").write_text(f"request_timeout = {value}")
 
