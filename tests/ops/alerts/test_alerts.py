@@ -8,6 +8,8 @@ from standardwebhooks import Webhook
 
 from meterbook.core.times import now_ms
 from meterbook.ops.alerts.alerting import Alerting
+from meterbook.ops.alerts.channels import Channel
+from meterbook.ops.alerts.sending import call_webhook
 from tests.support.harness import call, control, ms, pick
 from tests.support.processes import wait_until
 from tests.support.upstream import Upstream, plain
@@ -39,6 +41,18 @@ def look(books, receiver):
         return [json.loads(seen.body) for seen in receiver.seen[before:]]
 
     return look
+
+
+def test_the_signature_is_that_of_the_standards_published_example(receiver):
+    channel, message = Channel(webhook=receiver.url, secret=SECRET), "msg_p5jXN8AQM9LWM0D4loKWxJek"
+
+    assert call_webhook(channel, message, b'{"test": 2432232314}', 1_614_265_330_999) == ""
+
+    assert pick(receiver.seen[0].headers, "webhook-id webhook-timestamp webhook-signature") == (
+        message,
+        "1614265330",
+        "v1,g0hM9SsE+OTPJTGt/tmIKtSyZlE3uFJELVlNIOLJ1OE=",
+    )
 
 
 def test_a_threshold_alerts_once_signed_from_a_running_server(serve, receiver):

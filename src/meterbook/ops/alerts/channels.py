@@ -129,10 +129,6 @@ def channels_of(tx: Transaction, org_id: str) -> dict[str, Channel]:
     return {row.channel_id: msgspec.json.decode(row.channel_json, type=Channel) for row in rows}
 
 
-def signing_key(secret: str) -> bytes:
-    return base64.b64decode(secret.removeprefix(SECRET_PREFIX) + "==")
-
-
 def _waiting_for(org_id: str, channel_id: str) -> list[ColumnElement[bool]]:
     stored = deliveries.c
     return [stored.state == "waiting", stored.org_id == org_id, stored.channel_id == channel_id]
