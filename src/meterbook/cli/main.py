@@ -111,6 +111,10 @@ def run(arguments: list[str]) -> int:
 def main() -> None:
     # Long commands make many short-lived rows and no cycles.
     gc.set_threshold(50_000)
+    # Apprise and the clients of ClickHouse and S3 would send a secret for loopback to the proxy.
+    spared = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
+    if spared != "*" and {"http_proxy", "https_proxy", "all_proxy"} & {*map(str.lower, os.environ)}:
+        os.environ["no_proxy"] = f"localhost,127.0.0.1,::1,{spared}".strip(",")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(run(sys.argv[1:]))

@@ -2,13 +2,11 @@
 
 import threading
 from hashlib import sha256
-from http.client import HTTPException
-from urllib.request import Request, urlopen
 
 from sqlalchemy import select, update
 
 from meterbook.books.prices.catalogue_update import CatalogueUpdate
-from meterbook.core.errors import BadInput, Conflict
+from meterbook.core.errors import BadInput, Conflict, Unavailable
 from meterbook.core.prices.catalogue import Catalogue, bundled_catalogue
 from meterbook.core.prices.catalogue_file import (
     is_older,
@@ -17,7 +15,7 @@ from meterbook.core.prices.catalogue_file import (
     with_bundled,
 )
 from meterbook.core.scope import Scope
-from meterbook.core.text import describe
+from meterbook.core.system.fetching import fetch
 from meterbook.core.times import to_datetime
 from meterbook.storage.audit import record_change
 from meterbook.storage.database import Database
@@ -79,16 +77,13 @@ def store_catalogue(db: Database, scope: Scope, content: bytes, now_ms: int) -> 
 
 
 def download(url: str) -> bytes:
-    if not url.startswith(("http://", "https://")):
-        raise BadInput("the catalogue's address must begin with http:// or https://")
     try:
-        request = Request(url, headers={"User-Agent": "meterbook"})
-        with urlopen(request, timeout=_TIMEOUT_SECONDS) as response:
-            return bytes(response.read(BYTES_MAX + 1))
-    except (OSError, ValueError, HTTPException) as error:
-        if hasattr(error, "close"):
-            error.close()
-        raise Conflict(f"the catalogue could not be fetched: {describe(error)}") from None
+        status, content = fetch(url, {}, seconds=_TIMEOUT_SECONDS, redirects=10)
+        if status != 200:
+            raise Unavailable(f"its host answered {status}")
+    except Unavailable as error:
+        raise Conflict(f"the catalogue could not be fetched: {error}") from None
+    return content
 
 
 def _name(digest: str, stored_ms: int) -> str:

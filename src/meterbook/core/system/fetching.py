@@ -1,16 +1,24 @@
-"""Calls a JSON API with a secret."""
+"""The one HTTP client, apart from aiohttp in the proxy's event loop."""
 
+import logging
 from collections.abc import Mapping
-from http.client import HTTPException
+from contextlib import closing, nullcontext, suppress
+from ipaddress import ip_address
 from typing import Any, NamedTuple
-from urllib.error import HTTPError
-from urllib.request import HTTPRedirectHandler, Request, build_opener
+from urllib.parse import unquote, urljoin
+from urllib.request import getproxies, proxy_bypass
+
+from urllib3 import PoolManager, ProxyManager, make_headers
+from urllib3.exceptions import HTTPError, LocationValueError
+from urllib3.util import Url, parse_url
 
 from meterbook.core.errors import BadInput, Unavailable
 from meterbook.core.text import describe
 
-_TIMEOUT_SECONDS = 120
 _ANSWER_BYTES_MAX = 64 * 2**20
+_AS_IT_COMES: dict[str, Any] = {"retries": False, "redirect": False, "preload_content": False}
+# Its warnings quote the address, and a webhook's address is a secret.
+logging.getLogger("urllib3").setLevel(logging.ERROR)
 
 
 class Answer(NamedTuple):
@@ -18,32 +26,47 @@ class Answer(NamedTuple):
     body: bytes
 
 
-class _NoRedirects(HTTPRedirectHandler):
-    """The secret would go along, to whichever host is named."""
-
-    def redirect_request(self, *_: Any) -> None:
-        return None
-
-
 def fetch(
     url: str,
     headers: Mapping[str, str],
     body: bytes | None = None,
-    seconds: float = _TIMEOUT_SECONDS,
+    seconds: float = 120,
+    direct: PoolManager | None = None,
+    redirects: int = 0,
 ) -> Answer:
-    """With a body, it is a POST."""
-    if not url.startswith(("http://", "https://")):
-        raise BadInput("the address must begin with http:// or https://")
-    request = Request(
-        url, body, {"Content-Type": "application/json", "User-Agent": "meterbook", **headers}
-    )
+    """With a body, it is a POST. A redirect would take the headers along, so allow it with care.
+
+    `direct` holds a caller's own connections, which are kept and go through no HTTP proxy.
+    """
+    sent = {"Content-Type": "application/json", "User-Agent": "meterbook", **headers}
     try:
-        with build_opener(_NoRedirects).open(request, timeout=seconds) as answer:
-            return Answer(answer.status, answer.read(_ANSWER_BYTES_MAX))
+        if (address := parse_url(url)).scheme not in ("http", "https") or not address.host:
+            raise LocationValueError
+        with nullcontext(direct) if direct else _way_to(address) as pool:
+            method = "GET" if body is None else "POST"
+            answer = pool.request(method, url, body, headers=sent, timeout=seconds, **_AS_IT_COMES)
+            with closing(answer):
+                content = answer.read(_ANSWER_BYTES_MAX, decode_content=False)
+    except LocationValueError:
+        raise BadInput("the address, and any HTTP proxy's, must be an http or https URL") from None
     except HTTPError as error:
-        with error:
-            return Answer(error.code, error.read(2**16))
-    except (OSError, HTTPException) as error:
-        raise Unavailable(f"{request.host} cannot be reached: {describe(error)}") from None
+        cause = error.__cause__ or error
+        raise Unavailable(f"{address.netloc} cannot be reached: {describe(cause)}") from cause
     except ValueError:
         raise BadInput("the key or token cannot be sent in a header") from None
+    if redirects and (moved := answer.get_redirect_location()):
+        return fetch(urljoin(url, moved), headers, body, seconds, direct, redirects - 1)
+    return Answer(answer.status, content)
+
+
+def _way_to(address: Url) -> PoolManager:
+    """Through the environment's HTTP proxy, unless the host is this machine or in `no_proxy`."""
+    host, named = (address.host or "").strip("[]."), getproxies().get(address.scheme or "")
+    is_local = host.rpartition(".")[2] == "localhost"
+    with suppress(ValueError):
+        is_local = ip_address(host).is_loopback or ip_address(host).is_unspecified
+    if not named or is_local or proxy_bypass(address.netloc or ""):
+        return PoolManager()
+    proxy = parse_url(named if "://" in named else f"http://{named}")
+    signing_in = make_headers(proxy_basic_auth=unquote(proxy.auth)) if proxy.auth else None
+    return ProxyManager(proxy._replace(auth=None).url, proxy_headers=signing_in)

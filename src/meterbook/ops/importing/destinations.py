@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 import msgspec
 from sqlalchemy import select
+from urllib3 import PoolManager
 
 from meterbook.books.admin.undoing import Undone, UndoRequest, undo_import
 from meterbook.books.projector.worker import project_all
@@ -75,9 +76,8 @@ class Remote:
         return self.call(f"/v1/imports/{quote(import_id, '')}/undo", request, Undone)
 
     def call(self, path: str, body: object, answer_type: type[Answer]) -> Answer:
-        status, answer = fetch(
-            self._url + path, self._headers, msgspec.json.encode(body) if body else None
-        )
+        content = msgspec.json.encode(body) if body else None
+        status, answer = fetch(self._url + path, self._headers, content, direct=PoolManager())
         try:
             if status == 200:
                 return msgspec.json.decode(answer, type=answer_type)

@@ -1,19 +1,16 @@
 """What an outbox needs from a collector, and how to reach one over HTTP."""
 
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from dataclasses import dataclass, field
-from http.client import HTTPConnection, HTTPException, HTTPSConnection
-from urllib.parse import urlsplit
 
 import msgspec
+from urllib3 import PoolManager
 
-from meterbook.core.errors import Unavailable
+from meterbook.core.errors import BadInput, Unavailable
 from meterbook.core.events.batch import Receipt, Rejection
-from meterbook.core.text import describe
+from meterbook.core.system.fetching import fetch
 
 _TIMEOUT_SECONDS = 30
-_ANSWER_BYTES_MAX = 8 * 2**20
 
 # Stores a batch of JSON events, and returns those that it rejects. It raises Unavailable if the
 # batch must be sent again, and BatchRefused if sending the same batch again cannot help.
@@ -40,32 +37,23 @@ def send(collector: Collector, events: Sequence[bytes]) -> list[Rejection]:
 class HttpCollector:
     url: str
     token: str = field(repr=False)
+    _pool: PoolManager = field(default_factory=PoolManager, compare=False, repr=False)
 
     def __call__(self, events: Sequence[bytes]) -> list[Rejection]:
         """A wrong token raises Unavailable, so that no event is given up because of it."""
-        status, answer = self._post(b'{"events":[%b]}' % b",".join(events))
+        url = f"{self.url.rstrip('/')}/v1/usage-events:batch"
+        headers = {"Authorization": f"Bearer {self.token}"}
+        body = b'{"events":[%b]}' % b",".join(events)
+        try:
+            status, answer = fetch(url, headers, body, _TIMEOUT_SECONDS, self._pool)
+        except BadInput as error:
+            raise Unavailable(f"{error}; check collector_url and collector_token") from None
         if status in (400, 413):
             raise BatchRefused(f"the collector answered {status}")
         if status != 200:
             hint = "; check collector_token" if status in (401, 403) else ""
             raise Unavailable(f"the collector answered {status}{hint}")
         return _rejections(answer, len(events))
-
-    def _post(self, body: bytes) -> tuple[int, bytes]:
-        url = urlsplit(self.url)
-        kind = HTTPSConnection if url.scheme == "https" else HTTPConnection
-        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
-        try:
-            with closing(kind(url.netloc, timeout=_TIMEOUT_SECONDS)) as connection:
-                connection.request(
-                    "POST", f"{url.path.rstrip('/')}/v1/usage-events:batch", body, headers
-                )
-                with connection.getresponse() as response:
-                    return response.status, response.read(_ANSWER_BYTES_MAX)
-        except (OSError, HTTPException) as error:
-            raise Unavailable(f"the collector cannot be reached: {describe(error)}") from None
-        except ValueError:
-            raise Unavailable("collector_token cannot be sent in a header") from None
 
 
 def _rejections(answer: bytes, count: int) -> list[Rejection]:

@@ -2,8 +2,10 @@
 
 import logging
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
+from urllib.parse import urlencode
 
 import msgspec
 from anyio import to_thread
@@ -13,7 +15,7 @@ from starlette.responses import RedirectResponse, Response
 from meterbook.books.access import sessions
 from meterbook.books.access.sso import Person, check_sso_settings, has_left, person_in
 from meterbook.books.owners.directory import Change, Changes, is_deleted, store_changes, teams_at
-from meterbook.core.errors import BadInput, Forbidden
+from meterbook.core.errors import BadInput, Conflict, Forbidden
 from meterbook.core.system.fetching import fetch
 from meterbook.core.text import describe
 from meterbook.core.times import LAST_MS
@@ -23,6 +25,7 @@ from meterbook.server.api.sign_in import set_session
 from meterbook.storage.transaction import Transaction
 
 _COOKIE = "meterbook_sso"
+_CALLBACK = "/ui/sso/callback"
 _FLOW_SECONDS = 600
 _TIMEOUT_SECONDS = 15
 _ALGORITHMS = ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512"]
@@ -61,12 +64,15 @@ class SingleSignOn:
         return RedirectResponse(f"{home}/#/sign-in?problem={problem}", 303)
 
     def _begin(self, _: Request, home: str) -> Response:
+        from authlib.common.urls import add_params_to_uri
+        from authlib.oauth2.rfc7636 import create_s256_code_challenge
+
         state, nonce, verifier = flow = [secrets.token_urlsafe(48) for _ in range(3)]
-        with self._client(home) as client:
-            endpoint = self._provider()["authorization_endpoint"]
-            url, _ = client.create_authorization_url(
-                endpoint, state, code_verifier=verifier, nonce=nonce
-            )
+        settings, challenge = self._node.settings, create_s256_code_challenge(verifier)
+        asked = {"client_id": settings.oidc_client_id or "", "redirect_uri": home + _CALLBACK}
+        asked |= {"response_type": "code", "scope": settings.oidc_scopes, "state": state}
+        asked |= {"nonce": nonce, "code_challenge": challenge, "code_challenge_method": "S256"}
+        url = add_params_to_uri(self._provider()["authorization_endpoint"], asked)
         response = RedirectResponse(url, 303)
         # It must come back with the provider's redirect, so it cannot be SameSite=Strict.
         response.set_cookie(
@@ -111,56 +117,41 @@ class SingleSignOn:
             store_changes(tx, settings.oidc_org, Changes([change]), self._node.clock)
 
     def _claims(self, code: str, nonce: str, verifier: str, home: str) -> dict[str, Any]:
+        from authlib.oauth2.auth import ClientAuth
         from authlib.oidc.core import CodeIDToken
         from joserfc import jwt
         from joserfc.jwk import KeySet
 
-        provider, client_id = self._provider(), self._node.settings.oidc_client_id
-        with self._client(home) as client:
-            answer = client.fetch_token(
-                provider["token_endpoint"], code=code, code_verifier=verifier
-            )
-            token = jwt.decode(
-                answer["id_token"],
-                KeySet.import_key_set(_json_at(provider["jwks_uri"])),
-                _ALGORITHMS,
-            )
-            checks: Any = {"iss": {"values": [provider["issuer"]]}, "aud": {"values": [client_id]}}
-            expected = {
-                "nonce": nonce,
-                "client_id": client_id,
-                "access_token": answer["access_token"],
-            }
-            CodeIDToken(token.claims, token.header, checks, expected).validate(leeway=120)
-            # Some providers give the e-mail and the groups only here.
-            more = (
-                client.get(provider["userinfo_endpoint"])
-                if "userinfo_endpoint" in provider
-                else None
-            )
-        about = more.json() if more and "json" in more.headers.get("content-type", "") else {}
+        provider, settings = self._provider(), self._node.settings
+        client_id, secret = settings.oidc_client_id or "", settings.oidc_client_secret
+        client = ClientAuth(client_id, secret, "client_secret_basic" if secret else "none")
+        grant = {"grant_type": "authorization_code", "code": code, "code_verifier": verifier}
+        form = urlencode(grant | {"redirect_uri": home + _CALLBACK})
+        headers = {"Content-Type": "application/x-www-form-urlencoded"}
+        url, signed, form = client.prepare("POST", provider["token_endpoint"], headers, form)
+        answer = _json_at(url, signed, form.encode())
+        keys = KeySet.import_key_set(_json_at(provider["jwks_uri"], {}))
+        token = jwt.decode(answer["id_token"], keys, _ALGORITHMS)
+        checks: Any = {"iss": {"values": [provider["issuer"]]}, "aud": {"values": [client_id]}}
+        expected = {"nonce": nonce, "client_id": client_id, "access_token": answer["access_token"]}
+        CodeIDToken(token.claims, token.header, checks, expected).validate(leeway=120)
+        about = {}
+        # Some providers give the e-mail and the groups only here.
+        if url := provider.get("userinfo_endpoint"):
+            with suppress(Conflict, msgspec.DecodeError):
+                about = _json_at(url, {"Authorization": f"Bearer {answer['access_token']}"})
         return {**(about if about.get("sub") == token.claims["sub"] else {}), **token.claims}
 
     def _provider(self) -> Any:
         issuer = (self._node.settings.oidc_issuer or "").rstrip("/")
-        provider = _json_at(f"{issuer}/.well-known/openid-configuration")
+        provider = _json_at(f"{issuer}/.well-known/openid-configuration", {})
         if provider["issuer"].rstrip("/") != issuer:
             raise BadInput(f"oidc_issuer: the provider calls itself {provider['issuer']}")
         return provider
 
-    def _client(self, home: str) -> Any:
-        from authlib.integrations.requests_client import OAuth2Session
 
-        settings = self._node.settings
-        return OAuth2Session(
-            settings.oidc_client_id,
-            settings.oidc_client_secret,
-            scope=settings.oidc_scopes,
-            redirect_uri=f"{home}/ui/sso/callback",
-            code_challenge_method="S256",
-            default_timeout=_TIMEOUT_SECONDS,
-        )
-
-
-def _json_at(url: str) -> Any:
-    return msgspec.json.decode(fetch(url, {}, seconds=_TIMEOUT_SECONDS).body)
+def _json_at(url: str, headers: Mapping[str, str], form: bytes | None = None) -> Any:
+    status, body = fetch(url, {"Accept": "application/json", **headers}, form, _TIMEOUT_SECONDS)
+    if status != 200:
+        raise Conflict(f"the provider answered {status}: {body[:200]!r}")
+    return msgspec.json.decode(body)

@@ -6,15 +6,15 @@ A stock Redis client would send HELLO before AUTH, and that counts towards a ban
 import re
 import socket
 import ssl
-from contextlib import closing
-from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from typing import Any
 from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Raw
+from urllib3 import PoolManager
 
-from meterbook.core.errors import BadInput
+from meterbook.core.errors import BadInput, Unavailable
+from meterbook.core.system.fetching import fetch
 from meterbook.core.text import clean_message, describe
 from meterbook.core.times import duration_seconds
 
@@ -59,7 +59,7 @@ class Management:
             raise BadInput("cpa_url: must be like http://127.0.0.1:8317")
         if not (key.strip() and key.isascii() and key.isprintable()):
             raise BadInput("cpa_key: must be CLIProxyAPI's management key")
-        self._key, self._is_refused = key.strip(), False
+        self._key, self._is_refused, self._pool = key.strip(), False, PoolManager()
 
     def resp(self) -> "Resp":
         """A connection that has signed in."""
@@ -87,17 +87,14 @@ class Management:
 
     def _get(self, route: str, shape: Any) -> Any:
         self._check_key()
-        path = f"{self._url.path.rstrip('/')}/v0/management/{route}"
-        kind = HTTPSConnection if self._is_tls else HTTPConnection
+        url = f"{self._url.geturl().rstrip('/')}/v0/management/{route}"
+        headers = {"Authorization": f"Bearer {self._key}"}
         try:
-            with closing(kind(*self._address, timeout=QUIET_SECONDS)) as connection:
-                connection.request("GET", path, headers={"Authorization": f"Bearer {self._key}"})
-                with connection.getresponse() as response:
-                    status, body = response.status, response.read(_REPLY_BYTES_MAX)
+            status, body = fetch(url, headers, None, QUIET_SECONDS, self._pool)
             if status == 200:
                 return msgspec.json.decode(body, type=shape)
-        except (OSError, HTTPException, ValueError, msgspec.DecodeError, RecursionError) as error:
-            raise Unreachable(describe(error)) from None
+        except (Unavailable, ValueError, msgspec.DecodeError, RecursionError) as error:
+            raise Unreachable(describe(error.__cause__ or error)) from None
         if status == 404:
             raise Unreachable("HTTP 404: it has no management key, or is in Home mode")
         cause = f"HTTP {status}: {body[:200].decode(errors='replace')}"
