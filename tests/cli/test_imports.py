@@ -1,11 +1,13 @@
 """Importing the same calls twice, and undoing."""
 
 import json
+from contextlib import closing
 
 import pytest
 
 from tests.ingest.sources.coding_tools import reply, session, totals, write
 from tests.support.harness import SERVICE_TOKEN, call, pick
+from tests.support.upstream import Upstream, plain
 
 ROWS = "event_time,model,output_tokens\n2026-03-01 10:00:07,m,100\n2026-03-02 11:00:09,m,200\n"
 
@@ -110,3 +112,13 @@ def test_an_import_to_a_server_is_undone_there_by_an_admin(serve, cli, load, tmp
     assert server.amount() == 0
     assert "calls.csv" in cli("imports", "list", *to, "--token", SERVICE_TOKEN).out
     assert server.collect(call("late", import_id=import_id))["rejected"] == 1
+
+
+@pytest.mark.parametrize("engine", ["sqlite"])
+def test_an_older_server_is_sent_nothing(load):
+    with closing(Upstream()) as older:
+        older.replies += [plain({"message": "this node has no such route"}, 404)]
+        ran = load(ROWS, "--to", older.url, "--token", "t")
+
+    assert (ran.code, [seen.path for seen in older.seen]) == (1, ["/v1/imports/describe"])
+    assert "of this version; upgrade it" in ran.err

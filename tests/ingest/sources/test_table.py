@@ -177,6 +177,21 @@ def test_an_unknown_outcome_is_named(read):
     assert read.notes == ["These outcomes are not 'success', and count as failed: '200', 'ok'"]
 
 
+def test_a_bad_cell_fails_its_row_in_any_column_that_is_read(read):
+    header = "timestamp,request_count,response_id,units.images\n"
+    rows = "2026-03-14,many,r,1\n2026-03-14,2,1.2E+15,1\n2026-03-14,2,r,some\n2026-03-14,2,r,1\n"
+
+    *problems, event = read(header + rows)
+
+    assert problems == [
+        "line 2: request_count: 'many' is not a number",
+        "line 3: response_id: '1.2E+15' is an id that a spreadsheet has rounded; "
+        "export it again, as text",
+        "line 4: units.images: 'some' is not a number",
+    ]
+    assert (event.request_count, event.response_id, event.units) == (2, "r", {"images": 1})
+
+
 def test_a_list_is_not_a_count(read):
     found = read('{"event_time":"2026-03-14","input_tokens":[7]}')
 

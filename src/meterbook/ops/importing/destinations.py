@@ -11,7 +11,7 @@ from urllib3 import PoolManager
 
 from meterbook.books.admin.undoing import Undone, UndoRequest, undo_import
 from meterbook.books.projector.worker import project_all
-from meterbook.core.errors import Conflict, Unavailable
+from meterbook.core.errors import Conflict, NotFound, Unavailable
 from meterbook.core.events.event import UsageEvent
 from meterbook.core.scope import SERVICE
 from meterbook.core.system.fetching import fetch
@@ -84,7 +84,7 @@ class Remote:
             cause = clean_message(str(msgspec.json.decode(answer)["message"]))
         except (msgspec.DecodeError, KeyError, TypeError):
             cause = "is --to the address of a Meterbook server?"
-        raise Unavailable(f"the server answered {status}: {cause}")
+        raise (NotFound if status == 404 else Unavailable)(f"the server answered {status}: {cause}")
 
 
 class Server(Remote):

@@ -65,6 +65,7 @@ class Job:
         self.overlaps = Overlaps(self.destination, self.org_id, self.note)
 
     def load_file(self, format_: str, path: Path, progress: Progress) -> Imported:
+        self.overlaps.count_undone()  # refuses an older server before anything is sent
         with ExitStack() as stack:
             summary = self._summary(path.name, format_)
             if not path.is_file():  # a pipe can be read only once

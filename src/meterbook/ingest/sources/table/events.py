@@ -124,16 +124,9 @@ class TableFile:
         self.grouping = " ".join(sorted(export.grouping)) if export else ""
 
     def _fields_of(self, row: dict[str, str], cell_reader: CellReader) -> Fields:
-        fields, field_map = dict(self._fixed), self._options.fields
-        for field, column in field_map.columns_by_field(row).items():
-            try:
-                cell_reader.read(fields, field, column, row[column])
-            except BadInput:
-                if field in mapping.FIELDS or field in field_map.mapped:
-                    raise
-                # The first release ignored this column, so it may hold anything. The collector
-                # leaves out a value of this shape, and counts it.
-                fields[field] = []
+        fields = dict(self._fixed)
+        for field, column in self._options.fields.columns_by_field(row).items():
+            cell_reader.read(fields, field, column, row[column])
         return fields
 
     def _event(self, fields: Fields, copies: Copies) -> UsageEvent:

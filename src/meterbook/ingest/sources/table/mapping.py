@@ -50,7 +50,7 @@ _OTHERS = (
     "error_message",
 )
 FIELDS = (*TIMES, *NAMES, *WHOLE_NUMBERS, *DURATIONS, *BOOLEANS, *WORDS, *_OTHERS)
-# Fields that later versions read. They stay out of a row's id, as do `tag.NAME` and `units.NAME`.
+# These stay out of a row's id, as do `tag.NAME` and `units.NAME`.
 EXTRA_NUMBERS = ("request_count", "prompt_tokens_each")
 EXTRA_NAMES = ("response_id", "session_id", "client")
 _NESTED = re.compile(r"(?:(tag)s?|units)\.([a-z0-9_-]{1,64})")
