@@ -31,6 +31,14 @@ _SECRET = re.compile(
 )
 
 
+def decode_text(content: bytes | str, where: str) -> str:
+    """Strictly, for a file or for a cell with its bad bytes escaped. A NUL is a sign of UTF-16."""
+    text = content if isinstance(content, str) else content.decode("utf-8-sig", "surrogateescape")
+    if not is_storable(text):
+        raise BadInput(f"{where}: is not UTF-8 text; save the file with that encoding")
+    return text
+
+
 def is_storable(text: str) -> bool:
     """Whether both databases can hold it."""
     return _UNSTORABLE.search(text) is None

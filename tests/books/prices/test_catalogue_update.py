@@ -24,7 +24,7 @@ CALL = {"provider_code": "anthropic", "model": NEW[0], "input_tokens": 1_000}
 def update(cli, tmp_path):
     def update(content):
         (tmp_path / "c.json").write_text(
-            content if isinstance(content, str) else json.dumps(content)
+            content if isinstance(content, str) else json.dumps(content), errors="surrogateescape"
         )
         return cli("prices", "update", "--from", tmp_path / "c.json")
 
@@ -52,6 +52,7 @@ def test_one_command_brings_a_price_and_a_unit_that_no_code_knows(books, update)
     [
         ("<html>", "not JSON"),
         ("[]", "list of providers"),
+        (json.dumps(catalogue(NEW)).replace("opus", "op\udce9s"), "is not UTF-8"),
         (catalogue((NEW[0], {"input_mtok": -1})), "input_mtok"),
         (catalogue((NEW[0], {"input_gold": 1})), "input_gold"),
         (catalogue(("claude-haiku-4-5", {"input_mtok": 0})), "older"),

@@ -16,6 +16,7 @@ from meterbook.core.prices.catalogue_file import (
 )
 from meterbook.core.scope import Scope
 from meterbook.core.system.fetching import fetch
+from meterbook.core.text import decode_text
 from meterbook.core.times import to_datetime
 from meterbook.storage.audit import record_change
 from meterbook.storage.database import Database
@@ -50,7 +51,7 @@ def store_catalogue(db: Database, scope: Scope, content: bytes, now_ms: int) -> 
     scope.require()
     if len(content) > BYTES_MAX:
         raise BadInput(f"the catalogue is larger than {BYTES_MAX // 2**20} MiB")
-    text, digest = content.decode("utf-8-sig", "replace"), sha256(content).hexdigest()
+    text, digest = decode_text(content, "the catalogue"), sha256(content).hexdigest()
     candidate, this = read_catalogue(text, _name(digest, now_ms)), catalogues.c.sha256 == digest
     with db.write() as tx:
         # Under the log's lock, each page of the projector comes wholly before this or after.

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
 from meterbook.core.errors import BadInput
+from meterbook.core.text import decode_text
 
 LINE_BYTES_MAX = 32 * 2**20
 _BOM = b"\xef\xbb\xbf"
@@ -20,14 +21,18 @@ class Line(NamedTuple):
     has_ended: bool
 
 
+def check_is_text(start: bytes, where: str) -> None:
+    if start.startswith((b"\x1f\x8b", b"PK\x03\x04")):
+        raise BadInput(f"{where}: is compressed, or a spreadsheet; unzip it, or save it as CSV")
+    decode_text(start.decode(errors="ignore"), where)  # it may end inside a character
+
+
 def read_lines(file: BinaryIO, offset: int = 0) -> Iterator[Line]:
     """Read on from `offset`, the file's position. Empty lines are included, to be counted."""
     is_too_long = False
     while chunk := file.readline(LINE_BYTES_MAX + 1):
-        if not offset and b"\x00" in chunk[:4]:
-            raise BadInput("the file is not UTF-8 text; save it with that encoding")
-        if not offset and chunk.startswith((b"\x1f\x8b", b"PK\x03\x04")):
-            raise BadInput("the file is compressed; unzip it first")
+        if not offset:
+            check_is_text(chunk[:4], "the file")
         for part in chunk.splitlines(keepends=True) if b"\r" in chunk else (chunk,):
             offset += len(part)
             has_ended = part.endswith((b"\n", b"\r"))

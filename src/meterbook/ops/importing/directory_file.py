@@ -8,7 +8,7 @@ import msgspec
 from meterbook.books.owners.directory import CHANGES_MAX, Change, check_change
 from meterbook.core.errors import BadInput
 from meterbook.core.events.decoding import explain
-from meterbook.core.text import is_storable
+from meterbook.core.text import decode_text
 from meterbook.ingest.sources.table.cells import read_boolean
 from meterbook.ingest.sources.table.files import open_table
 
@@ -42,9 +42,7 @@ def read_directory_file(path: Path) -> list[Change]:
 def _change(row: dict[str, str] | BadInput) -> Change:
     if isinstance(row, BadInput):
         raise row
-    cells = {name.lower(): normalize("NFC", text) for name, text in row.items() if name and text}
-    if not all(map(is_storable, cells.values())):
-        raise BadInput("is not UTF-8 text; save the file with that encoding")
+    cells = {n.lower(): normalize("NFC", decode_text(t, n)) for n, t in row.items() if n and t}
     deleted = read_boolean(cells["deleted"]) if "deleted" in cells else None
     fields = {**cells, "kind": cells.get("kind", "account").lower(), "deleted": deleted}
     try:

@@ -5,7 +5,7 @@ from datetime import UTC
 from pathlib import Path
 
 from meterbook.core.errors import BadInput
-from meterbook.core.text import clean_message, is_storable
+from meterbook.core.text import clean_message, decode_text
 from meterbook.ingest.sources.bills.bill import Bill, model_in_line_item
 from meterbook.ingest.sources.bills.layouts import BillLayout, bill_layout_of
 from meterbook.ingest.sources.table import cells
@@ -50,9 +50,7 @@ class _Row:
     def __getitem__(self, columns: str) -> str:
         found = (self._cells.get(bare(column), "") for column in columns.split("|") if column)
         text = next((each for each in found if each.lower() not in (*cells.NO_VALUE, "--")), "")
-        if not is_storable(text):
-            raise BadInput("is not UTF-8 text; save the file with that encoding")
-        return text
+        return decode_text(text, columns.partition("|")[0])
 
 
 def _add(

@@ -12,16 +12,13 @@ from typing import Any, NamedTuple, TextIO
 import msgspec
 
 from meterbook.core.errors import BadInput
+from meterbook.ingest.sources.lines import check_is_text
 from meterbook.ingest.sources.records import Progress
 from meterbook.storage import parquet
 
 LINE_LENGTH_MAX = 16 * 2**20
 _HEADER_LINES_MAX = 50
 _SEPARATORS = ",;\t|"
-_NOT_TABLES = {
-    b"PK\x03\x04": "is a spreadsheet or a zip file; save it as CSV",
-    b"\x1f\x8b": "is compressed; unzip it first",
-}
 
 # Where the row is, and its cells by column, or why it could not be read.
 TableRow = tuple[str, dict[str, str] | BadInput]
@@ -42,23 +39,19 @@ class Table(NamedTuple):
 @contextmanager
 def open_table(path: Path, is_header: IsHeader, progress: Progress) -> Iterator[Table]:
     with path.open("rb") as binary:
-        start = binary.peek(4096)
-        for magic, problem in _NOT_TABLES.items():
-            if start.startswith(magic):
-                raise BadInput(f"{path.name}: {problem}")
+        start = binary.peek(200)[:200]
         if start.startswith(b"PAR1"):
             with _parquet(path, progress) as table:
                 yield table
             return
-        # Bytes that are not UTF-8 survive as surrogates, and fail only a row that uses them.
+        check_is_text(start, path.name)
+        # Bad bytes stay escaped until their cell is read, so they fail only a row that uses them.
         with io.TextIOWrapper(binary, "utf-8-sig", "surrogateescape", newline="") as text:
             lines = _lines(text, path.stat().st_size, progress)
             first = list(islice(lines, _HEADER_LINES_MAX))
             opening = "".join(line[:200] for line in first).lstrip()
             if not opening:
                 raise BadInput(f"{path.name}: is empty")
-            if "\x00" in opening[:200]:
-                raise BadInput(f"{path.name}: is not UTF-8 text; save it with that encoding")
             if opening.startswith("[") and opening[1:].lstrip().startswith("{"):
                 raise BadInput(f"{path.name}: is a JSON array; write one object on each line")
             if any(line.startswith("{") for line in (opening, *first[:3])):
@@ -146,10 +139,8 @@ def _json_lines(lines: Iterator[str]) -> Table:
 def _json_row(line: str) -> dict[str, str] | BadInput:
     try:
         return dict(_flatten("", _decode_line(line.lstrip("\ufeff"))))
-    except UnicodeError:
-        return BadInput("is not UTF-8")
-    except (msgspec.DecodeError, RecursionError):
-        return BadInput("is not a JSON object")
+    except (msgspec.DecodeError, RecursionError, UnicodeError):
+        return BadInput("is not a JSON object in UTF-8")
 
 
 def _flatten(prefix: str, fields: dict[str, Any]) -> Iterator[tuple[str, str]]:

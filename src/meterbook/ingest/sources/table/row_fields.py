@@ -14,7 +14,7 @@ from meterbook.core.events.decoding import explain
 from meterbook.core.events.event import BILLABLE_AMOUNT_MAX, UsageEvent
 from meterbook.core.money import check_decimal, plain
 from meterbook.core.tags import TAG_PREFIX
-from meterbook.core.text import clean_message, is_storable, redact
+from meterbook.core.text import clean_message, decode_text, redact
 from meterbook.core.times import to_ms
 from meterbook.ingest.sources.table import cells, mapping
 from meterbook.ingest.sources.table.mapping import FieldMap
@@ -49,10 +49,8 @@ class CellReader:
 
     def read(self, fields: Fields, field: str, column: str, text: str) -> None:
         """Set the field, unless the cell has no value."""
-        if not is_storable(text):
-            raise BadInput(f"{column}: is not UTF-8 text; save the file with that encoding")
         is_name = field in _NAMES or field.startswith(TAG_PREFIX)
-        if text.lower() in (cells.NO_NAME if is_name else cells.NO_VALUE):
+        if decode_text(text, column).lower() in (cells.NO_NAME if is_name else cells.NO_VALUE):
             return
         try:
             if field == "billable_amount":
