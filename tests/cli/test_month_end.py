@@ -36,7 +36,5 @@ def test_the_manuals_commands(books, cli, tmp_path, monkeypatch):
     assert "The books explain 99.7% of this bill" in printed["reconcile"]
     assert "9.97" in printed["statement"]
     assert Path("focus.csv").read_text().count("claude-opus-4-6") == 2
-    november = json.loads(
-        cli("statement", "--month", "2026-11", "--basis", "occurred", "--json").out
-    )
+    november = json.loads(cli("statement", "--month", "2026-11", "--json").out)
     assert (november["is_final"], november["lines"][-1]["balance_micros"]) == (True, -9_970_000)

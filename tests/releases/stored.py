@@ -59,8 +59,9 @@ class Stored(NamedTuple):
     metrics: set
 
 
-def answers_of(server, month):
-    questions = [*_QUESTIONS, ("/v1/statement", {"month": month, "by": "project"})]
+def answers_of(server, month, **basis):
+    """The first release takes no `basis`, and goes by booking time."""
+    questions = [*_QUESTIONS, ("/v1/statement", {"month": month, "by": "project", **basis})]
     answers = [server.get(route, **params) for route, params in questions]
     return [{name: value for name, value in each.items() if name != "meta"} for each in answers]
 

@@ -54,7 +54,7 @@ def test_what_a_release_stored_opens_whole(release, settings, serve, cli, tmp_pa
     kill_the_upgrade(release, settings, tmp_path)
 
     server = serve("--roles", "collector,query")
-    assert_holds(old.answers_of(server, month), stored.answers)
+    assert_holds(old.answers_of(server, month, basis="booked"), stored.answers)
     for new, was in zip(old.exports_of(server), stored.exports, strict=True):
         assert len(was) > 5
         assert [line[: len(start)] for line, start in zip(new, was, strict=True)] == was
@@ -86,4 +86,4 @@ def test_what_a_release_stored_opens_whole(release, settings, serve, cli, tmp_pa
 
     restored = ("--data", tmp_path / "restored", "--database", f"sqlite:///{tmp_path}/restored.db")
     assert cli("restore", "backup", *restored).code == 0
-    assert_holds(old.answers_of(serve(*restored), month), stored.answers)
+    assert_holds(old.answers_of(serve(*restored), month, basis="booked"), stored.answers)

@@ -16,7 +16,7 @@ _KINDS = {"other_month": "for", "topup": "top-ups", "adjustment": "adjustments"}
 
 
 def close(month: Month, org: Org = None, data: Data = None, database: Database = None) -> None:
-    """Make the statements by occurrence final, up to this month. It cannot be undone."""
+    """Make the statements final, up to this month. It cannot be undone."""
     from meterbook.books.admin.closing import CloseRequest, close_month
     from meterbook.books.projector.worker import project_all
     from meterbook.core.scope import SERVICE
@@ -40,8 +40,8 @@ def statement(
     by: Annotated[str, typer.Option(help="account, team, project or tag.NAME.")] = "account",
     basis: Annotated[
         Literal["booked", "occurred"],
-        typer.Option(help="`occurred` goes by when the calls were made."),
-    ] = "booked",
+        typer.Option(help="`booked` goes by when the calls were booked."),
+    ] = "occurred",
     account: Annotated[str | None, text("ID", "Only this person's.")] = None,
     team: Annotated[str | None, text("NAME", "Only this team's.")] = None,
     where: Annotated[list[str] | None, text("tag.NAME=VALUE", "Only what has this tag.")] = None,
@@ -111,5 +111,3 @@ def _print_statement(answer: "Statement") -> None:
         f"{answer.by.capitalize()}|Line|Requests>|Unpriced>|Unmeasured>|Approximate>|Spend>|Balance>",
         rows,
     )
-    if answer.basis == "booked":
-        print("This goes by booking time. For the month's own calls, add --basis occurred.")

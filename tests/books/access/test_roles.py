@@ -303,7 +303,8 @@ def test_a_teams_viewer_is_told_nothing_of_anyone_else(books):
 
     for route in LEADS_MAY:
         path = route.split()[1]
-        needed = {"month": "2026-08"} if "statement" in path else NEEDED.get(path, {})
+        booked = {"month": "2026-08", "basis": "booked"}
+        needed = booked if "statement" in path else NEEDED.get(path, {})
         response = lead.request("GET", path, **needed)
         assert response.status_code == 200, route
         assert "HIDDEN" not in response.text, route

@@ -6,7 +6,7 @@ from tests.support.harness import call, ms, pick
 
 
 def statement(books, month):
-    answer = books.get("/v1/statement", month=month)
+    answer = books.get("/v1/statement", month=month, basis="booked")
     whole = [line for line in answer["lines"] if line["group"] is None]
     return answer["is_final"], [pick(line, "kind requests balance_micros") for line in whole[1:-1]]
 

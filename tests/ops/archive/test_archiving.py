@@ -36,7 +36,8 @@ def answers(books):
             for name in ("latency", "health", "rankings", "activity", "events")
         ),
         ("ledger/entries", {}),
-        ("statement", {"month": "2026-08"}),
+        ("statement", {"month": "2026-03"}),
+        ("statement", {"month": "2026-08", "basis": "booked"}),
     ]
     found = [books.get(f"/v1/{path}", **params) for path, params in asked]
     found.append(books.get("/ui/explanation", event_id="a"))

@@ -3,11 +3,11 @@
 import json
 
 from meterbook.core.calendar import calendar_for
-from tests.support.harness import call, pick
+from tests.support.harness import call, ms, pick
 
 
 def statement(books, month, **params):
-    return books.get("/v1/statement", month=month, basis="occurred", **params)
+    return books.get("/v1/statement", month=month, **params)
 
 
 def spend(answer):
@@ -55,6 +55,28 @@ def test_a_closed_statement_never_changes_and_what_comes_late_is_on_the_next(boo
         ("old", "other_month", "2026-03", -300),
     ]
     assert spend(statement(books, "2026-05")) == []
+
+
+def test_a_closed_month_never_changes_by_booking_time_either(books):
+    def booked(month):
+        return statement(books, month, basis="booked", by="team")
+
+    books.now_ms = ms("2026-03-31T20:00Z")
+    put_in(books, "old")
+    books.send(call("a", "2026-02-10T10:00:00Z", account_id="ana", output_tokens=100))
+    books.now_ms = ms("2026-04-02")
+    books.post("/v1/statement/close", month="2026-03")
+    closed = booked("2026-03")
+
+    books.entry("r", "refund", 300, event_id="a")
+    put_in(books, "new", since="2026-01-01")
+    books.rebuild(zone=calendar_for("Asia/Tokyo"))  # where the call was booked in April
+
+    assert booked("2026-03") == closed
+    assert (spend(closed), closed["is_final"]) == ([("old", "other_month", "2026-02", 1_000)], True)
+    april = booked("2026-04")
+    assert spend(april) == [("new", "other_month", "2026-02", -300)]
+    assert [line["balance_micros"] for line in april["lines"][-3:]] == [-1_000, 300, -700]
 
 
 def test_only_a_month_that_has_ended_closes_and_only_once(books):

@@ -1,3 +1,5 @@
+"""Statements by booking time."""
+
 import csv
 import io
 import random
@@ -12,7 +14,8 @@ from tests.support.harness import call, ms, pick
 
 def lines(books, month, names="group kind month spend_cents balance_micros", **params):
     return [
-        pick(line, names) for line in books.get("/v1/statement", month=month, **params)["lines"]
+        pick(line, names)
+        for line in books.get("/v1/statement", month=month, basis="booked", **params)["lines"]
     ]
 
 
@@ -28,7 +31,7 @@ def two_months(books):
         call("a", account_id="ana", billable_amount="3", project="site"),
         call("late", account_id="bo"),
     )
-    march = books.get("/v1/statement", month="2026-03", by="team")["lines"]
+    march = books.get("/v1/statement", month="2026-03", basis="booked", by="team")["lines"]
 
     books.now_ms = ms("2026-04-15")
     join("ana", "blue")
@@ -73,7 +76,7 @@ def test_a_past_month_never_changes(books, two_months):
     first_team = {"entries": [{"kind": "account", "id": "bo", "team": "green"}]}
     books.post("/v1/directory", **first_team)
 
-    march = books.get("/v1/statement", month="2026-03", by="team")
+    march = books.get("/v1/statement", month="2026-03", basis="booked", by="team")
 
     assert (march["lines"], march["is_final"]) == (two_months, True)
     assert ("red", "topup", None, None, 10_000_000) in lines(books, "2026-03", by="team")
@@ -102,13 +105,16 @@ def test_the_cents_add_up(books):
 
 
 def test_as_a_table_and_as_csv(books, two_months, cli):
-    table = cli("statement", "--month", "2026-04").out
-    by_api = books.request("GET", "/v1/statement", month="2026-04", format="csv")
+    table = cli("statement", "--month", "2026-04", "--basis", "booked").out
+    by_api = books.request("GET", "/v1/statement", month="2026-04", basis="booked", format="csv")
 
     assert ["for", "2026-03", "0", "-1.00", "+1.000000"] in [
         line.split() for line in table.splitlines()
     ]
-    assert cli("statement", "--month", "2026-04", "--csv").out.encode() == by_api.content
+    assert (
+        cli("statement", "--month", "2026-04", "--basis", "booked", "--csv").out.encode()
+        == by_api.content
+    )
     last = list(csv.DictReader(io.StringIO(by_api.content.decode("utf-8-sig"))))[-1]
     assert pick(last, "group kind balance") == ("(all)", "closing_balance", "-1.500000")
     assert cli("statement", "--month", "2026-13").err.startswith("error: month: ")
@@ -118,7 +124,7 @@ def test_a_page_that_commits_after_the_month_is_on_its_final_statement(books, mo
     def store_slowly(tx, decided):
         store_sums(tx, decided)
         books.now_ms = ms("2026-04-01T00:00:01")
-        asked.append(pool.submit(books.get, "/v1/statement", month="2026-03"))
+        asked.append(pool.submit(books.get, "/v1/statement", month="2026-03", basis="booked"))
         wait(asked, timeout=0.3)
 
     books.now_ms, asked, store_sums = ms("2026-03-31T23:59:59"), [], page.store_sums
@@ -135,14 +141,14 @@ def test_a_page_that_commits_after_the_month_is_on_its_final_statement(books, mo
     books.now_ms = ms("2026-04-02")
 
     assert (first["is_final"], first["lines"][-1]["balance_micros"]) == (True, -300_000)
-    assert books.get("/v1/statement", month="2026-03")["lines"] == first["lines"]
+    assert books.get("/v1/statement", month="2026-03", basis="booked")["lines"] == first["lines"]
 
 
 def test_a_statement_is_streamed_and_has_no_limit_on_accounts(books, monkeypatch):
     monkeypatch.setattr(planner, "GROUPS_MAX", 10)
     books.send(*(call(str(n), account_id=f"{n:03}", billable_amount="1") for n in range(600)))
 
-    response = books.request("GET", "/v1/statement", month="2026-09")
+    response = books.request("GET", "/v1/statement", month="2026-09", basis="booked")
 
     assert not response.headers.keys() & {"content-length", "content-disposition"}
     *own, _, _, closing = response.json()["lines"]

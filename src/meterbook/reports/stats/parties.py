@@ -25,7 +25,7 @@ class StatementSelection(Struct, kw_only=True):
         ),
     ] = "account"
     org_id: str | None = None
-    basis: Basis = "booked"
+    basis: Basis = "occurred"
     # One party. Its statement holds nothing of anyone else's.
     account: Name | None = None
     team: Name | None = None

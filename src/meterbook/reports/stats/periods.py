@@ -31,21 +31,15 @@ class Period(NamedTuple):
     others: list[Part]
     # What is dated before the month, and is on no earlier statement.
     not_yet_stated: list[Part]
-    closing: Closing | None = None
+    closing: Closing | None
 
     @property
     def directory_no(self) -> int:
         return self.closing.directory_no if self.closing else EVERY_CHANGE
 
 
-def by_booking(month: str, calendar: Calendar, head: Head) -> Period:
-    own = Part(range_of(month, calendar), (0, head.event_seq), (0, head.entry_no), calendar)
-    return Period(own, [], [])
-
-
-def by_occurrence(
-    month: str, calendar: Calendar, head: Head, closings: Sequence[Closing]
-) -> Period:
+def period_of(month: str, calendar: Calendar, head: Head, closings: Sequence[Closing]) -> Period:
+    """The same on both bases, which differ only in which of a line's two times is looked at."""
     closing = next((each for each in closings if each.month >= month), None)
     before = next((each for each in closings if month_after(each.month) == month), None)
     calendar = calendar_for(closing.timezone) if closing else calendar

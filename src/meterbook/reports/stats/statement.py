@@ -25,7 +25,7 @@ from meterbook.core.times import to_datetime
 from meterbook.reports.rollups.kinds import MONEY_OVERVIEW
 from meterbook.reports.stats.cents import apportion, to_cents
 from meterbook.reports.stats.parties import Parties, StatementSelection
-from meterbook.reports.stats.periods import Part, Period, by_booking, by_occurrence
+from meterbook.reports.stats.periods import Part, Period, period_of
 from meterbook.reports.stats.planner import Plan, grouped_rows
 from meterbook.reports.stats.query import (
     AnswerMeta,
@@ -138,10 +138,7 @@ def statement(
     with reader.read() as tx:
         query = make_query(tx, scope, RangeSelection(org_id=org_id), now_ms, selection.basis)
         head, closings = query.head, read_closings(tx, org_id)
-        if selection.basis == "booked":
-            period = by_booking(selection.month, query.calendar, head)
-        else:
-            period = by_occurrence(selection.month, query.calendar, head, closings)
+        period = period_of(selection.month, query.calendar, head, closings)
         if selection.account is not None:
             check_accounts(tx, scope, [selection.account], period.own.times[1])
         parties = Parties(tx, org_id, selection, period, closings)
@@ -157,7 +154,7 @@ def statement(
         by=selection.by,
         start=calendar.local(start_ms),
         end=calendar.local(end_ms),
-        is_final=has_ended if selection.basis == "booked" else closing is not None,
+        is_final=closing is not None or (has_ended and selection.basis == "booked"),
         lines=_lines(selection, usage, balances, names),
         meta=AnswerMeta(period.own.event_seqs[1], 0 if closing else lag, calendar.name, currency),
         basis=selection.basis,
