@@ -7,9 +7,11 @@ import subprocess
 from contextlib import closing
 from datetime import UTC, datetime
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
 
+from meterbook.storage import migrations
 from tests.releases import stored as old
 from tests.releases.installing import RELEASES
 from tests.support.harness import Caller, pick
@@ -87,3 +89,12 @@ def test_what_a_release_stored_opens_whole(release, settings, serve, cli, tmp_pa
     restored = ("--data", tmp_path / "restored", "--database", f"sqlite:///{tmp_path}/restored.db")
     assert cli("restore", "backup", *restored).code == 0
     assert_holds(old.answers_of(serve(*restored), month, basis="booked"), stored.answers)
+
+
+@pytest.mark.parametrize("release", RELEASES, indirect=True)
+def test_no_released_migration_has_been_edited(release):
+    released = {path.name: path.read_bytes() for path in release.glob("src/**/versions/v*.py")}
+    folder = Path(migrations.__file__).with_name("versions")
+
+    assert released
+    assert {name: (folder / name).read_bytes() for name in released} == released
