@@ -22,7 +22,7 @@ from tests.protocols import replies as r
 from tests.support.harness import call, pick
 from tests.support.processes import wait_until
 from tests.support.sdks import sdk
-from tests.support.upstream import CUT, Reply, plain, sse
+from tests.support.upstream import Reply, plain, sse
 
 CHAT = "/openai/v1/chat/completions"
 # 100 tokens in and 20 out, at the test price.
@@ -218,13 +218,13 @@ def test_it_holds_through_an_outage_of_the_server_and_a_kill_of_the_proxy(server
     assert "cannot be reached" in proxy.health()["policy"]
 
 
-def test_errors_leak_no_reservation_and_hanging_up_is_still_charged(server, start, upstream):
+def test_refusals_leak_no_reservation_and_hanging_up_is_still_charged(server, start, upstream):
     cap(server, CALL_MICROS)
     token, proxy, left = issue(server), start(), threading.Event()
     slow = Reply(sse(r.WORD, lambda _: left.wait(60), r.STOP, r.USAGE, "[DONE]"))
-    upstream.replies[:0] = [plain({}, 500), CUT, slow]
+    upstream.replies[:0] = [plain({}, 500), plain({}, 429), slow]
 
-    assert [ask(proxy, token).status_code for _ in range(2)] == [500, 502]
+    assert [ask(proxy, token).status_code for _ in range(2)] == [500, 429]
     with httpx2.stream(
         "POST", proxy.url + CHAT, json={"model": "m", "stream": True}, headers={"x-api-key": token}
     ) as response:

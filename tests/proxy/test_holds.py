@@ -11,7 +11,7 @@ from meterbook.proxy.objects.store import ObjectStore, name_of
 from tests.protocols import replies as r
 from tests.proxy.test_sockets import Provider
 from tests.support.processes import wait_until
-from tests.support.upstream import CUT, Reply, plain, sse
+from tests.support.upstream import CUT, Reply, config_for, plain, sse
 
 CHAT, MESSAGES = "/openai/v1/chat/completions", "/anthropic/v1/messages"
 BODY = json.dumps({"model": "m", "max_tokens": 4_000}).ljust(100)
@@ -36,13 +36,17 @@ def start(serve, start_proxy):
 
 
 def test_a_hold_is_narrowed_by_all_that_was_seen(start, upstream):
-    server, proxy, key = start(10**9)
+    absent = {"name": "absent", "protocol": "openai", "base_url": "http://127.0.0.1:1"}
+    server, proxy, key = start(10**9, upstreams=[*config_for(upstream)["upstreams"], absent])
     said = {"model": "m", "choices": [{"message": {"content": "x" * 84}, "finish_reason": "stop"}]}
     begun = {"type": "message_start", "message": {"usage": {"input_tokens": 9, "output_tokens": 1}}}
     cases = [
         (CHAT, plain(r.CHAT), None),
         (CHAT, plain({"error": {"code": "bad"}}, 400), None),
         (CHAT, Reply(sse({"error": {"code": "overloaded"}})), None),
+        # It was sent, so the provider may have worked on it.
+        (CHAT, CUT, INPUT_MICROS + 4_000 * 10),
+        ("/absent/v1/chat/completions", None, None),
         # A whole answer of 84 bytes has at most 100 tokens, unless its model can think unseen.
         (CHAT, plain(said), INPUT_MICROS + 100 * 10),
         (CHAT, plain(said | {"model": "o3"}), INPUT_MICROS + 4_000 * 10),
@@ -51,7 +55,7 @@ def test_a_hold_is_narrowed_by_all_that_was_seen(start, upstream):
     ]
 
     for path, reply, _ in cases:
-        upstream.replies.append(reply)
+        upstream.replies += [reply] if reply else []
         with proxy.client.stream("POST", path, content=BODY, headers=key) as response:
             next(response.iter_raw())
 

@@ -1,7 +1,6 @@
 """One call: tries each upstream in turn, and reports every attempt, however it ends."""
 
 import asyncio
-import time
 from functools import partial
 
 from aiohttp import ClientResponse, ClientSession, web
@@ -154,9 +153,7 @@ class Call:
         upstream.log_failure(attempt.target, error)
         if attempt.tap:
             attempt.tap.read_so_far()
-        if attempt.http_status is None:
-            seconds = time.monotonic() - attempt.started_at
-            attempt.is_refused = upstream.never_arrived(error, seconds)
+        attempt.is_refused = attempt.is_refused or isinstance(error, upstream.UNSENT)
         if client.response is None:
             attempt.http_status = refusal.status
         self._end(attempt, "error", refusal.code)

@@ -31,7 +31,7 @@ _OWN = re.compile("x-meterbook-", re.IGNORECASE)
 # one that was judged, or hide the reply's usage.
 _STEERING = re.compile(
     r"x-meterbook-|cookie|.*(?:organi[sz]ation|project|account|workspace|tenant|subscription"
-    r"|deployment|api[-_]?key|-override|-method|original-ur|rewrite-ur|fieldmask|request-params)",
+    r"|deployment|model|api[-_]?key|-override|-method|original-ur|rewrite-ur|fieldmask|request-params)",
     re.IGNORECASE,
 )
 _is_steering = lru_cache(maxsize=1_024)(lambda name: _STEERING.match(name[:200]) is not None)

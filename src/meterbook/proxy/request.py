@@ -31,11 +31,13 @@ _NEVER_PAID = ("HEAD", "OPTIONS")
 _TOO_LARGE = refusals.too_large(BODY_BYTES_MAX)
 _FOLLOW_UP = ("anthropic-version", "anthropic-beta", "openai-beta", "api-revision")
 _NO_FIELDS = RequestFields()
-# With these a query can choose another method, account or model, or hide the reply's usage.
+# With these a query can choose another method or account.
 _STEERING = re.compile(
-    r"[$_].*|fields|callback|user_?project|quota_?user|(?:access|oauth)_token|call_id|deployment"
-    r"|models?|stream|background|n|max_\w*tokens",
-    re.IGNORECASE,
+    r"[$_].*|.*(?:project|organi[sz]ation|quota_?user|(?:access|oauth)_token)", re.IGNORECASE
+)
+# With these it can change what a metered call costs, or hide its usage.
+_METERING = re.compile(
+    r"fields|callback|call_id|deployment|models?|stream|background|n|max_\w*tokens", re.IGNORECASE
 )
 
 
@@ -175,8 +177,7 @@ def _doubt_in(query: str, route: Route) -> str:
         elif name in ("alt", "$alt"):
             if value.partition(";")[0] not in ("sse", "json", "media"):
                 return "alt must be sse or json"
-        # A stored response is streamed again by a parameter.
-        elif _STEERING.fullmatch(name) and (route.kind == "metered" or name[0] in "$_"):
+        elif _STEERING.fullmatch(name) or (route.kind == "metered" and _METERING.fullmatch(name)):
             return f"{clean_name(name)[:40]} is not a parameter of this route"
     return "it names no one model" if len(models) > 1 or "" in models else ""
 

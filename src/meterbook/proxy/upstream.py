@@ -9,6 +9,7 @@ from urllib.parse import unquote
 from aiohttp import (
     ClientConnectorError,
     ClientError,
+    ClientHttpProxyError,
     ClientResponse,
     ClientSession,
     ConnectionTimeoutError,
@@ -28,6 +29,8 @@ from meterbook.proxy.request import RequestInfo
 from meterbook.proxy.routing import Target
 
 UPSTREAM_FAILURES = (ClientError, HttpProcessingError, TimeoutError, OSError, zlib.error)
+# After any other failure the upstream may have read the call, and may bill for it.
+UNSENT = (ClientConnectorError, ClientHttpProxyError, ConnectionTimeoutError, NotSigned)
 _PIECE_BYTES = 2**16
 
 _log = logging.getLogger(__name__)
@@ -95,15 +98,6 @@ def url_of(info: RequestInfo, target: Target) -> URL:
         kept = [pair for pair in pairs if unquote(pair.partition("=")[0]) not in AUTH_PARAMETERS]
         rest = f"{path}?{'&'.join(kept)}" if kept else path
     return URL(target.base_url + rest, encoded=True)
-
-
-def never_arrived(error: Exception, seconds: float) -> bool:
-    """Whether a call that failed before any reply cannot have been worked on.
-
-    A connection that drops at once is one that the upstream had already given up.
-    """
-    is_unsent = isinstance(error, ClientConnectorError | ConnectionTimeoutError | NotSigned)
-    return is_unsent or (seconds < 1 and not isinstance(error, TimeoutError))
 
 
 def log_failure(target: Target, error: Exception) -> None:

@@ -127,7 +127,7 @@ def test_a_call_that_is_given_up_before_the_provider_answers_is_held(site):
     counts_all(site, key)
 
 
-@pytest.mark.parametrize(("word", "status"), [("[wait]", 504)])
+@pytest.mark.parametrize(("word", "status"), [("[wait]", 504), ("[cut]", 502)])
 def test_a_call_that_the_provider_took_and_never_answered_is_held(site, word, status):
     key, asked = site.issue(cap=10**6), chat(f"{word}[long]", "gpt-4o", max_tokens=4_000)
 

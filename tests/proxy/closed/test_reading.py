@@ -125,6 +125,14 @@ def test_headers_that_choose_the_providers_account_go_only_with_ones_own_credent
     assert "anthropic-workspace-id" not in claude.headers
 
 
+def test_a_header_that_chooses_the_model_is_dropped(site):
+    key, name = site.issue(models=["gpt-4o-mini"]), "x-ms-model-mesh-model-name"
+
+    key.post("/azure/openai/v1/chat/completions", chat(), headers={name: "gpt-4o"})
+
+    assert [call for call in site.provider.served if name in call.headers] == []
+
+
 def test_on_azure_the_path_names_the_model(site):
     key = site.issue(cap=10_000, models=["gpt-4o-mini"])
 

@@ -118,7 +118,7 @@ def test_a_key_can_say_whose_call_it_is_beside_the_callers_own_credential(site):
     site.settles(lambda: spend_by(site, "account", key=key.id), {key.account: 2 * MINI_MICROS})
 
 
-@pytest.mark.parametrize("terms", [{}, {"cap": 10**6}])
+@pytest.mark.parametrize("terms", [{}, {"cap": 10**6}, {"models": ["claude-*"]}])
 def test_ones_own_credential_is_relayed_on_any_path_beside_a_key(site, terms):
     named = {"X-Meterbook-Key": site.issue(**terms).token}
 

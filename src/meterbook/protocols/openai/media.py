@@ -112,8 +112,8 @@ class SpeechReader(UsageReader):
             self.is_final = "event-stream" not in headers.get("content-type", "")
 
     def output_shown(self, text_bytes: int, all_bytes: int) -> int:
-        """A second is about 21 tokens, and takes at least 2,500 bytes in any format offered."""
-        return 200 + all_bytes // 100
+        """A second is about 21 tokens: at least 2,500 bytes, or usually 15 characters."""
+        return 200 + max(all_bytes // 100, 2 * self.request.quantity)
 
 
 def read_transcript_request(body: Body) -> RequestFields:

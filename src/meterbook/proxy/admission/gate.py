@@ -309,6 +309,8 @@ def _forbidden(terms: KeyTerms, ticket: Ticket) -> Refusal | None:
         return refusals.not_allowed(f"the upstream {name}", terms.upstreams)
     if not (terms.models and info.may_cost):
         return None
+    if info.route.kind == "closed" and not (info.is_on_orgs_key or info.fields.model):
+        return None
     if ticket.bounds is None:
         return forbidden_model(terms, [info.fields.model])
     return forbidden_model(terms, [each.model or info.fields.model for each in ticket.bounds])
