@@ -119,6 +119,7 @@ def test_deleting_a_result_before_the_proxy_has_read_it_ends_no_hold(site):
 def test_a_call_that_is_given_up_before_the_provider_answers_is_held(site):
     with closing(site.start_proxy("impatient", drain_after_disconnect="50ms")) as proxy:
         key = site.issue(cap=10**6).at(proxy)
+        assert key.post(CHAT, chat()).status_code == 200  # so that the proxy knows the key
 
         with pytest.raises(httpx2.ReadTimeout):
             key.post(CHAT, chat("[wait][long]", "gpt-4o", max_tokens=4_000), timeout=0.5)
