@@ -7,7 +7,7 @@ from unittest.mock import patch
 
 import pytest
 from msgspec.structs import replace
-from sqlalchemy import text
+from sqlalchemy import inspect, text
 from starlette.testclient import TestClient
 
 from meterbook.books.projector.worker import project_page
@@ -129,6 +129,15 @@ class Caller:
     def diagnostics(self, **params):
         return self.get("/v1/stats/diagnostics", **params)
 
+    def raw_event(self, event_id):
+        (execution,) = self.get("/ui/explanation", event_id=event_id)["executions"]
+        return execution["raw_event"]
+
+    def metrics(self):
+        lines = self.client.get("/metrics").text.splitlines()
+        samples = (line.rpartition(" ") for line in lines if not line.startswith("#"))
+        return {name: float(value) for name, _, value in samples}
+
     def collect(self, *events):
         return self.post("/v1/usage-events:batch", events=events)
 
@@ -194,6 +203,13 @@ class Books(Caller):
         with self.db.read() as tx:
             found = json_of(tx, tx.values(text("SELECT ods_id FROM usage_event_ods")))
         return [found[ods_id] for ods_id in sorted(found)]
+
+    def stored_text(self):
+        """All that the database holds, whatever its tables are, to be searched for a secret."""
+        with self.db.read() as tx:
+            tables = inspect(tx.connection).get_table_names()
+            rows = [tuple(row) for name in tables for row in tx.rows(text(f"SELECT * FROM {name}"))]
+        return str([rows, self.stored_json()])
 
     def breaches(self):
         """Commands book by the real clock, so the later of the two clocks is used."""

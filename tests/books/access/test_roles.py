@@ -264,7 +264,7 @@ def test_tokens_are_stored_hashed_and_can_be_revoked(books):
     made = books.post("/v1/tokens", role="admin", org_id="a")
     admin, other = Caller(books.client, made["token"]), books.as_("admin", "b")
 
-    assert made["token"] not in str(books.sql("SELECT * FROM tokens"))
+    assert [made[field] in books.stored_text() for field in ("id", "token")] == [True, False]
     assert [token["id"] for token in admin.all("/v1/tokens")] == [made["id"]]
     assert admin.refusal("POST", "/v1/tokens", {"role": "service"})[0] == 403
     assert admin.refusal("POST", "/v1/tokens", {"role": "user", "account_id": ""})[0] == 400

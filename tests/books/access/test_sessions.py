@@ -24,7 +24,7 @@ def code_for(books, role="admin", **fields):
 
 def test_a_session_is_a_guarded_cookie_that_lasts_a_week(books):
     cookie = sign_in(books, token=SERVICE_TOKEN).headers["set-cookie"]
-    stored = str(books.sql("SELECT * FROM sessions"))
+    stored = books.stored_text()
 
     assert {"HttpOnly", "SameSite=strict"} <= set(cookie.split("; "))
     assert not any(

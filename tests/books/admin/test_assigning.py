@@ -71,7 +71,7 @@ def test_the_command_finds_a_key_in_any_spelling_and_never_stores_a_clear_one(bo
 
     assert (unknown.code, "sk-never" in unknown.err) == (1, False)
     assert "Moved 0.000010 on 1 execution to ana" in done.out
-    assert "sk-" not in str(books.sql("SELECT * FROM managed_key_control_events"))
+    assert ("sk-" in books.stored_text(), KEY in books.stored_text()) == (False, True)
     assert cli("keys", "list").out.split("\n")[2].split()[:2] == ["CI", "ana"]
 
 

@@ -1,4 +1,3 @@
-from meterbook.books.owners.keys import keys_of, owners_of
 from tests.support.harness import call, control
 
 
@@ -22,11 +21,19 @@ def test_every_kind_of_key_has_one_owner(books):
         *used("rewritten", "ana", "bo", **in_file),
         *used("backend", "ana", "bo", "ana", **in_file),
     )
-    owners = {issued: "ana", handed_on: "bo", "managed": "bo", "plain": "ana", "rewritten": "bo"}
-    tomorrow_ms = books.now_ms + 86_400_000
+    keys = [issued, handed_on, "managed", "plain", "rewritten", "gateway's", "backend", "unknown"]
+    limit = {"period": "total", "action": "alert", "limit_micros": 1}
+    for org in ("default", "other"):
+        for n, key in enumerate(keys):
+            books.put(f"/v1/budgets/{n}", org_id=org, where={"key": [key]}, **limit)
+    books.now_ms += 86_400_000
 
-    with books.db.read() as tx:
-        asked = [*owners, "gateway's", "backend", "unknown"]
-        assert owners_of(tx, "default", asked, tomorrow_ms) == owners
-        assert keys_of(tx, "default", ["ana"], tomorrow_ms) == {issued, "plain"}
-        assert owners_of(tx, "other", asked, tomorrow_ms) == {}
+    def owned_by(account, org="default"):
+        """A person is shown the budgets of the keys that they own, and that are not revoked."""
+        shown = books.as_("user", org, account_id=account).all("/v1/budgets")
+        return {keys[int(budget["id"])] for budget in shown}
+
+    assert (owned_by("ana"), owned_by("bo")) == ({issued, "plain"}, {"managed", "rewritten"})
+    assert owned_by("ana", "other") == owned_by("bo", "other") == set()
+    owners = {key["id"]: key["account_id"] for key in books.all("/v1/keys")}
+    assert owners == {issued: "ana", handed_on: "bo"}

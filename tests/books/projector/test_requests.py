@@ -75,5 +75,6 @@ def test_an_execution_gives_one_latency_sample_which_is_never_taken_back(books):
     books.send(call("a", revision=1, ttft_ms=7, latency_ms=70), call("c", latency_ms=9))
     books.send(call("a", revision=2, status="error"), call("a", revision=3, **timed))
 
-    sampled = "SELECT samples, ttft_ms, latency_ms FROM projection_events WHERE samples <> 0"
-    assert books.sql(sampled) == [(1, 7, 70)]
+    latency = books.get("/v1/stats/latency", start="2026-03-01", end="2026-03-02")
+    points = [pick(point, "event_id ttft_ms latency_ms") for point in latency["points"]]
+    assert (latency["samples"], points) == (1, [("a", 7, 70)])

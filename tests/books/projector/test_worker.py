@@ -3,30 +3,28 @@ from unittest.mock import patch
 
 import pytest
 
-from meterbook.books.projector import page, worker
+from meterbook.books.projector import page
 from meterbook.core.errors import Unavailable
-from tests.support.harness import call, pick
+from tests.support.harness import call, ms, pick
+
+FAILURES = "projector_events_retry_total projector_events_dead_letter_total"
 
 
 def test_retries_back_off_and_the_twentieth_failure_is_a_dead_letter(books, too_dear):
     books.send(too_dear("a"))
-    waits = []
 
-    while books.diagnostics()["retrying_events"]:
-        ((due_ms,),) = books.sql("SELECT dwd_next_retry_at FROM usage_event_ods")
-        waits.append((due_ms - books.now_ms) // 60_000)
-        books.now_ms = due_ms - 1
-        assert worker.project_page(books.db, books.clock) == 0
-        books.now_ms = due_ms
+    for failures, minutes in enumerate([1] * 3 + [10] * 7 + [60] * 9, 1):
+        books.now_ms += minutes * 60_000 - 1
+        books.project()
+        assert pick(books.metrics(), FAILURES) == (failures, 0)
+        assert books.diagnostics()["retrying_events"] == 1
+        books.now_ms += 1
         books.project()
 
-    assert waits == [1] * 3 + [10] * 7 + [60] * 9
     (dead,) = books.all("/v1/dead-letters")
     assert (dead["failures"], "10^15 micros" in dead["error_message"]) == (20, True)
     assert pick(books.diagnostics(), "pending_events dead_letters") == (0, 1)
-    assert books.sql("SELECT retry_total, dead_letter_total FROM usage_dwd_projector_tasks") == [
-        (19, 1)
-    ]
+    assert pick(books.metrics(), FAILURES) == (19, 1)
 
     books.price(model="dear")
     books.post("/v1/dead-letters/replay")
@@ -38,9 +36,9 @@ def test_a_hundred_failing_events_do_not_hold_up_a_good_one(books, too_dear):
     books.send(*(too_dear(str(n)) for n in range(100)), call("good", output_tokens=1))
     assert (books.amount(), books.diagnostics()["pending_events"]) == (10, 100)
 
-    books.sql("UPDATE usage_event_ods SET dwd_retry_count = 19 WHERE dwd_status = 'retry'")
-    books.now_ms += 60_000
-    books.project()
+    for _ in range(19):
+        books.now_ms += 3_600_000
+        books.project()
 
     assert pick(books.diagnostics(), "pending_events dead_letters") == (0, 100)
 
@@ -89,10 +87,9 @@ def test_a_page_cut_short_by_storage_leaves_nothing_and_blames_no_event(books, m
     books.project()
 
     assert books.postings() == [("charge", "", 10)]
-    assert books.sql(
-        "SELECT last_scanned_ods_id, last_success_at, projected_total"
-        " FROM usage_dwd_projector_tasks"
-    ) == [(1, books.now_ms, 1)]
+    state = books.diagnostics()
+    assert (state["pending_events"], ms(state["projector"]["last_success_at"])) == (0, books.now_ms)
+    assert books.metrics()["projector_events_projected_total"] == 1
 
 
 @pytest.mark.parametrize("rival", ["a refund", "another projector"])

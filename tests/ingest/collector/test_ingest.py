@@ -4,17 +4,13 @@ import threading
 
 import pytest
 
-from tests.support.harness import call, ms, pick
+from tests.support.harness import call, pick
 
 BATCH = "/v1/usage-events:batch"
 
 
 def post_bytes(books, body, **headers):
     return books.client.post(BATCH, content=body, headers=books.headers | headers)
-
-
-def stored(books, columns):
-    return books.sql(f"SELECT {columns} FROM usage_event_ods ORDER BY ods_id")
 
 
 def test_an_event_is_stored_once_with_both_times_and_as_received(books):
@@ -24,12 +20,13 @@ def test_an_event_is_stored_once_with_both_times_and_as_received(books):
     )
 
     receipts = [post_bytes(books, f'{{"events":[{raw},{raw}]}}').json() for _ in range(2)]
+    books.now_ms += 7_000
+    waiting = pick(books.metrics(), "projector_queue_depth projector_lag_seconds")
     books.project()
 
     assert [pick(r, "accepted duplicated rejected") for r in receipts] == [(1, 1, 0), (0, 2, 0)]
-    assert stored(books, "event_time, collector_time, dwd_status") == [
-        (ms("2026-03-01T10:00Z"), books.now_ms, "projected")
-    ]
+    assert (waiting, pick(books.diagnostics(), "pending_events dead_letters")) == ((1, 7), (0, 0))
+    assert [request["occurred_at"] for request in books.requests()] == ["2026-03-01T10:00:00Z"]
     assert raw.replace(" ", "") in books.request("GET", "/ui/explanation", event_id="a").text
     assert books.totals()["cache_read_tokens"] == 5
 
@@ -117,7 +114,7 @@ def test_an_event_that_is_not_utf8_fails_alone(books):
 def test_diagnostic_text_is_cut_and_cleaned_instead(books):
     books.send(call("a", status="error", error_message="é\0\ud83d" + "x" * 3_000, zz="\0😀\\ud800"))
 
-    raw = json.loads(books.stored_json()[0])
+    raw = books.raw_event("a")
 
     assert (raw["error_message"], raw["zz"]) == ("é" + "x" * 1_023, "\0😀\\ud800")
 
@@ -138,10 +135,8 @@ def test_prompts_and_keys_are_not_kept(books):
         )
     )
 
-    (raw,) = books.stored_json()
-
-    assert "SECRET" not in raw + json.dumps(books.requests())
-    assert json.loads(raw)["raw_headers_json"] == {"x-ratelimit-remaining-tokens": "9"}
+    assert "SECRET" not in books.stored_text() + json.dumps(books.requests())
+    assert books.raw_event("a")["raw_headers_json"] == {"x-ratelimit-remaining-tokens": "9"}
 
 
 @pytest.mark.parametrize(
@@ -196,7 +191,9 @@ def test_a_storage_failure_is_503_and_the_resend_is_stored_once(books, engine, m
     holder.join()
 
     assert (refused.status_code, refused.headers["Retry-After"]) == (503, "5")
-    assert books.collect(*events["events"])["accepted"] == len(stored(books, "1")) == 3
+    assert (
+        books.collect(*events["events"])["accepted"] == books.diagnostics()["pending_events"] == 3
+    )
 
 
 def test_another_broken_constraint_is_never_called_a_duplicate(books):
