@@ -95,6 +95,22 @@ def test_a_hold_follows_its_call_and_ends_when_the_cost_is_known(books):
     ]
 
 
+def test_undoing_an_import_gives_a_call_the_hold_that_it_has_without_it(books):
+    budget(books)
+    imported = {"import_id": "imp-0123456789ab"}
+    books.send(cut("measured", 100), cut("narrowed", 200), cut("begun", 400, **imported))
+    books.send(
+        cut("measured", None, revision=1, output_tokens=1, **imported),
+        cut("narrowed", 20, revision=1, **imported),
+        cut("begun", 40, revision=1),
+    )
+    assert held(books) == {("b", None): 60}
+
+    books.post(f"/v1/imports/{imported['import_id']}/undo", commit=True)
+
+    assert dict(holds(books)) == {"measured": 100, "narrowed": 200, "begun": 40}
+
+
 def test_an_admin_releases_a_hold_once_and_its_usage_is_still_booked(books, cli):
     budget(books, period="total")
     books.send(cut("a", 100), cut("b", 250_000), call("plain"))

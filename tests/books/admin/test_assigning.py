@@ -1,7 +1,7 @@
 import json
 from hashlib import sha256
 
-from tests.support.harness import call, control, pick
+from tests.support.harness import call, control, ms, pick
 
 KEY = sha256(b"sk-the-clear-key").hexdigest()
 PAGE = {"X-Meterbook-Page": "1"}
@@ -47,6 +47,18 @@ def test_a_later_owner_keeps_their_time_and_a_mistake_can_be_mended(books):
     assign(books, "ana", 1)
 
     assert books.balances() == {KEY: 0, "wrong": 0, "ana": -110, "bo": -200}
+
+
+def test_calls_in_a_later_owners_time_stay_with_the_accounts_that_they_named(books):
+    books.now_ms = ms("2026-03-01")
+    key = books.post("/v1/keys", account_id="app", names_accounts=True)["id"]
+    books.now_ms = ms("2026-04-01")
+    assign(books, "bo", 15, key)
+    books.send(used("a", 10, 1, key, account_id="app"), used("b", 20, 20, key, account_id="acme"))
+
+    assign(books, "acme", 5, key)
+
+    assert books.balances() == {"app": 0, "acme": -210}
 
 
 def test_it_closes_the_keys_reviews_but_not_an_admins_decision(books):

@@ -96,7 +96,7 @@ def assign(db: Database, scope: Scope, request: Assignment, clock: Clock) -> Ass
             if head:
                 controls = load_controls(tx, [(org_id, key)])[org_id, key]
             page = lookup.by_id(tx, fact_ids[first : first + _PAGE_SIZE])
-            changes = [(old, new) for old in page if (new := _assigned(old, controls))]
+            changes = [(old, new) for old in page if (new := _assigned(old, controls, from_ms))]
             if head and changes:
                 book_changes(tx, head, changes, "review", request.reason)
         for old, new in changes:
@@ -177,14 +177,16 @@ def _with_assignment(
     return [*controls, new], from_ms
 
 
-def _assigned(old: Execution, controls: Sequence[Control]) -> Execution | None:
-    """The execution as the assignment leaves it.
+def _assigned(old: Execution, controls: Sequence[Control], from_ms: int) -> Execution | None:
+    """The execution as the assignment that begins at `from_ms` leaves it.
 
     An admin's decision on that one execution is not overruled, and neither is a later owner of the
     key, nor a call that named another account than the key's owner.
     """
     control = in_force(controls, "", old.event_time)
-    if not control or control.change_type != ASSIGNED or old.review in ("resolved", "dismissed"):
+    if not control or (control.change_type, control.effective_from) != (ASSIGNED, from_ms):
+        return None
+    if old.review in ("resolved", "dismissed"):
         return None
     if (old.dimensions.account, old.verdict.anomaly_type) == (control.claim.account_id, "valid"):
         return None

@@ -17,6 +17,7 @@ from meterbook.books.projector.decide import exclusion_of, revised
 from meterbook.books.projector.loading import Loaded, load_for
 from meterbook.core.errors import NotFound
 from meterbook.core.events.event import UsageEvent
+from meterbook.core.events.extras import read_hold
 from meterbook.core.execution import Execution
 from meterbook.core.paging import Paging, cursor_of
 from meterbook.core.scope import Scope
@@ -26,6 +27,7 @@ from meterbook.ingest.collector.stored_form import decode_stored
 from meterbook.storage import lookup
 from meterbook.storage.audit import record_change
 from meterbook.storage.database import Database
+from meterbook.storage.holds import store_holds
 from meterbook.storage.imports import holders_of
 from meterbook.storage.log.head import Head, begin_booking, read_head
 from meterbook.storage.raw_batches import remove_events
@@ -108,9 +110,10 @@ def undo_import(
                 if request.commit:  # or a copy could be acknowledged just as its key is freed
                     tx.keep_writers_out([event_keys])
                 page = _load(tx, own_org, *after, min(left, _PAGE_SIZE))
-                loaded = _decide(tx, head, page, reason, result)
+                loaded, holds = _decide(tx, head, page, reason, result)
                 if request.commit:
                     _store(tx, import_no, page, loaded)
+                    store_holds(tx, holds)
             if not page.ods_ids:
                 break
             after, left = (import_no, page.ods_ids[-1]), left - len(page.ods_ids)
@@ -176,10 +179,13 @@ def _events(tx: Transaction, ods_ids: Sequence[int]) -> dict[int, UsageEvent]:
     return {ods_id: decode_stored(raw) for ods_id, raw in stored.items()}
 
 
-def _decide(tx: Transaction, head: Head, page: _Page, reason: str, result: Undone) -> Loaded:
+def _decide(
+    tx: Transaction, head: Head, page: _Page, reason: str, result: Undone
+) -> tuple[Loaded, dict[int, int]]:
+    """The changes, and what each of the proxy's executions that remain holds from now on."""
     events = [event for others in page.others.values() for _, event in others]
     loaded = load_for(tx, head, events, list(page.executions.values()))
-    calls = loaded.calls
+    calls, holds = loaded.calls, dict[int, int]()
     result.kept += sum(not keys for keys in page.freed.values())
     result.removed += sum(
         bool(keys) and name not in page.executions for name, keys in page.freed.items()
@@ -193,6 +199,8 @@ def _decide(tx: Transaction, head: Head, page: _Page, reason: str, result: Undon
             result.kept += 1
         else:
             result.reverted += 1
+        if fullest and others[0][1].source == "proxy":
+            holds[others[0][0]] = read_hold(fullest.hold_micros) or 0
         if fullest and old.fact_id in dict(others):
             if (fullest.revision or 0) != old.revision:
                 calls.change(old, revised(old, fullest, loaded.prices), "undo", reason)
@@ -206,7 +214,7 @@ def _decide(tx: Transaction, head: Head, page: _Page, reason: str, result: Undon
     changed = calls.change_set.updated.values()
     result.restored += sum(not e.set_aside and calls.was_set_aside(e.fact_id) for e in changed)
     result.spend_delta_micros += sum(entry.spend_delta_micros for entry in calls.change_set.entries)
-    return loaded
+    return loaded, holds
 
 
 def _undone(old: Execution) -> Execution:
