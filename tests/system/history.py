@@ -10,12 +10,16 @@ from meterbook.reports.rollups.runner import Pages, advance
 from meterbook.storage.log.sealing import seal_next
 from tests.support.harness import ms, pick
 from tests.system.model import SOURCES, Model
+from tests.system.model_prices import NEW_SONNET_RATES_MS, PROVIDERS
+from tests.system.model_usage import report_of
 
 ZONES = ["UTC", "America/New_York", "Asia/Kolkata", "Australia/Lord_Howe"]
 ORGS = ["default", "default", "default", "other"]
 ACCOUNTS = ["ana", "bo", ""]
 KEYS = ["k1", "k2", "k3", "personal:p", ""]
-MODELS = ["m1", "m2", "m3", "m4"]
+SONNET = "claude-sonnet-4-6"
+OWN_MODELS = ["m1", "m2", "m3"]
+MODELS = [*OWN_MODELS, "m4", SONNET, "gpt-5-mini", "gpt-5-mini-2025-08-07"]
 FILTERS = {
     "account": ACCOUNTS,
     "key": KEYS,
@@ -23,7 +27,7 @@ FILTERS = {
     "outcome": ["success", "failed", "canceled", "rejected"],
     "upstream": ["u1", "u2", ""],
     "seat": ["s1", "s2", ""],
-    "tier": ["flex", ""],
+    "tier": ["flex", "batch", ""],
     "protocol": ["openai", "anthropic"],
     "plan": ["api", "subscription"],
     "source": list(SOURCES),
@@ -31,12 +35,16 @@ FILTERS = {
     "tag.customer": ["acme", '"x",', ""],
 }
 HOUR = 3_600_000
-# The clocks of New York change a day and seven hours in.
+# The clocks of New York change a day and seven hours in, and Sonnet's rates six days in.
 BEGINNING = ms("2026-03-07T00:00:00Z")
-END = BEGINNING + 72 * HOUR
+END = BEGINNING + 168 * HOUR
 # Some calls are so much earlier, in February, which can be closed.
 EARLIER = 9 * 24 * HOUR
 WHOLE = (BEGINNING - EARLIER - 24 * HOUR, END + 400 * HOUR)
+BUDGETS = {
+    "people": {"period": "total", "each": "account"},
+    "week": {"period": "week", "where": {"protocol": ["openai"], "plan": FILTERS["plan"]}},
+}
 
 
 def rfc3339(instant_ms):
@@ -52,13 +60,22 @@ class History:
         self.rng = rng
         policy = rng.choice(["trust", "trust", "review"])
         self.books = open_with(timezone=rng.choice(ZONES), unknown_keys=policy)
-        self.books.now_ms = END
         self.model = Model(unknown_keys=policy)
+        self.books.now_ms = WHOLE[0]
+        self.issued = [self.issue(names_accounts) for names_accounts in (False, True)]
+        for name, budget in BUDGETS.items():
+            self.books.put(f"/v1/budgets/{name}", action="block", limit_micros=10**9, **budget)
+        self.books.now_ms, self.ahead_ms = END, 0
         self.sent, self.posted, self.in_flight, self.imports = [], [], [], []
         self.steps = {
             self.send: 12,
             self.add_price: 3,
+            self.set_terms: 1.2,
             self.add_control: 2,
+            self.assign: 3,
+            self.revoke: 0.4,
+            self.release: 1.2,
+            self.run_ahead: 0.9,
             self.post_entry: 5,
             self.resolve: 2,
             self.rejudge: 1,
@@ -71,6 +88,7 @@ class History:
             self.archive: 0.7,
         }
         self.add_price()
+        self.set_terms()
 
     def step(self):
         self.books.now_ms += self.rng.randrange(2 * HOUR)
@@ -100,11 +118,8 @@ class History:
         listed = {item["id"] for item in self.books.all("/v1/imports")}
         if ids := [each for each in self.imports if each in listed]:
             path = f"/v1/imports/{(import_id := self.rng.choice(ids))}/undo"
-            preview, page = self.books.post(path)["spend_delta_micros"], {"next_cursor": None}
-            while (page := self.books.post(path, commit=True, limit=4, cursor=page["next_cursor"]))[
-                "next_cursor"
-            ]:
-                pass
+            preview = self.books.post(path)["spend_delta_micros"]
+            self.commit_in_pages(path, limit=4)
             assert preview == self.model.undo(import_id, self.books.now_ms)
             self.imports.remove(import_id)
 
@@ -114,12 +129,23 @@ class History:
         self.books.post("/v1/statement/close", org_id=org, month="2026-02")
 
     def end_of_february(self):
-        zone = ZoneInfo(self.books.diagnostics()["meta"]["timezone"])
-        return ms(datetime(2026, 3, 1, tzinfo=zone).isoformat())
+        return ms(datetime(2026, 3, 1, tzinfo=self.zone()).isoformat())
+
+    def this_week(self):
+        now = datetime.fromtimestamp(self.books.now_ms // 1_000, self.zone())
+        monday = now.replace(hour=0, minute=0, second=0) - timedelta(days=now.weekday())
+        return ms(monday.isoformat()), ms((monday + timedelta(days=7)).isoformat())
+
+    def zone(self):
+        return ZoneInfo(self.books.diagnostics()["meta"]["timezone"])
 
     def event(self):
         rng, known = self.rng, self.sent + self.in_flight
         event = self.origin() | self.report()
+        if report_of(event).quality in ("unmeasured", "partial") and rng.random() < 0.6:
+            event |= {"hold_micros": rng.randint(1, 9_000)} | self.some(0.8, source="proxy")
+        if rng.random() < 0.25:
+            known = [each for each in known if "hold_micros" in each]
         if known and rng.random() < 0.25:  # perhaps another witness of an earlier call
             other = rng.choice([each for each in known if "response_id" in each] or known)
             event |= {"org_id": other["org_id"], "response_id": other.get("response_id", "late")}
@@ -142,18 +168,27 @@ class History:
         rng = self.rng
         at = rng.choice([rng.randrange(BEGINNING, END), rng.randrange(BEGINNING, END, HOUR // 2)])
         at -= EARLIER * (rng.random() < 0.15)
+        org, key = rng.choice(ORGS), rng.choice(KEYS * 6 + ["__canary__"])
+        model, provider = rng.choice([*MODELS, SONNET]), rng.choice(["p1", "p2", *PROVIDERS])
+        prefix = "" if provider == "anthropic" else "openai/"
+        if model == SONNET and rng.random() < 0.3:
+            at = NEW_SONNET_RATES_MS - rng.randrange(2)
+        if org == "default" and rng.random() < 0.3:
+            key = rng.choice(self.issued)
+            if rng.random() < 0.15:  # so that it can be after the key's end
+                at = self.books.now_ms - self.ahead_ms
         event = {
             "source": rng.choice(SOURCES),
             "session_id": rng.choice(FILTERS["session"]),
             "tags": self.some(0.5, customer=rng.choice(FILTERS["tag.customer"])),
             "event_id": f"e{rng.getrandbits(40):x}",
-            "org_id": rng.choice(ORGS),
+            "org_id": org,
             "event_time": at,
             "request_id": rng.choice(["", "r1", f"r{rng.getrandbits(30)}"]),
             "account_id": rng.choice(ACCOUNTS),
-            "virtual_key_id": rng.choice(KEYS * 6 + ["__canary__"]),
-            "model": rng.choice(MODELS),
-            "provider_code": rng.choice(["p1", "p2"]),
+            "virtual_key_id": key,
+            "model": model,
+            "provider_code": provider,
             "service_tier": rng.choice(FILTERS["tier"]),
             "protocol_type": rng.choice(FILTERS["protocol"]),
             "request_path": rng.choice(["/v1/messages"] * 4 + ["/v1/models"]),
@@ -163,6 +198,7 @@ class History:
         return (
             event
             | self.some(occurred_at=at - 7_000, response_id=f"m{rng.getrandbits(30)}")
+            | self.some(0.2, requested_model=rng.choice(["m1", SONNET, f"{prefix}gpt-5-mini"]))
             | self.owner()
         )
 
@@ -184,6 +220,7 @@ class History:
         if rng.random() < 0.25:
             return event
         event |= {"input_tokens": rng.randrange(3_000), "output_tokens": rng.randrange(500)}
+        event |= self.some(0.2, input_tokens=rng.choice([199_500, 200_000, 200_001]))
         event |= self.some(
             cache_read_input_tokens=rng.randrange(1_500),
             cache_creation_input_tokens=rng.randrange(400),
@@ -224,7 +261,10 @@ class History:
     def add_price(self):
         rng = self.rng
         since = rng.choice([WHOLE[0], WHOLE[0], rng.randrange(BEGINNING, END)])
-        price = {"model": rng.choice(MODELS[:3]), "effective_from": since} | self.rates()
+        price = {
+            "model": rng.choice([*OWN_MODELS * 2, "gpt-5-mini"]),
+            "effective_from": since,
+        } | self.rates()
         price |= self.some(
             0.25,
             provider="p1",
@@ -235,6 +275,67 @@ class History:
         )
         self.books.post("/v1/prices", prices=[price])
         self.model.add_prices([price])
+
+    def set_terms(self):
+        rng = self.rng
+        factors = {provider: {"multiplier": rng.choice(["0.85", "1.3"])} for provider in PROVIDERS}
+        terms = {"multiplier": rng.choice(["0.9", "1.1", "2.05"])} | self.some(
+            0.7, providers=factors
+        )
+        self.books.put("/v1/prices/catalogue", **terms)
+        self.model.prices.set_terms(terms)
+
+    def issue(self, names_accounts):
+        key = self.books.post("/v1/keys", account_id="ana", names_accounts=names_accounts)["id"]
+        self.model.issue("default", key, "ana", self.books.now_ms, names_accounts)
+        return key
+
+    def revoke(self):
+        key = self.rng.choice(self.issued)
+        self.books.delete(f"/v1/keys/{key}")
+        self.model.revoke("default", key, self.books.now_ms)
+
+    def assign(self):
+        rng = self.rng
+        used = [x for x in self.model.executions.values() if x.key and x.in_totals()]
+        if used:
+            x, account = rng.choice(used), rng.choice(["ana", "bo", "bo", "cy"])
+            since = min(END - 1, rng.choice([x.time, x.time + 1, BEGINNING, BEGINNING - EARLIER]))
+            body = {"org_id": x.org, "key": x.key, "account_id": account}
+            body["effective_from"] = rfc3339(since)
+            self.books.post("/v1/keys/assign", **body)
+            self.commit_in_pages("/v1/keys/assign", **body, limit=rng.choice([4, 100]))
+            self.model.assign(x.org, x.key, account, since, self.books.now_ms)
+
+    def release(self):
+        if held := sorted(self.model.holds("default", *WHOLE, {})):
+            event_id = self.rng.choice(held)
+            self.books.delete(f"/v1/holds/{event_id}")
+            self.model.release("default", event_id)
+
+    def run_ahead(self):
+        """The clock is a day or two ahead for a while, then right, and then an admin sets back."""
+        rng, books = self.rng, self.books
+        now_ms, work = books.now_ms, [self.send, self.send, self.post_entry, self.assign]
+        for days in range(1, rng.randint(2, 3)):
+            self.ahead_ms = days * 24 * HOUR
+            books.now_ms = now_ms + self.ahead_ms
+            entry = {"entry_id": f"t{rng.getrandbits(30)}", "kind": "topup", "amount_micros": 9}
+            self.enter(entry | {"org_id": rng.choice(ORGS), "account_id": "ana"})
+            rng.choice(work)()
+        books.now_ms, self.ahead_ms = now_ms, 0
+        rng.choice(work)()
+        if rng.random() < 0.3:
+            books.archive(now_ms)
+        preview = books.post("/v1/ledger/set-back")["spend_micros"]
+        books.post("/v1/ledger/set-back", commit=True)
+        assert preview == self.model.set_back(now_ms)
+
+    def commit_in_pages(self, path, **body):
+        pages = [self.books.post(path, **body, commit=True)]
+        while cursor := pages[-1]["next_cursor"]:
+            pages.append(self.books.post(path, **body, commit=True, cursor=cursor))
+        return pages
 
     def add_control(self):
         rng = self.rng
@@ -263,6 +364,9 @@ class History:
             entry["amount_micros"] *= -1 if entry["kind"] == "adjustment" else 1
         if self.posted and rng.random() < 0.2:
             entry = rng.choice(self.posted) | self.some(0.5, amount_micros=7)
+        self.enter(entry)
+
+    def enter(self, entry):
         self.posted.append(entry)
         statuses = {"booked": 200, "repeated": 200, "conflict": 409, "unknown": 404}
         expected = statuses[self.model.post_entry(entry, self.books.now_ms)]
@@ -292,13 +396,8 @@ class History:
         )
         body = {"org_id": org, **span(*within)}
         preview = self.books.post(f"/v1/ledger/{how}", **body)["spend_delta_micros"]
-        booked, page = 0, {"next_cursor": None}
-        while page := self.books.post(
-            f"/v1/ledger/{how}", **body, commit=True, limit=15, cursor=page["next_cursor"]
-        ):
-            booked += page["spend_delta_micros"]
-            if page["next_cursor"] is None:
-                break
+        pages = self.commit_in_pages(f"/v1/ledger/{how}", **body, limit=15)
+        booked = sum(page["spend_delta_micros"] for page in pages)
         assert preview == booked == getattr(self.model, how)(org, *within, self.books.now_ms)
 
     def fold_some(self):
@@ -320,7 +419,7 @@ class History:
         seal_next(self.books.db, self.books.diagnostics()["head_seq"] - self.rng.randrange(10))
 
     def archive(self):
-        self.books.archive(self.rng.randrange(END - 8 * HOUR, END + 8 * HOUR))
+        self.books.archive(self.rng.choice([END - 8 * HOUR, END, self.books.now_ms + 2 * HOUR]))
 
     def range(self, last_ms=END):
         if self.rng.random() < 0.3:
@@ -341,13 +440,30 @@ class History:
             self.audit_usage_views(org)
             self.audit_statements(org)
             self.audit_user(org, self.rng.choice(["ana", "bo"]), self.range())
+        self.audit_budgets()
         for _ in range(5):
             org, filters = self.rng.choice(ORGS), self.filters()
             self.audit_money(org, self.range(), filters, "occurred")
-            self.audit_money(org, self.range(books.now_ms), filters, "booked")
+            self.audit_money(org, self.range(books.now_ms + 48 * HOUR), filters, "booked")
             self.audit_requests(org, self.range(), filters)
             self.audit_latency(org, self.range(), filters)
             self.audit_summaries(org, self.range(), filters)
+
+    def audit_budgets(self):
+        under = {("people", name): (*WHOLE, {"account": [name]}) for name in (*ACCOUNTS, "cy")}
+        under["week", None] = (*self.this_week(), BUDGETS["week"]["where"])
+        expected = {name: self.model.budget("default", *scope) for name, scope in under.items()}
+        found = {
+            pick(budget, "id value"): pick(budget, "spent_micros held_micros")
+            for budget in self.books.all("/v1/budgets")
+            if budget["spent_micros"] or budget["held_micros"]
+        }
+        assert dict.fromkeys(under, (0, 0)) | found == expected
+        holds = {
+            hold for each in under.values() for hold in self.model.holds("default", *each).items()
+        }
+        listed = [pick(hold, "id held_micros") for hold in self.books.all("/v1/holds", limit=7)]
+        assert sorted(listed) == sorted(holds)
 
     def audit_statements(self, org):
         """Each micro is on one statement, and each month opens where the one before it closed."""
@@ -471,4 +587,5 @@ class History:
         for view, (scope, by, keys) in views.items():
             rows = self.books.get(f"/v1/usage/master/{view}", **asked)
             found = {pick(row, keys): pick(row, "total_tokens request_count") for row in rows}
-            assert found == self.model.usage_rows(org, *WHOLE, scope=scope, by=by)
+            expected = self.model.usage_rows(org, *WHOLE, scope=scope, by=by)
+            assert found == expected

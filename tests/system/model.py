@@ -1,122 +1,31 @@
 """A deliberately naive model of the books: the oracle of the property test.
 
 It shares no code with the product. It keeps plain lists and works every answer out from them on
-demand. Times are epoch milliseconds, events are valid wire-format dicts, and there is no catalogue.
+demand, by the rules of the manual. Times are epoch milliseconds, and events are valid wire-format
+dicts.
 """
 
 from collections import Counter, namedtuple
-from fractions import Fraction
+
+from tests.system.model_prices import Prices, cost
+from tests.system.model_usage import OUTCOMES, report_of, text, units_of
 
 HOUR_MS = 3_600_000
 CANARY = "__canary__"
+ASSIGNED, REVOKED = "assigned", "virtual_key_revoked"
 FREE_PATHS = ("/v1/models", "/v1/messages/count_tokens", "/v1/files")
 LOCAL_KEYS = ("personal:", "oauth:", "app:", "probe:")
-OUTCOMES = ("success", "failed", "canceled", "rejected")
 QUALITIES = ("measured", "partial", "unmeasured", "inconsistent")
 SPEND_KINDS = ("charge", "late_settlement", "correction", "refund")
 SOURCES = ("proxy", "litellm", "api", "table", "claude-code")
-AUDIO = "output_audio_tokens"
 BUCKETS = ("input", "cache_read", "cache_write", "output")
 
-# What one revision says. Two copies of a revision conflict when their reports differ.
-Report = namedtuple(
-    "Report",
-    "input cache_read cache_write output reasoning write_1h searches"
-    " quality amount currency outcome units calls",
-)
 Request = namedtuple("Request", "org account key request_id time members may_be_joined")
 Entry = namedtuple("Entry", "org kind account execution spend balance occurred booked")
 
 
-def text(fields, name):
-    return fields.get(name) or ""
-
-
 def matches(dimensions, filters):
     return all(dimensions[name] in values for name, values in filters.items())
-
-
-def outcome_of(event):
-    status = event["request_status"]
-    if status == "cancelled" or event.get("http_status_code") == 499:
-        return "canceled"
-    return status if status in OUTCOMES else "failed"
-
-
-def units_of(event):
-    """None if they are malformed."""
-    given = event.get("units", {})
-    if not isinstance(given, dict) or any(Fraction(str(q)) < 0 for q in given.values()):
-        return None
-    return {name: Fraction(str(q)) for name, q in given.items() if Fraction(str(q))}
-
-
-def report_of(event):
-    def count(name):
-        return event.get(name) or 0
-
-    fresh, output, total = count("input_tokens"), count("output_tokens"), count("total_tokens")
-    read = event.get("cache_read_input_tokens")
-    if read is None:
-        read = count("cached_input_tokens")
-    write, write_1h = count("cache_creation_input_tokens"), count("cache_creation_1h_input_tokens")
-    reasoning, searches = count("reasoning_tokens"), count("web_search_requests")
-    amount = event.get("billable_amount")
-    amount = None if amount is None else Fraction(str(amount))
-
-    inside = event.get("input_includes_cache")
-    if inside is None:
-        inside = total == fresh + output and read + write <= fresh
-    if inside:
-        fresh -= read + write
-    part_exceeds_whole = fresh < 0 or reasoning > output or write_1h > write
-    buckets = (max(fresh, 0), read, write, output)
-
-    said = event.get("usage_quality")
-    if said == "inconsistent" or part_exceeds_whole or total not in (0, sum(buckets)):
-        quality = "inconsistent"
-    elif not any(buckets) and not searches and not amount and not units_of(event):
-        quality = "unmeasured"
-    elif said == "partial" or event.get("completion") in ("partial", "interrupted"):
-        quality = "partial"
-    else:
-        quality = "measured"
-    parts = (reasoning, min(write_1h, write), searches)
-    stated = (amount, text(event, "currency"), outcome_of(event), units_of(event) or {})
-    stated += (event.get("request_count", 1),)
-    return Report(*buckets, *parts, quality, *stated)
-
-
-def cost(report, price):
-    """Micros, and whether they are in doubt. A rate per million tokens is micros per token."""
-    prompt = report.input + report.cache_read + report.cache_write
-    bands = [b for b in price.get("long_context") or [] if prompt > b["above_input_tokens"]]
-    band_unknown, bands = (bool(bands), []) if report.calls > 1 else (False, bands)
-    rates = max(bands, key=lambda band: band["above_input_tokens"], default=price)
-
-    def rate(*names):
-        return next(Fraction(rates[name]) for name in names if rates.get(name) is not None)
-
-    by_unit = {n: Fraction(r) for n, r in (price.get("units", {}) | rates.get("units", {})).items()}
-    by_unit["web_searches"] = price.get("web_search") and Fraction(price["web_search"]) / 1000
-    audio = report.units.get(AUDIO, 0) if AUDIO in by_unit else 0
-    others = {n: q for n, q in report.units.items() if n != AUDIO} | {
-        "web_searches": report.searches
-    }
-    in_doubt = audio > report.output or any(q and by_unit.get(n) is None for n, q in others.items())
-    audio = min(audio, report.output)
-    micros = (
-        report.input * rate("input")
-        + report.cache_read * rate("cache_read", "input")
-        + (report.cache_write - report.write_1h) * rate("cache_write", "input")
-        + report.write_1h * rate("cache_write_1h", "cache_write", "input")
-        + (report.output - audio) * rate("output")
-        + audio * by_unit.get(AUDIO, 0)
-        + sum(quantity * (by_unit.get(name) or 0) * 10**6 for name, quantity in others.items())
-    )
-    return round(
-        micros * Fraction(price.get("multiplier") or "1")
-    ), in_doubt or band_unknown  # half to even
 
 
 def deciding(executions):
@@ -172,8 +81,8 @@ class Execution:
         self.revision = self.report = self.timings = None
         self.had_usage = self.in_review = self.dismissed = self.unpriced = False
         self.owner = self.seat = self.upstream = self.billing = self.user_scope = ""
-        self.approximate = self.has_bad_units = False
-        self.settled = self.refunded = 0
+        self.approximate = self.has_bad_units = self.decided = self.released = False
+        self.settled = self.refunded = self.worst_case = 0
         self.price = self.request = self.sample = None
         self.source, self.response, self.aside = event.get("source", "api"), "", ""
         self.labels = self.own_labels()
@@ -221,6 +130,10 @@ class Execution:
     def net(self):
         return max(0, self.settled - self.refunded) if self.in_totals() else 0
 
+    def hold(self):
+        stands = self.source == "proxy" and self.in_totals() and not self.released
+        return self.worst_case if stands else 0
+
     def tokens(self, *parts):
         return 0 if self.rejected() else sum(getattr(self.report, part) for part in parts)
 
@@ -253,7 +166,8 @@ class Model:
         self.executions = {}  # (org, event id) -> execution, in the order first stored
         self.controls = {}  # (org, event id) -> control event, in the order stored
         self.posted = {}  # (org, entry id) -> what an admin posted
-        self.prices, self.opened, self.ledger = [], [], []
+        self.naming = set()  # the issued keys whose calls name the account to bill
+        self.prices, self.opened, self.ledger, self.booked_ms = Prices(), [], [], 0
 
     @property
     def conflicts(self):
@@ -323,7 +237,51 @@ class Model:
             self.controls.setdefault((event["org_id"], event["event_id"]), dict(event))
 
     def add_prices(self, prices):
-        self.prices.extend(dict(price) for price in prices)
+        self.prices.own.extend(dict(price) for price in prices)
+
+    def issue(self, org, key, account, now_ms, names_accounts):
+        self._add_control(org, key, "virtual_key_issued", account, now_ms)
+        if names_accounts:
+            self.naming.add((org, key))
+
+    def revoke(self, org, key, now_ms):
+        self._add_control(org, key, REVOKED, "", now_ms)
+
+    def assign(self, org, key, account, since_ms, now_ms):
+        """Giving the same assignment again adds nothing, but moves what has come since."""
+        standing = self._in_force(org, key, since_ms)
+        same = {"change_type": ASSIGNED, "account_id": account, "effective_from": since_ms}
+        if not standing.items() >= same.items():
+            standing = self._add_control(org, key, ASSIGNED, account, since_ms)
+        for x in self._executions(org):
+            if x.key == key and not x.decided and self._in_force(org, key, x.time) is standing:
+                owner = self._in_force(org, key, x.time, but=standing).get("account_id")
+                if (org, key) not in self.naming or x.account() == owner:
+                    before = (x.account(), x.net())
+                    x.owner, x.in_review = account, False
+                    x.billing, x.user_scope = "org_and_user", "normal"
+                    self._book(x, before, "correction", now_ms)
+
+    def release(self, org, event_id):
+        self.executions[org, event_id].released = True
+
+    def set_back(self, now_ms):
+        """Return the spend that moves."""
+        ahead = Counter()
+        for e in self.ledger:
+            if e.booked > now_ms:
+                ahead[e.org, e.account, e.execution, e.booked] += e.balance
+        for (org, account, x, then), balance in ahead.items():
+            for at, change in ((then, -balance), (now_ms, balance)) if balance else ():
+                if x:
+                    entry = Entry(
+                        org, "correction", account, x, -change, change, x.request.time, at
+                    )
+                else:
+                    entry = Entry(org, "adjustment", account, None, 0, change, at, at)
+                self.ledger.append(entry)
+        self.booked_ms = now_ms
+        return -sum(balance for (_, _, x, _), balance in ahead.items() if x)
 
     def post_entry(self, entry, now_ms):
         org, kind, amount = entry["org_id"], entry["kind"], entry["amount_micros"]
@@ -349,7 +307,7 @@ class Model:
         x = self.executions[org, event_id]
         assert x.open_review()
         before = (x.account(), x.net())
-        x.in_review = False
+        x.in_review, x.decided = False, True
         if to == "account":
             x.owner, x.billing, x.user_scope = account, "org_and_user", "normal"
         elif to == "org":
@@ -449,6 +407,19 @@ class Model:
         waiting = [x for x in self._executions(org) if x.open_review()]
         return sum(x.billing == "hold_for_review" for x in waiting)
 
+    def holds(self, org, start_ms, end_ms, filters):
+        return {
+            x.event_id: x.hold()
+            for _, xs in self._requests(org, start_ms, end_ms)
+            for x in xs
+            if x.hold() and matches(x.dimensions(), {"plan": ["api"]} | filters)
+        }
+
+    def budget(self, org, start_ms, end_ms, filters):
+        """What is spent and what is held."""
+        money = self._money(org, start_ms, end_ms, {"plan": ["api"]} | filters, "occurred")
+        return money["amount_micros"], sum(self.holds(org, start_ms, end_ms, filters).values())
+
     def latency_samples(self, org, start_ms, end_ms, filters):
         return [
             (x.event_id, *x.sample["timings"])
@@ -504,6 +475,7 @@ class Model:
         report, x.response = report_of(event), x.response or text(event, "response_id")
         x.revision, x.report = event.get("revision") or 0, report
         x.has_bad_units, x.http_status = units_of(event) is None, event.get("http_status_code") or 0
+        x.worst_case = event.get("hold_micros") or 0
         x.timings = (event.get("ttft_ms") or 0, event.get("latency_ms") or 0)
         if report.quality != "unmeasured" and not x.had_usage:
             x.had_usage = True
@@ -512,35 +484,54 @@ class Model:
             x.price = self._find_price(x)
         self._value(x)
 
-    def _judge(self, x):
-        """Decide who owns an execution, from what its first event reported."""
-        local = not x.key or x.key.startswith(LOCAL_KEYS)
-        ours = [c for c in self.controls.values() if c["org_id"] == x.org]
-        known = [] if local else [c for c in ours if c["virtual_key_id"] == x.key]
-        live = [c for c in known if c["effective_from"] <= x.time]
-        live = [c for c in live if c.get("effective_to") is None or x.time < c["effective_to"]]
-        binding = text(x.first, "binding_id")
+    def _add_control(self, org, key, change, account, since_ms):
+        control = {"org_id": org, "virtual_key_id": key, "change_type": change}
+        control |= {"account_id": account, "effective_from": since_ms}
+        return self.controls.setdefault((org, object()), control)
+
+    def _controls(self, org, key):
+        return [c for (o, _), c in self.controls.items() if (o, c["virtual_key_id"]) == (org, key)]
+
+    def _in_force(self, org, key, time, binding="", but=None):
+        live = [c for c in self._controls(org, key) if c["effective_from"] <= time and c is not but]
+        live = [c for c in live if c.get("effective_to") is None or time < c["effective_to"]]
         if binding and any(text(c, "binding_id") == binding for c in live):
             live = [c for c in live if text(c, "binding_id") in ("", binding)]
-        control = max(reversed(live), key=lambda c: c["effective_from"], default={})
+        return max(reversed(live), key=lambda c: c["effective_from"], default={})
+
+    def _judge(self, x):
+        """Decide who owns an execution, from what its first event reported."""
+        control = self._in_force(x.org, x.key, x.time, text(x.first, "binding_id"))
+        known = control or any(c["change_type"] != ASSIGNED for c in self._controls(x.org, x.key))
+        if x.key.startswith(LOCAL_KEYS) and control.get("change_type") != ASSIGNED:
+            control = {}
+        claim = dict(x.first)
+        if (x.org, x.key) in self.naming:
+            control = control and control | {
+                "account_id": claim.get("account_id") or control["account_id"]
+            }
+        elif control.get("change_type") == ASSIGNED:
+            claim["account_id"] = control["account_id"]
 
         def differs(*names):
-            pairs = [(text(x.first, name), text(control, name)) for name in names]
+            pairs = [(text(claim, name), text(control, name)) for name in names]
             return any(said and true and said != true for said, true in pairs)
 
-        if x.key.startswith(LOCAL_KEYS) or (not known and self.unknown_keys == "trust"):
+        if (x.key.startswith(LOCAL_KEYS) and not control) or (
+            not known and self.unknown_keys == "trust"
+        ):
             verdict = (False, "org_and_user", "normal")
         elif not control:
             verdict = (True, "org_only", "excluded")
         elif differs("binding_id", "credential_id", "provider_id"):
             verdict = (True, "hold_for_review", "excluded")
-        elif control["change_type"] == "virtual_key_revoked" or differs("account_id", "seat_id"):
+        elif control["change_type"] == REVOKED or differs("account_id", "seat_id"):
             verdict = (False, "org_only", "abnormal")
         else:  # a stale key revision is an anomaly, but has the same scopes
             verdict = (False, "org_and_user", "normal")
         x.in_review, x.billing, x.user_scope = verdict
         x.owner, x.seat, x.upstream = (
-            text(x.first, name) or text(control, name)
+            text(claim, name) or text(control, name)
             for name in ("account_id", "seat_id", "credential_id")
         )
 
@@ -566,19 +557,8 @@ class Model:
         return not (x.rejected() or x.quality() == "unmeasured" or self._reports_amount(x))
 
     def _find_price(self, x):
-        fitting = [
-            price
-            for price in self.prices
-            if price["model"] == x.model
-            and price["effective_from"] <= x.time
-            and text(price, "provider") in ("", text(x.first, "provider_code"))
-            and text(price, "tier") in ("", x.tier)
-        ]
-
-        def rank(price):
-            return bool(price.get("provider")) + bool(price.get("tier")), price["effective_from"]
-
-        return max(reversed(fitting), key=rank, default=None)  # the last stored wins a tie
+        asked, provider = text(x.first, "requested_model"), text(x.first, "provider_code")
+        return self.prices.find(x.model, asked, provider, x.tier, x.time)
 
     def _value(self, x):
         has_usage = any(x.report[:4]) or x.report.searches or x.report.units
@@ -627,7 +607,8 @@ class Model:
             self.ledger.append(Entry(x.org, kind, account, x, micros, -micros, x.request.time, at))
 
     def _booking_time(self, now_ms):
-        return max(now_ms, self.ledger[-1].booked) if self.ledger else now_ms
+        self.booked_ms = max(now_ms, self.booked_ms)
+        return self.booked_ms
 
     # Selections
 
