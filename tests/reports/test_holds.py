@@ -95,6 +95,19 @@ def test_a_hold_follows_its_call_and_ends_when_the_cost_is_known(books):
     ]
 
 
+def test_a_call_that_enters_the_totals_late_holds_in_its_own_period(books):
+    budget(books)
+    books.control(control("c", account_id="ana", credential_id="own"))
+    doubtful = {"virtual_key_id": "k", "credential_id": "other"}
+    books.send(cut("now", 1, **doubtful), cut("july", 20, at="2026-07-31T00:00:00Z", **doubtful))
+    assert held(books) == {}
+
+    for event_id in ("now", "july"):
+        books.post("/v1/reviews/resolve", event_id=event_id, to="org")
+
+    assert (held(books), holds(books)) == ({("b", None): 1}, [("now", 1)])
+
+
 def test_undoing_an_import_gives_a_call_the_hold_that_it_has_without_it(books):
     budget(books)
     imported = {"import_id": "imp-0123456789ab"}

@@ -6,6 +6,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Select, func, literal_column, select, update
 
 from meterbook.core.execution import Execution
+from meterbook.core.times import LAST_MS
 from meterbook.storage import lookup
 from meterbook.storage.hints import unindexed
 from meterbook.storage.labels import Filters, column_of, matching, needs_tags, with_tags
@@ -13,7 +14,7 @@ from meterbook.storage.schema import facts, holds, label_sets
 from meterbook.storage.transaction import Transaction
 
 # Every zone's days begin on a quarter of an hour.
-_SLOT = holds.c.request_ms - holds.c.request_ms % literal_column("900000")
+_SLOT = facts.c.request_ms - facts.c.request_ms % literal_column("900000")
 
 
 def store_holds(tx: Transaction, micros: Mapping[int, int]) -> None:
@@ -21,7 +22,9 @@ def store_holds(tx: Transaction, micros: Mapping[int, int]) -> None:
     tx.delete(holds, [(fact_id,) for fact_id in micros], holds.c.released_ms == 0)
     if held := [fact_id for fact_id, each in micros.items() if each]:
         times = select(facts.c.fact_id, facts.c.request_ms).where(tx.one_of(facts.c.fact_id, held))
-        tx.insert_new(holds, [(id_, at_ms, micros[id_], 0) for id_, at_ms in tx.rows(times)])
+        # A call in no total has no request yet. It may get one later, so no period passes it over.
+        rows = [(id_, at_ms or LAST_MS, micros[id_], 0) for id_, at_ms in tx.rows(times)]
+        tx.insert_new(holds, rows)
 
 
 def sums_of_holds(
@@ -73,6 +76,7 @@ def _standing(
         .where(
             holds.c.released_ms == 0,
             holds.c.request_ms >= since_ms,
+            func.coalesce(facts.c.request_ms, -1) >= since_ms,
             func.coalesce(facts.c.exclusion, "-") == "",
             func.coalesce(label_sets.c.org_id, "") == org_id,
         )
