@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from meterbook.proxy.admission.link import TokenRefused
+from meterbook.core.errors import Forbidden
 from tests.system.budget_simulation import BudgetSimulation
 
 SEEDS = int(os.environ.get("BUDGET_SEEDS", "5"))
@@ -33,7 +33,7 @@ def test_a_proxy_whose_token_is_refused_leaves_its_allowance_to_the_others(books
 
     class Refusing:
         async def policy(self, _):
-            raise TokenRefused("the server answered 401")
+            raise Forbidden("the server answered 401")
 
     async def run():
         await simulation.rounds(4)

@@ -17,7 +17,6 @@ from meterbook.core.events.event import UsageEvent
 from meterbook.core.text import describe
 from meterbook.core.times import MINUTE_MS, SECOND_MS, Clock, now_ms
 from meterbook.proxy.admission.gate import Gate
-from meterbook.proxy.admission.link import TokenRefused
 from meterbook.proxy.admission.rate_limits import Paces
 from meterbook.proxy.admission.rules import Rules
 from meterbook.proxy.admission.saved import SavedPolicy
@@ -114,7 +113,8 @@ class Follower:
             if self.gate.access and not self.problem:
                 _log.warning("keys and budgets cannot be renewed", extra={"cause": cause})
             self.problem = cause
-            for spending in self.gate.spendings.values() if isinstance(error, TokenRefused) else ():
+            # A server that refuses the token is there, and so may be hearing other proxies.
+            for spending in self.gate.spendings.values() if isinstance(error, Forbidden) else ():
                 spending.give_up_allowances()
             self.is_unoffered = isinstance(error, Forbidden) and not self.gate.access
             return _UNOFFERED_SECONDS if self.is_unoffered else 2 * _ROUND_SECONDS

@@ -14,10 +14,6 @@ _decode_spend = msgspec.json.Decoder(dict[str, OrgSpend]).decode
 _decode_notes = msgspec.json.Decoder(list[ObjectNote]).decode
 
 
-class TokenRefused(Forbidden):
-    """The server is there, and so may be hearing other proxies."""
-
-
 class ServerLink:
     def __init__(self, session: ClientSession, events: Callable[[], Events]) -> None:
         """`events` gives the server's present address and token."""
@@ -51,8 +47,8 @@ class ServerLink:
             async with self._session.request(
                 method, url, data=body, headers=headers, timeout=_TIMEOUT, allow_redirects=False
             ) as answer:
-                if answer.status in (401, 403, 404, 405, 501):
-                    raise (TokenRefused if answer.status in (401, 403) else Forbidden)(
+                if answer.status in (401, 403):
+                    raise Forbidden(
                         f"the server answered {answer.status}; collector_token needs the role proxy"
                     )
                 if answer.status not in (200, 204):
