@@ -188,8 +188,10 @@ def _has_low_rank(table: str, scan: Scan, wanted: int, conditions: list[str]) ->
     """Ranks are hashes, so the count of samples says how low the lowest are, with room to spare."""
     (is_by_slot, ranges), *_ = _parts(scan, Shape([], ["sum(samples)"]))
     counted = " AND ".join([*conditions, *_times(scan, ranges, is_by_slot)])
-    samples = f"(SELECT greatest(1, sum(samples)) FROM {table} WHERE {counted})"
-    return f"sample_rank <= intDiv({2**31 * (2 * wanted + 100)}, assumeNotNull({samples}))"
+    samples = f"(SELECT sum(samples) FROM {table} WHERE {counted})"
+    # Where no line matches, the subquery can give no row, which is then read as 0.
+    divisor = f"greatest(1, assumeNotNull({samples}))"
+    return f"sample_rank <= intDiv({2**31 * (2 * wanted + 100)}, {divisor})"
 
 
 def _parts(scan: Scan, shape: Shape) -> list[tuple[bool, Sequence[Range] | None]]:
