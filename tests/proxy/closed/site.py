@@ -8,8 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from typing import NamedTuple
 
-import pytest
-
 from meterbook.core.system.settings import Settings
 from tests.support.harness import SERVICE_TOKEN
 from tests.support.processes import Server, environment, wait_until
@@ -24,10 +22,6 @@ MESSAGES = "/anthropic/v1/messages"
 MINI_MICROS = 30 + 60
 GPT_MICROS = 500 + 1_000
 HAIKU_MICROS = 200 + 500
-
-thorough = pytest.mark.skipif(
-    not os.environ.get("THOROUGH"), reason="THOROUGH is not set, and these take minutes together"
-)
 
 
 def chat(text="Hi", model="gpt-4o-mini", **fields):

@@ -17,12 +17,9 @@ from tests.proxy.closed.site import (
     chat,
     made,
     message,
-    thorough,
     until_refused,
 )
 from tests.support.processes import wait_until
-
-pytestmark = thorough
 
 V1 = "/openai/v1"
 FLASH = "/gemini/v1beta/models/gemini-2.5-flash"

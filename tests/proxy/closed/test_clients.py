@@ -6,12 +6,12 @@ import subprocess
 
 import pytest
 
-from tests.proxy.closed.site import MINI_MICROS, ORG_KEY, batch_file, chat, message, thorough
+from tests.proxy.closed.site import MINI_MICROS, ORG_KEY, batch_file, chat, message
 from tests.support.peers import why_not
 from tests.support.sdks import sdk
 
 # The SDKs warn about models that are to be retired.
-pytestmark = [thorough, pytest.mark.filterwarnings("ignore::DeprecationWarning")]
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
 LANGCHAIN = """
 import json, sys

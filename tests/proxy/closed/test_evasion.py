@@ -18,11 +18,8 @@ from tests.proxy.closed.site import (
     batch_file,
     chat,
     made,
-    thorough,
 )
 from tests.support.processes import wait_until
-
-pytestmark = thorough
 
 V1 = "/openai/v1"
 ASKED = {"model": "gpt-4o", "input": "Hi", "max_output_tokens": 100}

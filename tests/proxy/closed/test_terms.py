@@ -19,7 +19,6 @@ from tests.proxy.closed.site import (
     Site,
     chat,
     message,
-    thorough,
 )
 from tests.support.harness import pick
 from tests.support.processes import Process, environment, wait_until
@@ -222,7 +221,6 @@ def own_site(tmp_path, templates):
         yield Site(stack, tmp_path, templates)
 
 
-@thorough
 def test_a_revoked_key_stays_refused_when_an_older_backup_is_restored(own_site, tmp_path):
     site, key = own_site, own_site.issue()
     restored = str(tmp_path / "restored")
@@ -247,7 +245,6 @@ def test_a_revoked_key_stays_refused_when_an_older_backup_is_restored(own_site, 
     assert [each.at(proxy).post(CHAT, chat()).status_code for each in (newer, key)] == [200, 401]
 
 
-@thorough
 @pytest.mark.parametrize(
     ("asked", "status"),
     [(f"POST {CHAT}", 402), (f"POST {MESSAGES}/count_tokens", 200), ("GET /openai/v1/models", 200)],
