@@ -21,7 +21,7 @@ from meterbook.reports.rollups.rebuild import Rebuild
 from meterbook.server.api.app import create_app
 from meterbook.server.api.node import Node
 from meterbook.storage.log import scan
-from meterbook.storage.raw_batches import json_of
+from meterbook.storage.raw_events import read_batches
 
 SERVICE_TOKEN = "the-service-token"
 # In micros for each token, which is also dollars for a million.
@@ -201,8 +201,7 @@ class Books(Caller):
     def stored_json(self):
         """Of each raw event in the database, in order. It is compressed there."""
         with self.db.read() as tx:
-            found = json_of(tx, tx.values(text("SELECT ods_id FROM usage_event_ods")))
-        return [found[ods_id] for ods_id in sorted(found)]
+            return [json for batch in read_batches(tx) for json in batch.events.values()]
 
     def stored_text(self):
         """All that the database holds, whatever its tables are, to be searched for a secret."""

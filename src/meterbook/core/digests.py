@@ -8,7 +8,8 @@ import msgspec
 _encode = msgspec.json.Encoder().encode
 # It is copied for each digest, which spares reading its parameters again.
 _EMPTY = blake2b(digest_size=8)
-_unpack = struct.Struct(">q").unpack
+_EMPTY_128 = blake2b(digest_size=16)
+_unpack, _unpack_two = struct.Struct(">q").unpack, struct.Struct(">qq").unpack
 
 
 def digest64(value: object) -> int:
@@ -17,6 +18,13 @@ def digest64(value: object) -> int:
     digest.update(_encode(value))
     number: int = _unpack(digest.digest())[0]
     return number
+
+
+def digest128(value: object) -> tuple[int, int]:
+    """A digest of a value's JSON that no other value will have, as two signed 64-bit halves."""
+    digest = _EMPTY_128.copy()
+    digest.update(_encode(value))
+    return _unpack_two(digest.digest())
 
 
 def secret_digest(secret: str) -> str:

@@ -15,7 +15,7 @@ from meterbook.core.execution import Execution, Verdict, labels_of
 from meterbook.storage.hints import unindexed
 from meterbook.storage.labels import with_tags
 from meterbook.storage.numbering import Numbering
-from meterbook.storage.schema import attribute_sets, event_keys, facts, label_sets, tag_sets
+from meterbook.storage.schema import attribute_sets, facts, label_sets, tag_sets
 from meterbook.storage.transaction import Row
 
 # `unindexed` and the outer joins keep the facts as the outer loop.
@@ -25,8 +25,6 @@ EXECUTIONS = (
     .outerjoin(label_sets, HAS_LABELS)
     .outerjoin(attribute_sets, attribute_sets.c.attribute_no == unindexed(facts.c.attribute_no))
 )
-# For a search of the keys that starts from their primary key.
-IS_FIRST_REVISION = unindexed(event_keys.c.ods_id) == facts.c.fact_id
 EVENT_TIME = facts.c.request_ms + facts.c.event_offset_ms
 NET_MICROS = case(
     (

@@ -9,7 +9,6 @@ from sqlalchemy import Boolean, ColumnElement, Integer, false, func, literal_col
 
 # The conditions of the partial indexes. SQLite uses such an index only for a query that repeats
 # its condition word for word.
-UNPROJECTED = text("dwd_status <> 'projected'")
 NOTABLE = text("(exclusion <> '' OR review <> '')")
 OPENS_REQUEST = text("request_digest <> 0")
 HAS_RESPONSE = text("response_key <> 0")

@@ -25,7 +25,6 @@ class Installation(NamedTuple):
     provider_multipliers: dict[str, Decimal]
     # Names the stored catalogue. It is empty while only the bundled one is in use.
     catalogue_sha256: str
-    released_ods_id: int
 
     @property
     def dollar_rate(self) -> Decimal | None:
@@ -45,7 +44,6 @@ def read_installation(tx: Transaction) -> Installation:
         is_demo=row.demo_began_ms is not None,
         provider_multipliers=_decode_multipliers(row.provider_multipliers_json or "{}"),
         catalogue_sha256=row.catalogue_sha256,
-        released_ods_id=row.released_ods_id,
     )
 
 

@@ -10,9 +10,10 @@ from meterbook.core.execution import Execution
 from meterbook.core.text import check_name
 from meterbook.core.times import HOUR_MS
 from meterbook.storage.days import days_near, request_day
+from meterbook.storage.event_keys import EventName, keys_of
 from meterbook.storage.execution_rows import SELECT_EXECUTIONS, from_row
 from meterbook.storage.hints import OPENS_REQUEST, unplanned
-from meterbook.storage.schema import event_keys, fact_days, facts, orgs
+from meterbook.storage.schema import fact_days, facts, orgs
 from meterbook.storage.transaction import Transaction
 
 
@@ -24,7 +25,6 @@ class RequestRef(NamedTuple):
 
 REQUEST_COLUMNS = (facts.c.org_no, facts.c.request_ms, facts.c.request_no)
 _DIGEST = facts.c.request_digest
-_EVENT = (event_keys.c.org_id, event_keys.c.event_id)
 
 
 def load(tx: Transaction, statement: Select[*tuple[object, ...]]) -> list[Execution]:
@@ -36,18 +36,16 @@ def by_id(tx: Transaction, fact_ids: Collection[int]) -> list[Execution]:
     return load(tx, SELECT_EXECUTIONS.where(wanted).order_by(facts.c.fact_id))
 
 
-def by_event(tx: Transaction, keys: Collection[tuple[str, str]]) -> list[Execution]:
+def by_event(tx: Transaction, names: Collection[EventName]) -> list[Execution]:
     """Found through the events' keys, which spares the facts an index of their own."""
-    if not keys:
-        return []
-    revisions = select(event_keys.c.ods_id).where(tx.among(_EVENT, keys))
-    return load(tx, SELECT_EXECUTIONS.where(facts.c.fact_id.in_(revisions)))
+    revisions = [key.ods_id for keys in keys_of(tx, names).values() for key in keys]
+    return by_id(tx, revisions) if revisions else []
 
 
 def one_by_event(tx: Transaction, org_id: str, event_id: str) -> Execution:
     if found := by_event(tx, [(org_id, check_name("event_id", event_id))]):
         return found[0]
-    if tx.row(select(event_keys).where(tx.among(_EVENT, [(org_id, event_id)]))):
+    if keys_of(tx, [(org_id, event_id)]):
         raise Conflict("event_id: the event is stored but not projected yet")
     raise NotFound("event_id: there is no such event")
 

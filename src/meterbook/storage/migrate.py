@@ -48,7 +48,7 @@ def _apply_migrations(tx: Transaction) -> None:
     from alembic.config import Config
 
     tx.lift_limits()
-    config = Config(attributes={"connection": tx.connection})
+    config = Config(attributes={"connection": tx.connection, "transaction": tx})
     folder = Path(__file__).with_name("migrations")
     config.set_main_option("script_location", str(folder).replace("%", "%%"))
     command.upgrade(config, SCHEMA_VERSIONS[-1])

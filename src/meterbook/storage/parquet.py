@@ -51,6 +51,14 @@ def write_rows(path: Path, columns: Mapping[str, type], rows: Iterable[Sequence[
     duck.write_rows(path, {name: _TYPES[kind] for name, kind in columns.items()}, rows)
 
 
+def read_rows(path: Path) -> Iterator[Any]:
+    """Of one of our own files."""
+    from meterbook.storage.dialects import duck
+
+    for page in duck.pages(f"FROM {duck.PARQUET_FILES}", [duck.literal_path(path)]):
+        yield from page
+
+
 def check_holds(path: Path, order_by: Sequence[str], rows: Iterator[Any]) -> None:
     """Nothing leaves the database until it has been read back from its file, row for row."""
     from meterbook.storage.dialects import duck

@@ -26,7 +26,6 @@ from meterbook.storage.hints import (
     NOTABLE,
     OPENS_REQUEST,
     REQUEST_DAY,
-    UNPROJECTED,
 )
 from meterbook.storage.types import BYTES, FLAG, INT, TEXT
 
@@ -103,8 +102,6 @@ installation = _table(
     # Set only in books of sample data.
     *_of(INT, "demo_began_ms", null=True),
     *_added(TEXT, "provider_multipliers_json", "catalogue_sha256"),
-    # The last raw event that the first release stored.
-    *_added(INT, "released_ods_id"),
     # Raised whenever a key or a budget changes.
     *_added(INT, "policy_no"),
 )
@@ -131,10 +128,11 @@ sessions = _table(
 
 # Keys are kept for ever. A raw event leaves the database when it is archived, but its key stays.
 event_keys = _table(
-    "usage_event_keys",
-    ["org_id", "event_id", "revision"],
-    *_of(TEXT, "org_id", "event_id"),
-    *_of(INT, "revision", "ods_id", "fingerprint"),
+    "raw_event_keys",
+    ["digest_high", "digest_low", "revision"],
+    *_of(INT, "digest_high", "digest_low", "revision", "ods_id", "fingerprint"),
+    # Whether the fingerprint leaves out the event's units, and how many calls it sums.
+    *_of(FLAG, "ignores_extras"),
 )
 
 # The raw events whose keys an undo has freed, so that the same events can be stored again.
@@ -157,23 +155,37 @@ import_rows = _table(
     Index("import_rows_by_event", "ods_id"),
 )
 
-ods = _table(
-    "usage_event_ods",
-    ["ods_id"],
-    Column("ods_id", INT, nullable=False, autoincrement=True),
-    *_of(TEXT, "org_id", "event_id"),
-    *_of(INT, "revision", "event_time", "collector_time", "raw_size"),
-    *_of(TEXT, "dwd_status"),
-    *_of(INT, "dwd_retry_count", "dwd_next_retry_at"),
-    *_of(TEXT, "dwd_last_error_code", "dwd_last_error_msg", "raw_event_json"),
-    # Where its JSON is. The first release's events have 0, and theirs in `raw_event_json`.
-    *_added(INT, "batch_no"),
-    _partial("ods_unprojected", "dwd_status", "ods_id", "org_id", where=UNPROJECTED.text),
+# The JSON of events that arrived together, compressed together. No two batches' ids overlap.
+raw_batches = _table(
+    "raw_event_batches",
+    ["last_ods_id"],
+    Column("last_ods_id", INT, nullable=False, autoincrement=True),
+    # No event in it has an `event_time` before `earliest_ms`.
+    *_of(INT, "first_ods_id", "collector_time", "earliest_ms", "events"),
+    *_of(BYTES, "content"),
 )
 
-# The JSON of events that arrived together, compressed together. The first one's id is its number.
-raw_batches = _table(
-    "raw_batches", ["batch_no"], *_of(INT, "batch_no", "last_ods_id"), *_of(BYTES, "content")
+# Each row is a run of events that wait for their first try.
+queue = _table(
+    "raw_event_queue",
+    ["last_ods_id"],
+    *_of(INT, "last_ods_id", "first_ods_id"),
+    *_of(TEXT, "org_id"),
+    *_of(INT, "collector_time", "size_bytes"),
+)
+
+failures = _table(
+    "raw_event_failures",
+    ["ods_id"],
+    *_of(INT, "ods_id"),
+    *_of(TEXT, "org_id"),
+    *_of(INT, "collector_time", "size_bytes"),
+    *_of(TEXT, "event_id"),
+    *_of(INT, "revision", "event_time"),
+    *_of(TEXT, "status"),
+    *_of(INT, "failures", "retry_ms"),
+    *_of(TEXT, "error_code", "error_message"),
+    Index("failures_by_status", "status", "ods_id", "org_id"),
 )
 
 conflicts = _table(
@@ -430,6 +442,8 @@ raw_archives = _table(
     *_of(INT, "size_bytes", "first_ods_id", "last_ods_id"),
     # How many of its events have left the database.
     *_of(INT, "events"),
+    # The upgrade has yet to write it again, and until then it cannot be read.
+    *_added(INT, "is_unconverted"),
 )
 
 directory = _table(

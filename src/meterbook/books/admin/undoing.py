@@ -16,6 +16,7 @@ from meterbook.books.ledger.booking import store_change_set
 from meterbook.books.projector.decide import exclusion_of, revised
 from meterbook.books.projector.loading import Loaded, load_for
 from meterbook.core.errors import NotFound
+from meterbook.core.events.decoding import decode_checked
 from meterbook.core.events.event import UsageEvent
 from meterbook.core.events.extras import read_hold
 from meterbook.core.execution import Execution
@@ -23,16 +24,16 @@ from meterbook.core.paging import Paging, cursor_of
 from meterbook.core.scope import Scope
 from meterbook.core.text import Name, check_name, check_storable
 from meterbook.core.times import Clock
-from meterbook.ingest.collector.stored_form import decode_stored
 from meterbook.storage import lookup
 from meterbook.storage.audit import record_change
 from meterbook.storage.database import Database
+from meterbook.storage.event_keys import Key, free_keys, keys_of
+from meterbook.storage.event_queue import discard, unprojected_among
 from meterbook.storage.holds import store_holds
 from meterbook.storage.imports import holders_of
 from meterbook.storage.log.head import Head, begin_booking, read_head
-from meterbook.storage.raw_batches import remove_events
-from meterbook.storage.raw_events import stored_events
-from meterbook.storage.schema import conflicts, event_keys, import_rows, imports, ods, undone_events
+from meterbook.storage.raw_events import remove_events, stored_events
+from meterbook.storage.schema import conflicts, event_keys, import_rows, imports, undone_events
 from meterbook.storage.transaction import Transaction
 
 _PAGE_SIZE = 2_000
@@ -61,18 +62,11 @@ class Undone(Struct):
     next_cursor: str | None = None
 
 
-class _Key(NamedTuple):
-    org_id: str
-    event_id: str
-    revision: int
-    ods_id: int
-
-
 class _Page(NamedTuple):
     ods_ids: list[int]
     # By event id: its execution, if it has one; the keys to free; and its other projected events.
     executions: dict[str, Execution]
-    freed: dict[str, list[_Key]]
+    freed: dict[str, list[Key]]
     others: dict[str, list[tuple[int, UsageEvent]]]
     unprojected: set[int]
 
@@ -132,32 +126,27 @@ def _load(tx: Transaction, org_id: str, import_no: int, after_id: int, limit: in
     _keep_passes_together(ods_ids, firsts, is_full=len(ods_ids) == limit)
     later = _events(tx, [ods_id for ods_id in ods_ids if ods_id not in firsts])
     event_ids = {(firsts.get(n) or later[n]).event_id for n in ods_ids}
-    wanted = tx.among(list(event_keys.c)[:2], [(org_id, event_id) for event_id in event_ids])
-    keys = sorted(
-        map(_Key._make, tx.rows(select(*list(event_keys.c)[:4]).where(wanted))),
-        key=lambda key: key.ods_id,
-    )
-    holders = holders_of(tx, [key.ods_id for key in keys])
-
-    freed: dict[str, list[_Key]] = {event_id: [] for event_id in event_ids}
-    for key in keys:
-        if holders.get(key.ods_id) == {import_no}:
-            freed[key.event_id].append(key)
+    keys = {
+        event_id: sorted(own, key=lambda key: key.ods_id)
+        for (_, event_id), own in keys_of(tx, [(org_id, name) for name in event_ids]).items()
+    }
+    key_ids = [key.ods_id for own in keys.values() for key in own]
+    holders, unprojected = holders_of(tx, key_ids), unprojected_among(tx, key_ids)
+    freed = {
+        event_id: [key for key in keys.get(event_id, ()) if holders.get(key.ods_id) == {import_no}]
+        for event_id in event_ids
+    }
     # An event with several revisions is dealt with once, on the page that has its first.
     freed = {name: own for name, own in freed.items() if not own or own[0].ods_id > after_id}
-    waiting = select(ods.c.ods_id).where(tx.one_of(ods.c.ods_id, [key.ods_id for key in keys]))
-    unprojected = set(tx.values(waiting.where(ods.c.dwd_status != "projected")))
     staying = [
-        k
-        for k in keys
-        if freed.get(k.event_id) and k not in freed[k.event_id] and k.ods_id not in unprojected
+        key.ods_id
+        for event_id, own in keys.items()
+        for key in own
+        if freed.get(event_id) and key not in freed[event_id] and key.ods_id not in unprojected
     ]
-    events, others = (
-        _events(tx, [key.ods_id for key in staying]),
-        dict[str, list[tuple[int, UsageEvent]]](),
-    )
-    for key in staying:
-        others.setdefault(key.event_id, []).append((key.ods_id, events[key.ods_id]))
+    others: dict[str, list[tuple[int, UsageEvent]]] = {}
+    for ods_id, event in sorted(_events(tx, staying).items()):
+        others.setdefault(event.event_id, []).append((ods_id, event))
     stored = [
         *firsts.values(),
         *lookup.by_event(tx, {(org_id, e.event_id) for e in later.values()}),
@@ -176,7 +165,7 @@ def _keep_passes_together(ods_ids: list[int], firsts: dict[int, Execution], is_f
 
 def _events(tx: Transaction, ods_ids: Sequence[int]) -> dict[int, UsageEvent]:
     stored = stored_events(tx, ods_ids) if ods_ids else {}
-    return {ods_id: decode_stored(raw) for ods_id, raw in stored.items()}
+    return {ods_id: decode_checked(raw) for ods_id, raw in stored.items()}
 
 
 def _decide(
@@ -232,11 +221,10 @@ def _store(tx: Transaction, import_no: int, page: _Page, loaded: Loaded) -> None
     store_change_set(tx, loaded.calls.change_set)
     keys = [key for own in page.freed.values() for key in own]
     freed = {key.ods_id for key in keys}
-    tx.execute(
-        delete(event_keys).where(tx.among(list(event_keys.c)[:3], [key[:3] for key in keys]))
-    )
+    free_keys(tx, keys)
     tx.execute(delete(conflicts).where(tx.one_of(conflicts.c.ods_id, freed)))
     # An event that was never projected is a part of nothing, and need not be kept.
+    discard(tx, freed & page.unprojected)
     remove_events(tx, freed & page.unprojected)
     tx.insert(undone_events, [(ods_id,) for ods_id in sorted(freed - page.unprojected)])
     of_page = tx.one_of(import_rows.c.ods_id, freed.union(page.ods_ids))

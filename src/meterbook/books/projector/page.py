@@ -4,8 +4,6 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import update
-
 from meterbook.books.ledger.booking import find_numbers, store_sums, write_rows
 from meterbook.books.ledger.change_set import ChangeSet
 from meterbook.books.prices.price_book import PriceBook
@@ -14,19 +12,19 @@ from meterbook.books.projector.loading import load_for
 from meterbook.books.quotas.snapshots import store_observed_quotas
 from meterbook.core.digests import digest64
 from meterbook.core.dimensions import ORG_ACCOUNT
+from meterbook.core.events.decoding import decode_checked
 from meterbook.core.events.event import UsageEvent
 from meterbook.core.events.extras import left_out, read_field_names, read_hold, read_name
 from meterbook.core.execution import Execution
 from meterbook.core.text import describe
-from meterbook.ingest.collector.stored_form import decode_stored
 from meterbook.storage import lookup
+from meterbook.storage.event_queue import dequeue, waiting_among
 from meterbook.storage.holds import store_holds
 from meterbook.storage.ledger import add_to_balance, read_balances
 from meterbook.storage.log.head import Head
 from meterbook.storage.numbering import Numbering
 from meterbook.storage.proxy_streams import note_projected
-from meterbook.storage.raw_batches import json_of
-from meterbook.storage.schema import ods
+from meterbook.storage.raw_events import DAMAGED, json_of
 from meterbook.storage.transaction import Transaction
 from meterbook.storage.unread import Unread, count_unread
 
@@ -62,9 +60,10 @@ class Page(NamedTuple):
 
 def load_waiting(tx: Transaction, wanted: Sequence[int]) -> Waiting:
     """Those of the wanted events that have not been projected meanwhile."""
-    raws = json_of(tx, wanted, statuses=("pending", "retry"))
-    ods_ids = sorted(raws)
-    events = [decode_stored(raws[ods_id]) for ods_id in ods_ids]
+    ods_ids = sorted(waiting_among(tx, wanted))
+    if len(raws := json_of(tx, ods_ids)) < len(ods_ids):
+        raise ValueError(DAMAGED)
+    events = [decode_checked(raws[ods_id]) for ods_id in ods_ids]
     return Waiting(ods_ids, events, lookup.by_event(tx, {(e.org_id, e.event_id) for e in events}))
 
 
@@ -138,13 +137,12 @@ def store_page(tx: Transaction, page: Page) -> None:
 def write_page(tx: Transaction, page: Page) -> None:
     """The rows that are this page's alone."""
     write_rows(tx, page.change_set, page.numbering)
-    marking = update(ods).where(tx.one_of(ods.c.ods_id, page.ods_ids))
-    if tx.execute(marking.values(dwd_status="projected")) != len(page.ods_ids):
-        raise RuntimeError("a projected event could not be marked")
 
 
 def store_totals(tx: Transaction, page: Page) -> None:
     """The rows that any page may change."""
+    if dequeue(tx, page.ods_ids) != len(page.ods_ids):
+        raise RuntimeError("a projected event was not waiting")
     page.prices.store_cards(tx)
     store_observed_quotas(tx, page.events)
     count_unread(tx, page.unread, page.change_set.head.booked_ms)

@@ -5,17 +5,27 @@ import time
 from collections.abc import Collection
 
 from msgspec.structs import replace
-from sqlalchemy import bindparam, func, select, update
+from sqlalchemy import update
 
 from meterbook.books.projector.page import Page, decide_page, load_waiting, store_page
 from meterbook.books.projector.turns import EarlierPageFailed, Turn
-from meterbook.core.errors import Unavailable
+from meterbook.core.errors import BadInput, Unavailable
+from meterbook.core.events.decoding import decode_checked
+from meterbook.core.events.event import times_of
 from meterbook.core.text import describe
 from meterbook.core.times import HOUR_MS, MINUTE_MS, Clock
 from meterbook.storage.database import Database
+from meterbook.storage.event_queue import (
+    Failure,
+    dequeue,
+    failures_among,
+    next_due,
+    store_failures,
+    waiting_among,
+)
 from meterbook.storage.log.head import begin_booking, read_head
-from meterbook.storage.raw_events import with_status
-from meterbook.storage.schema import ods, projector_tasks
+from meterbook.storage.raw_events import json_of, last_stored_id
+from meterbook.storage.schema import projector_tasks
 from meterbook.storage.transaction import Transaction
 
 PAGE_SIZE = 2_000
@@ -24,7 +34,6 @@ FAILURES_MAX = 20
 
 _log = logging.getLogger(__name__)
 _task = projector_tasks.c
-_PENDING, _RETRIES = (with_status(s, ods.c.ods_id, ods.c.raw_size) for s in ("pending", "retry"))
 
 
 def retry_delay_ms(failures: int) -> int:
@@ -48,7 +57,7 @@ def project_page(db: Database, clock: Clock, page_size: int = PAGE_SIZE) -> int:
 def project_all(db: Database, clock: Clock) -> None:
     """Project all that is stored now. What arrives meanwhile is not waited for."""
     with db.read() as tx:
-        last_id = tx.value(select(func.max(ods.c.ods_id))) or 0
+        last_id = last_stored_id(tx)
     while True:
         with db.read() as tx:
             if min(_next_page(tx, clock(), 1), default=last_id + 1) > last_id:
@@ -66,18 +75,10 @@ def record_idle_scan(db: Database, now_ms: int) -> None:
 def _next_page(
     tx: Transaction, now_ms: int, page_size: int, taken: Collection[int] = ()
 ) -> list[int]:
-    """Events are found by their status. A cursor would skip retries and late commits."""
-    # No wait is longer than an hour, so a later time was set while the clock was ahead.
-    is_due = ~ods.c.dwd_next_retry_at.between(now_ms + 1, now_ms + 2 * HOUR_MS)
-    free = [~tx.one_of(ods.c.ods_id, taken)] if taken else []
-    rows = [
-        *map(tuple, tx.rows(_PENDING.where(*free).limit(page_size))),
-        *map(tuple, tx.rows(_RETRIES.where(is_due, *free).limit(page_size))),
-    ]
     page: list[int] = []
     page_bytes = 0
-    for ods_id, raw_size in sorted(rows)[:page_size]:
-        page_bytes += raw_size
+    for ods_id, _, _, size_bytes in next_due(tx, now_ms, page_size, taken):
+        page_bytes += size_bytes
         if page and page_bytes > PAGE_BYTES_MAX:
             break
         page.append(ods_id)
@@ -126,6 +127,7 @@ def _project_or_isolate(db: Database, ods_ids: list[int], clock: Clock) -> None:
         cause = describe(error)
     if len(ods_ids) == 1:
         with db.write(background=True) as tx:
+            tx.keep_projectors_out()
             _record_failures(tx, {ods_ids[0]: cause}, clock())
     else:
         middle = len(ods_ids) // 2
@@ -172,33 +174,42 @@ def _record_lock(tx: Transaction, nanoseconds: int) -> None:
 
 
 def _record_failures(tx: Transaction, causes: dict[int, str], now_ms: int) -> None:
-    """Events that failed alike are marked in one statement, so that many cost little."""
-    waiting = (tx.one_of(ods.c.ods_id, causes), ods.c.dwd_status.in_(["pending", "retry"]))
-    found = select(ods.c.ods_id, ods.c.dwd_retry_count).where(*waiting).order_by(ods.c.ods_id)
-    by_failures: dict[int, list[int]] = {}
-    for ods_id, earlier in tx.rows(found.with_for_update()):
-        by_failures.setdefault(earlier + 1, []).append(ods_id)
-    for failures, ods_ids in by_failures.items():
-        status, cause = "dead_letter" if failures >= FAILURES_MAX else "retry", causes[ods_ids[-1]]
-        marking = (
-            update(ods)
-            .where(ods.c.ods_id == bindparam("id"))
-            .values(
-                dwd_status=status,
-                dwd_retry_count=failures,
-                dwd_next_retry_at=now_ms + retry_delay_ms(failures),
-                dwd_last_error_code="PROJECTION_FAILED",
-                dwd_last_error_msg=bindparam("cause"),
+    waiting = waiting_among(tx, causes)
+    earlier, raws = failures_among(tx, waiting), json_of(tx, waiting)
+    by_failures: dict[int, list[Failure]] = {}
+    for ods_id, queued in sorted(waiting.items()):
+        failures = 1 + (earlier[ods_id].failures if ods_id in earlier else 0)
+        by_failures.setdefault(failures, []).append(
+            Failure(
+                *queued,
+                *_named(raws.get(ods_id, ""), queued.collector_time),
+                "dead_letter" if failures >= FAILURES_MAX else "retry",
+                failures,
+                now_ms + retry_delay_ms(failures),
+                "PROJECTION_FAILED",
+                causes[ods_id],
             )
         )
-        tx.connection.execute(marking, [{"id": n, "cause": causes[n]} for n in ods_ids])
+    dequeue(tx, waiting)
+    for failures, alike in by_failures.items():
+        store_failures(tx, alike)
+        status, cause = alike[-1].status, alike[-1].error_message
         total = _task[f"{status}_total"]
         tx.execute(
             update(projector_tasks)
             .values(last_scanned_at=now_ms, last_error_at=now_ms, last_error_message=cause)
-            .values({total: total + len(ods_ids)})
+            .values({total: total + len(alike)})
         )
-        details = {"count": len(ods_ids), "ods_id": ods_ids[-1], "failures": failures}
+        details = {"count": len(alike), "ods_id": alike[-1].ods_id, "failures": failures}
         _log.warning(
             "events could not be projected", extra=details | {"status": status, "cause": cause}
         )
+
+
+def _named(json: str, collector_time: int) -> tuple[str, int, int]:
+    """An event's id, revision and time. One that cannot be read has no id."""
+    try:
+        event = decode_checked(json)
+        return event.event_id, event.revision or 0, times_of(event)[0]
+    except (ValueError, BadInput):
+        return "", 0, collector_time

@@ -3,6 +3,7 @@
 import re
 from decimal import Decimal
 from hashlib import sha256
+from itertools import accumulate
 from typing import Any
 
 import msgspec
@@ -21,6 +22,9 @@ _PRIVATE_FIELDS = ("messages", "prompt", "response", "api_key", "authorization")
 _PRIVATE_HEADER = re.compile("authorization|cookie|api-?key|secret|token$", re.IGNORECASE)
 _HASH_PREFIX = "sha256:1:"
 _GO_ESCAPES = {ord(c): f"\\u{ord(c):04x}" for c in "<>&\u2028\u2029"}
+# The decoder's own limit depends on how much stack is left, so it cannot be relied on.
+_DEPTH_MAX = 500
+_ALL_BUT_BRACKETS = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[^"\[\]{}]++')
 
 
 class _Received(UsageEvent, kw_only=True, gc=False):
@@ -64,6 +68,17 @@ def decode_event(raw: bytes | Raw) -> tuple[UsageEvent, str]:
         copy = msgspec.json.encode(fields).decode()
         return decode_checked(copy), copy
     return event, copy
+
+
+def check_depth(raw: bytes | Raw) -> None:
+    """Refuses an event that could be decoded now, but not when it is read back."""
+    if len(raw) <= 2 * _DEPTH_MAX:
+        return
+    json = bytes(raw)
+    if json.count(b"[") + json.count(b"{") > _DEPTH_MAX:
+        steps = (1 if bracket in b"[{" else -1 for bracket in _ALL_BUT_BRACKETS.sub(b"", json))
+        if any(depth > _DEPTH_MAX for depth in accumulate(steps)):
+            raise BadInput("the event is nested too deeply")
 
 
 def explain(error: msgspec.MsgspecError) -> str:

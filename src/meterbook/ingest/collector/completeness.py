@@ -23,7 +23,7 @@ from meterbook.ingest.collector.senders import (
 )
 from meterbook.ingest.collector.sequences import of_numbers, size, union, up_to, without
 from meterbook.storage.database import Database
-from meterbook.storage.raw_events import status_of
+from meterbook.storage.event_queue import is_projected
 from meterbook.storage.schema import senders
 from meterbook.storage.transaction import Transaction
 
@@ -153,8 +153,8 @@ def switch_stream(db: Database, scope: Scope, switch: StreamSwitch) -> StreamSwi
 def check_canary(db: Database, event_id: str) -> CanaryCheck:
     """Needs no token, so it looks at nothing but the canaries' own org."""
     with db.read() as tx:
-        status = status_of(tx, CANARY, check_name("event_id", event_id))
-    return CanaryCheck(status is not None, status == "projected", status == "projected")
+        is_done = is_projected(tx, CANARY, check_name("event_id", event_id))
+    return CanaryCheck(is_done is not None, bool(is_done), bool(is_done))
 
 
 def _key(scope: Scope, request: _OfSource) -> SenderId:

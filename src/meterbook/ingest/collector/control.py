@@ -8,11 +8,10 @@ from msgspec import Raw, Struct
 
 from meterbook.core.errors import BadInput, Forbidden
 from meterbook.core.events.batch import Receipt
-from meterbook.core.events.decoding import explain
+from meterbook.core.events.decoding import check_depth, explain
 from meterbook.core.scope import SERVICE, Scope
 from meterbook.core.text import Id, Name, check_name, redact
 from meterbook.core.times import parse_time
-from meterbook.ingest.collector.stored_form import check_depth
 from meterbook.storage.database import Database
 from meterbook.storage.schema import control_events
 from meterbook.storage.transaction import Row, Transaction

@@ -3,21 +3,21 @@
 from datetime import datetime
 
 from msgspec import Raw, Struct
-from sqlalchemy import select, tuple_, update
+from sqlalchemy import select, tuple_
 
 from meterbook.core.errors import NotFound
+from meterbook.core.events.decoding import decode_checked
 from meterbook.core.events.event import times_of
 from meterbook.core.paging import PAGE_SIZE_MAX, Page, Paging
 from meterbook.core.scope import Scope
 from meterbook.core.text import Id, Name, check_name
 from meterbook.core.times import to_datetime
 from meterbook.ingest.collector.ingest import objection_to
-from meterbook.ingest.collector.raw import raw_events, shown_to
-from meterbook.ingest.collector.stored_form import decode_stored, spell_out
+from meterbook.ingest.collector.raw import on_one_line, raw_events, shown_to
 from meterbook.storage.database import Database
-from meterbook.storage.raw_batches import json_of
-from meterbook.storage.raw_events import with_status
-from meterbook.storage.schema import conflicts, ods
+from meterbook.storage.event_queue import try_again, with_status
+from meterbook.storage.raw_events import json_of
+from meterbook.storage.schema import conflicts, failures
 
 
 class DeadLetter(Struct):
@@ -59,9 +59,7 @@ def list_dead_letters(
 ) -> Page[DeadLetter]:
     scope.require("admin", "viewer")
     (after,) = paging.after(tuple[int]) or (0,)
-    columns = [column for column in ods.columns if column.name != "raw_event_json"]
-    org_id = scope.org_or_all(org_id)
-    statement = with_status("dead_letter", *columns, after_id=after, org_id=org_id)
+    statement = with_status("dead_letter", after, scope.org_or_all(org_id))
     with db.read() as tx:
         rows, cursor = paging.take(
             tx.rows(statement.limit(paging.limit + 1)), lambda r: (r.ods_id,)
@@ -73,9 +71,9 @@ def list_dead_letters(
             revision=row.revision,
             event_time=to_datetime(row.event_time),
             collector_time=to_datetime(row.collector_time),
-            failures=row.dwd_retry_count,
-            error_code=row.dwd_last_error_code,
-            error_message=row.dwd_last_error_msg,
+            failures=row.failures,
+            error_code=row.error_code,
+            error_message=row.error_message,
         )
         for row in rows
     ]
@@ -89,23 +87,21 @@ def replay_dead_letters(
     scope.require("admin")
     org_id, chosen = scope.org_or_all(request.org_id), []
     if request.event_id:
-        chosen.append(ods.c.event_id == check_name("event_id", request.event_id))
+        chosen.append(failures.c.event_id == check_name("event_id", request.event_id))
     result, after = Replayed(), 0
     while True:
         with db.write(background=True) as tx:
-            dead = with_status("dead_letter", ods.c.ods_id, after_id=after, org_id=org_id)
-            rows = json_of(tx, tx.values(dead.where(*chosen).limit(PAGE_SIZE_MAX)))
-            fit = [n for n, json in rows.items() if request.force or _is_fit(json, now_ms)]
-            tx.execute(
-                update(ods)
-                .where(tx.one_of(ods.c.ods_id, fit), ods.c.dwd_status == "dead_letter")
-                .values(dwd_status="pending", dwd_retry_count=0)
-            )
-        if not rows:
+            tx.keep_projectors_out()
+            dead = with_status("dead_letter", after, org_id).where(*chosen)
+            ods_ids = tx.values(dead.limit(PAGE_SIZE_MAX))
+            raws = json_of(tx, ods_ids)
+            fit = [n for n in ods_ids if request.force or _is_fit(raws.get(n, ""), now_ms)]
+            try_again(tx, fit)
+        if not ods_ids:
             break
         result.replayed += len(fit)
-        result.still_dead += len(rows) - len(fit)
-        after = max(rows)
+        result.still_dead += len(ods_ids) - len(fit)
+        after = ods_ids[-1]
     if request.event_id and not after:
         raise NotFound("event_id: there is no such dead letter")
     return result
@@ -113,7 +109,7 @@ def replay_dead_letters(
 
 def _is_fit(raw_event_json: str, now_ms: int) -> bool:
     try:
-        event = decode_stored(raw_event_json)
+        event = decode_checked(raw_event_json)
         return not objection_to(event, max(times_of(event)), now_ms)[0]
     except ValueError:
         return False
@@ -140,7 +136,7 @@ def list_conflicts(
             first_seen_at=to_datetime(row.first_seen_ms),
             copies=row.copies,
             stored=shown_to(scope, stored[row.ods_id]),
-            copy=shown_to(scope, spell_out(row.raw_event_json)),
+            copy=shown_to(scope, on_one_line(row.raw_event_json)),
         )
         for row in rows
     ]

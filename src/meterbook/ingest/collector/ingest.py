@@ -4,13 +4,12 @@ from collections.abc import Sequence
 
 from msgspec import UNSET, Raw, Struct
 from prometheus_client import Counter
-from sqlalchemy import select
 
 from meterbook.core.digests import digest64
 from meterbook.core.dimensions import CANARY
-from meterbook.core.errors import BadInput, Conflict, Forbidden
+from meterbook.core.errors import BadInput, Conflict, Forbidden, Unavailable
 from meterbook.core.events.batch import Receipt
-from meterbook.core.events.decoding import decode_event, hash_is_wrong
+from meterbook.core.events.decoding import check_depth, decode_checked, decode_event, hash_is_wrong
 from meterbook.core.events.event import UsageEvent, times_of
 from meterbook.core.events.extras import read_import_id
 from meterbook.core.events.outcome import outcome_of
@@ -20,18 +19,18 @@ from meterbook.core.scope import SENDERS, Scope
 from meterbook.core.times import DAY_MS
 from meterbook.ingest.collector.key_digests import key_digest_of, note_key_digests
 from meterbook.ingest.collector.senders import SenderId, note_arrivals
-from meterbook.ingest.collector.stored_form import check_depth, decode_stored, stored_form
 from meterbook.storage.database import Database
+from meterbook.storage.event_keys import Key, add_keys, keys_of
+from meterbook.storage.event_queue import Failure, enqueue, has_pending, store_failures
 from meterbook.storage.imports import ImportName, note_holders, open_imports
 from meterbook.storage.installation import read_installation
-from meterbook.storage.raw_batches import store_batches
-from meterbook.storage.schema import conflicts, event_keys, ods
+from meterbook.storage.raw_events import store_batches
+from meterbook.storage.schema import conflicts, raw_batches
 from meterbook.storage.transaction import Row, Transaction
 
 _ACCEPTED = Counter("ingest_events_accepted", "Events stored for the first time")
 _DUPLICATED = Counter("ingest_events_duplicated", "Events that were already stored")
 _REJECTED = Counter("ingest_events_rejected", "Events refused as invalid")
-_KEY = list(event_keys.primary_key.columns)
 
 
 class _Arrival(Struct, gc=False):
@@ -50,11 +49,17 @@ class _Arrival(Struct, gc=False):
     def key(self) -> tuple[str, str, int]:
         return self.org_id, self.event_id, self.revision
 
-    def row(self, ods_id: int, batch_no: int, now_ms: int) -> Row:
-        """Of `usage_event_ods`."""
-        status = "dead_letter" if self.objection[0] else "pending"
-        received = (self.event_time, now_ms, len(self.json))
-        return ods_id, *self.key, *received, status, 0, 0, *self.objection, "", batch_no
+    def as_dead_letter(self, ods_id: int, now_ms: int) -> Failure:
+        queued = (ods_id, self.org_id, now_ms, len(self.json))
+        named = (self.event_id, self.revision, self.event_time)
+        return Failure(*queued, *named, "dead_letter", 0, 0, *self.objection)
+
+
+def check_backlog(db: Database, backlog_max: int) -> None:
+    """Refuse more events while too many wait. Senders keep them, and try again later."""
+    with db.read() as tx:
+        if has_pending(tx, backlog_max):
+            raise Unavailable(f"{backlog_max:,} events are waiting to be projected")
 
 
 def ingest(
@@ -112,7 +117,7 @@ def _arrival(place: int, event: UsageEvent, copy: str, currency: str, now_ms: in
         event.event_id,
         event.revision or 0,
         event_ms,
-        stored_form(copy),
+        copy,
         _fingerprint(event, currency),
         place,
         event.import_id and read_import_id(event.import_id),
@@ -149,42 +154,41 @@ def _of_standing_imports(
 def _store(
     tx: Transaction, arrivals: list[_Arrival], import_nos: dict[int, int], now_ms: int
 ) -> int:
-    numbered = list(zip(tx.next_ids(ods, len(arrivals)), arrivals, strict=True))
-    keys = [(*arrival.key, ods_id, arrival.fingerprint) for ods_id, arrival in numbered]
+    ids = tx.next_ids(raw_batches, len(arrivals))
+    numbered = list(zip(range(len(ids)), ids, arrivals, strict=True))
+    keys = [((a.org_id, a.event_id), a.revision, n, a.fingerprint) for _, n, a in numbered]
     copies = []
-    if tx.insert_new(event_keys, keys) < len(keys):
-        found = tx.rows(select(event_keys).where(tx.among(_KEY, {key[:3] for key in keys})))
-        first_copies = {row[:3]: row[3:] for row in found}
-        _count_conflicts(tx, arrivals, first_copies, now_ms)
+    if add_keys(tx, keys) < len(keys):
+        found = keys_of(tx, {key[0] for key in keys})
+        firsts = {(*name, key.revision): key for name, own in found.items() for key in own}
+        _count_conflicts(tx, arrivals, firsts, now_ms)
         copies = [
-            (first_id, import_nos.get(arrival.place, 0))
-            for n, arrival in numbered
-            for first_id, fingerprint in [first_copies[arrival.key]]
-            if first_id != n and fingerprint == arrival.fingerprint
+            (first.ods_id, import_nos.get(arrival.place, 0))
+            for _, n, arrival in numbered
+            if (first := firsts[arrival.key]).ods_id != n
+            and first.fingerprint == arrival.fingerprint
         ]
-        numbered = [(n, arrival) for n, arrival in numbered if first_copies[arrival.key][0] == n]
-    batch_nos = store_batches(tx, [(ods_id, arrival.json) for ods_id, arrival in numbered])
-    tx.insert(ods, [a.row(n, no, now_ms) for (n, a), no in zip(numbered, batch_nos, strict=True)])
+        numbered = [(place, n, a) for place, n, a in numbered if firsts[a.key].ods_id == n]
+    store_batches(tx, [(place, n, a.event_time, a.json) for place, n, a in numbered], now_ms)
+    enqueue(tx, [(n, a.org_id, now_ms, len(a.json)) for _, n, a in numbered if not a.objection[0]])
+    store_failures(tx, [a.as_dead_letter(n, now_ms) for _, n, a in numbered if a.objection[0]])
     if import_nos or copies:
-        added = {n: import_nos[a.place] for n, a in numbered if a.place in import_nos}
+        added = {n: import_nos[a.place] for _, n, a in numbered if a.place in import_nos}
         note_holders(tx, added, copies)
     return len(numbered)
 
 
 def _count_conflicts(
-    tx: Transaction, arrivals: list[_Arrival], first_copies: dict[Row, Row], now_ms: int
+    tx: Transaction, arrivals: list[_Arrival], firsts: dict[Row, Key], now_ms: int
 ) -> None:
     copies: dict[Row, list[_Arrival]] = {}
-    books = read_installation(tx)
+    currency = read_installation(tx).currency
     for arrival in arrivals:
-        ods_id, fingerprint = first_copies[arrival.key]
-        if arrival.fingerprint != fingerprint and ods_id <= books.released_ods_id:
-            # The first release knew no units and no sums, so its fingerprints leave them out.
-            event = decode_stored(arrival.json)
-            if _fingerprint(event, books.currency, with_extras=False) == fingerprint:
-                continue
-        if arrival.fingerprint != fingerprint:
-            copies.setdefault((ods_id, arrival.fingerprint), []).append(arrival)
+        first, fingerprint = firsts[arrival.key], arrival.fingerprint
+        if first.ignores_extras and fingerprint != first.fingerprint:
+            fingerprint = _fingerprint(decode_checked(arrival.json), currency, with_extras=False)
+        if fingerprint != first.fingerprint:
+            copies.setdefault((first.ods_id, arrival.fingerprint), []).append(arrival)
     rows = [
         (*conflict, *same[0].key, now_ms, same[0].json, len(same))
         for conflict, same in copies.items()

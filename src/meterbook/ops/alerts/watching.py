@@ -18,7 +18,7 @@ from meterbook.reports.stats.figures import total_of
 from meterbook.reports.stats.planner import aggregate
 from meterbook.reports.stats.query import Query, RangeSelection, make_query
 from meterbook.storage.database import Database
-from meterbook.storage.raw_events import count_unprojected
+from meterbook.storage.event_queue import count_unprojected
 from meterbook.storage.transaction import Row, Transaction
 
 # An hour is a spike if it costs this many times the busiest hour of the two weeks before.

@@ -20,6 +20,7 @@ from meterbook.ops.backups.manifest import (
     read_manifest,
     write_manifest,
 )
+from meterbook.ops.upgrading.raw_files import convert_raw_files
 from meterbook.ops.upgrading.upgrade import upgrade
 from meterbook.ops.verify.invariants import find_breaches
 from meterbook.storage import schema
@@ -122,6 +123,7 @@ def restore_backup(backup: Path, db: Database) -> str | None:
                 _refuse_if_used(tx)
                 _copy_tables(source, tx)
                 tx.execute(schema.installation.update().values(segment_folder=str(db.archive)))
+    convert_raw_files(db)
     return _first_breach(db)
 
 
@@ -144,7 +146,7 @@ def _copy_tables(source: Transaction, target: Transaction) -> None:
             target.insert(table, [tuple(row) for row in page])
         # The ids of archived events must not be given again.
         of_events = [schema.event_keys.c.ods_id, schema.undone_events.c.ods_id]
-        serials = of_events if table is schema.ods else [table.autoincrement_column]
+        serials = [table.autoincrement_column, *(of_events if table is schema.raw_batches else ())]
         lasts = [source.value(select(func.max(each))) for each in serials if each is not None]
         target.note_bulk_load(table, max(filter(None, lasts), default=None))
 

@@ -25,7 +25,7 @@ from meterbook.proxy.outbox.collector import HttpCollector
 from meterbook.proxy.outbox.limits import Limits
 from meterbook.proxy.outbox.outbox import Outbox
 from meterbook.storage.database import Database
-from meterbook.storage.raw_events import status_of
+from meterbook.storage.event_queue import is_projected
 from meterbook.storage.schema import installation
 
 Answer = TypeVar("Answer")
@@ -60,7 +60,7 @@ class Books:
 
     def lacks(self, org_id: str, event_id: str) -> bool:
         with self.db.read() as tx:
-            return status_of(tx, org_id, event_id) is None
+            return is_projected(tx, org_id, event_id) is None
 
 
 class Remote:

@@ -15,9 +15,9 @@ from meterbook.ingest.collector.senders import SenderId, Senders
 from meterbook.ops.proxies.policy import blocking_policies, version_of
 from meterbook.reports.budgets.spend import OrgBudgets, position_of
 from meterbook.storage.database import Database
+from meterbook.storage.event_queue import oldest_pending
 from meterbook.storage.proxy_streams import projected_through
-from meterbook.storage.raw_events import with_status
-from meterbook.storage.schema import ods, proxy_holdings
+from meterbook.storage.schema import proxy_holdings
 from meterbook.storage.transaction import Transaction
 
 _HEARTBEAT_MS = 2 * SECOND_MS
@@ -87,7 +87,7 @@ def _spend(tx: Transaction, budgets: OrgBudgets, report: OrgReport, now_ms: int)
         # The next period too, since another proxy's clock may have reached it.
         spend, is_whole = budgets.whole(tx, [now_ms, now_ms + DAY_MS]), True
     marks = projected_through(tx, budgets.org_id, report.streams)
-    if tx.row(with_status("pending", ods.c.ods_id).limit(1)) is None:
+    if oldest_pending(tx) is None:
         # Duplicates and dead letters are never projected. With nothing waiting, all is accounted
         # for.
         senders = Senders(tx, report.streams)

@@ -17,6 +17,7 @@ from meterbook.core.request import deciding, is_refused_upstream
 from meterbook.core.times import DAY_MS, now_ms
 from meterbook.ops.pipeline.folding import fold_all
 from meterbook.ops.upgrading.executions import convert_executions
+from meterbook.ops.upgrading.raw_files import convert_raw_files
 from meterbook.storage import lookup
 from meterbook.storage.database import Database
 from meterbook.storage.log.append import NOW
@@ -37,6 +38,7 @@ def upgrade(db: Database) -> None:
         # Otherwise every answer would read the new lines until a server had folded them.
         with showing_progress():
             fold_all(db, now_ms, partial(report_step, "Bringing the statistics up to date"))
+    convert_raw_files(db)
 
 
 def _convert(tx: Transaction, old_version: str) -> None:

@@ -1,69 +1,108 @@
 """Checks the raw events, the executions, the ledger and the balances against each other."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from sqlalchemy import and_, exists, func, or_, select, union_all
 
-from meterbook.storage.execution_rows import HAS_LABELS, IS_FIRST_REVISION, NET_MICROS
+from meterbook.core.errors import MeterbookError
+from meterbook.core.events.decoding import decode_checked
+from meterbook.storage.event_keys import keys_of
+from meterbook.storage.event_queue import is_unprojected, unprojected_among
+from meterbook.storage.execution_rows import HAS_LABELS, NET_MICROS
 from meterbook.storage.orgs import org_id_of
-from meterbook.storage.raw_batches import unreadable_batches
+from meterbook.storage.raw_events import read_batches, stored_events
 from meterbook.storage.schema import (
     balances,
     event_keys,
     facts,
+    failures,
     label_sets,
     ledger,
-    ods,
     raw_archives,
     undone_events,
 )
 from meterbook.storage.transaction import Transaction
 
+_NAMED_MAX = 100
+
 
 def events_are_projected_once(tx: Transaction) -> Iterator[str]:
-    unknown = ods.c.dwd_status.not_in(["pending", "retry", "projected", "dead_letter"])
-    for org_id, event_id in tx.each(select(ods.c.org_id, ods.c.event_id).where(unknown)):
-        yield f"events: {org_id}/{event_id} is neither projected, waiting nor a dead letter"
+    unknown = failures.c.status.not_in(["retry", "dead_letter"])
+    for failed in tx.each(select(failures).where(unknown)):
+        name = f"{failed.org_id}/{failed.event_id}"
+        yield f"events: {name} is neither projected, waiting nor a dead letter"
 
-    keys, status = event_keys.c, func.coalesce(ods.c.dwd_status, "projected")
-    stored = event_keys.outerjoin(ods, ods.c.ods_id == keys.ods_id)
+    keys = event_keys.c
     highest, executions = func.max(keys.revision), func.count(facts.c.fact_id)
-    of_fact = (keys.org_id == org_id_of(facts), keys.event_id == facts.c.event_id)
     wrong = (
-        select(keys.org_id, keys.event_id, executions, highest)
-        .select_from(stored.outerjoin(facts, facts.c.fact_id == keys.ods_id))
-        .where(status == "projected")
-        .group_by(keys.org_id, keys.event_id)
+        select(func.min(keys.ods_id), executions, highest)
+        .select_from(event_keys.outerjoin(facts, facts.c.fact_id == keys.ods_id))
+        .where(~is_unprojected(keys.ods_id))
+        .group_by(keys.digest_high, keys.digest_low)
         .having(or_(executions != 1, func.max(facts.c.revision) != highest))
     )
-    for org_id, event_id, count, revision in tx.each(wrong):
-        problem = f"has {count} executions" if count != 1 else f"lacks revision {revision}"
-        yield f"events: {org_id}/{event_id} is marked projected but {problem}"
+    for page in tx.pages(wrong, _NAMED_MAX):
+        names = _names_of(tx, [row[0] for row in page])
+        for ods_id, count, revision in page:
+            problem = f"has {count} executions" if count != 1 else f"lacks revision {revision}"
+            yield f"events: {names[ods_id]} is marked projected but {problem}"
 
-    source = select(keys.ods_id).select_from(stored).where(*of_fact, status == "projected")
     is_undone = exists().where(undone_events.c.ods_id == facts.c.fact_id)
-    orphans = ~source.where(IS_FIRST_REVISION).exists() & ~is_undone
-    for org_id, event_id in tx.each(select(org_id_of(facts), facts.c.event_id).where(orphans)):
-        yield f"events: the execution {org_id}/{event_id} has no projected event"
+    standing = select(org_id_of(facts), facts.c.event_id, facts.c.fact_id).where(~is_undone)
+    for page in tx.pages(standing):
+        found = keys_of(tx, {row[:2] for row in page})
+        unprojected = unprojected_among(tx, [row[2] for row in page])
+        for org_id, event_id, fact_id in page:
+            own = [key.ods_id for key in found.get((org_id, event_id), ())]
+            if fact_id not in own or fact_id in unprojected:
+                yield f"events: the execution {org_id}/{event_id} has no projected event"
+
+
+def _names_of(tx: Transaction, ods_ids: list[int]) -> dict[int, str]:
+    names = {ods_id: f"the event number {ods_id}" for ods_id in ods_ids}
+    with suppress(MeterbookError, ValueError):
+        for ods_id, json in stored_events(tx, ods_ids).items():
+            event = decode_checked(json)
+            names[ods_id] = f"{event.org_id}/{event.event_id}"
+    return names
 
 
 def raw_events_match_keys(tx: Transaction) -> Iterator[str]:
-    keys, archives = event_keys.c, raw_archives.c
-    is_undone = exists().where(undone_events.c.ods_id == ods.c.ods_id)
-    has_key = exists().where(*(keys[n] == ods.c[n] for n in ("org_id", "event_id", "revision")))
-    for org_id, event_id in tx.each(
-        select(ods.c.org_id, ods.c.event_id).where(~has_key, ~is_undone)
-    ):
-        yield f"events: {org_id}/{event_id} has no key, so a copy of it would be stored again"
-    for batch_no in unreadable_batches(tx):
-        yield f"events: the batch of raw events from number {batch_no} is missing or damaged"
-    tables = (event_keys, undone_events, ods)
-    standing, undone, kept = (tx.value(select(func.count()).select_from(t)) for t in tables)
-    known = standing + undone
-    archived = tx.value(select(func.coalesce(func.sum(archives.events), 0)))
-    if known != kept + archived:
+    kept, unchecked = 0, dict[int, str]()
+    for batch in read_batches(tx):
+        kept += batch.count_stored
+        if len(batch.events) != batch.count_stored:
+            yield f"events: the batch of raw events from number {batch.first_ods_id} is damaged"
+        unchecked |= batch.events
+        if len(unchecked) >= 2_000 or sum(map(len, batch.events.values())) > 2**18:
+            yield from _without_keys(tx, unchecked)
+            unchecked = {}
+    yield from _without_keys(tx, unchecked)
+
+    standing, undone = (
+        tx.value(select(func.count()).select_from(table)) for table in (event_keys, undone_events)
+    )
+    archived = tx.value(select(func.coalesce(func.sum(raw_archives.c.events), 0)))
+    if (known := standing + undone) != kept + archived:
         yield f"events: {known} were stored, but {kept + archived} are there or archived"
+
+
+def _without_keys(tx: Transaction, raws: dict[int, str]) -> Iterator[str]:
+    undone = tx.values(select(undone_events).where(tx.one_of(undone_events.c.ods_id, raws)))
+    names = {}
+    for ods_id in sorted(raws.keys() - undone):
+        try:
+            event = decode_checked(raws[ods_id])
+            names[ods_id] = event.org_id, event.event_id, event.revision or 0
+        except ValueError:
+            yield f"events: the raw event number {ods_id} cannot be read"
+    found = keys_of(tx, {name[:2] for name in names.values()})
+    keys = {key.ods_id: (*name, key.revision) for name, own in found.items() for key in own}
+    for ods_id, name in names.items():
+        if keys.get(ods_id) != name:
+            yield f"events: {name[0]}/{name[1]} has no key, so a copy of it would be stored again"
 
 
 def entries_equal_net_spend(tx: Transaction) -> Iterator[str]:

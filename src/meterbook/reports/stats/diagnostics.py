@@ -17,9 +17,9 @@ from meterbook.reports.stats.figures import total_of
 from meterbook.reports.stats.planner import aggregate
 from meterbook.reports.stats.query import AnswerMeta, Query, RangeSelection, make_query, meta_of
 from meterbook.storage.database import Database
+from meterbook.storage.event_queue import count_unprojected
 from meterbook.storage.log.loads import is_load_due, last_outcomes, loaded_through
 from meterbook.storage.orgs import all_org_ids
-from meterbook.storage.raw_events import count_unprojected
 from meterbook.storage.schema import (
     checkpoints,
     conflicts,

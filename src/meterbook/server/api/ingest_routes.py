@@ -12,9 +12,8 @@ from meterbook.core.events.event import UsageEvent
 from meterbook.core.scope import SENDERS
 from meterbook.core.text import Name
 from meterbook.ingest.collector import completeness
-from meterbook.ingest.collector.backlog import check_backlog
 from meterbook.ingest.collector.control import ControlEvent, ingest_control_events
-from meterbook.ingest.collector.ingest import ingest
+from meterbook.ingest.collector.ingest import check_backlog, ingest
 from meterbook.ops.importing import history
 from meterbook.server.api.node import Call
 from meterbook.server.api.routing import Router

@@ -25,9 +25,9 @@ from meterbook.reports.stats.diagnostics import Checkpoint, read_checkpoints
 from meterbook.server.api.answers import error_response, json_response
 from meterbook.server.api.node import Node
 from meterbook.storage.archived import stored_files
+from meterbook.storage.event_queue import count_unprojected, oldest_pending
 from meterbook.storage.log.head import Head, read_head
-from meterbook.storage.raw_events import count_unprojected, with_status
-from meterbook.storage.schema import installation, ods, projector_tasks
+from meterbook.storage.schema import installation, projector_tasks
 
 _SILENCE_MS_MAX = 6 * HEARTBEAT_MS
 
@@ -176,17 +176,16 @@ class _Stored:
 
 
 def _read_state(node: Node) -> _State:
-    pending = with_status("pending", ods.c.collector_time)
     with node.db.read() as tx:
         statuses = count_unprojected(tx)
-        oldest_ms = tx.value(pending.limit(1))
+        oldest = oldest_pending(tx)
         head = read_head(tx)
         # A node that only collects has no use for the archive, and need not have its folder.
         reads_archive = node.settings.node_roles() != {"collector"}
         return _State(
             queue_depth=statuses["pending"] + statuses["retry"],
             dead_letters=statuses["dead_letter"],
-            lag_ms=0 if oldest_ms is None else max(0, node.clock() - oldest_ms),
+            lag_ms=max(0, node.clock() - oldest.collector_time) if oldest else 0,
             task=tx.row(select(projector_tasks)),
             checkpoints=read_checkpoints(tx, head.event_seq, node.clock()),
             head=head,

@@ -4,11 +4,12 @@ import json
 import time
 from typing import Any
 
-from alembic import op
+from alembic import context, op
 from sqlalchemy import text
 
-from meterbook.storage.migrations.versions.v0002_books import _add_columns, _of, _table
-from meterbook.storage.types import FLAG, INT, TEXT
+from meterbook.storage.migrations.raw_events_0003 import convert_raw_events
+from meterbook.storage.migrations.versions.v0002_books import _add_columns, _of, _serial, _table
+from meterbook.storage.types import BYTES, FLAG, INT, TEXT
 
 revision = "0003"
 down_revision = "0002"
@@ -36,6 +37,45 @@ def upgrade() -> None:
     op.create_index("objects_by_age", "provider_objects", ["is_unfinished", "forget_ms"])
     # What the proxies claim is written in another form. Each reports its claims again at once.
     op.execute("DELETE FROM proxy_holdings")
+    _queue_by_the_batch()
+
+
+def _queue_by_the_batch() -> None:
+    _table(
+        "raw_event_keys",
+        "digest_high digest_low revision",
+        _of(INT, "digest_high digest_low revision ods_id fingerprint"),
+        _of(FLAG, "ignores_extras"),
+    )
+    _table(
+        "raw_event_batches",
+        "last_ods_id",
+        _serial("last_ods_id"),
+        _of(INT, "first_ods_id collector_time earliest_ms events"),
+        _of(BYTES, "content"),
+    )
+    _table(
+        "raw_event_queue",
+        "last_ods_id",
+        _of(INT, "last_ods_id first_ods_id"),
+        _of(TEXT, "org_id"),
+        _of(INT, "collector_time size_bytes"),
+    )
+    _table(
+        "raw_event_failures",
+        "ods_id",
+        _of(INT, "ods_id"),
+        _of(TEXT, "org_id"),
+        _of(INT, "collector_time size_bytes"),
+        _of(TEXT, "event_id status error_code error_message"),
+        _of(INT, "revision event_time failures retry_ms"),
+    )
+    op.create_index("failures_by_status", "raw_event_failures", ["status", "ods_id", "org_id"])
+    _add_columns("raw_archives", INT, "is_unconverted")
+    convert_raw_events(context.config.attributes["transaction"])
+    for table in ("usage_event_keys", "usage_event_ods", "raw_batches"):
+        op.drop_table(table)
+    op.execute("ALTER TABLE installation DROP COLUMN released_ods_id")
 
 
 def _add_people() -> None:
