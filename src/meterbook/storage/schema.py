@@ -398,6 +398,8 @@ checkpoints = _table(
     *_of(TEXT, "last_error", null=True),
     # The generation that the last rebuild filled, and when that rebuild last showed life.
     *_of(INT, "shadow_generation", "shadow_seen_ms"),
+    # Before this time, the rollup has only days.
+    *_added(INT, "hours_from_ms"),
 )
 
 money_overview = _rollup("money_overview", *_of(INT, *SUMMED_MEASURES))

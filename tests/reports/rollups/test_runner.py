@@ -2,12 +2,13 @@ import random
 
 import pytest
 
+from meterbook.core.times import to_datetime
 from meterbook.ops.pipeline.folding import Folding
 from meterbook.ops.pipeline.projecting import Projecting
 from meterbook.reports.rollups import rebuild, runner
 from meterbook.reports.rollups.additive import Additive
 from meterbook.reports.rollups.kinds import MONEY_OVERVIEW, ROLLUPS
-from tests.support.harness import call, pick
+from tests.support.harness import call, ms, pick
 from tests.system.history import History
 
 
@@ -53,6 +54,39 @@ def test_usage_spread_thinly_is_not_read_over_and_over(books, monkeypatch):
 
     # Each event makes 18 rows, so after the first try a page is three events.
     assert counts == [30] + [3] * 10
+
+
+def test_old_history_has_only_days_and_still_answers_for_any_part_of_one(books):
+    def grains():
+        rows = [row for rows in books.rollup_rows().values() for row in rows]
+        return {
+            (row[2], str(to_datetime(row[3]).date())) for row in rows if row[3] < ms("2026-01-01")
+        }
+
+    def answers():
+        asked = {"start": "2025-06-26T10:30:00Z", "end": "2025-06-27T10:30:00Z", "grain": "hour"}
+        series = books.get("/v1/stats/overview", **asked)["series"]
+        return (
+            {hour["start"]: hour["amount_micros"] for hour in series if hour["requests"]},
+            books.get("/v1/stats/latency", **asked)["samples"],
+            books.amount(start="2025-06-27", end="2025-06-28", tz="Asia/Tokyo"),
+        )
+
+    # It is 1 August 2026, so 27 June 2025 is the first day with hours.
+    times = ("26T10:29", "26T10:30", "26T23:59", "27T00:00", "27T10:30")
+    timed = {"ttft_ms": 1, "latency_ms": 2}
+    books.send(
+        *(call(t, f"2025-06-{t}Z", output_tokens=2**n, **timed) for n, t in enumerate(times))
+    )
+    hours = {"2025-06-26T10:00:00Z": 20, "2025-06-26T23:00:00Z": 40, "2025-06-27T00:00:00Z": 80}
+    days = {(1, "2025-06-26"), (1, "2025-06-27")}
+    assert (grains(), answers()) == (days | {(2, "2025-06-27"), (3, "2025-06-27")}, (hours, 3, 280))
+
+    books.now_ms += 86_400_000
+    books.rebuild(within=(ms("2025-06-27"), ms("2025-06-28")))
+    assert (len(grains()), books.breaches()) == (4, [])
+    books.rebuild()
+    assert (grains(), answers()) == (days, (hours, 3, 280))
 
 
 def test_two_runners_that_fold_the_same_page_add_it_once(books, monkeypatch):

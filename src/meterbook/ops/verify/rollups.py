@@ -19,7 +19,7 @@ from meterbook.reports.stats.query import RangeSelection, make_query
 from meterbook.storage.execution_rows import EXECUTIONS, NET_MICROS
 from meterbook.storage.installation import read_installation
 from meterbook.storage.log.head import read_head
-from meterbook.storage.log.lines import pages_of_lines
+from meterbook.storage.log.lines import Grid, pages_of_lines
 from meterbook.storage.log.scan import Basis, Scan
 from meterbook.storage.orgs import all_org_ids, is_of
 from meterbook.storage.schema import facts, label_sets, ledger
@@ -69,7 +69,8 @@ def _folded(
         for lines in pages_of_lines(tx, day._replace(through_seq=seq, basis=basis)):
             for rollup in rollups:
                 rows, generation = folded[rollup.name], checkpoints[rollup.name].generation
-                for row in rollup.fold(lines, calendar, generation, basis):
+                grid = Grid(calendar, checkpoints[rollup.name].hours_from_ms)
+                for row in rollup.fold(lines, grid, generation, basis):
                     earlier = rows.pop(row[:KEY_SIZE], None)
                     if merged := rollup.merge(row, earlier) if earlier else row:
                         rows[row[:KEY_SIZE]] = merged

@@ -3,15 +3,16 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from operator import itemgetter
 
 import numpy as np
 
-from meterbook.core.calendar import Calendar, Grain
+from meterbook.core.calendar import Grain
 from meterbook.core.measures import LAST_USED, MONEY_MEASURES
 from meterbook.reports.rollups.rollup import FIGURES_AT, KEY_SIZE, Grouping, Groups, Rollup
 from meterbook.storage.log.cells import Cells, add_up
-from meterbook.storage.log.lines import Lines, distinct_values
+from meterbook.storage.log.lines import Grid, Lines, distinct_values
 from meterbook.storage.log.scan import Basis
 from meterbook.storage.transaction import Row, Transaction
 
@@ -36,7 +37,10 @@ class Additive(Rollup):
         """Rows that come to nothing are removed, as a rebuild would never have made them."""
         measures = self.measures
         greatest = [LAST_USED] if LAST_USED in measures else []
-        tx.accumulate(self.table, rows, [m for m in measures if m != LAST_USED], greatest)
+        # Most measures are zero throughout, and a row is changed faster the fewer are added.
+        columns = zip(measures, islice(zip(*rows, strict=True), FIGURES_AT, None), strict=False)
+        summed = [name for name, column in columns if name != LAST_USED and any(column)]
+        tx.accumulate(self.table, rows, summed, greatest)
         signed_at = [FIGURES_AT + n for n, name in enumerate(measures) if name in _SIGNED]
         signed = itemgetter(*signed_at) if signed_at else lambda _: ()
         suspects = [r[:KEY_SIZE] for r in rows if min(r[FIGURES_AT:]) < 0 or any(signed(r))]
@@ -47,22 +51,20 @@ class Additive(Rollup):
         return (*a[:FIGURES_AT], *figures) if any(figures) else None
 
     def _fold(
-        self, lines: Lines, calendar: Calendar, only: Basis | None
+        self, lines: Lines, grid: Grid, only: Basis | None
     ) -> Iterator[tuple[Grouping, Grain, Groups]]:
         for grouping in self.groupings:
             if only not in (None, grouping.basis):
                 continue
             distinct, at = distinct_values(lines.labels, grouping.columns)
             for grain in grouping.grains:
-                bucket_at, labels_at, figures = lines.summed(calendar, grain, grouping.basis)
+                bucket_at, labels_at, figures = lines.summed(grid, grain, grouping.basis)
                 if own := {name: figures[name] for name in self.measures if name in figures}:
                     cells = add_up(Cells(bucket_at, at[labels_at], own))
                     nothing = np.zeros_like(cells.bucket_at)
                     rows = np.stack([cells.figures.get(m, nothing) for m in self.measures], axis=1)
                     kept = (rows != 0).any(axis=1)
-                    starts = lines.buckets(calendar, grain, grouping.basis)[0][
-                        cells.bucket_at[kept]
-                    ]
+                    starts = lines.buckets(grid, grain, grouping.basis)[0][cells.bucket_at[kept]]
                     values = map(distinct.__getitem__, cells.values_at[kept].tolist())
                     yield (
                         grouping,

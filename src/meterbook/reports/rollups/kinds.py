@@ -51,7 +51,8 @@ ACTIVITY = Additive(
     "activity",
     version=1,
     table=schema.activity,
-    groupings=(Grouping(0, (), grains=_DOWN_TO_MINUTES), Grouping(1, ("account", "key"))),
+    # Activity by the hour or the day is read from `money_overview`.
+    groupings=(Grouping(0, (), grains=("minute",)),),
 )
 LATENCY = Latency(
     "latency",

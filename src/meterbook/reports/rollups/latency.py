@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from meterbook.core.calendar import Calendar, Grain
+from meterbook.core.calendar import Grain
 from meterbook.reports.rollups.rollup import GROUPING_AT, KEY_SIZE, Grouping, Groups, Rollup
 from meterbook.reports.rollups.sketch import (
     POINTS_MAX,
@@ -19,7 +19,7 @@ from meterbook.reports.rollups.sketch import (
     spans_of,
 )
 from meterbook.storage.log.cells import Array, distinct_pairs
-from meterbook.storage.log.lines import Lines, distinct_values
+from meterbook.storage.log.lines import Grid, Lines, distinct_values
 from meterbook.storage.log.scan import Basis
 from meterbook.storage.rollup_rows import rows_with_keys
 from meterbook.storage.transaction import Row, Transaction
@@ -49,7 +49,7 @@ class Latency(Rollup):
         return (*a[:-1], encode_sketch(merged_sketches(both)))
 
     def _fold(
-        self, lines: Lines, calendar: Calendar, only: Basis | None
+        self, lines: Lines, grid: Grid, only: Basis | None
     ) -> Iterator[tuple[Grouping, Grain, Groups]]:
         sampled = np.flatnonzero(lines.columns["samples"])
         if not len(sampled):
@@ -59,7 +59,7 @@ class Latency(Rollup):
         for grouping in (*self.groupings, POINTS):
             distinct, at = distinct_values(lines.labels, grouping.columns)
             for grain in grouping.grains:
-                starts, bucket_at = lines.buckets(calendar, grain, "occurred")
+                starts, bucket_at = lines.buckets(grid, grain, "occurred")
                 buckets, which, group_at = distinct_pairs(bucket_at[sampled], at[labels_at])
                 if grouping is POINTS:
                     texts = map(encode_points, _lowest(group_at, points))

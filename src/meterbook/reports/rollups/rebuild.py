@@ -15,12 +15,12 @@ from meterbook.core.calendar import LAST_BUCKET_MS, Calendar
 from meterbook.core.errors import BadInput, Conflict
 from meterbook.core.times import MINUTE_MS, Clock
 from meterbook.reports.rollups.kinds import ROLLUPS
-from meterbook.reports.rollups.rollup import KEY_SIZE, Rollup
+from meterbook.reports.rollups.rollup import KEY_SIZE, Rollup, grid_at
 from meterbook.reports.rollups.runner import read_checkpoint
 from meterbook.storage.database import Database
 from meterbook.storage.installation import read_installation
 from meterbook.storage.log.head import read_head
-from meterbook.storage.log.lines import pages_of_lines, read_lines
+from meterbook.storage.log.lines import Grid, pages_of_lines, read_lines
 from meterbook.storage.log.scan import Range, Scan
 from meterbook.storage.schema import checkpoints, installation
 from meterbook.storage.transaction import Row, Transaction
@@ -41,6 +41,7 @@ _CATCH_UP_ROUNDS_MAX = 50
 class _Shadow:
     rollup: Rollup
     generation: int
+    grid: Grid
     seq: int = 0
 
 
@@ -73,14 +74,17 @@ class Rebuild:
         """Takes over from any rebuild of the same kinds, whether it is running or has died."""
         with self._db.write(background=True) as tx:
             locked = _lock(tx, rollups)
-            self._shadows = [_Shadow(r, locked[r.name].shadow_generation + 1) for r in rollups]
+            self._calendar = zone or read_installation(tx).calendar
+            grid = grid_at(self._calendar, self._clock())
+            self._shadows = [
+                _Shadow(r, locked[r.name].shadow_generation + 1, grid) for r in rollups
+            ]
             for shadow in self._shadows:
                 tx.execute(
                     update(checkpoints)
                     .where(checkpoints.c.name == shadow.rollup.name)
                     .values(shadow_generation=shadow.generation, shadow_seen_ms=self._clock())
                 )
-            self._calendar = zone or read_installation(tx).calendar
             self._total = max(1, sum(checkpoint.seq for checkpoint in locked.values()))
 
     def _fill_range(self, shadow: _Shadow, within: Range) -> None:
@@ -89,6 +93,8 @@ class Rebuild:
         end_ms = self._calendar.ceiling("day", min(within[1], LAST_BUCKET_MS))
         with self._db.read() as tx:
             live = read_checkpoint(tx, rollup)
+            if live.seq:
+                shadow.grid = Grid(self._calendar, live.hours_from_ms)
             outside = (stored.bucket_ms < start_ms) | (stored.bucket_ms >= end_ms)
             kept = select(rollup.table).where(stored.generation == live.generation, outside)
             for rows in tx.pages(kept, _ROWS_PER_WRITE):
@@ -96,9 +102,7 @@ class Rebuild:
             for basis in {grouping.basis for grouping in rollup.groupings}:
                 scan = Scan(0, live.seq, None, [(start_ms, end_ms)], basis)
                 for lines in pages_of_lines(tx, scan):
-                    self._write(
-                        shadow, rollup.fold(lines, self._calendar, shadow.generation, basis)
-                    )
+                    self._write(shadow, rollup.fold(lines, shadow.grid, shadow.generation, basis))
             shadow.seq = min(live.seq, read_head(tx).event_seq)
 
     def _catch_up(self) -> int:
@@ -114,7 +118,7 @@ class Rebuild:
             with self._db.read() as tx:
                 lines = read_lines(tx, Scan(after_seq, through_seq))
             for shadow, _ in together:
-                self._write(shadow, shadow.rollup.fold(lines, self._calendar, shadow.generation))
+                self._write(shadow, shadow.rollup.fold(lines, shadow.grid, shadow.generation))
                 shadow.seq = through_seq
                 self._progress(sum(each.seq for each in self._shadows) / self._total)
         return count
@@ -143,13 +147,14 @@ class Rebuild:
             for shadow in self._shadows:
                 rollup, seq = shadow.rollup, min(locked[shadow.rollup.name].seq, head_seq)
                 lines = read_lines(tx, Scan(shadow.seq, seq))
-                rows = list(rollup.fold(lines, self._calendar, shadow.generation))
+                rows = list(rollup.fold(lines, shadow.grid, shadow.generation))
                 rollup.store(tx, rollup.prepare(tx, rows))
                 tx.execute(
                     update(checkpoints)
                     .where(checkpoints.c.name == rollup.name)
                     .values(seq=seq, generation=shadow.generation, version=rollup.version)
                     .values(last_success_ms=self._clock(), last_error=None)
+                    .values(hours_from_ms=shadow.grid.hours_from_ms)
                 )
             tx.execute(update(installation).values(timezone=self._calendar.name))
 

@@ -10,13 +10,16 @@ from sqlalchemy import Table
 
 from meterbook.core.calendar import Calendar, Grain
 from meterbook.core.digests import digest64
-from meterbook.storage.log.lines import Lines
+from meterbook.core.times import DAY_MS
+from meterbook.storage.log.lines import Grid, Lines
 from meterbook.storage.log.scan import Basis
 from meterbook.storage.schema import ROLLUP_VALUES_MAX
 from meterbook.storage.transaction import Row, Transaction
 
 # Coarsest first. The numbers are stored.
 GRAINS: dict[Grain, int] = {"day": 1, "hour": 2, "minute": 3}
+# An older call gets no rows by the hour or the minute. The log answers for part of such a day.
+FINE_DAYS = 400
 # A row is its primary key, the values that the key's digest stands for, then the figures.
 GROUPING_AT = 2
 KEY_SIZE = 6
@@ -24,6 +27,11 @@ FIGURES_AT = KEY_SIZE + ROLLUP_VALUES_MAX
 
 # Each group's bucket, its org and values, and its figures.
 Groups = Iterable[tuple[int, Row, Sequence[Any]]]
+
+
+def grid_at(calendar: Calendar, now_ms: int) -> Grid:
+    """For a rollup that is begun now."""
+    return Grid(calendar, calendar.floor("day", now_ms - FINE_DAYS * DAY_MS))
 
 
 class Grouping(NamedTuple):
@@ -45,7 +53,7 @@ class Rollup(ABC):
     ]  # smallest first; a query takes the first that has all its columns
 
     def fold(
-        self, lines: Lines, calendar: Calendar, generation: int, basis: Basis | None = None
+        self, lines: Lines, grid: Grid, generation: int, basis: Basis | None = None
     ) -> Iterator[Row]:
         """The rows that these lines alone would make, of one basis or of both. No key repeats.
 
@@ -61,8 +69,9 @@ class Rollup(ABC):
                 *_stored(values),
                 *figures,
             )
-            for grouping, grain, groups in self._fold(lines, calendar, basis)
+            for grouping, grain, groups in self._fold(lines, grid, basis)
             for start_ms, values, figures in groups
+            if start_ms >= grid.first_ms(grain)
         )
 
     def prepare(self, tx: Transaction, rows: list[Row]) -> list[Row]:
@@ -79,7 +88,7 @@ class Rollup(ABC):
 
     @abstractmethod
     def _fold(
-        self, lines: Lines, calendar: Calendar, only: Basis | None
+        self, lines: Lines, grid: Grid, only: Basis | None
     ) -> Iterator[tuple[Grouping, Grain, Groups]]: ...
 
 

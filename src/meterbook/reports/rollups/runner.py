@@ -7,11 +7,11 @@ from typing import Any
 from sqlalchemy import select, update
 
 from meterbook.core.text import describe
-from meterbook.reports.rollups.rollup import Rollup
+from meterbook.reports.rollups.rollup import Rollup, grid_at
 from meterbook.storage.database import Database
 from meterbook.storage.installation import read_installation
 from meterbook.storage.log.head import read_head
-from meterbook.storage.log.lines import Lines, read_lines
+from meterbook.storage.log.lines import Grid, Lines, read_lines
 from meterbook.storage.log.scan import Scan
 from meterbook.storage.schema import checkpoints
 from meterbook.storage.transaction import Transaction
@@ -44,12 +44,15 @@ def advance(db: Database, rollup: Rollup, now_ms: int, pages: Pages) -> int:
         if checkpoint.seq >= head_seq:
             return 0
         calendar = read_installation(tx).calendar
+        grid = Grid(calendar, checkpoint.hours_from_ms)
+        if not checkpoint.seq:
+            grid = grid_at(calendar, now_ms)
         shared = pages.read.get(checkpoint.seq)
         count, lines = shared or (min(pages.size, head_seq - checkpoint.seq), None)
         while True:
             lines = lines or read_lines(tx, Scan(checkpoint.seq, checkpoint.seq + count))
             pages.read[checkpoint.seq] = count, lines
-            rows = list(rollup.fold(lines, calendar, checkpoint.generation))
+            rows = list(rollup.fold(lines, grid, checkpoint.generation))
             if len(rows) <= ROWS_PER_WRITE_MAX or count == 1:
                 break
             count, lines = max(1, count * ROWS_PER_WRITE_MAX * 3 // (4 * len(rows))), None
@@ -65,6 +68,7 @@ def advance(db: Database, rollup: Rollup, now_ms: int, pages: Pages) -> int:
             .where(checkpoints.c.name == rollup.name, checkpoints.c.seq == checkpoint.seq)
             .where(checkpoints.c.generation == checkpoint.generation)
             .values(seq=checkpoint.seq + count, last_success_ms=now_ms, last_error=None)
+            .values(hours_from_ms=grid.hours_from_ms)
         ):
             rollup.store(tx, rows)
     return int(head_seq - checkpoint.seq - count)

@@ -115,7 +115,10 @@ def activity(db: Database, scope: Scope, selection: ActivitySelection, now_ms: i
         span_ms = query.end_ms - query.start_ms
         suited: Grain = "minute" if span_ms <= 25 * HOUR_MS else "hour"
         suited = "day" if span_ms > 32 * DAY_MS else suited
-        return _over_time(tx, scope, query, ACTIVITY, selection.grain or suited)
+        grain = selection.grain or suited
+        return _over_time(
+            tx, scope, query, ACTIVITY if grain == "minute" else MONEY_OVERVIEW, grain
+        )
 
 
 def _over_time(

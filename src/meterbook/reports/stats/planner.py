@@ -73,9 +73,8 @@ class Plan:
         self._surplus: list[Range] = []
         if self._grouping and is_usable and not needs_log(tx, query.org_ids, query.filters):
             end_ms, self._surplus = _reach(tx, query, self.checkpoint.seq, can_subtract)
-            self._cover = _cover(
-                query, self._grouping, grain, [query.start_ms, *edges[1:-1], end_ms]
-            )
+            edges = [query.start_ms, *edges[1:-1], end_ms]
+            self._cover = _cover(query, self._grouping, grain, edges, self.checkpoint.hours_from_ms)
         ranges = narrowed(tx, query.filters, within) if query.basis == "occurred" else [within]
         self.whole = Scan(
             0, query.head.event_seq, query.org_ids, ranges, query.basis, query.filters
@@ -232,7 +231,9 @@ def _reach(
     return silent_ms, []
 
 
-def _cover(query: Query, grouping: Grouping, grain: Grain | None, edges: list[int]) -> Cover:
+def _cover(
+    query: Query, grouping: Grouping, grain: Grain | None, edges: list[int], hours_from_ms: int
+) -> Cover:
     stored = query.installation.calendar
     grains = [
         each for each in grouping.grains if grain is None or GRAINS[each] >= GRAINS.get(grain, 0)
@@ -240,8 +241,10 @@ def _cover(query: Query, grouping: Grouping, grain: Grain | None, edges: list[in
     # A stored bucket serves another zone only where it falls inside one of that zone's.
     pieces = pairwise(edges if query.calendar.name != stored.name else (edges[0], edges[-1]))
     cover: Cover = {}
-    for piece in pieces:
-        _split(cover, stored, grains, *piece)
+    days: list[Grain] = ["day"] if "day" in grains else []
+    for start_ms, end_ms in pieces:
+        _split(cover, stored, days, start_ms, min(end_ms, hours_from_ms))
+        _split(cover, stored, grains, max(start_ms, hours_from_ms), end_ms)
     return cover
 
 

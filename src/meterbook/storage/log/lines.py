@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from operator import itemgetter
+from typing import NamedTuple
 
 import numpy as np
 from sqlalchemy import select
@@ -26,6 +27,16 @@ _COLUMNS = ("label_no", "occurred_ms", "booked_ms", "fact_id", "sample_rank", *M
 _FILE_COLUMNS_PER_PAGE = 40
 
 
+class Grid(NamedTuple):
+    """The buckets of a rollup. Before `hours_from_ms`, which begins a day, it has only days."""
+
+    calendar: Calendar
+    hours_from_ms: int
+
+    def first_ms(self, grain: Grain) -> int:
+        return 0 if grain == "day" else self.hours_from_ms
+
+
 class Lines:
     """Some lines, in no order. Each has a number in each of `columns`, and an org and labels."""
 
@@ -40,28 +51,32 @@ class Lines:
         self._buckets: dict[Row, tuple[Array, Array]] = {}
         self._summed: dict[Row, Cells] = {}
 
-    def buckets(self, calendar: Calendar, grain: Grain, basis: Basis) -> tuple[Array, Array]:
-        """The beginning of each bucket that has a line, and which one each line is in."""
-        if (calendar, grain, basis) not in self._buckets:
-            times, starts, end_ms = self.columns[f"{basis}_ms"], [], 0
+    def buckets(self, grid: Grid, grain: Grain, basis: Basis) -> tuple[Array, Array]:
+        """The beginning of each bucket that has a line, and which one each line is in.
+
+        Lines that are too old for the grain all fall in the last bucket before the grid's first.
+        """
+        if (grid, grain, basis) not in self._buckets:
+            times = np.maximum(self.columns[f"{basis}_ms"], grid.first_ms(grain) - 1)
+            starts, end_ms = [], 0
             # Since 2000 every zone's buckets have begun on a whole minute.
             for minute in np.unique(times // MINUTE_MS).tolist():
                 if minute * MINUTE_MS >= end_ms:
-                    start_ms, end_ms = calendar.bucket(grain, minute * MINUTE_MS)
+                    start_ms, end_ms = grid.calendar.bucket(grain, minute * MINUTE_MS)
                     starts.append(start_ms)
             at = np.searchsorted(starts, times, side="right") - 1
-            self._buckets[calendar, grain, basis] = np.array(starts, np.int64), at
-        return self._buckets[calendar, grain, basis]
+            self._buckets[grid, grain, basis] = np.array(starts, np.int64), at
+        return self._buckets[grid, grain, basis]
 
-    def summed(self, calendar: Calendar, grain: Grain, basis: Basis) -> Cells:
+    def summed(self, grid: Grid, grain: Grain, basis: Basis) -> Cells:
         """By bucket and by `labels`. This leaves each grouping of each rollup far less to add."""
-        if (calendar, grain, basis) not in self._summed:
+        if (grid, grain, basis) not in self._summed:
             names = MONEY_MEASURES if basis == "booked" else (*MEASURES, LAST_USED)
             # Most measures are zero throughout a page.
             live = {name: self.columns[name] for name in names if self.columns[name].any()}
-            each = Cells(self.buckets(calendar, grain, basis)[1], self.labels_at, live)
-            self._summed[calendar, grain, basis] = add_up(each)
-        return self._summed[calendar, grain, basis]
+            each = Cells(self.buckets(grid, grain, basis)[1], self.labels_at, live)
+            self._summed[grid, grain, basis] = add_up(each)
+        return self._summed[grid, grain, basis]
 
 
 def read_labels(tx: Transaction, label_nos: Array) -> tuple[list[Row], Array]:

@@ -38,6 +38,8 @@ def upgrade() -> None:
     # What the proxies claim is written in another form. Each reports its claims again at once.
     op.execute("DELETE FROM proxy_holdings")
     _queue_by_the_batch()
+    _add_columns("rollup_checkpoints", INT, "hours_from_ms")
+    op.execute("DELETE FROM usage_activity WHERE grouping_no <> 0 OR grain <> 3")
 
 
 def _queue_by_the_batch() -> None:
