@@ -7,7 +7,7 @@ confirming. The real id could not always be had for that: it may be only in the 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import select
+from sqlalchemy import Select, select
 
 from meterbook.core.digests import digest128
 from meterbook.storage.schema import event_keys
@@ -45,6 +45,12 @@ def keys_of(tx: Transaction, names: Collection[EventName]) -> dict[EventName, li
         if name := by_digest.get(key[:2]):
             found.setdefault(name, []).append(key)
     return found
+
+
+def ids_under(tx: Transaction, names: Collection[EventName]) -> Select[int]:
+    """The `ods_id` of each of their revisions. Only half of each digest is compared."""
+    highs = sorted([digest128(name)[0] for name in names])
+    return select(event_keys.c.ods_id).where(tx.one_of(event_keys.c.digest_high, highs))
 
 
 def free_keys(tx: Transaction, keys: Collection[Key]) -> None:

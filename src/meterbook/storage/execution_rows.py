@@ -69,6 +69,8 @@ def from_row(row: Sequence[Any]) -> Execution:
     )
 
 
+# A page asks for each key twice: to find other witnesses, and to store it.
+@lru_cache(maxsize=4_096)
 def response_key(org_id: str, response_id: str, source: str = "") -> int:
     """The keys of one response lie together. With no source, this is just below them all."""
     return digest64((org_id, response_id)) & -KEYS_PER_RESPONSE | _RANKS.get(source, 0)
@@ -129,7 +131,7 @@ def to_rows(executions: Sequence[Execution], numbering: Numbering) -> list[Row]:
             e.kinds_json,
         )
         for e in executions
-        for org_no, label_no, tag_no in [numbering.of(labels_of(e))]
+        for org_no, label_no, tag_no in [numbering.numbers[labels_of(e)]]
     ]
 
 

@@ -24,7 +24,7 @@ _NAMED_MAX = 3
 
 def with_id(tx: Transaction, org_id: str, any_id: str) -> list[Execution]:
     """An execution of each request that an event's, entry's, response's or request's id names."""
-    found = lookup.by_event(tx, [(org_id, any_id)])
+    found = lookup.by_event(tx, {(org_id, any_id)})
     for finder in (_of_entry, of_response_id, _of_request_id):
         found += finder(tx, org_id, any_id)
     # A witness that was set aside leads to the one that counts.

@@ -1,6 +1,6 @@
 """Finds stored executions."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Set
 from typing import NamedTuple
 
 from sqlalchemy import Select, exists, select, tuple_
@@ -10,7 +10,7 @@ from meterbook.core.execution import Execution
 from meterbook.core.text import check_name
 from meterbook.core.times import HOUR_MS
 from meterbook.storage.days import days_near, request_day
-from meterbook.storage.event_keys import EventName, keys_of
+from meterbook.storage.event_keys import EventName, ids_under, keys_of
 from meterbook.storage.execution_rows import SELECT_EXECUTIONS, from_row
 from meterbook.storage.hints import OPENS_REQUEST, unplanned
 from meterbook.storage.schema import fact_days, facts, orgs
@@ -36,14 +36,16 @@ def by_id(tx: Transaction, fact_ids: Collection[int]) -> list[Execution]:
     return load(tx, SELECT_EXECUTIONS.where(wanted).order_by(facts.c.fact_id))
 
 
-def by_event(tx: Transaction, names: Collection[EventName]) -> list[Execution]:
+def by_event(tx: Transaction, names: Set[EventName]) -> list[Execution]:
     """Found through the events' keys, which spares the facts an index of their own."""
-    revisions = [key.ods_id for keys in keys_of(tx, names).values() for key in keys]
-    return by_id(tx, revisions) if revisions else []
+    if not names:
+        return []
+    found = load(tx, SELECT_EXECUTIONS.where(facts.c.fact_id.in_(ids_under(tx, names))))
+    return [e for e in found if (e.org_id, e.event_id) in names]
 
 
 def one_by_event(tx: Transaction, org_id: str, event_id: str) -> Execution:
-    if found := by_event(tx, [(org_id, check_name("event_id", event_id))]):
+    if found := by_event(tx, {(org_id, check_name("event_id", event_id))}):
         return found[0]
     if keys_of(tx, [(org_id, event_id)]):
         raise Conflict("event_id: the event is stored but not projected yet")

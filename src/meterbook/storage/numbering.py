@@ -23,6 +23,9 @@ class Numbering:
         self._labels, self._tags = Interned(label_sets), Interned(tag_sets)
         self.attributes = Interned(attribute_sets)
         self.org_nos: dict[str, int] = {}
+        # Once complete: for each row of labels, the numbers of its org, its labels and its tags.
+        self.numbers: dict[Row, tuple[int, int, int]] = {}
+        self._parts: dict[Row, tuple[Row, Row]] = {}
         self._org_ids: set[str] = set()
         self._unadmitted: list[Row] = []
 
@@ -33,18 +36,13 @@ class Numbering:
         others: Iterable[Row] = (),
         attributes: Collection[Row] = (),
     ) -> None:
-        logged = dict.fromkeys(of_lines)
-        rows, counted = (
-            logged | dict.fromkeys(others),
-            dict.fromkeys([row[:_TAGS_AT] for row in logged]),
-        )
-        labels = (
-            counted if len(rows) == len(logged) else dict.fromkeys([row[:_TAGS_AT] for row in rows])
-        )
+        parts = self._parts = {row: _parts_of(row) for row in dict.fromkeys(of_lines)}
+        counted = dict.fromkeys([own for own, _ in parts.values()])
+        unlogged = {row: _parts_of(row) for row in others if row not in parts}
+        labels = counted | dict.fromkeys([own for own, _ in unlogged.values()])
+        parts |= unlogged
         self._labels.find(tx, labels)
-        self._tags.find(
-            tx, dict.fromkeys([tags for row in rows if (tags := row[_TAGS_AT:]) != _NO_TAGS])
-        )
+        self._tags.find(tx, dict.fromkeys([tags for _, tags in parts.values() if tags != _NO_TAGS]))
         self.attributes.find(tx, attributes)
         self._unadmitted = needing_admission(tx, counted)
         self._org_ids = {row[0] for row in labels}
@@ -57,8 +55,12 @@ class Numbering:
         admit_values(tx, self._unadmitted)
         if len(self.org_nos) < len(self._org_ids):
             self.org_nos = number_orgs(tx, self._org_ids)
+        labels, tags = self._labels.numbers, self._tags.numbers
+        self.numbers = {
+            row: (self.org_nos[row[0]], labels[own], tags.get(own_tags, 0))
+            for row, (own, own_tags) in self._parts.items()
+        }
 
-    def of(self, labels: Row) -> tuple[int, int, int]:
-        """The numbers of the org, the labels and the tags."""
-        tag_no = self._tags.numbers.get(labels[_TAGS_AT:], 0)
-        return self.org_nos[labels[0]], self._labels.numbers[labels[:_TAGS_AT]], tag_no
+
+def _parts_of(row: Row) -> tuple[Row, Row]:
+    return row[:_TAGS_AT], row[_TAGS_AT:]

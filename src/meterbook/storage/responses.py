@@ -26,11 +26,12 @@ _KEY, _DAY = _others.c.response_key, event_day(_others)
 
 def with_rivals(tx: Transaction, keys: Iterable[tuple[int, int]], reach_ms: int) -> set[int]:
     """Each key comes with a time. Returns those whose response another source has near that."""
-    days = {(day, key & ~_LAST, key) for key, at_ms in keys for day in days_near(at_ms, reach_ms)}
+    days = {(day, key) for key, at_ms in keys for day in days_near(at_ms, reach_ms)}
     if not days:
         return set()
-    wanted = tx.table_of([_KEY] * 3, sorted(days))
-    day_no, first, own = wanted.c
+    wanted = tx.table_of([_KEY] * 2, sorted(days))
+    day_no, own = wanted.c
+    first = own.bitwise_and(~_LAST)
 
     def has_any(low: ColumnElement[int], high: ColumnElement[int]) -> ColumnElement[bool]:
         found = select(_KEY).where(HAS_RESPONSE, day_no == _DAY, _KEY.between(low, high))

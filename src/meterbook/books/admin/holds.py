@@ -16,7 +16,7 @@ def release_hold(db: Database, scope: Scope, org_id: str | None, hold_id: str, n
     with db.write() as tx:
         # A revision replaces the hold's row under this lock, which would undo a release.
         lock_head(tx)
-        calls = lookup.by_event(tx, [(org_id, check_name("id", hold_id))])
+        calls = lookup.by_event(tx, {(org_id, check_name("id", hold_id))})
         micros = mark_released(tx, calls[0].fact_id, now_ms) if calls else None
         if micros is None:
             raise NotFound(f"id: there is no hold {hold_id!r}; its call may have been measured")

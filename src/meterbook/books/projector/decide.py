@@ -1,16 +1,23 @@
 """What an event makes of an execution: its owner and its usage. Pure."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
+from operator import attrgetter
 
 import msgspec
 
-from meterbook.books.owners.ownership import Claim, Control, judge
+from meterbook.books.owners.ownership import Claim, Control, in_force, judge
 from meterbook.books.prices.price_book import PriceBook
 from meterbook.books.projector.amounts import settle, take_context
-from meterbook.core.dimensions import CANARY, ORG_ACCOUNT, dimensions_of
+from meterbook.core.dimensions import CANARY, ORG_ACCOUNT, Dimensions, dimensions_of
 from meterbook.core.events.event import UsageEvent, times_of
-from meterbook.core.events.extras import read_import_id, read_name, read_tags
+from meterbook.core.events.extras import (
+    EXTRA_FIELDS,
+    read_import_id,
+    read_name,
+    read_source,
+    read_tags,
+)
 from meterbook.core.events.outcome import error_class_of, outcome_of
 from meterbook.core.events.usage import Usage, usage_of
 from meterbook.core.execution import Exclusion, Execution, Verdict
@@ -20,24 +27,59 @@ from meterbook.protocols.address import is_free_path
 _NOTHING_USED = Usage(0, 0, 0, 0, 0, 0, 0, "measured")
 
 
+# Nothing else in an event bears on its labels or its owner, apart from the fields in `_kind_of`.
+_OF_ONE_CALL = """event_id request_id revision event_time occurred_at ttft_ms latency_ms error_code
+    error_message total_tokens input_tokens output_tokens reasoning_tokens cached_input_tokens
+    cache_read_input_tokens cache_creation_input_tokens cache_creation_1h_input_tokens
+    web_search_requests billable_amount content_hash source_seq quota_headers"""
+_shared_fields = attrgetter(
+    *(n for n in UsageEvent.__struct_fields__ if n not in (*_OF_ONE_CALL.split(), *EXTRA_FIELDS))
+)
+
+
+class Labeller:
+    """Decides the owner and the dimensions once for all the events of a page that are alike."""
+
+    def __init__(
+        self, controls: Mapping[tuple[str, str], Sequence[Control]], trust_unknown: bool
+    ) -> None:
+        self.controls, self._trust_unknown = controls, trust_unknown
+        self._decided: dict[object, tuple[Dimensions, Claim, Verdict]] = {}
+
+    def label(self, event: UsageEvent, event_ms: int) -> tuple[Dimensions, Claim, Verdict]:
+        key = event.virtual_key_id or ""
+        controls = self.controls.get((event.org_id, key), ())
+        kind = _kind_of(event, controls, event_ms)
+        if (decided := self._decided.get(kind)) is None:
+            claim = _claim_of(event)
+            owner, verdict = judge(key, claim, event_ms, controls, self._trust_unknown)
+            dimensions = dimensions_of(
+                event,
+                account=billed_account(owner, verdict),
+                seat=owner.seat_id,
+                upstream=owner.credential_id,
+                outcome=outcome_of(event),
+            )
+            decided = self._decided[kind] = dimensions, claim, verdict
+        return decided
+
+
+def _kind_of(event: UsageEvent, controls: Sequence[Control], event_ms: int) -> object:
+    return (
+        _shared_fields(event),
+        read_source(event.source) if event.source else None,
+        read_name(event.client) if event.client else None,
+        in_force(controls, event.binding_id or "", event_ms) if controls else None,
+    )
+
+
 def first_projection(
-    fact_id: int,
-    event: UsageEvent,
-    controls: Sequence[Control],
-    trust_unknown: bool,
-    prices: PriceBook,
+    fact_id: int, event: UsageEvent, labeller: Labeller, prices: PriceBook
 ) -> Execution:
-    event_ms, occurred_ms = times_of(event)
-    key, claim, usage = event.virtual_key_id or "", _claim_of(event), usage_of(event)
-    owner, verdict = judge(key, claim, event_ms, controls, trust_unknown)
+    (event_ms, occurred_ms), usage = times_of(event), usage_of(event)
+    dimensions, claim, verdict = labeller.label(event, event_ms)
     execution = Execution(
-        dimensions=dimensions_of(
-            event,
-            account=billed_account(owner, verdict),
-            seat=owner.seat_id,
-            upstream=owner.credential_id,
-            outcome=outcome_of(event),
-        ),
+        dimensions=dimensions,
         usage=usage,
         verdict=verdict,
         fact_id=fact_id,

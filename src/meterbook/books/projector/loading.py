@@ -1,14 +1,13 @@
 """Loads all that deciding some events needs, in a fixed number of statements."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from meterbook.books.ledger.change_set import RequestName
 from meterbook.books.owners.controls import load_controls
-from meterbook.books.owners.ownership import Control
 from meterbook.books.prices.price_book import PriceBook
 from meterbook.books.projector.calls import Calls, Reply
-from meterbook.books.projector.decide import first_projection
+from meterbook.books.projector.decide import Labeller, first_projection
 from meterbook.core.events.event import UsageEvent, times_of
 from meterbook.core.events.extras import read_name, read_source
 from meterbook.core.execution import Execution
@@ -20,14 +19,12 @@ from meterbook.storage.transaction import Transaction
 class Loaded(NamedTuple):
     """What some events, and the stored executions that they may change, depend on."""
 
-    controls: Mapping[tuple[str, str], Sequence[Control]]
-    trusts_unknown_keys: bool
+    labeller: Labeller
     prices: PriceBook
     calls: Calls
 
     def first_projection(self, ods_id: int, event: UsageEvent) -> Execution:
-        of_key = self.controls.get((event.org_id, event.virtual_key_id or ""), ())
-        return first_projection(ods_id, event, of_key, self.trusts_unknown_keys, self.prices)
+        return first_projection(ods_id, event, self.labeller, self.prices)
 
 
 def load_for(
@@ -53,7 +50,7 @@ def load_for(
         if e.request_id
     ]
     calls = Calls(tx, head, earlier, arriving, _replies_of(events, earlier), prices.cards)
-    return Loaded(controls, installation.trusts_unknown_keys, prices, calls)
+    return Loaded(Labeller(controls, installation.trusts_unknown_keys), prices, calls)
 
 
 def _replies_of(events: Sequence[UsageEvent], earlier: Sequence[Execution]) -> Iterator[Reply]:
@@ -64,8 +61,13 @@ def _replies_of(events: Sequence[UsageEvent], earlier: Sequence[Execution]) -> I
     stored = {(e.org_id, e.event_id): (e.dimensions.source, e.event_time) for e in earlier}
     firsts: dict[tuple[str, str], tuple[str, int]] = {}
     without_id: dict[tuple[str, str], set[tuple[str, int]]] = {}
+    revised = {(e.org_id, e.event_id) for e in events if e.revision} | stored.keys()
     for e in events if any(e.response_id for e in events) else ():
         name, own = (e.org_id, e.event_id), (read_source(e.source) or "api", times_of(e)[0])
+        if name not in revised:
+            if response_id := read_name(e.response_id):
+                yield Reply(e.org_id, response_id, *own)
+            continue
         origins = without_id.pop(name, None) or {
             firsts.setdefault(name, own),
             stored.get(name, own),

@@ -1,7 +1,6 @@
 """One page of raw events: what they change, and the storing of it."""
 
-from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from meterbook.books.ledger.booking import find_numbers, store_sums, write_rows
@@ -14,7 +13,7 @@ from meterbook.core.digests import digest64
 from meterbook.core.dimensions import ORG_ACCOUNT
 from meterbook.core.events.decoding import decode_checked
 from meterbook.core.events.event import UsageEvent
-from meterbook.core.events.extras import left_out, read_field_names, read_hold, read_name
+from meterbook.core.events.extras import read_hold, read_name
 from meterbook.core.execution import Execution
 from meterbook.core.text import describe
 from meterbook.storage import lookup
@@ -26,7 +25,6 @@ from meterbook.storage.numbering import Numbering
 from meterbook.storage.proxy_streams import note_projected
 from meterbook.storage.raw_events import DAMAGED, json_of
 from meterbook.storage.transaction import Transaction
-from meterbook.storage.unread import Unread, count_unread
 
 
 class Waiting(NamedTuple):
@@ -53,7 +51,6 @@ class Page(NamedTuple):
     numbering: Numbering
     # Why each of the other events could not be projected, by its `ods_id`.
     failures: dict[int, str]
-    unread: Counter[Unread]
     # What each execution holds from now on, if that may have changed.
     holds: dict[int, int]
 
@@ -93,16 +90,16 @@ def decide_page(tx: Transaction, head: Head, waiting: Waiting) -> Page:
     revisions = [e for e in events if (e.org_id, e.event_id) in fact_ids]
     firsts = [e for e in events if (e.org_id, e.event_id) not in fact_ids]
     loaded = load_for(tx, head, firsts, earlier, revisions)
-    controls, _, prices, calls = loaded
+    controls, prices, calls = loaded.labeller.controls, loaded.prices, loaded.calls
 
     accounts = {(e.org_id, account) for e in events for account in (e.account_id, ORG_ACCOUNT)}
     accounts.update((e.org_id, e.dimensions.account) for e in earlier)
     accounts.update((org, c.claim.account_id) for (org, _), of in controls.items() for c in of)
     balances = read_balances(tx, [(org_id, account or "") for org_id, account in accounts])
 
-    page = Page([], [], prices, calls.change_set, Numbering(), {}, Counter(), {})
+    page = Page([], [], prices, calls.change_set, Numbering(), {}, {})
     for ods_id, event in zip(ods_ids, events, strict=True):
-        fact_id = fact_ids.get((event.org_id, event.event_id))
+        fact_id = fact_ids.get(name := (event.org_id, event.event_id))
         old = calls.latest(fact_id) if fact_id else None
         try:
             if old is None:
@@ -117,13 +114,12 @@ def decide_page(tx: Transaction, head: Head, waiting: Waiting) -> Page:
             continue
         if new is not old:
             calls.change(old, new, "revision" if old else "new")
-            fact_ids[event.org_id, event.event_id] = new.fact_id
+            fact_ids[name] = new.fact_id
             if new.dimensions.source == "proxy" and (old or event.hold_micros):
                 page.holds[new.fact_id] = read_hold(event.hold_micros) or 0
         page.ods_ids.append(ods_id)
         page.events.append(event)
     calls.finish()
-    page.unread.update(_unread_in(page.events))
     find_numbers(tx, page.change_set, page.numbering)
     return page
 
@@ -145,16 +141,6 @@ def store_totals(tx: Transaction, page: Page) -> None:
         raise RuntimeError("a projected event was not waiting")
     page.prices.store_cards(tx)
     store_observed_quotas(tx, page.events)
-    count_unread(tx, page.unread, page.change_set.head.booked_ms)
     note_projected(tx, page.events)
     store_holds(tx, page.holds)
     store_sums(tx, page.change_set)
-
-
-def _unread_in(events: Sequence[UsageEvent]) -> Iterator[Unread]:
-    for event in events:
-        for name in left_out(event):
-            yield Unread(event.org_id, "event_field", name)
-        if event.unknown_usage_fields:
-            for name in read_field_names(event.unknown_usage_fields) or ():
-                yield Unread(event.org_id, "usage_field", name)

@@ -1,5 +1,6 @@
 """Stores each usage event once. The receipt is returned only after the commit."""
 
+import collections
 from collections.abc import Sequence
 
 from msgspec import UNSET, Raw, Struct
@@ -11,7 +12,7 @@ from meterbook.core.errors import BadInput, Conflict, Forbidden, Unavailable
 from meterbook.core.events.batch import Receipt
 from meterbook.core.events.decoding import check_depth, decode_checked, decode_event, hash_is_wrong
 from meterbook.core.events.event import UsageEvent, times_of
-from meterbook.core.events.extras import read_import_id
+from meterbook.core.events.extras import left_out, read_field_names, read_import_id
 from meterbook.core.events.outcome import outcome_of
 from meterbook.core.events.usage import usage_of
 from meterbook.core.money import EXACT
@@ -27,6 +28,7 @@ from meterbook.storage.installation import read_installation
 from meterbook.storage.raw_events import store_batches
 from meterbook.storage.schema import conflicts, raw_batches
 from meterbook.storage.transaction import Row, Transaction
+from meterbook.storage.unread import Unread, count_unread
 
 _ACCEPTED = Counter("ingest_events_accepted", "Events stored for the first time")
 _DUPLICATED = Counter("ingest_events_duplicated", "Events that were already stored")
@@ -44,6 +46,7 @@ class _Arrival(Struct, gc=False):
     import_id: str | None
     # The code and the reason for which it is a dead letter, or empty texts.
     objection: tuple[str, str]
+    unread: list[Unread]
 
     @property
     def key(self) -> tuple[str, str, int]:
@@ -122,7 +125,16 @@ def _arrival(place: int, event: UsageEvent, copy: str, currency: str, now_ms: in
         place,
         event.import_id and read_import_id(event.import_id),
         objection_to(event, max(event_ms, occurred_ms), now_ms),
+        _unread_in(event),
     )
+
+
+def _unread_in(event: UsageEvent) -> list[Unread]:
+    found = [Unread(event.org_id, "event_field", name) for name in left_out(event)]
+    if event.unknown_usage_fields:
+        names = read_field_names(event.unknown_usage_fields) or ()
+        found += (Unread(event.org_id, "usage_field", name) for name in names)
+    return found
 
 
 def _fingerprint(event: UsageEvent, currency: str, with_extras: bool = True) -> int:
@@ -172,6 +184,7 @@ def _store(
     store_batches(tx, [(place, n, a.event_time, a.json) for place, n, a in numbered], now_ms)
     enqueue(tx, [(n, a.org_id, now_ms, len(a.json)) for _, n, a in numbered if not a.objection[0]])
     store_failures(tx, [a.as_dead_letter(n, now_ms) for _, n, a in numbered if a.objection[0]])
+    count_unread(tx, collections.Counter(n for _, _, a in numbered for n in a.unread), now_ms)
     if import_nos or copies:
         added = {n: import_nos[a.place] for _, n, a in numbered if a.place in import_nos}
         note_holders(tx, added, copies)

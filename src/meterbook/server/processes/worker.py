@@ -79,10 +79,8 @@ def _worker(orders: WorkerOrders, db: Database) -> Worker:
         from meterbook.ops.pipeline.folding import Folding
 
         return Folding(db, now_ms, orders.settings.archive_after_days)
-    from meterbook.core.prices.catalogue import bundled_catalogue
     from meterbook.ops.pipeline.projecting import Projecting
 
-    bundled_catalogue()
     return Projecting(db, now_ms)
 
 

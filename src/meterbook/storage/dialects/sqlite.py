@@ -15,6 +15,7 @@ from sqlalchemy import (
     URL,
     ColumnElement,
     Connection,
+    Integer,
     Subquery,
     Table,
     create_engine,
@@ -163,6 +164,12 @@ class SqliteTransaction(Transaction):
         return column.in_(select(each.c.value.cast(column.type)))
 
     def table_of(self, like: Columns, rows: Collection[Row]) -> Subquery:
+        if len(like) == 2 and all(isinstance(column.type, Integer) for column in like):
+            # As an object's names and values, no row has to be parsed again for each column.
+            pairs = ",".join([f'"{first:d}":{second:d}' for first, second in rows])
+            each = func.json_each(f"{{{pairs}}}").table_valued("key", "value")
+            named = (c.cast(Integer).label(f"c{n}") for n, c in enumerate(each.c))
+            return select(*named).select_from(each).subquery()
         each = func.json_each(msgspec.json.encode(list(rows)).decode()).table_valued("value")
         # Without the cast, SQLite would not look an integer up in an index.
         columns = [

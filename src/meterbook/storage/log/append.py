@@ -33,6 +33,6 @@ def append_lines(tx: Transaction, lines: Sequence[Line], numbering: Numbering, n
     rows = [
         (*start, now_ms if ms == NOW else ms, org_no, label_no, *measures, tag_no)
         for start, ms, labels, measures in lines
-        for org_no, label_no, tag_no in [numbering.of(labels)]
+        for org_no, label_no, tag_no in [numbering.numbers[labels]]
     ]
     tx.insert(log, rows)
