@@ -41,7 +41,7 @@ class Sums(Struct, gc=False):
     samples: int = 0
     ttft_ms: int = 0
     latency_ms: int = 0
-    # Requests again. New measures go last, because the log's head knows each by its position.
+    # Requests again.
     approximate: int = 0
     # Executions again: their net spend, by what it paid for. A reported amount is in none of these.
     input_micros: int = 0

@@ -346,8 +346,9 @@ log_head = _table(
     "log_head",
     ["id"],
     *_of(INT, "id", "event_seq", "entry_no", "request_no", "booked_ms"),
-    *_of(INT, "lock_count", "measures_used"),
+    *_of(INT, "lock_count"),
     *_added(INT, "ahead_ms"),
+    *_added(TEXT, "used_measures"),
 )
 
 log = _table(

@@ -145,8 +145,8 @@ class ChangeSet:
             event_seq=own.event_seq + seqs,
             entry_no=own.entry_no + entries,
             request_no=own.request_no + requests,
-            measures_used=head.measures_used | own.measures_used,
         )
+        self.head.use_measures(own.used_measures.split())
 
     def renumber(self) -> None:
         """This is the long part of `follow`, which needs no lock."""

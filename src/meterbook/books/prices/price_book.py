@@ -3,17 +3,16 @@
 from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING
 
-import msgspec
 from sqlalchemy import select
 
-from meterbook.books.rate_cards import load_cards
 from meterbook.core.dimensions import Dimensions
 from meterbook.core.prices.finder import STEPS_MAX, OwnPrice, RateFinder, Terms
 from meterbook.core.prices.model_names import without_date
 from meterbook.core.prices.price_rules import Context
 from meterbook.core.prices.rates import Priced, RateCard
 from meterbook.storage.installation import Installation
-from meterbook.storage.schema import prices, rate_cards
+from meterbook.storage.rate_cards import load_cards, store_cards
+from meterbook.storage.schema import prices
 from meterbook.storage.transaction import Transaction
 
 if TYPE_CHECKING:
@@ -55,8 +54,7 @@ class PriceBook:
         return self.cards[card_id]
 
     def store_cards(self, tx: Transaction) -> None:
-        rows = [(id_, msgspec.json.encode(card).decode()) for id_, card in self._found.items()]
-        tx.insert_new(rate_cards, rows)
+        store_cards(tx, self._found)
 
 
 def terms_of(books: Installation) -> Terms:

@@ -17,6 +17,7 @@ from meterbook.core.request import deciding, is_refused_upstream
 from meterbook.core.times import DAY_MS, now_ms
 from meterbook.ops.pipeline.folding import fold_all
 from meterbook.ops.upgrading.executions import convert_executions
+from meterbook.ops.upgrading.rate_cards import convert_cards
 from meterbook.ops.upgrading.raw_files import convert_raw_files
 from meterbook.storage import lookup
 from meterbook.storage.database import Database
@@ -42,6 +43,7 @@ def upgrade(db: Database) -> None:
 
 
 def _convert(tx: Transaction, old_version: str) -> None:
+    convert_cards(tx)
     if old_version == "0001":
         for org_id in all_org_ids(tx):
             if any(is_full(tx, org_id, name) for name in BOUNDED):

@@ -1,8 +1,10 @@
 """Appends lines to the log."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
+from meterbook.core.measures import MEASURES
 from meterbook.storage.log.head import Head
 from meterbook.storage.numbering import Numbering
 from meterbook.storage.schema import log
@@ -24,8 +26,8 @@ class Line(NamedTuple):
 
 
 def note_measures(head: Head, lines: Sequence[Line]) -> None:
-    for bit, column in enumerate(zip(*(line.measures for line in lines), strict=True)):
-        head.measures_used |= any(column) << bit
+    columns = zip(*(line.measures for line in lines), strict=True)
+    head.use_measures(compress(MEASURES, map(any, columns)))
 
 
 def append_lines(tx: Transaction, lines: Sequence[Line], numbering: Numbering, now_ms: int) -> None:

@@ -4,6 +4,8 @@ A database sequence would not do. On PostgreSQL a lower number can commit after 
 a rollup that had moved past it would skip it for ever.
 """
 
+from collections.abc import Iterable
+
 from msgspec import Struct, structs
 from sqlalchemy import select, update
 
@@ -21,8 +23,8 @@ class Head(Struct):
     request_no: int
     booked_ms: int
     lock_count: int  # how often the lock has been taken
-    measures_used: int  # a bit for each of `MEASURES` that any line has held
     ahead_ms: int  # the latest booking time that was ever set back
+    used_measures: str  # the names of those that any line has held, with spaces between
 
     def is_ahead(self, now_ms: int) -> bool:
         """Whether something was booked while a clock was wrong."""
@@ -33,7 +35,10 @@ class Head(Struct):
 
         Most books never use half of them, and a query is faster the fewer it sums.
         """
-        return {name for bit, name in enumerate(MEASURES) if not self.measures_used >> bit & 1}
+        return set(MEASURES).difference(self.used_measures.split())
+
+    def use_measures(self, names: Iterable[str]) -> None:
+        self.used_measures = " ".join(sorted({*self.used_measures.split(), *names}))
 
 
 _COLUMNS = [log_head.c[name] for name in Head.__struct_fields__]

@@ -40,6 +40,23 @@ def upgrade() -> None:
     _queue_by_the_batch()
     _add_columns("rollup_checkpoints", INT, "hours_from_ms")
     op.execute("DELETE FROM usage_activity WHERE grouping_no <> 0 OR grain <> 3")
+    _name_the_used_measures()
+
+
+def _name_the_used_measures() -> None:
+    """They were bits, in this order."""
+    names = """requests success failed canceled rejected measured partial unmeasured inconsistent
+        unpriced user_requests user_success user_failed user_canceled user_rejected user_pending
+        executions input_tokens cache_read_tokens cache_write_tokens output_tokens reasoning_tokens
+        charge_micros late_settlement_micros correction_micros refund_micros late_settlements
+        corrections refunds samples ttft_ms latency_ms approximate input_micros cache_read_micros
+        cache_write_micros output_micros unit_micros saved_micros"""
+    run = op.get_bind().execute
+    bits = run(text("SELECT measures_used FROM log_head")).scalar() or 0
+    used = sorted(name for bit, name in enumerate(names.split()) if bits >> bit & 1)
+    _add_columns("log_head", TEXT, "used_measures")
+    run(text("UPDATE log_head SET used_measures = :used"), {"used": " ".join(used)})
+    op.execute("ALTER TABLE log_head DROP COLUMN measures_used")
 
 
 def _queue_by_the_batch() -> None:

@@ -1,6 +1,6 @@
-"""Reads stored rate cards, including those in the form of the first release."""
+"""Gives the rate cards of the first release the present form. They keep their ids."""
 
-from collections.abc import Collection
+from contextlib import suppress
 from decimal import Decimal
 
 import msgspec
@@ -32,20 +32,14 @@ class _FirstCard(Struct):
     request_micros: Decimal = Decimal(0)
 
 
-def load_cards(tx: Transaction, card_ids: Collection[int]) -> dict[int, RateCard]:
-    keys = set(card_ids) - {0}
-    if not keys:
-        return {}
-    rows = tx.rows(select(rate_cards).where(tx.one_of(rate_cards.c.card_id, keys)))
-    return {row.card_id: _decode(row.card_json) for row in rows}
-
-
-def _decode(as_json: str) -> RateCard:
-    try:
-        return msgspec.json.decode(as_json, type=RateCard)
-    except msgspec.ValidationError:
-        old = msgspec.json.decode(as_json, type=_FirstCard)
-    return RateCard(old.version, tuple(_band(band, old) for band in old.bands), old.multiplier)
+def convert_cards(tx: Transaction) -> None:
+    converted = []
+    for card_id, as_json in tx.each(select(rate_cards)):
+        with suppress(msgspec.DecodeError):  # it has the present form already
+            old = msgspec.json.decode(as_json, type=_FirstCard)
+            card = RateCard(old.version, tuple(_band(b, old) for b in old.bands), old.multiplier)
+            converted.append((card_id, msgspec.json.encode(card).decode()))
+    tx.replace(rate_cards, converted)
 
 
 def _band(old: _FirstBand, card: _FirstCard) -> Band:
