@@ -38,13 +38,28 @@ def assert_holds(new, was, path="answers"):
 
 def kill_the_upgrade(release, settings, folder):
     """Each kill leaves the books as they were, so even the release can still open them."""
-    for point in ("alembic.op:add_column", "meterbook.ops.upgrading.upgrade:_relabel"):
+    for point in (
+        "alembic.op:add_column",
+        "meterbook.storage.migrations.raw_events_0003:_convert_batches",
+        "meterbook.ops.upgrading.upgrade:_relabel",
+    ):
         killed = Process(folder / point, ["verify"], environment(settings), crashing(point, 1))
         assert killed.process.wait(120) == -signal.SIGKILL
         assert "Upgrading the books from schema" in killed.output()
     subprocess.run(
         [release / ".venv/bin/meterbook", "verify"], env=environment(settings), check=True
     )
+
+
+def upgrade_without_a_file(settings, cli, folder):
+    """An archived file that is missing holds nothing up. It is converted once it is back."""
+    file = min((settings.folder / "segments").glob("raw-*"))
+    away = file.rename(folder / file.name)
+    assert f"{file.name} is missing" in cli("verify").out
+    away.rename(file)
+    point = "meterbook.ops.upgrading.raw_files:write_file"
+    killed = Process(folder / point, ["verify"], environment(settings), crashing(point, 1))
+    assert killed.process.wait(120) == -signal.SIGKILL
 
 
 @pytest.mark.from_nothing
@@ -54,6 +69,7 @@ def test_what_a_release_stored_opens_whole(release, settings, serve, cli, tmp_pa
     with closing(Upstream()) as upstream:
         stored = old.write_with(release, settings, upstream, tmp_path, month)
     kill_the_upgrade(release, settings, tmp_path)
+    upgrade_without_a_file(settings, cli, tmp_path)
 
     server = serve("--roles", "collector,query")
     assert_holds(old.answers_of(server, month, basis="booked"), stored.answers)

@@ -103,7 +103,7 @@ def test_projection_a_rollup_sealing_a_switch_and_archiving(books, cli, kill):
         [("archiving",)],
     )
     kill("meterbook.ops.archive.raw_events:_remove", 1, *ARCHIVE)
-    assert books.sql("SELECT count(*) FROM usage_event_ods") == [(50,)]
+    assert len(books.stored_json()) == 50
 
     assert cli("rebuild").code == 0
     assert books.sql("SELECT DISTINCT generation FROM money_overview") == [(2,)]

@@ -78,3 +78,16 @@ def test_an_execution_gives_one_latency_sample_which_is_never_taken_back(books):
     latency = books.get("/v1/stats/latency", start="2026-03-01", end="2026-03-02")
     points = [pick(point, "event_id ttft_ms latency_ms") for point in latency["points"]]
     assert (latency["samples"], points) == (1, [("a", 7, 70)])
+
+
+def test_events_of_one_page_that_differ_in_one_field_each_get_their_own_labels(books):
+    fields = {"account_id": "account", "seat_id": "seat", "virtual_key_id": "key"}
+    fields |= {"model": "model", "requested_model": "alias", "app_slug": "project"}
+    fields |= {"provider_code": "provider", "credential_id": "upstream", "client": "client"}
+    fields |= {"protocol_type": "protocol", "service_tier": "tier", "request_path": "endpoint"}
+    fields |= {"source": "source"}
+
+    books.send(call("plain"), *(call(field, **{field: "otel"}) for field in fields))
+
+    counts = {name: books.totals(**{name: "otel"})["requests"] for name in fields.values()}
+    assert counts == dict.fromkeys(fields.values(), 1)

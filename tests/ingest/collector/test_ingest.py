@@ -174,7 +174,7 @@ def test_a_storage_failure_is_503_and_the_resend_is_stored_once(books, engine, m
     def hold_the_lock():
         with books.db.write() as tx:
             if engine == "postgresql":
-                tx.connection.exec_driver_sql("LOCK usage_event_ods")
+                tx.connection.exec_driver_sql("LOCK raw_event_batches")
             holding.set()
             done.wait(60)
 
@@ -197,7 +197,7 @@ def test_a_storage_failure_is_503_and_the_resend_is_stored_once(books, engine, m
 
 
 def test_another_broken_constraint_is_never_called_a_duplicate(books):
-    books.sql("CREATE UNIQUE INDEX one_for_each_time ON usage_event_ods (event_time)")
+    books.sql("CREATE UNIQUE INDEX one_for_each_usage ON raw_event_keys (fingerprint)")
     books.send(call("a"))
 
     assert books.refusal("POST", BATCH, {"events": [call("b")]})[0] == 500

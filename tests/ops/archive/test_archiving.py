@@ -1,3 +1,4 @@
+import json
 import sqlite3
 from contextlib import closing
 from itertools import islice
@@ -55,7 +56,7 @@ def test_every_answer_is_the_same_at_each_step_and_afterwards(books, history, mo
 
     assert result == archiving.Archived(segments=1, projection_events=2, raw_events=2)
     assert books.sql("SELECT event_seq FROM projection_events ORDER BY 1") == [(3,), (4,)]
-    assert books.sql("SELECT event_id FROM usage_event_ods ORDER BY 1") == [("c",), ("d",)]
+    assert [json.loads(raw)["event_id"] for raw in books.stored_json()] == ["c", "d"]
     books.rebuild()
     assert answers(books) == before
 

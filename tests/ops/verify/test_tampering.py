@@ -33,10 +33,15 @@ UNLOCK_LEDGER = {
         ("DELETE FROM projection_events WHERE event_seq = 1", "log: 2 projection events"),
         ("UPDATE usage_fact_dwd SET output_tokens = 0", "output_tokens"),
         ("DELETE FROM usage_fact_dwd WHERE event_id = 'a'", "events: default/a"),
-        ("DELETE FROM usage_event_ods WHERE event_id = 'a'", "events: 2 were stored, but 1"),
+        ("DELETE FROM raw_event_batches", "events: 2 were stored, but 0"),
         ("UPDATE fact_days SET last_request_no = 1", "events: 1 executions are on days"),
-        ("DELETE FROM raw_batches", "events: the batch of raw events from number 1"),
-        ("DELETE FROM usage_event_keys WHERE event_id = 'a'", "events: the execution default/a"),
+        (
+            "UPDATE raw_event_batches SET content = substr(content, 2)",
+            "events: the batch of raw events from number 1",
+        ),
+        ("DELETE FROM raw_event_keys WHERE ods_id = 1", "events: the execution default/a"),
+        ("UPDATE raw_event_keys SET digest_low = 0 WHERE ods_id = 2", "default/b has no key"),
+        ("INSERT INTO raw_event_queue VALUES (2, 2, 'default', 0, 0)", "the execution default/b"),
     ],
 )
 def test_verify_names_what_was_tampered_with(open_with, cli, engine, tampering, named):
