@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from meterbook.books.ledger.change_set import Cause, ChangeSet, RequestName, request_name
+from meterbook.books.rate_cards import load_cards
 from meterbook.core.execution import Execution, labels_of
 from meterbook.core.prices.rates import RateCard
 from meterbook.storage import lookup
@@ -12,7 +13,6 @@ from meterbook.storage.ledger import add_to_balances, entries_by_fact, insert_en
 from meterbook.storage.log.append import append_lines, note_measures
 from meterbook.storage.log.head import Head, store_head
 from meterbook.storage.numbering import Numbering
-from meterbook.storage.rate_cards import load_cards
 from meterbook.storage.schema import facts
 from meterbook.storage.transaction import Transaction
 

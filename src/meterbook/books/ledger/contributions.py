@@ -8,13 +8,13 @@ from sqlalchemy import ColumnElement
 
 from meterbook.books.ledger.delta import Delta
 from meterbook.books.ledger.kinds import split_of
+from meterbook.books.rate_cards import load_cards
 from meterbook.core.execution import Execution
 from meterbook.core.prices.rates import RateCard
 from meterbook.storage import lookup
 from meterbook.storage.execution_rows import SELECT_EXECUTIONS, from_row
 from meterbook.storage.ledger import Entry, entries_by_fact
 from meterbook.storage.orgs import is_of
-from meterbook.storage.rate_cards import load_cards
 from meterbook.storage.schema import facts
 from meterbook.storage.transaction import Transaction
 

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 
 from sqlalchemy import select
 
+from meterbook.books.rate_cards import load_cards, store_cards
 from meterbook.core.dimensions import Dimensions
 from meterbook.core.prices.finder import STEPS_MAX, OwnPrice, RateFinder, Terms
 from meterbook.core.prices.model_names import without_date
 from meterbook.core.prices.price_rules import Context
 from meterbook.core.prices.rates import Priced, RateCard
 from meterbook.storage.installation import Installation
-from meterbook.storage.rate_cards import load_cards, store_cards
 from meterbook.storage.schema import prices
 from meterbook.storage.transaction import Transaction
 

@@ -10,6 +10,7 @@ from msgspec import structs
 from sqlalchemy import func, select
 
 from meterbook.books.ledger.kinds import split
+from meterbook.books.rate_cards import load_cards
 from meterbook.core.dimensions import LABELS
 from meterbook.core.events.usage import Usage
 from meterbook.core.measures import KIND_MEASURES, MEASURES, Sums
@@ -18,7 +19,6 @@ from meterbook.storage.execution_rows import request_key
 from meterbook.storage.log.append import FORMAT_VERSION, NOW, Line, append_lines, note_measures
 from meterbook.storage.log.head import Head, lock_head, store_head
 from meterbook.storage.numbering import Numbering
-from meterbook.storage.rate_cards import load_cards
 from meterbook.storage.schema import attribute_sets, facts, label_sets
 from meterbook.storage.transaction import Row, Transaction
 from meterbook.storage.upgrade_progress import report_step
