@@ -38,9 +38,11 @@ async def ratios(rounds: int) -> dict[str, list[float]]:
             return made
 
         found = defaultdict(list)
-        for _ in range(rounds + 1):
+        for round_no in range(rounds + 1):
             for kind in sides[0][2]:
-                turns = [[await count(side, kind) for side in sides] for _ in range(TURNS)]
-                ours, theirs = map(sum, zip(*turns, strict=True))
-                found[kind].append(ours / theirs)
+                made = [0, 0]
+                for turn in range(TURNS if round_no else 1):  # the first round warms both up
+                    for n in (0, 1) if turn % 2 else (1, 0):
+                        made[n] += await count(sides[n], kind)
+                found[kind].append(made[0] / made[1])
         return {kind: each[1:] for kind, each in found.items()}

@@ -145,7 +145,7 @@ def _check_object(document: Body | Raw, depth: int, is_item: bool = False) -> No
         if is_item and key.text in _OPAQUE_IN_LISTS:
             continue
         if (types := _types_of(name := key.text)) or not depth:
-            if (same := _folded(name) if types else name) in seen:
+            if (same := _FOLDED.get(name, name)) in seen:
                 raise BadInput(f"{clean_name(name)[:40]}: is given twice")
             seen.add(same)
         if types:
@@ -178,7 +178,8 @@ def _folded(name: str) -> str:
     return name.casefold().replace("_", "")
 
 
-_SPELLED = {_folded(name): name for name in _JUDGED}
+_FOLDED = {name: _folded(name) for name in _JUDGED}
+_SPELLED = {folded: name for name, folded in _FOLDED.items()}
 
 
 def _types_of(name: str) -> tuple[type, ...] | None:

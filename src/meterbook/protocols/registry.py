@@ -57,6 +57,12 @@ def protocol_of(path: str) -> str | None:
 
 def quota_headers(headers: Iterable[tuple[str, str]]) -> dict[str, str] | None:
     """The headers of a reply that describe the upstream's quota. No others are kept."""
-    found = [(name, value) for name, value in headers if _QUOTA_HEADER.search(name)]
+    if not (found := [pair for pair in headers if _is_about_quota(pair[0])]):
+        return None
     kept = found[:_QUOTA_HEADERS_MAX]
-    return {clean_name(name.lower()): clean_name(value) for name, value in kept} or None
+    return {clean_name(name.lower()): clean_name(value) for name, value in kept}
+
+
+@lru_cache(maxsize=256)
+def _is_about_quota(name: str) -> bool:
+    return _QUOTA_HEADER.search(name) is not None

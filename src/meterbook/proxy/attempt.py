@@ -1,6 +1,6 @@
 """What is known of one attempt at an upstream."""
 
-import secrets
+import random
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -66,4 +66,4 @@ class Attempt:
 
 def new_request_id() -> str:
     """Ids that rise with time are stored side by side, which spares the collector many writes."""
-    return f"{now_ms():012x}{secrets.token_hex(10)}"
+    return f"{now_ms():012x}{random.getrandbits(80):020x}"

@@ -76,6 +76,9 @@ class Caller(NamedTuple):
 class Callers:
     def __init__(self, keys: Iterable[Key], needs_keys: bool) -> None:
         self._needs_keys, self._keys = needs_keys, dict[str, tuple[Caller, int]]()
+        # The callers of the issued keys that have been used under this access.
+        self._access: Access | None = None
+        self._issued: dict[str, Caller] = {}
         for key in keys:
             digest = (key.token_sha256 or "").lower() or secret_digest(key.token or "")
             if other := self._keys.get(digest):
@@ -132,10 +135,15 @@ class Callers:
     def _ours(self, token: str, access: Access | None) -> Caller | None:
         if listed := self._keys.get(digest := secret_digest(token)):
             return listed[0] if now_ms() < listed[1] else None
-        if access and (key := access.keys.get(digest)) and now_ms() < (key.expires_ms or LAST_MS):
+        if not (access and (key := access.keys.get(digest))):
+            return None
+        if access is not self._access:
+            self._access, self._issued = access, {}
+        if (caller := self._issued.get(digest)) is None:
             own = Key(key.id, org_id=key.org_id, account_id=key.account_id)
-            return Caller(own, digest, key.account_id, key.account_id, True, True, key.terms)
-        return None
+            caller = Caller(own, digest, key.account_id, key.account_id, True, True, key.terms)
+            self._issued[digest] = caller
+        return None if key.expires_ms and now_ms() >= key.expires_ms else caller
 
 
 def offers_issued_key(request: BaseRequest) -> bool:

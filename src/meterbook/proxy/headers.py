@@ -34,7 +34,14 @@ _STEERING = re.compile(
     r"|deployment|model|api[-_]?key|-override|-method|original-ur|rewrite-ur|fieldmask|request-params)",
     re.IGNORECASE,
 )
-_is_steering = lru_cache(maxsize=1_024)(lambda name: _STEERING.match(name[:200]) is not None)
+
+
+@lru_cache(maxsize=32)
+def _dropped(names: tuple[str, ...], is_on_orgs_key: bool) -> list[str]:
+    """Of a request's headers. A client sends the same names with every call."""
+    own = (*_NOT_SENT_UPSTREAM, *AUTH_HEADERS) if is_on_orgs_key else _NOT_SENT_UPSTREAM
+    pattern = _STEERING if is_on_orgs_key else _OWN
+    return [name for name in names if name.lower() in own or pattern.match(name[:200])]
 
 
 def end_to_end(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
@@ -47,17 +54,16 @@ def end_to_end(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
         for name in named.split(","):
             kept.popall(name.strip(), None)
     for name in _HOP_BY_HOP:
-        kept.popall(name, None)
+        if name in kept:
+            del kept[name]
     return kept
 
 
 def upstream_headers(
     given: CIMultiDictProxy[str], info: RequestInfo, target: Target
 ) -> CIMultiDict[str]:
-    headers, is_dropped = end_to_end(given), _is_steering if info.is_on_orgs_key else _OWN.match
-    for name in (*_NOT_SENT_UPSTREAM, *AUTH_HEADERS) if info.is_on_orgs_key else _NOT_SENT_UPSTREAM:
-        headers.popall(name, None)
-    for name in [name for name in headers if is_dropped(name)]:
+    headers = end_to_end(given)
+    for name in _dropped(tuple(headers), info.is_on_orgs_key):
         headers.popall(name, None)
     if info.is_on_orgs_key and info.route.kind in ("metered", "free", "object"):
         # The body was judged by the first type that was given, and as JSON unless it is a form.
