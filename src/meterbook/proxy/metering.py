@@ -115,7 +115,8 @@ class Meter:
         if (event := jobs.of_background(store, call, reader, is_fetch)) is None:
             return []
         if event is not call:
-            self.ended_jobs.update([event.event_id] * (event.revision != jobs.RUNNING))
+            if event.revision != jobs.RUNNING:
+                self.ended_jobs.add(event.event_id)
         elif is_last and attempt.hold_micros:
             event.hold_micros = _hold_of(attempt)
         if reader.usage:
@@ -188,7 +189,7 @@ def _event(attempt: Attempt, reader: Reader, status: str, error_code: str = "") 
         credential_id=upstream.name,
         virtual_key_hash=caller.digest,
         real_key_hash=attempt.target.key_digest if caller.is_virtual else caller.own_digest,
-        provider_code=upstream.provider or upstream.name,
+        provider_code=attempt.target.provider,
         protocol_type=upstream.protocol,
         model=reader.model or asked.model,
         requested_model=asked.model,

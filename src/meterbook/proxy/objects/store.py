@@ -101,8 +101,7 @@ class ObjectStore:
         self.on_change()
 
     def keep(self, notes: Sequence[ObjectNote], is_told: bool = True) -> None:
-        rows = [(*msgspec.structs.astuple(note), is_told) for note in notes]
-        if not self._write("INSERT OR IGNORE INTO objects VALUES (?, ?, ?, ?, ?, ?)", rows):
+        if not self._insert(notes, is_told):
             _log.error("the owners of some objects are known only until a restart")
             self._unsaved = {note.name: note for note in notes} | self._unsaved
             for name in list(self._unsaved)[_UNSAVED_MAX:]:
@@ -124,9 +123,7 @@ class ObjectStore:
 
     def untold(self) -> list[ObjectNote]:
         """What the server has not been told yet."""
-        unsaved = list(self._unsaved.values())
-        rows = [(*msgspec.structs.astuple(note), False) for note in unsaved]
-        if rows and self._write("INSERT OR IGNORE INTO objects VALUES (?, ?, ?, ?, ?, ?)", rows):
+        if self._insert(self._unsaved.values(), is_told=False):
             self._unsaved = {}
         return self._notes("NOT is_told LIMIT ?", OBJECTS_MAX)
 
@@ -137,6 +134,10 @@ class ObjectStore:
     def forget_old(self) -> None:
         if self._path.exists():
             self._write("DELETE FROM objects WHERE forget_ms BETWEEN 1 AND ?", [(now_ms(),)])
+
+    def _insert(self, notes: Iterable[ObjectNote], is_told: bool) -> bool:
+        rows = [(*msgspec.structs.astuple(note), is_told) for note in notes]
+        return self._write("INSERT OR IGNORE INTO objects VALUES (?, ?, ?, ?, ?, ?)", rows)
 
     def _notes(self, condition: str, value: object) -> list[ObjectNote]:
         with suppress(sqlite3.Error):
