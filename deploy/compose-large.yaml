@@ -71,6 +71,7 @@ services:
   proxy:
     build: ..
     restart: unless-stopped
+    stop_grace_period: 5m30s
     command: [proxy, --config, /proxy.yaml]
     configs: [proxy.yaml]
     environment:

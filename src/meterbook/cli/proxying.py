@@ -69,13 +69,13 @@ def proxy(
         print(f"The collector took {taken:,} and rejected {rejected:,}.")
         raise typer.Exit(1 if rejected else 0)
     running = Proxy(launch.load, launch.path)
-    signal.signal(signal.SIGINT, lambda *_: running.stopping.set())
+    signal.signal(signal.SIGINT, running.stop.on_signal)
     if loaded.workers == 1:
         return running.run(_say_listening)
-    signal.signal(signal.SIGTERM, lambda *_: running.stopping.set())
-    with proxy_workers(launch, loaded) as url:
+    signal.signal(signal.SIGTERM, running.stop.on_signal)
+    with proxy_workers(launch, loaded, running.stop) as url:
         _say_listening(url)
-        running.stopping.wait()
+        running.stop.asked.wait()
     return None
 
 

@@ -92,6 +92,7 @@ class Config(_Section):
     tags_from_body: list[Id] | dict[str, Id] = field(default_factory=list)
     require_keys: bool | None = None
     drain_after_disconnect: Duration | None = None
+    shutdown_timeout: Duration = "5m"
     bodies_max_bytes: Annotated[int, Meta(ge=2**20)] = 256 * 2**20
     workers: Annotated[int, Meta(ge=1, le=64)] = 1
 

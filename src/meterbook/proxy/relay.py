@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from aiohttp import web
 
@@ -39,26 +40,27 @@ class Relay:
     def __init__(self, routing: Routing, meter: Meter, follower: Follower, owners: Owners) -> None:
         self.routing, self._meter = routing, meter
         self._follower, self._gate = follower, follower.gate
-        self._memory, self._stalls = BodyMemory(routing.bodies_max_bytes), StallWatch()
+        self._memory, self.stalls = BodyMemory(routing.bodies_max_bytes), StallWatch()
         self._session = upstream.new_session()
         self.fetcher = Fetcher(self._session, owners.store, meter, lambda: self.routing)
         self._guard = Guard(owners, self.fetcher)
-        # The calls that run as tasks of their own, so that they can be drained.
-        self._calls: set[asyncio.Task[web.StreamResponse]] = set()
+        # The tasks of the calls under way. One that may outlast its client has a second.
+        self.calls: set[asyncio.Task[Any]] = set()
 
     async def close(self) -> None:
-        for task in self._calls:
+        for task in self.calls:
             task.cancel()
-        await asyncio.gather(*self._calls, return_exceptions=True)
+        await asyncio.gather(*self.calls, return_exceptions=True)
         await self._session.close()
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        self._keep(asyncio.current_task())
         routing = self.routing
         name = request.raw_path.partition("?")[0][1:].partition("/")[0]
         target = routing.targets.get(name) if request.raw_path.startswith("/") else None
         if target is None:
             return refusals.response_for(refusals.unknown_upstream(list(routing.targets)), None)
-        self._stalls.watch(request, target.timeout_seconds)
+        self.stalls.watch(request, target.timeout_seconds)
         protocol, caller = target.upstream.protocol, self._identify(request)
         if (
             isinstance(caller, Refusal)
@@ -183,9 +185,13 @@ class Relay:
         return web.Response(body=body, content_type="application/json")
 
     async def _apart(self, task: asyncio.Task[web.StreamResponse]) -> web.StreamResponse:
-        self._calls.add(task)
-        task.add_done_callback(self._calls.discard)
+        self._keep(task)
         return await asyncio.shield(task)
+
+    def _keep(self, task: asyncio.Task[Any] | None) -> None:
+        assert task
+        self.calls.add(task)
+        task.add_done_callback(self.calls.discard)
 
 
 def _targets_of(routing: Routing, info: RequestInfo, first: Target) -> list[Target]:

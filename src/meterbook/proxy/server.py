@@ -6,7 +6,6 @@ import logging
 import signal
 import ssl
 import sys
-import threading
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
@@ -21,12 +20,12 @@ from meterbook.core.budgets.policy import ObjectNote, ObjectReport
 from meterbook.core.errors import BadInput
 from meterbook.core.system.listening import listen, url_of
 from meterbook.core.text import describe
+from meterbook.core.times import duration_seconds
 from meterbook.proxy import workers
 from meterbook.proxy.admission.following import Follower
 from meterbook.proxy.admission.link import ServerLink
 from meterbook.proxy.admission.rate_limits import Paces
 from meterbook.proxy.config import Config, Listen, keys_still_listed
-from meterbook.proxy.headers import HEADER_BYTES_MAX
 from meterbook.proxy.launch import collector_of, outbox_of
 from meterbook.proxy.metering import Meter
 from meterbook.proxy.objects.owners import Owners
@@ -34,13 +33,13 @@ from meterbook.proxy.objects.store import ObjectStore
 from meterbook.proxy.relay import Relay
 from meterbook.proxy.routing import Routing
 from meterbook.proxy.status import health_of, metrics_of
+from meterbook.proxy.stopping import Listener, Stop
 from meterbook.proxy.under_way import report_interrupted
 from meterbook.proxy.workers import Health, Worker
 
 _WATCH_SECONDS = 0.1
 _FIRST_POLICY_SECONDS = 3
-# aiohttp waits for twice this long for calls under way, and then cancels them.
-_SHUTDOWN_SECONDS = 2
+_LAST_BOOKING_SECONDS = 3
 
 _log = logging.getLogger(__name__)
 
@@ -56,11 +55,12 @@ class Proxy:
         self._needs_keys_mark = Path(self._config.events.wal_dir) / "needs-keys"
         self._routing = Routing(self._config, self._needs_keys_mark.exists())
         self._config_problem: str | None = None
-        self.stopping = threading.Event()
+        self._is_listening = False
+        self.stop = Stop()
 
     def run(self, on_ready: Callable[[str], None]) -> None:
         address, tls = self._config.listen, _tls_context(self._config.listen)
-        signal.signal(signal.SIGTERM, lambda *_: self.stopping.set())
+        signal.signal(signal.SIGTERM, self.stop.on_signal)
         _raise_open_file_limit()
         prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
         gc.freeze()
@@ -68,6 +68,7 @@ class Proxy:
         worker, events = self._worker, self._config.events
         self._shared = workers.open_shared(worker.shared_path)
         self._outbox = outbox_of(events, folder := workers.folder_of(events.wal_dir, worker.no))
+        self._outbox.is_hurried = self.stop.forced.is_set
         report_interrupted(folder, self._outbox)
         self._follower = Follower(folder, self._outbox, Paces(self._shared, worker.no))
         self._remember_need(self._routing)
@@ -100,32 +101,28 @@ class Proxy:
         fetching = self._relay.fetcher.run(
             not self._worker.no, lambda: not self._outbox.wal_problem
         )
-        works = (fetching, self._owners.run(), self._meter.under_way.run())
+        works = (fetching, self._owners.run(), self._meter.under_way.run(), self._watch_file())
         tasks = [asyncio.create_task(work) for work in works]
-        server = web.Server(
-            self._handle,
-            handler_cancellation=True,
-            auto_decompress=False,
-            access_log=None,
-            max_line_size=HEADER_BYTES_MAX,
-            max_field_size=HEADER_BYTES_MAX,
-        )
-        runner = web.ServerRunner(server, shutdown_timeout=_SHUTDOWN_SECONDS)
-        await runner.setup()
+        listener = Listener(sock, tls, self._handle, self.stop)
         try:
             await self._follower.catch_up(_FIRST_POLICY_SECONDS, rounds=1)
-            await web.SockSite(runner, sock, ssl_context=tls, backlog=2048).start()
+            await listener.open()
+            self._is_listening = True
             on_ready()
-            await self._watch_file()
+            while not self.stop.is_asked():
+                await asyncio.sleep(_WATCH_SECONDS)
+            seconds = duration_seconds(self._config.shutdown_timeout)
+            await listener.close(seconds, self._relay.calls, self._relay.stalls.has_unsent)
         finally:
-            await runner.cleanup()
             for task in tasks:
                 task.cancel()
             await self._relay.close()
+            # Shares that were given back any sooner would be spent a second time.
+            is_booked = await self._follower.wait_until_booked(_LAST_BOOKING_SECONDS)
             following.cancel()
             with suppress(TimeoutError):
-                leaving = asyncio.gather(self._owners.tell_now(), self._follower.leave(link))
-                await asyncio.wait_for(leaving, 1)
+                leaving = [self._follower.leave(link)] if is_booked else []
+                await asyncio.wait_for(asyncio.gather(self._owners.tell_now(), *leaving), 1)
             await session.close()
 
     async def _exchange(self, report: ObjectReport) -> list[ObjectNote]:
@@ -137,8 +134,8 @@ class Proxy:
     async def _watch_file(self) -> None:
         """Reload once the file has stopped changing. A half-written one would seem to lack keys."""
         last_seen = self._loaded_version
-        while not self.stopping.is_set():
-            if self._worker.count > 1:
+        while True:
+            if self._worker.count > 1 and self._is_listening:
                 self._publish_health()
             await asyncio.sleep(_WATCH_SECONDS)
             version = self._file_version()
@@ -153,7 +150,7 @@ class Proxy:
         if path not in ("/health", "/metrics", "/ready"):
             return await self._relay.handle(request)
         if path == "/ready":
-            cause = "it is stopping" if self.stopping.is_set() else self._why_it_has_no_keys()
+            cause = "it is stopping" if self.stop.is_asked() else self._why_it_has_no_keys()
             answer = {"status": "not_ready", "cause": cause} if cause else {"status": "ready"}
             return web.json_response(answer, status=503 if cause else 200)
         own, count = {self._worker.no: self._publish_health()}, self._worker.count

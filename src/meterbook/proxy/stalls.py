@@ -39,6 +39,9 @@ class StallWatch:
             if is_new:
                 self._check_later(transport)
 
+    def has_unsent(self) -> bool:
+        return any(transport.get_write_buffer_size() for transport in self._watched)
+
     def _check_later(self, transport: asyncio.Transport) -> None:
         seconds = self._watched[transport].check_seconds
         asyncio.get_running_loop().call_later(seconds, self._check, transport, seconds)

@@ -1,6 +1,7 @@
 """`meterbook up`: runs a node, and a proxy that reports to it."""
 
 import secrets
+from types import FrameType
 
 from msgspec.structs import replace
 
@@ -9,8 +10,9 @@ from meterbook.core.system.settings import ROLES, Settings
 from meterbook.protocols.registry import PROTOCOLS
 from meterbook.proxy.launch import Launch
 from meterbook.proxy.routing import Routing
+from meterbook.proxy.stopping import Stop
 from meterbook.server.processes.proxy_workers import proxy_workers
-from meterbook.server.serve import Say, open_node
+from meterbook.server.serve import NodeServer, Say, open_node
 
 
 def up(settings: Settings, say: Say) -> None:
@@ -22,11 +24,24 @@ def up(settings: Settings, say: Say) -> None:
     with open_node(replace(settings, roles=list(ROLES))) as server, server.senders:
         server.node.settings = replace(server.node.settings, service_token=token)
         launch = Launch(server.node.settings, server.url)
-        url = reachable(server.senders.enter_context(proxy_workers(launch, config)))
+        workers = proxy_workers(launch, config, _stop_of(server))
+        url = reachable(server.senders.enter_context(workers))
         server.node.proxy_urls = {u.protocol: f"{url}/{u.name}" for u in reversed(config.upstreams)}
         server.serve_until_stopped(
             say, *instructions(url, server.node.proxy_urls), server.invitation()
         )
+
+
+def _stop_of(server: NodeServer) -> Stop:
+    """Uvicorn takes the signals, also while the server waits for its proxy to end."""
+    stop, handle_exit = Stop(), server.handle_exit
+
+    def on_signal(sig: int, frame: FrameType | None) -> None:
+        stop.on_signal()
+        handle_exit(sig, frame)
+
+    server.handle_exit = on_signal  # type: ignore[method-assign]
+    return stop
 
 
 def instructions(url: str, bases: dict[str, str]) -> list[str]:

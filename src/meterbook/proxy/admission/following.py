@@ -123,6 +123,17 @@ class Follower:
         self.problem, self.is_unoffered = None, False
         return _ROUND_SECONDS
 
+    async def wait_until_booked(self, seconds: float) -> bool:
+        """Whether the books came to have all that this proxy has spent under a budget."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while any(each.has_unbooked for each in self.gate.spendings.values()):
+                    if self.problem:
+                        return False
+                    await self.catch_up(seconds, rounds=1)
+                return True
+        return False
+
     async def leave(self, server: Server) -> None:
         """Give the shares back, so that other proxies need not wait for them."""
         if self.gate.rules:

@@ -102,6 +102,10 @@ class Spending:
                 self._count(charge, -1)
         self._charges.clear()
 
+    @property
+    def has_unbooked(self) -> bool:
+        return bool(self._charges)
+
     def oldest_charge_ms(self, otherwise: int) -> int:
         return min([otherwise, *(each[0].made_ms for each in self._charges.values())])
 

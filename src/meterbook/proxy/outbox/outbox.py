@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
@@ -62,6 +62,7 @@ class Outbox:
         self._numbering = Numbering(folder, sender) if sender else None
         self.uploader = Uploader(self._wal, self._queue, collector, limits, self.metrics)
         self._sync_problem: str | None = None
+        self.is_hurried: Callable[[], bool] = lambda: False
         self._woken, self._stopping = threading.Event(), threading.Event()
         self._writer, self._syncer, self._sender = (
             threading.Thread(target=work, daemon=True)
@@ -89,7 +90,12 @@ class Outbox:
         self._writer.join()
         self._syncer.join()
         self.uploader.stop()
-        self._sender.join(_LAST_UPLOAD_SECONDS)
+        # The backlog is delivered for as long as the collector goes on taking it.
+        backlog = None
+        while self._sender.is_alive() and backlog != (backlog := self._wal.backlog_bytes()):
+            self._sender.join(_LAST_UPLOAD_SECONDS)
+            if self.is_hurried():
+                break
         if lost := self._save_queue():
             _log.error("events were lost: the WAL cannot be written", extra={"count": lost})
         self.close()

@@ -12,12 +12,13 @@ from meterbook.core.errors import Conflict
 from meterbook.core.system.listening import listen, url_of
 from meterbook.proxy.config import Config
 from meterbook.proxy.launch import Launch
+from meterbook.proxy.stopping import Stop
 from meterbook.proxy.workers import Worker, open_shared, read_health
 from meterbook.server.processes.supervisor import Supervisor
 
 
 @contextmanager
-def proxy_workers(launch: Launch, config: Config) -> Iterator[str]:
+def proxy_workers(launch: Launch, config: Config, stop: Stop) -> Iterator[str]:
     """Gives the proxy's URL. The port stays open while a worker is started again."""
     with ExitStack() as stack:
         sock = stack.enter_context(listen(config.listen.host, config.listen.port))
@@ -28,13 +29,20 @@ def proxy_workers(launch: Launch, config: Config) -> Iterator[str]:
             sock.close()
             settings = replace(launch.settings, proxy_listen=f"{address[0]}:{address[1]}")
             only = Supervisor("proxy", "proxy", replace(launch, settings=settings))
-            _wait_for([stack.enter_context(only)], lambda: _answers(address))
+            _wait_for(started := [stack.enter_context(only)], lambda: _answers(address))
         else:
-            _start_several(stack, launch, config.workers, sock.fileno())
+            started = _start_several(stack, launch, config.workers, sock.fileno())
         yield url
+        # The port must close with its last worker, or calls would wait there unanswered.
+        sock.close()
+        while any(worker.is_running() for worker in started) and not stop.forced.is_set():
+            # It is said again and again, since a worker that is just starting can miss it.
+            for worker in started:
+                worker.let_end()
+            time.sleep(0.02)
 
 
-def _start_several(stack: ExitStack, launch: Launch, count: int, fd: int) -> None:
+def _start_several(stack: ExitStack, launch: Launch, count: int, fd: int) -> list[Supervisor]:
     path = f"{stack.enter_context(tempfile.TemporaryDirectory(prefix='meterbook-'))}/shared.db"
     shared = stack.enter_context(closing(open_shared(path)))
     orders = [replace(launch, worker=Worker(no, count, fd, path)) for no in range(count)]
@@ -42,6 +50,7 @@ def _start_several(stack: ExitStack, launch: Launch, count: int, fd: int) -> Non
     for worker in started:
         stack.callback(worker.ask_to_stop)
     _wait_for(started, lambda: len(read_health(shared)) == count)
+    return started
 
 
 def _wait_for(workers: list[Supervisor], is_ready: Callable[[], bool]) -> None:

@@ -37,6 +37,7 @@ class Supervisor:
         self._name, self._module, self._orders = name, module, orders
         self._woken = threading.Event()
         self._stopping = threading.Event()
+        self._may_end = False
         self._thread = threading.Thread(target=self._supervise, daemon=True)
         self.started_ms = now_ms()
 
@@ -58,6 +59,11 @@ class Supervisor:
         self._woken.set()
         self._thread.join(_STOP_SECONDS)
         self._close_input()
+
+    def let_end(self) -> None:
+        """Wake the child, and do not start it again. It is still killed if it freezes."""
+        self._may_end = True
+        self.wake()
 
     def wake(self) -> None:
         """Tell the child that there is work. It is only a hint, as the child also polls."""
@@ -97,6 +103,8 @@ class Supervisor:
                 if self._silent_checks > _SILENT_CHECKS_MAX:
                     self._process.kill()
             if not self.is_running() and not self._stopping.wait(_RESTART_SECONDS):
+                if self._may_end:
+                    return
                 _log.error("died", extra={"child": self._name, "code": self._process.returncode})
                 self._close_input()
                 self._start()
