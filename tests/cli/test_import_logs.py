@@ -31,10 +31,9 @@ def test_a_bare_import_finds_both_tools_reports_and_settles_growth_late(books, c
     write(home / ".codex/archived_sessions/rollout-c.jsonl", *fork)
     cli("import")
 
-    assert ("0.008070" in first.out, "imports undo imp-" in first.out.splitlines()[-1]) == (
-        True,
-        True,
-    )
+    month = next(line.split() for line in first.out.splitlines() if line.startswith("2026-03 "))
+    assert month[-2:] == ["0.008000", "0.000070"]
+    assert "imports undo imp-" in first.out.splitlines()[-1]
     assert books.postings(plan="subscription") == [
         ("charge", "ana", 70),
         ("late_settlement", "ana", 1_950),

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import get_args
 
 from meterbook.cli.options import say
-from meterbook.cli.output import amount, count, printable, progress_bar
-from meterbook.cli.report import print_analysis
+from meterbook.cli.output import count, printable, progress_bar
+from meterbook.cli.usage_table import print_summary
 from meterbook.core.calendar import Calendar
 from meterbook.core.errors import BadInput, NotFound, Unavailable
 from meterbook.core.scope import SERVICE
@@ -26,7 +26,6 @@ from meterbook.ops.importing.loading import Imported
 from meterbook.ops.opening import first_calendar, open_books, store_unknown_keys
 from meterbook.proxy.outbox.collector import HttpCollector
 from meterbook.proxy.outbox.dead_letters import DEAD_LETTERS
-from meterbook.reports.stats.analysis import AnalysisSelection, analysis
 from meterbook.reports.stats.diagnostics import Diagnostics, diagnostics
 from meterbook.reports.stats.query import RangeSelection
 from meterbook.storage.installation import read_installation
@@ -181,13 +180,7 @@ class Run:
 
     def _report(self) -> None:
         if isinstance(books := self.job.destination, Books):
-            selection = AnalysisSelection(by="model", org_id=self.job.org_id, start="2000-01-01")
-            if (answer := analysis(books.db, SERVICE, selection, now_ms())).rows:
-                say("\nAll that is in the books:")
-                print_analysis(answer, ["model"])
-                selection.filters = {"plan": ["subscription"]}
-                if on_plan := analysis(books.db, SERVICE, selection, now_ms()).totals.amount_micros:
-                    say(f"Of this, {amount(on_plan)} is what subscriptions' use would have cost.")
+            print_summary(books.db, self.job.org_id)
 
     def _deliver(self) -> None:
         if isinstance(server := self.job.destination, Server):

@@ -61,9 +61,12 @@ def import_(
     """Load calls from logs or a file. Running it again adds nothing."""
     from meterbook.cli import import_runs
     from meterbook.cli.output import printable
+    from meterbook.cli.status_files import StatusFiles
+    from meterbook.cli.status_refresh import leave_figures
     from meterbook.core.system.settings import load_settings
     from meterbook.ingest.sources.table.mapping import FieldMap
     from meterbook.ingest.sources.table.row_fields import TableOptions
+    from meterbook.ops.importing.destinations import Books
     from meterbook.ops.importing.job import ALL_TIME, Job
 
     def note(line: str) -> None:
@@ -102,6 +105,8 @@ def import_(
             run.load_file(format_ or "table", path)
         else:
             run.load_logs(places, run.job.log_loader(stack, settings.folder / "imports"), watch)
+            if isinstance(destination, Books):
+                leave_figures(destination.db, StatusFiles(settings, run.job.org_id))
     run.say_how_to_undo(to, data)
     if run.has_failed:
         raise typer.Exit(1)

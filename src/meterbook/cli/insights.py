@@ -1,14 +1,55 @@
 """What `report` prints for `--compare`, `--kinds`, `--forecast` and `--session`."""
 
+from collections.abc import Callable
+from typing import Any
+
 from msgspec import UNSET, structs
 
-from meterbook.cli.output import amount, label, print_table
-from meterbook.reports.insights.change import Compared, SpendChange
+from meterbook.cli.output import amount, label, print_note, print_table
+from meterbook.core.scope import SERVICE
+from meterbook.core.times import now_ms
+from meterbook.reports.insights.change import ChangeSelection, Compared, SpendChange
 from meterbook.reports.insights.forecast import Forecast
 from meterbook.reports.insights.kinds import Kinds
 from meterbook.reports.insights.sessions import SessionCalls
+from meterbook.reports.stats.analysis import AnalysisSelection, analysis
+from meterbook.storage.database import Database
 
 _CAUSES = ("Number of calls", "Mix of models", "Size of calls", "Cache use", "Prices")
+_PLANS = {
+    "api": "Paid by use:",
+    "subscription": "On a subscription, at API prices. This is not money that was spent:",
+}
+
+
+def print_plans_apart(
+    db: Database, selection: ChangeSelection, ask: Callable[..., Any], show: Callable[[Any], None]
+) -> None:
+    """Where subscriptions were used, show the view once for money and once for them."""
+    now = now_ms()
+    ever = AnalysisSelection(by="plan", org_id=selection.org_id, start="1970-01-01")
+    has_plans = any(row.plan == "subscription" for row in analysis(db, SERVICE, ever, now).rows)
+    whole, shown = ask(db, SERVICE, selection, now), {}
+    for plan in _PLANS if has_plans else ():
+        if plan in selection.filters.get("plan", _PLANS):
+            narrowed = structs.replace(selection, filters=selection.filters | {"plan": [plan]})
+            if _has_usage(answer := ask(db, SERVICE, narrowed, now)):
+                shown[plan] = answer
+    if "subscription" not in shown:
+        show(whole)
+        return
+    for place, (plan, answer) in enumerate(shown.items()):
+        print("\n" * bool(place) + _PLANS[plan])
+        show(answer)
+
+
+def _has_usage(answer: SpendChange | Kinds | Forecast | SessionCalls) -> bool:
+    if isinstance(answer, SpendChange):
+        periods = (answer.previous, answer.current)
+        return any(each.totals.requests or each.totals.amount_micros for each in periods)
+    if isinstance(answer, Forecast):
+        return bool(answer.spent_micros or answer.expected_micros)
+    return bool(answer.rows if isinstance(answer, Kinds) else answer.calls)
 
 
 def print_change(answer: SpendChange) -> None:
@@ -32,9 +73,9 @@ def print_change(answer: SpendChange) -> None:
     ]
     if rows:
         print()
-        print_table("Moved most|Which|Before>|After>|Change>", rows)
+        print_table("Moved most|Which~|Before>|After>|Change>", rows)
     if any(p.totals.unpriced or p.totals.unmeasured for p in (answer.previous, answer.current)):
-        print("Some requests have no price or no usage, and their cost is in neither period.")
+        print_note("Some requests have no price or no usage, and their cost is in neither period.")
 
 
 def print_kinds(answer: Kinds) -> None:
@@ -66,7 +107,9 @@ def print_session(answer: SessionCalls) -> None:
         for call in answer.calls
     )
     print_table(
-        f"Time|Agent|Model|Context>|Cached>|Cache lost|Cost ({answer.meta.currency})>", rows
+        f"Time|Agent~|Model~|Context>|Cached>|Cache lost|Cost ({answer.meta.currency})>",
+        rows,
+        gap=2,
     )
     if answer.is_cut:
         print("There are more calls. Give a later --start for them.")

@@ -25,6 +25,7 @@ from meterbook.cli import (
     maintenance,
     prices,
     proxying,
+    quotas,
     report,
     reviews,
     running,
@@ -41,6 +42,8 @@ app.command()(running.serve)
 app.command()(proxying.proxy)
 app.command("import")(importing.import_)
 app.command()(report.report)
+app.command()(quotas.quotas)
+app.command()(quotas.statusline)
 app.command()(statements.statement)
 app.command()(statements.close)
 app.command()(bills.reconcile)

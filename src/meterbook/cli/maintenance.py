@@ -42,8 +42,8 @@ def rebuild(
             calendar = read_installation(tx).calendar
         within = None
         if start or end:
-            start_ms = calendar.parse("start", start) if start else 0
-            within = (start_ms, calendar.parse("end", end) if end else LAST_MS)
+            start_ms = calendar.parse_edge("start", start, now_ms()) if start else 0
+            within = (start_ms, calendar.parse_edge("end", end, now_ms()) if end else LAST_MS)
             if within[0] > within[1]:
                 raise BadInput("start: is after end")
         with progress_bar("Rebuilding") as progress:

@@ -29,16 +29,17 @@ Listen = Annotated[str | None, text("HOST:PORT", "Default: 127.0.0.1:27300.")]
 Timezone = Annotated[str | None, text("ZONE", "The zone of new books. Default: this machine's.")]
 Org = Annotated[str | None, text("ID", "The org. Default: default.")]
 AnyOrg = Annotated[str | None, text("ID", "The org. Default: all.")]
-Start = Annotated[str | None, text("TIME", "From this time, or the beginning of this date.")]
-End = Annotated[str | None, text("TIME", "Up to, but not including, this time or date.")]
-Where = Annotated[list[str] | None, text("DIMENSION=VALUE", "Only what matches. Can be repeated.")]
-By = Annotated[
+Start = Annotated[
     str | None,
     text(
-        "DIMENSION",
-        f"Break down by one, or two as a,b: {', '.join(DIMENSIONS)}, team, session or tag.NAME.",
+        "TIME",
+        "From a time, a date, today, yesterday, 5h or 7d.",
     ),
 ]
+End = Annotated[str | None, text("TIME", "Up to, but not including, this. Written like --start.")]
+Where = Annotated[list[str] | None, text("DIMENSION=VALUE", "Only what matches. Can be repeated.")]
+BREAKDOWNS = f"{', '.join(DIMENSIONS)}, team, session or tag.NAME"
+By = Annotated[str | None, text("DIMENSION", f"Break down by one, or two as a,b: {BREAKDOWNS}.")]
 Token = Annotated[
     str | None, typer.Option("--token", envvar="METERBOOK_TOKEN", metavar="TOKEN", help="For --to.")
 ]

@@ -1,24 +1,23 @@
 """Prints tables, amounts and JSON. Whatever a sender wrote is shown as plain text."""
 
 import re
+import shutil
 import sys
+import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
+from itertools import zip_longest
 from typing import TypeVar
 
 import msgspec
-from rich.cells import cell_len
-from rich.console import Console
-from rich.markup import escape
-from rich.progress import Progress
 
 from meterbook.core.money import from_micros
 from meterbook.core.paging import PAGE_SIZE_MAX, Page, Paging
 
 Item = TypeVar("Item")
 
-_GAP = "   "
+_FOLDED_WIDTH_MIN = 10
 
 
 def print_json(content: object) -> None:
@@ -54,29 +53,70 @@ def printable(text: str) -> str:
     )
 
 
+def width_of(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def terminal_width() -> int:
+    return max(40, shutil.get_terminal_size().columns)
+
+
+def print_note(text: str) -> None:
+    print(textwrap.fill(printable(text), terminal_width(), break_on_hyphens=False))
+
+
 def print_table(
-    headings: str, rows: Iterable[Sequence[object]], footer: Sequence[object] = ()
+    headings: str,
+    rows: Iterable[Sequence[object]],
+    footer: Sequence[object] = (),
+    gap: int = 3,
 ) -> None:
     """`headings` are separated by `|`. One that ends in `>` is aligned right.
 
-    No line is cut to the terminal's width. A figure that wraps can be read, but a cut one misleads.
+    Nothing is cut to the terminal's width, because a cut figure misleads and two cut names look
+    alike. Under a heading that ends in `~`, text that does not fit goes on in the next line.
     """
     titles = headings.split("|")
-    top = [title.removesuffix(">") for title in titles]
+    top = [title.rstrip(">~") for title in titles]
     body, bottom = [list(map(_cell, row)) for row in rows], list(map(_cell, footer))
-    widths = [max(map(cell_len, column)) for column in zip(top, *body, bottom or top, strict=True)]
-    rule = "─" * (sum(widths) + len(_GAP) * (len(widths) - 1))
+    widths = [max(map(width_of, column)) for column in zip(top, *body, bottom or top, strict=True)]
+    foldable = [place for place, title in enumerate(titles) if title.endswith("~")]
+    for _ in range(sum(widths) + gap * (len(widths) - 1) - terminal_width() if foldable else 0):
+        widest = max(foldable, key=widths.__getitem__)
+        widths[widest] -= widths[widest] > _FOLDED_WIDTH_MIN
+    rule = "─" * (sum(widths) + gap * (len(widths) - 1))
+
+    def lines(cells: Sequence[str]) -> str:
+        pieces = (_pieces(cell, width) for cell, width in zip(cells, widths, strict=True))
+        return "\n".join(map(line, zip_longest(*pieces, fillvalue="")))
 
     def line(cells: Sequence[str]) -> str:
-        pads = (" " * (width - cell_len(cell)) for cell, width in zip(cells, widths, strict=True))
+        pads = (" " * (width - width_of(cell)) for cell, width in zip(cells, widths, strict=True))
         aligned = zip(cells, pads, titles, strict=True)
-        return _GAP.join(
-            p + c if title.endswith(">") else c + p for c, p, title in aligned
-        ).rstrip()
+        return (
+            (" " * gap)
+            .join(p + c if title.endswith(">") else c + p for c, p, title in aligned)
+            .rstrip()
+        )
 
     if not sys.stdout.encoding.lower().startswith("utf"):
         rule = rule.replace("─", "-")
-    print(line(top), rule, *map(line, body), *([rule, line(bottom)] if bottom else []), sep="\n")
+    print(lines(top), rule, *map(lines, body), *([rule, line(bottom)] if bottom else []), sep="\n")
+
+
+def _pieces(text: str, width: int) -> list[str]:
+    if width_of(text) <= width:
+        return [text]
+    pieces = [""]
+    for character in text:
+        if width_of(pieces[-1] + character) > width:
+            pieces.append("    ")
+        pieces[-1] += character
+    return pieces
 
 
 def _cell(value: object) -> str:
@@ -113,7 +153,13 @@ def print_page(
 @contextmanager
 def progress_bar(name: str) -> Iterator[Callable[[float], None]]:
     """Gives a function to tell how much is done, from 0 to 1. Drawn only on a terminal."""
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task(escape(name), total=1)
         yield lambda done: bar.update(task, completed=done)

@@ -1,12 +1,11 @@
 """`report`."""
 
-from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from meterbook.cli.options import (
-    By,
+    BREAKDOWNS,
     Data,
     Database,
     End,
@@ -23,19 +22,21 @@ from meterbook.core.dimensions import DEFAULT_ORG
 from meterbook.core.errors import BadInput
 
 if TYPE_CHECKING:
-    from meterbook.reports.stats.analysis import Analysis
-    from meterbook.reports.stats.figures import Measures
-    from meterbook.reports.stats.query import AnswerMeta
     from meterbook.storage.database import Database as Books
+
+_USUAL = "the last 30 days"
 
 
 def report(
     org: Org = None,
     start: Start = None,
     end: End = None,
-    by: By = None,
+    by: Annotated[
+        str | None,
+        text("WHAT", f"One, or two as a,b, of: day, week, month, window, {BREAKDOWNS}."),
+    ] = None,
     where: Where = None,
-    limit: Annotated[int, typer.Option(metavar="N", help="Rows shown with --by.")] = 50,
+    limit: Annotated[int | None, text("N", "Rows shown. Default: 50, or every period.")] = None,
     tz: Annotated[str | None, text("ZONE", "Count days in this zone.")] = None,
     compare: Annotated[
         bool, typer.Option("--compare", help="Say why it differs from before.")
@@ -52,14 +53,7 @@ def report(
     data: Data = None,
     database: Database = None,
 ) -> None:
-    """Show spend and usage, by day or by a dimension. Default: the last 30 days."""
-    from meterbook.cli.output import print_json
-    from meterbook.core.scope import SERVICE
-    from meterbook.core.times import now_ms
-    from meterbook.ops.printed_ids import with_whole_ids
-    from meterbook.reports.stats.analysis import Analysis, AnalysisSelection, analysis
-    from meterbook.reports.stats.overview import Overview, OverviewSelection, overview
-
+    """Show spend and usage, by period or by a dimension. Default: the last 30 days."""
     given = {
         "org_id": org,
         "start": start,
@@ -76,29 +70,45 @@ def report(
     }
     if len(chosen := [name for name, is_given in views.items() if is_given]) > 1:
         raise BadInput(f"{' and '.join(chosen)}: give only one")
-    if chosen and not by:
-        with books(data, database) as db:
-            _print_insight(db, chosen[0], given, against, session, json)
-        return
-    answer: Analysis | Overview
     with books(data, database) as db:
-        if by is None:
-            answer = overview(
-                db, SERVICE, with_whole_ids(db, org, checked(OverviewSelection, **given)), now_ms()
-            )
+        if chosen and not by:
+            _print_insight(db, chosen[0], given, against, session, json)
         else:
-            selection = checked(AnalysisSelection, by=by, limit=limit, **given)
-            answer = analysis(db, SERVICE, with_whole_ids(db, org, selection), now_ms())
+            _print_usage(db, given, by, limit, json)
+
+
+def _print_usage(
+    db: "Books", given: dict[str, Any], by: str | None, limit: int | None, json: bool
+) -> None:
+    from meterbook.cli import usage_table
+    from meterbook.cli.output import print_json, print_note
+    from meterbook.core.scope import SERVICE
+    from meterbook.core.times import now_ms
+    from meterbook.ops.printed_ids import with_whole_ids
+    from meterbook.reports.stats.analysis import AnalysisSelection, analysis
+    from meterbook.reports.stats.overview import OverviewSelection, overview
+
+    org = given["org_id"]
+    if json and by is None:
+        whole = with_whole_ids(db, org, checked(OverviewSelection, **given))
+        print_json(overview(db, SERVICE, whole, now_ms()))
+        return
+    by, plans = "day" if by is None else by, None if json else "apart"
+    selection = checked(AnalysisSelection, by=by, limit=limit, plans=plans, **given)
+    answer = analysis(db, SERVICE, with_whole_ids(db, org, selection), now_ms())
+    names, within = by.split(","), "this range"
+    if not (given["start"] or given["end"]):
+        within = next((f"the last 12 {n}s" for n in names if n in ("week", "month")), _USUAL)
     if json:
         print_json(answer)
-    elif isinstance(answer, Analysis) and any(map(_has_usage, answer.rows)):
-        print_analysis(answer, (by or "").split(","))
-    elif isinstance(answer, Overview) and any(map(_has_usage, answer.series)):
-        days = [([str(bucket.start.date())], bucket) for bucket in answer.series]
-        _print_report(["day"], days, answer.totals, answer.meta)
+    elif answer.rows:
+        usage_table.print_rows(answer, names)
+        usage_table.print_notes(answer, names, None if within == "this range" else within)
     else:
-        within = "this range" if start or end else "the last 30 days"
-        print(f"No usage in {within} for the org {org or DEFAULT_ORG}. See --start, --end, --org.")
+        print_note(
+            f"No usage in {within} for the org {org or DEFAULT_ORG}. See --start, --end and "
+            "--org. To read your coding tools' logs, run: meterbook import"
+        )
 
 
 def _print_insight(
@@ -130,71 +140,7 @@ def _print_insight(
         "--session": (sessions.session_calls, insights.print_session),
     }
     ask, show = views[view]
-    (print_json if json else show)(ask(db, SERVICE, selection, now_ms()))
-
-
-def print_analysis(answer: "Analysis", by: list[str]) -> None:
-    from meterbook.reports.stats.analysis import field_of
-
-    rows: list[tuple[list[str], Measures]] = [
-        ([_label(answer.names, name, getattr(row, field_of(name))) for name in by], row)
-        for row in answer.rows
-    ]
-    rows.append((["(all others)", ""][: len(by)], answer.other))
-    _print_report(by, rows, answer.totals, answer.meta)
-
-
-def _has_usage(figures: "Measures") -> bool:
-    return bool(figures.requests or figures.executions or figures.amount_micros)
-
-
-def _label(names: dict[str, dict[str, str]], dimension: str, value: str) -> str:
-    from meterbook.cli.output import label
-
-    return names.get(dimension, {}).get(value) or label(dimension, value)
-
-
-def _print_report(
-    names: list[str],
-    rows: Iterable[tuple[list[str], "Measures"]],
-    totals: "Measures",
-    meta: "AnswerMeta",
-) -> None:
-    from meterbook.cli.output import amount, count, print_table
-
-    columns = {"Requests>": "requests", "Input>": "input_tokens"}
-    for heading, measure in (
-        ("Cache read>", "cache_read_tokens"),
-        ("Cache write>", "cache_write_tokens"),
-    ):
-        if getattr(totals, measure):
-            columns[heading] = measure
-    columns["Output>"] = "output_tokens"
-
-    def cells(figures: "Measures") -> list[object]:
-        cost = amount(figures.amount_micros)
-        if not figures.amount_micros and (figures.unpriced or figures.unmeasured):
-            cost = "unpriced" if figures.unpriced else "unmeasured"
-        return [*(getattr(figures, measure) for measure in columns.values()), cost]
-
-    print_table(
-        "|".join([*(name.capitalize() for name in names), *columns, f"Cost ({meta.currency})>"]),
-        ([*labels, *cells(figures)] for labels, figures in rows if _has_usage(figures)),
-        ["Total", *[""] * (len(names) - 1), *cells(totals)],
-    )
-    if names == ["day"]:
-        print(f"Days are in {meta.timezone}.")
-    if totals.unpriced:
-        print(
-            f"Not in the cost: {count(totals.unpriced, 'request')} with no price. "
-            "Try: meterbook prices update, then meterbook ledger settle"
-        )
-    if totals.approximate:
-        print(
-            f"The cost of {count(totals.approximate, 'request')} is approximate. "
-            "For the reasons: meterbook export requests --only approximate"
-        )
-    if totals.inconsistent:
-        print(f"The counts of {count(totals.inconsistent, 'request')} are inconsistent.")
-    if totals.unmeasured:
-        print(f"Not in the cost: {count(totals.unmeasured, 'request')} with no usage reported.")
+    if json:
+        print_json(ask(db, SERVICE, selection, now_ms()))
+    else:
+        insights.print_plans_apart(db, selection, ask, show)

@@ -7,12 +7,24 @@ from typing import Literal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from meterbook.core.errors import BadInput
-from meterbook.core.times import DAY_MS, HOUR_MS, LAST_MS, MINUTE_MS, parse_time, to_datetime, to_ms
+from meterbook.core.times import (
+    DAY_MS,
+    HOUR_MS,
+    LAST_MS,
+    MINUTE_MS,
+    SECOND_MS,
+    duration_seconds,
+    is_duration_with_unit,
+    parse_time,
+    to_datetime,
+    to_ms,
+)
 
 Grain = Literal["minute", "hour", "day", "month"]
 BUCKETS_MAX = 2_400
 # `datetime` cannot name the day after the last one, so buckets stop short of it.
 LAST_BUCKET_MS = LAST_MS - 3 * DAY_MS
+_LAST_MONDAY = date(9999, 12, 20)
 
 
 class Calendar:
@@ -32,6 +44,19 @@ class Calendar:
     def parse(self, field: str, value: int | str) -> int:
         """Read a time, or a date meaning its local beginning."""
         return parse_time(field, value, self.zone)
+
+    def parse_edge(self, field: str, value: str, now_ms: int) -> int:
+        """Read an end of a range, which can also be `today`, `yesterday` or a duration ago."""
+        if (word := value.lower()) in ("today", "yesterday"):
+            today_ms = self.floor("day", now_ms)
+            return today_ms if word == "today" else self.floor("day", today_ms - 1)
+        if is_duration_with_unit(value):
+            return max(0, now_ms - round(duration_seconds(value) * SECOND_MS))
+        try:
+            return self.parse(field, value)
+        except BadInput as error:
+            also = "you can also write today, yesterday or a duration such as 7d"
+            raise BadInput(f"{error}; {also}") from None
 
     def local(self, instant_ms: int) -> datetime:
         return to_datetime(min(instant_ms, LAST_BUCKET_MS)).astimezone(self.zone)
@@ -61,6 +86,12 @@ class Calendar:
             return self._hour(instant_ms)
         start_ms = instant_ms - instant_ms % MINUTE_MS
         return start_ms, start_ms + MINUTE_MS
+
+    def week(self, instant_ms: int) -> tuple[int, int]:
+        """As `bucket`, for the week from Monday."""
+        day = self.local(self._day(instant_ms)[0]).date()
+        monday = day - timedelta(days=day.weekday())
+        return self.start_of(monday), self.start_of(min(monday, _LAST_MONDAY) + timedelta(days=7))
 
     def edges(self, grain: Grain, start_ms: int, end_ms: int) -> list[int]:
         """The beginning of every bucket that a range touches, then the end of the last."""

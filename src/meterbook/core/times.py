@@ -14,6 +14,8 @@ SECOND_MS = 1_000
 MINUTE_MS = 60_000
 HOUR_MS = 3_600_000
 DAY_MS = 86_400_000
+# A subscription meters its use in windows of this length.
+PLAN_WINDOW_MS = 5 * HOUR_MS
 
 # `fromisoformat` accepts too much by itself. For example, it reads 10.30 as ten o'clock.
 ISO_TIME = re.compile(
@@ -81,6 +83,11 @@ def parse_time(field: str, value: int | str, zone: tzinfo = UTC) -> int:
     if not -DAY_MS <= instant_ms <= LAST_MS:
         raise BadInput(f"{field}: must be between the years 1970 and 9999")
     return instant_ms
+
+
+def is_duration_with_unit(text: str) -> bool:
+    """Where a time is expected too, a bare number such as 2026 must not pass for seconds."""
+    return len(text) < 80 and text[-1:].isalpha() and bool(re.fullmatch(DURATION, text, re.ASCII))
 
 
 def duration_seconds(duration: str) -> float:

@@ -164,7 +164,7 @@ def test_every_dimension_filters_and_text_stays_text(books):
 
 def test_a_bad_parameter_is_named(books):
     bad = [
-        {"start": "yesterday"},
+        {"start": "last week"},
         {"start": ""},
         {"start": "2026-03-01T10.5Z"},
         {"start": "2026-03-01T10:00+08:99"},

@@ -93,8 +93,8 @@ def _run(
     with db.read() as tx:
         calendar, version = read_installation(tx).calendar, _prices_version(tx)
     unsaved = _unsaved(scope, request, calendar)
-    start_ms = 0 if request.start is None else calendar.parse("start", request.start)
-    end_ms = LAST_MS if request.end is None else calendar.parse("end", request.end)
+    start_ms = 0 if request.start is None else calendar.parse_edge("start", request.start, clock())
+    end_ms = LAST_MS if request.end is None else calendar.parse_edge("end", request.end, clock())
     if start_ms > end_ms:
         raise BadInput("start: is after end")
     filters = {} if request.model is None else {"model": [request.model]}

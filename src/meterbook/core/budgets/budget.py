@@ -1,7 +1,6 @@
 """A budget, its periods, and which budgets a call counts under. Pure."""
 
 from collections.abc import Iterator, Mapping
-from datetime import timedelta
 from functools import lru_cache
 from typing import Annotated, Literal, NamedTuple
 
@@ -78,12 +77,9 @@ def pool_of(budget_id: str, budget: Budget, value: str | None, within: tuple[int
 def period_at(period: Period, calendar: Calendar, at_ms: int) -> tuple[int, int]:
     if period in ("total", "balance"):
         return 0, LAST_MS
-    if period == "month":
-        return calendar.bucket("month", at_ms)
-    day = calendar.local(calendar.floor("day", at_ms)).date()
-    first = day - timedelta(days=day.weekday() if period == "week" else 0)
-    after = first + timedelta(days=7 if period == "week" else 1)
-    return calendar.start_of(first), calendar.start_of(after)
+    if period == "week":
+        return calendar.week(at_ms)
+    return calendar.bucket("month" if period == "month" else "day", at_ms)
 
 
 class Matcher:

@@ -108,10 +108,11 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         return roles
 
 
-def load_settings(**flags: object) -> Settings:
+def load_settings(*, in_working_folder: bool = True, **flags: object) -> Settings:
     given = _from_environment() | {name: v for name, v in flags.items() if v is not None}
     default_folder = user_data_dir("meterbook", appauthor=False)
-    from_file = _from_file(Path(str(given.get("data", default_folder))).expanduser())
+    data_folder = Path(str(given.get("data", default_folder))).expanduser()
+    from_file = _from_file([Path(), data_folder] if in_working_folder else [data_folder])
     # At a terminal, routine log lines would bury the links and addresses that are printed there.
     defaults = {"data": default_folder} | ({"log_level": "warning"} if sys.stderr.isatty() else {})
     try:
@@ -131,9 +132,9 @@ def _from_environment() -> dict[str, object]:
     return found
 
 
-def _from_file(data_folder: Path) -> dict[str, object]:
-    """Read the file in the working folder, or else the one in the data folder."""
-    for path in (Path(_FILE_NAME), data_folder / _FILE_NAME):
+def _from_file(folders: list[Path]) -> dict[str, object]:
+    """Read the file in the first folder that has one."""
+    for path in (folder / _FILE_NAME for folder in folders):
         if path.is_file():
             try:
                 found = tomllib.loads(path.read_text(encoding="utf-8-sig"))

@@ -69,8 +69,8 @@ def spend_change(
     with db.read() as tx:
         later = make_query(tx, scope, selection, now_ms)
         if selection.previous_start and selection.previous_end:
-            start_ms = later.calendar.parse("previous_start", selection.previous_start)
-            end_ms = later.calendar.parse("previous_end", selection.previous_end)
+            start_ms = later.calendar.parse_edge("previous_start", selection.previous_start, now_ms)
+            end_ms = later.calendar.parse_edge("previous_end", selection.previous_end, now_ms)
             if start_ms > end_ms:
                 raise BadInput("previous_start: is after previous_end")
         else:

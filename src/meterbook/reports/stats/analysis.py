@@ -1,9 +1,10 @@
-"""Usage broken down by one or two dimensions."""
+"""Usage broken down by one or two dimensions, of which one can be a period."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime
 from functools import lru_cache
 from operator import attrgetter, sub
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType, defstruct
 from msgspec.structs import astuple, replace
@@ -35,8 +36,9 @@ from meterbook.reports.stats.query import (
     meta_of,
     period_before,
 )
+from meterbook.reports.stats.timeline import PERIODS, by_period, whole_periods
 from meterbook.storage.database import Database
-from meterbook.storage.labels import Filters
+from meterbook.storage.labels import Filters, both
 from meterbook.storage.log.leaders import leaders
 from meterbook.storage.log.scan import Basis, Scan
 from meterbook.storage.overflow import is_full
@@ -44,6 +46,7 @@ from meterbook.storage.sessions import of_sessions
 from meterbook.storage.transaction import Row, Transaction
 
 ROWS_MAX = 10_000
+_ROWS = 50
 _SUMS = {
     "amount_micros": " + ".join(MONEY_MEASURES),
     "total_tokens": "input_tokens + cache_read_tokens + cache_write_tokens + output_tokens",
@@ -55,6 +58,7 @@ AnalysisRow: Any = defstruct(
     "AnalysisRow",
     [
         *((name, str | UnsetType, UNSET) for name in (*NAMES, SESSION)),
+        *((name, datetime | UnsetType, UNSET) for name in PERIODS),
         ("previous", Measures | UnsetType, UNSET),
     ],
     bases=(Measures,),
@@ -64,12 +68,17 @@ AnalysisRow: Any = defstruct(
 
 class AnalysisSelection(RangeSelection, kw_only=True):
     by: Annotated[
-        str, Meta(description="A dimension, `team`, `session` or `tag.NAME`; or two, as a,b")
+        str,
+        Meta(
+            description="A dimension, `team`, `session` or `tag.NAME`; or two, as a,b. "
+            "One of them can be `day`, `week`, `month` or `window`"
+        ),
     ]
-    limit: RowLimit = 50
+    limit: Annotated[RowLimit, Meta(description="Default: 50, or all with a period")] | None = None
     sort: Sort = "amount_micros"
     basis: Basis = "occurred"
     compare: Compare | None = None
+    plans: Annotated[Literal["apart"], Meta(description="Adds `subscription_micros`")] | None = None
 
 
 class Analysis(Struct, kw_only=True):
@@ -84,15 +93,29 @@ class Analysis(Struct, kw_only=True):
 
 def analysis(db: Database, scope: Scope, selection: AnalysisSelection, now_ms: int) -> Analysis:
     scope.require(*READERS, "user")
-    by, figures = breakdowns(scope, selection.by), shown(scope, selection.basis)
+    by, figures = breakdowns(scope, selection.by, PERIODS), shown(scope, selection.basis)
+    period = _period_in(by)
+    if period and selection.compare:
+        raise BadInput(f"compare: cannot be given with by={period}")
+    if period == "window" and selection.basis == "booked":
+        raise BadInput("by: windows go by when the calls occurred, so leave out the basis")
+    limit = selection.limit or (ROWS_MAX if period else _ROWS)
     check_sort(scope, selection.sort, figures)
     measures = measures_of(figures)
     with db.read() as tx:
         query = make_query(tx, scope, selection, now_ms, selection.basis)
-        ranked, lag, few = largest(tx, query, by, figures, selection.sort, selection.limit)
-        listed = ranked[: selection.limit]
+        if period and selection.start is None:
+            query = whole_periods(query, period)
+        ranked, lag, few = largest(tx, query, by, figures, selection.sort, limit)
+        listed = ranked[:limit]
+        if period:
+            # The latest are kept, and then given in the order of time.
+            place = by.index(period)
+            listed = sorted(ranked, key=lambda row: -row[0][place])[:limit]
+            listed.sort(key=lambda row: row[0][place])
         names = names_for(tx, query.org_ids[0], by, [values for values, _ in listed])
         total = _total(tx, query, figures) if few else total_of(sums for _, sums in ranked)
+        on_plans = _on_plans(tx, query, by, few, listed, total) if selection.plans else None
         earlier: dict[Row, Sums] = {}
         if selection.compare:
             before = period_before(tx, query)
@@ -108,12 +131,15 @@ def analysis(db: Database, scope: Scope, selection: AnalysisSelection, now_ms: i
             earlier_total = _total(tx, before, figures) if few else total_of(earlier.values())
     rest = Sums(*map(sub, astuple(total), astuple(total_of(sums for _, sums in listed))))
     row_type = _row_type(tuple(name for name in by if name.startswith(TAG_PREFIX)))
-    return Analysis(
+    answer = Analysis(
         totals=Measures(*measures(total)),
         rows=[
             row_type(
                 *measures(sums),
-                **dict(zip(map(field_of, by), values, strict=True)),
+                **{
+                    field_of(name): query.calendar.local(value) if name == period else value
+                    for name, value in zip(by, values, strict=True)
+                },
                 previous=Measures(*measures(earlier.get(values, Sums())))
                 if selection.compare
                 else UNSET,
@@ -126,6 +152,34 @@ def analysis(db: Database, scope: Scope, selection: AnalysisSelection, now_ms: i
         previous=Measures(*measures(earlier_total)) if selection.compare else UNSET,
         meta=meta_of(query, lag),
     )
+    if on_plans:
+        for each, micros in zip((*answer.rows, answer.other, answer.totals), on_plans, strict=True):
+            each.subscription_micros = micros
+    return answer
+
+
+def _on_plans(
+    tx: Transaction,
+    query: Query,
+    by: Sequence[str],
+    few: Filters,
+    listed: Sequence[tuple[Row, Sums]],
+    total: Sums,
+) -> list[int]:
+    """What subscriptions' calls would have cost: in each listed row, in the rest, and in all."""
+    money = {name: name for name in ("amount_micros", *MONEY_MEASURES)}
+    plans = {"plan": both(query.filters.get("plan", ["subscription"]), ["subscription"])}
+    whole = _total(tx, replace(query, filters={**query.filters, **plans}), money).amount_micros
+    # Most books have one kind alone, and no rollup has the plan beside every other dimension.
+    parts = dict(listed) if whole else {}
+    if whole not in (0, total.amount_micros):
+        parts = dict(break_down(tx, query, by, money, "amount_micros", {**few, **plans})[0])
+    rows = [parts.get(values, Sums()).amount_micros for values, _ in listed]
+    return [*rows, whole - sum(rows), whole]
+
+
+def _period_in(by: Sequence[str]) -> str | None:
+    return next((name for name in by if name in PERIODS), None)
 
 
 def field_of(dimension: str) -> str:
@@ -152,7 +206,7 @@ def largest(
     is_merged = "team" in by or any(
         name in BOUNDED and is_full(tx, query.org_ids[0], name) for name in by
     )
-    if tag and not is_merged and not of_sessions(query.filters):
+    if tag and not is_merged and not _period_in(by) and not of_sessions(query.filters):
         scan = Scan(
             0,
             query.head.event_seq,
@@ -164,7 +218,7 @@ def largest(
         found = leaders(tx, scan, by, _SUMS.get(figures[sort], figures[sort]), count)
         if len(values := {group[by.index(tag)] for group in found}) <= 2 * ROWS_MAX:
             few[tag] = sorted(values)
-    return *break_down(tx, replace(query, filters={**query.filters, **few}), by, figures, sort), few
+    return *break_down(tx, query, by, figures, sort, few), few
 
 
 def _total(tx: Transaction, query: Query, figures: dict[str, str]) -> Sums:
@@ -172,29 +226,43 @@ def _total(tx: Transaction, query: Query, figures: dict[str, str]) -> Sums:
 
 
 def break_down(
-    tx: Transaction, query: Query, by: Sequence[str], figures: dict[str, str], sort: str
+    tx: Transaction,
+    query: Query,
+    by: Sequence[str],
+    figures: dict[str, str],
+    sort: str,
+    narrowed_to: Filters | None = None,
 ) -> tuple[list[tuple[Row, Sums]], int]:
     """Every group that has a figure to show, largest first, and the rollup's lag."""
-    columns = list(dict.fromkeys("account" if name == "team" else name for name in by))
-    table = aggregate(tx, query, MONEY_OVERVIEW, None, columns, figures.values())
+    period, narrowed_to = _period_in(by), narrowed_to or {}
+    columns = list(dict.fromkeys("account" if n == "team" else n for n in by if n != period))
+    table: Mapping[Row, Sums]
+    if period:
+        table, lag = by_period(tx, query, period, columns, figures.values(), narrowed_to)
+    else:
+        narrowed = replace(query, filters={**query.filters, **narrowed_to})
+        table, _, lag = aggregate(tx, narrowed, MONEY_OVERVIEW, None, columns, figures.values())
     teams = teams_at(tx, query.org_ids[0], query.end_ms, or_first=True) if "team" in by else {}
     parts: dict[Row, list[Sums]] = {}
-    for key, sums in table.sums.items():
-        value = dict(zip(columns, key[1:], strict=True))
+    for key, sums in table.items():
+        value = dict(zip((period, *columns), key, strict=True))
         value["team"] = teams.get(value.get("account", ""), "")
         parts.setdefault(tuple(value[name] for name in by), []).append(sums)
     groups = [(key, each[0] if len(each) == 1 else total_of(each)) for key, each in parts.items()]
     shown_of = attrgetter(*figures.values())
     visible = [group for group in groups if any(shown_of(group[1]))]
-    return sorted(visible, key=lambda row: (-getattr(row[1], figures[sort]), row[0])), table.lag
+    return sorted(visible, key=lambda row: (-getattr(row[1], figures[sort]), row[0])), lag
 
 
-def breakdowns(scope: Scope, by: str) -> list[str]:
+def breakdowns(scope: Scope, by: str, periods: Sequence[str] = ()) -> list[str]:
     names = by.split(",")
     if len(names) > 2 or len(set(names)) < len(names):
         raise BadInput("by: must name one dimension, or two different ones")
-    for name in names:
-        check_dimension(scope, name, "by", NAMES)
+    dimensions = [name for name in names if name not in periods]
+    if len(names) - len(dimensions) > 1:
+        raise BadInput(f"by: can name only one of {', '.join(periods)}")
+    for name in dimensions:
+        check_dimension(scope, name, "by", (*periods, *NAMES))
         if scope.role == "user" and name not in USERS_MAY_GROUP_BY and not is_tag(name):
             raise Forbidden(f"by: users may choose from {', '.join(USERS_MAY_GROUP_BY)}")
     return names

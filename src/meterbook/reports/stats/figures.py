@@ -61,6 +61,8 @@ class Measures(Struct):
     output_tokens: Figure = UNSET
     reasoning_tokens: Figure = UNSET
     total_tokens: Figure = UNSET
+    # The part of the amount that is no money. It is given only where it is asked for.
+    subscription_micros: Figure = UNSET
 
 
 def shown(scope: Scope, basis: Basis) -> dict[str, str]:

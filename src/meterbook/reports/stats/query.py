@@ -30,7 +30,13 @@ NAMES = (*DIMENSIONS, TEAM)
 Compare = Annotated[
     Literal["previous"], Meta(description="Also give the period of the same length before")
 ]
-When = Annotated[str, Meta(description="RFC 3339, or a date meaning its local beginning")]
+When = Annotated[
+    str,
+    Meta(
+        description="RFC 3339; a date, `today` or `yesterday`, meaning its local beginning; "
+        "or a duration back from now, such as `7d`"
+    ),
+]
 
 
 class Selection(Struct, kw_only=True):
@@ -77,11 +83,12 @@ def make_query(
     asked_for = scoped_filters(scope, selection.filters)
     installation = read_installation(tx)
     calendar = installation.calendar if selection.tz is None else calendar_for(selection.tz)
-    start_ms = None if selection.start is None else calendar.parse("start", selection.start)
+    start = selection.start
+    start_ms = None if start is None else calendar.parse_edge("start", start, now_ms)
     if selection.end is None:
         end_ms = max(now_ms + 1, start_ms or 0)
     else:
-        end_ms = calendar.parse("end", selection.end)
+        end_ms = calendar.parse_edge("end", selection.end, now_ms)
     if start_ms is None:
         start_ms = end_ms - DEFAULT_RANGE_MS
     if start_ms > end_ms:
