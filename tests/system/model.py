@@ -571,6 +571,8 @@ class Model:
         else:
             x.settled, in_doubt = cost(x.report, x.price)
             x.approximate = in_doubt or x.has_bad_units or x.report.amount is not None
+        if x.report.quality == "inconsistent" and not (x.rejected() or x.unpriced):
+            x.approximate = True
 
     def _price_again(self, org, start_ms, end_ms, now_ms, only_unpriced):
         change = 0

@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from typing import Annotated, Literal, NamedTuple, get_type_hints
 
-from meterbook.core.events.event import UsageEvent
-from meterbook.core.events.extras import read_name, read_source
+from meterbook.core.events.event import UsageEvent, source_of
 
 OUTCOMES = ("success", "failed", "canceled", "rejected")
 PLANS = ("api", "subscription")
@@ -43,8 +42,8 @@ class Dimensions(NamedTuple):
     tier: Annotated[str, Dimension(lambda e: e.service_tier)]
     endpoint: Annotated[str, Dimension(lambda e: e.request_path, is_bounded=True)]
     outcome: Annotated[str, Dimension(choices=OUTCOMES)]
-    source: Annotated[str, Dimension(lambda e: read_source(e.source) or "api", "group")]
-    client: Annotated[str, Dimension(lambda e: read_name(e.client), "group", is_bounded=True)]
+    source: Annotated[str, Dimension(source_of, "group")]
+    client: Annotated[str, Dimension(lambda e: e.client, "group", is_bounded=True)]
 
 
 DIMENSIONS: dict[str, Dimension] = {

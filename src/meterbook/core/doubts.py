@@ -11,8 +11,10 @@ Reason = Literal[
     "loose_match",
     "amount_set_aside",
     "unknown_band",
+    "inconsistent_usage",
     # Our own readers of replies report these.
     "malformed_usage",
+    "unread_usage",
     "assumed_model",
 ]
 

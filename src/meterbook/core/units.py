@@ -4,11 +4,13 @@ The units and their overlaps are the price catalogue's. A unit is described by a
 such as being input, or audio. It is a part of every unit that has only some of its traits.
 """
 
+import re
 from collections.abc import Collection, Mapping
-from decimal import Decimal
+from decimal import Decimal, InvalidOperation
 from typing import NamedTuple
 
 Quantity = int | Decimal
+Units = tuple[tuple[str, Quantity], ...]
 Traits = frozenset[tuple[str, str]]
 
 MILLION = 1_000_000
@@ -19,6 +21,10 @@ WEB_SEARCHES, REQUESTS = "web_searches", "requests"
 # An event has fields of its own for these. Unlike in an event, the input includes the cache.
 BUCKETS = (INPUT, OUTPUT, CACHE_READ, CACHE_WRITE, CACHE_WRITE_1H, REASONING)
 
+UNIT_NAME = re.compile(r"[a-z][a-z0-9_]{0,63}")
+_UNITS_MAX = 64
+_QUANTITY_MAX = 10**12
+_PLACES = Decimal("1e-12")
 _TOKENS = ("family", "tokens")
 
 # Each unit's traits, by its name.
@@ -72,3 +78,32 @@ def split(quantities: Mapping[str, Quantity], rates: Collection[str], registry: 
 
 def is_tokens(name: str) -> bool:
     return name.endswith("_tokens")
+
+
+def read_units(given: object) -> Units | None:
+    """In order of name, and without the zeros. None if any is malformed."""
+    if not isinstance(given, dict) or len(given) > _UNITS_MAX:
+        return None
+    found = []
+    for name, value in sorted(given.items()):
+        quantity = 0 if value is None else _quantity(value)
+        is_whole = isinstance(quantity, int)
+        if quantity is None or not UNIT_NAME.fullmatch(name) or (is_tokens(name) and not is_whole):
+            return None
+        if quantity:
+            found.append((name, quantity))
+    return tuple(found)
+
+
+def _quantity(value: object) -> Quantity | None:
+    if type(value) is int:
+        return value if 0 <= value <= _QUANTITY_MAX else None
+    # Our own JSON writes a Decimal as text. A float's shortest spelling is what its sender wrote.
+    try:
+        number = Decimal(str(value)[:64]) if isinstance(value, str | float | Decimal) else None
+        if number is None or not 0 <= number <= _QUANTITY_MAX:
+            return None
+    except InvalidOperation:
+        return None
+    number = number.quantize(_PLACES)
+    return int(number) if number == int(number) else Decimal(format(number.normalize(), "f"))

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from meterbook.protocols.body import Body
 from meterbook.protocols.bounds import Worst
 from meterbook.protocols.reader import Reader, Session
 from meterbook.protocols.request import RequestFields, read_model
+from meterbook.protocols.usage import ReportedUsage
 
 # In a route, this stands for the method of a request that opens a WebSocket.
 WEBSOCKET = "WEBSOCKET"
@@ -83,6 +84,8 @@ class Protocol:
     context_in_url: tuple[tuple[str, str, str], ...] = ()
     # The parameter that asks for the page of a list after some id.
     after_parameter: str = "after"
+    # Reads a usage object that has come without its reply.
+    parse_usage: Callable[[dict[str, Any]], ReportedUsage]
 
     # The headers that can carry a key. The proxy sends a key in the first.
     auth_headers: tuple[str, ...]

@@ -9,8 +9,7 @@ from msgspec import Struct, field, structs
 from meterbook.core import units
 from meterbook.core.doubts import SENDERS_DOUBT, Reason, doubt
 from meterbook.core.errors import BadInput
-from meterbook.core.events.event import COUNT_MAX, UsageEvent
-from meterbook.core.events.extras import TEXT_LENGTH_MAX, UNKNOWN_FIELDS_MAX
+from meterbook.core.events.event import COUNT_MAX, TEXT_LENGTH_MAX, UNKNOWN_FIELDS_MAX, UsageEvent
 from meterbook.core.units import Quantity
 from meterbook.protocols.counts import Counts
 

@@ -9,9 +9,10 @@ from sqlalchemy import ColumnElement, and_, case, select
 
 from meterbook.core.digests import digest64
 from meterbook.core.dimensions import DIMENSIONS, Dimensions
-from meterbook.core.events.extras import SOURCES, Units, read_units
+from meterbook.core.events.event import SOURCES
 from meterbook.core.events.usage import Usage
 from meterbook.core.execution import Execution, Verdict, labels_of
+from meterbook.core.units import Units, read_units
 from meterbook.storage.hints import unindexed
 from meterbook.storage.labels import with_tags
 from meterbook.storage.numbering import Numbering

@@ -30,9 +30,10 @@ def test_an_event_is_refused_or_its_copy_means_the_same_and_can_be_stored(change
     odd, good = split_batch(
         json.dumps({"events": [call("a") | changes, call("b")]}).encode()
     ).events
-    assert decode_event(good)[0].event_id == "b"
+    assert decode_event(good).event.event_id == "b"
     try:
-        event, copy = decode_event(odd)
+        decoded = decode_event(odd)
+        event, copy = decoded.event, decoded.copy
         times = times_of(event)
     except BadInput:
         return

@@ -414,6 +414,8 @@ export const chinese = {
     "模型名称只是与 {detail} 相近，使用的是后者的价格。",
   "The amount reported in {detail} could not be converted.": "以 {detail} 上报的金额无法换算。",
   "A count in the reply could not be read: {detail}.": "响应中有一项计数无法读取：{detail}。",
+  "Its counts contradict each other.": "它的各项计数相互矛盾。",
+  "Its usage has a count that is not known: {detail}.": "它的用量中有一项无法识别的计数：{detail}。",
   "The reply does not say which model did this part.": "响应没有说明这一部分由哪个模型完成。",
   "Twelve-hour cache writes": "十二小时缓存写入",
   "Tools' results": "工具结果",

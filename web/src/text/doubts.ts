@@ -10,6 +10,8 @@ const REASONS = new Map<string, Text>(
     amount_set_aside: "The amount reported in {detail} could not be converted.",
     malformed_usage: "A count in the reply could not be read: {detail}.",
     unknown_band: "It is a sum of calls, some of which may have had a long context.",
+    inconsistent_usage: "Its counts contradict each other.",
+    unread_usage: "Its usage has a count that is not known: {detail}.",
     assumed_model: "The reply does not say which model did this part.",
   } as const),
 );

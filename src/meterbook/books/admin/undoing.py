@@ -18,7 +18,6 @@ from meterbook.books.projector.loading import Loaded, load_for
 from meterbook.core.errors import NotFound
 from meterbook.core.events.decoding import decode_checked
 from meterbook.core.events.event import UsageEvent
-from meterbook.core.events.extras import read_hold
 from meterbook.core.execution import Execution
 from meterbook.core.paging import Paging, cursor_of
 from meterbook.core.scope import Scope
@@ -189,7 +188,7 @@ def _decide(
         else:
             result.reverted += 1
         if fullest and others[0][1].source == "proxy":
-            holds[others[0][0]] = read_hold(fullest.hold_micros) or 0
+            holds[others[0][0]] = fullest.hold_micros or 0
         if fullest and old.fact_id in dict(others):
             if (fullest.revision or 0) != old.revision:
                 calls.change(old, revised(old, fullest, loaded.prices), "undo", reason)

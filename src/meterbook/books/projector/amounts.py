@@ -12,7 +12,6 @@ from meterbook.books.ledger.kinds import kinds_json_of
 from meterbook.books.prices.price_book import PriceBook
 from meterbook.core.doubts import SENDERS_DOUBT, doubt, joined
 from meterbook.core.events.event import UsageEvent
-from meterbook.core.events.extras import read_price_context, read_units
 from meterbook.core.execution import Execution, PricedBy
 from meterbook.core.money import AMOUNT_MICROS_MAX, EXACT, to_micros
 from meterbook.core.prices.price_rules import Context
@@ -27,12 +26,10 @@ class _Amount(Struct, gc=False):
 
 def take_context(execution: Execution, event: UsageEvent) -> None:
     """A revision adds to the price context. If that changes it, the rates are looked up again."""
-    if not (execution.price_context or event.price_context or event.units is not None):
+    if not (execution.price_context or event.price_context):
         return
     old = _context_in(execution.price_context)[0]
-    new = {**dict(old), **(read_price_context(event.price_context) or {})}
-    if event.units is not None and read_units(event.units) is None:
-        new[SENDERS_DOUBT] = joined([new.get(SENDERS_DOUBT, ""), doubt("malformed_units")])
+    new = {**dict(old), **(event.price_context or {})}
     execution.price_context = msgspec.json.encode(new, order="sorted").decode() if new else ""
     if _context_in(execution.price_context)[0] != old:
         execution.card_id = 0
@@ -42,6 +39,8 @@ def settle(execution: Execution, event: UsageEvent | None, prices: PriceBook) ->
     amount = _amount_of(execution, event, prices)
     if amount.micros > AMOUNT_MICROS_MAX:
         raise OverflowError(f"event {execution.event_id!r} would cost more than 10^15 micros")
+    if execution.usage.quality == "inconsistent" and amount.priced_by != "unpriced":
+        amount.doubt = joined([amount.doubt, doubt("inconsistent_usage")])
     execution.priced_by, execution.settled_micros, execution.doubt = astuple(amount)
     execution.kinds_json = ""
     if execution.usage.units and amount.priced_by == "rates":

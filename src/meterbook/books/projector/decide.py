@@ -11,16 +11,10 @@ from meterbook.books.prices.price_book import PriceBook
 from meterbook.books.projector.amounts import settle, take_context
 from meterbook.core.dimensions import CANARY, ORG_ACCOUNT, Dimensions, dimensions_of
 from meterbook.core.events.event import UsageEvent, times_of
-from meterbook.core.events.extras import (
-    EXTRA_FIELDS,
-    read_import_id,
-    read_name,
-    read_source,
-    read_tags,
-)
 from meterbook.core.events.outcome import error_class_of, outcome_of
 from meterbook.core.events.usage import Usage, usage_of
 from meterbook.core.execution import Exclusion, Execution, Verdict
+from meterbook.core.tags import as_text
 from meterbook.protocols.address import is_free_path
 
 # A rejected call never reached an upstream, so it is known to have used nothing.
@@ -31,9 +25,11 @@ _NOTHING_USED = Usage(0, 0, 0, 0, 0, 0, 0, "measured")
 _OF_ONE_CALL = """event_id request_id revision event_time occurred_at ttft_ms latency_ms error_code
     error_message total_tokens input_tokens output_tokens reasoning_tokens cached_input_tokens
     cache_read_input_tokens cache_creation_input_tokens cache_creation_1h_input_tokens
-    web_search_requests billable_amount content_hash source_seq quota_headers"""
+    web_search_requests billable_amount content_hash source_seq quota_headers units price_context
+    unknown_usage_fields is_superseded request_count is_sum prompt_tokens_each response_id
+    session_id tags hold_micros import_id"""
 _shared_fields = attrgetter(
-    *(n for n in UsageEvent.__struct_fields__ if n not in (*_OF_ONE_CALL.split(), *EXTRA_FIELDS))
+    *(n for n in UsageEvent.__struct_fields__ if n not in _OF_ONE_CALL.split())
 )
 
 
@@ -67,8 +63,6 @@ class Labeller:
 def _kind_of(event: UsageEvent, controls: Sequence[Control], event_ms: int) -> object:
     return (
         _shared_fields(event),
-        read_source(event.source) if event.source else None,
-        read_name(event.client) if event.client else None,
         in_force(controls, event.binding_id or "", event_ms) if controls else None,
     )
 
@@ -90,9 +84,9 @@ def first_projection(
         event_time=event_ms,
         occurred_ms=occurred_ms,
         generate=event.generate is not False,
-        session=read_name(event.session_id) or "",
-        tags=read_tags(event.tags) or "",
-        import_id=(event.import_id and read_import_id(event.import_id)) or "",
+        session=event.session_id or "",
+        tags=as_text(event.tags) if event.tags else "",
+        import_id=event.import_id or "",
     )
     if verdict.anomaly_type == "pending_review":
         execution.review, execution.claim_json = "open", msgspec.json.encode(claim).decode()
@@ -147,7 +141,7 @@ def _take_report(execution: Execution, event: UsageEvent, usage: Usage, prices: 
     execution.revision = event.revision or 0
     # What the first release stored has no source, and is never merged with another witness.
     if execution.dimensions.source and not execution.response_id:
-        execution.response_id = read_name(event.response_id) or ""
+        execution.response_id = event.response_id or ""
     execution.http_status = str(event.http_status_code or "")
     execution.error_class = error_class_of(event, outcome)
     execution.error_code = str(event.error_code or "")

@@ -8,8 +8,7 @@ from meterbook.books.owners.controls import load_controls
 from meterbook.books.prices.price_book import PriceBook
 from meterbook.books.projector.calls import Calls, Reply
 from meterbook.books.projector.decide import Labeller, first_projection
-from meterbook.core.events.event import UsageEvent, times_of
-from meterbook.core.events.extras import read_name, read_source
+from meterbook.core.events.event import UsageEvent, source_of, times_of
 from meterbook.core.execution import Execution
 from meterbook.storage.installation import read_installation
 from meterbook.storage.log.head import Head
@@ -63,9 +62,9 @@ def _replies_of(events: Sequence[UsageEvent], earlier: Sequence[Execution]) -> I
     without_id: dict[tuple[str, str], set[tuple[str, int]]] = {}
     revised = {(e.org_id, e.event_id) for e in events if e.revision} | stored.keys()
     for e in events if any(e.response_id for e in events) else ():
-        name, own = (e.org_id, e.event_id), (read_source(e.source) or "api", times_of(e)[0])
+        name, own = (e.org_id, e.event_id), (source_of(e), times_of(e)[0])
         if name not in revised:
-            if response_id := read_name(e.response_id):
+            if response_id := e.response_id:
                 yield Reply(e.org_id, response_id, *own)
             continue
         origins = without_id.pop(name, None) or {
@@ -73,7 +72,7 @@ def _replies_of(events: Sequence[UsageEvent], earlier: Sequence[Execution]) -> I
             stored.get(name, own),
         }
         origins.add(own)
-        if response_id := read_name(e.response_id):
+        if response_id := e.response_id:
             for origin in origins:
                 yield Reply(e.org_id, response_id, *origin)
         else:

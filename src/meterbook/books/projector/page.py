@@ -13,7 +13,6 @@ from meterbook.core.digests import digest64
 from meterbook.core.dimensions import ORG_ACCOUNT
 from meterbook.core.events.decoding import decode_checked
 from meterbook.core.events.event import UsageEvent
-from meterbook.core.events.extras import read_hold, read_name
 from meterbook.core.execution import Execution
 from meterbook.core.text import describe
 from meterbook.storage import lookup
@@ -76,7 +75,7 @@ def keys_of(waiting: Waiting) -> list[set[int]]:
             e.org_id,
             e.event_id,
             e.request_id,
-            read_name(e.response_id),
+            e.response_id,
             *stored.get((e.org_id, e.event_id), ()),
         )
         for e in waiting.events
@@ -116,7 +115,7 @@ def decide_page(tx: Transaction, head: Head, waiting: Waiting) -> Page:
             calls.change(old, new, "revision" if old else "new")
             fact_ids[name] = new.fact_id
             if new.dimensions.source == "proxy" and (old or event.hold_micros):
-                page.holds[new.fact_id] = read_hold(event.hold_micros) or 0
+                page.holds[new.fact_id] = event.hold_micros or 0
         page.ods_ids.append(ods_id)
         page.events.append(event)
     calls.finish()

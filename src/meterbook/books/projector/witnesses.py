@@ -9,7 +9,7 @@ from heapq import heapify, heappop, heappush
 from itertools import pairwise
 
 from meterbook.books.projector.decide import exclusion_of
-from meterbook.core.events.extras import SOURCES
+from meterbook.core.events.event import SOURCES
 from meterbook.core.execution import Execution, value_of
 from meterbook.core.tags import SESSION, TAG_PREFIX, TAGS_MAX, as_text, tags_in
 from meterbook.core.times import HOUR_MS

@@ -21,6 +21,13 @@ class Rejection(Struct):
     message: str
 
 
+class Omission(Struct):
+    """Something was left out of an event that is otherwise accepted."""
+
+    index: int
+    message: str
+
+
 class Receipt(Struct):
     """`contiguous_seq` says, for each `source_id`, up to which `source_seq` none is missing."""
 
@@ -28,6 +35,7 @@ class Receipt(Struct):
     duplicated: int = 0
     rejected: int = 0
     errors: list[Rejection] = []
+    warnings: list[Omission] = []
     contiguous_seq: dict[str, int] | UnsetType = UNSET
 
     def reject(self, index: int, cause: Exception) -> None:

@@ -1,21 +1,28 @@
 """From the bytes of one event to a checked event, and the raw copy that is kept of it."""
 
 import re
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from hashlib import sha256
 from itertools import accumulate
-from typing import Any
+from operator import attrgetter
+from typing import Any, TypeVar
 
 import msgspec
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from meterbook.core.errors import BadInput
 from meterbook.core.events.event import BILLABLE_AMOUNT_MAX, UsageEvent
-from meterbook.core.events.extras import EXTRA_FIELDS
+from meterbook.core.events.extras import EXTRA_FIELDS, finish_extras, read_extras
 from meterbook.core.money import check_decimal
+from meterbook.core.tags import sound_tags
 from meterbook.core.text import NAME_LENGTH_MAX, check_storable, clean_message, redact
 
+Event = TypeVar("Event", bound=UsageEvent)
+
 _ABSENT = Raw(b"")
+_NUL = "\\u0000"
+_PROBLEMS_MAX = 16
 _DIAGNOSTIC_FIELDS = ("error_code", "error_message")
 _COMPLETIONS = (None, "", "complete", "partial", "interrupted")
 _PRIVATE_FIELDS = ("messages", "prompt", "response", "api_key", "authorization")
@@ -30,7 +37,7 @@ _ALL_BUT_BRACKETS = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[^"\[\]{}]++')
 class _Received(UsageEvent, kw_only=True, gc=False):
     """An event as received.
 
-    It also names the fields that must be dropped, so that no second pass is needed to find them.
+    It also names the fields that must be dropped or translated, so that one pass finds them.
     """
 
     messages: Raw = _ABSENT
@@ -39,35 +46,112 @@ class _Received(UsageEvent, kw_only=True, gc=False):
     api_key: Raw = _ABSENT
     authorization: Raw = _ABSENT
     raw_headers_json: Raw = _ABSENT
+    usage: Raw = _ABSENT
+    prompt_tokens: Raw = _ABSENT
+    completion_tokens: Raw = _ABSENT
+    prompt_tokens_details: Raw = _ABSENT
+    completion_tokens_details: Raw = _ABSENT
+    input_tokens_details: Raw = _ABSENT
+    output_tokens_details: Raw = _ABSENT
+    cache_creation: Raw = _ABSENT
+    server_tool_use: Raw = _ABSENT
+
+
+# What a provider's usage object adds to an event, if it is nested in it or merged into it.
+PROVIDER_FIELDS = _Received.__struct_fields__[_Received.__struct_fields__.index("usage") :]
+_provider_usage_of = attrgetter(*PROVIDER_FIELDS)
+_NO_PROVIDER_USAGE = (_ABSENT,) * len(PROVIDER_FIELDS)
+
+
+class Decoded(Struct, gc=False):
+    event: UsageEvent
+    # The text as received, unless something had to change. `decode_checked` makes `event` of it.
+    copy: str
+    # The fields of which something was left out, each with a message for the sender. A count has
+    # no name here, since `unknown_usage_fields` has it.
+    left_out: tuple[tuple[str, str], ...] = ()
+    # Whether it has counts under a provider's names, which only a protocol's parser can read.
+    has_provider_usage: bool = False
 
 
 _decode_received = msgspec.json.Decoder(_Received, float_hook=Decimal).decode
+_decode_event = msgspec.json.Decoder(UsageEvent, float_hook=Decimal).decode
+_decode_any = msgspec.json.Decoder(float_hook=Decimal).decode
 _decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
-decode_checked = msgspec.json.Decoder(UsageEvent, float_hook=Decimal).decode
 
 
-def decode_event(raw: bytes | Raw) -> tuple[UsageEvent, str]:
-    """Check one event. The copy is the text as received, unless something had to be left out."""
+def decode_checked(copy: str | bytes) -> UsageEvent:
+    """A copy that the collector of any release has stored. Every field has its declared type."""
+    try:
+        event = _decode_event(copy)
+    except msgspec.ValidationError:
+        return _decode_unusual(copy, _decode_event)[0]
+    has_nul = _NUL in copy if isinstance(copy, str) else b"\\u0000" in copy
+    if has_nul or ((event.units or event.tags) and not finish_extras(event)):
+        return _decode_unusual(copy, _decode_event)[0]
+    return event
+
+
+def decode_event(raw: bytes | Raw) -> Decoded:
+    """Check one event, and make the copy that is kept of it."""
     try:
         copy = str(raw, "utf-8")
-        event = _decode_received(raw)
+        event, odd_fields = _decode_new(raw, copy)
     except UnicodeDecodeError:
         raise BadInput("the event is not UTF-8") from None
     except RecursionError:
         raise BadInput("the event is nested too deeply") from None
     except msgspec.DecodeError as error:
         raise BadInput(explain(error)) from None
-    if "\\u0000" in copy:
-        for field in UsageEvent.__struct_fields__:
-            if field not in (*_DIAGNOSTIC_FIELDS, *EXTRA_FIELDS):
-                check_storable(field, getattr(event, field))
     if event.billable_amount is not None:
         check_decimal("billable_amount", event.billable_amount, BILLABLE_AMOUNT_MAX)
-    if changes := _changes_to_copy(event):
-        fields: dict[str, object] = {**_decode_fields(raw), **changes}
-        copy = msgspec.json.encode(fields).decode()
-        return decode_checked(copy), copy
-    return event, copy
+    decoded, changes = Decoded(event, copy), _changes_to_copy(event)
+    decoded.has_provider_usage = _provider_usage_of(event) != _NO_PROVIDER_USAGE
+    for name in odd_fields:
+        problems = [f"{name}: was left out; it has another shape, or is past a limit"]
+        if name == "tags" and (tags := _object_in(_decode_fields(raw)[name])) is not None:
+            changes[name], problems = sound_tags(tags)
+        decoded.left_out += tuple((name, problem) for problem in problems[:_PROBLEMS_MAX])
+    if changes:
+        change_copy(decoded, changes)
+    return decoded
+
+
+def change_copy(decoded: Decoded, changes: Mapping[str, object]) -> None:
+    decoded.copy = msgspec.json.encode({**_decode_fields(decoded.copy), **changes}).decode()
+    decoded.event = decode_checked(decoded.copy)
+
+
+def _decode_new(raw: bytes | Raw, text: str) -> tuple[_Received, tuple[str, ...]]:
+    if _NUL not in text:
+        try:
+            if finish_extras(event := _decode_received(raw)):
+                return event, ()
+        except msgspec.ValidationError:
+            pass
+    event, left_out = _decode_unusual(text, _decode_received)
+    for field in UsageEvent.__struct_fields__:
+        if field not in _DIAGNOSTIC_FIELDS:
+            check_storable(field, getattr(event, field))
+    return event, left_out
+
+
+def _decode_unusual(
+    json: str | bytes, decode: Callable[[bytes], Event]
+) -> tuple[Event, tuple[str, ...]]:
+    """Field by field, so that one of the extra fields spoils only itself."""
+    fields = _decode_fields(json)
+    extras = {name: fields.pop(name) for name in EXTRA_FIELDS if name in fields}
+    event = decode(msgspec.json.encode(fields))
+    return event, read_extras(event, extras)
+
+
+def _object_in(raw: Raw) -> dict[str, Any] | None:
+    try:
+        value = _decode_any(raw)
+    except msgspec.DecodeError:
+        return None
+    return value if isinstance(value, dict) else None
 
 
 def check_depth(raw: bytes | Raw) -> None:

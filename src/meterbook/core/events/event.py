@@ -1,22 +1,57 @@
 """The usage event: one attempt at an upstream, as it travels on the wire."""
 
+import re
 from decimal import Decimal
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
 from meterbook.core.errors import BadInput
+from meterbook.core.money import AMOUNT_MICROS_MAX
+from meterbook.core.tags import TAGS_MAX
 from meterbook.core.text import Id, Name
 from meterbook.core.times import parse_time
+from meterbook.core.units import Quantity
 
 YEAR_2000_MS = 946_684_800_000
 BILLABLE_AMOUNT_MAX = 1_000_000
 COUNT_MAX = 10**10
+TEXT_LENGTH_MAX = 100
+CONTEXT_PAIRS_MAX = 8
+UNKNOWN_FIELDS_MAX = 16
+IMPORT_ID = re.compile("^imp-[0-9a-f]{12}$")
+# From the nearest witness of a call to the farthest. Stored keys depend on this order.
+SOURCES = (
+    "proxy",
+    "cliproxyapi",
+    "litellm",
+    "api",
+    "otel",
+    "export",
+    "table",
+    "claude-code",
+    "codex",
+)
 
 Count = Annotated[int, Meta(ge=0, le=COUNT_MAX)]
 Sequence = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Time = Annotated[int | str, Meta(description="RFC 3339 or epoch milliseconds, from 2000 on")]
 Duration = Annotated[float, Meta(ge=-(10**12), le=10**12)]
+Size = Annotated[int, Meta(ge=1, le=COUNT_MAX)]
+ShortText = Annotated[str, Meta(max_length=TEXT_LENGTH_MAX)]
+PriceContext = Annotated[
+    dict[ShortText, ShortText],
+    Meta(max_length=CONTEXT_PAIRS_MAX, description="What else decides the rates, by name"),
+]
+UnknownFields = Annotated[
+    list[ShortText], Meta(max_length=UNKNOWN_FIELDS_MAX, description="Counts that were not read")
+]
+Hold = Annotated[
+    int, Meta(ge=0, le=AMOUNT_MICROS_MAX, description="Set by the proxy: the most it may cost")
+]
+ImportId = Annotated[
+    str, Meta(pattern=IMPORT_ID.pattern, max_length=16, description="Set by `meterbook import`")
+]
 
 
 class UsageEvent(Struct, kw_only=True, omit_defaults=True, gc=False):
@@ -78,21 +113,27 @@ class UsageEvent(Struct, kw_only=True, omit_defaults=True, gc=False):
     real_key_hash: str | None = None
     quota_headers: dict[str, str] | None = None
 
-    # These take any value. `extras.py` reads them, and leaves out one that has another shape.
-    units: Annotated[Any, Meta(description="Quantities by unit, beside the tokens")] = None
-    price_context: Annotated[Any, Meta(description="What else decides the rates, by name")] = None
-    unknown_usage_fields: Annotated[Any, Meta(description="Counts that were not read")] = None
-    is_superseded: Annotated[Any, Meta(description="Other events now hold its usage")] = None
-    request_count: Annotated[Any, Meta(description="Above 1, it is a sum of so many calls")] = None
-    is_sum: Annotated[Any, Meta(description="It is a sum of an unknown number of calls")] = None
-    prompt_tokens_each: Annotated[Any, Meta(description="For a sum: decides its band")] = None
-    response_id: Annotated[Any, Meta(description="The provider's own id of the reply")] = None
-    source: Annotated[Any, Meta(description="The kind of witness; `api` by default")] = None
-    session_id: Annotated[Any, Meta(description="The run or conversation")] = None
-    client: Annotated[Any, Meta(description="The program that made the call")] = None
-    tags: Annotated[Any, Meta(description="Up to 16 names, each with a text")] = None
-    hold_micros: Annotated[Any, Meta(description="Set by the proxy: the most it may cost")] = None
-    import_id: Annotated[Any, Meta(description="Set by `meterbook import`")] = None
+    # From here on, a field in another shape is left out, and does not reject the event.
+    units: Annotated[dict[str, Quantity], Meta(description="Beside the tokens")] | None = None
+    price_context: PriceContext | None = None
+    unknown_usage_fields: UnknownFields | None = None
+    is_superseded: Annotated[bool, Meta(description="Other events now hold its usage")] | None = (
+        None
+    )
+    request_count: Annotated[Size, Meta(description="Above 1, a sum of so many")] | None = None
+    is_sum: Annotated[bool, Meta(description="A sum of an unknown number of calls")] | None = None
+    prompt_tokens_each: Annotated[Size, Meta(description="Decides a sum's band")] | None = None
+    response_id: Annotated[Name, Meta(description="The provider's id of the reply")] | None = None
+    source: Annotated[Name, Meta(description="The kind of witness; `api` by default")] | None = None
+    session_id: Annotated[Name, Meta(description="The run or conversation")] | None = None
+    client: Annotated[Name, Meta(description="The program that made the call")] | None = None
+    tags: Annotated[dict[str, Name], Meta(max_length=TAGS_MAX)] | None = None
+    hold_micros: Hold | None = None
+    import_id: ImportId | None = None
+
+
+def source_of(event: UsageEvent) -> str:
+    return event.source if event.source in SOURCES else "api"
 
 
 def times_of(event: UsageEvent) -> tuple[int, int]:

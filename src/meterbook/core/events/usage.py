@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 from meterbook.core.events.event import UsageEvent
-from meterbook.core.events.extras import Units, read_count, read_units
+from meterbook.core.units import Units
 
 Quality = Literal["measured", "partial", "unmeasured", "inconsistent"]
 
@@ -38,12 +38,12 @@ class Usage(NamedTuple):
 
 
 def usage_of(event: UsageEvent, with_extras: bool = True) -> Usage:
-    units = (read_units(event.units) or ()) if event.units and with_extras else ()
+    units = tuple(sorted(event.units.items())) if event.units and with_extras else ()
     calls = each = 0
     if with_extras and (event.request_count or event.is_sum):
-        count = read_count(event.request_count)
+        count = event.request_count
         calls = (count if count > 1 else 0) if count else int(event.is_sum is True)
-        each = (read_count(event.prompt_tokens_each) or 0) if calls else 0
+        each = (event.prompt_tokens_each or 0) if calls else 0
     fresh, output = event.input_tokens or 0, event.output_tokens or 0
     read = event.cache_read_input_tokens or event.cached_input_tokens or 0
     write = event.cache_creation_input_tokens or 0

@@ -18,11 +18,11 @@ from genai_prices.types import (
 from genai_prices.units import UnitDef, UnitRegistry
 
 from meterbook.core.errors import BadInput
-from meterbook.core.events.extras import UNIT_NAME
 from meterbook.core.money import check_decimal
 from meterbook.core.prices.catalogue import Catalogue, bundled_catalogue
 from meterbook.core.prices.matching import patterns_of
 from meterbook.core.text import clean_message, is_storable
+from meterbook.core.units import UNIT_NAME
 
 _PRICE_MAX = 1_000_000
 # A file with fewer models than this share of ours is an addition, and not a whole catalogue.

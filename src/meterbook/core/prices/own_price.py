@@ -10,12 +10,12 @@ from msgspec import Meta, Struct
 
 from meterbook.core import units
 from meterbook.core.errors import BadInput
-from meterbook.core.events.extras import UNIT_NAME
 from meterbook.core.money import EXACT, check_decimal, plain
 from meterbook.core.prices.model_names import without_date
 from meterbook.core.prices.price_rules import Context, rules_for, with_rules
 from meterbook.core.prices.rates import Band, Priced, Rate, RateCard, with_id
 from meterbook.core.text import Id, Name, check_storable
+from meterbook.core.units import UNIT_NAME
 
 RATE_MAX = 1_000_000
 MULTIPLIER_MAX = 1_000

@@ -9,16 +9,22 @@ from prometheus_client import Counter
 from meterbook.core.digests import digest64
 from meterbook.core.dimensions import CANARY
 from meterbook.core.errors import BadInput, Conflict, Forbidden, Unavailable
-from meterbook.core.events.batch import Receipt
-from meterbook.core.events.decoding import check_depth, decode_checked, decode_event, hash_is_wrong
+from meterbook.core.events.batch import Omission, Receipt
+from meterbook.core.events.decoding import (
+    Decoded,
+    check_depth,
+    decode_checked,
+    decode_event,
+    hash_is_wrong,
+)
 from meterbook.core.events.event import UsageEvent, times_of
-from meterbook.core.events.extras import left_out, read_field_names, read_import_id
 from meterbook.core.events.outcome import outcome_of
 from meterbook.core.events.usage import usage_of
 from meterbook.core.money import EXACT
 from meterbook.core.scope import SENDERS, Scope
 from meterbook.core.times import DAY_MS
 from meterbook.ingest.collector.key_digests import key_digest_of, note_key_digests
+from meterbook.ingest.collector.provider_usage import take_provider_usage
 from meterbook.ingest.collector.senders import SenderId, note_arrivals
 from meterbook.storage.database import Database
 from meterbook.storage.event_keys import Key, add_keys, keys_of
@@ -47,6 +53,10 @@ class _Arrival(Struct, gc=False):
     # The code and the reason for which it is a dead letter, or empty texts.
     objection: tuple[str, str]
     unread: list[Unread]
+    # The further passes of its reply. They are stored only if it is new, and are in no receipt.
+    passes: Sequence["_Arrival"] = ()
+    # The fingerprints that the releases gave it, which read no counts under a provider's names.
+    released_fingerprints: Sequence[int] = ()
 
     @property
     def key(self) -> tuple[str, str, int]:
@@ -76,13 +86,16 @@ def ingest(
     for index, raw in enumerate(raws):
         try:
             check_depth(raw)
-            event, copy = decode_event(raw)
+            decoded = decode_event(raw)
+            event = decoded.event
             if scope.role != "service" and event.org_id != CANARY:
                 scope.org(event.org_id)
-            arrivals.append(_arrival(index, event, copy, currency, now_ms))
+            arrivals.append(_arrival(index, decoded, currency, now_ms))
         except (BadInput, Forbidden) as error:
             receipt.reject(index, error)
             continue
+        if decoded.left_out:
+            receipt.warnings += (Omission(index, message) for _, message in decoded.left_out)
         at_ms = min(arrivals[-1].event_time, now_ms)
         if digest := key_digest_of(event, at_ms, is_trusted=scope.role in ("service", "admin")):
             digests.append(digest)
@@ -92,7 +105,10 @@ def ingest(
     if arrivals:
         with db.write() as tx:
             arrivals, import_nos = _of_standing_imports(tx, arrivals, receipt, now_ms)
-            receipt.accepted = _store(tx, arrivals, import_nos, now_ms)
+            stored = _store(tx, arrivals, import_nos, now_ms)
+            receipt.accepted = len(stored)
+            if passes := [each for arrival in stored for each in arrival.passes]:
+                _store(tx, passes, import_nos, now_ms)
             note_key_digests(tx, digests)
             if numbers:
                 reached = note_arrivals(tx, numbers, allocated_seq, scope.role == "service", now_ms)
@@ -113,28 +129,35 @@ def objection_to(event: UsageEvent, latest_ms: int, now_ms: int) -> tuple[str, s
     return "", ""
 
 
-def _arrival(place: int, event: UsageEvent, copy: str, currency: str, now_ms: int) -> _Arrival:
-    event_ms, occurred_ms = times_of(event)
-    return _Arrival(
+def _arrival(place: int, decoded: Decoded, currency: str, now_ms: int) -> _Arrival:
+    as_sent = decoded.event
+    event_ms, occurred_ms = times_of(as_sent)
+    passes = take_provider_usage(decoded) if decoded.has_provider_usage else ()
+    event = decoded.event
+    arrival = _Arrival(
         event.org_id,
         event.event_id,
         event.revision or 0,
         event_ms,
-        copy,
+        decoded.copy,
         _fingerprint(event, currency),
         place,
-        event.import_id and read_import_id(event.import_id),
+        event.import_id,
         objection_to(event, max(event_ms, occurred_ms), now_ms),
-        _unread_in(event),
+        _unread_in(decoded) if decoded.left_out or event.unknown_usage_fields else [],
     )
+    if decoded.has_provider_usage:
+        arrival.passes = [_arrival(place, each, currency, now_ms) for each in passes]
+        arrival.released_fingerprints = [_fingerprint(as_sent, currency, w) for w in (True, False)]
+    return arrival
 
 
-def _unread_in(event: UsageEvent) -> list[Unread]:
-    found = [Unread(event.org_id, "event_field", name) for name in left_out(event)]
-    if event.unknown_usage_fields:
-        names = read_field_names(event.unknown_usage_fields) or ()
-        found += (Unread(event.org_id, "usage_field", name) for name in names)
-    return found
+def _unread_in(decoded: Decoded) -> list[Unread]:
+    event, fields = decoded.event, {name for name, _ in decoded.left_out if name}
+    found = [Unread(event.org_id, "event_field", name) for name in fields]
+    return found + [
+        Unread(event.org_id, "usage_field", n) for n in event.unknown_usage_fields or ()
+    ]
 
 
 def _fingerprint(event: UsageEvent, currency: str, with_extras: bool = True) -> int:
@@ -165,7 +188,8 @@ def _of_standing_imports(
 
 def _store(
     tx: Transaction, arrivals: list[_Arrival], import_nos: dict[int, int], now_ms: int
-) -> int:
+) -> list[_Arrival]:
+    """Return those that are new."""
     ids = tx.next_ids(raw_batches, len(arrivals))
     numbered = list(zip(range(len(ids)), ids, arrivals, strict=True))
     keys = [((a.org_id, a.event_id), a.revision, n, a.fingerprint) for _, n, a in numbered]
@@ -188,7 +212,7 @@ def _store(
     if import_nos or copies:
         added = {n: import_nos[a.place] for _, n, a in numbered if a.place in import_nos}
         note_holders(tx, added, copies)
-    return len(numbered)
+    return [arrival for _, _, arrival in numbered]
 
 
 def _count_conflicts(
@@ -200,7 +224,7 @@ def _count_conflicts(
         first, fingerprint = firsts[arrival.key], arrival.fingerprint
         if first.ignores_extras and fingerprint != first.fingerprint:
             fingerprint = _fingerprint(decode_checked(arrival.json), currency, with_extras=False)
-        if fingerprint != first.fingerprint:
+        if first.fingerprint not in (fingerprint, *arrival.released_fingerprints):
             copies.setdefault((first.ods_id, arrival.fingerprint), []).append(arrival)
     rows = [
         (*conflict, *same[0].key, now_ms, same[0].json, len(same))

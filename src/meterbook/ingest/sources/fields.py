@@ -12,7 +12,7 @@ from msgspec import Meta, Raw
 from meterbook.core.errors import BadInput
 from meterbook.core.events.decoding import explain
 from meterbook.core.events.event import COUNT_MAX
-from meterbook.core.tags import TAG_NAME, TAGS_MAX
+from meterbook.core.tags import TAG_NAME, TAGS_MAX, tag_name
 from meterbook.core.text import clean_name, without_half_pairs
 
 Shape = TypeVar("Shape")
@@ -58,6 +58,6 @@ def reader_of(shape: type[Shape]) -> Callable[[bytes | Raw], Shape]:
 
 def usable_tags(pairs: Iterable[tuple[str, str]]) -> dict[str, str] | None:
     """Those of a source's pairs that can be tags, up to the limit. A name is put in lower case."""
-    named = ((re.sub(r"[\s.]+", "_", n.strip().lower()), clean_name(v.strip())) for n, v in pairs)
+    named = ((tag_name(n), clean_name(v.strip())) for n, v in pairs)
     usable = ((n, value) for n, value in named if value and TAG_NAME.fullmatch(n))
     return dict(islice(usable, TAGS_MAX)) or None

@@ -24,5 +24,5 @@ class Record(NamedTuple):
 
 def check_event(event: UsageEvent) -> tuple[UsageEvent, int]:
     """Raise if the collector would reject the event. Otherwise return its copy and its time."""
-    kept, _ = decode_event(msgspec.json.encode(event))
+    kept = decode_event(msgspec.json.encode(event)).event
     return kept, times_of(kept)[0]

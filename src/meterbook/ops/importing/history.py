@@ -9,7 +9,7 @@ from sqlalchemy import func, select, update
 
 from meterbook.books.prices.providers import Providers
 from meterbook.core.errors import BadInput
-from meterbook.core.events.extras import read_import_id
+from meterbook.core.events.event import IMPORT_ID
 from meterbook.core.paging import Page, Paging
 from meterbook.core.scope import Scope
 from meterbook.core.text import Name, check_storable
@@ -101,7 +101,7 @@ def describe_import(db: Database, scope: Scope, given: Description) -> Findings:
     for name in given.summary.__struct_fields__:
         check_storable(f"summary.{name}", getattr(given.summary, name))
     if given.id is not None:
-        if not read_import_id(given.id):
+        if not IMPORT_ID.fullmatch(given.id):
             raise BadInput("id: is not an import's id")
         # A table can name several orgs. The first description of an import stands.
         own = [imports.c.import_id == given.id, imports.c.summary_json == ""]

@@ -7,7 +7,6 @@ from itertools import islice
 
 from meterbook.core.errors import BadInput
 from meterbook.core.events.event import UsageEvent
-from meterbook.core.events.extras import read_name
 from meterbook.core.events.usage import usage_of
 from meterbook.core.times import DAY_MS
 from meterbook.ingest.sources.records import Note, Record, check_event
@@ -73,7 +72,7 @@ def _valid_events(
             result.currencies[event.currency.upper()] += 1
         is_sum = bool(usage.summed_calls or event.is_sum)
         if (is_sum or (event.client and not event.response_id)) and len(result.uses) < USES_MAX:
-            names = (event.provider_code or "", event.model or "", read_name(event.client) or "")
+            names = (event.provider_code or "", event.model or "", event.client or "")
             result.uses.add(Use(event_ms - event_ms % DAY_MS, *names, is_sum))
         result.first_ms = min(result.first_ms or event_ms, event_ms)
         result.last_ms = max(result.last_ms or event_ms, event_ms)

@@ -2,6 +2,7 @@
 
 from meterbook.protocols.anthropic.batches import BatchReader, ResultsReader, relink, worst_batch
 from meterbook.protocols.anthropic.messages import WORST_MESSAGE, MessagesReader
+from meterbook.protocols.anthropic.usage import parse_usage
 from meterbook.protocols.objects import ObjectReader, read_nothing
 from meterbook.protocols.protocol import Protocol, Refusal, Route, closed
 
@@ -87,6 +88,7 @@ def _error_body(refusal: Refusal) -> object:
 PROTOCOL = Protocol(
     name="anthropic",
     routes=_ROUTES,
+    parse_usage=parse_usage,
     after_parameter="after_id",
     path_marks=("/messages",),
     auth_headers=("x-api-key", "authorization"),

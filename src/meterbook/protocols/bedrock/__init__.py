@@ -1,7 +1,7 @@
 """Amazon Bedrock's runtime API."""
 
 from meterbook.protocols import bounds
-from meterbook.protocols.bedrock.replies import ConverseReader, InvokeReader
+from meterbook.protocols.bedrock.replies import ConverseReader, InvokeReader, parse_usage
 from meterbook.protocols.protocol import Protocol, Refusal, Route, closed
 
 _ROUTES = (
@@ -47,6 +47,7 @@ def _error_body(refusal: Refusal) -> object:
 PROTOCOL = Protocol(
     name="bedrock",
     routes=_ROUTES,
+    parse_usage=parse_usage,
     auth_headers=("authorization",),
     error_body=_error_body,
     default_base_url=None,

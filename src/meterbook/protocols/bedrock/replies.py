@@ -49,6 +49,10 @@ class _Event(Struct, rename="camel"):
 _decode_event = lenient_decoder(_Event)
 
 
+def parse_usage(usage: dict[str, Any]) -> ReportedUsage:
+    return ReportedUsage.of(Counts(usage, _TABLE), input_includes_cache=False)
+
+
 class ConverseReader(Reader):
     """The model is the one in the path, since its id has the region that decides the price."""
 
@@ -72,7 +76,7 @@ class ConverseReader(Reader):
         self.note(at(event.trace, "promptRouter", "invokedModelId"), at(event.service_tier, "type"))
         self._latency = name_in(at(event.performance_config, "latency")) or self._latency
         if isinstance(event.usage, dict):
-            self.note_usage(ReportedUsage.of(Counts(event.usage, _TABLE), False))
+            self.note_usage(parse_usage(event.usage))
             self.is_final = True
         return False
 

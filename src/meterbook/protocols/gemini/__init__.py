@@ -4,6 +4,7 @@ from meterbook.protocols import bounds
 from meterbook.protocols.gemini.content import ContentReader
 from meterbook.protocols.gemini.interactions import InteractionReader, read_interaction_request
 from meterbook.protocols.gemini.predict import PredictionReader
+from meterbook.protocols.gemini.usage import parse_usage_of_sdk
 from meterbook.protocols.protocol import Protocol, Refusal, Route, closed
 
 _MODEL = "(/models/{model}|/{id})"
@@ -94,6 +95,7 @@ def _error_body(refusal: Refusal) -> object:
 PROTOCOL = Protocol(
     name="gemini",
     routes=_ROUTES,
+    parse_usage=parse_usage_of_sdk,
     path_marks=("/v1beta", "generateContent", "GenerateContent"),
     context_in_url=(
         ("/locations/global/", "vertex", "global"),

@@ -1,5 +1,7 @@
 """Gemini's usage, which has one set of names in generateContent and another in Interactions."""
 
+import re
+
 from meterbook.core.units import CACHE_READ, INPUT, OUTPUT, REASONING, WEB_SEARCHES
 from meterbook.protocols.counts import Counts
 from meterbook.protocols.lenient import at, name_in
@@ -46,6 +48,21 @@ def parse_usage(usage: object) -> ReportedUsage:
     reported = ReportedUsage.of(counts, input_includes_cache=True)
     reported.tier = name_in(at(usage, "serviceTier") or at(usage, "trafficType"))
     return reported
+
+
+def parse_usage_of_sdk(usage: dict[str, object]) -> ReportedUsage:
+    """The Python SDK writes the names of generateContent with underscores."""
+    return parse_usage(_in_camel_case(usage) if "prompt_token_count" in usage else usage)
+
+
+def _in_camel_case(value: object, depth_left: int = 3) -> object:
+    if isinstance(value, list) and depth_left:
+        return [_in_camel_case(each, depth_left - 1) for each in value]
+    if isinstance(value, dict) and depth_left:
+        names = (re.sub("_(.)", lambda found: found[1].upper(), name) for name in value)
+        inner = (_in_camel_case(each, depth_left - 1) for each in value.values())
+        return dict(zip(names, inner, strict=True))
+    return value
 
 
 def add_searches(usage: ReportedUsage, model: str, queries: int, has_other_tools: bool) -> None:

@@ -18,6 +18,7 @@ from meterbook.protocols.openai.responses import (
     read_responses_request,
 )
 from meterbook.protocols.openai.sockets import WORST_REALTIME, RealtimeSession, ResponsesSession
+from meterbook.protocols.openai.usage import parse_usage
 from meterbook.protocols.protocol import WEBSOCKET, Protocol, Refusal, Route, closed
 
 _ROUTES = (
@@ -140,6 +141,7 @@ def _error_body(refusal: Refusal) -> object:
 PROTOCOL = Protocol(
     name="openai",
     routes=_ROUTES,
+    parse_usage=parse_usage,
     # The hosts that keep data in one region charge more for some models.
     context_in_url=((r"^https://[a-z]{2}\.api\.openai\.com", "region", "data_residency"),),
     auth_headers=("authorization", "api-key"),  # the second is Azure's

@@ -42,7 +42,7 @@ def of_background(
         event = replace(as_begun(name, begun or call), ttft_ms=None, latency_ms=None)
         event.model, event.error_code = call.model or event.model, call.error_code
         event.service_tier = call.service_tier or event.service_tier
-    event.hold_micros = begun and begun.hold_micros
+    event.hold_micros = begun.hold_micros if begun else None
     if job.ending:
         event.revision = _METERED if reader.usage and reader.usage.has_tokens else _ENDED
         event.request_status = job.ending

@@ -69,6 +69,8 @@ def _store(call: Call, events: list[UsageEvent | BadInput]) -> Receipt:
     places = [n for n, event in enumerate(events) if isinstance(event, UsageEvent)]
     receipt = store_events(call, [msgspec.json.encode(events[n]) for n in places])
     receipt.errors = [Rejection(places[error.index], error.message) for error in receipt.errors]
+    for warning in receipt.warnings:
+        warning.index = places[warning.index]
     for place, event in enumerate(events):
         if isinstance(event, BadInput):
             receipt.reject(place, event)

@@ -222,7 +222,7 @@ class Codex(Struct):
             client="codex",
             response_id=name(response_id),
             session_id=name(self.root or self.session),
-            tags={AGENT_TAG: name(self.session)} if self.root else None,
+            tags={AGENT_TAG: name(self.session) or ""} if self.root else None,
             event_time=parse_time("timestamp", timestamp),
             request_status="success",
             provider_code=name(self.provider) or "openai",
