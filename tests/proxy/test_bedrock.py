@@ -12,6 +12,7 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 from botocore.exceptions import ClientError
 
+from meterbook.proxy.aws_signing import Signer
 from tests.protocols import replies as r
 from tests.support.harness import pick
 from tests.support.sdks import sdk
@@ -179,3 +180,28 @@ def test_it_signs_for_no_stranger_and_says_when_it_cannot(start, upstream):
     )
 
     assert (from_afar.status_code, upstream.seen) == (401, [])
+
+
+@pytest.mark.parametrize(
+    ("url", "scope"),
+    [
+        (
+            "https://bedrock-mantle.us-east-1.api.aws/openai/v1/responses",
+            "us-east-1/bedrock-mantle",
+        ),
+        (
+            "https://bedrock-runtime.us-west-2.amazonaws.com/anthropic/v1/messages",
+            "us-west-2/bedrock",
+        ),
+        ("http://127.0.0.1:1/anthropic/v1/messages", "eu-west-1/bedrock-mantle"),
+        ("http://127.0.0.1:1/model/m/converse", "eu-west-1/bedrock"),
+    ],
+)
+def test_the_signature_names_the_endpoints_own_service(url, scope, monkeypatch):
+    for name, value in (NO_CREDENTIALS | OWN | {"AWS_REGION": "eu-west-1"}).items():
+        monkeypatch.setenv(name, value)
+    headers = {}
+
+    Signer("aws", url, None).sign("POST", url, headers, b"{}")
+
+    assert f"/{scope}/aws4_request," in headers["Authorization"]

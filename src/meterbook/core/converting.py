@@ -61,6 +61,8 @@ def convert_settings(
 
 def _respell(value: object, kind: inspect.Type, expand: Callable[[str], str], path: str) -> object:
     match kind, value:
+        case inspect.UnionType(types=(_, inspect.ListType() as inner, *_)), list():
+            return _respell(value, inner, expand, path)
         case inspect.Metadata(type=inner) | inspect.UnionType(types=(inner, *_)), _:
             return _respell(value, inner, expand, path)
         case inspect.StructType(fields=fields), dict(given):

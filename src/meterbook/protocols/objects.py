@@ -1,5 +1,7 @@
 """Requests that put a provider's stored objects to use, and replies that describe a new one."""
 
+import re
+from itertools import islice
 from typing import Any
 
 from msgspec import Struct
@@ -51,3 +53,23 @@ class ObjectReader(Reader):
         self.note_error(reply.error)
         self.made_id = name_in(at(reply.file, "id") or reply.id)
         return False
+
+
+_KINDS = {
+    b"previous_response_id": "response",
+    b"previous_interaction_id": "response",
+    b"conversation": "conversation",
+    b"file_id": "file",
+    b"file_ids": "file",
+    b"vector_store_ids": "vector_store",
+}
+_NAMED = re.compile(
+    rb'"(%b)"\s*:\s*(?:\[\s*|\{\s*"id"\s*:\s*)?"([\w.-]{1,255})"' % b"|".join(_KINDS)
+)
+_NAMED_MAX = 8
+
+
+def objects_named(body: Body) -> list[tuple[str, str]]:
+    """The kinds and ids of the first stored objects that a generation builds on."""
+    found = islice(_NAMED.finditer(body), _NAMED_MAX)
+    return [(_KINDS[bytes(each[1])], each[2].decode()) for each in found]

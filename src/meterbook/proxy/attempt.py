@@ -52,6 +52,7 @@ class Attempt:
 
     def note_head(self, status: int, headers: Mapping[str, str]) -> None:
         self.http_status, self.headers, self.is_refused = status, headers, status >= 300
+        self.target.note_answer(status, headers)
         if (plan := self.info.caller.plan) and self.info.route.generates:
             plan.note(status, headers)
 

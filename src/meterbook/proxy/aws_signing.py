@@ -3,11 +3,14 @@
 import re
 from collections.abc import MutableMapping
 from os import environ
+from urllib.parse import urlsplit
 
 from meterbook.core.errors import BadInput
 from meterbook.protocols.body import Body
 
 _REGION_IN_HOST = re.compile(r"bedrock[\w-]*\.([a-z]{2}(?:-[a-z]+)+-\d)\.")
+_SERVICE_IN_HOST = re.compile(r"bedrock-(mantle|runtime)\b")
+_MANTLE = "bedrock-mantle"
 _ACCESS_KEY = re.compile(r"AWS4-HMAC-SHA256\s+Credential=([^/]+)/")
 _CALLERS_SIGNATURE = ("authorization", "x-amz-date", "x-amz-security-token", "x-amz-content-sha256")
 
@@ -51,10 +54,20 @@ class Signer:
                 n: v for n, v in headers.items() if n.lower().startswith(("x-amz", "content-type"))
             }
             request = AWSRequest(method, url, covered, bytes(body))
-            SigV4Auth(credentials.get_frozen_credentials(), "bedrock", region).add_auth(request)
+            SigV4Auth(credentials.get_frozen_credentials(), _service_of(url), region).add_auth(
+                request
+            )
         except (BotoCoreError, ClientError) as error:
             raise NotSigned(type(error).__name__) from None
         headers.update(request.headers.items())
+
+
+def _service_of(url: str) -> str:
+    """Behind a host that names neither service, the path tells which one it is."""
+    parts = urlsplit(url)
+    if named := _SERVICE_IN_HOST.search(parts.hostname or ""):
+        return _MANTLE if named[1] == "mantle" else "bedrock"
+    return _MANTLE if parts.path.startswith(("/anthropic/", "/v1/")) else "bedrock"
 
 
 def access_key_in(authorization: str) -> str | None:

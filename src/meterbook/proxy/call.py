@@ -9,6 +9,7 @@ from meterbook.proxy import upstream
 from meterbook.proxy.admission.gate import Ticket
 from meterbook.proxy.attempt import Attempt
 from meterbook.proxy.client import Client
+from meterbook.proxy.failover import left_after
 from meterbook.proxy.forwarding import forward, read_aside
 from meterbook.proxy.headers import called_url
 from meterbook.proxy.memory import Share
@@ -71,16 +72,18 @@ class Call:
     async def run(self, targets: list[Target]) -> web.StreamResponse:
         self._task, client = asyncio.current_task(), self._client
         try:
-            for number, target in enumerate(targets, 1):
+            number = 0
+            while targets:
+                (target, *later), number = targets, number + 1
                 attempt = self._attempt = Attempt(self._info, target, self._request_id, number)
                 if self._ticket and self._ticket.reserved:
                     attempt.hold_micros = self._ticket.hold_micros
                 self._meter.begin(attempt)
-                has_spare = number < len(targets)
                 try:
-                    await self._try(attempt, has_spare)
+                    targets = await self._try(attempt, later)
                 except upstream.UPSTREAM_FAILURES as error:
-                    self._fail(attempt, error, has_spare)
+                    targets = left_after(target, later)
+                    self._fail(attempt, error, has_spare=bool(targets))
                 if client.response is not None or client.has_left:
                     break
             return web.Response(status=499) if client.response is None else client.response
@@ -96,7 +99,8 @@ class Call:
             # The client refers back to this call. Without that, both are freed at once.
             client.on_leaving = None
 
-    async def _try(self, attempt: Attempt, has_spare: bool) -> None:
+    async def _try(self, attempt: Attempt, later: list[Target]) -> list[Target]:
+        """Return the targets that are still to be tried."""
         info, target = attempt.info, attempt.target
         ask_for_usage = info.fields.ask_for_usage if target.upstream.include_usage else None
         body = ask_for_usage(self._body) if ask_for_usage else self._body
@@ -115,13 +119,14 @@ class Call:
                 edit=relink and partial(relink, called_url(self._request)),
             )
             tap.counts_output = attempt.hold_micros is not None
-            if has_spare and (reply.status == 429 or reply.status >= 500):
+            if later and (left := left_after(target, later, reply.status)):
                 await read_aside(reply, tap, self._share, _ERROR_BODY_SECONDS, self._body_bytes)
                 self._end(attempt)
-                return
+                return left
             # While a spare remains, nothing is sent until the reply shows that it has a body.
-            first = await reply.content.readany() if has_spare else b""
+            first = await reply.content.readany() if later and left_after(target, later) else b""
             await self._relay(attempt, reply, tap, first)
+        return []
 
     async def _relay(self, attempt: Attempt, reply: ClientResponse, tap: Tap, first: bytes) -> None:
         self._body = b""

@@ -42,7 +42,8 @@ class Upstream(_Section):
     protocol: ProtocolName
     base_url: str
     provider: Name | None = None
-    api_key_env: str | None = None
+    api_key_env: str | list[str] | None = None
+    api_key_file: str | list[str] | None = None
     auth_header: AuthHeader | None = None
     include_usage: bool = True
     subscription: bool = False
@@ -52,6 +53,18 @@ class Upstream(_Section):
     region: Name | None = None
     allow_paths: list[Annotated[str, Meta(pattern=r"^[/*]", examples=["/v1/fine_tuning/*"])]] = []
     failover: Spares = []
+
+    @property
+    def key_variables(self) -> list[str]:
+        return _listed(self.api_key_env)
+
+    @property
+    def key_files(self) -> list[str]:
+        return _listed(self.api_key_file)
+
+
+def _listed(given: str | list[str] | None) -> list[str]:
+    return given if isinstance(given, list) else [given] if given else []
 
 
 class Key(KeyTerms):
@@ -120,6 +133,8 @@ def read_config(path: Path | None) -> Config:
     listen, events = config.listen, config.events
     listen.tls_cert, listen.tls_key = beside(listen.tls_cert), beside(listen.tls_key)
     events.wal_dir = beside(events.wal_dir)
+    for upstream in config.upstreams:
+        upstream.api_key_file = [beside(each) for each in upstream.key_files] or None
     events.batch_size = events.upload_batch_size or events.batch_size
     return config
 
@@ -158,8 +173,8 @@ def _without_templates(content: object) -> object:
 def _check_key_variables(content: object, config: Config) -> None:
     """`api_key_env: ${OPENAI_API_KEY}` puts the key itself where a variable's name belongs."""
     for written, upstream in zip(_entries(content, "upstreams"), config.upstreams, strict=False):
-        name = upstream.api_key_env
-        if name and name != written.get("api_key_env") and name not in os.environ:
+        is_expanded = upstream.api_key_env != written.get("api_key_env")
+        if is_expanded and not all(name in os.environ for name in upstream.key_variables):
             raise BadInput(
                 f"upstream {upstream.name}: api_key_env: must name a variable that is set; "
                 "write the name without ${ }"
@@ -178,6 +193,7 @@ def _check(config: Config) -> None:
         _check_url(f"upstream {upstream.name}: base_url", upstream.base_url)
         if upstream.proxy_url:
             _check_url(f"upstream {upstream.name}: proxy_url", upstream.proxy_url, may_log_in=True)
+        _check_provider_keys(upstream)
         if upstream.name in _OWN_PATHS:
             raise BadInput(f"upstreams: /{upstream.name} is the proxy's own")
     protocols = {upstream.name: upstream.protocol for upstream in config.upstreams}
@@ -192,6 +208,18 @@ def _check(config: Config) -> None:
             _check_spares(f"key {key.id}", first, spares, protocols)
     for upstream in config.upstreams:
         _check_spares(f"upstream {upstream.name}", upstream.name, upstream.failover, protocols)
+
+
+def _check_provider_keys(upstream: Upstream) -> None:
+    """No entry is quoted, since it may be a key that was written here by mistake."""
+    if upstream.api_key_env and upstream.api_key_file:
+        raise BadInput(f"upstream {upstream.name}: give either api_key_env or api_key_file")
+    for name in ("api_key_env", "api_key_file"):
+        if isinstance(given := getattr(upstream, name), list):
+            if not (given and all(given)):
+                raise BadInput(f"upstream {upstream.name}: {name}: the list or an entry is empty")
+            if len(set(given)) < len(given):
+                raise BadInput(f"upstream {upstream.name}: {name}: an entry is given twice")
 
 
 def _check_spares(place: str, first: str, spares: list[str], protocols: dict[str, str]) -> None:

@@ -72,7 +72,9 @@ def upstream_headers(
         elif declared or info.method == "POST":
             headers["Content-Type"] = "application/json"
         headers.popall("content-encoding", None)
-    headers.update(target.auth)
+    if target.keyring:
+        name, value = target.auth_for(info.address.endpoint)
+        headers[name] = value
     if accepted := headers.get("accept-encoding"):
         # A reply that we could not decompress could not be metered.
         offers = [offer.strip() for offer in accepted.split(",")]

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import parse_qsl, quote, urlencode
@@ -19,6 +20,7 @@ from meterbook.proxy.objects.owners import Owners
 from meterbook.proxy.objects.store import Fetch, ProviderObject, name_of, owner_name
 from meterbook.proxy.request import RequestInfo
 from meterbook.proxy.routing import Target
+from meterbook.proxy.tally import Tally
 from meterbook.proxy.under_way import UnderWay
 
 _ROOM_SECONDS = 0.01
@@ -39,6 +41,7 @@ class Meter:
         self.under_way = UnderWay(folder, _if_interrupted)
         # The batches and background responses whose end has been reported.
         self.ended_jobs: set[str] = set()
+        self.tallies = defaultdict[str, Tally](Tally)
 
     def begin(self, attempt: Attempt) -> None:
         if attempt.info.may_cost:
@@ -54,6 +57,13 @@ class Meter:
                     self._emit(event)
         except Exception:
             _log.exception("a call could not be metered")
+        if not attempt.revision:
+            self.tallies[attempt.target.upstream.name].add(
+                status,
+                attempt.http_status,
+                bool(attempt.tap),
+                time.monotonic() - attempt.started_at,
+            )
         attempt.revision += 1
         (self.under_way.end if is_last else self.under_way.revise)(attempt)
 
@@ -83,7 +93,8 @@ class Meter:
         name = name_of(kind, attempt.target.provider, reader.made_id)
         owner = owner_name(info.caller.owner, info.caller.key.id)
         made = ProviderObject(info.caller.key.org_id, owner, batch_bounds=info.fields.batch_bounds)
-        made.upstream = attempt.target.upstream.name
+        made.upstream, key = attempt.target.upstream.name, attempt.target.key
+        made.key_mark = key.mark if key else ""
         if is_job:
             made.begun = jobs.as_begun(name, _event(attempt, reader, "success"))
             made.begun.hold_micros = _hold_of(attempt)
@@ -188,7 +199,7 @@ def _event(attempt: Attempt, reader: Reader, status: str, error_code: str = "") 
         binding_id=caller.key.binding_id,
         credential_id=upstream.name,
         virtual_key_hash=caller.digest,
-        real_key_hash=attempt.target.key_digest if caller.is_virtual else caller.own_digest,
+        real_key_hash=attempt.target.key.digest if attempt.target.key else caller.own_digest,
         provider_code=attempt.target.provider,
         protocol_type=upstream.protocol,
         model=reader.model or asked.model,

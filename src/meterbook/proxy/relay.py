@@ -16,6 +16,7 @@ from meterbook.proxy.admission.gate import Ticket
 from meterbook.proxy.attempt import Attempt, new_request_id
 from meterbook.proxy.call import Call
 from meterbook.proxy.callers import Caller, offers_issued_key
+from meterbook.proxy.failover import upstreams_for, with_keys
 from meterbook.proxy.headers import called_url
 from meterbook.proxy.memory import BodyMemory, Share
 from meterbook.proxy.metering import Meter
@@ -71,6 +72,7 @@ class Relay:
             await self._follower.catch_up(_NEW_KEY_SECONDS)
             caller = self._identify(request)
         if isinstance(caller, Refusal):
+            self._meter.tallies[name].refusals += 1
             return refusals.response_for(caller, protocol)
         target = routing.target_for(caller, name)
 
@@ -79,13 +81,15 @@ class Relay:
         try:
             received = await receive(request, caller, target, share, routing.body_tags)
             info, refusal = received.info, received.refusal
-            targets, batch_bounds = _targets_of(routing, info, target), None
+            targets, batch_bounds, key_mark = upstreams_for(routing, info, target), None, ""
             if (info.address.about or info.fields.files) and not refusal:
                 found = await self._guard.check(info, targets)
                 if isinstance(found, Refusal):
                     refusal = found
                 else:
-                    targets, batch_bounds = [found.target], found.batch_bounds
+                    targets, batch_bounds, key_mark = [found.target], *found[1:]
+            elif info.may_cost and not refusal and any(t.has_several_keys for t in targets):
+                key_mark = await self._guard.key_behind(info, targets, received.body)
             if not refusal and self._gate.applies_to(caller):
                 bounds = batch_bounds or await self._bounds_of(request, received)
                 is_unnamed_socket = info.route.session and not info.fields.model
@@ -109,7 +113,7 @@ class Relay:
                 request, refusals.for_client(refusal, info.labels.client), protocol
             )
 
-        drain_seconds = routing.drain_seconds
+        targets, drain_seconds = with_keys(targets, info, key_mark), routing.drain_seconds
         if drain_seconds is None:
             is_socket_kept = info.route.session and caller.key.org_id in self._gate.spendings
             drain_seconds = _DRAIN_SECONDS if is_socket_kept or (ticket and ticket.reserved) else 0
@@ -192,21 +196,6 @@ class Relay:
         assert task
         self.calls.add(task)
         task.add_done_callback(self.calls.discard)
-
-
-def _targets_of(routing: Routing, info: RequestInfo, first: Target) -> list[Target]:
-    """A spare must take the call for the same route. Only a generation's object is made at one."""
-    if not (first.upstream.failover or (info.caller.terms and info.caller.terms.failover)):
-        return [first]
-    if info.route.lists or info.route.makes not in ("", "response"):
-        return [first]
-    path, targets = info.rest.partition("?")[0], [first]
-    for spare in routing.spares(info.caller, first):
-        there = spare.address_of("GET" if info.method == "HEAD" else info.method, path)
-        is_same = there.route is info.address.route and there.is_exact == info.address.is_exact
-        if is_same and not (info.is_opened and info.route.kind == "closed"):
-            targets.append(spare)
-    return targets
 
 
 async def _refuse(request: web.BaseRequest, refusal: Refusal, protocol: str) -> web.Response:

@@ -1,14 +1,15 @@
 """Where a call may go, and with which credential. It is built anew when the file changes."""
 
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from aiohttp import ClientTimeout
 from yarl import URL
 
 from meterbook.core.budgets.keys import KEY_PREFIX
-from meterbook.core.digests import secret_digest
 from meterbook.core.errors import BadInput
 from meterbook.core.tags import TAG_NAME, TAGS_MAX
 from meterbook.core.times import duration_seconds
@@ -17,9 +18,13 @@ from meterbook.protocols.registry import PROTOCOLS
 from meterbook.proxy.aws_signing import Signer
 from meterbook.proxy.callers import Caller, Callers
 from meterbook.proxy.config import Config, Upstream
+from meterbook.proxy.provider_keys import KeyFile, Keyring, ProviderKey, key_file, provider_key
 
 _CONNECT_SECONDS = 10
 _NEVER_SECONDS = 10**9
+# Whatever the protocol, Vertex takes an OAuth token as a bearer. Only its API keys go elsewhere.
+_VERTEX = re.compile(r"aiplatform\.|/projects/[^/]+/locations/|/publishers/|[rR]awPredict$")
+_GOOGLE_API_KEYS = ("AIza", "AQ.")
 _PROMPT_FIELDS = ("messages", "input", "prompt", "system", "instructions", "contents", "query")
 
 
@@ -30,11 +35,11 @@ class Target(NamedTuple):
     # The longest silence, of the upstream or of the client, and the same as aiohttp takes it.
     timeout_seconds: float
     timeout: ClientTimeout
-    # The header that carries the real key, and that key's digest. Both are empty when the
-    # caller's own key is passed through.
-    auth: Mapping[str, str]
-    key_digest: str | None
     signer: Signer | None
+    # The org's keys, and the one for this attempt once it has been chosen. Both are None when
+    # the caller's own key is passed through.
+    keyring: Keyring | None = None
+    key: ProviderKey | None = None
     # If issued keys cannot use it for want of the provider's key: what the operator must do.
     lacks_key: str = ""
 
@@ -42,11 +47,34 @@ class Target(NamedTuple):
     def provider(self) -> str:
         return self.upstream.provider or self.upstream.name
 
+    @property
+    def has_several_keys(self) -> bool:
+        return self.keyring is not None and self.keyring.has_several
+
+    def under_each_key(self) -> "list[Target]":
+        return [self._replace(key=key) for key in self.keyring.every()] if self.keyring else [self]
+
+    def note_answer(self, status: int, headers: Mapping[str, str]) -> None:
+        if self.keyring and self.key:
+            self.keyring.note(self.key, status, headers)
+
+    def auth_for(self, endpoint: str) -> tuple[str, str]:
+        """The header that carries the org's key, and its value."""
+        assert self.key
+        secret, header = self.key.secret, self.upstream.auth_header
+        if header is None:
+            header = PROTOCOLS[self.upstream.protocol].auth_headers[0]
+            if _is_vertex(self.base_url + endpoint) and not secret.startswith(_GOOGLE_API_KEYS):
+                header = "authorization"
+        return header, f"Bearer {secret}" if header == "authorization" else secret
+
     def signs_for(self, caller: Caller) -> bool:
         """Whether the call goes out under the proxy's AWS credentials, for want of an API key."""
         if self.signer is None:
             return False
-        return not (self.auth if caller.is_virtual else caller.own_digest and not caller.has_signed)
+        if caller.is_virtual:
+            return self.keyring is None
+        return not caller.own_digest or caller.has_signed
 
     def address_of(self, method: str, raw_path: str) -> Address:
         return address_of(method, raw_path, self.upstream.protocol, self.base_path)
@@ -66,6 +94,7 @@ class Routing:
             name: _for_listed_keys(target) if self.needs_keys else target
             for name, target in self.targets.items()
         }
+        self.keyrings = {n: t.keyring for n, t in self._for_issued_keys.items() if t.keyring}
         self.callers = Callers(config.keys, self.needs_keys)
 
     def target_for(self, caller: Caller, name: str) -> Target:
@@ -83,9 +112,18 @@ class Routing:
             if each in self.targets and (not (terms and terms.upstreams) or each in terms.upstreams)
             if (spare := self.target_for(caller, each)).upstream.protocol == first.upstream.protocol
             # A caller's own credential never goes where the org has one of its own.
-            if not (spare.lacks_key if caller.is_virtual else spare.upstream.api_key_env)
+            if not (spare.lacks_key if caller.is_virtual else _names_keys(spare.upstream))
             if caller.is_virtual or spare.signs_for(caller) == first.signs_for(caller)
         ]
+
+
+def _names_keys(upstream: Upstream) -> bool:
+    return bool(upstream.api_key_env or upstream.api_key_file)
+
+
+@lru_cache(maxsize=256)
+def _is_vertex(url: str) -> bool:
+    return _VERTEX.search(url) is not None
 
 
 def _body_tags(config: Config) -> dict[str, str]:
@@ -108,34 +146,38 @@ def _target(upstream: Upstream) -> Target:
     signer = Signer(upstream.name, base_url, upstream.region) if is_aws else None
     # A timeout of 0 means none, as it does to aiohttp.
     seconds = seconds or _NEVER_SECONDS
-    return Target(upstream, base_url, url.path.rstrip("/"), seconds, timeout, {}, None, signer)
+    return Target(upstream, base_url, url.path.rstrip("/"), seconds, timeout, signer)
 
 
-def _with_key(target: Target, real_key: str) -> Target:
-    header = target.upstream.auth_header or PROTOCOLS[target.upstream.protocol].auth_headers[0]
-    auth = {header: f"Bearer {real_key}" if header == "authorization" else real_key}
-    return target._replace(auth=auth, key_digest=secret_digest(real_key))
+def _with_keys(target: Target, sources: Sequence[ProviderKey | KeyFile]) -> Target:
+    only = sources[0] if len(sources) == 1 and isinstance(sources[0], ProviderKey) else None
+    return target._replace(keyring=Keyring(target.upstream.name, sources), key=only)
 
 
 def _for_listed_keys(target: Target) -> Target:
-    if not (variable := target.upstream.api_key_env):
-        return target
-    if real_key := os.environ.get(variable, "").strip():
-        return _with_key(target, real_key)
-    # The value is not quoted if it may be the key itself, written here by mistake.
-    named = variable if variable.isupper() else "api_key_env"
-    raise BadInput(f"upstream {target.upstream.name}: the variable {named} is not set")
+    upstream = target.upstream
+    if files := [key_file(path) for path in upstream.key_files]:
+        keyed = _with_keys(target, files)
+        if keyed.keyring and not all(file.read().secret for file in files):
+            raise BadInput(keyed.keyring.problem() or "")
+        return keyed
+    keys = [provider_key(name, os.environ.get(name, "").strip()) for name in upstream.key_variables]
+    if unset := next((key.source for key in keys if not key.secret), None):
+        # The value is not quoted if it may be the key itself, written here by mistake.
+        named = unset if unset.isupper() else "api_key_env"
+        raise BadInput(f"upstream {upstream.name}: the variable {named} is not set")
+    return _with_keys(target, keys) if keys else target
 
 
 def _for_issued_keys(target: Target) -> Target:
-    """With no `api_key_env`, the SDK's usual variable serves, at the provider's own host alone."""
-    named, protocol = target.upstream.api_key_env, PROTOCOLS[target.upstream.protocol]
+    """With no key named, the SDK's usual variable serves, at the provider's own host alone."""
+    named, protocol = target.upstream.key_variables, PROTOCOLS[target.upstream.protocol]
+    if target.upstream.key_files or len(named) > 1:
+        return _for_listed_keys(target)
     usual = protocol.key_variables if target.base_url == protocol.default_base_url else ()
-    for variable in (variables := (named,) if named else usual):
-        if (real_key := os.environ.get(variable, "").strip()) and not real_key.startswith(
-            KEY_PREFIX
-        ):
-            return _with_key(target, real_key)
+    for variable in (variables := named or usual):
+        if (secret := os.environ.get(variable, "").strip()) and not secret.startswith(KEY_PREFIX):
+            return _with_keys(target, [provider_key(variable, secret)])
     if not variables:
         return target
     return target._replace(

@@ -170,15 +170,19 @@ class Proxy:
         return f"it has never had its server's keys: {follower.problem or 'no answer yet'}"
 
     def _publish_health(self) -> Health:
+        keyrings = self._relay.routing.keyrings
         problems = {
             "collector": self._outbox.uploader.problem,
             "wal": self._outbox.wal_problem,
-            "config": self._config_problem,
+            "config": self._config_problem
+            or next(filter(None, (ring.problem() for ring in keyrings.values())), None),
             "policy": self._follower.problem
             if self._follows_server()
             else self._why_it_has_no_keys(),
         }
-        health = Health(problems, self._outbox.metrics.figures())
+        resting = {name: ring.count_resting() for name, ring in keyrings.items()}
+        tallies = {name: self._meter.tallies[name] for name in self._relay.routing.targets}
+        health = Health(problems, self._outbox.metrics.figures(), tallies, resting)
         workers.publish_health(self._shared, self._worker.no, health)
         return health
 

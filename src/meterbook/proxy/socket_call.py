@@ -20,6 +20,7 @@ from meterbook.proxy import refusals, upstream
 from meterbook.proxy.admission.gate import Gate, Ticket, forbidden_model
 from meterbook.proxy.attempt import Attempt, new_request_id
 from meterbook.proxy.callers import Caller
+from meterbook.proxy.failover import left_after
 from meterbook.proxy.handshake import Declined, connect, passed_on
 from meterbook.proxy.memory import Share
 from meterbook.proxy.metering import Meter
@@ -66,7 +67,9 @@ class SocketCall:
         answer: web.StreamResponse = refusals.response_for(refusals.BAD_HANDSHAKE, "openai")
         if not web.WebSocketResponse().can_prepare(request):
             return answer
-        for number, target in enumerate(targets, 1):
+        number = 0
+        while targets:
+            (target, *later), number = targets, number + 1
             self._target, attempt = target, Attempt(self._info, target, request_id, number)
             try:
                 far, headers = await connect(session, request, self._info, target)
@@ -75,8 +78,7 @@ class SocketCall:
                 attempt.tap.reader.read(declined.body)
                 attempt.http_status, attempt.headers = answer.status, answer.headers
                 self._meter.record(attempt, "error")
-                if answer.status != 429 and answer.status < 500:
-                    break
+                target.note_answer(answer.status, answer.headers)
             except upstream.UPSTREAM_FAILURES as error:
                 upstream.log_failure(target, error)
                 refusal = refusals.upstream_failed(target.upstream.name, error)
@@ -94,6 +96,7 @@ class SocketCall:
                 self._headers = headers
                 await self._relay(near, far)
                 return near
+            targets = left_after(target, later, answer.status)
         return answer
 
     async def _relay(self, near: web.WebSocketResponse[Literal[False]], far: Socket) -> None:

@@ -11,6 +11,8 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from meterbook.proxy.tally import Tally
+
 _TABLES = """
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = OFF;
@@ -35,6 +37,9 @@ class Worker(Struct):
 class Health(Struct):
     problems: dict[str, str | None]
     figures: dict[str, int]
+    # These two are by upstream.
+    tallies: dict[str, Tally]
+    resting_keys: dict[str, int]
 
 
 def open_shared(path: str = ":memory:") -> sqlite3.Connection:

@@ -16,6 +16,7 @@ from meterbook.proxy import upstream
 from meterbook.proxy.attempt import Attempt, new_request_id
 from meterbook.proxy.callers import Caller
 from meterbook.proxy.config import Key
+from meterbook.proxy.failover import with_keys
 from meterbook.proxy.labelling import Labels
 from meterbook.proxy.metering import Meter
 from meterbook.proxy.objects.store import ObjectStore, ProviderObject
@@ -135,6 +136,7 @@ class Fetcher:
         info = RequestInfo(
             caller, address, address.route, Labels(), RequestFields(), rest, "GET", True
         )
+        (target,) = with_keys([target], info, made.key_mark)
         attempt = Attempt(info, target, new_request_id(), 1)
         headers = CIMultiDictProxy(CIMultiDict(made.fetch.headers))
         async with await upstream.send(self._session, info, headers, b"", target) as reply:

@@ -1,17 +1,20 @@
 """Keeps a call on the org's key to the objects that its own account has made."""
 
 import asyncio
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
 from meterbook.core.errors import Unavailable
+from meterbook.protocols.body import Body
 from meterbook.protocols.bounds import Bounds
+from meterbook.protocols.objects import objects_named
 from meterbook.protocols.protocol import Refusal
 from meterbook.proxy import refusals
 from meterbook.proxy.objects.fetching import Fetcher
 from meterbook.proxy.objects.owners import Owners
 from meterbook.proxy.objects.store import ProviderObject, name_of, owner_name
-from meterbook.proxy.request import RequestInfo
+from meterbook.proxy.request import LARGE_BODY_BYTES, RequestInfo
 from meterbook.proxy.routing import Target
 
 # Another proxy may have made an object a moment ago, and not told the server yet.
@@ -22,7 +25,8 @@ class Found(NamedTuple):
     """The upstream that has the objects which a call names; and for a batch, what it can use."""
 
     target: Target
-    batch_bounds: list[Bounds] | None = None
+    batch_bounds: list[Bounds] | None
+    key_mark: str
 
 
 class Guard:
@@ -53,7 +57,20 @@ class Guard:
                 return refusals.NOT_FETCHED
         bounds = made[0].batch_bounds if made[0] and len(made) == 1 else None
         at_maker = (each for each in targets if made[0] and each.upstream.name == made[0].upstream)
-        return Found(next(at_maker, targets[place]), bounds)
+        return Found(next(at_maker, targets[place]), bounds, _mark_of(made))
+
+    async def key_behind(self, info: RequestInfo, targets: list[Target], body: Body) -> str:
+        """Which key made the objects that a generation's body names. It refuses nothing."""
+        is_large = len(body) > LARGE_BODY_BYTES
+        named = await asyncio.to_thread(objects_named, body) if is_large else objects_named(body)
+        names = [name_of(kind, t.provider, its_id) for t in targets for kind, its_id in named]
+        found = self._owners.known(org_id := info.caller.key.org_id, names)
+        for seconds in (0, _NEWS_SECONDS):
+            if names and not found and self._owners.is_reachable:
+                await asyncio.sleep(seconds)
+                with suppress(Unavailable):
+                    found = await self._owners.find(org_id, names)
+        return _mark_of(found.values())
 
     async def own_among(self, info: RequestInfo, target: Target, ids: list[str]) -> set[str]:
         names = {name_of(info.route.lists, target.provider, each): each for each in ids}
@@ -70,6 +87,10 @@ class Guard:
             await asyncio.sleep(seconds)
             found = await self._owners.find(org_id, every)
         return found
+
+
+def _mark_of(objects: Iterable[ProviderObject | None]) -> str:
+    return next((each.key_mark for each in objects if each and each.key_mark), "")
 
 
 def _owner_of(info: RequestInfo) -> str:

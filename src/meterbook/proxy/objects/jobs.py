@@ -58,7 +58,9 @@ def of_batch(store: ObjectStore, call: UsageEvent, batch: Job, is_fetch: bool) -
     for place, file_id in enumerate(batch.files):
         if file_id != batch.id and not store.get(name := _id_of("file", call, file_id)):
             begun = made.begun and replace(made.begun, is_superseded=place == 0)
-            store.add(name, ProviderObject(made.org_id, made.owner, begun=begun, is_output=True))
+            store.add(
+                name, replace(made, begun=begun, fetch=None, is_output=True, batch_bounds=None)
+            )
     if made.begun and batch.ending and not batch.files:
         return [replace(made.begun, revision=_ENDED, request_status=batch.ending, hold_micros=None)]
     return [made.begun] if made.begun and not is_fetch else []

@@ -50,10 +50,15 @@ async def list_own(
     limit = given.get("limit", "")
     wanted = int(limit) if limit.isdecimal() and len(limit) < 6 else info.route.list_size
     before, skipping = given.get("before") or given.get("before_id"), given.get("page")
-    cursor = {name: given[name] for name in ("after", "after_id") if given.get(name)}
-    headers = request.headers.copy()
+    after = {name: given[name] for name in ("after", "after_id") if given.get(name)}
+    # Each key may see objects of its own. Their lists are read as one, one after the other, and
+    # a provider cannot be asked to begin after an id that is in another's list.
+    target, *later = target.under_each_key()
+    if later and after:
+        skipping, after = next(iter(after.values())), {}
+    headers, cursor = request.headers.copy(), after
     headers["Accept-Encoding"] = "identity"
-    found, seen = dict[str, Raw](), set[str]()
+    found, seen, has_read = dict[str, Raw](), set[str](), False
     for _ in range(_PAGES_MAX):
         asked = [pair for pair in pairs if pair[0] not in paging]
         asked += [("limit", str(max(wanted, _PAGE_SIZE))), *cursor.items()]
@@ -64,31 +69,38 @@ async def list_own(
             body = bytearray()
             while len(body) < _PAGE_BYTES_MAX and (chunk := await reply.content.readany()):
                 body += chunk
-        if reply.status >= 400:
+        target.note_answer(reply.status, reply.headers)
+        # What a dead key has made is out of reach, and must not hide the rest.
+        is_dead = reply.status == 401 and (has_read or bool(later))
+        if reply.status >= 400 and not is_dead:
             return web.Response(status=reply.status, body=body, content_type="application/json")
-        if (page := _decode_page(body)) is None:
+        if (page := _Page([], "list") if is_dead else _decode_page(body)) is None:
             break
+        has_read = has_read or not is_dead
         items = {name_in((_decode_item(item) or _Item()).id): item for item in page.data}
         ids = [each for each in items if each not in seen]
         seen.update(ids)
         has_more = bool(ids and (page.has_more or page.next_page))
         if before in ids:
-            ids, has_more = ids[: ids.index(before)], False
+            ids, has_more, later = ids[: ids.index(before)], False, []
         if skipping:
             ids, skipping = (
                 (ids[ids.index(skipping) + 1 :], None) if skipping in ids else ([], skipping)
             )
         own = await own_among(ids)
         found |= {each: items[each] for each in ids if each in own}
-        if not has_more or (len(found) > wanted and not before):
+        if not (has_more or later) or (len(found) > wanted and not before):
             shown = (
                 list(found)[len(found) - min(wanted, len(found)) :]
                 if before
                 else list(found)[:wanted]
             )
             return _as_json(page, {each: found[each] for each in shown}, len(shown) < len(found))
-        token = page.next_page if isinstance(page.next_page, str) else None
-        cursor = {"page": token} if token else {after_name: next(reversed(items))}
+        if has_more:
+            token = page.next_page if isinstance(page.next_page, str) else None
+            cursor = {"page": token} if token else {after_name: next(reversed(items))}
+        else:
+            (target, *later), cursor = later, {}
     return refusals.UNLISTED
 
 

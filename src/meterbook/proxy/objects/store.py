@@ -58,6 +58,8 @@ class ProviderObject(Struct, omit_defaults=True):
     # For a file: a batch has named it as its output; or it holds requests that can use this much.
     is_output: bool = False
     batch_bounds: list[Bounds] | None = None
+    # Which of the upstream's keys made it.
+    key_mark: str = ""
 
 
 _decode = msgspec.json.Decoder(ProviderObject).decode
