@@ -20,7 +20,7 @@ function providerFor({ claims, redirect }) {
   const provider = new Provider(issuer(), {
     clients: [{ client_id: "meterbook", client_secret: "secret", redirect_uris: [redirect] }],
     pkce: { required: () => true },
-    claims: { email: ["email", "email_verified"], profile: ["name", "groups"] },
+    claims: { email: ["email", "email_verified"], profile: Object.keys(claims) },
     features: { devInteractions: { enabled: false } },
     findAccount: (_, sub) => ({ accountId: sub, claims: () => ({ sub, ...claims }) }),
   });

@@ -97,6 +97,8 @@ async def receive(
 ) -> Received:
     """Read the request whole, because a spare upstream may need it again."""
     rest, fragment, _ = request.raw_path[1 + len(target.upstream.name) :].partition("#")
+    if rest.partition("?")[0] == "/messages" and target.lacks_version:
+        rest = f"/v1{rest}"  # the Vercel AI SDK takes the version for a part of the base URL
     path, _, query = rest.partition("?")
     method = (
         WEBSOCKET if "websocket" in request.headers.get("upgrade", "").lower() else request.method

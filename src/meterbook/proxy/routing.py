@@ -48,6 +48,10 @@ class Target(NamedTuple):
         return self.upstream.provider or self.upstream.name
 
     @property
+    def lacks_version(self) -> bool:
+        return self.upstream.protocol == "anthropic" and not re.search(r"/v\d", self.base_path)
+
+    @property
     def has_several_keys(self) -> bool:
         return self.keyring is not None and self.keyring.has_several
 

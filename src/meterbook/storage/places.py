@@ -1,9 +1,11 @@
 """Where files are kept: in a folder, or under a prefix in S3."""
 
 import shutil
+from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from hashlib import md5
 from pathlib import Path
 from typing import Any
 
@@ -128,4 +130,17 @@ def _client() -> Any:
         ("request_checksum_calculation", "response_checksum_validation"), "when_required"
     )
     config = Config(connect_timeout=3, read_timeout=20, retries={"max_attempts": 1}, **checksums)
-    return boto3.session.Session().client("s3", config=config)
+    client = boto3.session.Session().client("s3", config=config)
+    for upload in ("PutObject", "UploadPart"):
+        client.meta.events.register(f"before-call.s3.{upload}", _add_md5)
+    return client
+
+
+def _add_md5(params: dict[str, Any], **_: object) -> None:
+    """A bucket with Object Lock refuses an upload with no checksum. Every server knows this one."""
+    body, digest = params["body"], md5(usedforsecurity=False)
+    start = body.tell()
+    while chunk := body.read(2**20):
+        digest.update(chunk)
+    body.seek(start)
+    params["headers"]["Content-MD5"] = b64encode(digest.digest()).decode()

@@ -17,11 +17,19 @@ def test_a_flag_beats_the_environment_which_beats_the_file(tmp_path):
     (tmp_path / "meterbook.toml").write_text('\ufefflisten = "f:1"\r\nusers_see_tokens = true')
     assert (load_settings().listen, load_settings().users_see_tokens) == ("f:1", True)
 
-    os.environ["LISTEN_ADDR"] = "a:2"
-    assert load_settings().listen == "a:2"
     os.environ |= {"METERBOOK_LISTEN": "e:3", "METERBOOK_USERS_SEE_TOKENS": "false"}
     assert (load_settings(listen=None).listen, load_settings().users_see_tokens) == ("e:3", False)
     assert load_settings(listen="g:4").listen == "g:4"
+
+
+def test_other_programs_variables_are_not_read(monkeypatch, caplog):
+    monkeypatch.setattr("meterbook.core.system.settings.configure_logging", str)
+    usual = load_settings()
+
+    os.environ |= {"LOG_LEVEL": "trace", "LISTEN_ADDR": ":80", "DATABASE_DSN": "postgresql://x"}
+
+    assert load_settings() == usual
+    assert "set METERBOOK_DATABASE" in caplog.text
 
 
 def test_the_file_is_also_found_in_the_data_folder(tmp_path):

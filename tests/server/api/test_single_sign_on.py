@@ -13,6 +13,9 @@ import httpx2
 import pytest
 import trustme
 
+from meterbook.books.access.sso import person_in
+from meterbook.core.errors import Forbidden
+from meterbook.core.system.settings import Settings
 from tests.support.harness import pick
 
 PAGE = {"X-Meterbook-Page": "1"}
@@ -44,6 +47,7 @@ def issuer():
 def sign_in(browser, issuer, tamper=str, **claims):
     """The answer to the browser's return from the provider."""
     claims = {"email": "Ana@example.com", "email_verified": True, "name": "Ana"} | claims
+    claims = {name: value for name, value in claims.items() if value is not None}
     redirect = str(browser.base_url.join("/ui/sso/callback"))
     with httpx2.Client() as at_provider:
         at_provider.put(f"{issuer}/person", json={"claims": claims, "redirect": redirect})
@@ -84,7 +88,9 @@ def test_groups_give_a_role_until_the_person_is_offboarded(open_with, issuer, gr
     [
         ({"groups": ["strangers"]}, "no_role"),
         ({"groups": ["leads"]}, "no_role"),
-        ({"email_verified": False}, "unverified"),
+        ({"email_verified": False, "xms_edov": True}, "unverified"),
+        ({"email_verified": None}, "unverified"),
+        ({"groups": None, "hasgroups": True}, "too_many_groups"),
         ({"tamper": lambda url: url.replace("state=", "state=x")}, "expired"),
         ({"tamper": lambda url: url.replace("code=", "code=x")}, "failed"),
     ],
@@ -96,6 +102,24 @@ def test_nobody_else_gets_in(open_with, issuer, given, problem):
 
     assert answer.headers["location"].endswith(f"#/sign-in?problem={problem}")
     assert books.all("/v1/sign-ins") == []
+
+
+def test_entra_ids_claims():
+    def person(claim="email", roles="*=user,ops=admin", **claims):
+        found = person_in(claims, Settings(data="", oidc_account_claim=claim, oidc_roles=roles))
+        return found.account_id, found.scope.role
+
+    verified = {"email": "Ana@example.com", "xms_edov": True}
+    overage = verified | {"_claim_names": {"groups": "src1"}}
+
+    assert person(**verified, groups=["ops"]) == ("ana@example.com", "admin")
+    assert person("preferred_username", preferred_username="Ana@X.com") == ("ana@x.com", "user")
+    assert person("sub", sub="AbC") == ("AbC", "user")
+    assert person(roles="*=user", **overage) == ("ana@example.com", "user")
+    with pytest.raises(Forbidden, match="too_many_groups"):
+        person(**overage)
+    with pytest.raises(Forbidden, match="unverified"):
+        person(**verified | {"xms_edov": False})
 
 
 def test_leaving_a_group_clears_its_team_but_not_one_that_an_admin_chose(open_with, issuer):

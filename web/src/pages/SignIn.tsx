@@ -17,6 +17,10 @@ const PROBLEMS = new Map<string | null, Text>([
   ["no_role", "You have no access here. Ask your admin for it."],
   ["no_account", "Your company's provider did not say who you are."],
   ["unverified", "Your e-mail address has not been verified."],
+  [
+    "too_many_groups",
+    "Your company's provider left out your groups, as you have too many. Tell your admin.",
+  ],
 ]);
 
 export function SignIn() {

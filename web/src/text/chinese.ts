@@ -415,7 +415,8 @@ export const chinese = {
   "The amount reported in {detail} could not be converted.": "以 {detail} 上报的金额无法换算。",
   "A count in the reply could not be read: {detail}.": "响应中有一项计数无法读取：{detail}。",
   "Its counts contradict each other.": "它的各项计数相互矛盾。",
-  "Its usage has a count that is not known: {detail}.": "它的用量中有一项无法识别的计数：{detail}。",
+  "Its usage has a count that is not known: {detail}.":
+    "它的用量中有一项无法识别的计数：{detail}。",
   "The reply does not say which model did this part.": "响应没有说明这一部分由哪个模型完成。",
   "Twelve-hour cache writes": "十二小时缓存写入",
   "Tools' results": "工具结果",
@@ -621,6 +622,8 @@ export const chinese = {
   "Your company's provider did not let you in.": "企业身份服务拒绝了登录。",
   "You have no access here. Ask your admin for it.": "你没有访问权限，请联系管理员。",
   "Your company's provider did not say who you are.": "企业身份服务没有提供你的身份。",
+  "Your company's provider left out your groups, as you have too many. Tell your admin.":
+    "你所属的群组过多，公司的身份提供方没有发送群组信息。请告知管理员。",
   "Your e-mail address has not been verified.": "你的邮箱尚未验证。",
   "Your sign-in has expired, or was ended. Sign in again.": "登录已过期或被终止，请重新登录。",
   "This link has been used. You are still signed in as before.":

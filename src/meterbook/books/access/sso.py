@@ -13,10 +13,14 @@ from meterbook.core.text import clean_name
 # Of the roles that a person's groups give, the first of these wins.
 _ROLES = ("service", "admin", "viewer", "lead", "user")
 _EVERYONE = "*"
+# Providers write these in whatever case the person or an admin once typed.
+_CASELESS_CLAIMS = ("email", "preferred_username", "upn", "unique_name")
 
 
 class Person(NamedTuple):
     account_id: str
+    # The account in the case that the provider gave it.
+    as_written: str
     name: str | None
     team: str | None
     # None if no group gives them a role.
@@ -36,11 +40,15 @@ def person_in(claims: Mapping[str, Any], settings: Settings) -> Person:
     account_id = claims.get(settings.oidc_account_claim)
     if not (isinstance(account_id, str) and account_id and clean_name(account_id) == account_id):
         raise Forbidden("no_account")
-    if settings.oidc_account_claim == "email":
-        if claims.get("email_verified") not in (True, "true"):
-            raise Forbidden("unverified")
+    if settings.oidc_account_claim == "email" and not _is_email_verified(claims):
+        raise Forbidden("unverified")
+    as_written = account_id
+    if settings.oidc_account_claim in _CASELESS_CLAIMS:
         account_id = account_id.lower()
-    given = claims.get(settings.oidc_groups_claim)
+    if (given := claims.get(settings.oidc_groups_claim)) is None and _lacks_groups(
+        claims, settings
+    ):
+        raise Forbidden("too_many_groups")
     groups = [*(given if isinstance(given, list) else [given]), _EVERYONE]
     roles, teams = (
         [value for group, value in _table("", table).items() if group in groups]
@@ -58,7 +66,20 @@ def person_in(claims: Mapping[str, Any], settings: Settings) -> Person:
     }
     shown = clean_name(name) if isinstance(name, str) else None
     scope = structs.replace(scopes[role], actor=account_id) if role else None
-    return Person(account_id, shown, team, scope)
+    return Person(account_id, as_written, shown, team, scope)
+
+
+def _is_email_verified(claims: Mapping[str, Any]) -> bool:
+    """Entra ID has no `email_verified`. It says that the owner of the domain has been verified."""
+    return claims.get("email_verified", claims.get("xms_edov")) in (True, "true", "True", "1")
+
+
+def _lacks_groups(claims: Mapping[str, Any], settings: Settings) -> bool:
+    """Whether the provider has left out groups that could decide a role or a team."""
+    elsewhere, name = claims.get("_claim_names"), settings.oidc_groups_claim
+    is_left_out = isinstance(elsewhere, dict) and name in elsewhere
+    named = {*_table("", settings.oidc_roles), *_table("", settings.oidc_teams)} - {_EVERYONE}
+    return bool(named and (is_left_out or (name == "groups" and claims.get("hasgroups"))))
 
 
 def has_left(person: Person, team: str, settings: Settings) -> bool:

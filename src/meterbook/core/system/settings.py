@@ -1,5 +1,6 @@
 """A setting comes from a flag, the environment, meterbook.toml or its default, in that order."""
 
+import logging
 import os
 import sys
 import tomllib
@@ -13,6 +14,7 @@ from platformdirs import user_data_dir
 from meterbook.core.converting import convert_settings
 from meterbook.core.dimensions import DEFAULT_ORG
 from meterbook.core.errors import BadInput
+from meterbook.core.system.json_logging import configure_logging
 from meterbook.core.text import Id
 from meterbook.core.times import Duration, duration_seconds
 
@@ -20,13 +22,8 @@ ROLES = ("collector", "pipeline", "query")
 UnknownKeys = Literal["trust", "review"]
 
 _FILE_NAME = "meterbook.toml"
-# Variables that are read when the one beginning with METERBOOK_ is not set.
-_ALSO_READ = {
-    "service_token": "SERVICE_TOKEN",
-    "database": "DATABASE_DSN",
-    "listen": "LISTEN_ADDR",
-    "log_level": "LOG_LEVEL",
-}
+
+_log = logging.getLogger(__name__)
 
 
 class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -116,20 +113,20 @@ def load_settings(*, in_working_folder: bool = True, **flags: object) -> Setting
     # At a terminal, routine log lines would bury the links and addresses that are printed there.
     defaults = {"data": default_folder} | ({"log_level": "warning"} if sys.stderr.isatty() else {})
     try:
-        return convert_settings(defaults | from_file | given, Settings)
+        settings = convert_settings(defaults | from_file | given, Settings)
     except BadInput as error:
         raise BadInput(f"settings: {error}") from None
+    if os.environ.get("DATABASE_DSN") and not (settings.database or settings.sqlite_path.exists()):
+        configure_logging(settings.log_level)
+        _log.warning("DATABASE_DSN is not read; if it names your books, set METERBOOK_DATABASE")
+    return settings
 
 
 def _from_environment() -> dict[str, object]:
-    found: dict[str, object] = {}
-    for name in Settings.__struct_fields__:
-        value = os.environ.get(f"METERBOOK_{name.upper()}")
-        if not value and name in _ALSO_READ:
-            value = os.environ.get(_ALSO_READ[name])
-        if value:
-            found[name] = value
-    return found
+    """Only SERVICE_TOKEN is read without the prefix. Other plain names may be another program's."""
+    found = {n: os.environ.get(f"METERBOOK_{n.upper()}") for n in Settings.__struct_fields__}
+    found["service_token"] = found["service_token"] or os.environ.get("SERVICE_TOKEN")
+    return {name: value for name, value in found.items() if value}
 
 
 def _from_file(folders: list[Path]) -> dict[str, object]:

@@ -100,4 +100,5 @@ PROTOCOL = Protocol(
     key_variables=("ANTHROPIC_API_KEY",),
     default_base_url="https://api.anthropic.com",
     sdk_hint="export ANTHROPIC_BASE_URL={url}  # the anthropic SDK and Claude Code",
+    other_hints=('createAnthropic({{ baseURL: "{url}/v1" }})  // the Vercel AI SDK',),
 )

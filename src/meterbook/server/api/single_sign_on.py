@@ -29,6 +29,11 @@ _CALLBACK = "/ui/sso/callback"
 _FLOW_SECONDS = 600
 _TIMEOUT_SECONDS = 15
 _ALGORITHMS = ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512"]
+_REMEDIES = {
+    "no_account": "the claim that oidc_account_claim names is missing, or is no plain text",
+    "unverified": "neither email_verified nor, from Entra ID, the optional xms_edov is true",
+    "too_many_groups": "the provider left the groups out; have it send only the assigned ones",
+}
 
 _log = logging.getLogger(__name__)
 
@@ -57,7 +62,8 @@ class SingleSignOn:
         try:
             return step(request, home)
         except Forbidden as refusal:
-            problem = str(refusal)
+            if (problem := str(refusal)) in _REMEDIES:
+                _log.warning("single sign-on was refused", extra={"cause": _REMEDIES[problem]})
         except Exception as error:
             _log.warning("single sign-on failed", extra={"cause": describe(error)})
             problem = "failed"
@@ -94,7 +100,8 @@ class SingleSignOn:
             raise Forbidden("denied")
         person = person_in(self._claims(given["code"], flow[1], flow[2], home), node.settings)
         with node.db.write() as tx:
-            if is_deleted(tx, node.settings.oidc_org, person.account_id):
+            spellings = {person.account_id, person.as_written}
+            if any(is_deleted(tx, node.settings.oidc_org, each) for each in spellings):
                 raise Forbidden("no_role")
             self._update_directory(tx, person)
         if person.scope is None:

@@ -26,7 +26,7 @@ from sqlalchemy import (
     text,
 )
 
-from meterbook.core.errors import Unavailable
+from meterbook.core.errors import BadInput, Unavailable
 from meterbook.storage.dialects.base import Dialect
 from meterbook.storage.transaction import Columns, Row, Transaction
 
@@ -55,6 +55,11 @@ class Sqlite(Dialect):
     failures = (sqlite3.OperationalError,)
 
     def __init__(self, path: Path) -> None:
+        if sqlite3.sqlite_version_info < (3, 38):  # which brought `->>`
+            raise BadInput(
+                f"this Python has SQLite {sqlite3.sqlite_version}, and 3.38 or later is needed; "
+                "use a Python that brings its own, as `uv python install` does"
+            )
         self._lock = WriteLock(path)
         self.transaction_type = SqliteTransaction
         self.engine = create_engine(
