@@ -1,17 +1,23 @@
 import json
+import re
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from tests.ingest.sources.coding_tools import reply, session, totals, write
+from meterbook.ingest.sources.coding_tools.tools import TOOLS
+from meterbook.ingest.sources.fields import derived_id
+from meterbook.ops.importing.following import read_new_logs
+from tests.ingest.sources.coding_tools import item, reply, session, totals, write
 from tests.support.harness import pick
 from tests.support.processes import Process, environment, wait_until
 
 
 @pytest.fixture
 def home(tmp_path, monkeypatch):
-    for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "XDG_CONFIG_HOME"):
+    for name in re.findall(r"\$(\w+)", str([tool.folders for tool in TOOLS.values()])):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     monkeypatch.setenv("LOGNAME", "ana")
@@ -97,3 +103,56 @@ def test_logs_go_to_a_server_after_a_wrong_token_and_as_they_grow(serve, cli, ho
         == 0
     )
     wait_until(lambda: server.amount() == 2_020)
+
+
+def test_logs_are_followed_on_their_terms_until_their_import_is_undone(books, cli, home):
+    def read_new():
+        return read_new_logs(books.db, books.settings, notes.append)
+
+    def limits(second, used):
+        window = {"used_percent": used, "window_minutes": 300, "resets_in_seconds": 60}
+        given = {"primary": window, "plan_type": "plus"}
+        return item("event_msg", second, type="token_count", info=None, rate_limits=given)
+
+    notes, log = [], write(home / ".claude/projects/a.jsonl", reply(5))
+    other = write(home / ".codex/sessions/a.jsonl", *session("s"), limits(0, 10))
+    (home / ".factory/sessions").mkdir(parents=True)
+    assert read_new() == 0
+    ran = cli("import", "--set", "account=bo", "--since", "2026-01-01")
+    assert "Found Droid in" in ran.out
+
+    write(log, reply(7, "msg_2"), mode="a")
+    write(other, limits(30, 12.5), mode="a")
+    write(home / ".pi/agent/sessions/a.jsonl", "never imported")
+    assert (read_new(), read_new(), books.amount(account="bo")) == (1, 0, 160)
+    (quota,) = json.loads(cli("quotas", "--json").out)["items"]
+    assert (quota["upstream"], quota["plan"]) == ("codex (bo)", "plus")
+    assert pick(quota["windows"][0], "used_percent minutes resets_at") == (
+        12.5,
+        300,
+        "2026-03-01T10:01:30Z",
+    )
+
+    cli("imports", "undo", ran.out.split()[-1], "--commit")
+    write(log, reply(9, "msg_3"), mode="a")
+    assert (read_new(), books.amount(), notes) == (0, 0, [])
+
+
+@pytest.mark.parametrize("engine", ["sqlite"])
+def test_the_released_state_still_knows_a_fork_whose_parent_is_gone(books, cli, home):
+    parent = write(home / ".codex/sessions/p.jsonl", *session("p"), totals(1_000, 100))
+    cli("import")
+    (state,) = (Path(books.settings.data) / "imports").glob("*.state")
+    likeness = derived_id("at", [1_000, 0, 0, 100, 0])
+    with closing(sqlite3.connect(state.with_suffix(".db"))) as db, db:
+        db.execute(
+            "CREATE TABLE calls (id, rank, revision, likeness, owner, parent, event, is_sent)"
+        )
+        sent = derived_id("codex", "p", [1_000, 0, 0, 100, 0])
+        db.execute("INSERT INTO calls VALUES (?, 0, 0, ?, 'p', NULL, NULL, 1)", (sent, likeness))
+    state.unlink()
+    parent.unlink()
+    fork = [*session("c", forked_from_id="p"), totals(1_000, 100), totals(1_010, 101)]
+    write(home / ".codex/sessions/c.jsonl", *fork)
+
+    assert ("Read 1 new call:" in cli("import").out, books.amount()) == (True, 3_030)

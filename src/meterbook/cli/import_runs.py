@@ -4,10 +4,10 @@ import re
 import shlex
 import signal
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from pathlib import Path
-from typing import get_args
 
 from meterbook.cli.options import say
 from meterbook.cli.output import count, printable, progress_bar
@@ -17,10 +17,11 @@ from meterbook.core.errors import BadInput, NotFound, Unavailable
 from meterbook.core.scope import SERVICE
 from meterbook.core.system.settings import Settings
 from meterbook.core.times import now_ms
-from meterbook.ingest.sources.coding_tools.folders import Place, Tool, usual_places
+from meterbook.ingest.sources.coding_tools.tools import Place, unread_tools, usual_places
 from meterbook.ingest.sources.fields import derived_id
 from meterbook.ingest.sources.records import Progress
 from meterbook.ops.importing.destinations import Books, Destination, Server
+from meterbook.ops.importing.following import FOLDER
 from meterbook.ops.importing.job import Job
 from meterbook.ops.importing.loading import Imported
 from meterbook.ops.opening import first_calendar, open_books, store_unknown_keys
@@ -52,8 +53,10 @@ def _requests_that_are(flaw: str, state: Diagnostics | None) -> int:
 
 
 def log_places(path: Path | None, format_: str | None, may_appear: bool) -> list[Place]:
-    if path:
-        return [Place(tool, path) for tool in get_args(Tool) if tool == format_]
+    if path and format_:
+        return [Place(format_, path)]
+    for tool, folder in ({} if format_ else unread_tools()).items():
+        say(printable(f"Found {tool} in {folder}, whose logs Meterbook cannot read."))
     usual = [place for place in usual_places() if format_ in (None, place.tool)]
     if not (may_appear or any(place.path.is_dir() for place in usual)):
         raise NotFound(f"there are no logs in {', '.join(str(place.path) for place in usual)}")
@@ -67,7 +70,7 @@ def open_destination(
         raise BadInput("--to: must begin with http:// or https://")
     if url and not is_dry:
         collector = HttpCollector(url.rstrip("/"), token or "")
-        folder = settings.folder / "imports" / derived_id("wal", collector.url)
+        folder = settings.folder / FOLDER / derived_id("wal", collector.url)
         server = stack.enter_context(closing(Server(collector, folder)))
         return server, first_calendar(settings)
     if url or (is_dry and not settings.database and not settings.sqlite_path.exists()):
@@ -89,18 +92,12 @@ class Run:
         self._load(path.name, "row", lambda progress: self.job.load_file(format_, path, progress))
         self._deliver()
 
-    def load_logs(
-        self,
-        places: list[Place],
-        load: Callable[[Sequence[Place], Progress], Imported],
-        watch: bool,
-    ) -> None:
-        def present() -> list[Place]:
-            return [place for place in places if place.path.exists()]
-
-        for place in present():
-            say(printable(f"{place.path}: {count(len(place.files()), 'log')}"))
-        self._load("Logs", "new call", lambda progress: load(present(), progress))
+    def load_logs(self, places: list[Place], folder: Path, watch: bool) -> None:
+        for place in places:
+            if place.path.exists():
+                say(printable(f"{place.path}: {count(len(place.files()), 'log')}"))
+        load = partial(self.job.load_logs, places, folder)
+        self._load("Logs", "new call", load)
         self._report()
         if not watch:
             self._deliver()
@@ -109,7 +106,7 @@ class Run:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with suppress(KeyboardInterrupt):
             while True:
-                self._watch(lambda: load(present(), lambda _: None))
+                self._watch(lambda: load(lambda _: None))
                 time.sleep(_WATCH_SECONDS)
 
     def say_how_to_undo(self, url: str | None, data: str | None) -> None:

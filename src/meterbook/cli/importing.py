@@ -4,7 +4,7 @@ import re
 import sys
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 import typer
 
@@ -21,17 +21,24 @@ from meterbook.cli.options import (
 )
 from meterbook.core.errors import BadInput
 
-Format = Literal["table", "cpa", "keeper", "claude-code", "codex"]
+Tool = Literal[
+    "claude-code", "codex", "gemini-cli", "opencode", "qwen-code", "pi", "copilot-cli", "kilo"
+]
+Format = Literal["table", "cpa", "keeper", Tool]
 
 
 def import_(
     path: Annotated[
         Path | None,
-        typer.Argument(help="A file or a folder. Default: your Claude Code and Codex logs."),
+        typer.Argument(help="A file or a folder. Default: all your coding tools' logs."),
     ] = None,
     format_: Annotated[
         Format | None,
-        typer.Option("--format", help="What it holds. Default: a table, or a provider's export."),
+        typer.Option(
+            "--format",
+            metavar="FORMAT",
+            help=f"{', '.join(get_args(Format))}. Default: a table, or a provider's export.",
+        ),
     ] = None,
     org: Org = None,
     map_: Annotated[
@@ -67,17 +74,18 @@ def import_(
     from meterbook.ingest.sources.table.mapping import FieldMap
     from meterbook.ingest.sources.table.row_fields import TableOptions
     from meterbook.ops.importing.destinations import Books
-    from meterbook.ops.importing.job import ALL_TIME, Job
+    from meterbook.ops.importing.following import ALL_TIME, FOLDER
+    from meterbook.ops.importing.job import Job
 
     def note(line: str) -> None:
         print(printable(line), file=sys.stderr)
 
-    is_logs = format_ in ("claude-code", "codex") or (path is None and format_ is None)
+    is_logs = format_ in get_args(Tool) or (path is None and format_ is None)
     if path:
         path.stat()
     for is_wrong, problem in (
         (not (path or is_logs), f"--format {format_}: needs the path of a file"),
-        (watch and not is_logs, "--watch: is for the logs of Claude Code and Codex"),
+        (watch and not is_logs, "--watch: is for the logs of coding tools"),
         (map_ and (is_logs or format_ not in (None, "table")), "--map: is only for a table"),
         (to and not token, "--to: needs --token, or METERBOOK_TOKEN"),
         (to and format_ == "keeper", "--to: cannot send Keeper's prices; import on the server"),
@@ -104,7 +112,7 @@ def import_(
         if path and not is_logs:
             run.load_file(format_ or "table", path)
         else:
-            run.load_logs(places, run.job.log_loader(stack, settings.folder / "imports"), watch)
+            run.load_logs(places, settings.folder / FOLDER, watch)
             if isinstance(destination, Books):
                 leave_figures(destination.db, StatusFiles(settings, run.job.org_id))
     run.say_how_to_undo(to, data)
@@ -115,18 +123,24 @@ def import_(
 def _check_file(path: Path, is_format_given: bool) -> None:
     """Refuse a log that has no `--format`. Read as a table, it would lose or repeat counts."""
     if path.is_dir():
-        raise BadInput(f"{path}: is a folder; for logs, add --format claude-code or codex")
+        raise BadInput(f"{path}: is a folder; for logs, add --format {', '.join(get_args(Tool))}")
     if is_format_given or not path.is_file():
         return
     with path.open("rb") as file:
         start = file.read(2**16)
     for format_, markers in {
+        "kilo": [b"SQLite format 3\x00"] if path.name.startswith("kilo") else [],
+        "opencode": [b"SQLite format 3\x00"] if path.name.startswith("opencode") else [],
         "keeper": [b"SQLite format 3\x00"],
         "cpa": [b'"auth_index"', b'"tokens"'],
+        "qwen-code": [b'"parentUuid"', b'"sessionId"', b'"parts"'],
         "claude-code": [b'"parentUuid"', b'"sessionId"'],
         "codex": [b'"session_meta"', b'"payload"'],
+        "gemini-cli": [b'"projectHash"', b'"sessionId"'],
+        "copilot-cli": [b'"session.start"', b'"copilotVersion"'],
+        "pi": [b'{"type":"session"', b'"cwd"'],
     }.items():
-        if all(marker in start for marker in markers):
+        if markers and all(marker in start for marker in markers):
             raise BadInput(f"{path.name}: add --format {format_}, or --format table if it is one")
 
 

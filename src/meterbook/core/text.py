@@ -72,7 +72,8 @@ def without_non_numbers(json: bytes) -> bytes:
 
 def clean_name(text: str) -> str:
     """A name that the collector will accept, for a sender that must not lose the event."""
-    return _CONTROL.sub("", text[:NAME_LENGTH_MAX])
+    text = text[:NAME_LENGTH_MAX]
+    return text if text.isprintable() else _CONTROL.sub("", text)
 
 
 def redact(text: str) -> str:

@@ -72,7 +72,8 @@ def parse_time(field: str, value: int | str, zone: tzinfo = UTC) -> int:
     elif 12 <= len(value) <= 15 and value.isascii() and value.isdigit():
         instant_ms = int(value)
     else:
-        text = _GO_OFFSET.sub(r"\1", value[:80].upper())
+        text = value[:80].upper()
+        text = _GO_OFFSET.sub(r"\1", text) if " " in text else text
         try:
             moment = datetime.fromisoformat(text if ISO_TIME.fullmatch(text) else "")
         except ValueError:

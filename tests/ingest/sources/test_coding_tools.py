@@ -1,4 +1,5 @@
 import json
+import sqlite3
 from contextlib import closing
 from itertools import permutations
 
@@ -7,10 +8,11 @@ import pytest
 import zstandard
 
 from meterbook.core.events.usage import usage_of
-from meterbook.ingest.sources.coding_tools.folders import Place
+from meterbook.ingest.sources.coding_tools import reading
 from meterbook.ingest.sources.coding_tools.scan_state import ScanState
-from meterbook.ingest.sources.coding_tools.scanning import scan_logs, waiting_calls
-from tests.ingest.sources.coding_tools import item, reply, session, totals, write
+from meterbook.ingest.sources.coding_tools.scanning import Scan
+from meterbook.ingest.sources.coding_tools.tools import Place
+from tests.ingest.sources.coding_tools import at, item, reply, session, totals, write
 
 HISTORY = [totals(1_000, 100, 1), totals(1_000, 100, 2), totals(2_500, 300, 3)]
 COPIED = [totals(1_000, 100, 50), totals(2_500, 300, 50)]
@@ -19,16 +21,17 @@ COPIED = [totals(1_000, 100, 50), totals(2_500, 300, 50)]
 @pytest.fixture
 def scan(tmp_path):
     """Gives the events that are new in a file or a folder."""
-    with closing(ScanState(None)) as scan_state:
+    saved = tmp_path / "saved.state"
 
-        def new_events(tool, path=tmp_path):
-            scan_logs([Place(tool, path)], scan_state, lambda _: None, new_events.notes.append)
-            events = [event for _, event in waiting_calls(scan_state, lambda _: None)]
-            scan_state.mark_sent()
-            return events
+    def new_events(tool, path=tmp_path):
+        state = ScanState(saved)
+        found = Scan([Place(tool, path)], state, new_events.notes.append)
+        events = list(found.events(lambda _: None))
+        state.save()
+        return events
 
-        new_events.notes, new_events.forget = [], scan_state.forget_all
-        yield new_events
+    new_events.notes, new_events.forget = [], saved.unlink
+    return new_events
 
 
 def counts(events):
@@ -233,3 +236,164 @@ def test_a_compaction_in_the_log_costs_what_the_proxy_would_book(books, cli, tmp
     # 4 and 20. At Bedrock, the regional Haiku costs 1.1.
     assert sorted(each["amount_micros"] for each in books.requests()) == [0, 110_000, 890_000]
     assert "meterbook prices update" in ran.out + ran.err
+
+
+def buckets(events):
+    """Fresh input, cache reads, cache writes, output and reasoning."""
+    return sorted(usage_of(event)[:5] for event in events)
+
+
+def test_other_processes_read_what_this_one_would(scan, tmp_path, monkeypatch):
+    write(tmp_path / "a.jsonl", *(reply(n % 2, f"m{n // 2}") for n in range(4_400)), "bad\n")
+    write(tmp_path / "b.jsonl", reply(9, "m2199", costUSD="0.25"), reply(7, "x", isSidechain=True))
+    write(tmp_path / "c.jsonl", reply(2, "m2198"), reply(3, "m2198", timestamp="1999-01-01"))
+    (tmp_path / "d.jsonl").write_bytes(b"\x1f\x8b")
+    alone, notes = scan("claude-code"), scan.notes.copy()
+    scan.forget()
+    monkeypatch.setattr(reading, "WORTH_A_PROCESS_BYTES", 0)
+
+    assert list(map(msgspec.json.encode, scan("claude-code"))) == list(
+        map(msgspec.json.encode, alone)
+    )
+    assert (len(alone), sum(event.output_tokens for event in alone)) == (2_201, 2_198 + 2 + 9 + 7)
+    assert (len(notes), scan.notes) == (3, notes * 2)
+
+
+def test_a_project_is_its_repository(scan, tmp_path):
+    def repository(folder, origin=""):
+        write(tmp_path / folder / ".git/config", f'[remote "origin"]\n\turl = {origin}\n')
+        (tmp_path / folder / "src").mkdir()
+
+    def projects(*folders):
+        for folder in folders:
+            write(tmp_path / f"{hash(folder)}.jsonl", reply(1, folder, cwd=str(tmp_path / folder)))
+            yield scan("claude-code")[0].project
+
+    repository("work/api")
+    repository("play/api", "../elsewhere")
+    repository("one", "https://ana:secret@example.com/acme/shop.git")
+    repository("two", "git@example.com:acme/shop")
+    write(tmp_path / "tree/.git", "gitdir: ../work/api/.git/worktrees/tree\n")
+    write(tmp_path / "work/api/.git/worktrees/tree/commondir", "../..\n")
+    expected = {
+        "work/api/src": "api",
+        "play/api": "play/api",
+        "work/api": "api",
+        "play/api/deleted": "play/api",
+        "tree": "api",
+        "one/src": "acme/shop",
+        "two": "acme/shop",
+        "gone/blog": "blog",
+    }
+
+    assert list(projects(*expected)) == list(expected.values())
+
+
+def test_gemini_cli_in_both_of_its_formats(scan, tmp_path):
+    def message(name, second, **tokens):
+        return {"id": name, "timestamp": at(second), "type": "gemini", "model": "m"} | (
+            {"tokens": tokens} if tokens else {}
+        )
+
+    first = message("a", 0, input=1_000, cached=400, output=250, thoughts=50, tool=7, total=1_307)
+    second, chats = message("b", 1, input=10, output=2), tmp_path / "shop/chats"
+    write(chats / "session-1.json", json.dumps({"sessionId": "s", "messages": [first]}, indent=2))
+    lines = [message("b", 1), second, {"$set": {"messages": [first, second]}}]
+    write(chats / "session-1.jsonl", {"sessionId": "s"}, first, *lines)
+    write(tmp_path / "shop/.project_root", "/home/ana/shop")
+    write(tmp_path / "shop/logs.json", "[]")
+
+    events = scan("gemini-cli")
+
+    assert (buckets(events), scan.notes) == ([(10, 0, 0, 2, 0), (607, 400, 0, 300, 50)], [])
+    assert {(event.project, event.session_id) for event in events} == {("shop", "s")}
+
+
+def test_qwen_code_counts_subagents_and_no_reply_twice(scan, tmp_path):
+    def noted(uuid, **more):
+        event = {"event.name": "qwen-code.api_response", "response_id": uuid, **more}
+        event |= {"input_token_count": 100, "output_token_count": 30, "total_token_count": 130}
+        event |= {"cached_content_token_count": 40, "thoughts_token_count": 5}
+        line = {"uuid": uuid, "timestamp": at(0), "subtype": "ui_telemetry"}
+        return line | {"systemPayload": {"uiEvent": event}}
+
+    def said(uuid, **usage):
+        usage |= {"promptTokenCount": 100, "candidatesTokenCount": 30}
+        return {"uuid": uuid, "timestamp": at(0), "type": "assistant", "usageMetadata": usage}
+
+    log = write(tmp_path / "chats/a.jsonl", noted("a"), noted("b", subagent_name="memory"))
+    first = scan("qwen-code")
+    write(log, said("c"), said("d", thoughtsTokenCount=5, totalTokenCount=135), mode="a")
+    write(tmp_path / "chats/fork.jsonl", noted("a"), said("c"))
+
+    assert buckets(first) == [(60, 40, 0, 30, 5)] * 2
+    assert [(e.response_id, e.tags) for e in first] == [("a", None), ("b", {"agent": "memory"})]
+    assert buckets(scan("qwen-code")) == [(100, 0, 0, 35, 5)]
+
+
+def test_pi_counts_summaries_and_no_fork_twice(scan, tmp_path):
+    usage = {"input": 100, "output": 30, "cacheRead": 40, "cacheWrite": 7, "cacheWrite1h": 7}
+    message = {"role": "assistant", "provider": "openai-codex", "model": "m", "usage": usage}
+    lines = [
+        {"type": "message", "id": "a", "timestamp": at(0), "message": message},
+        {"type": "compaction", "id": "b", "timestamp": at(1), "usage": {"input": 9, "output": 1}},
+    ]
+    for name in "ab":
+        write(tmp_path / f"{name}.jsonl", {"type": "session", "id": name, "cwd": "/x/shop"}, *lines)
+
+    events = scan("pi")
+
+    assert buckets(events) == [(9, 0, 0, 1, 0), (100, 40, 7, 30, 0)]
+    assert {(e.provider_code, e.model, e.subscription, e.session_id) for e in events} == {
+        ("openai", "m", True, "a")
+    }
+
+
+def test_copilot_cli_gives_its_calls_and_what_only_its_totals_hold(scan, tmp_path):
+    def line(kind, second, **data):
+        return {"type": f"session.{kind}", "id": str(second), "timestamp": at(second), "data": data}
+
+    def used(calls):
+        return {"inputTokens": 100 * calls, "outputTokens": 30 * calls, "cacheReadTokens": calls}
+
+    def ended(second, calls):
+        metrics = {"m": {"requests": {"count": calls}, "usage": used(calls)}}
+        return line("shutdown", second, modelMetrics=metrics)
+
+    call = line("usage_record", 2, usage=used(1) | {"model": "m", "apiCallId": "r"})
+    write(
+        tmp_path / "events.jsonl", line("start", 0, sessionId="s"), ended(1, 2), call, ended(3, 3)
+    )
+
+    older, newer = scan("copilot-cli")
+
+    assert buckets([older, newer]) == [(99, 1, 0, 30, 0), (198, 2, 0, 60, 0)]
+    assert (older.request_count, older.subscription, newer.response_id) == (2, True, "r")
+
+
+@pytest.mark.parametrize("tool", ["opencode", "kilo"])
+def test_opencode_while_it_runs_after_a_fork_and_beside_its_older_files(scan, tmp_path, tool):
+    began_ms = 1_798_710_901_288
+
+    def put(name, created_ms, **tokens):
+        data = {"role": "assistant", "modelID": "m", "time": {"created": created_ms}}
+        data |= {"tokens": tokens, "path": {"cwd": "/x/shop"}}
+        db.execute("REPLACE INTO message VALUES (?, 's', 0, ?)", (name, json.dumps(data)))
+        return data | {"id": name}
+
+    with closing(sqlite3.connect(tmp_path / f"{tool}.db", isolation_level=None)) as db:
+        db.execute("PRAGMA journal_mode = WAL")
+        db.execute("CREATE TABLE message (id PRIMARY KEY, session_id, time_updated, data)")
+        put("msg_2cb863a28001xzrf7vYOoCuX97", began_ms, input=0, output=0)
+        older = put("old", began_ms - 1, input=10, output=5, reasoning=2)
+        write(tmp_path / "storage/message/s/old.json", json.dumps(older, indent=2))
+        assert buckets(scan(tool)) == [(10, 0, 0, 5, 2)]
+        tokens = {"input": 600, "output": 250, "reasoning": 50, "total": 1_300}
+        for name in ("msg_2cb863a28001xzrf7vYOoCuX97", "msg_2cb865e1d001042YIyVdf1whJd"):
+            put(name, began_ms, **tokens, cache={"read": 400})
+        db.execute("INSERT INTO message VALUES ('bad', 's', 0, '{')")
+
+        assert (buckets(scan(tool)), scan(tool)) == ([(600, 400, 0, 300, 50)], [])
+        assert [note.partition(".db, ")[2] for note in scan.notes] == [
+            "row 4: is not JSON in UTF-8"
+        ]

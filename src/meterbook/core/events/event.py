@@ -31,6 +31,12 @@ SOURCES = (
     "table",
     "claude-code",
     "codex",
+    "gemini-cli",
+    "opencode",
+    "qwen-code",
+    "pi",
+    "copilot-cli",
+    "kilo",
 )
 
 Count = Annotated[int, Meta(ge=0, le=COUNT_MAX)]

@@ -47,7 +47,10 @@ def reader_of(shape: type[Shape]) -> Callable[[bytes | Raw], Shape]:
 
     def read(record: bytes | Raw) -> Shape:
         try:
-            return decode(without_half_pairs(bytes(record)))
+            try:
+                return decode(record)
+            except msgspec.DecodeError:
+                return decode(without_half_pairs(bytes(record)))
         except msgspec.ValidationError as error:
             raise BadInput(explain(error)) from None
         except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):

@@ -7,6 +7,7 @@ from meterbook.core.errors import BadInput
 from meterbook.core.text import decode_text
 
 LINE_BYTES_MAX = 32 * 2**20
+_RETURN = ord("\r")
 _BOM = b"\xef\xbb\xbf"
 
 
@@ -33,7 +34,7 @@ def read_lines(file: BinaryIO, offset: int = 0) -> Iterator[Line]:
     while chunk := file.readline(LINE_BYTES_MAX + 1):
         if not offset:
             check_is_text(chunk[:4], "the file")
-        for part in chunk.splitlines(keepends=True) if b"\r" in chunk else (chunk,):
+        for part in chunk.splitlines(keepends=True) if _RETURN in chunk else (chunk,):
             offset += len(part)
             has_ended = part.endswith((b"\n", b"\r"))
             if has_ended or len(chunk) <= LINE_BYTES_MAX:

@@ -8,12 +8,13 @@ from msgspec import Meta, Struct
 from sqlalchemy import func, select, update
 
 from meterbook.books.prices.providers import Providers
+from meterbook.books.quotas.snapshots import Snapshot, Snapshots, add_snapshots
 from meterbook.core.errors import BadInput
 from meterbook.core.events.event import IMPORT_ID
 from meterbook.core.paging import Page, Paging
-from meterbook.core.scope import Scope
+from meterbook.core.scope import SERVICE, Scope
 from meterbook.core.text import Name, check_storable
-from meterbook.core.times import DAY_MS, to_datetime, to_datetime_or_none
+from meterbook.core.times import DAY_MS, now_ms, to_datetime, to_datetime_or_none
 from meterbook.ops.importing.summary import Summary, Time, likeness
 from meterbook.reports.reconciling.booked import by_utc_day
 from meterbook.storage.database import Database
@@ -23,6 +24,7 @@ from meterbook.storage.searching import has_released_rows
 from meterbook.storage.transaction import Transaction
 
 USES_MAX = 20_000
+QUOTAS_MAX = 32
 _COMPARED_MAX = 5_000
 
 
@@ -52,13 +54,15 @@ class Use(Struct, frozen=True, array_like=True):
     is_sum: bool
 
 
-class Description(Struct, forbid_unknown_fields=True):
+class Description(Struct, forbid_unknown_fields=True, omit_defaults=True):
     """With an `id`, the summary is kept for that import. Without, it is only compared."""
 
     summary: Summary
     id: Name | None = None
     org_id: Name | None = None
     uses: Annotated[list[Use], Meta(max_length=USES_MAX)] = []
+    # What the logs said of their plans. A sender may say as much in any event's `quota_headers`.
+    quotas: Annotated[list[Snapshot], Meta(max_length=QUOTAS_MAX)] = []
 
 
 class Earlier(Struct):
@@ -100,6 +104,8 @@ def describe_import(db: Database, scope: Scope, given: Description) -> Findings:
     org_id = scope.org(given.org_id)
     for name in given.summary.__struct_fields__:
         check_storable(f"summary.{name}", getattr(given.summary, name))
+    if given.quotas:
+        add_snapshots(db, SERVICE, Snapshots(given.quotas, org_id), now_ms())
     if given.id is not None:
         if not IMPORT_ID.fullmatch(given.id):
             raise BadInput("id: is not an import's id")
@@ -113,6 +119,12 @@ def describe_import(db: Database, scope: Scope, given: Description) -> Findings:
         of_org = (imports.c.org_id == org_id, imports.c.state != "standing")
         undone = tx.value(select(func.count()).where(*of_org))
         return Findings(_alike(tx, org_id, given), *_held(tx, org_id, given.uses), undone)
+
+
+def is_undone(db: Database, org_id: str, import_id: str) -> bool:
+    named = (imports.c.org_id == org_id, imports.c.import_id == import_id)
+    with db.read() as tx:
+        return bool(tx.value(select(func.count()).where(*named, imports.c.state != "standing")))
 
 
 def _alike(tx: Transaction, org_id: str, given: Description) -> list[Earlier]:

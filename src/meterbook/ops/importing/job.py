@@ -1,48 +1,45 @@
 """One import: its source, what is set on each event, and its destination."""
 
-import getpass
 import secrets
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, nullcontext, suppress
-from dataclasses import dataclass, field
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 
 from filelock import FileLock
-from msgspec.structs import replace
+from msgspec import structs
 
 from meterbook.core.dimensions import DEFAULT_ORG
 from meterbook.core.errors import BadInput
 from meterbook.core.events.event import UsageEvent
 from meterbook.core.tags import TAG_PREFIX
 from meterbook.core.text import NAME_LENGTH_MAX, clean_message, clean_name
-from meterbook.core.times import LAST_MS, now_ms
-from meterbook.ingest.sources.coding_tools.folders import Place
+from meterbook.core.times import now_ms
 from meterbook.ingest.sources.coding_tools.scan_state import ScanState
-from meterbook.ingest.sources.coding_tools.scanning import scan_logs, waiting_calls
+from meterbook.ingest.sources.coding_tools.scanning import Scan
+from meterbook.ingest.sources.coding_tools.tools import Place
 from meterbook.ingest.sources.cpa.keeper import open_keeper
 from meterbook.ingest.sources.cpa.record import Converter
 from meterbook.ingest.sources.cpa.saved import read_saved
-from meterbook.ingest.sources.fields import derived_id
 from meterbook.ingest.sources.records import Note, Progress, Record
 from meterbook.ingest.sources.table.events import TableFile
 from meterbook.ingest.sources.table.row_fields import Fields, TableOptions, fixed_fields
 from meterbook.ops.importing.destinations import Books, Destination
+from meterbook.ops.importing.following import ALL_TIME, Terms, follow, state_path
 from meterbook.ops.importing.keeper_extras import take_extras
-from meterbook.ops.importing.loading import Imported, import_records
+from meterbook.ops.importing.loading import Imported, import_records, setter_of
+from meterbook.ops.importing.logs import forget_if_lost, load_logs, login_name
 from meterbook.ops.importing.overlaps import Overlaps
 from meterbook.ops.importing.summary import Summary
 from meterbook.storage.files import checksum_of
 from meterbook.storage.log.scan import Range
 
-ALL_TIME = (0, LAST_MS)
 # The fields that `--set` may give to a source other than a table, beside tags. Such a source knows
 # the other fields itself, or derives its event ids from them.
 _SETTABLE = ("org_id", "account_id", "seat_id", "virtual_key_id", "project", "subscription")
-# Increase this when the saved state of a reader changes its shape.
-_SCAN_STATE_VERSION = 1
 
 # Reads the source from its beginning.
 Reading = Callable[[Progress, Note], Iterable[Record]]
@@ -62,7 +59,9 @@ class Job:
 
     def __post_init__(self) -> None:
         self.org_id = str(fixed_fields(self.options).get("org_id", DEFAULT_ORG))
-        self.overlaps = Overlaps(self.destination, self.org_id, self.note)
+        # Under --watch, an unreadable file comes up in every scan. Report it only once.
+        self._note_once, self._has_begun = lru_cache(maxsize=1_000)(self.note), False
+        self.overlaps = Overlaps(self.destination, self.org_id, self._note_once)
 
     def load_file(self, format_: str, path: Path, progress: Progress) -> Imported:
         self.overlaps.count_undone()  # refuses an older server before anything is sent
@@ -91,44 +90,59 @@ class Job:
                 self._prepare(self._look(read), summary)
             return self._load(read, summary, progress)
 
-    def log_loader(
-        self, stack: ExitStack, folder: Path
-    ) -> Callable[[Sequence[Place], Progress], Imported]:
-        """Return a function that loads the calls which it has not loaded in any run before."""
-        fixed: Fields = {"account_id": _login_name()} | self._fixed()
-        destination, path = self.destination, None
-        if destination and self.within == ALL_TIME:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            name = derived_id("logs", _SCAN_STATE_VERSION, destination.name, self.org_id)
-            path = folder / f"{name}.db"
-        lock = FileLock(f"{path}.lock") if path else nullcontext()
-        with lock:
-            scan_state = stack.enter_context(closing(ScanState(path)))
+    def load_logs(self, places: Sequence[Place], folder: Path, progress: Progress) -> Imported:
+        """Load the calls that no run has loaded before. `folder` keeps what that takes."""
+        fixed: Fields = {"account_id": login_name()} | self._fixed()
+        terms = Terms(self.id, self.org_id, self.within, tuple(sorted(fixed.items())))
+        present = [place for place in places if place.path.exists()]
+        summary = self._summary("logs", " ".join(dict.fromkeys(place.tool for place in present)))
+        if not (destination := self.destination):
+            return load_logs(None, terms, Scan(present, ScanState(), self._note_once), progress)
+        path = state_path(folder, destination.name, self.org_id, self.within)
+        with FileLock(f"{path}.lock"):
+            state = self._scan_state(destination, path)
             if self.replaces:
-                scan_state.forget_all()
-            elif (undone := self.overlaps.count_undone()) is not None:
-                scan_state.forget_if_undone(undone)
-        # Under --watch, an unreadable file comes up in every scan. Report it only once.
-        note_once = lru_cache(maxsize=1_000)(self.note)
-        self.overlaps.note = note_once
+                seen = load_logs(None, terms, Scan(present, ScanState(), _ignore), _ignore)
+                self._prepare(replace(seen, uses=set()), summary)
+                state.undone_imports = self.overlaps.count_undone() or 0
+            scan = Scan(present, state, self._note_once)
+            result = load_logs(destination, terms, scan, progress)
+            if scan.logs:
+                state.save()
+        if result.uses:
+            # A tool's own totals are no provider's export, which is all that a sum is refused as.
+            uses = {structs.replace(use, is_sum=False) for use in result.uses}
+            self.overlaps.check(replace(result, uses=uses), summary, "", False, True)
+        self.overlaps.record(self.id, result, summary)
+        if isinstance(destination, Books) and self.within[1] == ALL_TIME[1]:
+            tools = {place.tool for place in present}
+            kept = [place for place in places if place.tool in tools]
+            follow(
+                folder,
+                destination.name,
+                kept,
+                terms,
+                adds=bool(result.first_ms or not state.last_sent),
+            )
+        return result
 
-        def read(progress: Progress, _: Note) -> Iterable[Record]:
-            return _with_fields(fixed, waiting_calls(scan_state, progress))
-
-        def load(places: Sequence[Place], progress: Progress) -> Imported:
-            summary = self._summary("logs", " ".join(dict.fromkeys(place.tool for place in places)))
-            with lock:
-                last_sent = scan_state.last_sent() if path else None
-                if destination and last_sent and destination.lacks(self.org_id, last_sent):
-                    scan_state.forget_all()  # the books may have been restored from a backup
-                scan_logs(places, scan_state, progress, note_once)
-                if self.replaces or scan_state.has_waiting_without_id():
-                    self._prepare(self._look(read), summary)
-                result = self._load(read, summary, progress)
-                scan_state.mark_sent()
-            return result
-
-        return load
+    def _scan_state(self, destination: Destination, path: Path) -> ScanState:
+        state = ScanState(path)
+        if (released := path.with_suffix(".db")).exists():
+            state.within = self.within
+            state.convert(released)
+        # An import that goes on watching must not bring back what is undone meanwhile.
+        undone = None if self._has_begun else self.overlaps.count_undone()
+        if (
+            self.replaces
+            or state.within != self.within
+            or undone not in (None, state.undone_imports)
+        ):
+            state.forget_calls()
+        forget_if_lost(destination, self.org_id, state)
+        state.within, self._has_begun = self.within, True
+        state.undone_imports = state.undone_imports if undone is None else undone
+        return state
 
     def _load_table(self, table: TableFile, summary: Summary, progress: Progress) -> Imported:
         summary.format = table.layout.name if table.layout else "table"
@@ -140,11 +154,7 @@ class Job:
 
     def _look(self, read: Reading) -> Imported:
         """Read it all and store nothing, for what must be known before anything is booked."""
-
-        def ignore(_: object) -> None:
-            pass
-
-        return import_records(None, read(ignore, ignore), self.within, ignore, self.id)
+        return import_records(None, read(_ignore, _ignore), self.within, _ignore, self.id)
 
     def _prepare(self, seen: Imported, summary: Summary, source: str = "") -> None:
         self.overlaps.check(seen, summary, source, self.replaces, self.books_anyway)
@@ -174,15 +184,10 @@ class Job:
 
 
 def _with_fields(fixed: Fields, records: Iterable[Record]) -> Iterator[Record]:
-    tags = {n.removeprefix(TAG_PREFIX): v for n, v in fixed.items() if n.startswith(TAG_PREFIX)}
-    others = {name: value for name, value in fixed.items() if name in _SETTABLE}
+    with_fields = setter_of(fixed)
     for place, event in records:
-        if isinstance(event, UsageEvent):
-            event = replace(event, **others, tags=(event.tags or {}) | tags or None)
-        yield Record(place, event)
+        yield Record(place, with_fields(event) if isinstance(event, UsageEvent) else event)
 
 
-def _login_name() -> str | None:
-    with suppress(KeyError, OSError):
-        return getpass.getuser()
-    return None
+def _ignore(_: object) -> None:
+    pass

@@ -1,13 +1,15 @@
 """Checks and counts a source's records, and stores the valid ones in batches."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
+from typing import Any
 
 from meterbook.core.errors import BadInput
-from meterbook.core.events.event import UsageEvent
+from meterbook.core.events.event import YEAR_2000_MS, UsageEvent, times_of
 from meterbook.core.events.usage import usage_of
+from meterbook.core.tags import TAG_PREFIX
 from meterbook.core.times import DAY_MS
 from meterbook.ingest.sources.records import Note, Record, check_event
 from meterbook.ops.importing.destinations import Destination
@@ -40,28 +42,57 @@ def import_records(
     note: Note,
     import_id: str,
 ) -> Imported:
+    rejected = 0
+
+    def valid() -> Iterator[UsageEvent]:
+        nonlocal rejected
+        for place, event in records:
+            try:
+                if isinstance(event, BadInput):
+                    raise event
+                yield check_event(event)[0]
+            except BadInput as error:
+                rejected += 1
+                note(f"{place}: {error}")
+
+    result = import_checked(destination, valid(), within, import_id)
+    result.read, result.rejected = result.read + rejected, rejected
+    return result
+
+
+def import_checked(
+    destination: Destination | None, events: Iterable[UsageEvent], within: Range, import_id: str
+) -> Imported:
     result = Imported()
-    valid = _valid_events(records, within, result, note)
-    while batch := list(islice(valid, _BATCH_SIZE)):
+    counted = _counted(events, within, result)
+    while batch := list(islice(counted, _BATCH_SIZE)):
         for event in batch:
             event.import_id = import_id
         result.added += destination.store(batch) if destination else 0
     return result
 
 
-def _valid_events(
-    records: Iterable[Record], within: Range, result: Imported, note: Note
-) -> Iterator[UsageEvent]:
-    for place, event in records:
+def setter_of(fixed: Mapping[str, Any]) -> Callable[[UsageEvent], UsageEvent]:
+    """Give a function that sets these fields and tags on an event. They are checked here, once."""
+    tags = {n.removeprefix(TAG_PREFIX): v for n, v in fixed.items() if n.startswith(TAG_PREFIX)}
+    others = [(name, value) for name, value in fixed.items() if not name.startswith(TAG_PREFIX)]
+
+    def with_fields(event: UsageEvent) -> UsageEvent:
+        for name, value in others:
+            setattr(event, name, value)
+        if tags:
+            event.tags = (event.tags or {}) | tags
+        return event
+
+    trial = UsageEvent(event_id="-", org_id="-", event_time=YEAR_2000_MS, request_status="success")
+    check_event(with_fields(trial))
+    return with_fields
+
+
+def _counted(events: Iterable[UsageEvent], within: Range, result: Imported) -> Iterator[UsageEvent]:
+    for event in events:
         result.read += 1
-        try:
-            if isinstance(event, BadInput):
-                raise event
-            event, event_ms = check_event(event)
-        except BadInput as error:
-            result.rejected += 1
-            note(f"{place}: {error}")
-            continue
+        event_ms = event.event_time if type(event.event_time) is int else times_of(event)[0]
         if not within[0] <= event_ms < within[1]:
             result.out_of_range += 1
             continue

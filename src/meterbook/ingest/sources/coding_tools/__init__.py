@@ -1,1 +1,1 @@
-"""The session logs of Claude Code and Codex."""
+"""The logs that coding agents keep of their sessions."""

@@ -2,18 +2,21 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from decimal import Decimal
-from typing import Any, ClassVar
+from pathlib import Path
+from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
 
+from meterbook.core.digests import digest64
 from meterbook.core.dimensions import DEFAULT_ORG
-from meterbook.core.events.event import UsageEvent
+from meterbook.core.events.event import YEAR_2000_MS, UsageEvent
 from meterbook.core.events.usage import usage_of
 from meterbook.core.tags import AGENT_TAG
 from meterbook.core.times import parse_time
-from meterbook.ingest.sources.coding_tools.logged_call import LoggedCall, project_of
+from meterbook.ingest.sources.coding_tools.logged_call import LoggedCall, Reader
 from meterbook.ingest.sources.fields import derived_id, name, reader_of
 from meterbook.protocols import anthropic
 from meterbook.protocols.anthropic.usage import declines_in, parse_usage, refusal_in
@@ -54,31 +57,34 @@ class _Progress(Struct):
     message: _Line | str | None = None
 
 
+class _Account(Struct, rename="camel"):
+    billing_type: str | None = None
+
+
+class _Config(Struct, rename="camel"):
+    oauth_account: _Account | None = None
+
+
 _read_line, _read_progress = reader_of(_Line), reader_of(_Progress)
 
 
-class ClaudeCode(Struct):
-    """Reads one log. Its name and fields are saved between imports, so they must not change."""
-
-    # Raise this when old lines begin to give other usage. Every log is then read once more.
-    READING_VERSION: ClassVar[int] = 2
-
+class ClaudeCode(Reader):
     folder: str = ""
     # These describe the last reply that had no id of its own, so that its later lines can join it.
     reply_id: str = ""
     reply_prompt: str = ""
     reply_uuid: str | None = None
+    # A digest of the last reply's line, without its text. Its next block often adds nothing.
+    last_read: int = 0
 
     def read(self, line: bytes) -> Iterator[LoggedCall]:
         entry = _read_line(line)
         # A command can change the folder. If the new one is inside the old, the project stays.
-        if entry.cwd and not (
-            self.folder and re.match(rf"{re.escape(self.folder)}[/\\]", entry.cwd)
-        ):
+        if entry.cwd and entry.cwd != self.folder and not _is_inside(entry.cwd, self.folder):
             self.folder = entry.cwd
         if entry.tool_use_result and entry.parent_uuid == self.reply_uuid:
             self.reply_uuid = entry.uuid
-        if b'"usage"' in (data := bytes(entry.data)) and data.startswith(b"{"):
+        if entry.data and b'"usage"' in (data := bytes(entry.data)) and data.startswith(b"{"):
             inner = _read_progress(data).message
             if isinstance(inner, _Line):
                 inner.timestamp, inner.is_sidechain = inner.timestamp or entry.timestamp, True
@@ -94,10 +100,14 @@ class ClaudeCode(Struct):
         self, entry: _Line, message: _Message, usage_object: dict[str, Any]
     ) -> Iterator[LoggedCall]:
         refusal = refusal_in(message.stop_reason, message.stop_details)
-        usage = parse_usage(usage_object, refusal, declines_in(message.content)).check(
-            "message.usage"
-        )
+        declines = declines_in(message.content)
+        said = (message.id, entry.request_id, entry.is_sidechain, entry.cost, message.model)
+        digest = digest64((said, usage_object, refusal, declines))
+        if digest == self.last_read and _is_named(entry, message):
+            return
+        usage = parse_usage(usage_object, refusal, declines).check("message.usage")
         at_ms = parse_time("timestamp", entry.timestamp or "")
+        self.last_read = digest if at_ms >= YEAR_2000_MS else 0
         reply_id = self._reply_id(entry, message, at_ms)
         main = UsageEvent(
             event_id=reply_id,
@@ -114,25 +124,24 @@ class ClaudeCode(Struct):
             provider_code="anthropic",
             protocol_type=anthropic.PROTOCOL.name,
             model=usage.model or name(message.model),
-            project=project_of(self.folder),
             service_tier=usage.tier or None,
         )
         usage.billable_amount = entry.cost or usage.billable_amount
         events = usage.events(main)
         has_own_id = message.id and _is_named(entry, message)
-        for event in events:
+        for event in events[1:]:
             event.revision = _revision_of(event)
         # The first release had these passes inside the main event, whose revision must not fall.
-        split_off = [e.revision or 0 for e in events if e.event_id.startswith(f"{reply_id}-p")]
+        split_off = [e.revision or 0 for e in events[1:] if e.event_id.startswith(f"{reply_id}-p")]
         main.revision = _revision_of(main) + sum(split_off) + bool(split_off or main.price_context)
         for event in events:
             # A side thread repeats a reply of the main thread, under a new request id or none.
             suffix = event.event_id.removeprefix(reply_id)
             likeness = f"{message.id}{suffix}" if has_own_id else None
             if entry.is_sidechain:
-                yield LoggedCall(event, 0, likeness, parent=likeness)
+                yield LoggedCall(event, self.folder, 0, likeness, parent=likeness)
             else:
-                yield LoggedCall(event, 1, likeness, owner=likeness)
+                yield LoggedCall(event, self.folder, 1, likeness, owner=likeness)
 
     def _reply_id(self, entry: _Line, message: _Message, at_ms: int) -> str:
         """A reply without a unique id is known by its input counts and its first line's time."""
@@ -158,7 +167,21 @@ def _revision_of(event: UsageEvent) -> int:
     return usage.total_tokens + usage.web_searches + bool(usage.reasoning_tokens)
 
 
+def _is_inside(inner: str, outer: str) -> bool:
+    return bool(outer) and inner.startswith((f"{outer}/", f"{outer}\\"))
+
+
 def _is_named(entry: _Line, message: _Message) -> bool:
     """Whether its ids alone tell this reply from every other."""
     found = _RANDOM_PART.search(message.id or "")
     return bool(entry.request_id or (found and found[0].strip("0-")))
+
+
+def is_on_plan(place: Path) -> bool:
+    """The logs do not say, so we look at how Claude Code is signed in now."""
+    for folder in place.absolute().parents[:2] if place.name == "projects" else ():
+        with suppress(OSError, ValueError, msgspec.DecodeError):
+            text = (folder / ".claude.json").read_bytes()
+            account = msgspec.json.decode(text, type=_Config).oauth_account
+            return "subscription" in ((account or _Account()).billing_type or "")
+    return False

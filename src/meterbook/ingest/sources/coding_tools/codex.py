@@ -1,17 +1,20 @@
 """Codex writes running totals, writes them again unchanged, and copies them into each fork."""
 
 from collections.abc import Iterator
-from typing import ClassVar, NamedTuple
+from contextlib import suppress
+from typing import NamedTuple
 
-from msgspec import UNSET, Raw, Struct, UnsetType
+from msgspec import UNSET, Raw, Struct, UnsetType, field
 
 from meterbook.core.dimensions import DEFAULT_ORG
+from meterbook.core.errors import BadInput
 from meterbook.core.events.event import UsageEvent
 from meterbook.core.tags import AGENT_TAG
 from meterbook.core.times import parse_time
-from meterbook.ingest.sources.coding_tools.logged_call import LoggedCall, project_of
+from meterbook.ingest.sources.coding_tools.logged_call import LoggedCall, LoggedQuota, Reader
 from meterbook.ingest.sources.fields import derived_id, name, reader_of
 from meterbook.protocols import openai
+from meterbook.protocols.lenient import at, name_in
 from meterbook.protocols.openai.usage import parse_usage
 
 
@@ -81,8 +84,25 @@ class _Settings(Struct):
 
 
 class _Limits(Struct):
+    limit_id: object = None
     plan_type: object = None
     primary: object = None
+    secondary: object = None
+
+    def as_headers(self) -> dict[str, str]:
+        """Codex took them from these headers. Older versions count the seconds to a reset."""
+        fields = {
+            "used_percent": "used-percent",
+            "window_minutes": "window-minutes",
+            "resets_in_seconds": "reset-at",
+            "resets_at": "reset-at",
+        }
+        return {"x-codex-plan-type": name_in(self.plan_type)} | {
+            f"x-codex-{window}-{header}": str(value)
+            for window in ("primary", "secondary")
+            for key, header in fields.items()
+            if (value := at(getattr(self, window), key)) is not None
+        }
 
 
 class _Payload(Struct):
@@ -121,12 +141,7 @@ class _Response(Struct):
 _read_line, _read_payload, _read_type = reader_of(_Line), reader_of(_Payload), reader_of(_Typed)
 
 
-class Codex(Struct):
-    """Reads one log. Its name and fields are saved between imports, so they must not change."""
-
-    # Raise this when old lines begin to give other usage. Every log is then read once more.
-    READING_VERSION: ClassVar[int] = 0
-
+class Codex(Reader):
     session: str | None = None
     parent: str | None = None
     folder: str = ""
@@ -142,6 +157,8 @@ class Codex(Struct):
     compaction_id: str | None = None
     # For a subagent, the session that it works for.
     root: str | None = None
+    # The latest word on each of the plan's limits, and its time.
+    limits: dict[str, tuple[str | int, _Limits]] = field(default_factory=dict)
 
     def read(self, line: bytes) -> Iterator[LoggedCall]:
         entry = _read_line(line)
@@ -155,6 +172,14 @@ class Codex(Struct):
             self._begin(_read_payload(entry.payload))
         elif kind in ("turn_context", "thread_settings_applied"):
             self._take_settings(_read_payload(entry.payload))
+
+    def quotas(self) -> list[LoggedQuota]:
+        found = []
+        for limit, (timestamp, limits) in self.limits.items():
+            with suppress(BadInput):
+                at_ms = parse_time("timestamp", timestamp)
+                found.append(LoggedQuota(limit, at_ms, limits.as_headers()))
+        return found
 
     def _begin(self, meta: _Payload) -> None:
         self.session, self.provider, self.folder = meta.id, meta.model_provider, meta.cwd or ""
@@ -176,6 +201,8 @@ class Codex(Struct):
     def _count(self, payload: _Payload, timestamp: str | int) -> Iterator[LoggedCall]:
         limits, info = payload.rate_limits or _Limits(), payload.info or _Info()
         self.is_on_plan = self.is_on_plan or bool(limits.plan_type or limits.primary)
+        if (limits.primary or limits.secondary) and not self.is_replaying:
+            self.limits[name_in(limits.limit_id) or "codex"] = timestamp, limits
         before, used = self.totals, info.last_token_usage.counts if info.last_token_usage else None
         if info.total_token_usage:
             self.totals = info.total_token_usage.counts
@@ -197,7 +224,9 @@ class Codex(Struct):
         self.session = self.session or derived_id("session", timestamp, used)
         event = self._event(derived_id("codex", self.session, place), timestamp, used, response_id)
         if not self.is_replaying:
-            yield LoggedCall(event, 0, derived_id("at", place), self.session, self.parent)
+            yield LoggedCall(
+                event, self.folder, 0, derived_id("at", place), self.session, self.parent
+            )
 
     def _compaction(self, payload: _Payload, timestamp: str | int) -> Iterator[LoggedCall]:
         self._note_thread(payload)
@@ -207,9 +236,8 @@ class Codex(Struct):
         response = self.uncounted
         if response and response.id == self.compaction_id and not self.is_replaying:
             event_id = derived_id("codex", "compaction", response.id)
-            yield LoggedCall(
-                self._event(event_id, response.timestamp, response.counts, response.id)
-            )
+            event = self._event(event_id, response.timestamp, response.counts, response.id)
+            yield LoggedCall(event, self.folder)
 
     def _event(
         self, event_id: str, timestamp: str | int, used: Counts, response_id: str | None
@@ -228,7 +256,6 @@ class Codex(Struct):
             provider_code=name(self.provider) or "openai",
             protocol_type=openai.PROTOCOL.name,
             model=name(self.model),
-            project=project_of(self.folder),
             service_tier=name(self.tier),
             subscription=self.is_on_plan or None,
         )

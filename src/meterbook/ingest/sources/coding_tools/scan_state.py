@@ -1,133 +1,144 @@
-"""Remembers how far each log was read, and keeps each call at its fullest until it is sent.
+"""Remembers how far each log was read, and a digest of each call that was sent.
 
 It is only a cache: without it the logs are read again, and give the same events.
 """
 
 import sqlite3
-from collections.abc import Iterable, Iterator
+from array import array
+from bisect import bisect_left
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
+from msgspec import Struct, field
 
-from meterbook.core.events.decoding import decode_checked
-from meterbook.core.events.event import UsageEvent
+from meterbook.core.digests import digest64
+from meterbook.core.system.syncing import sync_folder
 from meterbook.ingest.sources.coding_tools.logged_call import LoggedCall
+from meterbook.ingest.sources.coding_tools.reading import Mark
 
-_TABLES = """
-CREATE TABLE IF NOT EXISTS files (path PRIMARY KEY, stamp, offset, line, ending, reader);
-CREATE TABLE IF NOT EXISTS calls (
-    id UNIQUE, rank, revision, likeness, owner, parent, place, event, is_sent DEFAULT 0
-);
-CREATE INDEX IF NOT EXISTS calls_waiting ON calls (is_sent) WHERE event IS NOT NULL;
-CREATE INDEX IF NOT EXISTS calls_by_owner ON calls (owner, likeness);
-CREATE INDEX IF NOT EXISTS calls_by_parent ON calls (parent, likeness) WHERE parent IS NOT NULL;
-"""
-_ADD = """
-INSERT INTO calls (id, rank, revision, likeness, owner, parent, place, event)
-VALUES (?, ?, ?, ?, ?, ?, ?, ?)
-ON CONFLICT DO UPDATE SET (rank, revision, owner, parent, place, event) = (
-    excluded.rank, excluded.revision, excluded.owner, excluded.parent, excluded.place,
-    excluded.event
-) WHERE (excluded.rank, excluded.revision) > (rank, revision)
-"""
-# A call is dropped as a copy in three cases: its original is here; a copy of it was sent before it
-# came; or its original is lost, and another fork's copy stands in for that.
-_DROP_COPIES = """
-UPDATE calls AS c SET event = NULL WHERE event IS NOT NULL AND NOT is_sent AND (
-    EXISTS (SELECT 1 FROM calls WHERE owner = c.parent AND likeness = c.likeness AND id <> c.id)
-    OR EXISTS (SELECT 1 FROM calls WHERE parent = c.owner AND likeness = c.likeness AND is_sent)
-    OR NOT EXISTS (SELECT 1 FROM calls WHERE owner = c.parent) AND EXISTS (
-        SELECT 1 FROM calls
-        WHERE parent = c.parent AND likeness = c.likeness AND (is_sent OR rowid < c.rowid)
-    )
-)
-"""
-_COUNT_ORPHANS = """
-SELECT count(DISTINCT owner) FROM calls AS c WHERE event IS NOT NULL AND parent IS NOT NULL
-AND NOT EXISTS (SELECT 1 FROM calls WHERE owner = c.parent)
-"""
+_RECENT_MAX = 50_000
+# What is known of a likeness in a session: the session has such a call, or a fork's was sent.
+_OWNED, _COPY_SENT = 1, 2
 
 
-class Mark(NamedTuple):
-    """How far a log has been read.
+class _Digests:
+    """A map of 64-bit numbers that takes 16 bytes for each. What is absent is 0."""
 
-    `ending` is a digest of the last bytes before `offset`, and `reader` is the reader's state at
-    that point.
-    """
+    def __init__(self, keys: bytes = b"", values: bytes = b"") -> None:
+        self._keys, self._values = array("q", keys), array("q", values)
+        self._recent: dict[int, int] = {}
 
-    stamp: str = ""
-    offset: int = 0
-    line: int = 0
-    ending: str = ""
-    reader: bytes = b"{}"
+    def __getitem__(self, key: int) -> int:
+        if found := self._recent.get(key):
+            return found
+        place = bisect_left(self._keys, key)
+        return self._values[place] if place < len(self._keys) and self._keys[place] == key else 0
+
+    def __setitem__(self, key: int, value: int) -> None:
+        self._recent[key] = value
+        if len(self._recent) > _RECENT_MAX:
+            self._merge()
+
+    def packed(self) -> tuple[bytes, bytes]:
+        self._merge()
+        return self._keys.tobytes(), self._values.tobytes()
+
+    def _merge(self) -> None:
+        keys, values, taken = array("q"), array("q"), 0
+        for key in sorted(self._recent):
+            if (place := bisect_left(self._keys, key, taken)) > taken:
+                keys += self._keys[taken:place]
+                values += self._values[taken:place]
+            keys.append(key)
+            values.append(self._recent[key])
+            taken = place + (place < len(self._keys) and self._keys[place] == key)
+        keys += self._keys[taken:]
+        values += self._values[taken:]
+        self._keys, self._values, self._recent = keys, values, {}
+
+
+class _Saved(Struct):
+    undone_imports: int = 0
+    within: tuple[int, int] | None = None
+    last_sent: str | None = None
+    marks: dict[bytes, Mark] = field(default_factory=dict)
+    roots: dict[str, str] = field(default_factory=dict)
+    digests: tuple[bytes, bytes] = (b"", b"")
 
 
 class ScanState:
-    def __init__(self, path: Path | None) -> None:
-        """With no path, the state is temporary."""
-        self._db = sqlite3.connect(path or "")
-        self._db.executescript(_TABLES)
+    """Nothing lasts until `save`, which is for when the calls have been stored."""
 
-    def close(self) -> None:
-        self._db.close()
+    def __init__(self, path: Path | None = None) -> None:
+        self._path, saved = path, _Saved()
+        if path:
+            with suppress(FileNotFoundError, msgspec.DecodeError):
+                saved = msgspec.msgpack.decode(path.read_bytes(), type=_Saved)
+        # What was sent may have been undone since, or have been outside another range.
+        self.undone_imports, self.within = saved.undone_imports, saved.within
+        self.last_sent, self.marks, self.roots = saved.last_sent, saved.marks, saved.roots
+        self._known = _Digests(*saved.digests)
 
-    def forget_all(self) -> None:
-        self._db.executescript("DELETE FROM files; DELETE FROM calls")
+    def save(self) -> None:
+        if self._path:
+            kept = self.undone_imports, self.within, self.last_sent, self.marks, self.roots
+            written = self._path.with_suffix(".new")
+            written.write_bytes(msgspec.msgpack.encode(_Saved(*kept, self._known.packed())))
+            sync_folder(written.parent, written)
+            written.replace(self._path)
 
-    def forget_if_undone(self, undone_imports: int) -> None:
-        """What was sent may have been undone since, and must then be sent again."""
-        if self._db.execute("PRAGMA user_version").fetchone() != (undone_imports,):
-            self.forget_all()
-            self._db.execute(f"PRAGMA user_version = {undone_imports:d}")
+    def forget_calls(self) -> None:
+        self.last_sent, self.marks, self._known = None, {}, _Digests()
 
-    def mark_of(self, path: bytes) -> Mark:
-        found = self._db.execute("SELECT * FROM files WHERE path = ?", (path,)).fetchone()
-        return Mark(*found[1:]) if found else Mark()
+    def note_owner(self, session: str, likeness: str | None) -> None:
+        self._add_flag(session, likeness, _OWNED)
 
-    def set_mark(self, path: bytes, mark: Mark) -> None:
-        self._db.execute("REPLACE INTO files VALUES (?, ?, ?, ?, ?, ?)", (path, *mark))
+    def note_session(self, session: str) -> None:
+        self._add_flag(session, None, _OWNED)
 
-    def add(self, place: str, logged_calls: Iterable[LoggedCall]) -> None:
-        for event, rank, *kin in logged_calls:
-            row = (
-                event.event_id,
-                rank,
-                event.revision or 0,
-                *kin,
-                place,
-                msgspec.json.encode(event),
-            )
-            self._db.execute(_ADD, row)
+    def has_session(self, session: str) -> bool:
+        return bool(self._known[digest64((session, None))])
 
-    def drop_copies(self) -> None:
-        self._db.execute(_DROP_COPIES)
-        self._db.commit()
+    def take(self, call: LoggedCall) -> bool:
+        """Whether the call is to be sent. If it is, it counts as sent from now on."""
+        key, fullness = digest64(call.event.event_id), call.fullness() + 1
+        sent = self._known[key]
+        if sent >= fullness or (not sent and self._is_copy(call)):
+            return False
+        self._known[key], self.last_sent = fullness, call.event.event_id
+        if call.parent:
+            self._add_flag(call.parent, call.likeness, _COPY_SENT)
+        return True
 
-    def count_orphans(self) -> int:
-        """Count the forks that have calls to send, but whose parent's log has not been seen."""
-        return int(self._db.execute(_COUNT_ORPHANS).fetchone()[0])
+    def convert(self, released: Path) -> None:
+        """Take over the calls of a state that was kept in SQLite, whose logs may be gone."""
+        with suppress(sqlite3.Error), closing(sqlite3.connect(released)) as db:
+            (self.undone_imports,) = db.execute("PRAGMA user_version").fetchone()
+            for event_id, rank, revision, likeness, owner, parent, is_sent in db.execute(
+                "SELECT id, rank, revision, likeness, owner, parent, is_sent AND event IS NULL "
+                "FROM calls ORDER BY rowid"
+            ):
+                if owner:
+                    self.note_session(owner)
+                    self.note_owner(owner, likeness)
+                if is_sent:
+                    self._known[digest64(event_id)] = (rank << 48 | revision) + 1
+                    self.last_sent = event_id
+                    if parent:
+                        self._add_flag(parent, likeness, _COPY_SENT)
+        self.save()
+        released.unlink()
 
-    def count_waiting(self) -> int:
-        found = self._db.execute("SELECT count(*) FROM calls WHERE event IS NOT NULL")
-        return int(found.fetchone()[0])
+    def _is_copy(self, call: LoggedCall) -> bool:
+        """It is in three cases: a copy of it was sent before it came; its original is known; or
+        its original is lost, and another fork's copy stands in for that."""
+        if call.owner and self._known[digest64((call.owner, call.likeness))] & _COPY_SENT:
+            return True
+        if not call.parent or call.parent == call.owner:
+            return False
+        flags = self._known[digest64((call.parent, call.likeness))]
+        return bool(flags & _OWNED or (flags and not self.has_session(call.parent)))
 
-    def has_waiting_without_id(self) -> bool:
-        found = (
-            """SELECT 1 FROM calls WHERE event IS NOT NULL AND NOT instr(event, '"response_id"')"""
-        )
-        return self._db.execute(found).fetchone() is not None
-
-    def waiting(self) -> Iterator[tuple[str, UsageEvent]]:
-        found = self._db.execute("SELECT place, event FROM calls WHERE event IS NOT NULL")
-        return ((place, decode_checked(event)) for place, event in found)
-
-    def mark_sent(self) -> None:
-        self._db.execute(
-            "UPDATE calls SET event = NULL, place = NULL, is_sent = 1 WHERE event IS NOT NULL"
-        )
-        self._db.commit()
-
-    def last_sent(self) -> str | None:
-        found = self._db.execute("SELECT id FROM calls WHERE is_sent ORDER BY rowid DESC LIMIT 1")
-        return next((str(row[0]) for row in found), None)
+    def _add_flag(self, session: str, likeness: str | None, flag: int) -> None:
+        self._known[digest64((session, likeness))] |= flag
