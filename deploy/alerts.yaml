@@ -47,3 +47,10 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations: {summary: "A proxy's events are piling up in its WAL."}
+      - alert: MeterbookUpstreamFailing
+        expr: >-
+          sum by (upstream) (rate(proxy_errors_total{kind!="request"}[5m]))
+          > 0.2 * sum by (upstream) (rate(proxy_calls_total[5m]))
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "Over a fifth of the calls to an upstream fail. Check its keys and its quota."}

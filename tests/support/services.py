@@ -1,4 +1,4 @@
-"""Other programs, on loopback. Run as a module, it exits 1 if the program named is missing."""
+"""Other programs, on loopback. Run as a module, it exits 1 if a program named is missing."""
 
 import os
 import shutil
@@ -7,14 +7,14 @@ import subprocess
 import sys
 import tempfile
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 import pytest
 
+from tests.support.manual import ROOT, replaced
 from tests.support.postgres import free_port
 from tests.support.processes import wait_until
 
-TOOLS = Path(__file__).parents[2] / ".tools/services/bin"
+TOOLS = ROOT / ".tools/services/bin"
 AWS = {
     "AWS_ACCESS_KEY_ID": "test",
     "AWS_SECRET_ACCESS_KEY": "the-secret",
@@ -45,6 +45,19 @@ def running(command, port, **options):
             yield process
         finally:
             process.kill()
+
+
+def nginx(folder, ports):
+    """The command that runs the shipped configuration, with other ports in place of its own."""
+    shipped = (ROOT / "deploy/nginx.conf").read_text()
+    included = replaced(shipped, {f":{usual}": f":{port}" for usual, port in ports.items()})
+    kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    folders = "".join(f"{kind}_temp_path {kind};" for kind in kinds)
+    (folder / "nginx.conf").write_text(
+        "daemon off; master_process off; pid pid; error_log errors; events {}\n"
+        f"http {{ access_log off; {folders}\n{included}}}"
+    )
+    return [program("nginx"), "-p", folder, "-c", "nginx.conf", "-e", "errors"]
 
 
 @contextmanager
@@ -97,4 +110,4 @@ def s3_server():
 
 
 if __name__ == "__main__":
-    sys.exit(not find(sys.argv[1]))
+    sys.exit(not all(map(find, sys.argv[1:])))

@@ -48,6 +48,7 @@ LEADS_MAY = (
         "GET /v1/stats/latency",
         "GET /v1/stats/health",
         "GET /v1/stats/rankings",
+        "GET /v1/stats/prometheus",
         "GET /v1/exports/executions",
         "GET /v1/exports/focus",
         "GET /ui/exports/focus",

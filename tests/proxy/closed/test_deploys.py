@@ -5,7 +5,6 @@ import socket
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import httpx2
 import pytest
@@ -13,9 +12,7 @@ import pytest
 from tests.proxy.closed.site import CHAT, MINI_MICROS, chat
 from tests.support.postgres import free_port
 from tests.support.processes import wait_until
-from tests.support.services import program, running
-
-NGINX = Path(__file__).parents[3] / "deploy/nginx.conf"
+from tests.support.services import nginx, running
 
 
 def is_closed(url):
@@ -87,15 +84,6 @@ def test_up_keeps_its_server_until_its_proxy_has_ended(site, serve, tmp_path):
 
 def test_a_rolling_restart_behind_nginx_fails_no_call(site, tmp_path):
     ports = {usual: free_port() for usual in (27200, 27201, 27202)}
-    included = NGINX.read_text()
-    for usual, port in ports.items():
-        included = included.replace(f":{usual}", f":{port}")
-    kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
-    (tmp_path / "nginx.conf").write_text(
-        "daemon off; master_process off; pid pid; error_log errors; events {}\n"
-        f"http {{ access_log off; {''.join(f'{k}_temp_path {k};' for k in kinds)}\n{included}}}"
-    )
-    nginx = [program("nginx"), "-p", tmp_path, "-c", "nginx.conf", "-e", "errors"]
 
     def start(usual):
         return site.start_proxy(f"at-{usual}", listen={"port": ports[usual]})
@@ -115,7 +103,7 @@ def test_a_rolling_restart_behind_nginx_fails_no_call(site, tmp_path):
 
     key, done = site.issue(cap=10_000_000), threading.Event()
     proxies = {usual: start(usual) for usual in (27201, 27202)}
-    with running(nginx, ports[27200]), ThreadPoolExecutor(4) as pool:
+    with running(nginx(tmp_path, ports), ports[27200]), ThreadPoolExecutor(4) as pool:
         counts = pool.map(keep_calling, range(4))
         try:
             for usual, old in proxies.items():

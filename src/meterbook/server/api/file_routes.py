@@ -3,6 +3,7 @@
 from typing import Literal, get_args
 
 from meterbook.core.scope import READERS, Kind
+from meterbook.reports import prometheus
 from meterbook.reports.exports import sheets
 from meterbook.reports.exports.formats import File, Format, stream_json
 from meterbook.reports.exports.sheets import export_statement
@@ -24,6 +25,12 @@ def get_statement(call: Call, params: StatementRequest) -> File:
     """A month's spend by team, account or project, between its opening and closing balances."""
     answer = statement(call.db, call.reader, call.scope, params, call.now_ms)
     return stream_json(answer, "lines") if params.format == "json" else export_statement(answer)
+
+
+@router.route("GET", "/v1/stats/prometheus", *READERS, media_types=(prometheus.MEDIA_TYPE,))
+def get_prometheus(call: Call, params: prometheus.ScrapeSelection) -> File:
+    """This month's spend, requests and tokens by team, provider and model, and the budgets."""
+    return prometheus.scrape(call.reader, call.scope, params, call.now_ms)
 
 
 def _add_export_route(prefix: str, what: sheets.What, days_max: int | None) -> None:

@@ -10,7 +10,6 @@ from typing import Any
 import msgspec
 
 from meterbook.core.tags import SESSION
-from meterbook.reports.exports.formats import MEDIA_TYPES
 from meterbook.reports.stats.query import NAMES
 from meterbook.server.api.answers import STATUSES, ErrorBody
 from meterbook.server.api.routing import Route
@@ -46,7 +45,7 @@ def openapi_document(routes: Sequence[Route]) -> Json:
 
 def _operation(route: Route, content: dict[Any, Json]) -> Json:
     success: Json = {"description": "Done"}
-    files: Json = {MEDIA_TYPES[name].partition(";")[0]: {} for name in route.files}
+    files: Json = {each.partition(";")[0]: {} for each in route.media_types}
     if answers := content.get(route.answer_type, {}) | files:
         success["content"] = answers
     errors = content[route.answer_type if route.refuse else ErrorBody]

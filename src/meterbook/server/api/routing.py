@@ -13,7 +13,7 @@ from starlette.responses import Response
 
 from meterbook.core.events.batch import BATCH_BYTES_MAX
 from meterbook.core.scope import Kind
-from meterbook.reports.exports.formats import Format
+from meterbook.reports.exports.formats import MEDIA_TYPES, Format
 
 # For a route whose errors have another shape. It is told the content type of the request.
 Refuse = Callable[[Exception, str], Response]
@@ -32,7 +32,8 @@ class Route:
     body_type: Any
     documented_body: Any
     answer_type: Any
-    files: tuple[Format, ...]
+    # Of the answers that are not JSON.
+    media_types: tuple[str, ...]
     body_bytes_max: int
     refuse: Refuse | None
 
@@ -53,6 +54,7 @@ class Router:
         documented_body: Any = None,
         documented_answer: Any = None,
         files: tuple[Format, ...] = (),
+        media_types: tuple[str, ...] = (),
         body_bytes_max: int = BATCH_BYTES_MAX,
         refuse: Refuse | None = None,
     ) -> Callable[[Handler], Handler]:
@@ -63,6 +65,7 @@ class Router:
 
         def add(handler: Handler) -> Handler:
             hints = get_type_hints(handler)
+            others = (*media_types, *(MEDIA_TYPES[name] for name in files))
             self.routes.append(
                 Route(
                     method=method,
@@ -74,8 +77,8 @@ class Router:
                     params_type=hints.get("params"),
                     body_type=hints.get("body"),
                     documented_body=documented_body or hints.get("body"),
-                    answer_type=documented_answer or (NoneType if files else hints["return"]),
-                    files=files,
+                    answer_type=documented_answer or (NoneType if others else hints["return"]),
+                    media_types=others,
                     body_bytes_max=body_bytes_max,
                     refuse=refuse,
                 )
