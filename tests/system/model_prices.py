@@ -83,7 +83,9 @@ class Prices:
             "long_context": bands,
             "web_search": "10",
             "multiplier": Fraction(self.markup) * Fraction(self.factors.get(maker, "1")),
-            "lacks_the_tier": tier not in tiers,
+            # AWS charges more for Sonnet, so it matters whose unknown name a call gives.
+            "is_in_doubt": tier not in tiers
+            or (maker == "anthropic" and provider not in ("", *PROVIDERS)),
         }
 
 
@@ -115,4 +117,4 @@ def cost(report, price):
         + sum(quantity * (by_unit.get(name) or 0) * 10**6 for name, quantity in others.items())
     )
     rounded = round(micros * Fraction(price.get("multiplier") or "1"))  # half to even
-    return rounded, in_doubt or band_unknown or price.get("lacks_the_tier", False)
+    return rounded, in_doubt or band_unknown or price.get("is_in_doubt", False)

@@ -9,6 +9,7 @@ Reason = Literal[
     "malformed_units",
     "no_rates_for",
     "loose_match",
+    "unknown_provider",
     "amount_set_aside",
     "unknown_band",
     "inconsistent_usage",

@@ -115,3 +115,45 @@ def test_the_daily_refresh_fetches_once_a_day_across_restarts(books):
             Refreshing(books.db, books.clock, host.url).step()
 
         assert len(host.seen) == 2
+
+
+@pytest.mark.parametrize("engine", ["sqlite"])
+def test_each_file_adds_to_those_before_it_and_takes_no_price_away(books, update):
+    other = ("claude-opus-5-7", {"input_mtok": 0.5})
+    corrected = catalogue((NEW[0], {"input_mtok": 3}), (other[0], {}), ("claude-haiku-4-5", {}))
+
+    runs = [
+        update(each) for each in (catalogue(NEW), catalogue(other), corrected, catalogue(other))
+    ]
+    models = (NEW[0], other[0], "claude-haiku-4-5")
+    books.send(*(call(model, **CALL | {"model": model}) for model in models))
+
+    assert [(ran.code, "already" in ran.out) for ran in runs] == [*[(0, False)] * 3, (0, True)]
+    assert [books.amount(model=model) for model in models] == [3_000, 500, 1_000]
+
+
+def test_hosts_routers_globs_and_cursors_names(books):
+    def priced(provider, model, **more):
+        tokens = {"input_tokens": 100_000, "output_tokens": 1_000}
+        name = str(books.totals()["requests"])
+        books.send(call(name, project=name, provider_code=provider, model=model, **tokens, **more))
+        return pick(books.requests(project=name)[0], "amount_micros approximate_reason")
+
+    oss = "openai/gpt-oss-120b"
+    assert priced("vllm", oss) == priced(None, oss) == (4_080, "unknown_provider: openai")
+    assert (priced("groq", oss), priced("gateway", "gpt-4o")) == ((15_600, ""), (260_000, ""))
+    assert priced("azure", "gpt-5-nano", requested_model="model-router") == (19_400, "")
+    assert priced("openai", "gpt-5-nano", requested_model="model-router")[1].startswith("no_rates")
+    assert priced("cursor", "claude-opus-4-8-thinking-high") == (525_000, "")
+    assert priced("cursor", "claude-4.5-sonnet-thinking") == (315_000, "")
+
+    books.price(model="*", provider="vllm", input="0", output="0")
+    books.price(model="big-*", provider="vllm", input="1", output="0")
+    same = {"model": "*", "provider": "relay", "effective_from": "2026-01-01", "same_as": "gpt-4o"}
+    books.post("/v1/prices", prices=[same])
+    assert [priced("vllm", m) for m in (oss, "big-1", "m")] == [
+        (0, ""),
+        (100_000, ""),
+        (210_000, ""),
+    ]
+    assert (priced("groq", oss), priced("relay", "x")) == ((15_600, ""), (260_000, ""))

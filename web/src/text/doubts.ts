@@ -7,6 +7,8 @@ const REASONS = new Map<string, Text>(
     malformed_units: "The sender's units could not all be read.",
     no_rates_for: "No rates are known for {detail}, so the standard ones were used.",
     loose_match: "The model's name only resembles {detail}, whose price was used.",
+    unknown_provider:
+      "Its provider is not known, and hosts' prices differ. That of {detail} was used.",
     amount_set_aside: "The amount reported in {detail} could not be converted.",
     malformed_usage: "A count in the reply could not be read: {detail}.",
     unknown_band: "It is a sum of calls, some of which may have had a long context.",

@@ -9,9 +9,12 @@ from meterbook.books.prices.catalogue_update import CatalogueUpdate
 from meterbook.core.errors import BadInput, Conflict, Unavailable
 from meterbook.core.prices.catalogue import Catalogue, bundled_catalogue
 from meterbook.core.prices.catalogue_file import (
+    added_to,
     is_older,
+    is_whole,
     model_ids,
     read_catalogue,
+    set_apart,
     with_bundled,
 )
 from meterbook.core.scope import Scope
@@ -47,30 +50,39 @@ def catalogue_of(tx: Transaction, books: Installation) -> Catalogue:
 
 
 def store_catalogue(db: Database, scope: Scope, content: bytes, now_ms: int) -> CatalogueUpdate:
-    """A file that is bad, or older than the catalogue in use, is refused and changes nothing."""
+    """Add a file to those that are stored. One that is bad or older changes nothing."""
     scope.require()
     if len(content) > BYTES_MAX:
         raise BadInput(f"the catalogue is larger than {BYTES_MAX // 2**20} MiB")
-    text, digest = decode_text(content, "the catalogue"), sha256(content).hexdigest()
-    candidate, this = read_catalogue(text, _name(digest, now_ms)), catalogues.c.sha256 == digest
+    text, file_digest = decode_text(content, "the catalogue"), sha256(content).hexdigest()
+    with db.read() as tx:
+        candidate = read_catalogue(text, "", catalogue_of(tx, read_installation(tx)))
     with db.write() as tx:
         # Under the log's lock, each page of the projector comes wholly before this or after.
         lock_head(tx)
         books = read_installation(tx)
-        current, is_new = catalogue_of(tx, books), digest != books.catalogue_sha256
-        if is_new and (is_older(candidate, current) or tx.row(select(catalogues).where(this))):
-            raise Conflict(f"that catalogue is older than the one in use, {current.name}")
-        if is_new:
+        current, digest = catalogue_of(tx, books), books.catalogue_sha256
+        stored = tx.value(select(catalogues.c.content).where(catalogues.c.sha256 == digest)) or ""
+        if merged := added_to(stored, text, is_whole(candidate)):
+            was_taken = tx.row(select(catalogues).where(catalogues.c.sha256 == file_digest))
+            if is_older(candidate, current, set_apart(stored)) or (
+                was_taken and is_whole(candidate)
+            ):
+                raise Conflict(f"that catalogue is older than the one in use, {current.name}")
+            digest = sha256(merged.encode()).hexdigest()
             tx.execute(update(catalogues).values(content=""))
-            tx.insert(catalogues, [(digest, text, now_ms, now_ms)])
+            rows = {file_digest: "", digest: merged}.items()
+            tx.replace(catalogues, [(*row, now_ms, now_ms) for row in rows])
             tx.execute(update(installation).values(catalogue_sha256=digest))
-            record_change(tx, scope, "", "price.update", candidate.name)
-        tx.execute(update(catalogues).where(this).values(checked_ms=now_ms))
+            record_change(tx, scope, "", "price.update", _name(digest, now_ms))
+        tx.execute(
+            update(catalogues).where(catalogues.c.sha256 == digest).values(checked_ms=now_ms)
+        )
     added = sorted(model_ids(candidate) - model_ids(current))
     return CatalogueUpdate(
-        changed=is_new,
-        version=candidate.name if is_new else current.name,
-        model_count=len(model_ids(candidate) | model_ids(bundled_catalogue())),
+        changed=bool(merged),
+        version=_name(digest, now_ms) if merged else current.name,
+        model_count=len(model_ids(candidate) | model_ids(current)),
         new_model_count=len(added),
         new_models=["/".join(each) for each in added[:_NAMED_MAX]],
         checked_at=to_datetime(now_ms),

@@ -3,12 +3,12 @@
 from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING
 
-from sqlalchemy import select
+from sqlalchemy import or_, select
 
 from meterbook.books.rate_cards import load_cards, store_cards
 from meterbook.core.dimensions import Dimensions
 from meterbook.core.prices.finder import STEPS_MAX, OwnPrice, RateFinder, Terms
-from meterbook.core.prices.model_names import without_date
+from meterbook.core.prices.model_names import GLOB_SIGNS, without_date
 from meterbook.core.prices.price_rules import Context
 from meterbook.core.prices.rates import Priced, RateCard
 from meterbook.storage.installation import Installation
@@ -62,13 +62,15 @@ def terms_of(books: Installation) -> Terms:
 
 
 def _own_prices(tx: Transaction, models: Collection[str]) -> Iterator[OwnPrice]:
-    """Those of these models, and of the models that they lead to."""
+    """Those of these models, all that have a glob, and those of the models that they lead to."""
     loaded: set[str] = set()
+    globs = [prices.c.model.contains(sign) for sign in GLOB_SIGNS]
     for _ in range(STEPS_MAX + 1):
         if not (wanted := {*models, *map(without_date, models)} - loaded):
             break
         loaded |= wanted
         stored = select(prices.c.price_no, prices.c.price_json)
-        found = [OwnPrice(*row) for row in tx.rows(stored.where(tx.one_of(prices.c.model, wanted)))]
+        stored = stored.where(or_(tx.one_of(prices.c.model, wanted), *globs))
+        found, globs = [OwnPrice(*row) for row in tx.rows(stored)], []
         yield from found
         models = {own.price.same_as for own in found if own.price.same_as}

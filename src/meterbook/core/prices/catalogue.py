@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from importlib.metadata import version
 
 from genai_prices.data_snapshot import get_snapshot
@@ -26,11 +26,11 @@ from genai_prices.units import UnitDef, UnitRegistry
 
 from meterbook.core.doubts import doubt
 from meterbook.core.money import EXACT, plain
-from meterbook.core.prices.matching import Match, find_model
+from meterbook.core.prices.matching import Match, find_model, hosts_of
 from meterbook.core.prices.price_rules import MORE_UNITS, Context, Rule, rules_for, with_rules
 from meterbook.core.prices.rates import Band, Priced, Rate, RateCard, with_id
 from meterbook.core.times import DAY_MS, MINUTE_MS, to_datetime
-from meterbook.core.units import Registry
+from meterbook.core.units import INPUT, OUTPUT, Registry
 
 # The catalogue files a tier's rates under one of these names.
 _TIER_NAMES = ("service_tier", "processing", "speed")
@@ -44,24 +44,42 @@ class Catalogue:
         self.registry: Registry = {name: frozenset(each.items()) for name, each in traits.items()}
         self._by_price_key = {unit.price_key: unit for unit in units.values()}
         self.find = lru_cache(maxsize=10_000)(self._find)
+        self._hosts = lru_cache(maxsize=10_000)(partial(hosts_of, providers))
         self._card = lru_cache(maxsize=20_000)(self._make_card)
 
     def card(
-        self, provider: str, model: str, tier: str, context: Context, at_ms: int, times: Decimal
+        self,
+        provider: str,
+        model: str,
+        tier: str,
+        context: Context,
+        at_ms: int,
+        times: Decimal,
+        is_chosen: bool = False,
     ) -> Priced | None:
-        """The rates as of a time, or None if there is no price. `times` is the multiplier."""
+        """The rates as of a time, or None if there is no price. `times` is the multiplier.
+
+        `is_chosen` says that the operator has named this model, so that its host is no matter.
+        """
         if (found := self.find(provider, model)) is None:
             return None
         prices = found.model.prices if isinstance(found.model.prices, list) else []
         by_hour = any(isinstance(price.constraint, TimeOfDateConstraint) for price in prices)
         at_ms -= at_ms % (MINUTE_MS if by_hour else DAY_MS)
-        return self._card(provider, model, tier, context, at_ms, times)
+        return self._card(provider, model, tier, context, at_ms, times, is_chosen)
 
     def _find(self, provider: str, model: str) -> Match | None:
         return find_model(self.providers, provider, model)
 
     def _make_card(
-        self, provider: str, name: str, tier: str, context: Context, at_ms: int, times: Decimal
+        self,
+        provider: str,
+        name: str,
+        tier: str,
+        context: Context,
+        at_ms: int,
+        times: Decimal,
+        is_chosen: bool,
     ) -> Priced | None:
         found, at, facts = self.find(provider, name), to_datetime(at_ms), dict(context)
         assert found is not None
@@ -83,12 +101,27 @@ class Catalogue:
         known = in_catalogue.union(*(rule.when for rule in rules))
         doubts = [doubt("no_rates_for", f"{n}={v}") for n, v in facts.items() if n not in known]
         doubts += [doubt("loose_match", model.id)] * found.is_loose
+        if not is_chosen and self._is_disputed(provider, name, found.model, at):
+            doubts.append(doubt("unknown_provider", found.provider.id))
         is_standard = bands == self._bands(model, {}, at)[0]
         rates = "standard rates" if is_standard else f"{tier} rates".lstrip()
         label = f"{self.name}, {found.provider.id}/{model.id}, {rates}"
         return with_id(
             with_rules(RateCard(label, bands, times, doubts=tuple(doubts)), rules, facts)
         )
+
+    def _is_disputed(self, provider: str, name: str, model: ModelInfo, at: datetime) -> bool:
+        """Whether the call's provider is unknown, and the price depends on it.
+
+        A call that names no provider is taken to be the maker's, if most hosts have that price.
+        """
+        own, *others = (
+            [rates.get(unit) for unit in (INPUT, OUTPUT)]
+            for each in (model, *self._hosts(provider, name))
+            for rates in [self._rates(each.get_prices(at), None)]
+        )
+        differing = [each != own for each in others if any(each)]
+        return any(differing) and (bool(provider) or 2 * sum(differing) >= len(differing))
 
     def _bands(
         self, model: ModelInfo, facts: Mapping[str, str], at: datetime

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterable
 from decimal import Decimal
-from functools import cached_property
+from fnmatch import fnmatchcase
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from meterbook.core.dimensions import Dimensions
 from meterbook.core.money import EXACT, plain
-from meterbook.core.prices.model_names import without_date
+from meterbook.core.prices.model_names import is_glob, router_in, without_date
 from meterbook.core.prices.own_price import Price, decode_price, operator_card
 from meterbook.core.prices.price_rules import Context
 from meterbook.core.prices.rates import Priced
@@ -45,12 +46,15 @@ class RateFinder:
         self._terms, self._load_catalogue = terms, catalogue
         self._multipliers: dict[tuple[str, Decimal], Decimal] = {}
         self._own: dict[str, list[OwnPrice]] = {}
+        self._globs: list[OwnPrice] = []
         for each in sorted(own, key=_rank, reverse=True):
             self._own.setdefault(each.price.model, []).append(each)
+            self._globs += [each] if is_glob(each.price.model) else []
+        self._globs_for = lru_cache(maxsize=1_000)(self._match_globs)
 
     def find(self, call: Dimensions, context: Context, event_ms: int) -> Priced | None:
-        priced = self._for_model(call.model, call, context, event_ms)
-        if priced is None and call.alias != call.model:
+        priced = self._for_model(call.model or call.alias, call, context, event_ms)
+        if priced is None and call.model and call.alias and call.alias != call.model:
             return self._for_model(call.alias, call, context, event_ms)
         return priced
 
@@ -67,15 +71,20 @@ class RateFinder:
     ) -> Priced | None:
         times = _ONE
         for step in range(STEPS_MAX + 1):
-            own = self._own_price(model, call, at_ms)
-            own = own or self._own_price(without_date(model), call, at_ms)
+            own = _in_force(self._own.get(model, ()), call, at_ms)
+            own = own or _in_force(self._own.get(without_date(model), ()), call, at_ms)
+            # A name that `same_as` gave is meant as it stands, and may fit the glob that led to it.
+            if own is None and self._globs and not step:
+                own = _in_force(self._globs_for(model), call, at_ms)
             if own is None:
+                if call.alias and (router := router_in(call.alias)):
+                    context = (*context, ("router", router))
                 priced = self._from_catalogue(
-                    call.provider, model, call.tier, context, at_ms, times
+                    call.provider, model, call.tier, context, at_ms, times, is_chosen=step > 0
                 )
                 # The model that a name stands for need not be one that this provider lists.
                 if priced is None and step:
-                    return self._from_catalogue("", model, call.tier, context, at_ms, times)
+                    return self._from_catalogue("", model, call.tier, context, at_ms, times, True)
                 return priced
             if own.price.same_as is None:
                 return operator_card(own.price_no, own.as_json, context, times)
@@ -83,19 +92,19 @@ class RateFinder:
             times = times if multiplier is None else EXACT.multiply(times, multiplier)
         return None
 
-    def _own_price(self, model: str, call: Dimensions, at_ms: int) -> OwnPrice | None:
-        for own in self._own.get(model, ()):
-            price = own.price
-            if (
-                int(price.effective_from) <= at_ms
-                and (price.provider or call.provider) == call.provider
-                and (price.tier or call.tier) == call.tier
-            ):
-                return own
-        return None
+    def _match_globs(self, model: str) -> list[OwnPrice]:
+        names = {model, without_date(model)}
+        return [own for own in self._globs if any(fnmatchcase(n, own.price.model) for n in names)]
 
     def _from_catalogue(
-        self, provider: str, model: str, tier: str, context: Context, at_ms: int, times: Decimal
+        self,
+        provider: str,
+        model: str,
+        tier: str,
+        context: Context,
+        at_ms: int,
+        times: Decimal,
+        is_chosen: bool,
     ) -> Priced | None:
         rate = self._terms.dollar_rate
         if not (model and rate and (found := self._catalogue.find(provider, model))):
@@ -106,9 +115,25 @@ class RateFinder:
             for factor in (rate, self._terms.multiplier, of_provider):
                 times = EXACT.multiply(times, factor)
             self._multipliers[key] = plain(times)
-        return self._catalogue.card(provider, model, tier, context, at_ms, self._multipliers[key])
+        return self._catalogue.card(
+            provider, model, tier, context, at_ms, self._multipliers[key], is_chosen
+        )
 
 
-def _rank(own: OwnPrice) -> tuple[int, int, int]:
+def _in_force(ranked: Iterable[OwnPrice], call: Dimensions, at_ms: int) -> OwnPrice | None:
+    for own in ranked:
+        price = own.price
+        if (
+            int(price.effective_from) <= at_ms
+            and (price.provider or call.provider) == call.provider
+            and (price.tier or call.tier) == call.tier
+        ):
+            return own
+    return None
+
+
+def _rank(own: OwnPrice) -> tuple[int, ...]:
+    """The length tells globs apart."""
     price = own.price
-    return bool(price.provider) + bool(price.tier), int(price.effective_from), own.price_no
+    named, length = bool(price.provider) + bool(price.tier), len(price.model.replace("*", ""))
+    return named, length, int(price.effective_from), own.price_no

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from genai_prices.data_snapshot import find_provider_by_id
 from genai_prices.types import ClauseAnd, ClauseOr, ClauseRegex, MatchLogic, ModelInfo, Provider
 
-from meterbook.core.prices.model_names import is_bedrock_id, is_neutral
+from meterbook.core.prices.model_names import is_bedrock_id, is_neutral, makers_names
 from meterbook.core.prices.price_rules import PROVIDER_NAMES
 
 
@@ -30,7 +30,33 @@ def find_model(providers: list[Provider], provider_name: str, model_name: str) -
     for provider, each in _candidates(providers, provider_name, name):
         if model := provider.find_model(each, all_providers=providers):
             return Match(provider, model, not _is_exact(model, each))
+    if (named := find_provider(providers, provider_name)) and named.id == "cursor":
+        # It charges for other makers' models at their own prices.
+        found = [match for n in makers_names(name) if (match := find_model(providers, "", n))]
+        if found:
+            return min(found, key=lambda each: each.is_loose)._replace(provider=named)
     return None
+
+
+def hosts_of(providers: list[Provider], provider_name: str, model_name: str) -> list[ModelInfo]:
+    """The model at each provider that may have served it. Empty if the call tells which one did."""
+    name = model_name.lower().removeprefix("models/")
+    prefix, _, rest = name.partition("/")
+    last = name.rpartition("/")[2]
+    by_prefix = find_provider(providers, prefix) if rest else None
+    is_maker = by_prefix and by_prefix.model_match and by_prefix.model_match.is_match(last)
+    if (
+        find_provider(providers, provider_name)
+        or is_bedrock_id(last)
+        or (by_prefix and not is_maker)
+    ):
+        return []
+    listed = (
+        provider.find_model(name, all_providers=providers)
+        or provider.find_model(last, all_providers=providers)
+        for provider in providers
+    )
+    return [model for model in listed if model]
 
 
 def _candidates(providers: list[Provider], given: str, name: str) -> Iterator[tuple[Provider, str]]:

@@ -12,11 +12,35 @@ _NEUTRAL_END = re.compile(
     r"|[-@]v\d|[-@]|:\d+k?|\[1m\])*"
 )
 _BEDROCK = re.compile(r"^arn:aws|^(?:[a-z-]+\.)?(?:anthropic|amazon|meta|mistral|cohere|openai)\.")
+_ROUTER = re.compile(r"(model|prompt)[-_]?router", re.IGNORECASE)
+_EFFORT = re.compile(
+    r"(?:-(?:thinking|none|minimal|low|medium|x?high|extra-high))+(?:-max)?\b|-max$"
+)
+_VERSION_FIRST = re.compile(r"^claude-(\d+(?:\.\d)?)-([a-z]+)")
+GLOB_SIGNS = "*?"
 
 
 @lru_cache(maxsize=10_000)
 def without_date(model: str) -> str:
     return _DATE.sub("", model)
+
+
+def is_glob(model: str) -> bool:
+    return any(sign in model for sign in GLOB_SIGNS)
+
+
+@lru_cache(maxsize=10_000)
+def router_in(requested_model: str) -> str:
+    """The kind of router that chose the model, which can have a fee of its own."""
+    found = _ROUTER.search(requested_model)
+    return f"{found[1].lower()}-router" if found else ""
+
+
+def makers_names(cursors_name: str) -> list[str]:
+    """Cursor adds the effort to a name, and may write Claude's version first. The best is first."""
+    names = [cursors_name, _EFFORT.sub("", cursors_name)]
+    turned = _VERSION_FIRST.sub(lambda f: f"claude-{f[2]}-{f[1].replace('.', '-')}", names[1])
+    return [*names, turned]
 
 
 def is_bedrock_id(model: str) -> bool:

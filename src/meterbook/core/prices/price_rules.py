@@ -31,6 +31,7 @@ class Rule(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     factor: Decimal = Decimal(1)
     rates: dict[str, tuple[Decimal, str]] = {}
     prices: dict[str, Decimal] = {}
+    input_fee: Decimal = Decimal(0)
     minimums: dict[str, int] = {}
     priced_as_of: date = date.max
     off_peak_days: list[int] = []
@@ -80,6 +81,9 @@ def _changed(old: Mapping[str, Rate], rule: Rule) -> dict[str, Rate]:
     for unit, (times, other) in rule.rates.items():
         if other in rates:
             rates.setdefault(unit, _times(rates[other], times))
+    for unit, rate in rates.items() if rule.input_fee else ():
+        if is_tokens(unit) and not unit.startswith("output"):
+            rates[unit] = Rate(plain(EXACT.add(rate.price, rule.input_fee)), rate.per)
     return {
         unit: _times(rate, rule.factor * (rule.token_factor if is_tokens(unit) else 1))
         for unit, rate in rates.items()
