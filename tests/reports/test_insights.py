@@ -309,3 +309,15 @@ def test_a_price_is_previewed_without_being_stored_and_a_stale_preview_is_refuse
     assert (preview["spend_delta_micros"], len(books.all("/v1/prices"))) == (600, 2)
     stale = {"commit": True, "prices_version": preview["prices_version"]}
     assert (books.refusal("POST", "/v1/ledger/settle", stale)[0], books.amount()) == (409, 0)
+
+
+@pytest.mark.parametrize("engine", ["sqlite"])
+def test_calls_with_no_amount_cause_nothing(books):
+    paid = {"model": "x", "billable_amount": "0.1", "input_tokens": 5}
+    books.send(call("old", "2026-02-10T00:00:00Z", **paid), call("new", **paid))
+    books.send(
+        *(call(model, model=model, input_tokens=900) for model in ("x", "unknown")),
+        *(call(f"failed {model}", status="error", model=model) for model in ("x", "m")),
+    )
+
+    assert set(books.get("/v1/stats/change", **MARCH)["causes"].values()) == {0}

@@ -38,13 +38,13 @@ class _Call(NamedTuple):
 
 def causes_of(before: Mapping[str, Sums], after: Mapping[str, Sums]) -> Causes:
     """Both are by model."""
-    before, after = (
-        {m: s for m, s in each.items() if s.executions or s.amount_micros}
-        for each in (before, after)
-    )
+    before, after = ({m: s for m, s in each.items() if _calls(s)} for each in (before, after))
+    # Their tokens include some that have no amount, so only their cost of a call can be compared.
+    mixed = {model for each in (before, after) for model, sums in each.items() if sums.unpriced}
     counts = [{model: _calls(sums) for model, sums in each.items()} for each in (before, after)]
     old, new = (
-        {model: _mean_call(sums) for model, sums in each.items()} for each in (before, after)
+        {m: _flat_call(s) if m in mixed else _mean_call(s) for m, s in each.items()}
+        for each in (before, after)
     )
     old, new = new | old, old | new
     totals = [sum(each.values()) for each in counts]
@@ -52,10 +52,10 @@ def causes_of(before: Mapping[str, Sums], after: Mapping[str, Sums]) -> Causes:
 
     def spend_with(changed: int) -> int:
         """With the later period's calls, and the first few figures of its mean calls."""
-        mixed = (
+        costs = (
             count * _cost(new[model], old[model], changed) for model, count in counts[1].items()
         )
-        return round(sum(mixed, Fraction()))
+        return round(sum(costs, Fraction()))
 
     with_calls = round(Fraction(spent[0] * totals[1], totals[0])) if totals[0] else spent[1]
     steps = [spent[0], with_calls, spend_with(0), spend_with(3), spend_with(4), spent[1]]
@@ -63,8 +63,15 @@ def causes_of(before: Mapping[str, Sums], after: Mapping[str, Sums]) -> Causes:
 
 
 def _calls(sums: Sums) -> int:
-    """A model that only ever makes a pass of another's reply has no requests."""
-    return max(1, sums.requests - sums.rejected or sums.executions)
+    """Those that have an amount. A model that only makes passes of others' has no requests."""
+    with_amount = sums.requests - sums.rejected - sums.unmeasured - sums.unpriced
+    if with_amount > 0 or not sums.amount_micros:
+        return max(0, with_amount)
+    return max(1, sums.executions - sums.requests + sums.rejected)
+
+
+def _flat_call(s: Sums) -> _Call:
+    return _Call(Fraction(), Fraction(), Fraction(s.amount_micros, _calls(s)), *[None] * 4)
 
 
 def _mean_call(s: Sums) -> _Call:
