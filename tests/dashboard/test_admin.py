@@ -153,9 +153,9 @@ def test_a_months_end(serve, visit, tmp_path):
         call("b", "2026-03-02T11:00:00Z", account_id="bo", provider_code="acme", **imported),
     )
     server.catch_up()
-    (bill := tmp_path / "bill.csv").write_text("day,model,amount\n2026-03-02,m,10.00\n")
+    (bill := tmp_path / "bill.csv").write_text("day,model,amount\n02/03/2026,m,10.00\n")
 
-    page = visit(server, "/#/ledger?tab=imports")
+    page = visit(server, "/#/ledger?tab=imports", refusals=[400])
     press(page, "Undo")
     expect(page.get_by_role("dialog")).to_contain_text("-$5.000000")
     press(page, "Undo this import")
@@ -165,6 +165,9 @@ def test_a_months_end(serve, visit, tmp_path):
     press(page, "Load a bill")
     page.get_by_label("File").set_input_files(bill)
     page.get_by_label("Provider").fill("acme")
+    press(page, "Load")
+    expect(page.get_by_role("alert")).to_contain_text("'02/03/2026' could be two dates")
+    page.get_by_label("How dates are written").select_option("dmy")
     press(page, "Load")
     expect(card(page, "acme")).to_contain_text("The books explain 99.7% of this bill.")
 

@@ -159,3 +159,40 @@ def test_the_cost_apis_are_paged_and_their_key_is_kept_nowhere(
     assert reconciled(books, provider)["billed_micros"] == 2_500_000
     assert "SECRET" not in json.dumps(runs)
     assert not [f for f in tmp_path.rglob("*") if f.is_file() and b"A-SECRET" in f.read_bytes()]
+
+
+@pytest.mark.parametrize("engine", ["sqlite"])
+def test_a_clouds_descriptions_name_regions_and_prices_beside_the_model(books, load):
+    models = ("claude-sonnet-4-6", "claude-sonnet-4", "claude-3-5-haiku-20241022-v1:0")
+    books.send(*(spent(1, f"global.anthropic.{model}", "45", "bedrock") for model in models))
+    rows = (
+        "Other,Claude Sonnet 4.6 (Amazon Bedrock Edition),AWS Marketplace software usage|us-east-1|"
+        "Million Input Tokens Global",
+        ",Amazon Bedrock,$0.003 per 1K input tokens for Claude Sonnet 4 in us-west-2",
+        "AI and Machine Learning,Amazon Bedrock,USE1-Claude3.5Haiku-input-tokens",
+        "Compute,EC2,",
+    )
+
+    ran = load(
+        "ChargePeriodStart,BilledCost,ProviderName,ServiceCategory,ServiceName,ChargeDescription\n"
+        + "".join(f"2026-03-01T05:00:00Z,45,AWS,{row}\n" for row in rows)
+    )
+
+    assert [row["cause"] for row in reconciled(books, "bedrock")["rows"]] == ["match"] * 3
+    assert "Left out 1 row for services that are not AI: EC2." in ran.out
+
+
+@pytest.mark.parametrize("engine", ["sqlite"])
+def test_anthropics_priority_tier_may_be_billed_apart(books, load):
+    for day in (1, 13):
+        books.send(spent(day, "m", "5"), spent(day, "m", "7", service_tier="priority"))
+
+    load(ANTHROPIC + "3/1/2026,m,w,input,5.00,token\n3/13/2026,m,w,input,12.00,token\n")
+
+    answer = reconciled(books)
+    assert [pick(row, "booked_micros cause") for row in answer["rows"]] == [
+        (5_000_000, "match"),
+        (7_000_000, "billed_apart"),
+        (12_000_000, "match"),
+    ]
+    assert answer["explained_per_mille"] == 1_000

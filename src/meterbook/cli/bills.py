@@ -173,5 +173,12 @@ def _store(
                 f"{each.provider}"
             )
         )
+    if others := bill.other_services:
+        names = ", ".join(name for name, _ in others.most_common(10)) + ", ..." * (len(others) > 10)
+        print(
+            printable(
+                f"Left out {count(others.total(), 'row')} for services that are not AI: {names}."
+            )
+        )
     if not stored:
         print("The bill has no days yet.")

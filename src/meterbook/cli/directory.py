@@ -1,5 +1,6 @@
 """`directory`."""
 
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -52,10 +53,11 @@ def load(
     database: Database = None,
 ) -> None:
     """Change many entries, all or none."""
+    from meterbook.cli.output import printable
     from meterbook.ops.importing.directory_file import read_directory_file
     from meterbook.ops.printed_ids import rows_with_whole_ids
 
-    changes = read_directory_file(file)
+    changes = read_directory_file(file, lambda message: print(printable(message), file=sys.stderr))
     with books(data, database) as db:
         _apply(db, rows_with_whole_ids(db, org, changes, new), since, org)
 

@@ -157,3 +157,24 @@ def test_a_column_that_is_read_now_changes_no_id(books, load):
     ran = load("event_time,model,output_tokens,session_id,units.x\n2026-03-01,m,1,s,\n")
 
     assert ("1 already there" in ran.out, books.amount()) == (True, 10)
+
+
+def test_openrouters_days_and_its_calls_without_ids(books, load):
+    days = (
+        "Date,Slug,Usage,BYOK Usage,Requests,Prompt Tokens,Completion Tokens,Reasoning Tokens\n"
+        '"2026-05-12 00:00:00","a/b","4.5","0.5","{}","700","30","10"\n2026-05-13,a/b,0,0,0,0,0,0\n'
+    )
+    calls = "created_at,cost_total,tokens_prompt,model_permaslug\n2026-05-{} 10:00:00,0.25,9,a/b\n"
+
+    runs = [
+        load(each) for each in (days.format(40), days.format(41), *map(calls.format, (20, 21, 21)))
+    ]
+
+    assert [ran.code for ran in runs] == [0] * 5
+    assert pick(books.totals(), "requests total_tokens amount_micros") == (43, 748, 5_500_000)
+
+
+def test_a_row_that_names_a_kind_of_token_is_not_the_header(books, load):
+    ran = load("utc_date,api_key,type,amount\n2026-06-01,sk-a,output_tokens,20572\n")
+
+    assert ("'utc_date'" in ran.err, "sk-a" in ran.err) == (True, False)

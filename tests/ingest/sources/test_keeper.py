@@ -90,3 +90,13 @@ def test_a_file_that_would_be_misread_is_refused(cli, tmp_path):
 
     assert "upgrade Keeper" in cli("import", "old.db", "--format", "keeper").err
     assert "cannot be read as Keeper's" in cli("import", "text", "--format", "keeper").err
+
+
+@pytest.mark.parametrize("engine", ["sqlite"])
+def test_an_old_row_of_claudes_has_its_cache_beside_its_input(books, cli, tmp_path):
+    old = {"provider": "claude", "model": "claude-opus-4-7", "cache_read_tokens": 150_000}
+    old |= {"input_tokens": 2, "output_tokens": 400, "total_tokens": 402}
+
+    cli("import", keeper_file(tmp_path / "app.db", ("usage_events", 1, old)), "--format", "keeper")
+
+    assert pick(books.totals(), "amount_micros measured") == (85_010, 1)

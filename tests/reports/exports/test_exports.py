@@ -7,6 +7,7 @@ import duckdb
 import pytest
 
 from meterbook.reports.exports import sheets
+from meterbook.reports.exports.formats import Sheet, write_file
 from tests.support.harness import call, pick
 
 MARCH = {"start": "2026-03-01", "end": "2026-04-01"}
@@ -71,6 +72,14 @@ def test_text_cannot_run_in_a_spreadsheet_and_numbers_stay_numbers(books, histor
     assert FORMULA in {row["project"] for row in rows("requests", "jsonl", **MARCH)}
     assert pick(rows("ledger")[0], "spend_delta_micros spend_delta") == ("-5", "-0.000005")
     assert [row["event_id"] for row in rows("executions", **MARCH, upstream="first")] == ["a"]
+
+
+def test_no_cell_is_a_formula_where_a_spreadsheet_splits_on_semicolons():
+    sheet = Sheet({"n": int, "project": str}, [(-1, 'x;=1+1;y;" @z\n+w')])
+
+    written = b"".join(write_file("t", sheet, "csv").chunks).decode("utf-8-sig")
+
+    assert written == 'n,project\r\n-1,"x;\'=1+1;y;\'"" @z\n\'+w"\r\n'
 
 
 def test_over_http_a_year_at_most_and_by_command_any_range(books, history, cli, tmp_path):

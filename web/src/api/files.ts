@@ -4,6 +4,9 @@ import type { Params } from "./types";
 
 export type Cell = string | number | bigint | null | undefined;
 
+/** A spreadsheet that splits on semicolons or tabs can also begin a cell inside a text. */
+const FORMULA_START = /^(?=\s*[=+\-@＝＋－＠]|[\t\r\n])|(?<=[;\t\r\n])(?=[\s"]*[=+\-@＝＋－＠])/g;
+
 export async function download(path: string, params: Params) {
   const response = await send("GET", withParams(path, params));
   const name = /filename="(.+)"/.exec(response.headers.get("content-disposition") ?? "");
@@ -18,7 +21,7 @@ export function saveCsv(name: string, rows: Cell[][]) {
 function csvCell(cell: Cell) {
   if (typeof cell === "bigint") return decimalOf(cell);
   if (typeof cell !== "string") return cell ?? "";
-  const inert = /^\s*[=+\-@＝＋－＠]|^[\t\r\n]/.test(cell) ? `'${cell}` : cell;
+  const inert = cell.replace(FORMULA_START, "'");
   return `"${inert.replaceAll('"', '""')}"`;
 }
 

@@ -414,6 +414,8 @@ export const chinese = {
     "模型名称只是与 {detail} 相近，使用的是后者的价格。",
   "The amount reported in {detail} could not be converted.": "以 {detail} 上报的金额无法换算。",
   "A count in the reply could not be read: {detail}.": "响应中有一项计数无法读取：{detail}。",
+  "Its provider is not known, and hosts' prices differ. That of {detail} was used.":
+    "它的供应商未知，而各家的价格不同，因此采用了 {detail} 的价格。",
   "Its counts contradict each other.": "它的各项计数相互矛盾。",
   "Its usage has a count that is not known: {detail}.":
     "它的用量中有一项无法识别的计数：{detail}。",
@@ -525,6 +527,21 @@ export const chinese = {
   "Anthropic's or OpenAI's cost export, a FOCUS file, or a table of day, model and amount.":
     "Anthropic 或 OpenAI 导出的费用文件、FOCUS 文件，或含 day、model、amount 列的表格。",
   "Only if the file does not name it.": "仅在文件未注明时填写。",
+  "{name} could be two dates. Choose how dates are written.":
+    "{name} 可能是两个不同的日期，请选择日期的写法。",
+  "{name} could be two amounts. Choose how amounts are written.":
+    "{name} 可能是两个不同的金额，请选择金额的写法。",
+  "The file does not name its provider. Give one.": "文件没有写明供应商，请填写。",
+  "Billed apart": "另行计费",
+  "Anthropic's cost reports leave out the priority tier. Check its own invoice.":
+    "Anthropic 的费用报告不含 priority 层级，请核对它单独的发票。",
+  "Loaded. Rows left out, for services that are not AI: {rows}.":
+    "已载入。不属于 AI 服务而未计入的行数：{rows}。",
+  "How dates are written": "日期的写法",
+  "How amounts are written": "金额的写法",
+  "Work it out": "自动判断",
+  "Day first: 31/12/2026": "日在前：31/12/2026",
+  "Month first: 12/31/2026": "月在前：12/31/2026",
   "Only to tell two accounts with one provider apart.": "仅用于区分同一供应商的两个账号。",
   Remove: "移除",
   "Remove this bill": "移除这份账单",

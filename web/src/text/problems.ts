@@ -19,6 +19,15 @@ const KNOWN: [RegExp, Text][] = [
     /^account: (?<name>.+) has nothing to end; did you mean (?<nearest>.+)\? If not/,
     "{name} has nothing to end. Did you mean {nearest}?",
   ],
+  [
+    / (?<name>'.+') could have the day or the month/,
+    "{name} could be two dates. Choose how dates are written.",
+  ],
+  [
+    / (?<name>'.+') could have a decimal mark/,
+    "{name} could be two amounts. Choose how amounts are written.",
+  ],
+  [/does not name it; give provider/, "The file does not name its provider. Give one."],
   [/^webhook: /, "Give a whole address that begins with https:// or http://."],
   [/^apprise: /, "Apprise does not know this kind of address."],
   [/^secret: /, "A secret begins with whsec_, and the rest is base64."],

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
@@ -21,8 +22,10 @@ MEDIA_TYPES: dict[Format, str] = {
     "parquet": "application/vnd.apache.parquet",
 }
 
-# A spreadsheet runs a cell that begins with one of these, even after white space.
-_FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
+# A spreadsheet runs a cell that begins with one of these signs, even after white space. One that
+# splits on semicolons or tabs does not see our quotes, so a cell can also begin inside a text.
+_SIGN = "[=+\\-@\uff1d\uff0b\uff0d\uff20]"
+_FORMULA_START = re.compile(rf'^(?=\s*+{_SIGN}|[\t\r])|(?<=[;\t\r\n])(?=[\s"]*+{_SIGN})')
 _ROWS_PER_CHUNK = 1_000
 
 
@@ -71,7 +74,7 @@ def _csv(sheet: Sheet) -> Iterator[bytes]:
     rows = iter(sheet.rows)
     while (page := list(islice(rows, _ROWS_PER_CHUNK))) or start:
         text = io.StringIO()
-        # Text is always quoted, or a semicolon in it would begin a new cell in some locales.
+        # Text is always quoted, for the programs that split on both commas and semicolons.
         csv.writer(text, quoting=quoting).writerows([map(cell, row) for row in page])
         yield (start + text.getvalue()).encode()
         start = ""
@@ -80,11 +83,7 @@ def _csv(sheet: Sheet) -> Iterator[bytes]:
 def _cell(timespec: str, value: object) -> object:
     if isinstance(value, datetime):
         return value.isoformat(timespec=timespec).replace("+00:00", "Z")
-    if isinstance(value, str) and (
-        value.lstrip().startswith(_FORMULA_STARTS) or value[:1] in ("\t", "\r")
-    ):
-        return f"'{value}"
-    return value
+    return _FORMULA_START.sub("'", value) if isinstance(value, str) else value
 
 
 def _json_lines(sheet: Sheet) -> Iterator[bytes]:

@@ -19,6 +19,7 @@ Cause = Literal[
     "unmeasured",
     "not_metered",
     "not_billed",
+    "billed_apart",
 ]
 # These need no explaining.
 EXPLAINED = ("match", "rounding")
@@ -37,6 +38,8 @@ class Pair:
     billed_micros: int = 0
     rounding_micros: int = 0
     booked: Booked = field(default_factory=Booked)
+    # Calls in a tier that the provider's bills can leave out. They are not yet in `booked`.
+    apart: Booked = field(default_factory=Booked)
 
     @property
     def difference(self) -> int:
@@ -50,6 +53,13 @@ class Pair:
     def fits(self, ratio: Fraction) -> bool:
         expected = self.booked.micros * ratio
         return abs(self.billed_micros - expected) <= self.slack + expected * _STEADY
+
+
+def place_tiers(pairs: Sequence[Pair]) -> None:
+    """Move a pair's calls from `apart` to `booked` if the bill is nearer to including them."""
+    for pair in pairs:
+        if not pair.apart.micros or 2 * pair.difference > pair.apart.micros:
+            pair.booked, pair.apart = pair.booked.plus(pair.apart), Booked()
 
 
 def steady_ratio(pairs: Sequence[Pair]) -> Fraction | None:

@@ -18,7 +18,14 @@ from meterbook.core.scope import Scope
 from meterbook.core.text import Id, Name, check_name
 from meterbook.core.times import to_datetime
 from meterbook.reports.reconciling.booked import Booked, by_utc_day
-from meterbook.reports.reconciling.causes import EXPLAINED, Cause, Pair, causes_of, steady_ratio
+from meterbook.reports.reconciling.causes import (
+    EXPLAINED,
+    Cause,
+    Pair,
+    causes_of,
+    place_tiers,
+    steady_ratio,
+)
 from meterbook.reports.reconciling.names import Likeness, likeness_of, looks_like_a_model, match
 from meterbook.storage.database import Database
 from meterbook.storage.installation import read_installation
@@ -41,8 +48,10 @@ _REMEDIES: dict[Cause, str] = {
         "Load the bills of your other accounts under `--name`, or look for an import that counts "
         "twice."
     ),
+    "billed_apart": "Anthropic's cost reports leave out the priority tier. Check its own invoice.",
 }
 _REMEDIES["surcharge"] = _REMEDIES["discount"]
+_BILLED_APART = ("anthropic", "priority")
 
 
 class ReconciliationSelection(Struct, kw_only=True):
@@ -101,14 +110,15 @@ def reconcile(db: Database, scope: Scope, selection: ReconciliationSelection) ->
         if not lines:
             raise NotFound(f"month: {provider} has no bill for it; run: meterbook bills load FILE")
         booked = [
-            (day_ms, call[1], figures)
-            for (day_ms, plan, *call), figures in by_utc_day(
-                tx, org_id, within, ("plan", "provider", "model")
+            (day_ms, call[1], figures, (provider, tier) == _BILLED_APART)
+            for (day_ms, plan, tier, *call), figures in by_utc_day(
+                tx, org_id, within, ("plan", "tier", "provider", "model")
             )
             if plan == "api" and providers.of_call(*call) == provider
         ]
     days = {line.day_ms for line in lines}
     pairs = _paired(lines, [each for each in booked if each[0] in days], providers, provider)
+    place_tiers(pairs)
     ratio = steady_ratio(pairs)
     rows = [
         BillRow(
@@ -120,7 +130,14 @@ def reconcile(db: Database, scope: Scope, selection: ReconciliationSelection) ->
             cause,
         )
         for p, cause in zip(pairs, causes_of(pairs, ratio), strict=True)
+        if p.billed_micros or any(p.booked)
     ]
+    rows += (
+        BillRow(to_datetime(p.day_ms).date(), p.model, 0, micros, -micros, "billed_apart")
+        for p in pairs
+        if (micros := p.apart.micros)
+    )
+    rows.sort(key=lambda row: (row.day, row.model))
     times = (
         ratio
         and Decimal(round(ratio * Fraction(books.provider_multipliers.get(provider, 1)) * 1_000))
@@ -128,7 +145,7 @@ def reconcile(db: Database, scope: Scope, selection: ReconciliationSelection) ->
     )
     billed, spent = sum(r.billed_micros for r in rows), sum(r.booked_micros for r in rows)
     open_rows = [row for row in rows if row.cause not in EXPLAINED]
-    unexplained = sum(abs(row.difference_micros) for row in open_rows)
+    unexplained = sum(abs(r.difference_micros) for r in open_rows if r.cause != "billed_apart")
     return Reconciliation(
         org_id=org_id,
         month=selection.month,
@@ -147,18 +164,24 @@ def reconcile(db: Database, scope: Scope, selection: ReconciliationSelection) ->
 
 
 def _paired(
-    lines: Sequence[Any], booked: list[tuple[int, str, Booked]], providers: Providers, provider: str
+    lines: Sequence[Any],
+    booked: list[tuple[int, str, Booked, bool]],
+    providers: Providers,
+    provider: str,
 ) -> list[Pair]:
     """A model has the name under which most was booked. A day with no models is compared whole."""
     by_amount = sorted(booked, key=lambda each: (each[2].micros, each[1]))
-    names = {likeness_of(model): model for _, model, _ in by_amount}
+    names = {likeness_of(model): model for _, model, *_ in by_amount}
     itemised = {line.day_ms for line in lines if line.label}
     whole = {line.day_ms for line in lines if line.amount_micros} - itemised
     pairs: dict[tuple[int, Likeness], Pair] = {}
-    for day_ms, model, figures in booked:
+    for day_ms, model, figures, is_apart in booked:
         like = likeness_of("" if day_ms in whole else model)
         pair = pairs.setdefault((day_ms, like), Pair(day_ms, names.get(like, "")))
-        pair.booked = pair.booked.plus(figures)
+        if is_apart:
+            pair.apart = pair.apart.plus(figures)
+        else:
+            pair.booked = pair.booked.plus(figures)
     for line in [line for line in lines if line.amount_micros]:
         like = match(line.label, names)
         is_model = (

@@ -1,10 +1,12 @@
 """The routes for a month's end: imports, bills, reconciling and closing."""
 
+import re
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
 from meterbook.books.admin import bills, closing, undoing
+from meterbook.core.errors import BadInput
 from meterbook.core.paging import Page
 from meterbook.core.text import Id, Name
 from meterbook.ingest.sources.bills.files import read_bill
@@ -16,6 +18,7 @@ from meterbook.server.api.routing import Router
 
 router = Router("query")
 _BILL_BYTES_MAX = 64 * 2**20
+_OPTION = re.compile("give --([a-z-]+)")
 
 
 class BillOptions(Struct, kw_only=True):
@@ -24,6 +27,14 @@ class BillOptions(Struct, kw_only=True):
     name: Annotated[Name, Meta(description="Tells two accounts with one provider apart")] = ""
     date_order: Literal["dmy", "mdy"] | None = None
     decimal_mark: Literal[".", ","] | None = None
+
+
+class LoadedBill(Struct):
+    """`left_out_rows` counts the rows of a cloud's bill that are for services which are not AI."""
+
+    items: list[bills.BillItem]
+    next_cursor: str | None
+    left_out_rows: int
 
 
 class BillName(Struct, kw_only=True):
@@ -44,11 +55,17 @@ def undo_import(call: Call, import_id: str, body: undoing.UndoRequest) -> undoin
 
 
 @router.route("POST", "/v1/bills", "admin", documented_body=str, body_bytes_max=_BILL_BYTES_MAX)
-def load_bill(call: Call, params: BillOptions, body: bytes) -> Page[bills.BillItem]:
+def load_bill(call: Call, params: BillOptions, body: bytes) -> LoadedBill:
     """Store a provider's bill. The body is the file, as `meterbook bills load` takes it."""
     with as_file(body, "bill") as path:
-        bill = read_bill(path, params.provider, params.date_order, params.decimal_mark)
-    return bills.store_bill(call.db, call.scope, params.org_id, params.name, bill)
+        try:
+            bill = read_bill(path, params.provider, params.date_order, params.decimal_mark)
+        except BadInput as error:
+            # The reader's advice names the command's options, which here are parameters.
+            message = _OPTION.sub(lambda found: f"give {found[1].replace('-', '_')}", str(error))
+            raise BadInput(message) from None
+    stored = bills.store_bill(call.db, call.scope, params.org_id, params.name, bill)
+    return LoadedBill(stored.items, None, bill.other_services.total())
 
 
 @router.route("GET", "/v1/bills", "admin", "viewer")

@@ -9,7 +9,7 @@ import { exactColumn } from "../../parts/columns";
 import { Opener } from "../../parts/Dialog";
 import { Export } from "../../parts/Export";
 import type { Fields } from "../../parts/Form";
-import { Field, Form } from "../../parts/Form";
+import { Field, Form, Pick } from "../../parts/Form";
 import { IdField } from "../../parts/IdField";
 import { Loaded } from "../../parts/Loaded";
 import { Money } from "../../parts/Money";
@@ -44,6 +44,10 @@ const CAUSES: Record<Cause, [name: Text, remedy?: Text]> = {
   not_billed: [
     "Not on this bill",
     "Load the bills of your other accounts, or look for an import that counts twice.",
+  ],
+  billed_apart: [
+    "Billed apart",
+    "Anthropic's cost reports leave out the priority tier. Check its own invoice.",
   ],
 };
 
@@ -176,14 +180,22 @@ function Differences({ answer }: { answer: Result }) {
 
 function Upload({ done }: { done: () => void }) {
   const [org_id, [file, setFile]] = [useOrg(), useState<File>()];
+  const [order, mark] = [useState<"" | "dmy" | "mdy">(""), useState<"" | "." | ",">("")];
   async function load(field: Fields) {
     const params = {
       org_id,
       provider: field("provider").trim() || undefined,
       name: field("name").trim() || undefined,
+      date_order: order[0] || undefined,
+      decimal_mark: mark[0] || undefined,
     };
-    const { items } = await (await send("POST", withParams("/v1/bills", params), file)).json();
+    const answer = await send("POST", withParams("/v1/bills", params), file);
+    const { items, left_out_rows }: Schema["LoadedBill"] = await answer.json();
     go(linkTo({ month: items[0]?.last_day.slice(0, 7) }));
+    if (!left_out_rows) return;
+    return t("Loaded. Rows left out, for services that are not AI: {rows}.", {
+      rows: count(left_out_rows),
+    });
   }
   return (
     <Form submit={t("Load")} action={load} done={done}>
@@ -206,6 +218,24 @@ function Upload({ done }: { done: () => void }) {
         label={t("Name")}
         name="name"
         hint={t("Only to tell two accounts with one provider apart.")}
+      />
+      <Pick
+        label={t("How dates are written")}
+        state={order}
+        options={[
+          ["", t("Work it out")],
+          ["dmy", t("Day first: 31/12/2026")],
+          ["mdy", t("Month first: 12/31/2026")],
+        ]}
+      />
+      <Pick
+        label={t("How amounts are written")}
+        state={mark}
+        options={[
+          ["", t("Work it out")],
+          [".", "1,234.56"],
+          [",", "1.234,56"],
+        ]}
       />
     </Form>
   );

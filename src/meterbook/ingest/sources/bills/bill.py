@@ -1,5 +1,6 @@
 """A bill, added up by UTC day and by whatever it calls a model."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import NamedTuple
@@ -33,6 +34,8 @@ class Bill:
     currency: str = ""
     # The most decimal places that an amount has. Bills are never rounded to more than a cent.
     places: int = 2
+    # How many rows were left out for each service that is not AI.
+    other_services: Counter[str] = field(default_factory=Counter)
 
     def add(
         self, provider: str, at_ms: int, label: str, amount: Decimal | None, currency: str = ""

@@ -2,19 +2,22 @@
 
 import re
 from datetime import UTC
+from functools import partial
 from pathlib import Path
 
 from meterbook.core.errors import BadInput
-from meterbook.core.text import clean_message, decode_text
+from meterbook.core.text import clean_message, clean_name, decode_text
 from meterbook.ingest.sources.bills.bill import Bill, model_in_line_item
 from meterbook.ingest.sources.bills.layouts import BillLayout, bill_layout_of
 from meterbook.ingest.sources.table import cells
-from meterbook.ingest.sources.table.files import open_table
+from meterbook.ingest.sources.table.files import date_order_of, open_table
 from meterbook.ingest.sources.table.mapping import bare
 from meterbook.ingest.sources.table.row_fields import in_ms
 from meterbook.ingest.sources.table.totals import is_total_row
 
 _AI_CATEGORY = "ai and machine learning"
+# A marketplace files these under other categories.
+_AI_SERVICE = re.compile(r"bedrock|openai|vertex ai|\b(?:claude|gemini)\b")
 _ZERO = re.compile(r"-?0(?:[.,]0*)?(?:E[-+]?\d+)?", re.IGNORECASE)
 _CLOUDS = {"amazon": "aws", "microsoft": "azure", "google": "google"}
 
@@ -24,12 +27,15 @@ def read_bill(
 ) -> Bill:
     """`provider` overrules the file's own."""
     bill = Bill()
-    with open_table(path, lambda header: bool(bill_layout_of(header)), lambda _: None) as table:
+    opened = partial(open_table, path, lambda header: bool(bill_layout_of(header)), lambda _: None)
+    with opened() as table:
         if (layout := bill_layout_of(table.columns)) is None:
             raise BadInput(
                 "the file is not a cost export of Anthropic or OpenAI, a FOCUS file, or a table "
                 "with the columns day, model and amount"
             )
+        order = order or date_order_of(table, layout.day)
+    with opened() as table:
         for place, row in table.rows:
             try:
                 if isinstance(row, BadInput):
@@ -50,7 +56,7 @@ class _Row:
     def __getitem__(self, columns: str) -> str:
         found = (self._cells.get(bare(column), "") for column in columns.split("|") if column)
         text = next((each for each in found if each.lower() not in (*cells.NO_VALUE, "--")), "")
-        return decode_text(text, columns.partition("|")[0])
+        return cells.with_plain_spaces(decode_text(text, columns.partition("|")[0]))
 
 
 def _add(
@@ -64,9 +70,15 @@ def _add(
     label, named = row[layout.label], row[layout.provider] or layout.usual_provider
     if layout.name == "focus":
         # A cloud's bill has all its other services too.
-        if row["ServiceCategory"].lower() not in ("", _AI_CATEGORY):
+        service = row["ServiceName"].lower()
+        is_ai = row["ServiceCategory"].lower() in ("", _AI_CATEGORY) or _AI_SERVICE.search(service)
+        if not is_ai:
+            bill.other_services[clean_name(row["ServiceName"] or row["ServiceCategory"])] += 1
             return
-        named = _CLOUDS.get(named.lower().partition(" ")[0], named)
+        # On a marketplace, the provider that a row names can be the model's maker.
+        named = (
+            "aws" if "bedrock" in service else _CLOUDS.get(named.lower().partition(" ")[0], named)
+        )
         label = row["x_Model"] or f"{row['ServiceName']} {row['ChargeDescription']}".strip()
     elif layout.name == "openai":
         label = model_in_line_item(label)
@@ -77,7 +89,9 @@ def _add(
     column, text = layout.day, row[layout.day]
     try:
         at_ms = in_ms(cells.read_time(text, order), UTC)
-        column, (text, symbol) = layout.amount, cells.without_symbol(row[layout.amount])
+        column, text = layout.amount, cells.with_minus(row[layout.amount])
+        text, symbol = cells.without_symbol(text)
+        text = cells.with_minus(text)
         if label and not text:
             raise BadInput("is not an amount; write 0 if nothing was billed")
         amount = None if not text or _ZERO.fullmatch(text) else cells.read_number(text, *marks)

@@ -1,5 +1,6 @@
 """The database of cpa-usage-keeper: its calls, its names and its prices. It is only read."""
 
+import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -110,7 +111,12 @@ def _event(row: Row, converter: Converter) -> UsageEvent:
     except msgspec.ValidationError as error:
         raise BadInput(explain(error).removeprefix("tokens.")) from None
     event = converter.without_usage(attempt)
-    # Keeper has already put every provider's counts in OpenAI's way.
-    attempt.tokens.cache_read_tokens_present = True
-    add_native_usage(event, attempt.tokens, "openai")
+    # Keeper puts every provider's counts in OpenAI's way, but its migration misses some old rows
+    # of Claude's. Their cache cannot be a part of their input.
+    tokens = attempt.tokens
+    cache = (tokens.cache_read_tokens or 0) + (tokens.cache_creation_tokens or 0)
+    origin = f"{attempt.executor_type} {attempt.provider} {attempt.model}".lower()
+    is_unconverted = cache > (tokens.input_tokens or 0) and re.search("claude|anthropic", origin)
+    tokens.cache_read_tokens_present = True
+    add_native_usage(event, tokens, "claude" if is_unconverted else "openai")
     return event

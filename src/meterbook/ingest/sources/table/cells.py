@@ -1,6 +1,7 @@
 """Reads numbers and times as people write them. What could mean two things is an error."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
@@ -22,6 +23,10 @@ _BOOLEANS = {
 }
 CURRENCIES = {"$": "usd", "us$": "usd", "€": "eur", "£": "gbp"}
 _SYMBOL = re.compile(r"(?:(?<=^)|(?<=^-))(?:US)?[$€£]|[$€£]$")
+_CREDIT = re.compile(r"\((.+)\)|(.+\d)-|[\u2212\u2013](.+)")
+_SPACES = str.maketrans(
+    {"\u00a0": " ", "\u202f": " ", "\u2007": " ", "\u200b": None, "\ufeff": None}
+)
 _ROUNDED = re.compile(r"\d(?:[.,]\d+)?E\+\d\d", re.ASCII)
 _PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?", re.ASCII)
 _SPACED = re.compile(r"(?<=\d)[ '\u2019\u00a0\u202f_](?=\d{3}(?!\d))")
@@ -56,6 +61,16 @@ def without_symbol(text: str) -> tuple[str, str | None]:
     if found := _SYMBOL.search(text):
         return (text[: found.start()] + text[found.end() :]).strip(), CURRENCIES[found[0].lower()]
     return text, None
+
+
+def with_minus(text: str) -> str:
+    """Accounts write a credit as (12.50) or 12.50-, and documents with a longer sign."""
+    found = _CREDIT.fullmatch(text)
+    return f"-{found[found.lastindex or 0].strip()}" if found else text
+
+
+def with_plain_spaces(text: str) -> str:
+    return text if text.isascii() else text.translate(_SPACES)
 
 
 def check_id(text: str) -> None:
@@ -125,6 +140,20 @@ def read_time(text: str, order: DateOrder | None) -> datetime:
         )
     except ValueError:
         raise BadInput("is not a real date and time") from None
+
+
+def date_order_in(texts: Iterable[str]) -> DateOrder | None:
+    """The order that a column's own dates show, if some do and all of those agree."""
+    shown = set[DateOrder]()
+    for text in texts:
+        if ISO_TIME.fullmatch(text) or _PLAIN.fullmatch(text):
+            break  # a program wrote this column, so the rest need not be read
+        if (found := _NUMERIC_DATE.match(text)) and len(found[1]) < len(found[3]) == 4:
+            if int(found[1]) > 12:
+                shown.add("dmy")
+            if int(found[2]) > 12:
+                shown.add("mdy")
+    return shown.pop() if len(shown) == 1 else None
 
 
 def _numeric_date(a: str, b: str, c: str, order: DateOrder | None) -> tuple[int, int, int]:

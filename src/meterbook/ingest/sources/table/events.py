@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing
+from dataclasses import replace
 from datetime import UTC, datetime
 from hashlib import sha256
 from itertools import chain, islice
@@ -18,7 +19,7 @@ from meterbook.ingest.sources.copies import Copies
 from meterbook.ingest.sources.records import Note, Progress, Record
 from meterbook.ingest.sources.table import mapping, totals
 from meterbook.ingest.sources.table.exports import ExportRows
-from meterbook.ingest.sources.table.files import Table, open_table
+from meterbook.ingest.sources.table.files import Table, date_order_of, open_table
 from meterbook.ingest.sources.table.layouts import layout_of
 from meterbook.ingest.sources.table.row_fields import (
     CellReader,
@@ -47,7 +48,10 @@ class TableFile:
         self._is_plain = bool(options.fields.mapped) or "event_time" in self._fixed
         with self._open(lambda _: None) as table:
             self.layout = None if self._is_plain else layout_of(table.columns)
-            given = () if self.layout else options.fields.columns_by_field(table.columns)
+            given = {} if self.layout else options.fields.columns_by_field(table.columns)
+            time = self.layout.columns["event_time"] if self.layout else given.get("event_time", "")
+            if time and not options.date_order:
+                self._options = replace(options, date_order=date_order_of(table, time))
         bill = (
             None
             if self._is_plain or self.layout or "event_time" in given

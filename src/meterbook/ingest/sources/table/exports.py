@@ -59,9 +59,9 @@ class ExportRows:
         event = as_event(fields | fixed | {"event_id": "-", "source": "export"}, UTC)
         if layout.has_sums:
             usage = usage_of(event)
-            if usage.is_empty and not event.request_count:
+            if usage.is_empty and not (event.request_count or event.billable_amount):
                 return None
-            event.request_count, event.is_sum = event.request_count or None, True
+            event.is_sum = True
             more = sum(int(quantity) for _, quantity in usage.units) + usage.web_searches
             event.revision = usage.total_tokens + more + (event.request_count or 0)
             self.grouping |= named.keys() & {"model", *mapping.MAY_BE_KEYS, "project"}

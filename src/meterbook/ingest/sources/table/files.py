@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,11 +15,14 @@ import msgspec
 from meterbook.core.errors import BadInput
 from meterbook.ingest.sources.lines import check_is_text
 from meterbook.ingest.sources.records import Progress
+from meterbook.ingest.sources.table.cells import DateOrder, date_order_in
+from meterbook.ingest.sources.table.mapping import bare
 from meterbook.storage import parquet
 
 LINE_LENGTH_MAX = 16 * 2**20
 _HEADER_LINES_MAX = 50
 _SEPARATORS = ",;\t|"
+_VALUE = re.compile(r"[-$]?\d[\d.,:/ TZE+-]*")
 
 # Where the row is, and its cells by column, or why it could not be read.
 TableRow = tuple[str, dict[str, str] | BadInput]
@@ -60,6 +64,13 @@ def open_table(path: Path, is_header: IsHeader, progress: Progress) -> Iterator[
                 yield _separated(first, lines, is_header)
 
 
+def date_order_of(table: Table, columns: str) -> DateOrder | None:
+    """It uses up the rows. `columns` are those that may have the time, with "|" between them."""
+    own = [c for name in columns.split("|") for c in table.columns if bare(c) == bare(name)]
+    rows = (row for _, row in table.rows if isinstance(row, dict))
+    return date_order_in(row.get(own[0], "") for row in rows) if own else None
+
+
 def _lines(text: TextIO, size: int, progress: Progress) -> Iterator[str]:
     done = number = 0
     while line := text.readline(LINE_LENGTH_MAX + 1):
@@ -78,11 +89,21 @@ def _separated(first: list[str], rest: Iterator[str], is_header: IsHeader) -> Ta
         (place, *max(((s, _cells(line, s)) for s in _SEPARATORS), key=lambda way: len(way[1])))
         for place, line in enumerate(first)
     ]
+    # A row's cell can have a column's name, as where `type` says `output_tokens`.
+    candidates = [c for c in candidates if not _is_row_under(c[2], candidates[: c[0]])]
     widest = max(candidates, key=lambda candidate: sum(map(bool, candidate[2])))
     place, separator, columns = next((c for c in candidates if is_header(c[2])), widest)
     lines = chain(first[place + 1 :], rest)
     rows = _separated_rows(lines, separator, columns, place + 1)
     return Table(columns, rows, None if separator == ";" else ".", is_typed=False)
+
+
+def _is_row_under(cells: list[str], above: list[tuple[int, str, list[str]]]) -> bool:
+    """Whether it has a number or a date, where a full line of as many words stands above it."""
+    return any(map(_VALUE.fullmatch, cells)) and any(
+        len(line) == len(cells) and all(line[1:]) and not any(map(_VALUE.fullmatch, line))
+        for _, _, line in above
+    )
 
 
 def _cells(line: str, separator: str) -> list[str]:

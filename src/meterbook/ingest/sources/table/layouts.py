@@ -24,6 +24,30 @@ class Layout(NamedTuple):
 
 _GROUPS = "event_time model account_id virtual_key_id project service_tier"
 
+_OPENROUTER = Layout(
+    "openrouter",
+    marks="generation_id|created_at|cost_total",
+    columns={
+        "event_time": "created_at",
+        "response_id": "generation_id",
+        "model": "model_permaslug",
+        "virtual_key_id": "api_key_name",
+        "seat_id": "user",
+        "project": "app_name",
+        "credential_id": "provider_name",
+        "billable_amount": "cost_total|byok_usage_inference",
+        "input_tokens": "tokens_prompt",
+        "cache_read_input_tokens": "tokens_cached",
+        "output_tokens": "tokens_completion",
+        "reasoning_tokens": "tokens_reasoning",
+        "latency_ms": "generation_time_ms",
+        "ttft_ms": "time_to_first_token_ms",
+    },
+    fixed={"provider_code": "openrouter", "currency": "usd", "input_includes_cache": "true"},
+    meanings={"cancelled": {"^(true|1)": {"request_status": "canceled"}}},
+    identity="response_id",
+)
+
 LAYOUTS = (
     Layout(
         "anthropic",
@@ -88,28 +112,27 @@ LAYOUTS = (
         identity=_GROUPS,
         has_sums=True,
     ),
+    _OPENROUTER,
+    _OPENROUTER._replace(
+        marks="created_at|cost_total|model_permaslug",
+        identity="event_time model virtual_key_id input_tokens output_tokens",
+    ),
     Layout(
-        "openrouter",
-        marks="generation_id|created_at|cost_total",
+        "openrouter-days",
+        marks="Date|Slug|Usage|Requests",
         columns={
-            "event_time": "created_at",
-            "response_id": "generation_id",
-            "model": "model_permaslug",
-            "virtual_key_id": "api_key_name",
-            "seat_id": "user",
-            "project": "app_name",
-            "credential_id": "provider_name",
-            "billable_amount": "cost_total|byok_usage_inference",
-            "input_tokens": "tokens_prompt",
-            "cache_read_input_tokens": "tokens_cached",
-            "output_tokens": "tokens_completion",
-            "reasoning_tokens": "tokens_reasoning",
-            "latency_ms": "generation_time_ms",
-            "ttft_ms": "time_to_first_token_ms",
+            "event_time": "Date",
+            "model": "Slug",
+            "billable_amount": "Usage|BYOK Usage",
+            "request_count": "Requests",
+            "input_tokens": "Prompt Tokens",
+            "output_tokens": "Completion Tokens",
+            "reasoning_tokens": "Reasoning Tokens",
         },
-        fixed={"provider_code": "openrouter", "currency": "usd", "input_includes_cache": "true"},
-        meanings={"cancelled": {"^(true|1)": {"request_status": "canceled"}}},
-        identity="response_id",
+        fixed=_OPENROUTER.fixed,
+        meanings={},
+        identity=_GROUPS,
+        has_sums=True,
     ),
     Layout(
         "cursor",

@@ -24,9 +24,6 @@ Fields = dict[str, Any]
 _NAMES = frozenset((*mapping.NAMES, *mapping.EXTRA_NAMES))
 _WHOLE_NUMBERS = frozenset((*mapping.WHOLE_NUMBERS, *mapping.EXTRA_NUMBERS))
 _IDS = frozenset(("event_id", "request_id", "response_id", *mapping.MAY_BE_KEYS))
-_SPACES = str.maketrans(
-    {"\u00a0": " ", "\u202f": " ", "\u2007": " ", "\u200b": None, "\ufeff": None}
-)
 # The currency that an amount's own symbol gave. It is apart, because it is no part of a row's id.
 _SYMBOL = "symbol"
 
@@ -106,16 +103,22 @@ def as_event(fields: Fields, zone: tzinfo) -> UsageEvent:
         elif isinstance(value, datetime):
             given[field] = in_ms(value, zone)
         else:
-            is_odd = field in _NAMES and isinstance(value, str) and not value.isascii()
-            given[field] = value.translate(_SPACES) if is_odd else value
+            is_name = field in _NAMES and isinstance(value, str)
+            given[field] = cells.with_plain_spaces(value) if is_name else value
+    for field in mapping.EXTRA_NUMBERS:
+        given[field] = given.get(field) or None
+    # The collector leaves out a tag that is past a limit, and keeps the row.
+    tags = given.pop("tags", None)
     if currency := fields.get("currency") or fields.get(_SYMBOL):
         given["currency"] = cells.CURRENCIES.get(currency, currency)
     if region := fields.get("region"):
         given["price_context"] = {"region": region}
     try:
-        return msgspec.convert(given, UsageEvent)
+        event = msgspec.convert(given, UsageEvent)
     except msgspec.ValidationError as error:
         raise BadInput(explain(error)) from None
+    event.tags = tags
+    return event
 
 
 def in_ms(moment: datetime, zone: tzinfo) -> int:
