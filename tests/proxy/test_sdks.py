@@ -75,7 +75,7 @@ def test_each_sdk_streamed_and_not(clients, upstream, cli, tmp_path, open_with):
     assert [c.text for c in gemini.models.generate_content_stream(model="m", contents="x")] == [
         "Hi"
     ]
-    children = [server.child_pid(name) for name in ("proxy", "projector", "rollups")]
+    children = [server.child_pid(name) for name in ("proxy", "projector")]
     assert (server.stop(), any(map(is_alive, children))) == (0, False)
 
     rows = json.loads(cli("report", "--by", "protocol", "--json").out)["rows"]

@@ -5,8 +5,7 @@ from tests.support.harness import call, control
 
 @pytest.fixture(params=[0, 3_000], ids=["through time", "by labels"])
 def books(books, request, monkeypatch):
-    for module in ("rare", "ledger"):
-        monkeypatch.setattr(f"meterbook.storage.{module}.FEW_MAX", request.param)
+    monkeypatch.setattr("meterbook.storage.rare.FEW_MAX", request.param)
     return books
 
 

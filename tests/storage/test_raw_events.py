@@ -43,7 +43,7 @@ def test_a_damaged_batch_shows_and_holds_up_no_other(open_with):
 
     assert (books.amount(), books.diagnostics()["pending_events"]) == (20, 1)
     assert books.breaches() == ["events: the batch of raw events from number 1 is damaged"]
-    assert books.archive("2026-04-01").raw_events == 1
+    assert books.archive("2026-04-01") == 1
 
 
 def test_a_page_can_end_inside_a_batch_of_several_orgs_with_a_copy_and_a_dead_letter(books):

@@ -6,10 +6,7 @@ import pytest
 from sqlalchemy import text
 
 from meterbook.core.errors import Conflict
-from meterbook.core.events.usage import Usage
-from meterbook.storage import schema
 from meterbook.storage.database import database_of
-from meterbook.storage.ledger import Entry
 from meterbook.storage.migrate import migrate
 from tests.storage.structure import declared_structure, structure_of
 
@@ -36,11 +33,6 @@ def test_a_difference_in_the_schema_is_noticed(books, change, noticed):
     books.sql(change)
 
     assert noticed in {name for name, _ in before.items() ^ structure_of(books.db).items()}
-
-
-def test_rows_are_built_in_the_order_of_their_columns():
-    assert schema.facts.columns.keys()[-14:-7] == list(Usage._fields[:7])
-    assert schema.ledger.columns.keys() == ["entry_no", "org_no", *Entry._fields[2:]]
 
 
 def test_an_upgrade_mends_caps_and_finds_who_made_each_token_and_key(settings):

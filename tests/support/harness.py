@@ -12,7 +12,7 @@ from starlette.testclient import TestClient
 
 from meterbook.books.projector.worker import project_page
 from meterbook.core import times
-from meterbook.ops.archive.archiving import Archived, archive_steps, seal_so_far
+from meterbook.ops.archive.archiving import archive_raw_events
 from meterbook.ops.opening import open_books, store_unknown_keys
 from meterbook.ops.pipeline.folding import fold_all
 from meterbook.ops.verify.invariants import find_breaches
@@ -21,6 +21,7 @@ from meterbook.reports.rollups.rebuild import Rebuild
 from meterbook.server.api.app import create_app
 from meterbook.server.api.node import Node
 from meterbook.storage.log import scan
+from meterbook.storage.log.sealing import seal_so_far
 from meterbook.storage.raw_events import read_batches
 
 SERVICE_TOKEN = "the-service-token"
@@ -186,10 +187,9 @@ class Books(Caller):
 
     def archive(self, before):
         before_ms = ms(before) if isinstance(before, str) else before
-        seal_so_far(self.db, before_ms)
+        seal_so_far(self.db)
         self.fold()
-        list(archive_steps(self.db, before_ms, result := Archived()))
-        return result
+        return sum(archive_raw_events(self.db, before_ms))
 
     def rollup_rows(self):
         """Of every generation, less the generation itself."""
@@ -197,6 +197,14 @@ class Books(Caller):
             r.name: sorted(row[1:] for row in self.sql(f"SELECT * FROM {r.table.name}"))
             for r in ROLLUPS
         }
+
+    def unlock_rows(self):
+        """Let a test change what the database otherwise refuses to."""
+        if self.db.has_one_writer:
+            for action in ("update", "delete"):
+                self.sql(f"DROP TRIGGER IF EXISTS rows_refuse_{action}")
+        else:
+            self.sql("DROP TRIGGER IF EXISTS rows_refuse_changes ON book_rows")
 
     def stored_json(self):
         """Of each raw event in the database, in order. It is compressed there."""

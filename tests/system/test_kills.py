@@ -80,9 +80,9 @@ def test_projection_a_rollup_sealing_a_switch_and_archiving(books, cli, kill):
 
     books.collect(*EVENTS)
 
-    kill("meterbook.books.projector.page:store_sums", 1, *ARCHIVE)
+    kill("meterbook.books.projector.page:store_holds", 1, *ARCHIVE)
     assert state() == (50, 0, 0, 0)
-    kill("meterbook.storage.log.sealing:_write", 1, *ARCHIVE)
+    kill("meterbook.storage.archive:Archive.store", 1, *ARCHIVE)
     assert state() == (0, 50, 0, 0)
     kill("meterbook.reports.rollups.additive:Additive.store", 2, *ARCHIVE)
     assert state() == (0, 50, 1, 0)
@@ -97,12 +97,9 @@ def test_projection_a_rollup_sealing_a_switch_and_archiving(books, cli, kill):
         (0, 1)
     ]
 
-    kill("meterbook.ops.archive.segments:_remove_lines", 1, *ARCHIVE)
-    assert (state(), books.sql("SELECT state FROM log_segments")) == (
-        (0, 0, 1, 1),
-        [("archiving",)],
-    )
-    kill("meterbook.ops.archive.raw_events:_remove", 1, *ARCHIVE)
+    kill("meterbook.ops.archive.archiving:write_file", 1, *ARCHIVE)
+    assert state() == (0, 0, 1, 0)
+    kill("meterbook.ops.archive.archiving:_remove", 1, *ARCHIVE)
     assert len(books.stored_json()) == 50
 
     assert cli("rebuild").code == 0

@@ -80,7 +80,7 @@ def test_a_full_disk_is_503_and_recovers_alone(serve):
     server = serve()
     server.collect(call("before"))
     server.catch_up()
-    pids = [server.process.pid, server.child_pid("projector"), server.child_pid("rollups")]
+    pids = [server.process.pid, server.child_pid("projector")]
 
     for pid in pids:  # no file can be written past its first 64 KiB
         resource.prlimit(pid, resource.RLIMIT_FSIZE, (2**16, resource.RLIM_INFINITY))

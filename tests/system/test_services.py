@@ -75,7 +75,8 @@ def test_a_file_that_is_lost_in_s3_gives_no_wrong_figure(open_with, bucket):
 
     assert "missing or damaged" in books.breaches()[0]
     shutil.rmtree(books.db.archive.folder)
-    assert books.refusal("GET", "/v1/stats/analysis", by="session", **RAGGED)[0] == 503
+    assert books.amount(**RAGGED, model="m", tier="") == 10**6
+    assert books.refusal("GET", "/ui/explanation", event_id="a")[0] == 503
 
 
 @pytest.mark.parametrize("engine", ["sqlite"])

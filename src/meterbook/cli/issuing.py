@@ -24,6 +24,7 @@ from meterbook.cli.options import (
 from meterbook.core.errors import BadInput
 
 if TYPE_CHECKING:
+    from meterbook.books.access.tokens import TokenItem
     from meterbook.books.admin.issuing import NewKey, StaffKeys
 
 KeyId = Annotated[str, typer.Argument(metavar="ID", help="As `keys list --issued` shows it.")]
@@ -194,7 +195,7 @@ def offboard(
 ) -> None:
     """End a person's keys, tokens and sign-ins. Their history stays."""
     from meterbook.books.admin import offboarding
-    from meterbook.cli.output import count, label, print_json, printable
+    from meterbook.cli.output import count, print_json
     from meterbook.core.scope import SERVICE
     from meterbook.core.times import now_ms
     from meterbook.ops.printed_ids import with_whole_ids
@@ -209,10 +210,16 @@ def offboard(
         f"Ended {count(ended.keys, 'key')}, {count(ended.tokens, 'token')} and "
         f"{count(ended.sign_ins, 'sign-in')}."
     )
-    for key in ended.other_keys:
+    print_what_is_left(ended.other_keys, ended.tokens_to_rotate)
+
+
+def print_what_is_left(other_keys: list[str], tokens: "list[TokenItem]") -> None:
+    from meterbook.cli.output import label, printable
+
+    for key in other_keys:
         shown = printable(label("key", key))
         print(f"Proxies now refuse the key {shown}. Revoke it where it was made, too.")
-    for token in ended.tokens_to_rotate:
+    for token in tokens:
         shown = printable(f"{token.id} ({token.label})" if token.label else token.id)
         print(f"The {token.role} token {shown} still works. Replace it, and then revoke it.")
 

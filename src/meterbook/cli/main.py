@@ -15,6 +15,7 @@ from meterbook.cli import (
     budgets,
     dead_letters,
     directory,
+    erasing,
     exporting,
     holds,
     importing,
@@ -49,6 +50,7 @@ app.command()(statements.close)
 app.command()(bills.reconcile)
 app.command()(exporting.export)
 app.command()(issuing.offboard)
+app.command()(erasing.erase)
 app.command()(alerts.alerts)
 app.command()(access.audit)
 app.command()(running.verify)

@@ -59,32 +59,33 @@ def archive(
     data: Data = None,
     database: Database = None,
 ) -> None:
-    """Move old log lines and raw events into Parquet files. Every answer stays the same."""
+    """Move old raw events into Parquet files. Every answer stays the same."""
     from meterbook.books.projector.worker import project_all
     from meterbook.cli.output import count
     from meterbook.core.system.settings import load_settings
-    from meterbook.core.times import now_ms
-    from meterbook.ops.archive.archiving import Archived, archive_steps, seal_so_far
+    from meterbook.core.times import DAY_MS, now_ms
+    from meterbook.ops.archive.archiving import archive_raw_events
+    from meterbook.ops.archive.deleting import delete_old_events
     from meterbook.ops.opening import check_segment_folder, open_books
     from meterbook.ops.pipeline.folding import fold_all
     from meterbook.storage.installation import read_installation
+    from meterbook.storage.log.sealing import seal_lost_again, seal_so_far
 
-    result = Archived()
     settings = load_settings(data=data, database=database)
     with open_books(settings) as db:
         check_segment_folder(db, settings)
         with db.read() as tx:
             before_ms = read_installation(tx).calendar.parse("before", before)
         project_all(db, now_ms)
-        seal_so_far(db, before_ms)
+        seal_lost_again(db)
+        seal_so_far(db)
         _refuse(fold_all(db, now_ms))
-        for _ in archive_steps(db, before_ms, result):
-            pass
-    print(
-        f"Archived {count(result.projection_events, 'projection event')} in "
-        f"{count(result.segments, 'segment')}, and {count(result.raw_events, 'raw event')}."
-    )
-    if result.segments or result.raw_events:
+        if settings.raw_days:
+            deleted = sum(delete_old_events(db, now_ms() - settings.raw_days * DAY_MS))
+            print(f"Deleted {count(deleted, 'raw event')} older than raw_days.")
+        archived = sum(archive_raw_events(db, before_ms))
+    print(f"Archived {count(archived, 'raw event')}.")
+    if archived:
         print(f"The files in {db.archive} are now the only copy. Back them up.")
 
 
@@ -97,7 +98,7 @@ def backup(
     from meterbook.cli.output import count
     from meterbook.core.system.settings import load_settings
     from meterbook.core.times import now_ms
-    from meterbook.ops.backups.copying import make_backup
+    from meterbook.ops.backups.copying import make_backup, note_backup
     from meterbook.ops.backups.manifest import read_manifest
     from meterbook.ops.opening import check_archive_is_here, open_books
     from meterbook.storage.places import place_at
@@ -106,6 +107,7 @@ def backup(
     with open_books(settings, may_begin=False) as db:
         check_archive_is_here(db, settings)
         breach = make_backup(db, place := place_at(folder, Path()), now_ms(), settings.folder)
+        note_backup(db, place)
     size = count(read_manifest(place).event_seq, "projection event")
     _report(f"Backed up {size} to {folder}", breach)
 
@@ -131,7 +133,8 @@ def restore(
             breach = restore_backup(local, db)
     _report(f"Restored the books of {made_at:%Y-%m-%d %H:%M:%S} UTC", breach)
     print(
-        "If you have revoked a key or a token since then, or offboarded anyone, do so again.",
+        "If you have revoked a key or a token since then, or offboarded or erased anyone, "
+        "do so again.",
         file=sys.stderr,
     )
 

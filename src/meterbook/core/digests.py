@@ -1,6 +1,7 @@
 """Digests that are stored, and so can never change."""
 
 import struct
+from functools import lru_cache
 from hashlib import blake2b, sha256
 
 import msgspec
@@ -37,3 +38,9 @@ def secret_digest(secret: str) -> str:
     except UnicodeEncodeError:
         raw = secret.encode(errors="replace")
     return sha256(raw).hexdigest()
+
+
+@lru_cache(maxsize=10_000)
+def erased_digest(org_id: str, kind: str, id_: str) -> str:
+    """All that is kept of an erased account's or key's id, so that it can still be refused."""
+    return blake2b(_encode((org_id, kind, id_)), digest_size=16).hexdigest()

@@ -64,9 +64,6 @@ class Execution(Struct, gc=False):
     # This is 0 until the execution first counts. After that, it and `request_ms` never change.
     request_no: int = 0
     request_ms: int = 0
-    request_digest: int = 0  # set on the execution that opened a request which others can join
-    change_no: int = 0
-    last_seq: int = 0
     response_id: str = ""
     session: str = ""
     tags: str = ""  # in their stored form

@@ -62,7 +62,7 @@ def sound_tags(given: Mapping[str, object]) -> tuple[dict[str, str], list[str]]:
 
 def as_text(tags: Mapping[str, str]) -> str:
     """The stored form: JSON in order of name, or nothing."""
-    kept = {name: value for name, value in tags.items() if value}
+    kept = tags if all(tags.values()) else {name: value for name, value in tags.items() if value}
     return _encode(kept).decode() if kept else ""
 
 

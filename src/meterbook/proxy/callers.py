@@ -100,7 +100,8 @@ class Callers:
             caller = caller._replace(owner=people.owner_of(caller.key.id, caller.owner, now_ms()))
         # A provider's key that is passed through may have been assigned to someone too.
         lender = people.owner_of(caller.own_digest or "", "", now_ms()) if people.owners else ""
-        if caller.owner in people.offboarded or (lender and lender in people.offboarded):
+        has_left = people.has_left(caller.key.org_id, caller.owner, caller.key.id)
+        if has_left or (lender and lender in people.offboarded):
             return refusals.OFFBOARDED
         if _ACCOUNT_HEADER not in request.headers:
             return caller
@@ -109,7 +110,7 @@ class Callers:
             return refusals.NAMES_NO_ACCOUNTS
         if more or not (0 < len(account_id) <= NAME_LENGTH_MAX and account_id.isprintable()):
             return refusals.BAD_ACCOUNT
-        if account_id in people.offboarded:
+        if people.has_left(caller.key.org_id, account_id):
             return refusals.ACCOUNT_OFFBOARDED
         return caller._replace(account_id=account_id, owner=account_id)
 

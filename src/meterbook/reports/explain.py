@@ -48,6 +48,7 @@ class ExplainedExecution(Struct):
     """`priced_by` is `rates`, `reported`, `converted` or `unpriced`, or empty with no usage.
 
     `converted` means that the sender reported dollars, which were multiplied by `exchange_rate`.
+    `raw_event` is null once it has been deleted.
     """
 
     execution: ExecutionItem
@@ -94,7 +95,7 @@ def explain_request(db: Database, scope: Scope, org_id: str | None, any_id: str)
         installation.currency,
         sum(e.net_micros for e in members),
         [
-            _explained(scope, e, sums.get(e.fact_id), entries[e.fact_id], raws[e.fact_id])
+            _explained(scope, e, sums.get(e.fact_id), entries[e.fact_id], raws.get(e.fact_id))
             for e in sorted(members, key=lambda e: (e.event_time, e.event_id))
         ],
     )
@@ -122,7 +123,7 @@ def _explained(
     execution: Execution,
     arithmetic: Arithmetic | None,
     entries: list[Entry],
-    raw: str,
+    raw: str | None,
 ) -> ExplainedExecution:
     # An upstream's quota is the whole org's, and the sender may have named someone else.
     is_moved = execution.reported_account != execution.dimensions.account

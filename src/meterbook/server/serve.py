@@ -34,6 +34,7 @@ from meterbook.server.api.node import Node
 from meterbook.server.api.status_routes import Health
 from meterbook.server.processes.supervisor import Supervisor, WorkerOrders
 from meterbook.server.slow_clients import Watchdog
+from meterbook.storage.archived import stored_files
 from meterbook.storage.database import database_of
 
 # Prints a line for the operator. A new token is shown this way, and never in the log.
@@ -44,6 +45,7 @@ _CONNECTIONS_MAX = 900
 # Uvicorn ticks ten times a second.
 _TICKS_PER_CHECK = 5
 _TICKS_PER_RETRY = 10
+_TICKS_PER_TRIM = 600
 _DISK_IS_FULL = "the disk is full, and the server is waiting for room"
 
 _log = logging.getLogger(__name__)
@@ -101,16 +103,17 @@ def _open_storage(node: Node) -> ExitStack:
 
 def _start_pipeline(node: Node) -> ExitStack:
     settings = replace(node.settings, service_token=None)
+    if node.db.has_one_writer:
+        settings = replace(settings, projectors=1)
     store_unknown_keys(node.db, settings.unknown_keys or "trust")
     store_segment_folder(node.db)
     with ExitStack() as stack:
-        # They stop in the reverse order, so the rollups see the projector's last page.
         optional = {"backups": settings.backup_dir, "prices": settings.catalogue_refresh}
-        for work in (*filter(optional.get, optional), "rollups", "projector"):
+        for work in (*filter(optional.get, optional), "projector"):
             orders = WorkerOrders(work, settings)
             node.workers[work] = stack.enter_context(Supervisor(work, "worker", orders))
-        for number in range(2, 1 + (1 if node.db.has_one_writer else settings.projectors)):
-            name = f"projector {number}"
+        for place in range(1, settings.projectors):
+            name, orders = f"projector {place + 1}", WorkerOrders("projector", settings, place)
             node.workers[name] = stack.enter_context(Supervisor(name, "worker", orders))
         if settings.cpa_url:
             node.workers["cpa"] = stack.enter_context(_cpa_supervisor(settings))
@@ -148,6 +151,7 @@ class NodeServer(uvicorn.Server):
         self.senders = ExitStack()
         self._watchdog = Watchdog(node.settings.request_seconds_max + 2)
         self._needs_token = not node.settings.service_token
+        self._uses_s3 = (node.settings.archive_dir or "").startswith("s3://")
         self._say: Say = print
         self._invitation = "The disk is full. A link to the dashboard follows once there is room."
         # Uvicorn raises a signal again once it has finished its requests. This handler keeps that
@@ -200,7 +204,14 @@ class NodeServer(uvicorn.Server):
             self._watchdog.check(self.server_state.connections, time.monotonic())
         if counter % _TICKS_PER_RETRY == 0 and not self._startup.is_done:
             await asyncio.to_thread(self._startup.resume)
+        if counter % _TICKS_PER_TRIM == 0 and self._startup.is_done and self._uses_s3:
+            await asyncio.to_thread(self._drop_old_copies)
         return await super().on_tick(counter)
+
+    def _drop_old_copies(self) -> None:
+        """An erasure on another node cannot reach this one's copies of the files in S3."""
+        with suppress(Unavailable), self.node.db.read() as tx:
+            tx.archive.drop_copies(but={file.file_name for file in stored_files(tx)})
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         await asyncio.to_thread(self.senders.close)

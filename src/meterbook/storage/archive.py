@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from meterbook.storage.places import Bucket
 _READING_SECONDS_MAX = 0.2
 _LISTING_SECONDS = 30
 _PAUSE_SECONDS = 5
+_NEW_SECONDS_MAX = 300
 _UNUSED_SECONDS_MAX = 2 * 86_400
 
 
@@ -60,6 +61,26 @@ class Archive:
         (self.folder / name).unlink(missing_ok=True)
         if self._bucket:
             self._bucket.remove(name)
+
+    def names(self) -> set[str]:
+        """Of every file that is there, whether or not the books name it."""
+        return {path.name for path in self.folder.glob("*")}.union(
+            self._bucket.sizes() if self._bucket else ()
+        )
+
+    def fetch(self, name: str) -> Path:
+        if self._bucket and not (self.folder / name).exists():
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._bucket.download(name, self.folder / name)
+        return self.folder / name
+
+    def drop_copies(self, but: Collection[str]) -> None:
+        """Remove the local copies of files that the books no longer name."""
+        for path in self.folder.glob("*.parquet") if self._bucket else ():
+            with suppress(OSError):
+                # A new file is here for a moment before it is named.
+                if path.name not in but and time.time() - path.stat().st_mtime > _NEW_SECONDS_MAX:
+                    path.unlink()
 
     def is_readable(self, file: StoredFile) -> bool:
         """Whether the folder has it whole, if need be after fetching it."""

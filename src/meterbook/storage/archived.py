@@ -8,9 +8,9 @@ from meterbook.storage.transaction import Transaction
 
 
 def stored_files(tx: Transaction, only_copies: bool = False) -> list[StoredFile]:
-    """With `only_copies`, those whose rows have left the database."""
+    """With `only_copies`, those of raw events, which have left the database."""
     of_log, of_events = (
         select(*(t.c[n] for n in StoredFile._fields)) for t in (segments, raw_archives)
     )
-    of_log = of_log.where(segments.c.state != "sealed") if only_copies else of_log
-    return [StoredFile(*row) for row in tx.rows(of_log.union_all(of_events))]
+    wanted = of_events if only_copies else of_log.union_all(of_events)
+    return [StoredFile(*row) for row in tx.rows(wanted)]

@@ -3,12 +3,12 @@
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from prometheus_client import Histogram
-from sqlalchemy import exc
+from sqlalchemy import Table, exc
 
 from meterbook.core.errors import BadInput, Unavailable
 from meterbook.core.system.settings import Settings
@@ -75,11 +75,10 @@ class Database:
         self.last_write_failed = False
         _HOLD.observe(time.perf_counter() - granted)
 
-    @contextmanager
-    def write_aside(self) -> Iterator[Transaction]:
-        """On PostgreSQL, a short write while another is open. It is synced with that one."""
-        with self._reporting_failures(), self._dialect.write_aside() as begun:
-            yield self._dialect.transaction_type(begun, self.archive)
+    def overwrite_free_space(self, tables: Sequence[Table]) -> None:
+        """Leave nothing on the disk of what has been deleted from these tables. Writers wait."""
+        with self._reporting_failures():
+            self._dialect.overwrite_free_space(tables)
 
     def write_alone(self) -> AbstractContextManager[Transaction]:
         """A write that waits for every other `write_alone`. It needs no table to exist."""

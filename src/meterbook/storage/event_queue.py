@@ -2,13 +2,14 @@
 
 Events that arrived together wait as one row, a run of ids. Only an event that failed has a row of
 its own. An event that is in neither table has been projected. Whoever changes a row that is
-already there must first keep the projectors out, or have its turn among them.
+already there must hold the log's lock.
 """
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from itertools import islice
+from heapq import merge
 from typing import Any, Literal, NamedTuple
+from zlib import crc32
 
 from sqlalchemy import ColumnElement, Select, delete, exists, func, select, tuple_
 
@@ -17,7 +18,7 @@ from meterbook.storage.event_keys import keys_of
 from meterbook.storage.hints import unindexed, unplanned
 from meterbook.storage.raw_events import holding, runs_of
 from meterbook.storage.schema import failures, queue
-from meterbook.storage.transaction import Transaction
+from meterbook.storage.transaction import Row, Transaction
 
 Status = Literal["retry", "dead_letter"]
 
@@ -84,22 +85,45 @@ def discard(tx: Transaction, ods_ids: Collection[int]) -> None:
         tx.execute(delete(failures).where(tx.one_of(_failure.ods_id, ods_ids)))
 
 
-def next_due(tx: Transaction, now_ms: int, count: int, taken: Collection[int] = ()) -> list[Queued]:
-    """The first that are to be tried now. A cursor would skip retries and late commits."""
-    fresh = islice((each for each in _first_tries(tx) if each.ods_id not in taken), count)
+def next_due(
+    tx: Transaction, now_ms: int, count: int, bytes_max: int, share: tuple[int, int]
+) -> list[int]:
+    """The first that are to be tried now. A cursor would skip retries and late commits.
+
+    The orgs are divided among the second of `share`, and only those of the first are taken.
+    """
     # No wait is longer than an hour, so a later time was set while the clock was ahead.
     due = with_status("retry").where(~_failure.retry_ms.between(now_ms + 1, now_ms + 2 * HOUR_MS))
-    due = due.where(~tx.one_of(_failure.ods_id, taken)) if taken else due
-    return sorted([*fresh, *(Queued(*row[:4]) for row in tx.rows(due.limit(count)))])[:count]
+    retries = (
+        (row.ods_id, *row[:4]) for row in tx.rows(due.limit(count) if share[1] == 1 else due)
+    )
+    page: list[int] = []
+    for last_id, first_id, org_id, _, size in merge(_runs(tx), retries):
+        if share[1] == 1 or crc32(org_id.encode()) % share[1] == share[0]:
+            room = max(min(count - len(page), bytes_max // max(size, 1)), not page)
+            page += (taken := range(first_id, last_id + 1)[:room])
+            bytes_max -= len(taken) * size
+            if len(page) == count or first_id + room <= last_id:
+                break
+    return page
 
 
-def _first_tries(tx: Transaction) -> Iterator[Queued]:
+def _runs(tx: Transaction) -> Iterator[Row]:
     after_id = 0
     while runs := tx.rows(_IN_ORDER.where(_run.last_ods_id > after_id).limit(_RUNS_PER_READ)):
-        for after_id, first_id, *about in runs:
-            yield from (Queued(ods_id, *about) for ods_id in range(first_id, after_id + 1))
+        yield from map(tuple, runs)
         if len(runs) < _RUNS_PER_READ:
             return
+        after_id = runs[-1].last_ods_id
+
+
+def waiting_ids(tx: Transaction, ods_ids: Collection[int]) -> list[int]:
+    """In order, those that wait, for their first try or for another."""
+    runs = tx.rows(select(queue).where(holding(tx, queue, ods_ids)))
+    rest = set(ods_ids).difference(*(range(r.first_ods_id, r.last_ods_id + 1) for r in runs))
+    if rest:
+        rest.difference_update(tx.values(select(_failure.ods_id).where(*_retrying(tx, rest))))
+    return sorted(set(ods_ids) - rest)
 
 
 def waiting_among(tx: Transaction, ods_ids: Collection[int]) -> dict[int, Queued]:
@@ -122,7 +146,7 @@ def failures_among(tx: Transaction, ods_ids: Collection[int]) -> dict[int, Failu
 
 
 def unprojected_among(tx: Transaction, ods_ids: Collection[int]) -> set[int]:
-    return {*waiting_among(tx, ods_ids), *failures_among(tx, ods_ids)}
+    return {*waiting_ids(tx, ods_ids), *failures_among(tx, ods_ids)}
 
 
 def is_unprojected(ods_id: ColumnElement[int]) -> ColumnElement[bool]:

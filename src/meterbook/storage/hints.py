@@ -9,16 +9,11 @@ from sqlalchemy import Boolean, ColumnElement, Integer, false, func, literal_col
 
 # The conditions of the partial indexes. SQLite uses such an index only for a query that repeats
 # its condition word for word.
-NOTABLE = text("(exclusion <> '' OR review <> '')")
-OPENS_REQUEST = text("request_digest <> 0")
-HAS_RESPONSE = text("response_key <> 0")
-HAS_TAGS = text("usage_fact_dwd.tag_no <> 0")
-NO_AMOUNT = text("settled_micros = 0")
-NO_CHARGE = text("kind <> 'charge'")
-HAS_GIVEN_ID = text("given_id <> ''")
-# The same goes for an expression in an index, which SQLite compares with a column only if cast.
-REQUEST_DAY = "CAST(request_ms / 86400000 AS BIGINT)"
-EVENT_DAY = "CAST((request_ms + event_offset_ms) / 86400000 AS BIGINT)"
+NOTABLE = text("is_current = 1 AND (exclusion <> '' OR review <> '')")
+IS_REVISION = text("revision <> 0")
+HAS_TAGS = text("book_rows.tag_no <> 0")
+NO_AMOUNT = text("amount_micros = 0")
+HAS_GIVEN_ID = text("book_rows.given_id <> ''")
 
 
 def unindexed(column: ColumnElement[Any]) -> ColumnElement[Any]:

@@ -8,20 +8,22 @@ from sqlalchemy import ColumnElement, Select, func, literal_column, select, upda
 from meterbook.core.execution import Execution
 from meterbook.core.times import LAST_MS
 from meterbook.storage import lookup
-from meterbook.storage.hints import unindexed
+from meterbook.storage.execution_rows import HAS_LABELS, IS_CURRENT
 from meterbook.storage.labels import Filters, column_of, matching, needs_tags, with_tags
-from meterbook.storage.schema import facts, holds, label_sets
+from meterbook.storage.schema import book_rows, holds, label_sets
 from meterbook.storage.transaction import Transaction
 
+_row = book_rows.c
 # Every zone's days begin on a quarter of an hour.
-_SLOT = facts.c.request_ms - facts.c.request_ms % literal_column("900000")
+_SLOT = _row.request_ms - _row.request_ms % literal_column("900000")
 
 
 def store_holds(tx: Transaction, micros: Mapping[int, int]) -> None:
     """By execution. 0 ends a hold, and one that an admin has released stays released."""
     tx.delete(holds, [(fact_id,) for fact_id in micros], holds.c.released_ms == 0)
     if held := [fact_id for fact_id, each in micros.items() if each]:
-        times = select(facts.c.fact_id, facts.c.request_ms).where(tx.one_of(facts.c.fact_id, held))
+        times = select(_row.fact_id, _row.request_ms)
+        times = times.where(tx.one_of(_row.fact_id, held), IS_CURRENT)
         # A call in no total has no request yet. It may get one later, so no period passes it over.
         rows = [(id_, at_ms or LAST_MS, micros[id_], 0) for id_, at_ms in tx.rows(times)]
         tx.insert_new(holds, rows)
@@ -67,17 +69,16 @@ def _standing(
 ) -> Select[*tuple[Any, ...]]:
     """A call in no total holds nothing: another witness has measured it, or it was dismissed."""
     # Outer joins keep both planners from starting anywhere but at the few holds.
-    source = holds.outerjoin(facts, facts.c.fact_id == holds.c.fact_id).outerjoin(
-        label_sets, label_sets.c.label_no == unindexed(facts.c.label_no)
-    )
+    source = holds.outerjoin(book_rows, (_row.fact_id == holds.c.fact_id) & IS_CURRENT)
+    source = source.outerjoin(label_sets, HAS_LABELS)
     return (
         select(*columns)
-        .select_from(with_tags(source, facts) if has_tags else source)
+        .select_from(with_tags(source, book_rows) if has_tags else source)
         .where(
             holds.c.released_ms == 0,
             holds.c.request_ms >= since_ms,
-            func.coalesce(facts.c.request_ms, -1) >= since_ms,
-            func.coalesce(facts.c.exclusion, "-") == "",
+            func.coalesce(_row.request_ms, -1) >= since_ms,
+            func.coalesce(_row.exclusion, "-") == "",
             func.coalesce(label_sets.c.org_id, "") == org_id,
         )
     )

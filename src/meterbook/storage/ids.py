@@ -3,19 +3,13 @@
 from collections.abc import Sequence
 from itertools import chain
 
-from sqlalchemy import select
-
 from meterbook.core.errors import Conflict, Forbidden, NotFound
 from meterbook.core.execution import Execution
 from meterbook.storage import lookup
-from meterbook.storage.days import request_day, stored_days
-from meterbook.storage.execution_rows import KEYS_PER_REQUEST_ID, SELECT_EXECUTIONS, request_key
-from meterbook.storage.hints import HAS_GIVEN_ID, OPENS_REQUEST
+from meterbook.storage.id_runs import with_request_id
 from meterbook.storage.labels import Values
-from meterbook.storage.ledger import GENERATED_ID_PREFIX
-from meterbook.storage.orgs import is_of
+from meterbook.storage.ledger import entry_with_id
 from meterbook.storage.responses import of_response_id
-from meterbook.storage.schema import facts, ledger
 from meterbook.storage.transaction import Transaction
 
 _FOUND_MAX = 10_000
@@ -63,24 +57,12 @@ def several(problem: str, executions: Sequence[Execution]) -> Conflict:
 
 
 def _of_entry(tx: Transaction, org_id: str, entry_id: str) -> list[Execution]:
-    number = entry_id.removeprefix(GENERATED_ID_PREFIX)
-    wanted = select(ledger.c.fact_id).where(is_of(ledger.c.org_no, [org_id]))
-    if number != entry_id and number.isascii() and number.isdigit() and len(number) < 19:
-        wanted = wanted.where(ledger.c.entry_no == int(number))
-    else:
-        wanted = wanted.where(HAS_GIVEN_ID, ledger.c.given_id == entry_id)
-    return lookup.by_id(tx, tx.values(wanted))
+    entry = entry_with_id(tx, org_id, entry_id)
+    return lookup.by_id(tx, [entry.fact_id]) if entry and entry.fact_id else []
 
 
 def _of_request_id(tx: Transaction, org_id: str, request_id: str) -> list[Execution]:
-    first = request_key(org_id, request_id)
-    of_id = facts.c.request_digest.between(first, first + KEYS_PER_REQUEST_ID - 1)
-    found = lookup.load(
-        tx,
-        SELECT_EXECUTIONS.where(
-            OPENS_REQUEST, tx.one_of(request_day(), stored_days(tx)), of_id
-        ).limit(_FOUND_MAX),
-    )
+    found = lookup.by_id(tx, with_request_id(tx, org_id, request_id)[:_FOUND_MAX])
     own = [e for e in found if (e.org_id, e.request_id) == (org_id, request_id)]
     requests = lookup.by_request(tx, {lookup.request_of(e) for e in own if e.request_no})
     whole = {e.fact_id: e for e in chain(own, *requests.values()) if e.set_aside != "undone"}

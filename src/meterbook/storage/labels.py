@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, FromClause, Table, select
+from sqlalchemy import ColumnElement, FromClause, select
 
 from meterbook.core.dimensions import TAG_LABELS
 from meterbook.core.tags import TAG_PREFIX, is_tag
@@ -45,7 +45,7 @@ def needs_tags(names: Iterable[str]) -> bool:
     return any(name in TAG_LABELS or is_tag(name) for name in names)
 
 
-def with_tags(source: FromClause, of: Table) -> FromClause:
+def with_tags(source: FromClause, of: FromClause) -> FromClause:
     return source.outerjoin(tag_sets, tag_sets.c.tag_no == unindexed(of.c.tag_no))
 
 

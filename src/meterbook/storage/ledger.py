@@ -1,35 +1,33 @@
 """The ledger's entries, which are only ever appended, and the balances that they add up to."""
 
-from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime
-from typing import Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import Struct
-from sqlalchemy import func, select, tuple_
+from sqlalchemy import ColumnElement, FromClause, Select, and_, func, select, tuple_
 
 from meterbook.core.errors import Conflict
 from meterbook.core.times import LAST_MS, to_datetime
-from meterbook.storage.execution_rows import HAS_LABELS
-from meterbook.storage.hints import HAS_GIVEN_ID, NO_CHARGE, unindexed, unplanned
-from meterbook.storage.labels import AllBut, Filters, holds, matching
-from meterbook.storage.log.append import NOW
+from meterbook.storage.execution_rows import HAS_LABELS, is_current
+from meterbook.storage.hints import HAS_GIVEN_ID, unindexed, unplanned
+from meterbook.storage.labels import Filters, holds, matching, with_tags
 from meterbook.storage.log.scan import Basis, Range
-from meterbook.storage.orgs import is_of, org_id_of
-from meterbook.storage.rare import FEW_MAX, few_executions
-from meterbook.storage.schema import balances, facts, label_sets, ledger, tag_sets
+from meterbook.storage.orgs import is_of
+from meterbook.storage.rare import few_executions
+from meterbook.storage.row import KINDS, BookRow, Kind
+from meterbook.storage.schema import balances, book_rows, bookings, label_sets
 from meterbook.storage.transaction import Transaction
 
 # An org and an account in it.
 Account = tuple[str, str]
-Kind = Literal["charge", "late_settlement", "correction", "refund", "topup", "adjustment"]
 
 GENERATED_ID_PREFIX = "mb:"
 _BALANCE_MICROS_MAX = 2**63 - 1
 
 
 class Entry(NamedTuple):
-    """A row of the ledger. A top-up or an adjustment has no execution: its `fact_id` is 0."""
+    """A top-up or an adjustment has no execution: its `fact_id` is 0."""
 
     entry_no: int
     org_id: str
@@ -44,9 +42,24 @@ class Entry(NamedTuple):
     reason: str = ""
 
 
-SELECT_ENTRIES = select(ledger.c.entry_no, org_id_of(ledger), *list(ledger.c)[2:])
-_WITH_EVENT_IDS = SELECT_ENTRIES.add_columns(facts.c.event_id).outerjoin_from(
-    ledger, facts, facts.c.fact_id == ledger.c.fact_id
+_row, _booking = book_rows.c, bookings.c
+# An entry keeps the account that it was booked to. Its other labels are its execution's.
+_payer, _state = label_sets.alias("payer"), book_rows.alias("state")
+_IS_ENTRY = unplanned(_row.entry_no != 0)
+_OF_PAYER = _payer.c.label_no == unindexed(_row.label_no)
+_OF_STATE = and_(_state.c.fact_id == func.nullif(_row.fact_id, 0), is_current(_state))
+# The outer join keeps the bookings as the outer loop. Other rows can lie between their ends.
+_BY_BOOKING = bookings.outerjoin(
+    book_rows,
+    and_(
+        _row.event_seq.between(_booking.first_seq, _booking.last_seq),
+        unindexed(_row.org_no) == _booking.org_no,
+        _row.booked_ms == _booking.booked_ms,
+    ),
+)
+_OF_ENTRY = (
+    *(_row.entry_no, _payer.c.org_id, _row.kind, _payer.c.account, _row.fact_id),
+    *(_row.amount_micros, _row.request_ms, _row.booked_ms, _row.given_id, _row.reason),
 )
 
 
@@ -81,16 +94,28 @@ def entry_item(entry: Entry, event_id: str | None) -> EntryItem:
 def entries_by_fact(tx: Transaction, fact_ids: Collection[int]) -> dict[int, list[Entry]]:
     found: dict[int, list[Entry]] = {fact_id: [] for fact_id in fact_ids}
     if found:
-        wanted = tx.one_of(ledger.c.fact_id, found)
-        for entry in sorted(map(Entry._make, tx.rows(SELECT_ENTRIES.where(wanted)))):
+        wanted = _entries(book_rows).where(tx.one_of(_row.fact_id, found))
+        for entry in sorted(map(_entry_in, tx.rows(wanted))):
             found[entry.fact_id].append(entry)
     return found
 
 
-def entry_with_id(tx: Transaction, org_id: str, given_id: str) -> EntryItem | None:
-    wanted = (HAS_GIVEN_ID, is_of(ledger.c.org_no, [org_id]), ledger.c.given_id == given_id)
-    row = tx.row(_WITH_EVENT_IDS.where(*wanted))
-    return None if row is None else entry_item(Entry._make(row[:-1]), row.event_id)
+def posted_after(tx: Transaction, at_ms: int) -> list[Entry]:
+    """The top-ups and adjustments that were booked after a time, in every org."""
+    wanted = _entries(book_rows).where(_row.fact_id == 0, _row.booked_ms > at_ms)
+    return sorted(map(_entry_in, tx.rows(wanted)))
+
+
+def entry_with_id(tx: Transaction, org_id: str, entry_id: str) -> Entry | None:
+    """By the id that it was given, or by the one that is made of its number."""
+    digits = entry_id.removeprefix(GENERATED_ID_PREFIX)
+    if digits != entry_id and digits.isascii() and digits.isdigit() and len(digits) < 19:
+        wanted = _numbered(org_id, int(digits))
+    else:
+        given = (HAS_GIVEN_ID, is_of(_row.org_no, [org_id]), _row.given_id == entry_id)
+        wanted = _entries(book_rows).where(*given)
+    row = tx.row(wanted.limit(1))
+    return _entry_in(row) if row else None
 
 
 def entries_before(
@@ -105,44 +130,38 @@ def entries_before(
 ) -> list[tuple[Entry, str | None]]:
     """Entries and their event ids, newest first. `before` is a time and an entry's number."""
     within = (start_ms, before[0] + 1) if basis == "occurred" else (0, LAST_MS)
-    few = _few_facts(tx, org_id, filters, within)
-    org_no, *order = (
-        column if few is None else unindexed(column)
-        for column in (ledger.c.org_no, ledger.c[f"{basis}_ms"], ledger.c.entry_no)
-    )
-    # An entry has its execution's labels, except that it keeps the account it was booked to.
+    of_account = {name: values for name, values in filters.items() if name == "account"}
     of_execution = {name: values for name, values in filters.items() if name != "account"}
+    few = few_executions(tx, org_id, of_execution, within)
+    few = few_executions(tx, org_id, of_account, within) if few is None else few
+    # The third of an index's columns rises with the entries' numbers, so it gives their order.
+    source: FromClause = book_rows
+    if basis == "occurred":
+        its = _numbered(org_id, before[1]).with_only_columns(_row.request_no).limit(1)
+        keys = [_row.org_no, _row.request_ms, _row.request_no]
+        last = (before[0], (tx.value(its) or 0) if before[1] else 0)
+    else:
+        keys, last = [_row.org_no, _row.booked_ms, _row.entry_no], before
+        if few is None:
+            source, keys = _BY_BOOKING, list(bookings.primary_key.columns)
+    org_no, at_ms, rising = (key if few is None else unindexed(key) for key in keys)
     statement = (
-        _WITH_EVENT_IDS.outerjoin(label_sets, HAS_LABELS)
-        .outerjoin(tag_sets, tag_sets.c.tag_no == unindexed(facts.c.tag_no))
-        .where(is_of(org_no, [org_id]), order[0] >= start_ms, tuple_(*order) < before)
-        .where(*matching(of_execution))
-        .order_by(*(column.desc() for column in order))
+        _entries(source, with_state=True)
+        .add_columns(_state.c.event_id)
+        .where(is_of(org_no, [org_id]), at_ms >= start_ms, tuple_(at_ms, rising) <= last)
+        .where(unplanned(tuple_(at_ms, _row.entry_no) < before), *matching(of_execution))
+        .order_by(at_ms.desc(), rising.desc(), _row.entry_no.desc())
         .limit(limit)
     )
     if few is not None:
-        statement = statement.where(tx.one_of(ledger.c.fact_id, few))
+        statement = statement.where(tx.one_of(_row.fact_id, few))
     if of_execution:
-        statement = statement.where(unplanned(ledger.c.fact_id != 0))
-    if "account" in filters:
-        statement = statement.where(unplanned(holds(ledger.c.account_id, filters["account"])))
+        statement = statement.where(unplanned(_row.fact_id != 0))
+    if of_account:
+        statement = statement.where(unplanned(holds(_payer.c.account, filters["account"])))
     if kinds:
-        statement = statement.where(ledger.c.kind.in_(set(kinds)))
-    return [(Entry._make(row[:-1]), row.event_id) for row in tx.rows(statement)]
-
-
-def _few_facts(tx: Transaction, org_id: str, filters: Filters, within: Range) -> list[int] | None:
-    """Every `fact_id` that a matching entry can have, if they are few."""
-    if (found := few_executions(tx, org_id, filters, within)) is None:
-        return None
-    if "account" not in filters:
-        return list(found)
-    if isinstance(accounts := filters["account"], AllBut):
-        return None
-    # An execution that has left an account has some entry there that is not a charge.
-    changed = select(ledger.c.fact_id).where(NO_CHARGE, tx.one_of(ledger.c.account_id, accounts))
-    others = tx.values(changed.limit(FEW_MAX + 1))
-    return [*found, *others] if len(others) <= FEW_MAX else None
+        statement = statement.where(unplanned(_row.kind.in_([KINDS.index(k) for k in kinds])))
+    return [(_entry_in(row), row[-1]) for row in tx.rows(statement)]
 
 
 def posted_sums(
@@ -152,15 +171,42 @@ def posted_sums(
 
     Only the entries after the first of `numbers`, and up to the second, are counted.
     """
-    by = (ledger.c.account_id, ledger.c.kind)
+    by = (label_sets.c.account, _row.kind)
     summed = (
-        select(*by, func.sum(ledger.c.balance_delta_micros))
-        .where(ledger.c.fact_id == 0, is_of(unindexed(ledger.c.org_no), [org_id]))
-        .where(ledger.c.booked_ms >= booked[0], ledger.c.booked_ms < booked[1])
-        .where(unplanned(ledger.c.entry_no.between(numbers[0] + 1, numbers[1])))
+        select(*by, func.sum(_row.amount_micros))
+        .outerjoin_from(book_rows, label_sets, HAS_LABELS)
+        .where(_row.fact_id == 0, is_of(unindexed(_row.org_no), [org_id]))
+        .where(_row.booked_ms >= booked[0], _row.booked_ms < booked[1])
+        .where(_row.entry_no.between(numbers[0] + 1, numbers[1]))
         .group_by(*by)
     )
-    return ((account_id, kind, int(micros)) for account_id, kind, micros in tx.each(summed))
+    return ((account, KINDS[kind], -int(micros)) for account, kind, micros in tx.each(summed))
+
+
+def spend_before(tx: Transaction, org_id: str, end_ms: int, entry_no: int) -> int:
+    """The spend that occurred before a time, and was booked up to an entry."""
+    within = (is_of(_row.org_no, [org_id]), _row.request_ms < end_ms)
+    return _spend(tx, *within, _row.entry_no <= entry_no)
+
+
+def spend_booked_after(tx: Transaction, at_ms: int) -> int:
+    """In every org."""
+    first_seq = tx.value(select(func.min(_booking.first_seq)).where(_booking.booked_ms > at_ms))
+    return _spend(tx, _row.event_seq >= first_seq, _row.booked_ms > at_ms) if first_seq else 0
+
+
+def count_by_booking(tx: Transaction) -> int:
+    is_spanned = _row.entry_no.between(_booking.first_entry_no, _booking.last_entry_no)
+    return int(tx.value(select(func.count()).select_from(_BY_BOOKING).where(unplanned(is_spanned))))
+
+
+def note_bookings(tx: Transaction, entries: Sequence[BookRow]) -> None:
+    """They are in order, and they are all the entries of their projection events."""
+    lasts = {(row.org_no, row.booked_ms): row for row in entries}
+    firsts = {(row.org_no, row.booked_ms): row for row in reversed(entries)}
+    spans = ((key, firsts[key], last) for key, last in lasts.items())
+    rows = [(*key, a.entry_no, b.entry_no, a.event_seq, b.event_seq) for key, a, b in spans]
+    tx.insert(bookings, rows)
 
 
 def read_balances(tx: Transaction, accounts: Collection[Account]) -> dict[Account, int]:
@@ -175,42 +221,53 @@ def add_to_balance(known: dict[Account, int], account: Account, micros: int) -> 
     known[account] = balance_micros
 
 
-def append_entries(
-    tx: Transaction, entries: Sequence[Entry], org_nos: Mapping[str, int], now_ms: int
-) -> None:
+def add_to_balances(tx: Transaction, changes: Mapping[Account, int]) -> None:
     """The caller holds the log's lock, which also guards the balances."""
-    insert_entries(tx, entries, org_nos, now_ms)
-    add_to_balances(tx, entries)
-
-
-def insert_entries(
-    tx: Transaction, entries: Sequence[Entry], org_nos: Mapping[str, int], now_ms: int
-) -> None:
-    rows = [
-        (e[0], org_nos[e.org_id], *e[2:8], now_ms if e.booked_ms == NOW else e.booked_ms, *e[9:])
-        for e in entries
-    ]
-    tx.insert(ledger, rows)
-
-
-def add_to_balances(tx: Transaction, entries: Sequence[Entry]) -> None:
-    changes: Counter[Account] = Counter()
-    for entry in entries:
-        changes[entry.org_id, entry.account_id] += entry.balance_delta_micros
     totals = read_balances(tx, changes) if changes else {}
     for account, micros in changes.items():
         add_to_balance(totals, account, micros)
     tx.replace(balances, [(*account, micros) for account, micros in totals.items()])
 
 
-def balance_changes(tx: Transaction, org_id: str, after_entry_no: int) -> Iterator[tuple[str, int]]:
-    later = (ledger.c.entry_no > after_entry_no, is_of(unindexed(ledger.c.org_no), [org_id]))
-    summed = select(ledger.c.account_id, func.sum(ledger.c.balance_delta_micros)).where(*later)
-    return ((account_id, int(n)) for account_id, n in tx.rows(summed.group_by(ledger.c.account_id)))
+def balance_changes(tx: Transaction, org_id: str, after_seq: int) -> Iterator[tuple[str, int]]:
+    """By account, since a projection event."""
+    summed = (
+        select(label_sets.c.account, func.sum(_row.amount_micros))
+        .outerjoin_from(book_rows, label_sets, HAS_LABELS)
+        .where(_row.event_seq > after_seq, is_of(unindexed(_row.org_no), [org_id]), _IS_ENTRY)
+        .group_by(label_sets.c.account)
+    )
+    return ((account_id, -int(micros)) for account_id, micros in tx.rows(summed))
 
 
 def last_top_up(tx: Transaction, org_id: str, account_id: str) -> int:
     """The number of the last entry that an admin posted in an account's favour, or 0."""
-    own = (is_of(unindexed(ledger.c.org_no), [org_id]), ledger.c.account_id == account_id)
-    posted = select(func.max(ledger.c.entry_no)).where(ledger.c.fact_id == 0, *own)
-    return tx.value(posted.where(ledger.c.balance_delta_micros > 0)) or 0
+    own = and_(label_sets.c.org_id == org_id, label_sets.c.account == account_id)
+    posted = select(func.max(_row.entry_no)).outerjoin_from(book_rows, label_sets, HAS_LABELS)
+    return tx.value(posted.where(_row.fact_id == 0, _row.amount_micros < 0, unplanned(own))) or 0
+
+
+def _entries(source: FromClause, with_state: bool = False) -> Select[*tuple[Any, ...]]:
+    source = source.outerjoin(_payer, _OF_PAYER)
+    if with_state:
+        source = with_tags(source.outerjoin(_state, _OF_STATE), _state).outerjoin(
+            label_sets, label_sets.c.label_no == unindexed(_state.c.label_no)
+        )
+    return select(*_OF_ENTRY).select_from(source).where(_IS_ENTRY)
+
+
+def _numbered(org_id: str, entry_no: int) -> Select[*tuple[Any, ...]]:
+    spans_it = (_booking.last_entry_no >= entry_no, _booking.first_entry_no <= entry_no)
+    near = _entries(_BY_BOOKING).where(is_of(_booking.org_no, [org_id]), *spans_it)
+    return near.where(unplanned(_row.entry_no == entry_no)).order_by(_booking.last_entry_no)
+
+
+def _entry_in(row: Sequence[Any]) -> Entry:
+    number, org_id, kind, account_id, fact_id, micros, *rest = row[: len(_OF_ENTRY)]
+    spend_micros = micros if fact_id else 0
+    return Entry(number, org_id, KINDS[kind], account_id, fact_id, spend_micros, -micros, *rest)
+
+
+def _spend(tx: Transaction, *conditions: ColumnElement[bool]) -> int:
+    of_usage = (_IS_ENTRY, unindexed(_row.fact_id) != 0)
+    return int(tx.value(select(func.sum(_row.amount_micros)).where(*of_usage, *conditions)) or 0)

@@ -1,66 +1,74 @@
 """The numbers by which rows name their org, labels, tags and attributes.
 
-Most are stored already, and are found before the log's lock is taken. The rest are stored under it.
+Each distinct set is stored once. Most are there already, and are found before the log's lock is
+taken. The rest are stored under it.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 
-from meterbook.core.dimensions import TAG_LABELS
-from meterbook.storage.interning import Interned
-from meterbook.storage.orgs import find_orgs, number_orgs
+from sqlalchemy import Table, func, select
+
+from meterbook.storage.interning import digest_of
+from meterbook.storage.orgs import number_orgs
 from meterbook.storage.overflow import admit_values, needing_admission
 from meterbook.storage.schema import attribute_sets, label_sets, tag_sets
 from meterbook.storage.transaction import Row, Transaction
 
-_TAGS_AT = -len(TAG_LABELS)
-_NO_TAGS = ("",) * len(TAG_LABELS)
+
+class Sets:
+    """The sets of one table that some rows use. Until they are stored, each has only a place."""
+
+    def __init__(self, table: Table, numbered_0: Row | None = None) -> None:
+        self._table = table
+        self.places: dict[Row, int] = {} if numbered_0 is None else {numbered_0: 0}
+        self._numbers = dict.fromkeys(self.places.values(), 0)
+        # By digest, since the values can be too long for a PostgreSQL index.
+        self._missing: dict[str, Row] = {}
+
+    def place_of(self, values: Row) -> int:
+        return self.places.setdefault(values, len(self.places))
+
+    def find(self, tx: Transaction) -> None:
+        self._missing = {digest_of(v): v for v, n in self.places.items() if n not in self._numbers}
+        self._find_missing(tx)
+
+    def complete(self, tx: Transaction) -> list[int]:
+        """The number for each place. The caller holds the log's lock."""
+        self._find_missing(tx)
+        if self._missing:
+            first = (tx.value(select(func.max(self._table.columns[0]))) or 0) + 1
+            new = list(enumerate(self._missing.items(), first))
+            tx.insert(self._table, [(number, text, *values) for number, (text, values) in new])
+            self._numbers.update((self.places[values], number) for number, (_, values) in new)
+            self._missing = {}
+        return [self._numbers[place] for place in range(len(self.places))]
+
+    def _find_missing(self, tx: Transaction) -> None:
+        if self._missing:
+            number, digest = self._table.columns[0], self._table.c.digest
+            for text, found in tx.rows(
+                select(digest, number).where(tx.one_of(digest, self._missing))
+            ):
+                self._numbers[self.places[self._missing.pop(text)]] = found
 
 
 class Numbering:
-    """A row of labels is an org, its `LABELS` and its `TAG_LABELS`."""
-
     def __init__(self) -> None:
-        self._labels, self._tags = Interned(label_sets), Interned(tag_sets)
-        self.attributes = Interned(attribute_sets)
-        self.org_nos: dict[str, int] = {}
-        # Once complete: for each row of labels, the numbers of its org, its labels and its tags.
-        self.numbers: dict[Row, tuple[int, int, int]] = {}
-        self._parts: dict[Row, tuple[Row, Row]] = {}
-        self._org_ids: set[str] = set()
+        """A set of labels begins with its org."""
+        self.labels, self.tags = Sets(label_sets), Sets(tag_sets, ("", ""))
+        self.attributes = Sets(attribute_sets, ())
         self._unadmitted: list[Row] = []
 
-    def find(
-        self,
-        tx: Transaction,
-        of_lines: Iterable[Row],
-        others: Iterable[Row] = (),
-        attributes: Collection[Row] = (),
-    ) -> None:
-        parts = self._parts = {row: _parts_of(row) for row in dict.fromkeys(of_lines)}
-        counted = dict.fromkeys([own for own, _ in parts.values()])
-        unlogged = {row: _parts_of(row) for row in others if row not in parts}
-        labels = counted | dict.fromkeys([own for own, _ in unlogged.values()])
-        parts |= unlogged
-        self._labels.find(tx, labels)
-        self._tags.find(tx, dict.fromkeys([tags for _, tags in parts.values() if tags != _NO_TAGS]))
-        self.attributes.find(tx, attributes)
-        self._unadmitted = needing_admission(tx, counted)
-        self._org_ids = {row[0] for row in labels}
-        self.org_nos = find_orgs(tx, self._org_ids)
+    def find(self, tx: Transaction, of_lines: Iterable[int] = ()) -> None:
+        """Only the labels of lines, which are given by place, take up the rollups' room."""
+        for sets in (self.labels, self.tags, self.attributes):
+            sets.find(tx)
+        labels = list(self.labels.places)
+        self._unadmitted = needing_admission(tx, [labels[place] for place in of_lines])
 
-    def complete(self, tx: Transaction) -> None:
-        """The caller holds the log's lock."""
-        for table in (self._labels, self._tags, self.attributes):
-            table.complete(tx)
+    def complete_labels(self, tx: Transaction) -> list[tuple[int, int]]:
+        """For each place, the numbers of its org and of its labels. The caller holds the lock."""
         admit_values(tx, self._unadmitted)
-        if len(self.org_nos) < len(self._org_ids):
-            self.org_nos = number_orgs(tx, self._org_ids)
-        labels, tags = self._labels.numbers, self._tags.numbers
-        self.numbers = {
-            row: (self.org_nos[row[0]], labels[own], tags.get(own_tags, 0))
-            for row, (own, own_tags) in self._parts.items()
-        }
-
-
-def _parts_of(row: Row) -> tuple[Row, Row]:
-    return row[:_TAGS_AT], row[_TAGS_AT:]
+        org_nos = number_orgs(tx, {labels[0] for labels in self.labels.places})
+        numbered = zip(self.labels.places, self.labels.complete(tx), strict=True)
+        return [(org_nos[labels[0]], number) for labels, number in numbered]

@@ -26,14 +26,10 @@ def org_id_of(table: FromClause) -> ColumnElement[str]:
     return named.label("org_id")
 
 
-def find_orgs(tx: Transaction, org_ids: Collection[str]) -> dict[str, int]:
-    stored = select(orgs.c.org_id, orgs.c.org_no).where(tx.one_of(orgs.c.org_id, org_ids))
-    return dict(map(tuple, tx.rows(stored)))
-
-
 def number_orgs(tx: Transaction, org_ids: Collection[str]) -> dict[str, int]:
     """Gives new ones their numbers. The caller holds the log's lock."""
-    numbers = find_orgs(tx, org_ids)
+    stored = select(orgs.c.org_id, orgs.c.org_no).where(tx.one_of(orgs.c.org_id, org_ids))
+    numbers = dict(map(tuple, tx.rows(stored)))
     if new := sorted(set(org_ids) - numbers.keys()):
         numbered = list(enumerate(new, (tx.value(select(func.max(orgs.c.org_no))) or 0) + 1))
         tx.insert(orgs, numbered)

@@ -59,18 +59,17 @@ def read_rows(path: Path) -> Iterator[Any]:
         yield from page
 
 
-def check_holds(path: Path, order_by: Sequence[str], rows: Iterator[Any]) -> None:
+def read_columns(path: Path, names: Sequence[str]) -> Iterator[Any]:
+    """Of one of our own files. A column that it lacks is 0."""
+    from meterbook.storage.dialects import duck
+
+    source, parameters = duck.files_as_table([path], dict.fromkeys(names, "0"))
+    for page in duck.pages(f"FROM {source}", parameters):
+        yield from page
+
+
+def check_holds(path: Path, rows: Iterable[Any]) -> None:
     """Nothing leaves the database until it has been read back from its file, row for row."""
-    from meterbook.storage.dialects import duck
-
-    sql = f"FROM {duck.PARQUET_FILES}" + (f" ORDER BY {', '.join(order_by)}" if order_by else "")
-    check_same(path.name, sql, [duck.literal_path(path)], rows)
-
-
-def check_same(name: str, sql: str, parameters: Sequence[object], rows: Iterator[Any]) -> None:
-    from meterbook.storage.dialects import duck
-
-    read_back = (each for page in duck.pages(sql, parameters) for each in page)
-    for kept, row in zip_longest(read_back, rows):
+    for kept, row in zip_longest(read_rows(path), rows):
         if row is None or kept != tuple(row):
-            raise Conflict(f"{name} differs from the database; run: meterbook verify")
+            raise Conflict(f"{path.name} differs from the database; run: meterbook verify")

@@ -9,18 +9,20 @@ from meterbook.core.tags import SESSION, is_tag
 from meterbook.storage.hints import HAS_TAGS, unindexed, unplanned
 from meterbook.storage.labels import AllBut, Filters, matching
 from meterbook.storage.log.scan import Range
-from meterbook.storage.schema import facts, label_sets, tag_sets
+from meterbook.storage.schema import book_rows, label_sets, tag_sets
 from meterbook.storage.transaction import Transaction
 
 # With more than this many, a walk back through time soon meets enough of them for a page.
 FEW_MAX = 3_000
+
+_row = book_rows.c
 
 
 def few_executions(
     tx: Transaction, org_id: str, filters: Filters, within: Range
 ) -> Sequence[int] | None:
     """The ids of all that match, and maybe of some more. None if they are not few."""
-    at_ms, searches = facts.c.request_ms, list[tuple[Table, list[ColumnElement[bool]]]]()
+    at_ms, searches = _row.request_ms, list[tuple[Table, list[ColumnElement[bool]]]]()
     if labels := {name: values for name, values in filters.items() if not is_tag(name)}:
         in_range = at_ms.between(within[0], within[1] - 1)
         searches.append((label_sets, [label_sets.c.org_id == org_id, *matching(labels), in_range]))
@@ -28,12 +30,12 @@ def few_executions(
         searches.append((tag_sets, [*tags, unplanned(at_ms.between(within[0], within[1] - 1))]))
     for table, conditions in searches:
         number = table.columns[0]
-        found = select(facts.c.fact_id).select_from(
-            table.join(facts, facts.c[number.name] == unindexed(number))
-        )
+        found = select(number).join_from(table, book_rows, _row[number.name] == unindexed(number))
         found = found.where(*conditions, *([HAS_TAGS] if table is tag_sets else []))
-        if len(ids := tx.values(found.order_by(number.desc()).limit(FEW_MAX + 1))) <= FEW_MAX:
-            return ids
+        found = found.order_by(number.desc())
+        # An index can count the rows without reading them.
+        if tx.row(found.offset(FEW_MAX).limit(1)) is None:
+            return list(set(tx.values(found.with_only_columns(_row.fact_id))))
     return None
 
 

@@ -1,6 +1,6 @@
 """Raw events: their JSON as it arrived, compressed in batches, and later in the archive."""
 
-from collections.abc import Collection, Generator, Iterable
+from collections.abc import Collection, Generator, Iterable, Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -73,30 +73,39 @@ def json_of(tx: Transaction, ods_ids: Collection[int]) -> dict[int, str]:
 
 
 def stored_events(tx: Transaction, ods_ids: Collection[int]) -> dict[int, str]:
-    """Each event's JSON, from the database or from the archive."""
+    """Each event's JSON, from the database or the archive. One that was deleted is left out."""
     found = json_of(tx, ods_ids)
-    if archived := [ods_id for ods_id in ods_ids if ods_id not in found]:
-        found |= _from_archive(tx, archived)
-    if not all(ods_id in found for ods_id in archived):
-        raise Conflict(DAMAGED)
+    if gone := [ods_id for ods_id in ods_ids if ods_id not in found]:
+        if not all(batch.events for batch in read_batches(tx, holding(tx, raw_batches, gone))):
+            raise Conflict(DAMAGED)
+        found |= _from_archive(tx, gone)
     return found
 
 
 def remove_events(tx: Transaction, ods_ids: Collection[int]) -> int:
-    """Write their batches again without them. Return how many there were."""
-    unwanted, removed = set(ods_ids), 0
-    touched = select(raw_batches).where(holding(tx, raw_batches, unwanted))
-    for row in tx.rows(touched.order_by(_batch.last_ods_id).with_for_update()) if unwanted else ():
+    return change_events(tx, dict.fromkeys(ods_ids))
+
+
+def change_events(tx: Transaction, changes: Mapping[int, str | None]) -> int:
+    """Write their batches again. None removes an event. Return how many were removed."""
+    touched, removed = select(raw_batches).where(holding(tx, raw_batches, changes)), 0
+    for row in tx.rows(touched.order_by(_batch.last_ods_id).with_for_update()) if changes else ():
         events = _unpacked(row.content)
-        kept = {ods_id: json for ods_id, json in events.items() if ods_id not in unwanted}
+        kept = {n: new for n, json in events.items() if (new := changes.get(n, json)) is not None}
         this = _batch.last_ods_id == row.last_ods_id
         if kept:
-            changes = {"events": len(kept), "content": _packed(kept)}
-            tx.execute(raw_batches.update().where(this).values(changes))
+            values = {"events": len(kept), "content": _packed(kept)}
+            tx.execute(raw_batches.update().where(this).values(values))
         elif events:
             tx.execute(raw_batches.delete().where(this))
         removed += len(events) - len(kept)
     return removed
+
+
+def note_earliest(tx: Transaction, last_ods_id: int, earliest_ms: int) -> None:
+    """For a batch whose earliest events have left it."""
+    this = _batch.last_ods_id == last_ods_id
+    tx.execute(raw_batches.update().where(this).values(earliest_ms=earliest_ms))
 
 
 def runs_of(ods_ids: Iterable[int]) -> list[Row]:

@@ -1,80 +1,89 @@
 """Finds the executions that share a response's id."""
 
-from bisect import bisect, bisect_left
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations, compress
 
-from sqlalchemy import ColumnElement, and_, func, or_, select
+import numpy as np
+from msgspec import Struct
 
 from meterbook.core.execution import Execution
-from meterbook.core.times import DAY_MS
-from meterbook.storage.days import days_near, event_day, stored_days
-from meterbook.storage.execution_rows import (
-    EVENT_TIME,
-    KEYS_PER_RESPONSE,
-    SELECT_EXECUTIONS,
-    response_key,
-)
-from meterbook.storage.hints import HAS_RESPONSE, unplanned
-from meterbook.storage.lookup import load
-from meterbook.storage.schema import facts
+from meterbook.core.times import LAST_MS
+from meterbook.storage import id_runs, lookup
+from meterbook.storage.id_runs import hour_of, response_key
+from meterbook.storage.log.cells import Array
+from meterbook.storage.log.scan import Range
 from meterbook.storage.transaction import Transaction
 
-_LAST = KEYS_PER_RESPONSE - 1
-_others = facts.alias()
-_KEY, _DAY = _others.c.response_key, event_day(_others)
+# An org, and a response's id.
+Response = tuple[str, str]
+
+_ALWAYS = (0, LAST_MS)
 
 
-def with_rivals(tx: Transaction, keys: Iterable[tuple[int, int]], reach_ms: int) -> set[int]:
-    """Each key comes with a time. Returns those whose response another source has near that."""
-    days = {(day, key) for key, at_ms in keys for day in days_near(at_ms, reach_ms)}
-    if not days:
+class Reply(Struct, gc=False):
+    """What is known of a witness before it is decided."""
+
+    org_id: str
+    response_id: str
+    source: str
+    event_ms: int
+
+
+def with_rivals(tx: Transaction, replies: Sequence[Reply], reach_ms: int) -> set[Response]:
+    """Those that another source has reported near their time, and maybe some more."""
+    if not replies:
         return set()
-    wanted = tx.table_of([_KEY] * 2, sorted(days))
-    day_no, own = wanted.c
-    first = own.bitwise_and(~_LAST)
+    times, sources = [reply.event_ms for reply in replies], {reply.source for reply in replies}
+    runs = id_runs.runs_of_responses(tx, (min(times) - reach_ms, max(times) + reach_ms))
+    # Most books have one source, and then there is nothing to look for.
+    if not (runs := [run for run in runs if sources != {run.source}]):
+        return set()
+    spans = [
+        _span((r.org_id, r.response_id), (r.event_ms - reach_ms, r.event_ms + reach_ms))
+        for r in replies
+    ]
+    return {
+        (reply.org_id, reply.response_id)
+        for run in runs
+        for reply in compress(replies, id_runs.holds_any(tx, run, spans).tolist())
+        if reply.source != run.source
+    }
 
-    def has_any(low: ColumnElement[int], high: ColumnElement[int]) -> ColumnElement[bool]:
-        found = select(_KEY).where(HAS_RESPONSE, day_no == _DAY, _KEY.between(low, high))
-        return found.correlate(wanted).exists()
 
-    # Nearly every id is new, which the first probe shows. The other two keep the cost the same
-    # for a vendor that gives all its replies one id.
-    has_rival = or_(has_any(first, own - 1), has_any(own + 1, first + _LAST))
-    return set(tx.values(select(own).where(has_any(first, first + _LAST), has_rival)))
-
-
-def by_response(tx: Transaction, times: Mapping[int, tuple[int, int]]) -> list[Execution]:
-    """For a key of each response, the first and the last `event_time` that are wanted."""
+def by_response(
+    tx: Transaction, times: Mapping[Response, Range], keep: bool = True
+) -> list[Execution]:
+    """For each response, the first and the last `event_time` that are wanted."""
     if not times:
         return []
-    days = stored_days(tx)
-    wanted = tx.table_of(
-        [_KEY] * 4,
-        [
-            (key & ~_LAST, first_ms, last_ms, day_no)
-            for key, (first_ms, last_ms) in times.items()
-            for day_no in days[
-                bisect_left(days, first_ms // DAY_MS) : bisect(days, last_ms // DAY_MS)
-            ]
-        ],
-    )
-    at = _others.c.request_ms + _others.c.event_offset_ms
-    is_near = unplanned(at.between(wanted.c.c1, wanted.c.c2))
-    is_same = _KEY.between(wanted.c.c0, wanted.c.c0 + _LAST)
-    of_response = and_(HAS_RESPONSE, wanted.c.c3 == _DAY, is_same, is_near)
-    ids = select(_others.c.fact_id).select_from(wanted.outerjoin(_others, of_response))
-    return load(tx, SELECT_EXECUTIONS.where(facts.c.fact_id.in_(ids)))
+    within = min(first for first, _ in times.values()), max(last for _, last in times.values())
+    spans = [_span(response, own) for response, own in times.items()]
+    return [
+        e
+        for e in lookup.by_id(tx, id_runs.with_response_keys(tx, spans, within, keep))
+        if (own := times.get((e.org_id, e.response_id))) and own[0] <= e.event_time <= own[1]
+    ]
 
 
 def of_response_id(tx: Transaction, org_id: str, response_id: str) -> list[Execution]:
-    found = by_response(tx, {response_key(org_id, response_id): (0, 2**62)})
-    return [e for e in found if (e.org_id, e.response_id) == (org_id, response_id)]
+    return by_response(tx, {(org_id, response_id): _ALWAYS}, keep=False)
 
 
-def shared_responses(tx: Transaction) -> Iterator[dict[int, tuple[int, int]]]:
-    """In pages, each response that several sources have reported, as `by_response` takes it."""
-    response = facts.c.response_key.bitwise_and(~_LAST).label("response")
-    low, high = func.min(facts.c.response_key), func.max(facts.c.response_key)
-    found = select(response, func.min(EVENT_TIME), func.max(EVENT_TIME)).where(HAS_RESPONSE)
-    for page in tx.pages(found.group_by("response").having(low != high), 1_000):
-        yield {key: (first_ms, last_ms) for key, first_ms, last_ms in page}
+def shared_responses(tx: Transaction) -> Iterator[list[Execution]]:
+    """In pages, all the executions of each response that several sources may have reported."""
+    if len({run.source for run in id_runs.runs_of_responses(tx, _ALWAYS)}) < 2:
+        return
+    last_hour, of_source = hour_of(LAST_MS), dict[str, list[Array]]()
+    for source, keys, _ in id_runs.read_runs(tx):
+        if source != id_runs.REQUESTS and keys is not None:
+            of_source.setdefault(source, []).append(keys & ~last_hour)
+    pairs = combinations([np.concatenate(parts) for parts in of_source.values()], 2)
+    shared = sorted({key for pair in pairs for key in np.intersect1d(*pair).tolist()})
+    for first in range(0, len(shared), 1_000):
+        spans = [(key, key + last_hour) for key in shared[first : first + 1_000]]
+        yield lookup.by_id(tx, id_runs.with_response_keys(tx, spans, _ALWAYS, keep=True))
+
+
+def _span(response: Response, times: Range) -> Range:
+    first = response_key(*response)
+    return first + hour_of(times[0]), first + hour_of(times[1])

@@ -1,12 +1,12 @@
 """Reads the rows of a rollup's table."""
 
 from collections.abc import Collection, Iterator, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import Table, and_, func, select
+from sqlalchemy import ColumnElement, Table, and_, func, literal_column, select
 
 from meterbook.storage.labels import Filters, holds
-from meterbook.storage.log.reading import outputs
 from meterbook.storage.log.shape import total_of_column
 from meterbook.storage.transaction import Row, Transaction
 
@@ -57,13 +57,18 @@ def read_rollup(
     groups = [value[name] for name in wanted.by]
     # Grouping sorts, which is wasted where each row is a group of its own.
     if summed and not (wanted.by_time and value.keys() <= {*wanted.by}):
-        totals = outputs(tuple(map(total_of_column, figures)))
+        totals = _outputs(tuple(map(total_of_column, figures)))
         statement = select(func.min(stored.bucket_ms), *groups, *totals).group_by(
             *[stored.bucket_ms] * wanted.by_time, *groups
         )
     else:
-        statement = select(stored.bucket_ms, *groups, *outputs(tuple(figures)))
+        statement = select(stored.bucket_ms, *groups, *_outputs(tuple(figures)))
     return (row for row in tx.each(statement.select_from(rows)) if row[0] is not None)
+
+
+@lru_cache(maxsize=256)
+def _outputs(expressions: tuple[str, ...]) -> list[ColumnElement[Any]]:
+    return list(map(literal_column, expressions))
 
 
 def rows_with_keys(tx: Transaction, table: Table, keys: Collection[Row]) -> Sequence[Any]:

@@ -5,7 +5,7 @@ Times are UTC milliseconds. Rows are written in bulk as tuples, in the order of 
 
 from typing import Any
 
-from sqlalchemy import Column, Index, MetaData, PrimaryKeyConstraint, Table, TextClause, text
+from sqlalchemy import Column, Index, MetaData, PrimaryKeyConstraint, Table, text
 from sqlalchemy.schema import SchemaItem
 from sqlalchemy.types import TypeEngine
 
@@ -17,16 +17,8 @@ from meterbook.core.measures import (
     MEASURES,
     SUMMED_MEASURES,
 )
-from meterbook.storage.hints import (
-    EVENT_DAY,
-    HAS_GIVEN_ID,
-    HAS_RESPONSE,
-    NO_AMOUNT,
-    NO_CHARGE,
-    NOTABLE,
-    OPENS_REQUEST,
-    REQUEST_DAY,
-)
+from meterbook.storage.hints import IS_REVISION, NO_AMOUNT, NOTABLE
+from meterbook.storage.row import BookRow
 from meterbook.storage.types import BYTES, FLAG, INT, TEXT
 
 metadata = MetaData()
@@ -65,7 +57,7 @@ def _interned(name: str, number: str, *columns: Column[Any]) -> Table:
     return _table(name, [number], *_of(INT, number), *_of(TEXT, "digest"), *columns, by_digest)
 
 
-def _partial(name: str, *columns: str | TextClause, where: str, unique: bool = False) -> Index:
+def _partial(name: str, *columns: str, where: str, unique: bool = False) -> Index:
     return Index(
         name, *columns, unique=unique, sqlite_where=text(where), postgresql_where=text(where)
     )
@@ -104,6 +96,8 @@ installation = _table(
     *_added(TEXT, "provider_multipliers_json", "catalogue_sha256"),
     # Raised whenever a key or a budget changes.
     *_added(INT, "policy_no"),
+    # How many raw events have been deleted, by an erasure or for their age.
+    *_added(INT, "deleted_events"),
 )
 
 tokens = _table(
@@ -133,6 +127,7 @@ event_keys = _table(
     *_of(INT, "digest_high", "digest_low", "revision", "ods_id", "fingerprint"),
     # Whether the fingerprint leaves out the event's units, and how many calls it sums.
     *_of(FLAG, "ignores_extras"),
+    _partial("keys_of_revisions", "digest_high", where=IS_REVISION.text),
 )
 
 # The raw events whose keys an undo has freed, so that the same events can be stored again.
@@ -283,56 +278,40 @@ attribute_sets = _interned(
     *_added(TEXT, "exchange_rate", "price_context", "doubt", "borrowed", "set_aside", "import_id"),
 )
 
-facts = _table(
-    "usage_fact_dwd",
-    ["fact_id"],
-    *_of(INT, "fact_id", "org_no", "label_no", "attribute_no"),
-    *_of(TEXT, "event_id", "request_id"),
-    *_of(INT, "revision", "request_no", "request_ms", "request_digest"),
-    # These are offsets from `request_ms`. They are nearly always zero, which SQLite stores in no
-    # bytes.
-    *_of(INT, "event_offset_ms", "occurred_offset_ms"),
-    *_of(TEXT, "exclusion", "review", "claim_json", "error_code"),
-    *_of(INT, "ttft_ms", "latency_ms", "settled_micros", "refunded_micros"),
-    *_of(INT, "change_no", "last_seq"),
-    *_of(INT, "input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens"),
-    *_of(INT, "reasoning_tokens", "cache_write_1h_tokens", "web_searches"),
-    *_added(TEXT, "units_json"),
-    *_added(INT, "summed_calls", "prompt_tokens_each", "tag_no"),
-    *_added(TEXT, "response_id"),
-    # A digest of the org and the response's id, whose last bits are the source's rank.
-    *_added(INT, "response_key"),
-    *_added(TEXT, "kinds_json"),
-    _partial("facts_by_tags", "tag_no", where="tag_no <> 0"),
-    _partial("facts_by_response", text(EVENT_DAY), "response_key", where=HAS_RESPONSE.text),
-    Index("facts_by_request", "org_no", "request_ms", "request_no"),
-    Index("facts_by_labels", "label_no", "request_ms"),
-    _partial("facts_without_amount", "org_no", "request_ms", "request_no", where=NO_AMOUNT.text),
-    _partial(
-        "facts_by_request_id",
-        text(REQUEST_DAY),
-        "request_digest",
-        "request_no",
-        where=OPENS_REQUEST.text,
+# See `row.py`. The views `usage_fact_dwd`, `ledger_entries` and `projection_events` spell it out.
+book_rows = _table(
+    "book_rows",
+    ["event_seq", "line_no"],
+    *(
+        column
+        for name, kind in BookRow.__annotations__.items()
+        for column in _of(INT if kind is int else TEXT, name)
     ),
-    _partial("facts_notable", "org_no", "review", "exclusion", "fact_id", where=NOTABLE.text),
+    Index("rows_by_execution", "fact_id"),
+    Index("rows_by_time", "org_no", "request_ms", "request_no"),
+    Index("rows_by_labels", "label_no", "request_ms"),
+    _partial("rows_by_tags", "tag_no", where="tag_no <> 0"),
+    _partial("rows_without_amount", "org_no", "request_ms", "request_no", where=NO_AMOUNT.text),
+    _partial("rows_notable", "org_no", "review", "exclusion", "fact_id", where=NOTABLE.text),
+    _partial("rows_by_given_id", "org_no", "given_id", where="given_id <> ''", unique=True),
 )
 
-# Each UTC day that an execution has, and the last request that was opened in it. See `days.py`.
-fact_days = _table("fact_days", ["day_no"], *_of(INT, "day_no", "last_request_no"))
+# Where the entries are that were booked together. It spares each of them two indexes.
+bookings = _table(
+    "bookings",
+    ["org_no", "booked_ms", "first_entry_no"],
+    *_of(INT, "org_no", "booked_ms", "first_entry_no", "last_entry_no", "first_seq", "last_seq"),
+    Index("bookings_by_entry", "org_no", "last_entry_no"),
+)
 
-ledger = _table(
-    "ledger_entries",
-    ["entry_no"],
-    *_of(INT, "entry_no", "org_no"),
-    *_of(TEXT, "kind", "account_id"),
-    *_of(INT, "fact_id", "spend_delta_micros", "balance_delta_micros", "occurred_ms", "booked_ms"),
-    *_of(TEXT, "given_id", "reason"),
-    Index("ledger_by_fact", "fact_id"),
-    _partial("ledger_changes", "account_id", "fact_id", where=NO_CHARGE.text),
-    Index("ledger_by_booked", "org_no", "booked_ms"),
-    Index("ledger_by_occurred", "org_no", "occurred_ms"),
-    _partial("ledger_by_given_id", "org_no", "given_id", where=HAS_GIVEN_ID.text, unique=True),
+# See `id_runs.py`. The times are the first and the last of the run's calls.
+id_runs = _table(
+    "id_runs",
+    ["run_no"],
+    *_of(INT, "run_no"),
+    *_of(TEXT, "source"),
+    *_of(INT, "size", "first_ms", "last_ms", "digest"),
+    *_of(BYTES, "id_keys", "fact_ids"),
 )
 
 balances = _table(
@@ -349,30 +328,15 @@ log_head = _table(
     *_of(INT, "lock_count"),
     *_added(INT, "ahead_ms"),
     *_added(TEXT, "used_measures"),
+    *_added(INT, "erasures"),
 )
 
-log = _table(
-    "projection_events",
-    ["event_seq", "line_no"],
-    *_of(INT, "event_seq", "line_no", "format_version"),
-    *_of(TEXT, "cause"),
-    # Together these two are the projection event's unique id.
-    *_of(INT, "fact_id", "change_no"),
-    *_of(INT, "revision", "supersedes_seq"),
-    # A hash of the usage event's id. The latency samples with the lowest are the ones drawn.
-    *_of(INT, "sample_rank"),
-    *_of(INT, "occurred_ms", "booked_ms", "org_no", "label_no"),
-    *_of(INT, *MEASURES),
-    *_added(INT, "tag_no"),
-    Index("log_by_occurred", "org_no", "occurred_ms"),
+# A line of the log as a segment and ClickHouse have it: numbers, and then its labels spelled out.
+LINE_NUMBERS = (
+    *("event_seq", "line_no", "fact_id", "sample_rank", "occurred_ms", "booked_ms"),
+    *("org_no", "label_no", "tag_no", *MEASURES),
 )
-
-# A segment spells out its labels, so that it can be read without the database.
-SEGMENT_COLUMNS = (
-    *log.c,
-    *(label_sets.c[name] for name in ("org_id", *LABELS)),
-    *(tag_sets.c[name] for name in TAG_LABELS),
-)
+LINE_TEXTS = ("org_id", *LABELS, *TAG_LABELS)
 
 dimension_values = _table(
     "dimension_values", ["org_id", "dimension", "value"], *_of(TEXT, "org_id", "dimension", "value")
@@ -409,11 +373,12 @@ activity = _rollup("usage_activity", *_of(INT, *ACTIVITY_MEASURES))
 identity = _rollup("identity_stats", *_of(INT, *IDENTITY_MEASURES))
 latency = _rollup("latency_stats", *_of(TEXT, "sketch_json"))
 
+# Copies of parts of the log, as Parquet files.
 segments = _table(
     "log_segments",
     ["first_seq"],
     *_of(INT, "first_seq", "last_seq"),
-    *_of(TEXT, "file_name", "sha256", "state"),
+    *_of(TEXT, "file_name", "sha256"),
     *_of(INT, "size_bytes", "min_occurred_ms", "max_occurred_ms", "min_booked_ms", "max_booked_ms"),
 )
 
@@ -428,16 +393,6 @@ clickhouse_loads = _table(
     Index("loads_by_state", "state", "load_no"),
 )
 
-# On PostgreSQL, the pages that are being projected side by side. See `projector/turns.py`.
-page_claims = _table(
-    "page_claims",
-    ["claim_no"],
-    Column("claim_no", INT, nullable=False, autoincrement=True),
-    *_of(INT, "token", "needs_no"),
-    *_of(TEXT, "ods_ids", "keys", "touched", "head"),
-    *_of(FLAG, "is_done"),
-)
-
 raw_archives = _table(
     "raw_archives",
     ["file_name"],
@@ -447,7 +402,27 @@ raw_archives = _table(
     *_of(INT, "events"),
     # The upgrade has yet to write it again, and until then it cannot be read.
     *_added(INT, "is_unconverted"),
+    # No event in it is from before this time.
+    *_added(INT, "earliest_ms"),
 )
+
+# What a deleted raw event reported in another currency. A repricing may yet convert it.
+reported_amounts = _table(
+    "reported_amounts", ["ods_id"], *_of(INT, "ods_id"), *_of(TEXT, "amount", "currency")
+)
+
+# The accounts that have been erased, and those of their keys whose ids were names.
+erasures = _table(
+    "erasures",
+    ["digest"],
+    *_of(TEXT, "digest", "org_id", "anonymous_id"),
+    # Whether text in `book_rows` was changed. On PostgreSQL, that table is then written anew too.
+    *_of(FLAG, "changed_rows"),
+    Index("erasures_by_org", "org_id"),
+)
+
+# Where backups were made, so that an erasure can name those that still hold the person.
+backups = _table("backups", ["place"], *_of(TEXT, "place"))
 
 directory = _table(
     "directory",

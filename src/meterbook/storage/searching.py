@@ -1,24 +1,35 @@
 """Searches among an org's executions, a page at a time."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import cast, func, select, text, tuple_
+from sqlalchemy import and_, cast, func, select, text, tuple_
 
 from meterbook.core.execution import Execution
-from meterbook.storage.execution_rows import EVENT_TIME, EXECUTIONS, NET_MICROS, SELECT_EXECUTIONS
-from meterbook.storage.hints import NO_AMOUNT, NOTABLE, unindexed, unplanned
+from meterbook.storage.execution_rows import (
+    EVENT_TIME,
+    EXECUTIONS,
+    IS_CURRENT,
+    NET_MICROS,
+    SELECT_EXECUTIONS,
+    is_current,
+)
+from meterbook.storage.hints import HAS_TAGS, NO_AMOUNT, NOTABLE, unindexed, unplanned
 from meterbook.storage.labels import Filters, matching
 from meterbook.storage.lookup import REQUEST_COLUMNS, RequestRef, load
 from meterbook.storage.orgs import is_of
 from meterbook.storage.rare import few_executions
-from meterbook.storage.schema import attribute_sets, facts, label_sets
+from meterbook.storage.schema import attribute_sets, book_rows, label_sets, orgs
 from meterbook.storage.sessions import of_sessions
 from meterbook.storage.transaction import Transaction
 from meterbook.storage.types import INT
 
 Flaw = Literal["unpriced", "unmeasured", "approximate"]
 Order = Literal["time", "amount", "latency"]
+
+_row = book_rows.c
+_ENDS = (func.min, func.max)
+_COUNTS = and_(IS_CURRENT, _row.exclusion == "")
 
 
 class Position(NamedTuple):
@@ -53,18 +64,18 @@ def requests_before(
     if among is None and not of_sessions(filters):
         end_ms = min(within[1], before[0] + 1) if before and order == "time" else within[1]
         among = few_executions(tx, org_id, filters, (within[0], end_ms))
-    few = of_sessions(filters) if among is None else [tx.one_of(facts.c.fact_id, among)]
+    few = of_sessions(filters) if among is None else [tx.one_of(_row.fact_id, among)]
     # Where a few executions can be found directly, the index of times must not be used instead.
     org_no, at_ms, number = (unindexed(c) if few else c for c in REQUEST_COLUMNS)
     figure = {
         "time": at_ms,
         "amount": cast(func.sum(NET_MICROS), INT),
-        "latency": func.max(facts.c.latency_ms),
+        "latency": func.max(_row.latency_ms),
     }[order]
     found = (
         select(figure, at_ms, number)
-        .select_from(EXECUTIONS if filters or only else facts)
-        .where(*few, is_of(org_no, [org_id]), facts.c.exclusion == "", at_ms >= within[0])
+        .select_from(EXECUTIONS if filters or only else book_rows)
+        .where(*few, is_of(org_no, [org_id]), _COUNTS, at_ms >= within[0])
         .where(*matching(filters), *_having(only))
         .group_by(text("2, 3"))
         .order_by(text(f"{2 if order == 'time' else 1} DESC, 3 DESC"))
@@ -75,7 +86,7 @@ def requests_before(
     else:
         found = found.where(at_ms < within[1])
         if before:
-            found = found.having(tuple_(figure, func.min(facts.c.request_no)) < before)
+            found = found.having(tuple_(figure, func.min(_row.request_no)) < before)
     return [(row[0], RequestRef(org_id, *row[1:])) for row in tx.rows(found)]
 
 
@@ -89,12 +100,12 @@ def priced_in(
     limit: int,
 ) -> list[Position]:
     """The executions in the totals whose `priced_by` is one of `ways`, oldest first."""
-    order = [facts.c[name] for name in Position._fields]
+    order = [_row[name] for name in Position._fields]
     found = (
         select(*order)
         .select_from(EXECUTIONS)
-        .where(is_of(facts.c.org_no, [org_id]), facts.c.request_ms < end_ms)
-        .where(tuple_(*order) > tuple(after), facts.c.exclusion == "", *matching(filters))
+        .where(is_of(_row.org_no, [org_id]), _row.request_ms < end_ms)
+        .where(tuple_(*order) > tuple(after), _COUNTS, *matching(filters))
         .where(unplanned(attribute_sets.c.priced_by.in_(ways)))
         .order_by(*order)
         .limit(limit)
@@ -107,11 +118,11 @@ def ids_matching(
 ) -> Sequence[int]:
     """The `fact_id` of each matching execution from some `event_time` on, in the order stored."""
     return tx.values(
-        select(facts.c.fact_id)
+        select(_row.fact_id)
         .select_from(EXECUTIONS)
-        .where(is_of(unindexed(facts.c.org_no), [org_id]), facts.c.fact_id > after_id)
-        .where(*matching(filters), from_ms <= EVENT_TIME)
-        .order_by(facts.c.fact_id)
+        .where(is_of(unindexed(_row.org_no), [org_id]), _row.fact_id > after_id)
+        .where(IS_CURRENT, *matching(filters), from_ms <= EVENT_TIME)
+        .order_by(_row.fact_id)
         .limit(limit)
     )
 
@@ -120,9 +131,9 @@ def open_reviews(
     tx: Transaction, org_id: str, filters: Filters, after_id: int, limit: int
 ) -> list[Execution]:
     found = (
-        SELECT_EXECUTIONS.where(NOTABLE, is_of(facts.c.org_no, [org_id]), facts.c.review == "open")
-        .where(facts.c.exclusion.in_(["", "held"]), facts.c.fact_id > after_id, *matching(filters))
-        .order_by(facts.c.fact_id)
+        SELECT_EXECUTIONS.where(NOTABLE, is_of(_row.org_no, [org_id]), _row.review == "open")
+        .where(_row.exclusion.in_(["", "held"]), _row.fact_id > after_id, *matching(filters))
+        .order_by(_row.fact_id)
         .limit(limit)
     )
     return load(tx, found)
@@ -130,10 +141,65 @@ def open_reviews(
 
 def count_set_aside(tx: Transaction, org_id: str | None) -> list[SetAside]:
     """Counts the executions that are in no total, or that have been under review."""
-    groups = (facts.c.exclusion, facts.c.review)
-    of_org = [is_of(facts.c.org_no, [org_id])] if org_id else []
+    groups = (_row.exclusion, _row.review)
+    of_org = [is_of(_row.org_no, [org_id])] if org_id else []
     counted = select(*groups, func.count()).where(NOTABLE, *of_org).group_by(*groups)
     return [SetAside(*row) for row in tx.rows(counted)]
+
+
+def span_of_requests(tx: Transaction, org_ids: Collection[str]) -> tuple[int, int]:
+    """The times of the first and the last, or zeros."""
+    of_org = (_row.org_no == orgs.c.org_no, _row.request_ms > 0, IS_CURRENT)
+    ends = [select(end(_row.request_ms)).where(*of_org).scalar_subquery() for end in _ENDS]
+    spans = tx.rows(select(*ends).select_from(orgs).where(orgs.c.org_id.in_(org_ids)))
+    times = [ms for span in spans for ms in span if ms is not None]
+    return min(times, default=0), max(times, default=0)
+
+
+def orgs_with_calls(tx: Transaction, org_ids: Collection[str]) -> Sequence[str]:
+    has_calls = select(_row.fact_id).where(_row.org_no == orgs.c.org_no, IS_CURRENT).exists()
+    found = select(orgs.c.org_id).where(tx.one_of(orgs.c.org_id, org_ids), has_calls)
+    return tx.values(found.order_by(orgs.c.org_id))
+
+
+def uses_of_key(tx: Transaction, org_id: str, key: str) -> list[tuple[int, int, str]]:
+    """For each set of labels with the key: its first and last times, and its account."""
+    labels = label_sets.c
+    of_labels = (_row.label_no == labels.label_no, IS_CURRENT)
+    ends = (select(end(_row.request_ms)).where(*of_labels).scalar_subquery() for end in _ENDS)
+    spans = select(*ends, labels.account).where(labels.org_id == org_id, labels.key == key)
+    return [tuple(row) for row in tx.rows(spans) if row[0] is not None]
+
+
+def has_rows_after(tx: Transaction, event_seq: int, org_ids: Collection[str]) -> bool:
+    later = (_row.event_seq > event_seq, is_of(unindexed(_row.org_no), list(org_ids)))
+    return tx.row(select(_row.event_seq).where(*later).limit(1)) is not None
+
+
+def fact_ids_of_account(tx: Transaction, org_id: str, account_id: str) -> list[int]:
+    """Of every execution that is or was billed to the account, or to none while it named that."""
+    labels, attributes = label_sets.c, attribute_sets.c
+    names_it = select(attributes.attribute_no).where(attributes.reported_account == account_id)
+    of_labels = select(_row.fact_id).join_from(
+        label_sets, book_rows, _row.label_no == unindexed(labels.label_no)
+    )
+    of_labels = of_labels.where(labels.org_id == org_id)
+    found = set(tx.values(of_labels.where(labels.account == account_id)))
+    unbilled = (labels.account == "", unindexed(_row.attribute_no).in_(names_it))
+    return sorted(found.union(tx.values(of_labels.where(*unbilled))) - {0})
+
+
+def sets_used_by(tx: Transaction, fact_ids: Collection[int]) -> tuple[list[int], list[int]]:
+    """The `label_no` of each of these executions' rows, and the `tag_no` of each."""
+    rows = tx.rows(select(_row.label_no, _row.tag_no).where(tx.one_of(_row.fact_id, fact_ids)))
+    return [row[0] for row in rows], [row[1] for row in rows if row[1]]
+
+
+def only_used_by(tx: Transaction, name: str, counts: Mapping[int, int]) -> set[int]:
+    """Those values of `label_no` or `tag_no` that no more rows have than have been counted."""
+    wanted: list[Any] = [tx.one_of(_row[name], counts), *([HAS_TAGS] * (name == "tag_no"))]
+    counted = select(_row[name], func.count()).where(*wanted).group_by(_row[name])
+    return {number for number, count in tx.rows(counted) if count <= counts[number]}
 
 
 def _having(flaw: Flaw | None) -> list[Any]:
@@ -144,11 +210,11 @@ def _having(flaw: Flaw | None) -> list[Any]:
     if flaw == "unpriced":
         return [NO_AMOUNT, unplanned(attribute_sets.c.priced_by == "unpriced")]
     # A request is unmeasured only if none of its executions has usage.
-    other, its = facts.alias(), attribute_sets.alias()
+    other, its = book_rows.alias(), attribute_sets.alias()
     with_usage = select(other.c.fact_id).where(
-        *(other.c[name] == facts.c[name] for name in ("org_no", "request_ms", "request_no")),
+        *(other.c[name] == _row[name] for name in ("org_no", "request_ms", "request_no")),
         *(other.c.exclusion == "", its.c.attribute_no == unindexed(other.c.attribute_no)),
-        its.c.quality != "unmeasured",
+        *(is_current(other), its.c.quality != "unmeasured"),
     )
     return [NO_AMOUNT, unplanned(attribute_sets.c.quality == "unmeasured"), ~with_usage.exists()]
 
@@ -158,12 +224,11 @@ def has_released_rows(
 ) -> bool:
     """Whether the first release imported a table's rows of these models, in a range of time."""
     found = (
-        select(facts.c.fact_id)
+        select(_row.fact_id)
         .select_from(EXECUTIONS)
-        .where(
-            is_of(facts.c.org_no, [org_id]), facts.c.request_ms.between(within[0], within[1] - 1)
-        )
-        .where(facts.c.event_id.like("row-%"), *matching({"source": [""], "model": list(models)}))
+        .where(is_of(_row.org_no, [org_id]), _row.request_ms.between(within[0], within[1] - 1))
+        .where(IS_CURRENT, _row.event_id.like("row-%"))
+        .where(*matching({"source": [""], "model": list(models)}))
     )
     return tx.row(found.limit(1)) is not None
 
@@ -177,8 +242,8 @@ def failed_without_usage(tx: Transaction) -> Sequence[int]:
         attribute_sets.c.quality == "unmeasured"
     )
     wanted = (
-        facts.c.label_no.in_(failed),
-        facts.c.attribute_no.in_(unmeasured),
-        facts.c.exclusion == "",
+        _row.label_no.in_(failed),
+        _row.attribute_no.in_(unmeasured),
+        _COUNTS,
     )
-    return tx.values(select(facts.c.fact_id).where(*wanted).order_by(facts.c.fact_id))
+    return tx.values(select(_row.fact_id).where(*wanted).order_by(_row.fact_id))

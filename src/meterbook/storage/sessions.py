@@ -6,17 +6,17 @@ from sqlalchemy import ColumnElement, func, select
 
 from meterbook.core.execution import Execution
 from meterbook.core.tags import SESSION, tags_in
-from meterbook.storage.execution_rows import EXECUTIONS, SELECT_EXECUTIONS
+from meterbook.storage.execution_rows import EXECUTIONS, IS_CURRENT, SELECT_EXECUTIONS
 from meterbook.storage.hints import HAS_TAGS, unindexed, unplanned
 from meterbook.storage.labels import AllBut, Filters, matching
 from meterbook.storage.log.scan import Range
 from meterbook.storage.lookup import load
 from meterbook.storage.orgs import is_of
-from meterbook.storage.schema import facts, tag_sets
+from meterbook.storage.schema import book_rows, tag_sets
 from meterbook.storage.transaction import Transaction
 
 _LATEST_MAX = 5_000
-_sets = tag_sets.alias()
+_row, _sets = book_rows.c, tag_sets.alias()
 
 
 def of_sessions(filters: Filters) -> list[ColumnElement[bool]]:
@@ -25,15 +25,15 @@ def of_sessions(filters: Filters) -> list[ColumnElement[bool]]:
     if isinstance(sessions, AllBut) or "" in sessions:
         return []
     numbers = select(_sets.c.tag_no).where(_sets.c.session.in_(sessions))
-    return [HAS_TAGS, facts.c.tag_no.in_(numbers)]  # type: ignore[list-item]
+    return [HAS_TAGS, _row.tag_no.in_(numbers)]  # type: ignore[list-item]
 
 
 def narrowed(tx: Transaction, filters: Filters, within: Range) -> list[Range]:
     """The part of a range in which the filters' sessions have any request."""
     if not (conditions := of_sessions(filters)):
         return [within]
-    ends = (end(unindexed(facts.c.request_ms)) for end in (func.min, func.max))
-    first_ms, last_ms = tx.row(select(*ends).where(*conditions, facts.c.request_no != 0))
+    ends = (end(unindexed(_row.request_ms)) for end in (func.min, func.max))
+    first_ms, last_ms = tx.row(select(*ends).where(*conditions, unindexed(_row.request_ms) != 0))
     start_ms, end_ms = max(within[0], first_ms or 0), min(within[1], (last_ms or -1) + 1)
     return [(start_ms, end_ms)] if start_ms < end_ms else []
 
@@ -44,7 +44,7 @@ def session_executions(
     """The first that are in the totals. The filters must name a session."""
     wanted = SELECT_EXECUTIONS.where(*_in_totals(org_id, filters, within))
     return load(
-        tx, wanted.order_by(unindexed(facts.c.request_ms), unindexed(facts.c.fact_id)).limit(limit)
+        tx, wanted.order_by(unindexed(_row.request_ms), unindexed(_row.fact_id)).limit(limit)
     )
 
 
@@ -52,32 +52,30 @@ def session_spans(
     tx: Transaction, org_id: str, filters: Filters, within: Range
 ) -> Sequence[tuple[int, int, int]]:
     """For each session that the filters name: its first execution, and its first and last times."""
-    at_ms = unindexed(facts.c.request_ms)
-    spans = select(
-        func.min(unindexed(facts.c.fact_id)), func.min(at_ms), func.max(at_ms)
-    ).select_from(EXECUTIONS)
+    at_ms = unindexed(_row.request_ms)
+    spans = select(func.min(unindexed(_row.fact_id)), func.min(at_ms), func.max(at_ms)).select_from(
+        EXECUTIONS
+    )
     return tx.rows(spans.where(*_in_totals(org_id, filters, within)).group_by(tag_sets.c.session))
 
 
 def tag_names(tx: Transaction, org_id: str, filters: Filters, within: Range) -> list[str]:
     """Those on the latest executions in the range that have any."""
-    in_range = facts.c.request_ms.between(within[0], within[1] - 1)
-    tagged = (
-        select(facts.c.fact_id).where(HAS_TAGS).order_by(facts.c.tag_no.desc()).limit(_LATEST_MAX)
-    )
+    in_range = _row.request_ms.between(within[0], within[1] - 1)
+    tagged = select(_row.fact_id).where(HAS_TAGS).order_by(_row.tag_no.desc()).limit(_LATEST_MAX)
     newest = (
-        select(facts.c.fact_id)
-        .where(is_of(facts.c.org_no, [org_id]), in_range)
-        .order_by(facts.c.request_ms.desc())
+        select(_row.fact_id)
+        .where(is_of(_row.org_no, [org_id]), in_range)
+        .order_by(_row.request_ms.desc())
         .limit(_LATEST_MAX)
     )
     texts = select(tag_sets.c.tags).select_from(EXECUTIONS).distinct()
-    texts = texts.where(is_of(unindexed(facts.c.org_no), [org_id]), *matching(filters))
-    texts = texts.where(unplanned(in_range), facts.c.exclusion == "")
+    texts = texts.where(is_of(unindexed(_row.org_no), [org_id]), *matching(filters))
+    texts = texts.where(unplanned(in_range), IS_CURRENT, _row.exclusion == "")
     found = (
         text
         for ids in (tagged, newest)
-        for text in tx.values(texts.where(facts.c.fact_id.in_(ids.correlate(None))))
+        for text in tx.values(texts.where(_row.fact_id.in_(ids.correlate(None))))
     )
     return sorted({name for text in found for name in tags_in(text)})
 
@@ -85,8 +83,9 @@ def tag_names(tx: Transaction, org_id: str, filters: Filters, within: Range) -> 
 def _in_totals(org_id: str, filters: Filters, within: Range) -> list[ColumnElement[bool]]:
     return [
         *of_sessions(filters),
-        is_of(unindexed(facts.c.org_no), [org_id]),
-        unplanned(facts.c.request_ms.between(within[0], within[1] - 1)),
-        facts.c.exclusion == "",
+        is_of(unindexed(_row.org_no), [org_id]),
+        unplanned(_row.request_ms.between(within[0], within[1] - 1)),
+        IS_CURRENT,
+        _row.exclusion == "",
         *matching(filters),
     ]

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from sqlalchemy import (
-    Column,
     ColumnElement,
     Connection,
     Executable,
@@ -69,11 +68,6 @@ class Transaction(ABC):
             each = [dict(zip(names, key, strict=True)) for key in keys]
             self.connection.execute(table.delete().where(*by_key, *conditions), each)
 
-    def update_column(self, column: Column[int], values: Sequence[tuple[int, int]]) -> None:
-        """Each of `values` is a row's primary key, and its new number."""
-        (key,), given = column.table.primary_key.columns, self.table_of([column, column], values)
-        self.execute(column.table.update().where(key == given.c.c0).values({column: given.c.c1}))
-
     def among(self, columns: Columns, keys: Collection[Row]) -> ColumnElement[bool]:
         """A condition that the columns equal one of any number of keys."""
         keys_table = self.table_of(columns, keys).element
@@ -134,9 +128,6 @@ class Transaction(ABC):
     @abstractmethod
     def next_ids(self, table: Table, count: int) -> Sequence[int]:
         """Rising values for a table's serial key, above any that it ever held."""
-
-    def keep_projectors_out(self) -> None:  # noqa: B027
-        """Wait for the pages that are being projected side by side, and let no more begin."""
 
     def is_read_only(self) -> bool:
         """Whether the database is a replica."""

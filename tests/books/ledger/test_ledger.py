@@ -155,12 +155,12 @@ def test_concurrent_batches_in_opposite_orders_lose_nothing(books):
 
 def test_the_database_refuses_to_change_the_ledger(books, engine):
     books.send(call("a", output_tokens=1))
-    replace = "INSERT OR REPLACE INTO ledger_entries SELECT * FROM ledger_entries"
+    replace = "INSERT OR REPLACE INTO book_rows SELECT * FROM book_rows"
 
     for statement in (
-        "UPDATE ledger_entries SET spend_delta_micros = 0",
-        "DELETE FROM ledger_entries",
-        replace if engine == "sqlite" else "TRUNCATE ledger_entries",
+        "UPDATE book_rows SET amount_micros = 0",
+        "DELETE FROM book_rows",
+        replace if engine == "sqlite" else "TRUNCATE book_rows",
     ):
         with pytest.raises(DBAPIError, match="the ledger is immutable"):
             books.sql(statement)

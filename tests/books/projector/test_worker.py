@@ -4,6 +4,7 @@ from unittest.mock import patch
 import pytest
 
 from meterbook.books.projector import page
+from meterbook.books.projector.worker import project_page
 from meterbook.core.errors import Unavailable
 from tests.support.harness import call, ms, pick
 
@@ -49,22 +50,21 @@ def test_failing_events_take_no_more_transactions_than_good_ones(books, too_dear
     books.sql("UPDATE balances SET balance_micros = :lowest", lowest=1 - 2**63)
     bad = too_dear if cause == "10^15 micros" else partial(call, account_id="full", input_tokens=1)
     books.collect(*(bad(str(n)) for n in range(999)), call("good", org_id="b", output_tokens=1))
-    ((before,),) = books.sql("SELECT lock_count FROM log_head")
 
-    with patch.object(page, "load_for", wraps=page.load_for) as deciding:
+    with (
+        patch.object(page, "load_for", wraps=page.load_for) as deciding,
+        patch.object(books.db, "write", wraps=books.db.write) as writing,
+    ):
         books.project()
 
-    assert (deciding.call_count, books.sql("SELECT lock_count FROM log_head")) == (
-        1,
-        [(before + 1,)],
-    )
+    assert (deciding.call_count, writing.call_count) == (1, 1)
     assert (books.amount(org_id="b"), books.diagnostics()["retrying_events"]) == (10, 999)
     assert cause in books.diagnostics()["projector"]["last_error"]
     books.sql("UPDATE balances SET balance_micros = -1 WHERE account_id = 'full'")
 
 
 def test_an_event_that_the_database_refuses_fails_alone(books):
-    books.sql("CREATE UNIQUE INDEX one_for_each_code ON usage_fact_dwd (error_code)")
+    books.sql("CREATE UNIQUE INDEX one_for_each_code ON book_rows (error_code)")
 
     books.send(call("a", error_code="x"), call("b", error_code="x"), call("c", error_code="y"))
 
@@ -72,14 +72,12 @@ def test_an_event_that_the_database_refuses_fails_alone(books):
 
 
 def test_a_page_cut_short_by_storage_leaves_nothing_and_blames_no_event(books, monkeypatch):
-    def store_then_fail(tx, change_set):
-        store_sums(tx, change_set)
+    def fail(*_):
         raise Unavailable("the disk is full")
 
-    store_sums = page.store_sums
     books.collect(call("a", output_tokens=1))
     with monkeypatch.context() as patch:
-        patch.setattr(page, "store_sums", store_then_fail)
+        patch.setattr(page, "store_holds", fail)
         with pytest.raises(Unavailable):
             books.project()
     assert pick(books.diagnostics(), "head_seq pending_events retrying_events") == (0, 1, 0)
@@ -110,3 +108,27 @@ def test_a_page_is_decided_by_what_is_stored_when_it_is_written(books, monkeypat
     refund = [("refund", "", -30)] if rival == "a refund" else []
     assert books.postings() == [("charge", "", 100), *refund, ("late_settlement", "", 100)]
     assert books.diagnostics()["retrying_events"] == 0
+
+
+@pytest.mark.parametrize("engine", ["postgresql"])
+def test_projectors_divide_the_orgs_and_number_their_rows_in_turn(books, monkeypatch):
+    def events(org_id):
+        retried = {"org_id": org_id, "request_id": "r", "output_tokens": 1}
+        return call("a", status="error", **retried), call("b", **retried), call("c", org_id=org_id)
+
+    def let_the_other_go_first(**options):
+        monkeypatch.undo()
+        assert project_page(books.db, books.clock, share=(1, 2)) == 3
+        return write(**options)
+
+    write = books.db.write
+    books.collect(*events("red"), *events("blue"))
+    monkeypatch.setattr(books.db, "write", let_the_other_go_first)
+
+    with patch.object(page, "load_for", wraps=page.load_for) as deciding:
+        assert project_page(books.db, books.clock, share=(0, 2)) == 3
+
+    assert deciding.call_count == 2
+    entries = [[e["entry_id"] for e in books.entries(org_id=org)] for org in ("red", "blue")]
+    assert entries == [["mb:1", "mb:2"], ["mb:3", "mb:4"]]
+    assert [len(books.requests(org_id=org)) for org in ("red", "blue")] == [2, 2]

@@ -5,10 +5,11 @@ from itertools import islice
 from random import Random
 
 import pytest
+from msgspec.structs import replace
 
-from meterbook.ops.archive import archiving, raw_events, segments
+from meterbook.ops.archive import archiving
 from meterbook.ops.opening import store_segment_folder
-from meterbook.ops.pipeline.folding import Folding
+from meterbook.ops.pipeline.filing import Filing
 from meterbook.storage.dialects import sqlite
 from meterbook.storage.log import sealing
 from tests.support.harness import call, ms, pick
@@ -46,16 +47,13 @@ def answers(books):
 
 
 def test_every_answer_is_the_same_at_each_step_and_afterwards(books, history, monkeypatch):
-    monkeypatch.setattr(segments, "_EVENTS_PER_WRITE", 1)
-    monkeypatch.setattr(raw_events, "_EVENTS_PER_WRITE", 1)
-    before, result = answers(books), archiving.Archived()
+    monkeypatch.setattr(archiving, "_EVENTS_PER_WRITE", 1)
+    before = answers(books)
 
-    archiving.seal_so_far(books.db, ms("2026-04-01"))
-    for _ in archiving.archive_steps(books.db, ms("2026-04-01"), result):
+    sealing.seal_so_far(books.db)
+    for _ in archiving.archive_raw_events(books.db, ms("2026-04-01")):
         assert answers(books) == before
 
-    assert result == archiving.Archived(segments=1, projection_events=2, raw_events=2)
-    assert books.sql("SELECT event_seq FROM projection_events ORDER BY 1") == [(3,), (4,)]
     assert [json.loads(raw)["event_id"] for raw in books.stored_json()] == ["c", "d"]
     books.rebuild()
     assert answers(books) == before
@@ -95,61 +93,40 @@ def test_archiving_ends_on_a_file_that_cannot_shrink(books, history, monkeypatch
     with closing(sqlite3.connect(books.sql("PRAGMA database_list")[0][2])) as other:
         other.executescript("PRAGMA auto_vacuum = NONE; VACUUM")
 
-    steps = archiving.archive_steps(books.db, ms("2026-06-01"), archiving.Archived())
+    steps = archiving.archive_raw_events(books.db, ms("2026-06-01"))
 
     assert len(list(islice(steps, 100))) < 100
 
 
 def test_an_archive_cut_short_is_finished_by_the_next(books, history, monkeypatch):
-    monkeypatch.setattr(segments, "_EVENTS_PER_WRITE", 1)
-    archiving.seal_so_far(books.db, ms("2026-06-01"))
-    list(islice(archiving.archive_steps(books.db, ms("2026-06-01"), archiving.Archived()), 2))
-    assert (len(books.sql("SELECT * FROM projection_events")), books.breaches()) == (2, [])
+    monkeypatch.setattr(archiving, "_EVENTS_PER_WRITE", 1)
+    list(islice(archiving.archive_raw_events(books.db, ms("2026-06-01")), 3))
+    assert (len(books.stored_json()), books.breaches()) == (2, [])
 
-    books.archive("2026-01-01")
+    assert books.archive("2026-06-01") == 2
 
-    assert books.sql("SELECT * FROM projection_events") == []
-
-
-def test_nothing_is_archived_before_every_rollup_has_passed_it(books, history):
-    books.sql("UPDATE rollup_checkpoints SET seq = 0 WHERE name = 'latency'")
-    books.sql("DELETE FROM latency_stats")
-    archiving.seal_so_far(books.db, ms("2026-06-01"))
-
-    list(archiving.archive_steps(books.db, ms("2026-06-01"), result := archiving.Archived()))
-
-    assert result.segments == 0
+    assert (books.stored_json(), books.raw_event("a")["zz"]) == ([], "kept")
 
 
 @pytest.mark.parametrize("harm", ["remove", "flip a bit"])
-def test_a_harmed_archive_is_503_never_a_smaller_total(books, history, cli, harm):
-    assert "2 projection events in 1 segment" in cli("archive", "--before", "2026-04-01").out
-    archived, sealed = sorted(books.db.archive.folder.glob("log-*.parquet"))
+def test_a_harmed_file_never_gives_a_smaller_total(books, history, cli, harm):
+    assert "Archived 2 raw events" in cli("archive", "--before", "2026-04-01").out
+    segment, archived = sorted(books.db.archive.folder.glob("*.parquet"))
     whole = archived.read_bytes()
 
-    sealed.unlink()
-    assert books.amount(**RAGGED, project="p", plan="api") == 400
-    if harm == "remove":
-        archived.unlink()
-    else:
-        archived.write_bytes(whole[:50] + bytes([whole[50] ^ 1]) + whole[51:])
+    for file in (segment, archived):
+        if harm == "remove":
+            file.unlink()
+        else:
+            file.write_bytes((was := file.read_bytes())[:50] + bytes([was[50] ^ 1]) + was[51:])
 
-    assert books.refusal("GET", "/v1/stats/analysis", **RAGGED, by="model")[0] == 503
-    assert books.amount(start="2026-03-01", end="2026-06-01") == 400
+    assert books.amount(**RAGGED, project="p", plan="api") == 400
+    assert books.refusal("GET", "/ui/explanation", event_id="a")[0] == 503
     assert f"segment: {archived.name}" in cli("verify").out
-    assert archived.name in cli("rebuild").err
     assert books.diagnostics()["segments"]["missing_files"] == 2
 
     archived.write_bytes(whole)
     assert (cli("archive", "--before", "2026-04-01").code, cli("verify").code) == (0, 0)
-
-
-def test_a_segment_that_differs_from_the_database_is_not_archived(books, history, cli):
-    archiving.seal_so_far(books.db, ms("2026-06-01"))
-    books.sql("UPDATE projection_events SET cause = 'other'")
-
-    assert "differs from the database" in cli("archive", "--before", "2026-06-01").err
-    assert len(books.sql("SELECT * FROM projection_events")) == 4
 
 
 def test_large_raw_events_go_into_several_files(books):
@@ -157,7 +134,7 @@ def test_large_raw_events_go_into_several_files(books):
         books.collect(*(call(str(n), zz=f"{n:05}" * 20_000) for n in range(first, first + 100)))
     books.project()
 
-    assert books.archive("2026-06-01").raw_events == 400
+    assert books.archive("2026-06-01") == 400
 
     assert len(books.sql("SELECT * FROM raw_archives")) == 4
     assert (
@@ -175,17 +152,17 @@ def test_the_only_copy_is_not_moved_to_a_folder_that_the_server_does_not_use(boo
 
 
 def test_small_books_are_archived_by_age_too(books, history):
-    folding = Folding(books.db, books.clock, archive_after_days=1)
+    filing = Filing(books.db, books.clock, replace(books.settings, archive_after_days=1))
 
-    while folding.step():
+    while filing.step():
         pass
 
-    assert books.sql("SELECT * FROM projection_events") == []
+    assert books.stored_json() == []
 
 
 def test_the_pipeline_seals_full_segments_and_archives_by_age(books, history, monkeypatch):
     monkeypatch.setattr(sealing, "SEGMENT_EVENTS", 3)
-    pipeline = Folding(books.db, books.clock, archive_after_days=100)
+    pipeline = Filing(books.db, books.clock, replace(books.settings, archive_after_days=100))
 
     while pipeline.step():
         pass

@@ -2,11 +2,6 @@ import pytest
 
 from tests.support.harness import call
 
-UNLOCK_LEDGER = {
-    "sqlite": ["DROP TRIGGER ledger_refuses_update", "DROP TRIGGER ledger_refuses_delete"],
-    "postgresql": ["DROP TRIGGER ledger_refuses_changes ON ledger_entries"],
-}
-
 
 @pytest.mark.parametrize(
     ("tampering", "named"),
@@ -17,24 +12,28 @@ UNLOCK_LEDGER = {
         ),
         ("UPDATE money_overview SET value_0 = 'x' WHERE value_0 = 'm'", "rollup money_overview"),
         ("DELETE FROM money_overview WHERE grain = 1", "overview: "),
+        ("UPDATE book_rows SET amount_micros = 9 WHERE entry_no = 1", "default/a is settled at 9"),
         (
-            "UPDATE ledger_entries SET spend_delta_micros = 9 WHERE entry_no = 1",
+            "UPDATE book_rows SET entry_no = 0 WHERE entry_no = 1",
             "ledger: the entries of default/a",
         ),
-        ("UPDATE ledger_entries SET booked_ms = 0 WHERE entry_no = 1", "log: "),
-        ("DELETE FROM ledger_entries WHERE kind = 'topup'", "ledger: 3 entries were written"),
+        ("UPDATE book_rows SET booked_ms = 0 WHERE entry_no = 1", "ledger: 1 entries would be"),
+        ("DELETE FROM book_rows WHERE fact_id = 0", "ledger: 3 entries were written"),
+        ("UPDATE rate_cards SET card_json = replace(card_json, '10', '11')", "amounts: default/b"),
         ("UPDATE balances SET balance_micros = balance_micros + 1", "balance: default/'ana'"),
         ("DELETE FROM balances", "balance: default/'ana'"),
-        ("UPDATE projection_events SET label_no = 2 WHERE event_seq = 1", "log: "),
-        ("UPDATE projection_events SET label_no = 9 WHERE event_seq = 1", "labels: "),
-        ("UPDATE label_sets SET project = 'x'", "labels: 2 rows of label_sets"),
+        ("UPDATE book_rows SET measures = measures - 1 WHERE event_seq = 1", "ledger in requests"),
+        ("UPDATE book_rows SET label_no = 9 WHERE event_seq = 1", "labels: "),
+        ("UPDATE label_sets SET project = 'x'", "labels: 3 rows of label_sets"),
         ("UPDATE attribute_sets SET card_id = 1", "labels: 2 rows of attribute_sets"),
-        ("DELETE FROM attribute_sets", "labels: 2 rows of usage_fact_dwd"),
-        ("DELETE FROM projection_events WHERE event_seq = 1", "log: 2 projection events"),
-        ("UPDATE usage_fact_dwd SET output_tokens = 0", "output_tokens"),
-        ("DELETE FROM usage_fact_dwd WHERE event_id = 'a'", "events: default/a"),
+        ("DELETE FROM attribute_sets", "labels: 2 rows of book_rows"),
+        ("DELETE FROM book_rows WHERE event_seq = 1", "log: 3 projection events"),
+        ("UPDATE book_rows SET reasoning_tokens = 1", "default/a has other usage"),
+        ("UPDATE book_rows SET is_current = 0 WHERE event_id = 'a'", "events: default/a"),
         ("DELETE FROM raw_event_batches", "events: 2 were stored, but 0"),
-        ("UPDATE fact_days SET last_request_no = 1", "events: 1 executions are on days"),
+        ("DELETE FROM id_runs WHERE source = ''", "ids: the index of requests"),
+        ("DELETE FROM id_runs WHERE source <> ''", "ids: the index of responses"),
+        ("UPDATE id_runs SET id_keys = substr(id_keys, 2)", "ids: a part of the index"),
         (
             "UPDATE raw_event_batches SET content = substr(content, 2)",
             "events: the batch of raw events from number 1",
@@ -44,13 +43,15 @@ UNLOCK_LEDGER = {
         ("INSERT INTO raw_event_queue VALUES (2, 2, 'default', 0, 0)", "the execution default/b"),
     ],
 )
-def test_verify_names_what_was_tampered_with(open_with, cli, engine, tampering, named):
+def test_verify_names_what_was_tampered_with(open_with, cli, tampering, named):
     books = open_with()
     books.price()
-    books.send(call("a", account_id="ana", output_tokens=1), call("b", output_tokens=2))
+    books.send(
+        call("a", account_id="ana", output_tokens=1, request_id="r", response_id="x"),
+        call("b", output_tokens=2),
+    )
     books.entry("t", "topup", 5, account_id="ana")
-    for statement in UNLOCK_LEDGER[engine]:
-        books.sql(statement)
+    books.unlock_rows()
     assert cli("verify").code == 0
 
     books.sql(tampering)

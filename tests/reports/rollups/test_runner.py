@@ -12,7 +12,7 @@ from tests.support.harness import call, ms, pick
 from tests.system.history import History
 
 
-def test_any_paging_and_a_rebuild_give_the_same_rows_before_and_after_archiving(
+def test_any_paging_and_a_rebuild_give_the_same_rows_before_and_after_sealing(
     open_with, monkeypatch
 ):
     def build_from_nothing():
@@ -36,7 +36,7 @@ def test_any_paging_and_a_rebuild_give_the_same_rows_before_and_after_archiving(
             assert books.rollup_rows() == built_in_steps
         books.archive("2027-01-01")
     assert all(built_in_steps.values())
-    assert books.sql("SELECT * FROM projection_events") == []
+    assert books.diagnostics()["segments"]["unsealed_events"] == 0
 
 
 def test_usage_spread_thinly_is_not_read_over_and_over(books, monkeypatch):

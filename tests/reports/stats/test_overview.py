@@ -112,7 +112,8 @@ def test_whole_days_are_read_from_the_rollup_alone(open_with):
             for day in range(1, 31)
         )
     )
-    books.sql("DELETE FROM projection_events")
+    books.unlock_rows()
+    books.sql("DELETE FROM book_rows")
     april = {"start": "2026-04-01", "end": "2026-05-01"}
 
     days = books.get(OVERVIEW, **april)["series"]
@@ -132,7 +133,8 @@ def test_a_range_that_ends_inside_an_hour_needs_the_log_only_if_calls_follow(ope
         return books.amount(start="2026-04-01", end=f"2026-04-01T10:{end}Z", model="m")
 
     assert (until("20"), until("21")) == (10, 20)
-    books.sql("DELETE FROM projection_events")
+    books.unlock_rows()
+    books.sql("DELETE FROM book_rows")
     assert until("21") == 20
 
 

@@ -122,16 +122,16 @@ def test_as_a_table_and_as_csv(books, two_months, cli):
 
 def test_a_page_that_commits_after_the_month_is_on_its_final_statement(books, monkeypatch):
     def store_slowly(tx, decided):
-        store_sums(tx, decided)
+        store_holds(tx, decided)
         books.now_ms = ms("2026-04-01T00:00:01")
         asked.append(pool.submit(books.get, "/v1/statement", month="2026-03", basis="booked"))
         wait(asked, timeout=0.3)
 
-    books.now_ms, asked, store_sums = ms("2026-03-31T23:59:59"), [], page.store_sums
+    books.now_ms, asked, store_holds = ms("2026-03-31T23:59:59"), [], page.store_holds
     books.send(call("a", billable_amount="0.15"))
     books.collect(call("b", billable_amount="0.15"))
     with ThreadPoolExecutor(1) as pool, monkeypatch.context() as patch:
-        patch.setattr(page, "store_sums", store_slowly)
+        patch.setattr(page, "store_holds", store_slowly)
         books.project()
     first = asked[0].result()
 

@@ -43,18 +43,17 @@ def test_a_refused_parameter_says_what_would_have_been_right(books):
         assert books.refusal("GET", route, **params) == (400, message)
 
 
-@pytest.mark.parametrize("pattern", ["log-*", "raw-*"])
 @pytest.mark.parametrize(
     "harm", [Path.unlink, lambda path: path.write_bytes(path.read_bytes()[::-1])]
 )
-def test_health_is_degraded_while_an_only_copy_is_lost(books, pattern, harm):
+def test_health_is_degraded_while_an_only_copy_is_lost(books, harm):
     def state():
         lost = re.search(r"\narchive_files_lost (\d+)", books.client.get("/metrics").text)
         return books.client.get("/health").json()["status"], lost[1]
 
     books.send(call("a"))
     books.archive("2026-06-01")
-    (file,) = books.db.archive.folder.glob(pattern)
+    (file,) = books.db.archive.folder.glob("raw-*")
     content = file.read_bytes()
     assert state() == ("ok", "0")
 

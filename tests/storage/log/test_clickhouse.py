@@ -35,11 +35,12 @@ def add(books):
 
 def from_clickhouse_alone(books, **params):
     """With the database's own lines made worthless for a moment."""
-    books.sql("UPDATE projection_events SET charge_micros = charge_micros + 1000")
+    books.unlock_rows()
+    books.sql("UPDATE book_rows SET amount_micros = amount_micros + 1000")
     try:
         return books.amount(**params)
     finally:
-        books.sql("UPDATE projection_events SET charge_micros = charge_micros - 1000")
+        books.sql("UPDATE book_rows SET amount_micros = amount_micros - 1000")
 
 
 def problem(books):

@@ -13,9 +13,10 @@ from meterbook.core.scope import Scope
 from meterbook.core.text import Name
 from meterbook.core.times import Clock, to_datetime
 from meterbook.storage.audit import record_change
-from meterbook.storage.closings import Closing, read_closings, spend_before
+from meterbook.storage.closings import Closing, read_closings
 from meterbook.storage.database import Database
 from meterbook.storage.installation import read_installation
+from meterbook.storage.ledger import spend_before
 from meterbook.storage.log.head import begin_booking, lock_head, read_head, store_head
 from meterbook.storage.schema import closings, directory
 

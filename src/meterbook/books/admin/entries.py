@@ -5,25 +5,24 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from meterbook.books.ledger.booking import load_change_set, store_change_set
+from meterbook.books.ledger.booking import load_change_set
 from meterbook.core.errors import BadInput, Conflict
 from meterbook.core.money import AMOUNT_MICROS_MAX
 from meterbook.core.scope import Scope
 from meterbook.core.text import MESSAGE_LENGTH_MAX, Id, Name, check_storable
 from meterbook.core.times import Clock
 from meterbook.storage import lookup
+from meterbook.storage.appending import post_entries
 from meterbook.storage.audit import record_change
 from meterbook.storage.database import Database
 from meterbook.storage.ledger import (
     GENERATED_ID_PREFIX,
     Entry,
     EntryItem,
-    append_entries,
     entry_item,
     entry_with_id,
 )
-from meterbook.storage.log.head import Head, begin_booking, store_head
-from meterbook.storage.orgs import number_orgs
+from meterbook.storage.log.head import Head, begin_booking
 from meterbook.storage.transaction import Transaction
 
 Reason = Annotated[str, Meta(max_length=MESSAGE_LENGTH_MAX)]
@@ -81,9 +80,9 @@ def _check(request: EntryRequest) -> None:
 
 
 def _already_booked(tx: Transaction, org_id: str, request: EntryRequest) -> EntryItem | None:
-    item = entry_with_id(tx, org_id, request.entry_id)
-    if item is None:
+    if (entry := entry_with_id(tx, org_id, request.entry_id)) is None:
         return None
+    item = entry_item(entry, lookup.event_ids_of(tx, [entry.fact_id]).get(entry.fact_id))
     booked = (item.kind, item.balance_delta_micros, item.event_id, item.reason)
     asked = (request.kind, request.amount_micros, request.event_id, request.reason or "")
     if booked != asked or request.account_id not in (None, item.account_id):
@@ -106,8 +105,7 @@ def _change_balance(tx: Transaction, head: Head, org_id: str, request: EntryRequ
         given_id=request.entry_id,
         reason=request.reason or "",
     )
-    append_entries(tx, [entry], number_orgs(tx, [org_id]), head.booked_ms)
-    store_head(tx, head)
+    post_entries(tx, head, [entry], "posting")
     return entry
 
 
@@ -121,5 +119,5 @@ def _refund(tx: Transaction, head: Head, org_id: str, request: EntryRequest) -> 
     new.refunded_micros += request.amount_micros
     change_set = load_change_set(tx, head, [old])
     change_set.change(old, new, "refund", request.entry_id, request.reason or "")
-    store_change_set(tx, change_set)
+    change_set.rows.store(tx)
     return change_set.entries[0]._replace(booked_ms=head.booked_ms)

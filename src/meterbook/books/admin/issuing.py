@@ -39,6 +39,7 @@ from meterbook.core.times import DAY_MS, HOUR_MS, SECOND_MS, Clock, Duration, du
 from meterbook.ingest.collector.control import ControlEvent, store_control_event
 from meterbook.storage.audit import record_change
 from meterbook.storage.database import Database
+from meterbook.storage.erasures import anonymous_ids
 from meterbook.storage.installation import note_new_policy, read_installation
 from meterbook.storage.issued_keys import (
     is_live,
@@ -148,7 +149,7 @@ def issue_for_staff(
         # A file that still lists someone as staff does not restore them.
         changes = [structs.replace(change, deleted=change.deleted or None) for change in staff]
         store_changes(tx, org_id, Changes(changes), clock)
-        gone, now_ms = offboarded_in(tx, org_id), clock()
+        gone, now_ms = {*offboarded_in(tx, org_id), *anonymous_ids(tx, org_id, people)}, clock()
         stored = tx.rows(select(issued_keys).where(_keys.org_id == org_id, _keys.revoked_ms == 0))
         live = [id_ for id_, own in limits_of(tx, stored).items() if not own.has_expired(now_ms)]
         have = set(owners_of(tx, org_id, live, now_ms).values())

@@ -48,9 +48,7 @@ def offboard(db: Database, scope: Scope, request: Offboarding, clock: Clock) -> 
         known = Known(tx, org_id, "account")
         if person not in known and not request.new:
             raise known.refusal(person, [each.id for each in known.match(person).nearest], IF_NEW)
-        store_changes(tx, org_id, Changes([Change("account", person, deleted=True)]), clock)
-        note_new_policy(tx)
-        ended = _end_all(tx, scope, org_id, person, clock())
+        ended = end_access(tx, scope, org_id, person, clock)
         variants = [id_ for id_ in known.variants_of(person) if not is_deleted(tx, org_id, id_)]
         if variants and not (request.new or any(structs.astuple(ended))):
             raise Conflict(
@@ -62,7 +60,10 @@ def offboard(db: Database, scope: Scope, request: Offboarding, clock: Clock) -> 
     return ended
 
 
-def _end_all(tx: Transaction, scope: Scope, org_id: str, person: str, now_ms: int) -> Offboarded:
+def end_access(tx: Transaction, scope: Scope, org_id: str, person: str, clock: Clock) -> Offboarded:
+    store_changes(tx, org_id, Changes([Change("account", person, deleted=True)]), clock)
+    note_new_policy(tx)
+    now_ms = clock()
     owned = keys_of(tx, org_id, [person], now_ms)
     issued = keys_with_ids(tx, org_id, owned)
     for row in issued:

@@ -11,25 +11,24 @@ from datetime import datetime
 from itertools import groupby, islice
 
 from msgspec import Struct
-from sqlalchemy import func, select
+from sqlalchemy import select
 
-from meterbook.books.ledger.booking import load_change_set, store_change_set
+from meterbook.books.ledger.booking import load_change_set
 from meterbook.books.ledger.delta import Delta
 from meterbook.core.dimensions import LABELS
 from meterbook.core.measures import COUNT_MEASURES, MEASURES
 from meterbook.core.scope import Scope
 from meterbook.core.times import LAST_MS, Clock, to_datetime
 from meterbook.storage import lookup
+from meterbook.storage.appending import NOW, post_entries
 from meterbook.storage.audit import record_change
 from meterbook.storage.database import Database
-from meterbook.storage.ledger import SELECT_ENTRIES, Entry, append_entries
-from meterbook.storage.log.append import NOW
+from meterbook.storage.ledger import Entry, posted_after, spend_booked_after
 from meterbook.storage.log.head import Head, lock_head, read_head, store_head
 from meterbook.storage.log.reading import read_rows
 from meterbook.storage.log.scan import Scan
 from meterbook.storage.log.shape import Shape
-from meterbook.storage.orgs import number_orgs
-from meterbook.storage.schema import label_sets, ledger, tag_sets
+from meterbook.storage.schema import label_sets, tag_sets
 from meterbook.storage.transaction import Row, Transaction
 
 _REASON = "booked while the clock was ahead"
@@ -57,8 +56,7 @@ def set_back(db: Database, scope: Scope, request: SetBackRequest, clock: Clock) 
         now_ms, ahead_ms = clock(), head.booked_ms
         if not head.is_ahead(now_ms):
             return SetBack(False, None, 0)
-        spend = select(func.sum(ledger.c.spend_delta_micros)).where(ledger.c.booked_ms > now_ms)
-        spend_micros = int(tx.value(spend) or 0)
+        spend_micros = spend_booked_after(tx, now_ms)
         if request.commit:
             tx.lift_limits()
             head.booked_ms, head.ahead_ms = now_ms, max(head.ahead_ms, ahead_ms)
@@ -93,7 +91,7 @@ def _move_page(tx: Transaction, head: Head, lines: dict[int, list[Row]]) -> None
             whole = (*labels[label_no], *tags[tag_no])
             moves.move(_as_sums(counts), (booked_ms, whole), (NOW, whole))
         change_set.rebook(execution, head.booked_ms, moves, _REASON)
-    store_change_set(tx, change_set)
+    change_set.rows.store(tx)
 
 
 def _as_sums(counts: Sequence[int]) -> list[int]:
@@ -103,9 +101,8 @@ def _as_sums(counts: Sequence[int]) -> list[int]:
 
 def _move_credit(tx: Transaction, head: Head) -> None:
     """Top-ups and adjustments."""
-    posted = SELECT_ENTRIES.where(ledger.c.fact_id == 0, ledger.c.booked_ms > head.booked_ms)
     amounts: Counter[tuple[str, str, int]] = Counter()
-    for entry in map(Entry._make, tx.rows(posted)):
+    for entry in posted_after(tx, head.booked_ms):
         amounts[entry.org_id, entry.account_id, entry.booked_ms] += entry.balance_delta_micros
     entries = []
     for (org_id, account_id, booked_ms), micros in amounts.items():
@@ -126,4 +123,4 @@ def _move_credit(tx: Transaction, head: Head) -> None:
                     reason=_REASON,
                 )
             )
-    append_entries(tx, entries, number_orgs(tx, {e.org_id for e in entries}), head.booked_ms)
+    post_entries(tx, head, entries, "set_back")

@@ -12,10 +12,9 @@ from msgspec import Meta, Struct
 from sqlalchemy import delete, select, update
 
 from meterbook.books.admin.entries import Reason
-from meterbook.books.ledger.booking import store_change_set
 from meterbook.books.projector.decide import exclusion_of, revised
 from meterbook.books.projector.loading import Loaded, load_for
-from meterbook.core.errors import NotFound
+from meterbook.core.errors import Conflict, NotFound
 from meterbook.core.events.decoding import decode_checked
 from meterbook.core.events.event import UsageEvent
 from meterbook.core.execution import Execution
@@ -164,6 +163,8 @@ def _keep_passes_together(ods_ids: list[int], firsts: dict[int, Execution], is_f
 
 def _events(tx: Transaction, ods_ids: Sequence[int]) -> dict[int, UsageEvent]:
     stored = stored_events(tx, ods_ids) if ods_ids else {}
+    if len(stored) < len(ods_ids):
+        raise Conflict("id: the import cannot be undone, since raw_days has deleted events of it")
     return {ods_id: decode_checked(raw) for ods_id, raw in stored.items()}
 
 
@@ -199,7 +200,7 @@ def _decide(
             new.refunded_micros = old.refunded_micros
             calls.change(None, revised(new, fullest, loaded.prices), "undo", reason)
     calls.finish()
-    changed = calls.change_set.updated.values()
+    changed = calls.change_set.changed.values()
     result.restored += sum(not e.set_aside and calls.was_set_aside(e.fact_id) for e in changed)
     result.spend_delta_micros += sum(entry.spend_delta_micros for entry in calls.change_set.entries)
     return loaded, holds
@@ -217,7 +218,7 @@ def _store(tx: Transaction, import_no: int, page: _Page, loaded: Loaded) -> None
         tx.execute(update(imports).where(imports.c.import_no == import_no).values(state="undone"))
         return
     loaded.prices.store_cards(tx)
-    store_change_set(tx, loaded.calls.change_set)
+    loaded.calls.change_set.rows.store(tx)
     keys = [key for own in page.freed.values() for key in own]
     freed = {key.ods_id for key in keys}
     free_keys(tx, keys)

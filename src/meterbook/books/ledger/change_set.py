@@ -6,28 +6,24 @@ difference in its net spend, and logs the difference in its contribution.
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import Literal
 
 from msgspec import Struct, structs
 
-from meterbook.books.ledger.delta import Delta, LineKey, sole_line
+from meterbook.books.ledger.delta import Delta, measures_of_first
 from meterbook.books.ledger.kinds import split_of
-from meterbook.core.digests import digest64
 from meterbook.core.execution import Execution, labels_of
-from meterbook.core.measures import Sums
 from meterbook.core.prices.rates import RateCard
 from meterbook.core.times import HOUR_MS
-from meterbook.storage.execution_rows import request_key
-from meterbook.storage.ledger import Entry, Kind
-from meterbook.storage.log.append import FORMAT_VERSION, NOW, Line
+from meterbook.storage.appending import NOW, NewRows
+from meterbook.storage.id_runs import REQUESTS, request_key
+from meterbook.storage.ledger import Entry
 from meterbook.storage.log.head import Head
 from meterbook.storage.lookup import RequestRef, request_of
-
-Cause = Literal[
-    "new", "revision", "refund", "pricing", "review", "set_back", "upgrade", "witness", "undo"
-]
+from meterbook.storage.row import Cause, Kind
 
 EXECUTIONS_PER_REQUEST_MAX = 100
+
+_NO_KINDS = (0, 0, 0, 0, 0)
 
 
 class RequestName(Struct, frozen=True, gc=False):
@@ -65,18 +61,15 @@ class ChangeSet:
         cards: Mapping[int, RateCard],
     ) -> None:
         """Takes all that is stored of the executions to be changed, and of their requests."""
-        self.head, self._start = head, structs.replace(head)
-        # How far the numbers of its events, entries and requests have still to move.
-        self._shift = 0, 0, 0
+        self.head, self.rows = head, NewRows(head)
         self._requests = requests
-        self._digests = digests
+        self.digests = digests
         self._last_opened = last_opened
         self._entries_by_fact = entries_by_fact
         self._cards = cards
-        self.created: dict[int, Execution] = {}
-        self.updated: dict[int, Execution] = {}
+        # The latest state of each execution that it has changed, and all its entries.
+        self.changed: dict[int, Execution] = {}
         self.entries: list[Entry] = []
-        self.lines: list[Line] = []
 
     def change(
         self,
@@ -86,27 +79,34 @@ class ChangeSet:
         given_id: str = "",
         reason: str = "",
     ) -> None:
-        is_created = old is None or new.fact_id in self.created
-        (self.created if is_created else self.updated)[new.fact_id] = new
+        self.changed[new.fact_id], rows = new, self.rows
+        rows.begin(cause)
         is_outside = new.exclusion and not new.request_no
-        if (is_outside or new.usage.summed_calls) and new.request_id and not new.request_digest:
-            new.request_digest = request_key(new.org_id, new.request_id)  # so that it can be found
+        if new.response_id and not (old and old.response_id):
+            source = new.dimensions.source
+            rows.ids.add_response(new.org_id, source, new.response_id, new.fact_id, new.event_time)
+        if (is_outside or new.usage.summed_calls) and new.request_id and old is None:
+            findable = request_key(new.org_id, new.request_id)
+            rows.ids.add(REQUESTS, findable, new.fact_id, new.occurred_ms)
         if is_outside:
+            rows.add_state(new, is_new=old is None)
             return
         members = self._requests[request_of(new)] if new.request_no else self._join_request(new)
-        is_sample = _gives_sample(new)
+        is_sample = gives_sample(new)
         new.sampled |= is_sample
         split = split_of(new, self._cards)
         is_plain = not (new.usage.summed_calls or new.refunded_micros or (split and split.units))
         if old is None and is_plain and not members:
             members.append(new)
+            entry_no = 0
             if micros := new.settled_micros:
-                charge = self._book(new, _Posting("charge", new.dimensions.account, micros))
-                self._entries_by_fact[new.fact_id] = [charge]
-            line = (NOW, labels_of(new)), sole_line(new, split, is_sample)
-            self._log(new, cause, [line], is_sample)
+                charge = self._entry(new, "charge", new.dimensions.account, micros)
+                self._entries_by_fact[new.fact_id], entry_no = [charge], charge.entry_no
+            kinds = (*split.tokens, split.saved_micros) if split else _NO_KINDS
+            rows.add_first(new, measures_of_first(new, is_sample), kinds, entry_no)
             return
 
+        rows.add_state(new, is_new=old is None)
         delta = Delta()
         entries = self._entries_by_fact.setdefault(new.fact_id, [])
         # If the labels stay the same, the old entries would only cancel out. There can be thousands
@@ -125,52 +125,17 @@ class ChangeSet:
         delta.add_execution(new, split, entries[unmoved:], 1)
         if is_sample:
             delta.add_sample(new)
-        self._log_delta(new, delta, cause, is_sample)
+        self._log(new, delta)
 
-    def executions(self) -> list[Execution]:
-        return [*self.created.values(), *self.updated.values()]
-
-    def touched(self) -> set[int]:
-        """Ids of all that it has read or changed. Change sets that share none are independent."""
-        members = (e.fact_id for executions in self._requests.values() for e in executions)
-        return {*members, *self._entries_by_fact, *self.updated, *self._digests.values()}
-
-    def follow(self, head: Head) -> None:
-        """Make it come after a later head than the one that it was decided at."""
-        names = ("event_seq", "entry_no", "request_no")
-        seqs, entries, requests = (getattr(head, n) - getattr(self._start, n) for n in names)
-        own, self._shift = self.head, (seqs, entries, requests)
-        self.head = structs.replace(
-            head,
-            event_seq=own.event_seq + seqs,
-            entry_no=own.entry_no + entries,
-            request_no=own.request_no + requests,
-        )
-        self.head.use_measures(own.used_measures.split())
-
-    def renumber(self) -> None:
-        """This is the long part of `follow`, which needs no lock."""
-        (seqs, entries, requests), start, self._shift = self._shift, self._start, (0, 0, 0)
-        if not (seqs or entries or requests):
-            return
-        for e in self.executions():
-            e.last_seq += seqs * (e.last_seq > start.event_seq)
-            e.request_no += requests * (e.request_no > start.request_no)
-        self.entries = [Entry(entry[0] + entries, *entry[1:]) for entry in self.entries]
-        self.lines = [
-            Line(
-                (s[0] + seqs, *s[1:7], s[7] + seqs * (s[7] > start.event_seq), *s[8:]),
-                at_ms,
-                labels,
-                sums,
-            )
-            for s, at_ms, labels, sums in self.lines
-        ]
+    def request_ids(self) -> set[str]:
+        """Of the stored requests that it has loaded."""
+        return {e.request_id for members in self._requests.values() for e in members}
 
     def log_moves(self, execution: Execution, moves: Delta, cause: Cause) -> None:
         """Log sums that move between the lines of a request, while its executions stay the same."""
-        if self._log_delta(execution, moves, cause, is_sample=False):
-            self.updated[execution.fact_id] = execution
+        if any(any(structs.astuple(sums)) for sums in moves.lines.values()):
+            self.rows.begin(cause)
+            self._log(execution, moves)
 
     def rebook(self, execution: Execution, after_ms: int, moves: Delta, reason: str) -> None:
         """Move what was booked for an execution after some time to now, by pairs of corrections."""
@@ -178,17 +143,16 @@ class ChangeSet:
         for entry in self._entries_by_fact[execution.fact_id]:
             if entry.booked_ms > after_ms:
                 amounts[entry.booked_ms, entry.account_id] += entry.spend_delta_micros
+        self.rows.begin("set_back")
         for (booked_ms, account_id), micros in amounts.items():
             for at_ms, sign in ((booked_ms, -1), (NOW, 1)) if micros else ():
                 posting = _Posting("correction", account_id, sign * micros)
                 moves.add_entries(execution, [self._book(execution, posting, "", reason, at_ms)], 1)
-        self.log_moves(execution, moves, "set_back")
+        self._log(execution, moves)
 
-    def _log_delta(self, e: Execution, delta: Delta, cause: Cause, is_sample: bool) -> bool:
-        """Return whether there was anything to log."""
-        if lines := [line for line in delta.lines.items() if any(structs.astuple(line[1]))]:
-            self._log(e, cause, lines, is_sample)
-        return bool(lines)
+    def _log(self, execution: Execution, delta: Delta) -> None:
+        for (booked_ms, labels), sums in delta.lines.items():
+            self.rows.add_line(execution, booked_ms, labels, structs.astuple(sums))
 
     def _join_request(self, execution: Execution) -> list[Execution]:
         """Return the executions that were there before it."""
@@ -201,7 +165,7 @@ class ChangeSet:
         execution.request_ms, execution.request_no = execution.occurred_ms, self.head.request_no
         opened = request_of(execution)
         if execution.request_id and not execution.usage.summed_calls:
-            execution.request_digest = self._digests[name]
+            self.rows.ids.add(REQUESTS, self.digests[name], execution.fact_id, opened.request_ms)
             self._last_opened[name] = opened
         return self._requests.setdefault(opened, [])
 
@@ -220,45 +184,18 @@ class ChangeSet:
         reason: str = "",
         at_ms: int = NOW,
     ) -> Entry:
-        self.head.entry_no += 1
-        entry = Entry(
-            self.head.entry_no,
-            of.org_id,
-            posting.kind,
-            posting.account_id,
-            of.fact_id,
-            posting.spend_micros,
-            -posting.spend_micros,
-            of.request_ms,
-            at_ms,
-            given_id,
-            reason,
-        )
-        self.entries.append(entry)
+        kind, account_id, micros = structs.astuple(posting)
+        entry = self._entry(of, kind, account_id, micros, at_ms, given_id, reason)
+        self.rows.add_entry(entry)
         return entry
 
-    def _log(
-        self, e: Execution, cause: Cause, lines: list[tuple[LineKey, Sums]], is_sample: bool
-    ) -> None:
-        seq = self.head.event_seq = self.head.event_seq + 1
-        e.change_no += 1
-        sample_rank = digest64(e.event_id) % 2**31 if is_sample else 0
-        for line_no, ((booked_ms, labels), sums) in enumerate(lines):
-            # A plain tuple, in the order of the log's columns: this runs for every event.
-            start = (
-                seq,
-                line_no,
-                FORMAT_VERSION,
-                cause,
-                e.fact_id,
-                e.change_no,
-                e.revision,
-                e.last_seq,
-                sample_rank,
-                e.request_ms,
-            )
-            self.lines.append(Line(start, booked_ms, labels, structs.astuple(sums)))
-        e.last_seq = seq
+    def _entry(
+        self, of: Execution, kind: Kind, account_id: str, micros: int, at_ms: int = NOW, *notes: str
+    ) -> Entry:
+        number = self.head.entry_no = self.head.entry_no + 1
+        booked = (of.fact_id, micros, -micros, of.request_ms, at_ms)
+        self.entries.append(entry := Entry(number, of.org_id, kind, account_id, *booked, *notes))
+        return entry
 
 
 def _postings(old: Execution | None, new: Execution, cause: Cause) -> list[_Posting]:
@@ -279,7 +216,7 @@ def _postings(old: Execution | None, new: Execution, cause: Cause) -> list[_Post
     return [_Posting("late_settlement" if is_late else "correction", account_id, micros)]
 
 
-def _gives_sample(execution: Execution) -> bool:
+def gives_sample(execution: Execution) -> bool:
     return (
         not execution.sampled
         and not execution.exclusion

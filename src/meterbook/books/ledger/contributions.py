@@ -15,7 +15,7 @@ from meterbook.storage import lookup
 from meterbook.storage.execution_rows import SELECT_EXECUTIONS, from_row
 from meterbook.storage.ledger import Entry, entries_by_fact
 from meterbook.storage.orgs import is_of
-from meterbook.storage.schema import facts
+from meterbook.storage.schema import book_rows
 from meterbook.storage.transaction import Transaction
 
 
@@ -28,8 +28,8 @@ def contributions(
     tx: Transaction, org_id: str, start_ms: int, end_ms: int, with_kinds: bool = True
 ) -> Iterator[Contribution]:
     """One for each request in a range of time, in bounded memory."""
-    within = facts.c.request_ms.between(start_ms, end_ms - 1)
-    stored = _with_entries(tx, is_of(facts.c.org_no, [org_id]), within)
+    within = book_rows.c.request_ms.between(start_ms, end_ms - 1)
+    stored = _with_entries(tx, is_of(book_rows.c.org_no, [org_id]), within)
     cards: dict[int, RateCard] = {}
     for _, of_request in groupby(stored, key=lambda pair: pair[0].request_no):
         request = Contribution([], Delta())

@@ -6,6 +6,8 @@ same two calls, with opposite signs.
 
 from collections.abc import Iterable, Sequence
 
+from msgspec import structs
+
 from meterbook.books.ledger.kinds import Split
 from meterbook.core.dimensions import OUTCOMES
 from meterbook.core.execution import Execution, labels_of
@@ -18,14 +20,16 @@ from meterbook.core.request import (
     is_unpriced,
     quality_of,
 )
+from meterbook.storage.appending import NOW
 from meterbook.storage.ledger import Entry
-from meterbook.storage.log.append import NOW
+from meterbook.storage.row import OF_EVERY_FIRST, rows_of_line
 from meterbook.storage.transaction import Row
 
 # The booking time and the labels.
 LineKey = tuple[int, Row]
 
 _OF_USERS = {outcome: f"user_{outcome}" for outcome in OUTCOMES}
+_of_firsts: dict[object, int] = {}
 
 
 class Delta:
@@ -105,33 +109,29 @@ class Delta:
         return line
 
 
-def sole_line(execution: Execution, split: Split | None, is_sample: bool) -> Sums:
-    """The line of a new single call that opens a request, as nearly all do.
+def measures_of_first(e: Execution, is_sample: bool) -> int:
+    """The bits of a new single call that opens a request, as nearly all do.
 
-    A Delta would give the same, but more slowly.
+    They depend on little, so they are worked out once for each case.
     """
-    e, usage, outcome = execution, execution.usage, execution.dimensions.outcome
-    line = Sums()
-    line.requests = line.user_requests = 1
-    line.charge_micros = e.settled_micros
-    setattr(line, outcome, 1)
-    setattr(line, _OF_USERS[outcome], 1)
-    setattr(line, usage.quality, 1)
-    line.unpriced, line.user_pending = int(e.priced_by == "unpriced"), int(is_pending(e))
-    line.approximate = 1 if e.doubt else 0
-    if outcome != "rejected":
-        line.executions, line.input_tokens = 1, usage.input_tokens
-        line.cache_read_tokens = usage.cache_read_tokens
-        line.cache_write_tokens = usage.cache_write_tokens
-        line.output_tokens, line.reasoning_tokens = usage.output_tokens, usage.reasoning_tokens
-    if split:
-        line.input_micros, line.cache_read_micros, line.cache_write_micros, line.output_micros = (
-            split.tokens
-        )
-        line.saved_micros = split.saved_micros
-    if is_sample:
-        line.samples, line.ttft_ms, line.latency_ms = 1, e.ttft_ms, e.latency_ms
-    return line
+    case = (
+        e.dimensions.outcome,
+        e.usage.quality,
+        e.priced_by,
+        is_pending(e),
+        not e.doubt,
+        is_sample,
+    )
+    if (measures := _of_firsts.get(case)) is None:
+        delta = Delta()
+        delta.add_request([e], 1)
+        delta.add_execution(e, None, [], 1)
+        if is_sample:
+            delta.add_sample(e)
+        (sums,) = delta.lines.values()
+        (row,) = rows_of_line(structs.astuple(sums))
+        measures = _of_firsts[case] = row.measures | OF_EVERY_FIRST
+    return measures
 
 
 def _add(line: Sums, measure: str, amount: int) -> None:

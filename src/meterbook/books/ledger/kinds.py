@@ -12,7 +12,7 @@ from msgspec.structs import astuple
 from meterbook.core import units
 from meterbook.core.events.usage import Usage
 from meterbook.core.execution import Execution
-from meterbook.core.prices.rates import RateCard, band_no, plain_weights, work_out
+from meterbook.core.prices.rates import RateCard, band_no, half_even, plain_weights, work_out
 from meterbook.core.units import Registry
 
 _PLACES = {units.INPUT: 0, units.CACHE_READ: 1, units.CACHE_WRITE: 2, units.CACHE_WRITE_1H: 2}
@@ -69,21 +69,45 @@ def split_of(execution: Execution, cards: Mapping[int, RateCard]) -> Split | Non
 
 def split(card: RateCard, usage: Usage, net_micros: int, kinds_json: str = "") -> Split:
     weights, names, saved = astuple(_decode(kinds_json) if kinds_json else _weights_of(card, usage))
-    whole = sum(weights) or 1
-    parts = [(2 * weight * net_micros + whole) // (2 * whole) for weight in weights]
-    if rest := net_micros - sum(parts):
-        parts[parts.index(max(parts))] += rest
+    parts = _shares(weights, net_micros)
     return Split(
         parts[:_BUCKETS], dict(zip(names, parts[_BUCKETS:], strict=True)) if names else {}, saved
     )
+
+
+def plain_split(card: RateCard, usage: Usage) -> tuple[int, ...] | None:
+    """For a call that has only tokens: its amount, the four buckets' parts, and what caching saved.
+
+    None if the card has no rate for tokens, or has a fee for each request.
+    """
+    if not card.plain_fractions:
+        return None
+    rates, scale = card.plain_fractions[band_no(card, usage)]
+    if rates[6]:
+        return None
+    weights = plain_weights(rates, usage)
+    micros = half_even(sum(weights), scale)
+    return micros, *_shares(weights, micros), _saved(rates, scale, weights, usage)
+
+
+def _shares(weights: list[int], micros: int) -> list[int]:
+    whole = sum(weights) or 1
+    parts = [(2 * weight * micros + whole) // (2 * whole) for weight in weights]
+    if rest := micros - sum(parts):
+        parts[parts.index(max(parts))] += rest
+    return parts
+
+
+def _saved(rates: list[int], scale: int, weights: list[int], usage: Usage) -> int:
+    as_input = (usage.cache_read_tokens + usage.cache_write_tokens) * rates[0]
+    return (2 * (as_input - weights[1] - weights[2]) + scale) // (2 * scale)
 
 
 def _weights_of(card: RateCard, usage: Usage) -> _Weights:
     number = band_no(card, usage)
     rates, scale = card.plain_fractions[number] if card.plain_fractions else ([0] * 7, 1)
     weights, searches = plain_weights(rates, usage), usage.web_searches
-    as_input = (usage.cache_read_tokens + usage.cache_write_tokens) * rates[0]
-    saved = (2 * (as_input - weights[1] - weights[2]) + scale) // (2 * scale)
+    saved = _saved(rates, scale, weights, usage)
     if not (searches or rates[6] or not card.plain_fractions):
         return _Weights(weights, [], saved)
     used, known = (

@@ -13,6 +13,7 @@ from meterbook.core.text import Name, check_storable
 from meterbook.core.times import Clock
 from meterbook.storage.audit import record_change
 from meterbook.storage.database import Database
+from meterbook.storage.erasures import allow_again, anonymous_ids
 from meterbook.storage.installation import read_installation
 from meterbook.storage.log.head import lock_head
 from meterbook.storage.schema import directory
@@ -84,7 +85,13 @@ def store_changes(tx: Transaction, org_id: str, given: Changes, clock: Clock) ->
     current = {(e.kind, e.id): e for e in _entries(tx, _latest(wanted))}
     rows: list[Row] = []
     since_ms = read_installation(tx).calendar.parse("since", given.since or now_ms)
+    erased = anonymous_ids(tx, org_id, {c.id for c in given.entries if c.kind == "account"})
     for change in given.entries:
+        if change.kind == "account" and change.id in erased:
+            # A file that still lists someone must not bring their name back.
+            if change.deleted is not False:
+                continue
+            allow_again(tx, org_id, erased[change.id])
         old = current.get((change.kind, change.id))
         blank = old or DirectoryEntry(change.kind, change.id, "", "", False)
         fields = {f: v for f in Change.__struct_fields__ if (v := getattr(change, f)) is not None}
@@ -121,10 +128,8 @@ def list_directory(
 
 
 def is_deleted(tx: Transaction, org_id: str, account_id: str) -> bool:
-    return any(
-        each.deleted
-        for each in _entries(tx, _latest(_of_ids(tx, org_id, [("account", account_id)])))
-    )
+    entries = _entries(tx, _latest(_of_ids(tx, org_id, [("account", account_id)])))
+    return any(each.deleted for each in entries) or bool(anonymous_ids(tx, org_id, [account_id]))
 
 
 def refuse_offboarded(tx: Transaction, org_id: str, account_id: str) -> None:

@@ -2,12 +2,13 @@
 
 from collections.abc import Collection, Iterator
 
-from sqlalchemy import func, select, union
+from sqlalchemy import select, union
 
 from meterbook.books.owners.controls import load_controls
 from meterbook.books.owners.ownership import owning
 from meterbook.core.dimensions import ORG_ACCOUNT
-from meterbook.storage.schema import control_events, facts, key_digests, label_sets
+from meterbook.storage.schema import control_events, key_digests, label_sets
+from meterbook.storage.searching import uses_of_key
 from meterbook.storage.transaction import Transaction
 
 _labels, _controls = label_sets.c, control_events.c
@@ -63,17 +64,9 @@ def _named_by_calls(tx: Transaction, org_id: str, keys: set[str]) -> Iterator[tu
 
 def _sole_latest_user(tx: Transaction, org_id: str, key: str) -> str | None:
     """The account whose first call came after every other account's last."""
-    of_labels = facts.c.label_no == _labels.label_no
-    first, last = (
-        select(end(facts.c.request_ms)).where(of_labels).scalar_subquery()
-        for end in (func.min, func.max)
-    )
-    spans = select(last, first, _labels.account).where(
-        _labels.org_id == org_id, _labels.key == key, _labels.account != ORG_ACCOUNT
-    )
-    if not (found := [tuple(row) for row in tx.rows(spans) if row[0] is not None]):
+    if not (found := [use for use in uses_of_key(tx, org_id, key) if use[2] != ORG_ACCOUNT]):
         return None
-    latest: str = max(found)[2]
-    began_ms = min(first_ms for _, first_ms, account in found if account == latest)
-    is_alone = all(last_ms < began_ms for last_ms, _, account in found if account != latest)
+    latest = max((last_ms, first_ms, account) for first_ms, last_ms, account in found)[2]
+    began_ms = min(first_ms for first_ms, _, account in found if account == latest)
+    is_alone = all(last_ms < began_ms for _, last_ms, account in found if account != latest)
     return latest if is_alone else None

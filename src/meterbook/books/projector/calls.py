@@ -2,17 +2,14 @@
 
 from collections.abc import Collection, Iterable
 
-from msgspec import Struct
-
 from meterbook.books.ledger.booking import Arriving, load_change_set
-from meterbook.books.ledger.change_set import Cause
 from meterbook.books.projector.witnesses import judged
 from meterbook.core.execution import Execution
 from meterbook.core.prices.rates import RateCard
 from meterbook.core.times import HOUR_MS
-from meterbook.storage.execution_rows import response_key
 from meterbook.storage.log.head import Head
-from meterbook.storage.responses import by_response, with_rivals
+from meterbook.storage.responses import Reply, Response, by_response, with_rivals
+from meterbook.storage.row import Cause
 from meterbook.storage.transaction import Transaction
 
 # Where a vendor reuses an id, a change is followed this far in time. The witnesses of one more
@@ -21,15 +18,6 @@ _REACH_MS = 3 * HOUR_MS
 _LOADED_MS = _REACH_MS + HOUR_MS
 # Past this many executions with one id, they are judged once, after all the changes.
 _JUDGED_AT_ONCE_MAX = 64
-
-
-class Reply(Struct, gc=False):
-    """What is known of a witness before it is decided."""
-
-    org_id: str
-    response_id: str
-    source: str
-    event_ms: int
 
 
 class Calls:
@@ -49,18 +37,21 @@ class Calls:
             Reply(e.org_id, e.response_id, e.dimensions.source, e.event_time) for e in changing
         )
         self._times = _contested(tx, [each for each in (*stored, *replies) if each.response_id])
-        wanted = {
-            response_key(*r): (a - _LOADED_MS, b + _LOADED_MS) for r, (a, b) in self._times.items()
-        }
+        wanted = {r: (a - _LOADED_MS, b + _LOADED_MS) for r, (a, b) in self._times.items()}
         self._latest = {e.fact_id: e for e in (*by_response(tx, wanted), *changing)}
         self._duplicates = {n for n, e in self._latest.items() if e.set_aside == "duplicate"}
-        self._members: dict[tuple[str, str], set[int]] = {each: set() for each in self._times}
+        self._members: dict[Response, set[int]] = {each: set() for each in self._times}
         for e in self._latest.values():
             self._members.get((e.org_id, e.response_id), set()).add(e.fact_id)
         self.change_set = load_change_set(tx, head, self._latest.values(), arriving, cards)
 
     def latest(self, fact_id: int) -> Execution:
         return self._latest[fact_id]
+
+    def loaded_ids(self) -> set[str]:
+        """The ids of every event, request and response through which a change can spread."""
+        ids = {each for e in self._latest.values() for each in (e.event_id, e.request_id)}
+        return ids | self.change_set.request_ids() | {response for _, response in self._times}
 
     def was_set_aside(self, fact_id: int) -> bool:
         """Whether another witness counted in its place before these changes."""
@@ -83,7 +74,7 @@ class Calls:
             if len(members) > _JUDGED_AT_ONCE_MAX:
                 self._book(self._judged(response))
 
-    def _judged(self, response: tuple[str, str]) -> list[Execution]:
+    def _judged(self, response: Response) -> list[Execution]:
         """Those of a response's executions that must change."""
         first_ms, last_ms = self._times[response]
         return [
@@ -99,19 +90,16 @@ class Calls:
             self._latest[new.fact_id] = new
 
 
-def _contested(tx: Transaction, replies: list[Reply]) -> dict[tuple[str, str], tuple[int, int]]:
+def _contested(tx: Transaction, replies: list[Reply]) -> dict[Response, tuple[int, int]]:
     """The responses that several sources report, each with the first and last of these times."""
-    keys = [response_key(each.org_id, each.response_id, each.source) for each in replies]
-    at_times = zip(keys, [each.event_ms for each in replies], strict=True)
-    stored, sources = with_rivals(tx, at_times, _LOADED_MS), dict[tuple[str, str], str]()
-    contested = {
-        response
-        for reply, key in zip(replies, keys, strict=True)
-        if sources.setdefault(response := (reply.org_id, reply.response_id), reply.source)
-        != reply.source
-        or key in stored
-    }
-    times: dict[tuple[str, str], tuple[int, int]] = {}
+    contested = with_rivals(tx, replies, _LOADED_MS)
+    if len({reply.source for reply in replies}) > 1:
+        sources: dict[Response, str] = {}
+        for reply in replies:
+            response = reply.org_id, reply.response_id
+            if sources.setdefault(response, reply.source) != reply.source:
+                contested.add(response)
+    times: dict[Response, tuple[int, int]] = {}
     for reply in replies if contested else ():
         if (response := (reply.org_id, reply.response_id)) in contested:
             first_ms, last_ms = times.get(response, (reply.event_ms, reply.event_ms))

@@ -5,6 +5,7 @@ from copy import copy
 from operator import attrgetter
 
 import msgspec
+from msgspec import Struct, structs
 
 from meterbook.books.owners.ownership import Claim, Control, in_force, judge
 from meterbook.books.prices.price_book import PriceBook
@@ -21,7 +22,7 @@ from meterbook.protocols.address import is_free_path
 _NOTHING_USED = Usage(0, 0, 0, 0, 0, 0, 0, "measured")
 
 
-# Nothing else in an event bears on its labels or its owner, apart from the fields in `_kind_of`.
+# Nothing else in an event bears on its labels or its owner, apart from its time.
 _OF_ONE_CALL = """event_id request_id revision event_time occurred_at ttft_ms latency_ms error_code
     error_message total_tokens input_tokens output_tokens reasoning_tokens cached_input_tokens
     cache_read_input_tokens cache_creation_input_tokens cache_creation_1h_input_tokens
@@ -33,6 +34,14 @@ _shared_fields = attrgetter(
 )
 
 
+class Labelled(Struct, eq=False, gc=False):
+    """Events that are alike share one, so it is compared by identity."""
+
+    dimensions: Dimensions
+    claim: Claim
+    verdict: Verdict
+
+
 class Labeller:
     """Decides the owner and the dimensions once for all the events of a page that are alike."""
 
@@ -40,12 +49,14 @@ class Labeller:
         self, controls: Mapping[tuple[str, str], Sequence[Control]], trust_unknown: bool
     ) -> None:
         self.controls, self._trust_unknown = controls, trust_unknown
-        self._decided: dict[object, tuple[Dimensions, Claim, Verdict]] = {}
+        self._decided: dict[object, Labelled] = {}
 
-    def label(self, event: UsageEvent, event_ms: int) -> tuple[Dimensions, Claim, Verdict]:
+    def label(self, event: UsageEvent, event_ms: int) -> Labelled:
         key = event.virtual_key_id or ""
         controls = self.controls.get((event.org_id, key), ())
-        kind = _kind_of(event, controls, event_ms)
+        kind = _shared_fields(event)
+        if controls:
+            kind = kind, in_force(controls, event.binding_id or "", event_ms)
         if (decided := self._decided.get(kind)) is None:
             claim = _claim_of(event)
             owner, verdict = judge(key, claim, event_ms, controls, self._trust_unknown)
@@ -56,22 +67,15 @@ class Labeller:
                 upstream=owner.credential_id,
                 outcome=outcome_of(event),
             )
-            decided = self._decided[kind] = dimensions, claim, verdict
+            decided = self._decided[kind] = Labelled(dimensions, claim, verdict)
         return decided
-
-
-def _kind_of(event: UsageEvent, controls: Sequence[Control], event_ms: int) -> object:
-    return (
-        _shared_fields(event),
-        in_force(controls, event.binding_id or "", event_ms) if controls else None,
-    )
 
 
 def first_projection(
     fact_id: int, event: UsageEvent, labeller: Labeller, prices: PriceBook
 ) -> Execution:
     (event_ms, occurred_ms), usage = times_of(event), usage_of(event)
-    dimensions, claim, verdict = labeller.label(event, event_ms)
+    dimensions, claim, verdict = structs.astuple(labeller.label(event, event_ms))
     execution = Execution(
         dimensions=dimensions,
         usage=usage,
@@ -139,14 +143,14 @@ def _take_report(execution: Execution, event: UsageEvent, usage: Usage, prices: 
     """Set the fields that every revision replaces."""
     outcome, measured = execution.dimensions.outcome, usage.quality != "unmeasured"
     execution.revision = event.revision or 0
-    # What the first release stored has no source, and is never merged with another witness.
+    # With no source, nothing would tell its other passes from other witnesses.
     if execution.dimensions.source and not execution.response_id:
         execution.response_id = event.response_id or ""
     execution.http_status = str(event.http_status_code or "")
     execution.error_class = error_class_of(event, outcome)
     execution.error_code = str(event.error_code or "")
-    execution.ttft_ms = _whole_ms(event.ttft_ms)
-    execution.latency_ms = _whole_ms(event.latency_ms)
+    execution.ttft_ms = whole_ms(event.ttft_ms)
+    execution.latency_ms = whole_ms(event.latency_ms)
     if outcome == "rejected":
         usage = _NOTHING_USED._replace(summed_calls=usage.summed_calls)
     execution.usage = usage
@@ -163,6 +167,6 @@ def _take_report(execution: Execution, event: UsageEvent, usage: Usage, prices: 
         settle(execution, event, prices)
 
 
-def _whole_ms(duration_ms: float | None) -> int:
+def whole_ms(duration_ms: float | None) -> int:
     """0 means unknown, so a real duration is never rounded down to it."""
     return (round(duration_ms) or 1) if duration_ms and duration_ms > 0 else 0

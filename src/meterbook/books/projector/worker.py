@@ -2,13 +2,11 @@
 
 import logging
 import time
-from collections.abc import Collection
 
 from msgspec.structs import replace
 from sqlalchemy import update
 
 from meterbook.books.projector.page import Page, decide_page, load_waiting, store_page
-from meterbook.books.projector.turns import EarlierPageFailed, Turn
 from meterbook.core.errors import BadInput, Unavailable
 from meterbook.core.events.decoding import decode_checked
 from meterbook.core.events.event import times_of
@@ -23,14 +21,16 @@ from meterbook.storage.event_queue import (
     store_failures,
     waiting_among,
 )
-from meterbook.storage.log.head import begin_booking, read_head
+from meterbook.storage.log.head import begin_booking, lock_head, read_head
 from meterbook.storage.raw_events import json_of, last_stored_id
 from meterbook.storage.schema import projector_tasks
+from meterbook.storage.searching import has_rows_after
 from meterbook.storage.transaction import Transaction
 
-PAGE_SIZE = 2_000
+PAGE_SIZE = 5_000
 PAGE_BYTES_MAX = 16 * 2**20
 FAILURES_MAX = 20
+_ALL_ORGS = (0, 1)
 
 _log = logging.getLogger(__name__)
 _task = projector_tasks.c
@@ -42,16 +42,18 @@ def retry_delay_ms(failures: int) -> int:
     return 10 * MINUTE_MS if failures <= 10 else HOUR_MS
 
 
-def project_page(db: Database, clock: Clock, page_size: int = PAGE_SIZE) -> int:
-    """Project the next page of raw events, and return how many there were."""
+def project_page(
+    db: Database, clock: Clock, page_size: int = PAGE_SIZE, share: tuple[int, int] = _ALL_ORGS
+) -> int:
+    """Project the next page of raw events, and return how many there were.
+
+    Several projectors divide the orgs. `share` is this one's place among them, and their number.
+    """
     with db.read() as tx:
-        ods_ids = _next_page(tx, clock(), page_size if db.has_one_writer else 1)
-    if not ods_ids:
-        return 0
-    if db.has_one_writer:
+        ods_ids = next_due(tx, clock(), page_size, PAGE_BYTES_MAX, share)
+    if ods_ids:
         _project_or_isolate(db, ods_ids, clock)
-        return len(ods_ids)
-    return _project_in_turn(db, clock, page_size)
+    return len(ods_ids)
 
 
 def project_all(db: Database, clock: Clock) -> None:
@@ -60,60 +62,15 @@ def project_all(db: Database, clock: Clock) -> None:
         last_id = last_stored_id(tx)
     while True:
         with db.read() as tx:
-            if min(_next_page(tx, clock(), 1), default=last_id + 1) > last_id:
+            if min(next_due(tx, clock(), 1, 0, _ALL_ORGS), default=last_id + 1) > last_id:
                 return
-        if not project_page(db, clock):
-            time.sleep(0.02)  # another projector has the rest
+        project_page(db, clock)
 
 
 def record_idle_scan(db: Database, now_ms: int) -> None:
     """Show that the projector is alive while there is nothing to do."""
     with db.write(background=True) as tx:
         tx.execute(update(projector_tasks).values(last_scanned_at=now_ms))
-
-
-def _next_page(
-    tx: Transaction, now_ms: int, page_size: int, taken: Collection[int] = ()
-) -> list[int]:
-    page: list[int] = []
-    page_bytes = 0
-    for ods_id, _, _, size_bytes in next_due(tx, now_ms, page_size, taken):
-        page_bytes += size_bytes
-        if page and page_bytes > PAGE_BYTES_MAX:
-            break
-        page.append(ods_id)
-    return page
-
-
-def _project_in_turn(db: Database, clock: Clock, page_size: int) -> int:
-    started_ns, turn = time.perf_counter_ns(), None
-    try:
-        with db.write(background=True) as tx:
-            turn = Turn(
-                db, tx, clock, lambda aside, taken: _next_page(aside, clock(), page_size, taken)
-            )
-            if not turn.ods_ids:
-                return 0
-            pages = turn.project()
-            committing_ns = time.perf_counter_ns()
-            for page in pages:
-                _record_page(tx, page, clock(), started_ns)
-        locked_ns = turn.locked_ns + time.perf_counter_ns() - committing_ns
-        with db.write_aside() as aside:
-            _record_lock(aside, locked_ns)
-    except EarlierPageFailed:
-        pass
-    except Unavailable:
-        raise
-    except Exception:
-        if turn is None:
-            raise
-        # The first page that waits is taken, which may be an earlier one that failed too.
-        with db.read() as tx:
-            first_ids = _next_page(tx, clock(), page_size)
-        if first_ids:
-            _project_or_isolate(db, first_ids, clock)
-    return len(turn.ods_ids) if turn else 0
 
 
 def _project_or_isolate(db: Database, ods_ids: list[int], clock: Clock) -> None:
@@ -127,7 +84,7 @@ def _project_or_isolate(db: Database, ods_ids: list[int], clock: Clock) -> None:
         cause = describe(error)
     if len(ods_ids) == 1:
         with db.write(background=True) as tx:
-            tx.keep_projectors_out()
+            lock_head(tx)
             _record_failures(tx, {ods_ids[0]: cause}, clock())
     else:
         middle = len(ods_ids) // 2
@@ -136,17 +93,18 @@ def _project_or_isolate(db: Database, ods_ids: list[int], clock: Clock) -> None:
 
 
 def _project(db: Database, ods_ids: list[int], clock: Clock) -> None:
-    """It is decided before the lock is taken, and again if anyone has held that meanwhile."""
+    """It is decided before the lock is taken, and again if its orgs may have changed meanwhile."""
     started_ns = time.perf_counter_ns()
     with db.read() as tx:
-        page = decide_page(tx, read_head(tx), load_waiting(tx, ods_ids))
+        seen, waiting = read_head(tx), load_waiting(tx, ods_ids)
+        page = decide_page(tx, replace(seen), waiting)
     with db.write(background=True) as tx:
-        head, locked_ns = begin_booking(tx, clock), time.perf_counter_ns()
-        if page.change_set.head.lock_count + 1 != head.lock_count:
+        head, locked_ns = begin_booking(tx, clock, is_counted=False), time.perf_counter_ns()
+        org_ids = {event.org_id for event in waiting.events}
+        if head.lock_count != seen.lock_count or has_rows_after(tx, seen.event_seq, org_ids):
             page = decide_page(tx, replace(head), load_waiting(tx, ods_ids))
         if page.ods_ids:  # unless all of them failed, or another process got here first
-            page.change_set.follow(head)
-            store_page(tx, page)
+            store_page(tx, page, head)
         _record_page(tx, page, clock(), started_ns)
         _record_lock(tx, time.perf_counter_ns() - locked_ns)
 

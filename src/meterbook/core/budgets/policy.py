@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 
 from meterbook.core.budgets.budget import Budget
 from meterbook.core.budgets.keys import IssuedKey
+from meterbook.core.digests import erased_digest
 from meterbook.core.prices.finder import OwnPrice, Terms
 from meterbook.core.text import Id
 from meterbook.core.times import LAST_MS
@@ -35,6 +36,15 @@ class People(Struct):
 
     owners: dict[str, list[tuple[int, str]]] = {}
     offboarded: frozenset[str] = frozenset()
+    # Digests of the erased accounts' ids, and of their keys' ids.
+    erased: frozenset[str] = frozenset()
+
+    def has_left(self, org_id: str, account_id: str, key_id: str = "") -> bool:
+        return account_id in self.offboarded or bool(
+            self.erased
+            and {erased_digest(org_id, "account", account_id), erased_digest(org_id, "key", key_id)}
+            & self.erased
+        )
 
     def owner_of(self, key_id: str, reported: str, at_ms: int) -> str:
         for from_ms, owner in self.owners.get(key_id, ()):

@@ -2,6 +2,7 @@
 
 import re
 from decimal import Decimal
+from functools import lru_cache
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -10,7 +11,7 @@ from meterbook.core.errors import BadInput
 from meterbook.core.money import AMOUNT_MICROS_MAX
 from meterbook.core.tags import TAGS_MAX
 from meterbook.core.text import Id, Name
-from meterbook.core.times import parse_time
+from meterbook.core.times import LAST_MS, parse_time
 from meterbook.core.units import Quantity
 
 YEAR_2000_MS = 946_684_800_000
@@ -144,12 +145,16 @@ def source_of(event: UsageEvent) -> str:
 
 def times_of(event: UsageEvent) -> tuple[int, int]:
     """The event's `event_time` and `occurred_at`, in milliseconds."""
-    event_ms = _instant("event_time", event.event_time)
+    event_ms = event.event_time
+    if type(event_ms) is not int or not YEAR_2000_MS <= event_ms <= LAST_MS:
+        event_ms = _instant("event_time", event_ms)
     if not event.occurred_at or event.occurred_at == event.event_time:
         return event_ms, event_ms
     return event_ms, _instant("occurred_at", event.occurred_at)
 
 
+# A page asks for the times of each of its events more than once.
+@lru_cache(maxsize=16_384)
 def _instant(field: str, value: int | str) -> int:
     if not value:
         raise BadInput(f"{field}: is required")

@@ -170,8 +170,12 @@ def band_no(card: RateCard, usage: Usage) -> int:
 def _plain_micros(card: RateCard, usage: Usage) -> int:
     """What `work_out` gives for a call that has only tokens, as most do, but many times faster."""
     rates, denominator = card.plain_fractions[band_no(card, usage)]
-    micros, rest = divmod(sum(plain_weights(rates, usage)) + rates[6], denominator)
-    return int(micros + (2 * rest + micros % 2 > denominator))
+    return half_even(sum(plain_weights(rates, usage)) + rates[6], denominator)
+
+
+def half_even(numerator: int, denominator: int) -> int:
+    whole, rest = divmod(numerator, denominator)
+    return whole + (2 * rest + whole % 2 > denominator)
 
 
 def plain_weights(rates: Sequence[int], usage: Usage) -> list[int]:

@@ -54,6 +54,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     log_level: str = "info"
     archive_dir: str | None = None
     archive_after_days: Annotated[int, Meta(ge=1, le=36_500)] | None = None
+    raw_days: Annotated[int, Meta(ge=1, le=36_500)] | None = None
     read_database: str | None = None
     clickhouse: str | None = None
     clickhouse_cluster: Annotated[str, Meta(pattern=r"^[\w.{}-]+$", examples=["main"])] | None = (

@@ -16,6 +16,7 @@ from meterbook.ingest.collector.ingest import objection_to
 from meterbook.ingest.collector.raw import on_one_line, raw_events, shown_to
 from meterbook.storage.database import Database
 from meterbook.storage.event_queue import try_again, with_status
+from meterbook.storage.log.head import lock_head
 from meterbook.storage.raw_events import json_of
 from meterbook.storage.schema import conflicts, failures
 
@@ -91,7 +92,7 @@ def replay_dead_letters(
     result, after = Replayed(), 0
     while True:
         with db.write(background=True) as tx:
-            tx.keep_projectors_out()
+            lock_head(tx)
             dead = with_status("dead_letter", after, org_id).where(*chosen)
             ods_ids = tx.values(dead.limit(PAGE_SIZE_MAX))
             raws = json_of(tx, ods_ids)
@@ -135,7 +136,7 @@ def list_conflicts(
             revision=row.revision,
             first_seen_at=to_datetime(row.first_seen_ms),
             copies=row.copies,
-            stored=shown_to(scope, stored[row.ods_id]),
+            stored=shown_to(scope, stored.get(row.ods_id)),
             copy=shown_to(scope, on_one_line(row.raw_event_json)),
         )
         for row in rows

@@ -23,11 +23,12 @@ from meterbook.core.events.usage import usage_of
 from meterbook.core.money import EXACT
 from meterbook.core.scope import SENDERS, Scope
 from meterbook.core.times import DAY_MS
+from meterbook.ingest.collector.anonymous import anonymous_copies
 from meterbook.ingest.collector.key_digests import key_digest_of, note_key_digests
 from meterbook.ingest.collector.provider_usage import take_provider_usage
 from meterbook.ingest.collector.senders import SenderId, note_arrivals
 from meterbook.storage.database import Database
-from meterbook.storage.event_keys import Key, add_keys, keys_of
+from meterbook.storage.event_keys import ERASED, Key, add_keys, keys_of
 from meterbook.storage.event_queue import Failure, enqueue, has_pending, store_failures
 from meterbook.storage.imports import ImportName, note_holders, open_imports
 from meterbook.storage.installation import read_installation
@@ -46,6 +47,7 @@ class _Arrival(Struct, gc=False):
     event_id: str
     revision: int
     event_time: int
+    event: UsageEvent
     json: str
     fingerprint: int
     place: int
@@ -139,6 +141,7 @@ def _arrival(place: int, decoded: Decoded, currency: str, now_ms: int) -> _Arriv
         event.event_id,
         event.revision or 0,
         event_ms,
+        event,
         decoded.copy,
         _fingerprint(event, currency),
         place,
@@ -190,6 +193,8 @@ def _store(
     tx: Transaction, arrivals: list[_Arrival], import_nos: dict[int, int], now_ms: int
 ) -> list[_Arrival]:
     """Return those that are new."""
+    for place, json in anonymous_copies(tx, [arrival.event for arrival in arrivals]).items():
+        arrivals[place].json, arrivals[place].event_id = json, decode_checked(json).event_id
     ids = tx.next_ids(raw_batches, len(arrivals))
     numbered = list(zip(range(len(ids)), ids, arrivals, strict=True))
     keys = [((a.org_id, a.event_id), a.revision, n, a.fingerprint) for _, n, a in numbered]
@@ -224,7 +229,7 @@ def _count_conflicts(
         first, fingerprint = firsts[arrival.key], arrival.fingerprint
         if first.ignores_extras and fingerprint != first.fingerprint:
             fingerprint = _fingerprint(decode_checked(arrival.json), currency, with_extras=False)
-        if first.fingerprint not in (fingerprint, *arrival.released_fingerprints):
+        if first.fingerprint not in (ERASED, fingerprint, *arrival.released_fingerprints):
             copies.setdefault((first.ods_id, arrival.fingerprint), []).append(arrival)
     rows = [
         (*conflict, *same[0].key, now_ms, same[0].json, len(same))

@@ -4,12 +4,12 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from sqlalchemy import func, select
 
-from meterbook.core.errors import Conflict
+from meterbook.core.errors import Conflict, Unavailable
 from meterbook.core.system.syncing import sync_folder
 from meterbook.core.times import to_datetime
 from meterbook.ops.backups.manifest import (
@@ -20,7 +20,6 @@ from meterbook.ops.backups.manifest import (
     read_manifest,
     write_manifest,
 )
-from meterbook.ops.upgrading.raw_files import convert_raw_files
 from meterbook.ops.upgrading.upgrade import upgrade
 from meterbook.ops.verify.invariants import find_breaches
 from meterbook.storage import schema
@@ -35,7 +34,7 @@ from meterbook.storage.transaction import Transaction
 # Books that have none of these have only been started, and a restore may replace them.
 _SIGNS_OF_USE = (
     schema.event_keys,
-    schema.ledger,
+    schema.book_rows,
     schema.control_events,
     schema.prices,
     schema.directory,
@@ -69,6 +68,13 @@ def make_backup(
             for name in (*read_manifest(Folder(made)).sha256, MANIFEST_FILE):
                 target.upload(made / name, name)
     return breach
+
+
+def note_backup(db: Database, place: Place) -> None:
+    """So that an erasure can name it. A replica cannot be told."""
+    with suppress(Unavailable), db.write() as tx:
+        where = place.path.resolve() if isinstance(place, Folder) else place
+        tx.insert_new(schema.backups, [(str(where),)])
 
 
 def _write(db: Database, folder: Path, now_ms: int) -> str | None:
@@ -115,15 +121,17 @@ def restore_backup(backup: Path, db: Database) -> str | None:
     with tempfile.TemporaryDirectory(prefix=".restoring-", dir=db.archive.folder) as scratch:
         # A copy, since an older backup must be migrated, and the backup itself never changes.
         shutil.copyfile(backup / BOOKS_FILE, Path(scratch) / BOOKS_FILE)
+        (Path(scratch) / SEGMENT_FOLDER).mkdir()
+        for file in (backup / SEGMENT_FOLDER).glob("*.parquet"):
+            (Path(scratch) / SEGMENT_FOLDER / file.name).symlink_to(file.resolve())
         with closing(_open(Path(scratch))) as copy:
             upgrade(copy)
-            _copy_files(copy, Archive(backup / SEGMENT_FOLDER), db.archive)
+            _copy_files(copy, copy.archive, db.archive)
             with copy.read() as source, db.write_alone() as tx:
                 tx.keep_writers_out(schema.metadata.sorted_tables)
                 _refuse_if_used(tx)
                 _copy_tables(source, tx)
                 tx.execute(schema.installation.update().values(segment_folder=str(db.archive)))
-    convert_raw_files(db)
     return _first_breach(db)
 
 
@@ -140,8 +148,8 @@ def _copy_tables(source: Transaction, target: Transaction) -> None:
     for table in schema.metadata.sorted_tables:
         if table not in _SIGNS_OF_USE:
             target.execute(table.delete())
-        if table in (schema.clickhouse_loads, schema.page_claims):
-            continue  # these are about what the original is doing
+        if table is schema.clickhouse_loads:
+            continue  # it is about what the original is doing
         for page in source.pages(select(table), 2_000):
             target.insert(table, [tuple(row) for row in page])
         # The ids of archived events must not be given again.

@@ -2,9 +2,12 @@
 
 import fnmatch
 import logging
+from contextlib import suppress
 from datetime import UTC, datetime
 
-from meterbook.core.errors import BadInput
+from sqlalchemy import select
+
+from meterbook.core.errors import BadInput, MeterbookError
 from meterbook.core.system.settings import Settings
 from meterbook.core.text import describe
 from meterbook.core.times import (
@@ -21,6 +24,7 @@ from meterbook.ops.backups.manifest import MANIFEST_FILE, Manifest, read_manifes
 from meterbook.ops.pipeline.worker import Worker
 from meterbook.storage.database import Database
 from meterbook.storage.places import Folder, Place, place_at
+from meterbook.storage.schema import backups
 
 _NAME = "meterbook-%Y%m%dT%H%M%SZ"
 _PATTERN = f"meterbook-{'[0-9]' * 8}T{'[0-9]' * 6}Z"
@@ -40,6 +44,19 @@ def last_backup_ms(place: Place, now_ms: int) -> int:
         if made_ms <= now_ms + HOUR_MS and (place / name).read(MANIFEST_FILE):
             return made_ms
     return 0
+
+
+def known_backups(db: Database, settings: Settings) -> list[str]:
+    """Those in `backup_dir`, and wherever else one was made. Some may have been moved since."""
+    with db.read() as tx:
+        found = set(tx.values(select(backups.c.place)))
+    with suppress(MeterbookError):
+        if place := backup_place(settings):
+            found = {each for each in found if not each.startswith(f"{place}/")}
+            found.update(
+                str(place / name) for name in fnmatch.filter(place.names(), f"{_PATTERN}*")
+            )
+    return sorted(found)
 
 
 class BackingUp(Worker):

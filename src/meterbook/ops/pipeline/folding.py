@@ -1,13 +1,11 @@
-"""Keeps the rollups current, and the log sealed and archived."""
+"""Keeps the rollups current."""
 
-import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from sqlalchemy import select
 
 from meterbook.core.text import describe
-from meterbook.core.times import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS, Clock
-from meterbook.ops.archive.archiving import Archived, archive_steps
+from meterbook.core.times import SECOND_MS, Clock
 from meterbook.ops.pipeline.loading import Loading
 from meterbook.ops.pipeline.worker import Worker
 from meterbook.reports.rollups import runner
@@ -15,35 +13,23 @@ from meterbook.reports.rollups.kinds import ROLLUPS
 from meterbook.reports.rollups.rollup import Rollup
 from meterbook.storage.database import Database
 from meterbook.storage.log.head import read_head
-from meterbook.storage.log.sealing import seal_next
 from meterbook.storage.schema import checkpoints
 
 # Answers are current without the rollups, so under load they wait for a page worth folding.
 _FOLD_WHEN_BUSY_MS = SECOND_MS
 _QUIET_MS = 400
 _FOLD_RETRY_MS = 5 * SECOND_MS
-_ARCHIVE_EVERY_MS = 12 * HOUR_MS
-_SEAL_EVERY_MS = 2 * SECOND_MS
-
-_log = logging.getLogger(__name__)
 
 
 class Folding(Worker):
-    def __init__(self, db: Database, clock: Clock, archive_after_days: int | None = None) -> None:
+    def __init__(self, db: Database, clock: Clock) -> None:
         super().__init__(db, clock)
-        self._archive_after_days = archive_after_days
         self._seen_seq = self._grew_ms = 0
         self._failing: set[str] = set()
         self._behind: set[str] = set()
         self._pages = runner.Pages()
-        self._archiving: Iterator[None] | None = None
-        self._loading = Loading(db, clock) if db.clickhouse else None
 
     def step(self) -> bool:
-        has_more = self._loading.step() if self._loading else self._fold()
-        return self._keep_files() or has_more
-
-    def _fold(self) -> bool:
         with self._db.read() as tx:
             head_seq = read_head(tx).event_seq
             lags = {row.name: head_seq - row.seq for row in tx.rows(select(checkpoints))}
@@ -71,31 +57,6 @@ class Folding(Worker):
             self._failing.add(name)
             self._last_ms[name] = self._clock()
             runner.record_failure(self._db, rollup, error, self._clock())
-
-    def _keep_files(self) -> bool:
-        """A failure here holds up nothing else: the lines are still in the database."""
-        try:
-            if self._is_due("seal", MINUTE_MS if "files" in self._failing else _SEAL_EVERY_MS):
-                self._failing.discard("files")
-                if seal_next(self._db):
-                    del self._last_ms["seal"]
-                    return True
-            if (
-                self._archive_after_days
-                and not self._archiving
-                and self._is_due("archive", _ARCHIVE_EVERY_MS)
-            ):
-                before_ms = self._clock() - self._archive_after_days * DAY_MS
-                self._archiving = archive_steps(
-                    self._db, before_ms - before_ms % DAY_MS, Archived()
-                )
-            if self._archiving and next(self._archiving, "done") == "done":
-                self._archiving = None
-        except Exception as error:
-            _log.error("sealing or archiving failed", extra={"cause": describe(error)})
-            self._failing.add("files")
-            self._archiving = None
-        return self._archiving is not None
 
 
 def fold_all(

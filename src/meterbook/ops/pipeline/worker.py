@@ -24,3 +24,16 @@ class Worker(ABC):
             return False
         self._last_ms[task] = now_ms
         return True
+
+
+class InTurn(Worker):
+    """Two workers on one thread, where they would otherwise only take the GIL from each other."""
+
+    def __init__(self, first: Worker, second: Worker) -> None:
+        super().__init__(first._db, first._clock)
+        self._first, self._second = first, second
+
+    def step(self) -> bool:
+        has_more = self._first.step(), self._second.step()
+        self.rest_seconds = 0 if has_more[1] else self._first.rest_seconds
+        return any(has_more)

@@ -22,6 +22,7 @@ from meterbook.core.scope import Scope
 from meterbook.core.times import now_ms
 from meterbook.reports.budgets.spend import teams_for
 from meterbook.storage.database import Database
+from meterbook.storage.erasures import erased_in
 from meterbook.storage.installation import read_installation
 from meterbook.storage.issued_keys import limits_of
 from meterbook.storage.schema import (
@@ -50,7 +51,8 @@ def _version_at(tx: Transaction, org_id: str | None, at_ms: int) -> str:
         *(select(func.max(number)).scalar_subquery() for number in numbers),
         *(select(func.max(time)).where(time <= at_ms).scalar_subquery() for time in times),
     )
-    row = tx.row(select(*(column for column in installation.c if column.name != "probes"), *last))
+    own = (column for column in installation.c if column.name not in ("probes", "deleted_events"))
+    row = tx.row(select(*own, *last))
     return f"{digest64((org_id, *row)) % 2**64:016x}"
 
 
@@ -103,7 +105,9 @@ def _access(tx: Transaction, org_ids: Collection[str], at_ms: int) -> Access:
         access.keys |= keys
         access.revoked += [row.key_id for row in rows if row.revoked_ms]
         access.people[org_id] = People(
-            dict(_assigned(tx, org_id, but=naming)), offboarded_in(tx, org_id)
+            dict(_assigned(tx, org_id, but=naming)),
+            offboarded_in(tx, org_id),
+            erased_in(tx, org_id),
         )
     return access
 

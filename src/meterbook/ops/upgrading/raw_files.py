@@ -10,7 +10,7 @@ from typing import Any
 from sqlalchemy import select, update
 
 from meterbook.core.errors import Unavailable
-from meterbook.ops.archive.raw_events import write_file
+from meterbook.ops.archive.archiving import write_file
 from meterbook.storage.database import Database
 from meterbook.storage.migrations.raw_events_0003 import spelled_out
 from meterbook.storage.parquet import read_rows

@@ -1,32 +1,37 @@
 """Upgrades stored books: the schema, and then whatever takes more than SQL to convert."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 
 from msgspec import structs
-from sqlalchemy import select
+from sqlalchemy import delete, select, update
 
-from meterbook.books.ledger.booking import load_change_set, store_change_set
+from meterbook.books.ledger.booking import load_change_set
 from meterbook.books.ledger.contributions import Contribution, contributions
 from meterbook.books.ledger.delta import Delta
 from meterbook.core.dimensions import BOUNDED, LABELS
+from meterbook.core.errors import Unavailable
 from meterbook.core.execution import labels_of
 from meterbook.core.measures import Sums
 from meterbook.core.request import deciding, is_refused_upstream
 from meterbook.core.times import DAY_MS, now_ms
+from meterbook.ops.archive.archiving import shrink
 from meterbook.ops.pipeline.folding import fold_all
-from meterbook.ops.upgrading.executions import convert_executions
 from meterbook.ops.upgrading.rate_cards import convert_cards
 from meterbook.ops.upgrading.raw_files import convert_raw_files
+from meterbook.ops.upgrading.rows import convert_rows
+from meterbook.reports.rollups.kinds import MONEY_OVERVIEW
 from meterbook.storage import lookup
+from meterbook.storage.appending import NOW
 from meterbook.storage.database import Database
-from meterbook.storage.log.append import NOW
 from meterbook.storage.log.head import lock_head
+from meterbook.storage.log.loads import forget_loads
 from meterbook.storage.migrate import migrate
 from meterbook.storage.orgs import all_org_ids, is_of
 from meterbook.storage.overflow import is_full, with_other
-from meterbook.storage.schema import facts
+from meterbook.storage.schema import book_rows, checkpoints, log_head
 from meterbook.storage.searching import failed_without_usage
 from meterbook.storage.transaction import Transaction
 from meterbook.storage.upgrade_progress import report_step, showing_progress
@@ -35,21 +40,35 @@ _REQUESTS_PER_PAGE = 2_000
 
 
 def upgrade(db: Database) -> None:
-    if migrate(db, _convert):
-        # Otherwise every answer would read the new lines until a server had folded them.
-        with showing_progress():
+    unneeded: list[str] = []
+    if migrate(db, partial(_convert, unneeded)):
+        with showing_progress(), suppress(Unavailable):
+            for file_name in unneeded:
+                db.archive.remove(file_name)
+            report_step("Giving the freed space back")
+            for _ in shrink(db):
+                pass
+            # Otherwise every answer would read the new lines until a server had folded them.
             fold_all(db, now_ms, partial(report_step, "Bringing the statistics up to date"))
     convert_raw_files(db)
 
 
-def _convert(tx: Transaction, old_version: str) -> None:
+def _convert(unneeded: list[str], tx: Transaction, old_version: str) -> None:
+    if tx.row(select(log_head)) is None:
+        return  # the books were never begun
     convert_cards(tx)
+    unneeded += convert_rows(tx, is_first_format=old_version == "0001")
+    forget_loads(tx)
     if old_version == "0001":
+        # Its events have gained the kinds of spend, which only this rollup has.
+        tx.execute(delete(MONEY_OVERVIEW.table))
+        tx.execute(
+            update(checkpoints).where(checkpoints.c.name == MONEY_OVERVIEW.name).values(seq=0)
+        )
         for org_id in all_org_ids(tx):
             if any(is_full(tx, org_id, name) for name in BOUNDED):
                 _log_exact_labels(tx, org_id)
         _settle_failed_calls(tx)
-        convert_executions(tx)
 
 
 def _settle_failed_calls(tx: Transaction) -> None:
@@ -71,13 +90,15 @@ def _settle_failed_calls(tx: Transaction) -> None:
                 moves = Delta()
                 moves.lines[NOW, labels_of(e)] = Sums(user_pending=-1)
                 change_set.log_moves(e, moves, "upgrade")
-        store_change_set(tx, change_set)
+        change_set.rows.store(tx)
 
 
 def _log_exact_labels(tx: Transaction, org_id: str) -> None:
     """Version 1 wrote `(other)` into the log itself. Append lines that move to the true values."""
-    first_days = select(facts.c.request_ms // DAY_MS * DAY_MS).distinct()
-    days = tx.values(first_days.where(is_of(facts.c.org_no, [org_id]), facts.c.request_no != 0))
+    first_days = select(book_rows.c.request_ms // DAY_MS * DAY_MS).distinct()
+    days = tx.values(
+        first_days.where(is_of(book_rows.c.org_no, [org_id]), book_rows.c.request_ms != 0)
+    )
     for done, start_ms in enumerate(sorted(days)):
         report_step("Restoring the values that were logged as (other)", done / len(days))
         requests = contributions(tx, org_id, start_ms, start_ms + DAY_MS, with_kinds=False)
@@ -94,4 +115,4 @@ def _relabel(tx: Transaction, requests: Sequence[Contribution]) -> None:
         for (booked_ms, labels), sums in request.delta.lines.items():
             moves.move(structs.astuple(sums), (booked_ms, logged[labels]), (booked_ms, labels))
         change_set.log_moves(request.members[0], moves, "upgrade")
-    store_change_set(tx, change_set)
+    change_set.rows.store(tx)

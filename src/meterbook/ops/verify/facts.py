@@ -4,28 +4,31 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from sqlalchemy import and_, exists, func, or_, select, union_all
+from sqlalchemy import exists, func, or_, select, union_all
 
 from meterbook.core.errors import MeterbookError
 from meterbook.core.events.decoding import decode_checked
 from meterbook.storage.event_keys import keys_of
 from meterbook.storage.event_queue import is_unprojected, unprojected_among
-from meterbook.storage.execution_rows import HAS_LABELS, NET_MICROS
+from meterbook.storage.execution_rows import HAS_LABELS, IS_CURRENT, NET_MICROS
 from meterbook.storage.orgs import org_id_of
 from meterbook.storage.raw_events import read_batches, stored_events
+from meterbook.storage.row import KINDS
 from meterbook.storage.schema import (
     balances,
+    book_rows,
     event_keys,
-    facts,
     failures,
+    installation,
     label_sets,
-    ledger,
     raw_archives,
     undone_events,
 )
 from meterbook.storage.transaction import Transaction
 
 _NAMED_MAX = 100
+
+_row = book_rows.c
 
 
 def events_are_projected_once(tx: Transaction) -> Iterator[str]:
@@ -35,13 +38,13 @@ def events_are_projected_once(tx: Transaction) -> Iterator[str]:
         yield f"events: {name} is neither projected, waiting nor a dead letter"
 
     keys = event_keys.c
-    highest, executions = func.max(keys.revision), func.count(facts.c.fact_id)
+    highest, executions = func.max(keys.revision), func.count(_row.fact_id)
     wrong = (
         select(func.min(keys.ods_id), executions, highest)
-        .select_from(event_keys.outerjoin(facts, facts.c.fact_id == keys.ods_id))
+        .select_from(event_keys.outerjoin(book_rows, (_row.fact_id == keys.ods_id) & IS_CURRENT))
         .where(~is_unprojected(keys.ods_id))
         .group_by(keys.digest_high, keys.digest_low)
-        .having(or_(executions != 1, func.max(facts.c.revision) != highest))
+        .having(or_(executions != 1, func.max(_row.revision) != highest))
     )
     for page in tx.pages(wrong, _NAMED_MAX):
         names = _names_of(tx, [row[0] for row in page])
@@ -49,8 +52,9 @@ def events_are_projected_once(tx: Transaction) -> Iterator[str]:
             problem = f"has {count} executions" if count != 1 else f"lacks revision {revision}"
             yield f"events: {names[ods_id]} is marked projected but {problem}"
 
-    is_undone = exists().where(undone_events.c.ods_id == facts.c.fact_id)
-    standing = select(org_id_of(facts), facts.c.event_id, facts.c.fact_id).where(~is_undone)
+    is_undone = exists().where(undone_events.c.ods_id == _row.fact_id)
+    standing = select(org_id_of(book_rows), _row.event_id, _row.fact_id)
+    standing = standing.where(IS_CURRENT, ~is_undone)
     for page in tx.pages(standing):
         found = keys_of(tx, {row[:2] for row in page})
         unprojected = unprojected_among(tx, [row[2] for row in page])
@@ -85,7 +89,8 @@ def raw_events_match_keys(tx: Transaction) -> Iterator[str]:
         tx.value(select(func.count()).select_from(table)) for table in (event_keys, undone_events)
     )
     archived = tx.value(select(func.coalesce(func.sum(raw_archives.c.events), 0)))
-    if (known := standing + undone) != kept + archived:
+    deleted = tx.value(select(installation.c.deleted_events))
+    if (known := standing + undone - deleted) != kept + archived:
         yield f"events: {known} were stored, but {kept + archived} are there or archived"
 
 
@@ -99,22 +104,25 @@ def _without_keys(tx: Transaction, raws: dict[int, str]) -> Iterator[str]:
         except ValueError:
             yield f"events: the raw event number {ods_id} cannot be read"
     found = keys_of(tx, {name[:2] for name in names.values()})
-    keys = {key.ods_id: (*name, key.revision) for name, own in found.items() for key in own}
     for ods_id, name in names.items():
-        if keys.get(ods_id) != name:
+        if (name[2], ods_id) not in [key[2:4] for key in found.get(name[:2], ())]:
             yield f"events: {name[0]}/{name[1]} has no key, so a copy of it would be stored again"
 
 
 def entries_equal_net_spend(tx: Transaction) -> Iterator[str]:
-    def total(*conditions: Any) -> Any:
-        summed = select(func.coalesce(func.sum(ledger.c.spend_delta_micros), 0))
-        return summed.where(ledger.c.fact_id == facts.c.fact_id, *conditions).scalar_subquery()
+    entries, payer = book_rows.alias(), label_sets.alias()
 
-    on_account = total(ledger.c.account_id == label_sets.c.account)
+    def total(*conditions: Any) -> Any:
+        summed = select(func.coalesce(func.sum(entries.c.amount_micros), 0))
+        own = (entries.c.fact_id == _row.fact_id, entries.c.entry_no != 0)
+        return summed.where(*own, *conditions).correlate(book_rows, label_sets).scalar_subquery()
+
+    account = select(payer.c.account).where(payer.c.label_no == entries.c.label_no)
+    on_account = total(account.correlate(entries).scalar_subquery() == label_sets.c.account)
     wrong = (
-        select(org_id_of(facts), facts.c.event_id, total(), on_account, NET_MICROS)
-        .outerjoin_from(facts, label_sets, HAS_LABELS)
-        .where(or_(total() != NET_MICROS, on_account != NET_MICROS))
+        select(label_sets.c.org_id, _row.event_id, total(), on_account, NET_MICROS)
+        .outerjoin_from(book_rows, label_sets, HAS_LABELS)
+        .where(IS_CURRENT, or_(total() != NET_MICROS, on_account != NET_MICROS))
     )
     for org_id, event_id, booked, on_its_account, net in tx.each(wrong):
         yield (
@@ -122,21 +130,17 @@ def entries_equal_net_spend(tx: Transaction) -> Iterator[str]:
             f"({on_its_account} on its account), but its net spend is {net}"
         )
 
-    is_usage = ledger.c.kind.not_in(["topup", "adjustment"])
-    unsound = or_(
-        and_(is_usage, ledger.c.balance_delta_micros != -ledger.c.spend_delta_micros),
-        and_(is_usage, ~exists().where(facts.c.fact_id == ledger.c.fact_id)),
-        and_(~is_usage, ledger.c.spend_delta_micros != 0),
-    )
-    for org_id, entry_no in tx.each(select(org_id_of(ledger), ledger.c.entry_no).where(unsound)):
-        yield f"ledger: entry {entry_no} of {org_id} has no execution, or the wrong deltas"
+    is_posted = _row.kind.in_([KINDS.index("topup"), KINDS.index("adjustment")])
+    has_execution = exists().where(entries.c.fact_id == _row.fact_id, entries.c.is_current != 0)
+    named = select(org_id_of(book_rows), _row.entry_no).where(_row.entry_no != 0)
+    for org_id, entry_no in tx.each(named.where(is_posted == has_execution)):
+        yield f"ledger: entry {entry_no} of {org_id} has no execution, or the wrong kind"
 
 
 def balances_equal_entries(tx: Transaction) -> Iterator[str]:
-    both = union_all(
-        select(balances),
-        select(org_id_of(ledger), ledger.c.account_id, -ledger.c.balance_delta_micros),
-    ).subquery()
+    booked = select(label_sets.c.org_id, label_sets.c.account, _row.amount_micros)
+    booked = booked.outerjoin_from(book_rows, label_sets, HAS_LABELS).where(_row.entry_no != 0)
+    both = union_all(select(balances), booked).subquery()
     gap, account = func.sum(both.c.balance_micros), (both.c.org_id, both.c.account_id)
     wrong = select(*account, gap).group_by(*account).having(gap != 0)
     for org_id, account_id, micros in tx.each(wrong):

@@ -4,7 +4,7 @@ from collections.abc import Generator
 
 from meterbook.core.errors import Unavailable
 from meterbook.core.times import Clock, now_ms
-from meterbook.ops.verify import counting, facts, labels, log, rollups
+from meterbook.ops.verify import amounts, counting, facts, labels, log, rollups
 from meterbook.storage.database import Database
 from meterbook.storage.log.loading import check_against_log
 
@@ -25,6 +25,8 @@ def find_breaches(db: Database, clock: Clock = now_ms) -> Generator[str, None, N
         if unreadable := list(labels.labels_are_whole(tx)):
             yield from unreadable
             return
+        yield from amounts.amounts_follow_from_events(tx)
+        yield from counting.ids_can_be_found(tx)
         yield from counting.calls_count_once(tx)
         yield from counting.undone_imports_are_gone(tx)
         yield from counting.closed_months_hold(tx)

@@ -10,14 +10,17 @@ from meterbook.books.ledger.contributions import contributions
 from meterbook.core.dimensions import LABELS, TAG_LABELS
 from meterbook.core.measures import MEASURES, MONEY_MEASURES, SUMMED_MEASURES
 from meterbook.core.times import DAY_MS, to_datetime
+from meterbook.storage.execution_rows import IS_CURRENT
+from meterbook.storage.ledger import count_by_booking
 from meterbook.storage.log.head import read_head
 from meterbook.storage.log.reading import read_rows
 from meterbook.storage.log.scan import Basis, Scan
 from meterbook.storage.log.shape import Shape
 from meterbook.storage.orgs import org_id_of
-from meterbook.storage.schema import facts, ledger, log, raw_archives, segments
+from meterbook.storage.schema import book_rows, raw_archives, segments
 from meterbook.storage.transaction import Row, Transaction
 
+_row = book_rows.c
 _KEY = ("booked_ms", *LABELS, *TAG_LABELS)
 _CHECKED = [(place, name) for place, name in enumerate(MEASURES) if name in SUMMED_MEASURES]
 
@@ -26,20 +29,21 @@ def files_match_checksums(tx: Transaction) -> Iterator[str]:
     for table in (segments, raw_archives):
         for file in tx.rows(select(table)):
             if not tx.archive.is_sound(file):
-                is_a_copy = table is segments and file.state == "sealed"
-                remedy = "meterbook archive writes it again" if is_a_copy else "restore it"
+                remedy = "meterbook archive writes it again" if table is segments else "restore it"
                 yield f"segment: {file.file_name} is missing or damaged; {remedy}"
 
 
 def log_has_no_gaps(tx: Transaction) -> Iterator[str]:
     head = read_head(tx)
-    by_line_no = read_rows(tx, Scan(0, head.event_seq), Shape(["line_no"], ["count(*)"]))
-    events = sum(count for line_no, count in by_line_no if line_no == 0)
-    if events != head.event_seq or (tx.value(select(func.max(log.c.event_seq))) or 0) > events:
+    firsts = select(func.count(), func.max(_row.event_seq)).where(_row.line_no == 0)
+    events, last = tx.row(firsts)
+    if events != head.event_seq or (last or 0) != events:
         yield f"log: {head.event_seq} projection events were written, but {events} are there"
-    entries, last = tx.row(select(func.count(), func.max(ledger.c.entry_no)))
+    entries, last = tx.row(select(func.count(), func.max(_row.entry_no)).where(_row.entry_no != 0))
     if entries != head.entry_no or (last or 0) != entries:
         yield f"ledger: {head.entry_no} entries were written, but {entries} are there"
+    if unlisted := entries - count_by_booking(tx):
+        yield f"ledger: {unlisted} entries would be missing from a list by booking time"
 
 
 def slots_in_log(tx: Transaction, through_seq: int, basis: Basis, slot_ms: int) -> set[Row]:
@@ -51,9 +55,9 @@ def slots_in_log(tx: Transaction, through_seq: int, basis: Basis, slot_ms: int) 
 def log_equals_facts(tx: Transaction) -> Iterator[str]:
     """Compare the log with the executions under every set of labels, one UTC day at a time."""
     head_seq = read_head(tx).event_seq
-    of_facts = select(org_id_of(facts), facts.c.request_ms // DAY_MS * DAY_MS).distinct()
+    of_facts = select(org_id_of(book_rows), _row.request_ms // DAY_MS * DAY_MS).distinct()
     days = slots_in_log(tx, head_seq, "occurred", DAY_MS)
-    days.update(map(tuple, tx.rows(of_facts.where(facts.c.request_no != 0))))
+    days.update(map(tuple, tx.rows(of_facts.where(IS_CURRENT, _row.request_no != 0))))
     for org_id, start_ms in sorted(days):
         gaps: Counter[str] = Counter()
         for request in contributions(tx, org_id, start_ms, start_ms + DAY_MS):

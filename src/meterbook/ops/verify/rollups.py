@@ -16,13 +16,13 @@ from meterbook.reports.rollups.rollup import GRAINS, KEY_SIZE, Rollup
 from meterbook.reports.rollups.runner import read_checkpoint
 from meterbook.reports.stats.planner import aggregate
 from meterbook.reports.stats.query import RangeSelection, make_query
-from meterbook.storage.execution_rows import EXECUTIONS, NET_MICROS
+from meterbook.storage.execution_rows import HAS_LABELS, IS_CURRENT, NET_MICROS
 from meterbook.storage.installation import read_installation
 from meterbook.storage.log.head import read_head
 from meterbook.storage.log.lines import Grid, pages_of_lines
 from meterbook.storage.log.scan import Basis, Scan
 from meterbook.storage.orgs import all_org_ids, is_of
-from meterbook.storage.schema import facts, label_sets, ledger
+from meterbook.storage.schema import book_rows, label_sets
 from meterbook.storage.transaction import Row, Transaction
 
 
@@ -79,15 +79,13 @@ def _folded(
 
 def overview_equals_ledger_and_requests(tx: Transaction) -> Iterator[str]:
     for org_id in all_org_ids(tx):
-        booked = select(ledger.c.account_id, func.sum(ledger.c.spend_delta_micros))
-        listed = select(label_sets.c.account, func.sum(NET_MICROS)).select_from(EXECUTIONS)
+        account, row = label_sets.c.account, book_rows.c
+        by_account = select(account).outerjoin_from(book_rows, label_sets, HAS_LABELS)
+        by_account = by_account.where(is_of(row.org_no, [org_id])).group_by(account)
+        spend = by_account.add_columns(func.sum(row.amount_micros))
         others = {
-            "the ledger": booked.where(is_of(ledger.c.org_no, [org_id])).group_by(
-                ledger.c.account_id
-            ),
-            "the request list": listed.where(is_of(facts.c.org_no, [org_id])).group_by(
-                label_sets.c.account
-            ),
+            "the ledger": spend.where(row.entry_no != 0, row.fact_id != 0),
+            "the request list": by_account.add_columns(func.sum(NET_MICROS)).where(IS_CURRENT),
         }
         amounts = {name: Counter(dict(map(tuple, tx.rows(s)))) for name, s in others.items()}
         for basis in ("occurred", "booked"):

@@ -103,7 +103,7 @@ class OrgBudgets:
             if micros:
                 spend.add(matcher.pools(tuple(values), at_ms), micros)
         if self._of_balances.names and position.entry_no < head.entry_no:
-            self._add_balances(spend, balance_changes(tx, self.org_id, position.entry_no))
+            self._add_balances(spend, balance_changes(tx, self.org_id, position.event_seq))
         return spend
 
     def held(self, tx: Transaction, now_ms: int) -> Spend:

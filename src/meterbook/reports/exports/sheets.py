@@ -31,8 +31,8 @@ from meterbook.reports.stats.query import Query, make_query
 from meterbook.reports.stats.requests import RequestChoice, request_page
 from meterbook.reports.stats.statement import Statement
 from meterbook.storage.database import Database
-from meterbook.storage.ledger import Kind
 from meterbook.storage.log.scan import Basis
+from meterbook.storage.row import Kind
 from meterbook.storage.transaction import Transaction
 
 What = Literal["requests", "executions", "ledger", "breakdown", "focus"]

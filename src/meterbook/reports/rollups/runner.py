@@ -62,8 +62,11 @@ def advance(db: Database, rollup: Rollup, now_ms: int, pages: Pages) -> int:
         rows = rollup.prepare(tx, rows)
 
     with db.write(background=True) as tx:
-        # Compare and set: if another runner or a rebuild got here first, the page is dropped.
-        if tx.execute(
+        # The page is dropped if another runner, a rebuild or an erasure was first.
+        tx.rows(
+            select(checkpoints.c.seq).where(checkpoints.c.name == rollup.name).with_for_update()
+        )
+        if read_head(tx).erasures == lines.erasures and tx.execute(
             update(checkpoints)
             .where(checkpoints.c.name == rollup.name, checkpoints.c.seq == checkpoint.seq)
             .where(checkpoints.c.generation == checkpoint.generation)

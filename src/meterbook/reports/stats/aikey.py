@@ -4,7 +4,6 @@ from datetime import date, timedelta
 from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import UNSET, Meta, Raw, Struct, UnsetType, field, structs
-from sqlalchemy import func, select
 
 from meterbook.core.errors import BadInput
 from meterbook.core.measures import Sums
@@ -16,7 +15,7 @@ from meterbook.reports.stats.query import Query, RangeSelection, Selection, make
 from meterbook.storage.database import Database
 from meterbook.storage.labels import Filters
 from meterbook.storage.orgs import all_org_ids
-from meterbook.storage.schema import facts, orgs
+from meterbook.storage.searching import span_of_requests
 from meterbook.storage.transaction import Transaction
 
 _USERS_OWN = {"user_usage_scope": ["normal"]}
@@ -136,7 +135,7 @@ def _query(
     start_ms = query.calendar.start_of(selection.start_date or last_day - timedelta(days=30))
     end_ms = query.calendar.start_of(last_day + timedelta(days=1))
     # Days without usage are left out, so only the days that have some count against the limit.
-    first_ms, last_ms = _span_of_requests(tx, org_ids)
+    first_ms, last_ms = span_of_requests(tx, org_ids)
     start_ms = max(start_ms, query.calendar.floor("day", first_ms))
     end_ms = max(start_ms, min(end_ms, query.calendar.ceiling("day", last_ms + 1)))
     scopes = _BILLED_TO_ORG if selection.scope else view.scopes
@@ -147,17 +146,6 @@ def _query(
         end_ms=end_ms,
         filters={**query.filters, **scopes},
     )
-
-
-def _span_of_requests(tx: Transaction, org_ids: tuple[str, ...]) -> tuple[int, int]:
-    of_org = (facts.c.org_no == orgs.c.org_no, facts.c.request_ms > 0)
-    ends = [
-        select(end(facts.c.request_ms)).where(*of_org).scalar_subquery()
-        for end in (func.min, func.max)
-    ]
-    spans = tx.rows(select(*ends).select_from(orgs).where(orgs.c.org_id.in_(org_ids)))
-    times = [ms for span in spans for ms in span if ms is not None]
-    return min(times, default=0), max(times, default=0)
 
 
 def _row(sums: Sums, currency: str) -> UsageRow:

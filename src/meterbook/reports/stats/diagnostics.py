@@ -179,7 +179,7 @@ def _segments(tx: Transaction, head_seq: int) -> Segments:
     files = [*of_log, *tx.rows(select(raw_archives))]
     return Segments(
         sealed=len(of_log),
-        archived=sum(segment.state != "sealed" for segment in of_log),
+        archived=len(files) - len(of_log),
         size_bytes=sum(file.size_bytes for file in files),
         unsealed_events=head_seq - max((segment.last_seq for segment in of_log), default=0),
         missing_files=len(tx.archive.lost_among(files)),

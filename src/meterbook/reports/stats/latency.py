@@ -48,8 +48,8 @@ from meterbook.storage.log.lines import distinct_values, read_arrays, read_label
 from meterbook.storage.log.reading import read_rows, split_at_watermark
 from meterbook.storage.log.scan import Scan
 from meterbook.storage.log.shape import Shape, first_of_bin
+from meterbook.storage.lookup import event_ids_of
 from meterbook.storage.overflow import with_other
-from meterbook.storage.schema import facts
 from meterbook.storage.transaction import Row, Transaction
 
 _NOTHING = Sketch(NO_SAMPLES, NO_SAMPLES)
@@ -239,6 +239,5 @@ def _lowest(tx: Transaction, scan: Scan) -> list[Point]:
 
 
 def _samples(tx: Transaction, points: list[Point]) -> list[Sample]:
-    wanted = tx.one_of(facts.c.fact_id, [point[1] for point in points])
-    event_ids = dict(map(tuple, tx.rows(select(facts.c.fact_id, facts.c.event_id).where(wanted))))
+    event_ids = event_ids_of(tx, [point[1] for point in points])
     return [Sample(event_ids[point[1]], point[3], point[4]) for point in points]

@@ -22,11 +22,11 @@ from meterbook.storage.database import Database
 from meterbook.storage.labels import holds
 from meterbook.storage.ledger import (
     EntryItem,
-    Kind,
     entries_before,
     entry_item,
 )
 from meterbook.storage.log.scan import Basis
+from meterbook.storage.row import Kind
 from meterbook.storage.schema import balances
 from meterbook.storage.transaction import Transaction
 

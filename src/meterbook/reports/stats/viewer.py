@@ -1,7 +1,7 @@
 """What the dashboard must know before it asks anything else."""
 
 from msgspec import Struct
-from sqlalchemy import exists, select
+from sqlalchemy import select
 
 from meterbook.books.owners.directory import names_for
 from meterbook.core.dimensions import CANARY
@@ -9,7 +9,8 @@ from meterbook.core.scope import READERS, Role, Scope
 from meterbook.core.system.settings import Settings
 from meterbook.storage.database import Database
 from meterbook.storage.installation import read_installation
-from meterbook.storage.schema import facts, orgs
+from meterbook.storage.schema import orgs
+from meterbook.storage.searching import orgs_with_calls
 
 _ORGS_MAX = 1_000
 
@@ -41,8 +42,7 @@ def describe_viewer(
         readable = readable.where(orgs.c.org_id == org_id)
     with db.read() as tx:
         installation, org_ids = read_installation(tx), list(tx.values(readable.limit(_ORGS_MAX)))
-        has_calls = exists().where(facts.c.org_no == orgs.c.org_no)
-        with_calls = list(tx.values(readable.where(has_calls).limit(_ORGS_MAX)))
+        with_calls = list(orgs_with_calls(tx, org_ids))
         kind, named = ("account", scope.account_id) if scope.account_id else ("key", scope.key)
         names = names_for(tx, scope.org(None), [kind], [(named,)])
     return Viewer(

@@ -11,6 +11,7 @@ from meterbook.core.scope import READERS, Scope
 from meterbook.core.text import Name
 from meterbook.core.times import Duration
 from meterbook.ops.alerts import channels, history
+from meterbook.ops.erasing import erasure
 from meterbook.ops.importing.directory_file import read_directory_file
 from meterbook.reports.budgets import status
 from meterbook.reports.stats import issued_keys
@@ -93,6 +94,12 @@ def revoke_key(call: Call, key_id: str, params: InOrg) -> None:
 def offboard(call: Call, body: offboarding.Offboarding) -> offboarding.Offboarded:
     """End a person's keys, tokens and sign-ins. Clearing `deleted` restores them."""
     return offboarding.offboard(call.db, call.scope, body, call.node.clock)
+
+
+@router.route("POST", "/v1/accounts/erase", "admin")
+def erase(call: Call, body: erasure.Erasure) -> erasure.Erased:
+    """Remove a person from all that is kept. No total changes, and it cannot be undone."""
+    return erasure.erase(call.db, call.node.settings, call.scope, body, call.node.clock)
 
 
 @router.route("PUT", "/v1/budgets/{budget_id}", "admin")

@@ -27,6 +27,8 @@ _log = logging.getLogger(__name__)
 class WorkerOrders(msgspec.Struct):
     work: str
     settings: Settings
+    # Among the projectors, which divide the orgs.
+    place: int = 0
 
 
 class Supervisor:

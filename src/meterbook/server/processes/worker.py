@@ -4,6 +4,7 @@ import gc
 import logging
 import os
 import signal
+import sys
 import threading
 import time
 from contextlib import closing, suppress
@@ -11,7 +12,7 @@ from contextlib import closing, suppress
 from meterbook.core.errors import Unavailable
 from meterbook.core.system.json_logging import configure_logging
 from meterbook.core.times import now_ms
-from meterbook.ops.pipeline.worker import Worker
+from meterbook.ops.pipeline.worker import InTurn, Worker
 from meterbook.server.processes.child import run_child, watch_parent
 from meterbook.server.processes.supervisor import WorkerOrders
 from meterbook.storage.database import Database, database_of
@@ -35,16 +36,16 @@ def main(orders: WorkerOrders) -> None:
     if hasattr(os, "nice"):
         os.nice(_NICENESS)
     with closing(database_of(settings)) as db:
-        worker = _worker(orders, db)
+        worker, *beside = _workers(orders, db)
         # A page makes many short-lived objects and no cycles; frequent collections only slow it.
         gc.freeze()
         gc.set_threshold(100_000)
-        if orders.work == "rollups":
-            from meterbook.ops.alerts.alerting import Alerting
-
-            # It has little to do, so it shares this process and saves the memory of another.
-            alerting = (Alerting(db, now_ms), stopping, threading.Event())
-            threading.Thread(target=_work, args=alerting, daemon=True).start()
+        # SQLite's driver gives up the GIL at every statement, and must soon have it back.
+        sys.setswitchinterval(0.001)
+        for each in beside:
+            threading.Thread(
+                target=_work, args=(each, stopping, threading.Event()), daemon=True
+            ).start()
         _work(worker, stopping, woken)
         # So that a report made after a stop shows the last calls too.
         deadline = time.monotonic() + _LAST_WORK_SECONDS
@@ -65,23 +66,34 @@ def _work(worker: Worker, stopping: threading.Event, woken: threading.Event) -> 
             stopping.wait(_RETRY_SECONDS)
 
 
-def _worker(orders: WorkerOrders, db: Database) -> Worker:
-    """Each process loads only what its own work needs, to save memory."""
+def _workers(orders: WorkerOrders, db: Database) -> list[Worker]:
+    """The first has the main thread. Each of the others mostly waits, for the clock or a network.
+
+    A process loads only what its own work needs, to save memory.
+    """
+    settings = orders.settings
     if orders.work == "backups":
         from meterbook.ops.backups.schedule import BackingUp
 
-        return BackingUp(db, now_ms, orders.settings)
+        return [BackingUp(db, now_ms, settings)]
     if orders.work == "prices":
         from meterbook.ops.pipeline.refreshing import Refreshing
 
-        return Refreshing(db, now_ms, orders.settings.catalogue_url)
-    if orders.work == "rollups":
-        from meterbook.ops.pipeline.folding import Folding
-
-        return Folding(db, now_ms, orders.settings.archive_after_days)
+        return [Refreshing(db, now_ms, settings.catalogue_url)]
     from meterbook.ops.pipeline.projecting import Projecting
 
-    return Projecting(db, now_ms)
+    projecting = Projecting(db, now_ms, (orders.place, settings.projectors))
+    if orders.place:
+        return [projecting]
+    from meterbook.ops.alerts.alerting import Alerting
+    from meterbook.ops.pipeline.filing import Filing
+    from meterbook.ops.pipeline.folding import Folding
+    from meterbook.ops.pipeline.loading import Loading
+
+    beside = [Filing(db, now_ms, settings), Alerting(db, now_ms)]
+    if db.clickhouse:
+        return [projecting, Loading(db, now_ms), *beside]
+    return [InTurn(projecting, Folding(db, now_ms)), *beside]
 
 
 if __name__ == "__main__":

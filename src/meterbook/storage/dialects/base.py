@@ -1,11 +1,11 @@
 """What `Database` needs from each kind of database."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from sqlalchemy import Connection, Engine
+from sqlalchemy import Connection, Engine, Table
 
 from meterbook.storage.transaction import Transaction
 
@@ -30,8 +30,8 @@ class Dialect(ABC):
     def upgrade_lock(self, on_wait: Callable[[], None]) -> AbstractContextManager[None]:
         """Waits for as long as another process holds it. A killed holder frees it."""
 
-    def write_aside(self) -> AbstractContextManager[Connection]:
-        raise RuntimeError("this database has one writer at a time")
+    @abstractmethod
+    def overwrite_free_space(self, tables: Sequence[Table]) -> None: ...
 
     def copy_as_sqlite(self, path: Path) -> bool:
         """Write one snapshot as a new SQLite file, or return False if there is no direct way."""

@@ -7,8 +7,6 @@ lag nor differ between replicas, and the engine picks one wherever a query fits 
 import re
 from collections.abc import Iterator, Sequence
 
-from sqlalchemy import Integer
-
 from meterbook.core.measures import HEALTH_MEASURES, LAST_USED, MEASURES
 from meterbook.core.tags import TAG_PREFIX
 from meterbook.storage.dialects.clickhouse import ClickHouse, literal
@@ -17,7 +15,7 @@ from meterbook.storage.labels import AllBut
 from meterbook.storage.log.loads import Loaded
 from meterbook.storage.log.scan import Range, Scan, span_of, within
 from meterbook.storage.log.shape import Shape, expression_of, first_of_bin
-from meterbook.storage.schema import SEGMENT_COLUMNS
+from meterbook.storage.schema import LINE_NUMBERS, LINE_TEXTS
 
 # Every zone's hours and days begin on a quarter of an hour.
 SLOT_MS = 900_000
@@ -65,10 +63,8 @@ def statements_to_create(clickhouse: ClickHouse, name: str) -> Iterator[str]:
     def kind_of(column: str) -> str:
         return "String" if column in ("session", "tags") else "LowCardinality(String)"
 
-    columns = [
-        f"{c.name} {'Int64 CODEC(T64, LZ4)' if isinstance(c.type, Integer) else kind_of(c.name)}"
-        for c in SEGMENT_COLUMNS
-    ]
+    columns = [f"{each} Int64 CODEC(T64, LZ4)" for each in LINE_NUMBERS]
+    columns += [f"{each} {kind_of(each)}" for each in LINE_TEXTS]
     columns += [f"{each} Int64" for each in ADDED]
     projections = ["PROJECTION lines (SELECT load_no, min(shard_no), count() GROUP BY load_no)"]
     for number, (labels, sums) in enumerate(_PROJECTIONS):
@@ -103,7 +99,7 @@ def statements_to_create(clickhouse: ClickHouse, name: str) -> Iterator[str]:
 def statements_to_drop(clickhouse: ClickHouse, name: str) -> Iterator[str]:
     for table in dict.fromkeys((table_to_fill(clickhouse, name), _named(clickhouse, name))):
         yield (
-            f"DROP TABLE IF EXISTS {table}{_on_cluster(clickhouse)} SETTINGS "
+            f"DROP TABLE IF EXISTS {table}{_on_cluster(clickhouse)} SYNC SETTINGS "
             "max_table_size_to_drop = 0"
         )
 

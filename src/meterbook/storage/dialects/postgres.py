@@ -1,5 +1,6 @@
 """PostgreSQL: many writers, which take their row locks in key order and so cannot deadlock."""
 
+import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -28,7 +29,6 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.types import UserDefinedType
 
 from meterbook.core.errors import BadInput, Unavailable
-from meterbook.storage.claims import PROJECTORS_LOCK
 from meterbook.storage.dialects.base import Dialect
 from meterbook.storage.dialects.takeover import new_application_name, taking_over
 from meterbook.storage.transaction import Columns, Row, Transaction
@@ -53,6 +53,12 @@ _DURABLE = (
 # Without these, a server that vanished would be waited for until the kernel gave up.
 _OPTIONS = {"connect_timeout": 5, "keepalives_idle": 10, "tcp_user_timeout": 20_000}
 _UPGRADE_LOCK = 27301
+_OLDER_SECONDS_MAX = 60
+_IS_OLDER = """
+    SELECT FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()
+    AND backend_type = 'client backend'
+    AND greatest(age(backend_xmin), age(backend_xid)) >= age(%s::xid)
+"""
 # The join leaves out any setting that an older server does not have.
 _LIFT_LIMITS = """
     SELECT set_config(name, wanted, true) FROM pg_settings JOIN (VALUES
@@ -112,12 +118,6 @@ class Postgres(Dialect):
             raise
 
     @contextmanager
-    def write_aside(self) -> Iterator[Connection]:
-        with self.engine.begin() as connection:
-            connection.exec_driver_sql(f"{_SETTINGS}; SET LOCAL synchronous_commit = off")
-            yield connection
-
-    @contextmanager
     def upgrade_lock(self, on_wait: Callable[[], None]) -> Iterator[None]:
         # This transaction only holds the lock. The work is done on other connections.
         with self.engine.connect() as connection:
@@ -127,6 +127,20 @@ class Postgres(Dialect):
                 on_wait()
                 run(f"SELECT pg_advisory_xact_lock({_UPGRADE_LOCK})")
             yield
+
+    def overwrite_free_space(self, tables: Sequence[Table]) -> None:
+        with self._connect() as connection:
+            connection.autocommit = True
+            # A deleted row is kept for as long as an older transaction could see it.
+            (now,) = connection.execute("SELECT txid_current() % 4294967296").fetchall()[0]
+            deadline = time.monotonic() + _OLDER_SECONDS_MAX
+            while connection.execute(_IS_OLDER, [str(now)]).fetchall():
+                if time.monotonic() > deadline:
+                    raise Unavailable("a long transaction keeps the old rows in use; run it again")
+                time.sleep(0.1)
+            # The planner's statistics hold each column's commonest values.
+            for name in (*(table.name for table in tables), "pg_statistic"):
+                connection.execute(f"VACUUM (FULL, ANALYZE) {name}".encode())
 
     def _connect(self) -> psycopg.Connection[Any]:
         # No prepared statements: a plan made while a table was empty would scan it when full.
@@ -169,11 +183,6 @@ class PostgresTransaction(Transaction):
         sequence = func.pg_get_serial_sequence(table.name, table.primary_key.columns[0].name)
         numbers = select(func.nextval(sequence)).select_from(func.generate_series(1, count))
         return sorted(self.values(numbers))
-
-    def keep_projectors_out(self) -> None:
-        self.connection.exec_driver_sql(
-            f"SELECT txid_current(), pg_advisory_xact_lock({PROJECTORS_LOCK})"
-        )
 
     def is_read_only(self) -> bool:
         return bool(self.value(select(func.pg_is_in_recovery())))

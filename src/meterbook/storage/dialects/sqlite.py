@@ -36,6 +36,7 @@ _PATIENCE_SECONDS = 0.1
 _STEPS_BETWEEN_CHECKS = 200_000
 _PAGES_PER_RELEASE = 2_000
 _INCREMENTAL = 2
+_TRUNCATIONS_MAX = 10
 # Whoever takes the WAL past its limit copies it into the database. Background work has the higher
 # limit, so that under load the collector does this while the projector decides its next page.
 _WAL_PAGES, _WAL_PAGES_IN_BACKGROUND = 8_000, 16_000
@@ -44,6 +45,8 @@ _PRAGMAS = (
     # Without this, INSERT OR REPLACE deletes ledger entries past the triggers that forbid it.
     "recursive_triggers = ON",
     "temp_store = MEMORY",
+    # Some builds fill each freed page with zeros, which would make an upgrade write all of them.
+    "secure_delete = FAST",
     # The cache is small, because each connection has its own and empties it at another's commit.
     "cache_size = -3000",
     "journal_size_limit = 67108864",
@@ -109,6 +112,24 @@ class Sqlite(Dialect):
             held = lock.acquire()
         with held:
             yield
+
+    def overwrite_free_space(self, tables: Sequence[Table]) -> None:
+        """Only a VACUUM does: splitting a page leaves old copies of rows in the gaps of others."""
+        with self.engine.connect() as connection:
+            run = connection.exec_driver_sql
+            try:
+                with self._lock.held(background=False):
+                    run("PRAGMA temp_store = FILE")
+                    run("VACUUM")
+            finally:
+                run("PRAGMA temp_store = MEMORY")
+            # The WAL still has the old pages. It can be emptied once no reader is older than it.
+            for _ in range(_TRUNCATIONS_MAX):
+                with self._lock.held(background=False):
+                    if not run("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]:
+                        return
+                time.sleep(1)
+        raise Unavailable("a long read keeps the old pages in use; run it again")
 
     def copy_as_sqlite(self, path: Path) -> bool:
         with self.engine.connect() as connection:

@@ -1,12 +1,12 @@
 """Reads the log as arrays, for the rollups to fold."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import islice
 from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
-from sqlalchemy import select
+from sqlalchemy import Text, cast, func, select
 
 from meterbook.core.calendar import Calendar, Grain
 from meterbook.core.dimensions import LABELS
@@ -16,15 +16,17 @@ from meterbook.storage.labels import column_of
 from meterbook.storage.log.cells import Array, Cells, add_up
 from meterbook.storage.log.head import read_head
 from meterbook.storage.log.reading import from_clickhouse, query_of_files, query_of_table
-from meterbook.storage.log.scan import Basis, Scan, locate
+from meterbook.storage.log.scan import Basis, Scan, TableSlice, locate
 from meterbook.storage.log.shape import Shape
 from meterbook.storage.overflow import with_other
-from meterbook.storage.schema import label_sets, tag_sets
+from meterbook.storage.row import SOURCE_OF
+from meterbook.storage.schema import book_rows, label_sets, tag_sets
 from meterbook.storage.transaction import Row, Transaction
 
 _COLUMNS = ("label_no", "occurred_ms", "booked_ms", "fact_id", "sample_rank", *MEASURES)
 # A page holds about this many columns of whole segments.
 _FILE_COLUMNS_PER_PAGE = 40
+_EVENTS_PER_READ = 30_000
 
 
 class Grid(NamedTuple):
@@ -47,6 +49,7 @@ class Lines:
         is_use = (self.columns["requests"] > 0) | (self.columns["executions"] > 0)
         self.columns[LAST_USED] = self.columns["occurred_ms"] * is_use
         labels, self.labels_at = read_labels(tx, self.columns["label_no"])
+        self.erasures = read_head(tx).erasures
         self.labels = with_other(tx, labels, LABELS)
         self._buckets: dict[Row, tuple[Array, Array]] = {}
         self._summed: dict[Row, Cells] = {}
@@ -128,7 +131,7 @@ def read_arrays(tx: Transaction, scan: Scan, names: Sequence[str]) -> Iterator[I
     loaded, scan = from_clickhouse(tx, scan, shape := Shape(names))
     while page_of_rows := list(islice(loaded, 50_000)):
         yield np.array(page_of_rows, np.int64).T
-    file_names, table_slices = locate(tx, scan)
+    file_names, table_slices = locate(tx, scan, _EVENTS_PER_READ)
     files_per_page = max(2, _FILE_COLUMNS_PER_PAGE // len(names))
     for first in range(0, len(file_names), files_per_page):
         from meterbook.storage.dialects import duck
@@ -136,6 +139,22 @@ def read_arrays(tx: Transaction, scan: Scan, names: Sequence[str]) -> Iterator[I
         page = file_names[first : first + files_per_page]
         yield duck.arrays(*query_of_files(tx, page, scan, shape))
     for table_slice in table_slices:
-        for rows in tx.pages(query_of_table(table_slice, scan, shape), 2_000):
-            flat = np.fromiter(chain.from_iterable(rows), np.int64, len(rows) * len(names))
-            yield flat.reshape(-1, len(names)).T
+        if len((arrays := arrays_of_table(tx, table_slice, scan, names))[0]):
+            yield arrays
+
+
+def arrays_of_table(
+    tx: Transaction, table_slice: TableSlice, scan: Scan, names: Sequence[str]
+) -> list[Array]:
+    """Only the stored columns are read, each as one text. That makes no object for a number."""
+    columns = sorted({"measures", *(SOURCE_OF.get(name, [name])[0] for name in names)})
+    stored = (book_rows.c["request_ms" if n == "occurred_ms" else n] for n in columns)
+    joined = (func.aggregate_strings(cast(column, Text), ",") for column in stored)
+    wanted = query_of_table(table_slice, scan, Shape([])).add_columns(*joined)
+    texts = zip(columns, tx.row(wanted), strict=True)
+    read = {name: np.fromstring(text or "", np.int64, sep=",") for name, text in texts}
+    return [
+        read[source[0]] * (read["measures"] >> source[1] & 1) if source else read[name]
+        for name in names
+        for source in [SOURCE_OF.get(name)]
+    ]

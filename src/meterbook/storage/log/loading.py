@@ -22,12 +22,12 @@ from meterbook.storage.database import Database
 from meterbook.storage.dialects import clickhouse_log
 from meterbook.storage.dialects.clickhouse import ClickHouse
 from meterbook.storage.log.head import read_head
-from meterbook.storage.log.loads import Loaded, is_load_due, read_loaded
+from meterbook.storage.log.loads import Loaded, forget_loads, is_load_due, read_loaded
 from meterbook.storage.log.reading import read_rows, segments_as_table
 from meterbook.storage.log.scan import Scan
 from meterbook.storage.log.sealing import SEGMENT_EVENTS, lines_of
 from meterbook.storage.log.shape import Shape
-from meterbook.storage.schema import SEGMENT_COLUMNS, clickhouse_loads, segments
+from meterbook.storage.schema import LINE_NUMBERS, LINE_TEXTS, clickhouse_loads, segments
 from meterbook.storage.transaction import Transaction
 
 _FILES_PER_LOAD = 4
@@ -44,6 +44,7 @@ _loads = clickhouse_loads.c
 def load_next(db: Database, now_ms: int) -> int:
     """Load some lines if that is due, and return how many events are then left to load."""
     assert db.clickhouse is not None
+    drop_forgotten(db)
     with db.read() as tx:
         before, head_seq = read_loaded(tx), read_head(tx).event_seq
     if not is_load_due(before.last_seq, head_seq):
@@ -83,7 +84,7 @@ def load_next(db: Database, now_ms: int) -> int:
             done = {"state": "done", "last_seq": last_seq, "moved_micros": after.moved_micros}
             tx.execute(
                 update(clickhouse_loads)
-                .where(_loads.load_no == load_no)
+                .where(_loads.load_no == load_no, _loads.state == "begun")
                 .values(**done, lines_json=msgspec.json.encode(lines).decode())
             )
     return max(0, head_seq - last_seq)
@@ -102,7 +103,7 @@ def check_loaded(clickhouse: ClickHouse, loaded: Loaded, tries: int = 1) -> None
 def check_against_log(db: Database, tx: Transaction) -> Iterator[str]:
     """Compare every column of every line. `tx` must not itself read from ClickHouse."""
     assert db.clickhouse is not None
-    loaded, shape = read_loaded(tx), Shape([column.name for column in SEGMENT_COLUMNS])
+    loaded, shape = read_loaded(tx), Shape([*LINE_NUMBERS, *LINE_TEXTS])
     for after_seq in range(0, loaded.last_seq, _EVENTS_PER_CHECK):
         scan = Scan(after_seq, min(loaded.last_seq, after_seq + _EVENTS_PER_CHECK))
         try:
@@ -128,12 +129,21 @@ def has_lost_lines(error: Exception) -> bool:
 
 def start_afresh(db: Database) -> None:
     """Forget what was loaded, and drop its table. The next load begins a new one."""
-    assert db.clickhouse is not None
     with db.write_alone() as tx:
-        names = set(tx.values(delete(clickhouse_loads).returning(_loads.table_name))) - {""}
+        forget_loads(tx)
+    drop_forgotten(db)
+
+
+def drop_forgotten(db: Database) -> None:
+    assert db.clickhouse is not None
+    is_forgotten = _loads.state == "forgotten"
+    with db.read() as tx:
+        names = tx.values(select(_loads.table_name).where(is_forgotten).distinct())
     for name in names:
         for statement in clickhouse_log.statements_to_drop(db.clickhouse, name):
             db.clickhouse.execute(statement)
+        with db.write_alone() as tx:
+            tx.execute(delete(clickhouse_loads).where(is_forgotten, _loads.table_name == name))
 
 
 def note_problem(db: Database, problem: str | None, now_ms: int) -> None:
@@ -155,7 +165,8 @@ def note_problem(db: Database, problem: str | None, now_ms: int) -> None:
 
 def _begin(db: Database, now_ms: int) -> tuple[int, str]:
     with db.write_alone() as tx:
-        name = tx.value(select(_loads.table_name).where(_loads.table_name != "").limit(1))
+        in_use = _loads.state.in_(["begun", "done"])
+        name = tx.value(select(_loads.table_name).where(in_use).limit(1))
         name, (load_no,) = name or f"log_{secrets.token_hex(6)}", tx.next_ids(clickhouse_loads, 1)
         tx.insert_once(
             clickhouse_loads, load_no=load_no, table_name=name, state="begun", at_ms=now_ms
@@ -184,13 +195,13 @@ def _export(
     if files := list(takewhile(tx.archive.is_readable, found)):
         last_seq = files[-1].last_seq
         source, parameters = segments_as_table(tx, [file.file_name for file in files])
-    elif found and found[0].state != "sealed":
-        raise Unavailable(f"an archived file is missing or damaged: {found[0].file_name}")
     else:
         last_seq = (
             found[0].last_seq if found else min(read_head(tx).event_seq, after_seq + SEGMENT_EVENTS)
         )
         source, tables = lines_of(tx, after_seq + 1, last_seq)
+        unused = [f"0::BIGINT AS {name}" for name in read_head(tx).unused_measures()]
+        source = f"SELECT {', '.join(['*', *unused])} FROM ({source})"
     added = ", ".join(f"({sql})::BIGINT AS {name}" for name, sql in clickhouse_log.ADDED.items())
     added = added.format(shards=shards, load_no=load_no)
     sql = f"SELECT *, {added} FROM ({source}) WHERE event_seq > {after_seq:d}"

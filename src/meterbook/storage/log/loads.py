@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import msgspec
-from sqlalchemy import select
+from sqlalchemy import select, update
 
 from meterbook.storage.schema import clickhouse_loads
 from meterbook.storage.transaction import Transaction
@@ -41,6 +41,11 @@ def read_loaded(tx: Transaction) -> Loaded:
     return Loaded(
         last.table_name, last.last_seq, last.load_no, list(void), lines, last.moved_micros
     )
+
+
+def forget_loads(tx: Transaction) -> None:
+    """No query reads their table any more. It is dropped when ClickHouse is next loaded."""
+    tx.execute(update(clickhouse_loads).where(_loads.table_name != "").values(state="forgotten"))
 
 
 def usable(tx: Transaction) -> Loaded:

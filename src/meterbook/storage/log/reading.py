@@ -1,29 +1,37 @@
 """Reads the log as rows, wherever its lines are: in ClickHouse, in segments or in the database."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
 from typing import Any
 
-from sqlalchemy import ColumnElement, Integer, Select, literal_column, select, text
+from sqlalchemy import ColumnElement, Select, literal_column, select, text
 
 from meterbook.core.dimensions import LABELS
 from meterbook.core.errors import Unavailable
 from meterbook.core.tags import TAG_PREFIX, is_tag
 from meterbook.storage.dialects.json_text import json_text_in_files
-from meterbook.storage.hints import unindexed, unplanned
+from meterbook.storage.execution_rows import HAS_LABELS
+from meterbook.storage.hints import unplanned
 from meterbook.storage.labels import AllBut, column_of, matching, needs_tags, with_tags
 from meterbook.storage.log.loads import usable
 from meterbook.storage.log.scan import Scan, TableSlice, is_short, locate, span_of, within
 from meterbook.storage.log.shape import Shape, places_of
-from meterbook.storage.schema import SEGMENT_COLUMNS, label_sets, log
+from meterbook.storage.row import SOURCE_OF
+from meterbook.storage.schema import LINE_NUMBERS, LINE_TEXTS, book_rows, label_sets
 from meterbook.storage.transaction import Transaction
 
-_EMPTY_VALUES = {
-    column.name: "0::BIGINT" if isinstance(column.type, Integer) else "''"
-    for column in SEGMENT_COLUMNS
+_EMPTY_VALUES = dict.fromkeys(LINE_NUMBERS, "0::BIGINT") | dict.fromkeys(LINE_TEXTS, "''")
+# The log's columns as SQL over `book_rows`. Other tables of the join have the last two as well.
+_IN_ROWS = {
+    **{name: f"({column} * (measures >> {bit} & 1))" for name, (column, bit) in SOURCE_OF.items()},
+    "occurred_ms": "request_ms",
+    "label_no": "book_rows.label_no",
+    "tag_no": "book_rows.tag_no",
 }
+_NAME = re.compile(r"'[^']*'|\w+")
 
 
 def read_rows(tx: Transaction, scan: Scan, shape: Shape) -> Iterator[Any]:
@@ -71,13 +79,13 @@ def from_clickhouse(tx: Transaction, scan: Scan, shape: Shape) -> tuple[Iterator
 def query_of_table(table_slice: TableSlice, scan: Scan, shape: Shape) -> Select[*tuple[Any, ...]]:
     source = table_slice.source
     if scan.filters or any(name in ("org_id", *LABELS) for name in shape.columns):
-        source = source.outerjoin(label_sets, label_sets.c.label_no == unindexed(log.c.label_no))
+        source = source.outerjoin(label_sets, HAS_LABELS)
     if needs_tags((*scan.filters, *shape.columns)):
-        source = with_tags(source, log)
-    statement = select(*outputs((*shape.columns, *shape.aggregates))).select_from(source)
-    statement = statement.where(*table_slice.conditions, *matching(scan.filters))
-    if scan.only_samples:
-        statement = statement.where(unplanned(log.c.samples > 0))
+        source = with_tags(source, book_rows)
+    statement = select(*map(_in_rows, (*shape.columns, *shape.aggregates))).select_from(source)
+    is_line = _in_rows("samples" if scan.only_samples else "measures") > 0
+    statement = statement.where(*table_slice.conditions, unplanned(is_line))
+    statement = statement.where(*matching(scan.filters))
     if shape.aggregates:
         statement = statement.group_by(text(places_of(shape)))
     if shape.lowest:
@@ -123,20 +131,17 @@ def query_of_files(
 
 
 def segments_as_table(tx: Transaction, file_names: Sequence[str]) -> tuple[str, list[object]]:
-    """SQL for DuckDB, and its parameters. A column that is newer than a file is empty in it."""
+    """SQL for DuckDB, and its parameters. A column that a file lacks is empty in it."""
     from meterbook.storage.dialects import duck
 
     return duck.files_as_table([tx.archive.folder / name for name in file_names], _EMPTY_VALUES)
 
 
-@lru_cache(maxsize=256)
-def outputs(expressions: tuple[str, ...]) -> list[ColumnElement[Any]]:
-    # Two tables of the join have each of these, so they must be qualified.
-    shared = {"label_no": log.c.label_no, "tag_no": log.c.tag_no}
-    return [
-        column_of(sql) if is_tag(sql) else shared.get(sql, literal_column(sql))
-        for sql in expressions
-    ]
+@lru_cache(maxsize=1_024)
+def _in_rows(sql: str) -> ColumnElement[Any]:
+    if is_tag(sql):
+        return column_of(sql)
+    return literal_column(_NAME.sub(lambda name: _IN_ROWS.get(name[0], name[0]), sql))
 
 
 def _in_files(sql: str) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 from alembic import context, op
 from sqlalchemy import text
 
+from meterbook.storage.migrations.book_rows_0003 import add_book_rows
 from meterbook.storage.migrations.raw_events_0003 import convert_raw_events
 from meterbook.storage.migrations.versions.v0002_books import _add_columns, _of, _serial, _table
 from meterbook.storage.types import BYTES, FLAG, INT, TEXT
@@ -41,6 +42,17 @@ def upgrade() -> None:
     _add_columns("rollup_checkpoints", INT, "hours_from_ms")
     op.execute("DELETE FROM usage_activity WHERE grouping_no <> 0 OR grain <> 3")
     _name_the_used_measures()
+    add_book_rows()
+    _add_erasure()
+
+
+def _add_erasure() -> None:
+    _add_columns("installation", INT, "deleted_events")
+    _add_columns("raw_archives", INT, "earliest_ms")
+    _table("reported_amounts", "ods_id", _of(INT, "ods_id"), _of(TEXT, "amount currency"))
+    _table("erasures", "digest", _of(TEXT, "digest org_id anonymous_id"), _of(FLAG, "changed_rows"))
+    op.create_index("erasures_by_org", "erasures", ["org_id"])
+    _table("backups", "place", _of(TEXT, "place"))
 
 
 def _name_the_used_measures() -> None:
@@ -92,6 +104,14 @@ def _queue_by_the_batch() -> None:
     op.create_index("failures_by_status", "raw_event_failures", ["status", "ods_id", "org_id"])
     _add_columns("raw_archives", INT, "is_unconverted")
     convert_raw_events(context.config.attributes["transaction"])
+    is_revision = text("revision <> 0")
+    op.create_index(
+        "keys_of_revisions",
+        "raw_event_keys",
+        ["digest_high"],
+        sqlite_where=is_revision,
+        postgresql_where=is_revision,
+    )
     for table in ("usage_event_keys", "usage_event_ods", "raw_batches"):
         op.drop_table(table)
     op.execute("ALTER TABLE installation DROP COLUMN released_ods_id")

@@ -30,3 +30,21 @@ def test_witnesses_on_both_sides_of_midnight_are_one_call(books):
 
     assert (books.amount(), attempts(books)) == (10, [["b"]])
     assert len(books.get("/v1/stats/events", id="x")["items"]) == 1
+
+
+def test_ids_are_found_in_runs_that_have_been_merged_or_are_full(books, monkeypatch):
+    monkeypatch.setattr("meterbook.storage.id_runs._RUN_SIZE_MAX", 4)
+    for n in range(11):
+        books.collect(call(f"e{n}", status="error", request_id=f"r{n}", response_id=f"a{n}"))
+        books.project()
+    books.send(
+        *(call(f"retry {n}", request_id=f"r{n}") for n in (0, 10)),
+        call("other", response_id="a5", source="proxy"),
+    )
+
+    assert max(size for (size,) in books.sql("SELECT size FROM id_runs")) in (3, 4)
+    assert [each for each in attempts(books) if len(each) > 1] == [
+        ["e10", "retry 10"],
+        ["e0", "retry 0"],
+    ]
+    assert (books.totals()["requests"], books.diagnostics()["duplicates"]) == (11, 1)
