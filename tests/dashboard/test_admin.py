@@ -56,7 +56,7 @@ def test_filter_sort_and_export(server, visit):
     press(page, "Apply")
     expect(page).to_have_url(re.compile("model=m"))
     expect(table.locator(".total data")).to_have_attribute("value", "1500012")
-    expect(page).to_have_url(re.compile("sort=-4"))
+    expect(page).to_have_url(re.compile("sort=Every.row.*-Requests"))
     press(table, "Export every figure")
     with page.expect_download() as download:
         press(page, "Download")
@@ -200,12 +200,17 @@ def test_a_top_up_whose_answer_was_lost_is_booked_once(server, visit):
     row = card(page, "Balances").locator("tr", has_text="Research")
     page.route("**/v1/ledger/entries", lambda r: (r.fetch(), r.fulfill(status=502)), times=1)
 
-    for told in (page.get_by_role("alert"), page.get_by_text("Booked: Top-up")):
+    for told, balance in (
+        ("No answer came", "9499988"),
+        ("Nothing more was booked. Top-up of $1.00 for Ana (ana) was booked already", "9499988"),
+        ("Booked: Top-up of $1.00 for Ana (ana)", "10499988"),
+    ):
+        page.reload()
         press(row, "Top up")
         page.get_by_label("Amount in USD").fill("1")
         press(page, "Book the entry")
-        told.wait_for()
+        page.get_by_text(told).wait_for()
         page.keyboard.press("Escape")
-        expect(row.locator("data")).to_have_attribute("value", "9499988")
+        expect(row.locator("data")).to_have_attribute("value", balance)
 
-    assert server.balances()["ana"] == 9_499_988
+    assert server.balances()["ana"] == 10_499_988

@@ -91,3 +91,28 @@ def test_a_budget_that_could_not_be_kept_is_refused(books, fields, cause):
     status, message = books.refusal("PUT", "/v1/budgets/b", body)
 
     assert (status, cause in message) == (400, True), message
+
+
+def test_a_person_is_told_which_spent_budgets_stop_them_and_none_of_their_figures(books):
+    people = [{"kind": "account", "id": name, "team": "red"} for name in ("ana", "bo")]
+    books.post("/v1/directory", entries=people)
+    books.send(
+        call("a", "2026-08-01", output_tokens=1, project="p", **ANA),
+        call("b", "2026-08-01", output_tokens=100, project="q", account_id="bo"),
+    )
+    ana, outsider = books.as_("user", **ANA), books.as_("user", account_id="cy")
+    budget(books, "people", each="account")
+    budget(books, "projects", each="project")
+    budget(books, "warning", action="alert")
+    assert ana.get("/ui/refusals") == []
+
+    budget(books, "project", period="total", limit_micros=10, where={"project": ["p"]})
+    budget(books, "team", period="day", where={"team": ["red"]})
+    budget(books, "prepaid", period="balance", limit_micros=None, where={"team": ["red"]})
+
+    assert ana.get("/ui/refusals") == [
+        {"whose": "balance", "stops_all": True, "until": None},
+        {"whose": "team", "stops_all": True, "until": "2026-08-02T00:00:00Z"},
+        {"whose": "org", "stops_all": False, "until": None},
+    ]
+    assert [each["whose"] for each in outsider.get("/ui/refusals")] == ["org"]

@@ -28,8 +28,8 @@ def list_(
     print_page(
         page,
         json,
-        "Id|Role|Org|Account|By|Began",
-        lambda s: (s.id, s.role, s.org_id, s.account_id, s.by, s.began_at),
+        "Id|Role|Org|Account|By|Label|Began",
+        lambda s: (s.id, s.role, s.org_id, s.account_id, s.by, s.label, s.began_at),
     )
 
 

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from meterbook.books.quotas.state import Window
     from meterbook.core.paging import Page, Paging
 
+_NAMED_BY_LENGTH = ("primary", "secondary", "five_hour", "seven_day", "unified-5h", "unified-7d")
+
 To = Annotated[
     str | None, typer.Option("--to", envvar="METERBOOK_TO", metavar="URL", help="Ask this server.")
 ]
@@ -102,7 +104,7 @@ def _cells(window: "Window", now: int) -> tuple[str, str, str]:
     from meterbook.core.times import MINUTE_MS, to_ms
 
     name = window.name
-    if window.minutes and name in ("primary", "secondary", "five_hour", "seven_day"):
+    if window.minutes and name in _NAMED_BY_LENGTH:
         name = _span(window.minutes * MINUTE_MS)
     percent, resets = window.used_percent, ""
     if percent is None and window.limit and window.remaining is not None:

@@ -38,8 +38,15 @@ NEEDED = {
     "/v1/reconciliation": {"month": "2026-03", "provider": "p"},
     "/v1/quotas/history": {"upstream": "u"},
 }
+OF_THE_CALLER = ("/ui/viewer", "/ui/refusals")
 SENDING = (":batch", "/litellm", "/traces")
-OWN_KEYS = {"GET /v1/keys", "GET /v1/holds", "GET /v1/budgets", "GET /ui/viewer", "GET /ui/tags"}
+OWN_KEYS = {
+    "GET /v1/keys",
+    "GET /v1/holds",
+    "GET /v1/budgets",
+    "GET /ui/tags",
+    *(f"GET {path}" for path in OF_THE_CALLER),
+}
 LEADS_MAY = (
     USERS_MAY
     | OWN_KEYS
@@ -130,7 +137,7 @@ def test_an_admin_cannot_reach_another_org_by_any_route(books):
 
     for route in statuses(admin):
         method, path = route.split()
-        if method == "GET" and not is_installation_wide(route) and path != "/ui/viewer":
+        if method == "GET" and not is_installation_wide(route) and path not in OF_THE_CALLER:
             assert admin.refusal(method, path, org_id="b", **NEEDED.get(path, {}))[0] == 403, route
         elif path.startswith(("/v1/bills", "/v1/keys/staff")):
             bill = "day,model,amount,provider\n2026-03-01,m,1,p"

@@ -14,6 +14,9 @@ export class ApiError extends Error {
   }
 }
 
+/** A change that may or may not have been made. Its message says what to do next. */
+export class Unanswered extends Error {}
+
 export async function send(method: string, path: string, body?: unknown, signal?: AbortSignal) {
   const response = await fetch(`.${path}`, {
     method,

@@ -17,9 +17,20 @@ export const queries: QueryClient = new QueryClient({
   }),
   // A hidden tab polls nothing. The server may be on this machine, so "offline" says nothing.
   defaultOptions: {
-    queries: { retry: false, networkMode: "always", refetchInterval: 60_000, staleTime: 2_000 },
+    queries: {
+      retry: false,
+      networkMode: "always",
+      refetchInterval: () => !isPaused() && 60_000,
+      refetchOnWindowFocus: () => !isPaused(),
+      staleTime: 2_000,
+    },
   },
 });
+
+/** While Live is paused, no part of the page moves on. */
+function isPaused() {
+  return /[?&]every=paused\b/.test(location.hash);
+}
 
 export function forgetSession() {
   queries.setQueryData(SESSION, null);

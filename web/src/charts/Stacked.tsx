@@ -18,6 +18,8 @@ interface Props {
   series: Series[];
   unit: Unit;
   link: (series: number, point: number) => string | undefined;
+  /** Where a whole bar leads, if not where its first part does. */
+  wholeLink?: (point: number) => string | undefined;
   /** What a figure leaves out. */
   remarks?: (point: number) => TipLine[];
   sideways?: boolean;
@@ -31,6 +33,7 @@ export function Stacked({
   series,
   unit,
   link,
+  wholeLink = (point) => link(0, point),
   remarks,
   sideways,
   height,
@@ -53,7 +56,7 @@ export function Stacked({
     return {
       xAxis: sideways ? figures : names,
       yAxis: sideways ? { ...names, inverse: true, axisLabel: cut } : figures,
-      tooltip: tooltip("axis", describe),
+      tooltip: tooltip("axis", describe, wholeLink),
       series: series.map(drawn),
     };
   };

@@ -8,7 +8,7 @@ import { useSelection, useViewer } from "../state/viewer";
 import { t } from "../text/language";
 import { count } from "../text/numbers";
 import { when } from "../text/time";
-import { figureText, type Unit } from "../text/units";
+import { figureText, plus, type Unit } from "../text/units";
 import { type Series, Stacked } from "./Stacked";
 
 interface Props {
@@ -49,17 +49,27 @@ export function TimeChart({ starts, grain, buckets, span, ...chart }: Props) {
       [t("Pending"), "pending"],
     ] as const
   ).filter(([, measure]) => unit === "money" && buckets?.some((bucket) => bucket[measure]));
+  const bars = series.filter((each) => !each.shape);
+  const all: Series = {
+    name: t("Total"),
+    color: "",
+    figures: starts.map((_, n) => bars.map((bar) => bar.figures[n] ?? null).reduce(plus, null)),
+  };
   const columns: Column<number>[] = [
     {
       title: t("Time"),
       value: (n) => starts[n],
-      cell: (n) => when(starts[n], grain === "day" || grain === "month" ? "date" : "hour"),
+      cell: (n) => (
+        <time>{when(starts[n], grain === "day" || grain === "month" ? "date" : "hour")}</time>
+      ),
+      total: bars.length ? t("Total") : undefined,
     },
-    ...series.map(({ name, figures }) => ({
+    ...[...(bars.length > 1 ? [all] : []), ...series].map(({ name, figures, shape }) => ({
       title: name,
       value: (n: number) => figures[n],
       cell: (n: number) => figureText(figures[n] ?? null, unit),
       numeric: true,
+      total: shape ? undefined : figureText(figures.reduce(plus, null), unit),
     })),
     ...leftOut.map(([title, measure]) => ({
       title,

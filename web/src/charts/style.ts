@@ -1,3 +1,5 @@
+import { t } from "../text/language";
+
 /** How every chart looks. Colours are named by their CSS variables, so they follow the theme. */
 export function paint(variable: string) {
   return getComputedStyle(document.documentElement).getPropertyValue(`--${variable}`);
@@ -39,23 +41,29 @@ export interface TipLine {
 export function tooltip(
   trigger: "axis" | "item",
   describe: (point: number) => [string, TipLine[]],
+  link?: (point: number) => string | undefined,
 ) {
   type Hovered = { dataIndex: number };
+  // A tap only shows the values, so without a mouse the link is among them.
+  const hasLink = !!link && matchMedia("(hover: none)").matches;
   return {
     trigger,
     confine: true,
+    enterable: hasLink,
     className: "tip",
     backgroundColor: paint("surface"),
     borderColor: paint("line"),
     axisPointer: { type: "shadow", shadowStyle: { color: paint("hover") } },
     formatter(hovered: Hovered | Hovered[]) {
-      const [title, lines] = describe([hovered].flat()[0]?.dataIndex ?? 0);
+      const point = [hovered].flat()[0]?.dataIndex ?? 0;
+      const [[title, lines], href] = [describe(point), hasLink && link(point)];
       const rows = lines.map(({ color, name, figure }) => {
         const swatch = node("i");
         if (color) swatch.style.background = `var(--${color})`;
         return node("p", swatch, node("span", name), node("b", figure));
       });
-      return node("div", node("strong", title), ...rows);
+      const links = href ? [Object.assign(node("a", `${t("Open")} ›`), { href })] : [];
+      return node("div", node("strong", title), ...links, ...rows);
     },
   };
 }

@@ -9,6 +9,7 @@ import { Loaded } from "../parts/Loaded";
 import { Amount, Money, Spend } from "../parts/Money";
 import { Outcome } from "../parts/Outcome";
 import { Page } from "../parts/Page";
+import { Refused } from "../parts/Refused";
 import { Change, Stat } from "../parts/Stat";
 import { Table } from "../parts/Table";
 import { TopList } from "../parts/TopList";
@@ -31,6 +32,7 @@ export function Mine() {
   const before = change.error ? undefined : change.data?.previous;
   return (
     <Page title={viewer.account_name ?? t("Your spend")}>
+      <Refused />
       <div className="card">
         <Loaded query={query}>
           {({ totals }) => (
@@ -131,10 +133,13 @@ function RecentRequests() {
 }
 
 function Marked({ of }: { of: Schema["RequestItem"] }) {
+  if (of.outcome === "rejected" && !of.amount_micros)
+    return <span className="unknown">{t("Refused")}</span>;
   const isPending = of.accounting === "pending";
   const isMarked = isPending ? !!of.amount_micros : of.accounting !== "settled";
   return (
     <>
+      {of.outcome !== "success" && <span className="badge on-phones">{word(of.outcome)}</span>}{" "}
       {isMarked && (
         <span className={isPending ? "badge warn" : "badge"}>{word(of.accounting)}</span>
       )}{" "}

@@ -20,16 +20,18 @@ import { linkTo, narrowedTo, useChoice } from "../state/location";
 import { filterFor, useDirectory, useNames } from "../state/names";
 import { usePeriods } from "../state/periods";
 import { useDimensionChoice } from "../state/tags";
-import { useSelection } from "../state/viewer";
+import { useSelection, useViewer } from "../state/viewer";
 import { t } from "../text/language";
 import { money } from "../text/money";
 import { compact, count, percent, ratio } from "../text/numbers";
+import { PlanWindows } from "./performance/Quotas";
 
 export function Overview() {
   const { query, change } = usePeriods();
   const measure = useChoice("measure", MEASURES, "amount_micros");
   const stack = useDimensionChoice("stack", "model", "none");
   const [[by], previous] = [stack, change.error ? undefined : change.data?.previous];
+  const { team } = useViewer();
   const hasTeams = useDirectory().data?.some((entry) => entry.team);
   return (
     <Page title={t("Overview")}>
@@ -53,6 +55,7 @@ export function Overview() {
           <Stacks key={by + measure[0]} by={by} measure={measure[0]} buckets={query.data?.series} />
         )}
       </Card>
+      {!team && <PlanWindows />}
       <div className="halves">
         <WhyItChanged query={change} />
         <WhereItGoes />

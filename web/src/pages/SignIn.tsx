@@ -1,10 +1,11 @@
 import { useQuery } from "@tanstack/react-query";
-import { useEffect, useState } from "react";
+import { useCallback, useEffect, useState } from "react";
 import { ApiError, send } from "../api/client";
 import { forgetSession, queries, SESSION, session } from "../api/queries";
 import logo from "../logo.svg";
 import { Appearance } from "../parts/Appearance";
 import { Field, Form } from "../parts/Form";
+import { Failure } from "../parts/Loaded";
 import { useLocation } from "../state/location";
 import { notify } from "../state/notice";
 import { findViewer } from "../state/session";
@@ -34,18 +35,33 @@ export function SignIn() {
     queryKey: ["sso"],
     queryFn: async () => (await send("GET", "/ui/sso/offered")).json(),
   }).data;
-  useEffect(() => {
-    document.title = "Meterbook";
+  const [failure, setFailure] = useState<Error>();
+  const follow = useCallback((code: string) => {
     const used = "This link has been used, or has expired.";
-    if (!code) return;
-    signIn({ code }, used).catch(async () => {
+    setFailure(undefined);
+    signIn({ code }, used).catch(async (error: Error) => {
+      // The link was not judged, so it stays in the address and can be tried again.
+      if (error instanceof ApiError && error.status !== 400) return setFailure(error);
       setProblem(used);
       const isSignedIn = await findViewer().catch(() => null);
       if (isSignedIn) notify(t("This link has been used. You are still signed in as before."));
       location.replace(isSignedIn ? "#/" : "#/sign-in");
     });
-  }, [code]);
-  if (code) return <main className="gate" aria-busy />;
+  }, []);
+  useEffect(() => {
+    document.title = "Meterbook";
+    if (code) follow(code);
+  }, [code, follow]);
+  if (code)
+    return (
+      <main className="gate" aria-busy={!failure}>
+        {failure && (
+          <div className="card">
+            <Failure error={failure} retry={() => follow(code)} />
+          </div>
+        )}
+      </main>
+    );
   return (
     <main className="gate">
       <div className="card">

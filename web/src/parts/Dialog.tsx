@@ -24,18 +24,22 @@ export function Dialog({ title, close, children, wide }: Props) {
       setTimeout(() => document.activeElement === document.body && around?.focus(), 500);
     };
   }, [dialog]);
+  function closeByHand() {
+    if (dialog.current) dialog.current.dataset.closedByHand = "true";
+    close();
+  }
   return createPortal(
     // biome-ignore lint/a11y/useKeyWithClickEvents: it only keeps a click from the row beneath
     <dialog
       ref={dialog}
       className={wide ? "drawer" : undefined}
       aria-labelledby={id}
-      onClose={(event) => event.target === dialog.current && close()}
+      onClose={(event) => event.target === dialog.current && closeByHand()}
       onClick={(event) => event.stopPropagation()}
     >
       <div className="card-head">
         <h2 id={id}>{title}</h2>
-        <button type="button" className="quiet icon" aria-label={t("Close")} onClick={close}>
+        <button type="button" className="quiet icon" aria-label={t("Close")} onClick={closeByHand}>
           ✕
         </button>
       </div>

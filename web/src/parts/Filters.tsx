@@ -100,28 +100,35 @@ function Values({ of, span, state: [chosen, setChosen] }: ValuesProps) {
         onChange={(event) => setSearch(event.target.value)}
       />
       <Loaded query={query}>
-        {({ rows }) => {
+        {({ rows, other }) => {
           const found = rows.filter((row) => isUsed(row) && matches(valueIn(row, of)));
           if (!found.length) return <Empty />;
           return (
-            <div className="choices">
-              {found.slice(0, CHOICES_SHOWN_MAX).map((row) => {
-                const id = valueIn(row, of);
-                return (
-                  <label key={id}>
-                    <input
-                      type="checkbox"
-                      checked={chosen.includes(id)}
-                      onChange={() => toggle(id)}
-                    />
-                    <span className="cut">{nameOf(of, id)}</span>
-                    <span className="muted">
-                      <Spend of={row} bare />
-                    </span>
-                  </label>
-                );
-              })}
-            </div>
+            <>
+              <div className="choices">
+                {found.slice(0, CHOICES_SHOWN_MAX).map((row) => {
+                  const id = valueIn(row, of);
+                  return (
+                    <label key={id}>
+                      <input
+                        type="checkbox"
+                        checked={chosen.includes(id)}
+                        onChange={() => toggle(id)}
+                      />
+                      <span className="name">{nameOf(of, id)}</span>
+                      <span className="muted">
+                        <Spend of={row} bare />
+                      </span>
+                    </label>
+                  );
+                })}
+              </div>
+              {(found.length > CHOICES_SHOWN_MAX || isUsed(other)) && (
+                <p className="muted">
+                  {t("Only the costliest are listed. Search to find the others.")}
+                </p>
+              )}
+            </>
           );
         }}
       </Loaded>

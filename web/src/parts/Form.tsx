@@ -3,11 +3,12 @@ import {
   type ContextType,
   createContext,
   type ReactNode,
+  useEffect,
   useId,
   useRef,
   useState,
 } from "react";
-import { ApiError } from "../api/client";
+import { ApiError, Unanswered } from "../api/client";
 import { queries } from "../api/queries";
 import { notify } from "../state/notice";
 import { t } from "../text/language";
@@ -32,8 +33,17 @@ interface Props {
 export function Form({ submit, action, done, children, readOnly }: Props) {
   const [state, setState] = useState<{ busy?: boolean; problem?: Error }>({});
   const [resolvers] = useState<ContextType<typeof Resolvers>>(() => new Map());
+  const [life] = useState({ isGone: false, onGone: () => {} });
+  useEffect(() => {
+    life.isGone = false;
+    return () => {
+      life.isGone = true;
+      life.onGone();
+    };
+  }, [life]);
   async function run(form: HTMLFormElement) {
-    const given = new FormData(form);
+    const [given, dialog] = [new FormData(form), form.closest("dialog")];
+    life.onGone = () => {};
     setState({ busy: true });
     try {
       const texts = new Map(
@@ -46,7 +56,15 @@ export function Form({ submit, action, done, children, readOnly }: Props) {
       if (!readOnly)
         notify(typeof result === "string" ? result : t("Done: {what}", { what: submit }));
     } catch (error) {
-      setState({ problem: error as Error });
+      const problem = readOnly ? (error as Error) : asOutcome(error as Error);
+      const isUnknown = problem instanceof Unanswered;
+      const told = { what: submit, why: problem.message };
+      const say = () =>
+        notify(t(isUnknown ? "{what}: {why}" : "Not done: {what}. {why}", told), true);
+      setState({ problem });
+      // The refresh below can remove the row that this form belongs to, and the message with it.
+      if (!readOnly) life.onGone = () => (isUnknown || !dialog?.dataset.closedByHand) && say();
+      if (!readOnly && life.isGone) say();
     }
     // A change may have been made even if its answer was lost.
     if (!readOnly) await queries.invalidateQueries();
@@ -74,6 +92,15 @@ export function Form({ submit, action, done, children, readOnly }: Props) {
         {state.busy ? t("Working…") : submit}
       </button>
     </form>
+  );
+}
+
+/** The server answers 503 only if it changed nothing. After any other failure, nobody knows. */
+function asOutcome(error: Error) {
+  if (!(error instanceof ApiError) || error.status === 503) return error;
+  if (error.status && error.status < 500) return error;
+  return new Unanswered(
+    `${error.message} ${t("The change may have been made. Look before you send it again.")}`,
   );
 }
 

@@ -1,14 +1,26 @@
 import { useEffect, useRef } from "react";
-import { useNotice } from "../state/notice";
+import { notify, useNotice } from "../state/notice";
+import { t } from "../text/language";
+
 export function Notice() {
-  const [text, box] = [useNotice(), useRef<HTMLParagraphElement>(null)];
+  const [notice, box] = [useNotice(), useRef<HTMLParagraphElement>(null)];
   useEffect(() => {
     box.current?.togglePopover(false);
-    box.current?.togglePopover(!!text);
-  }, [text, box]);
+    box.current?.togglePopover(!!notice.text);
+  }, [notice, box]);
   return (
-    <p ref={box} className="notice" popover="manual" role="status">
-      {text}
+    <p
+      ref={box}
+      className={notice.isProblem ? "notice problem" : "notice"}
+      popover="manual"
+      role="status"
+    >
+      {notice.text}
+      {notice.isProblem && (
+        <button type="button" className="quiet" onClick={() => notify("")}>
+          {t("OK")}
+        </button>
+      )}
     </p>
   );
 }

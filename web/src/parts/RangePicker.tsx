@@ -11,9 +11,7 @@ export function RangePicker() {
   const { preset, span } = useSelection().range;
   const [isAsking, setAsking] = useState(false);
   const choose = (range: string) =>
-    range === "ask"
-      ? setAsking(true)
-      : go(linkTo({ range, start: undefined, end: undefined, against: undefined }));
+    range === "ask" ? setAsking(true) : go(linkTo({ range, start: undefined, end: undefined }));
   return (
     <>
       <select
@@ -33,7 +31,7 @@ export function RangePicker() {
         <Dialog title={t("Range")} close={() => setAsking(false)}>
           <DatesForm
             span={span}
-            apply={(dates) => go(linkTo({ range: undefined, against: undefined, ...dates }))}
+            apply={(dates) => go(linkTo({ range: undefined, ...dates }))}
             done={() => setAsking(false)}
           />
         </Dialog>
@@ -62,7 +60,8 @@ interface DatesProps {
 }
 
 export function DatesForm({ span, apply, done }: DatesProps) {
-  const today = dateAt(Date.now());
+  const end = span.end ?? "";
+  const dayOf = (instantMs: number) => dateAt(Number.isNaN(instantMs) ? Date.now() : instantMs);
   function action(field: Fields) {
     if (field("last") < field("first")) throw new Error(t("The last day is before the first."));
     apply({ start: field("first"), end: addDays(field("last"), 1) });
@@ -73,12 +72,12 @@ export function DatesForm({ span, apply, done }: DatesProps) {
         <DateField
           label={t("First day")}
           name="first"
-          date={isDate(span.start) ? span.start : today}
+          date={isDate(span.start) ? span.start : dayOf(Date.parse(span.start))}
         />
         <DateField
           label={t("Last day")}
           name="last"
-          date={span.end && isDate(span.end) ? addDays(span.end, -1) : today}
+          date={isDate(end) ? addDays(end, -1) : dayOf(Date.parse(end) - 1)}
         />
       </div>
     </Form>

@@ -2,7 +2,7 @@ import { type MouseEvent, type ReactNode, useState } from "react";
 import { type Cell, saveCsv } from "../api/files";
 import type { Paging } from "../api/queries";
 import { go, linkTo, useLocation } from "../state/location";
-import { t } from "../text/language";
+import { fromEnglish, inEnglish, t } from "../text/language";
 import { count, UNKNOWN } from "../text/numbers";
 import { Empty } from "./Loaded";
 import { Money } from "./Money";
@@ -15,6 +15,8 @@ export interface Column<Row> {
   numeric?: boolean;
   /** Left out on a phone. */
   minor?: boolean;
+  /** For a last line, which stays below however the rows are sorted. */
+  total?: ReactNode;
 }
 
 interface Props<Row> {
@@ -36,18 +38,19 @@ const ROWS_AT_A_TIME = 100;
 
 export function Table<Row>(props: Props<Row>) {
   const { label, columns, link, paging, csv } = props;
-  // A sort is in the address, as a column's place: 2 ascends, and -2 descends.
-  const asked = Number(useLocation().params.get("sort"));
-  const sortedBy = props.sortable ? columns[Math.abs(asked) - 1] : undefined;
-  const order = sortedBy && { title: sortedBy.title, down: asked < 0 };
+  const sorts = useLocation().params.getAll("sort");
+  const own = props.sortable ? sorts.map(sortIn).find((each) => each.table === label) : undefined;
+  const order = own && columns.some(({ title }) => title === own.title) ? own : undefined;
   const [shown, setShown] = useState(props.whole ? Infinity : ROWS_AT_A_TIME);
   if (!props.rows.length && !paging?.previous) return <Empty>{props.empty}</Empty>;
 
   const key = columns.find((column) => column.title === order?.title)?.value;
   const rows = key ? sorted(props.rows, key, order?.down ? -1 : 1) : props.rows;
   const sortBy = (column: Column<Row>) => {
-    const down = column === sortedBy ? asked > 0 : column.numeric;
-    go(linkTo({ sort: (columns.indexOf(column) + 1) * (down ? -1 : 1) }));
+    const down = column.title === order?.title ? !order.down : column.numeric;
+    const others = sorts.filter((each) => sortIn(each).table !== label);
+    const sort = `${inEnglish(label)}~${down ? "-" : ""}${inEnglish(column.title)}`;
+    go(linkTo({ sort: [...others, sort] }));
   };
   const exported = columns.filter((column) => column.value);
   const saved = () => [
@@ -93,6 +96,17 @@ export function Table<Row>(props: Props<Row>) {
               />
             ))}
           </tbody>
+          {columns.some((column) => column.total) && (
+            <tfoot>
+              <tr>
+                {columns.map((column) => (
+                  <td key={column.title} className={classOf(column)}>
+                    {column.total}
+                  </td>
+                ))}
+              </tr>
+            </tfoot>
+          )}
         </table>
       </div>
       <div className="table-foot">
@@ -110,6 +124,12 @@ export function Table<Row>(props: Props<Row>) {
       </div>
     </>
   );
+}
+
+/** A sort is in the address as `table~column`, with a minus before a column that descends. */
+function sortIn(sort: string) {
+  const [, table = "", minus, title = ""] = /^(.*?)~(-?)(.*)$/.exec(sort) ?? [];
+  return { table: fromEnglish(table), title: fromEnglish(title), down: !!minus };
 }
 
 interface RowProps<Row> {
@@ -131,8 +151,10 @@ function TableRow<Row>({ row, columns, target, className }: RowProps<Row>) {
         const value = column.value?.(row);
         const content = column.cell ? column.cell(row) : plain(value);
         const isLong = typeof value === "string" && value.length > 24;
+        // Two ids often differ only at their ends, so one that is too long wraps and is not cut.
+        const className = `${classOf(column)}${isLong && !value.includes(" ") ? " long" : ""}`;
         return (
-          <td key={column.title} className={classOf(column)} title={isLong ? value : undefined}>
+          <td key={column.title} className={className} title={isLong ? value : undefined}>
             {target && place === 0 ? <a href={target}>{content}</a> : content}
           </td>
         );

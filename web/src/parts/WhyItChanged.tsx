@@ -2,7 +2,7 @@ import type { UseQueryResult } from "@tanstack/react-query";
 import type { Schema } from "../api/types";
 import type { Dimension } from "../state/dimensions";
 import { dimensionName } from "../state/dimensions";
-import { go, linkTo } from "../state/location";
+import { go, linkTo, useLocation } from "../state/location";
 import { useNames } from "../state/names";
 import type { Text } from "../text/language";
 import { t } from "../text/language";
@@ -27,12 +27,12 @@ const sizeOf = (micros: bigint) => (micros < 0n ? -micros : micros);
 
 export function WhyItChanged({ query }: { query: UseQueryResult<Answer> }) {
   const previous = query.data?.previous;
-  const span = { start: previous?.start.slice(0, 10) ?? "", end: previous?.end.slice(0, 10) };
+  const isChosen = useLocation().params.has("against");
   const choose = (
     <Opener readOnly label={t("Compare with…")} kind="quiet">
       {(close) => (
         <DatesForm
-          span={span}
+          span={previous ?? { start: "" }}
           apply={({ start, end }) => go(linkTo({ against: `${start}_${end}` }))}
           done={close}
         />
@@ -43,7 +43,20 @@ export function WhyItChanged({ query }: { query: UseQueryResult<Answer> }) {
     <Card
       title={t("Why it changed")}
       note={previous && t("Against {period}", { period: spanText(previous) })}
-      actions={choose}
+      actions={
+        <>
+          {isChosen && (
+            <button
+              type="button"
+              className="quiet"
+              onClick={() => go(linkTo({ against: undefined }))}
+            >
+              {t("Use the period before")}
+            </button>
+          )}
+          {choose}
+        </>
+      }
     >
       <Loaded query={query}>{(answer) => <Sentences of={answer} />}</Loaded>
     </Card>

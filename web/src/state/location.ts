@@ -17,7 +17,13 @@ export function linkTo(changes: Params, page?: string) {
     (name) => !page || KEPT_BETWEEN_PAGES.includes(name) || isDimension(name),
   );
   const kept = Object.fromEntries(names.map((name) => [name, now.params.getAll(name)]));
-  return withParams(`#/${page ?? now.page}`, { ...kept, ...changes });
+  // A period to compare with was chosen for one range, and suits no other.
+  const isNewRange = ["range", "start", "end"].some((name) => name in changes);
+  return withParams(`#/${page ?? now.page}`, {
+    ...kept,
+    ...(isNewRange && { against: undefined }),
+    ...changes,
+  });
 }
 
 /** As `linkTo`, but there is no link to a value that a present filter leaves out. */

@@ -4,9 +4,36 @@ import { chinese } from "./chinese";
 /** English text is its own key, so text with no translation does not compile. */
 export type Text = keyof typeof chinese;
 
+const FOR_ONE: Partial<Record<Text, string>> = {
+  "{n} requests": "1 request",
+  "{n} attempts": "1 attempt",
+  "{n} passes": "1 pass",
+  "{n} hours": "1 hour",
+  "{n} days": "1 day",
+  "{n} requests a minute": "1 request a minute",
+  "{n} tokens a minute": "1 token a minute",
+  "{n} records could not be read": "1 record could not be read",
+  "All {n} have come": "The only one has come",
+  "Stored, with {n} new models. Their earlier calls can now be settled.":
+    "Stored, with 1 new model. Its earlier calls can now be settled.",
+  "{missing} events of the sender {source_id} are missing.":
+    "1 event of the sender {source_id} is missing.",
+  "{count} events are dead letters, and in no total.": "1 event is a dead letter, and in no total.",
+};
+
 export function t(text: Text, values: Record<string, string> = {}) {
-  const pattern: string = preferences.language === "zh-CN" ? chinese[text] : text;
+  const english = ((values.n ?? values.count ?? values.missing) === "1" && FOR_ONE[text]) || text;
+  const pattern: string = preferences.language === "zh-CN" ? chinese[text] : english;
   return pattern.replace(/\{(\w+)\}/g, (_, name) => values[name] ?? "");
+}
+
+/** For an address, which must mean the same to a reader of the other language. */
+export function inEnglish(shown: string) {
+  return Object.entries(chinese).find(([, each]) => each === shown)?.[0] ?? shown;
+}
+
+export function fromEnglish(text: string) {
+  return Object.hasOwn(chinese, text) ? t(text as Text) : text;
 }
 
 const WORDS = new Map<string, Text>(

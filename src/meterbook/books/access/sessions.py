@@ -64,7 +64,10 @@ class _Grant(Struct, omit_defaults=True):
 
 
 class SignInItem(Struct):
-    """`by` is how it began. It ends by itself at `expires_at`."""
+    """`by` is how it began. It ends by itself at `expires_at`.
+
+    `label` is that of the token which began it, if one did.
+    """
 
     id: str
     role: Role
@@ -74,6 +77,7 @@ class SignInItem(Struct):
     by: str
     began_at: datetime
     expires_at: datetime
+    label: str
 
 
 _decode = msgspec.json.Decoder(_Grant).decode
@@ -169,6 +173,7 @@ def _sign_ins(
     seen_orgs = (org_id, "") if scope.role == "service" else (org_id,)
     live = select(sessions).where(sessions.c.kind == "session", sessions.c.expires_ms > now_ms)
     revoked = set(tx.values(select(tokens.c.token_id).where(tokens.c.revoked_ms.is_not(None))))
+    labels = {row[0]: row[1] for row in tx.rows(select(tokens.c.token_id, tokens.c.label))}
     for row in tx.rows(live.order_by(sessions.c.secret_sha256)):
         grant = _decode(row.grant_json)
         if (org_id is None or grant.scope.org_id in seen_orgs) and grant.token_id not in revoked:
@@ -186,6 +191,7 @@ def _sign_ins(
                 next((way for way, is_it in ways.items() if is_it), "link"),
                 to_datetime(row.expires_ms - SESSION_MS),
                 to_datetime(row.expires_ms),
+                labels.get(grant.token_id) or grant.token_id,
             )
 
 

@@ -23,6 +23,8 @@ _HEADERS = [
     )
 ]
 _EPOCH_SECONDS_MIN = 10**9
+# A Claude plan's headers give a window's length only in its name.
+_MINUTES = {"unified-5h": 300, "unified-7d": 10_080}
 
 
 class Window(Struct, omit_defaults=True, forbid_unknown_fields=True):
@@ -50,7 +52,7 @@ def state_from_headers(headers: Mapping[str, str], observed_ms: int) -> State | 
         if found := next(filter(None, (pattern.fullmatch(header) for pattern in _HEADERS)), None):
             name = clean_name(found["window"] or "requests")
             with suppress(ValueError, OverflowError, msgspec.ValidationError):
-                fields = windows.get(name, {"name": name}) | _field(
+                fields = windows.get(name, {"name": name, "minutes": _MINUTES.get(name)}) | _field(
                     found["field"], text, observed_ms
                 )
                 msgspec.convert(fields, Window)

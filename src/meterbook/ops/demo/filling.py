@@ -154,8 +154,8 @@ def _report_quotas(db: Database, now_ms: int) -> None:
     now = to_datetime(now_ms)
     soon, later = to_datetime(now_ms + 2 * HOUR_MS), to_datetime(now_ms + 3 * DAY_MS)
     by_plan = [
-        Window("5h", used_percent=86, resets_at=soon),
-        Window("7d", used_percent=41, resets_at=later),
+        Window("5h", minutes=300, used_percent=86, resets_at=soon),
+        Window("7d", minutes=10_080, used_percent=41, resets_at=later),
     ]
     by_rate = [Window("requests", 4_000, 3_890), Window("tokens", 2_000_000, 1_310_000)]
     snapshots = [

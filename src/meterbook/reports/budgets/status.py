@@ -113,16 +113,22 @@ def list_budgets(
                 calendar.local(pool.end_ms) if pool.start_ms else None,
                 calendar.local(out_ms) if out_ms < min(pool.end_ms, LAST_BUCKET_MS) else None,
                 budget.divided_by,
-                {
-                    n: v
-                    for n, v in budget.where.items()
-                    if own is None or n not in (*own, *HIDDEN_FROM_USERS)
-                },
+                budget.where if own is None else _own_filters(scope, budget, own),
                 budget if has_definition else None,
                 stored[pool.budget_id].problem,
             )
         )
     return Page(items, cursor)
+
+
+def _own_filters(scope: Scope, budget: Budget, own: dict[str, set[str]]) -> dict[str, list[str]]:
+    """A user's budgets are all their own. A team's viewer is told which of its parties one has."""
+    shown = {
+        name: [value for value in values if name not in own or (scope.team and value in own[name])]
+        for name, values in budget.where.items()
+        if name not in HIDDEN_FROM_USERS
+    }
+    return {name: values for name, values in shown.items() if values}
 
 
 def _without_ids(budget: Budget) -> Budget:

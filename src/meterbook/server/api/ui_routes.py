@@ -6,6 +6,7 @@ from meterbook.books.admin import assigning
 from meterbook.core.paging import Page
 from meterbook.core.scope import READERS
 from meterbook.ingest.collector import dead_letters
+from meterbook.reports.budgets import refusals
 from meterbook.reports.explain import Explanation, explain_request
 from meterbook.reports.insights import sessions
 from meterbook.reports.stats import stacks, viewer
@@ -27,6 +28,12 @@ class OfEvent(Struct, kw_only=True):
 def get_viewer(call: Call) -> viewer.Viewer:
     """Who is signed in, and what is true of the whole installation."""
     return viewer.describe_viewer(call.reader, call.scope, call.node.settings, call.node.proxy_urls)
+
+
+@router.route("GET", "/ui/refusals", *READERS, "user")
+def get_refusals(call: Call) -> list[refusals.Refusal]:
+    """Why a user's calls are being refused, and until when."""
+    return refusals.refusals(call.db, call.scope, call.now_ms)
 
 
 @router.route("GET", "/ui/stacks", *READERS, "user")

@@ -1,5 +1,5 @@
 import { useState } from "react";
-import { at, send, withParams } from "../../api/client";
+import { at, getAll, send, toJson, withParams } from "../../api/client";
 import type { Schema } from "../../api/types";
 import { Confirm } from "../../parts/Dialog";
 import type { Fields } from "../../parts/Form";
@@ -28,8 +28,6 @@ const PARTIES: Dimension[] = ["account", "team", "key", "project", "alias"];
 interface Props {
   id?: string;
   budget?: Budget;
-  /** The names in use, which a new budget must not replace. */
-  taken?: string[];
   done: () => void;
 }
 
@@ -38,7 +36,18 @@ async function store(org_id: string, id: string, budget: Partial<Schema["BudgetR
   return t("The budget {name} is saved.", { name: id });
 }
 
-export function BudgetForm({ id, budget, taken, done }: Props) {
+/** A budget is replaced whole, and someone else may have changed it since the form opened. */
+async function asItIsNow(org_id: string, id: string) {
+  return (await getAll("/v1/budgets", { org_id })).find((row) => row.id === id)?.budget;
+}
+
+async function stillThere(org_id: string, id: string) {
+  const budget = await asItIsNow(org_id, id);
+  if (!budget) throw new Error(t("Someone has removed this budget since it was shown."));
+  return budget;
+}
+
+export function BudgetForm({ id, budget, done }: Props) {
   const org_id = useOrg();
   const [[filtered = "", values = []] = [], ...otherFilters] = Object.entries(budget?.where ?? {});
   const [period, action] = [
@@ -51,25 +60,32 @@ export function BudgetForm({ id, budget, taken, done }: Props) {
     [...new Set([...(isBalance ? PARTIES.slice(0, 2) : parties), chosen])]
       .filter(Boolean)
       .map((name): [string, string] => [name, dimensionName(name as Dimension)]);
-  function save(field: Fields) {
+  async function save(field: Fields) {
     const name = id ?? field("id").trim();
-    if (taken?.includes(name)) throw new Error(t("This name is in use."));
-    const divided = isBalance ? null : each[0] || null;
-    return store(org_id, name, {
-      ...budget,
+    const entered = {
       period: period[0],
       action: action[0],
       limit_micros: isBalance ? null : parseMicros(field("limit")),
       where: Object.fromEntries([
-        ...otherFilters,
         ...(where[0] ? [[where[0], idsIn(field("values"))]] : []),
+        ...otherFilters.filter(([other]) => other !== where[0]),
       ]),
-      each: divided,
-      overrides: divided === budget?.each ? budget.overrides : {},
+      each: isBalance ? null : each[0] || null,
       thresholds: isBalance ? [100] : (field("thresholds").match(/\d+/g) ?? []).map(Number),
-      unpriced: field("unpriced") ? "allow" : "refuse",
-      new: !!field("new"),
-    });
+      unpriced: field("unpriced") ? ("allow" as const) : ("refuse" as const),
+    };
+    const isNew = { new: !!field("new") };
+    if (!budget) {
+      if (await asItIsNow(org_id, name)) throw new Error(t("This name is in use."));
+      return store(org_id, name, { ...entered, ...isNew });
+    }
+    const edited = Object.entries(entered).filter(
+      ([part, value]) => toJson(value) !== toJson(budget[part as keyof Budget]),
+    );
+    const now = await stillThere(org_id, name);
+    const merged = { ...now, ...Object.fromEntries(edited) };
+    const overrides = merged.each === now.each ? now.overrides : {};
+    return store(org_id, name, { ...merged, overrides, ...isNew });
   }
   const remove = () =>
     send("DELETE", withParams(at("/v1/budgets/{id}", id ?? ""), { org_id })).then(done);
@@ -154,23 +170,20 @@ export function BudgetForm({ id, budget, taken, done }: Props) {
   );
 }
 
-export function OwnLimit({
-  id,
-  budget,
-  value,
-  done,
-}: Required<Omit<Props, "taken">> & { value: string }) {
+export function OwnLimit({ id, budget, value, done }: Required<Props> & { value: string }) {
   const org_id = useOrg();
-  const { [value]: own, ...others } = budget.overrides ?? {};
-  const save = (field: Fields) =>
-    store(org_id, id, {
-      ...budget,
-      new: !!field("new"),
-      overrides: {
-        ...others,
-        ...(field("limit") && { [value]: Number(parseMicros(field("limit"))) }),
-      },
-    });
+  const own = budget.overrides?.[value];
+  async function save(field: Fields) {
+    const limit = field("limit") && { [value]: Number(parseMicros(field("limit"))) };
+    const now = await stillThere(org_id, id);
+    if (now.each !== budget.each)
+      throw new Error(
+        t("This has changed since it was shown, so nothing more was booked. Look at it again."),
+      );
+    const others = Object.entries(now.overrides ?? {}).filter(([other]) => other !== value);
+    const overrides = { ...Object.fromEntries(others), ...limit };
+    return store(org_id, id, { ...now, overrides, new: !!field("new") });
+  }
   return (
     <Form submit={t("Save")} action={save} done={done}>
       <Field

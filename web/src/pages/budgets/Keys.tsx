@@ -26,7 +26,8 @@ export function Keys() {
     id && (keys.find((key) => key.id === id)?.name || nameOf("key", id));
   const described = (key: Row) => (
     <>
-      {key.name || key.id}
+      {key.name || key.id}{" "}
+      {key.state !== "active" && <span className="badge">{word(key.state)}</span>}
       {key.shares_with && (
         <small className="below wraps">
           {t("Shares the cap and terms of {key}", { key: sharedBy(key) ?? "" })}
@@ -49,22 +50,21 @@ export function Keys() {
       </>
     ),
   };
+  // A revoked key still sets the cap and the terms of those that share it.
+  const stillCounts = (key: Row) =>
+    key.state !== "revoked" ||
+    keys.some((each) => each.shares_with === key.id && each.state === "active");
   const cap = {
     title: t("Monthly cap"),
-    value: (key: Row) => key.cap_micros,
+    value: (key: Row) => (stillCounts(key) ? key.cap_micros : null),
     numeric: true,
     minor: !isUser,
   };
   const actions = (key: Row) => {
     const [title, isActive] = [key.name || key.id, key.state === "active"];
-    // A revoked key still sets the cap and the terms of those that share it.
-    const isEditable =
-      key.state !== "revoked" ||
-      keys.some((each) => each.shares_with === key.id && each.state === "active");
     return (
       <>
-        {!isActive && <span className="badge">{word(key.state)}</span>}
-        {mayChange && isEditable && (
+        {mayChange && stillCounts(key) && (
           <Opener label={t("Edit")} title={title} kind="quiet">
             {(close) => <EditKey of={key} shared={sharedBy(key)} done={close} />}
           </Opener>

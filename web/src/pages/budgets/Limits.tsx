@@ -17,13 +17,21 @@ import { BudgetForm, OwnLimit, PERIODS } from "./BudgetForm";
 type Row = Schema["BudgetItem"];
 
 export function Limits() {
-  const [org_id, nameOf, { role }] = [useOrg(), useNames(), useViewer()];
+  const [org_id, nameOf, { role, team }] = [useOrg(), useNames(), useViewer()];
   const query = useQuery({
     queryKey: ["budgets", org_id],
     queryFn: () => getAll("/v1/budgets", { org_id }),
     refetchInterval: 10_000,
   });
+  const keys = useQuery({
+    queryKey: ["keys", org_id],
+    queryFn: () => getAll("/v1/keys", { org_id }),
+    enabled: !!query.data?.some((row) => row.id.startsWith("cap-")),
+  }).data;
   if (role === "user" && query.data?.length === 0) return null;
+  const inUse = new Set(keys?.filter((key) => key.state !== "revoked").map(capOf));
+  const ended = new Set(keys?.map(capOf).filter((id) => !inUse.has(id)));
+  const share = (row: Row) => (ended.has(row.id) ? null : shareOf(row));
   const definitions = new Map(
     query.data?.filter((row) => row.budget).map((row) => [row.id, row.budget]),
   );
@@ -34,7 +42,7 @@ export function Limits() {
     const own = each && (value === null ? t("No spend yet") : nameOf(each as Dimension, value));
     return (
       [own, ...parts].filter(Boolean).join(" · ") ||
-      (role === "user" ? t("You") : t("The whole org"))
+      (role === "user" ? t("You") : team || t("The whole org"))
     );
   };
   const actions = (row: Row) => {
@@ -58,7 +66,7 @@ export function Limits() {
   };
   const add = (
     <Opener label={t("Add a budget")} kind="primary">
-      {(close) => <BudgetForm taken={[...definitions.keys()]} done={close} />}
+      {(close) => <BudgetForm done={close} />}
     </Opener>
   );
   const isHeld = query.data?.some((row) => row.held_micros);
@@ -95,7 +103,7 @@ export function Limits() {
           <Table<Row>
             sortable
             label={t("Budgets")}
-            rows={rows.toSorted((a, b) => (shareOf(b) ?? 0) - (shareOf(a) ?? 0))}
+            rows={rows.toSorted((a, b) => (share(b) ?? -1) - (share(a) ?? -1))}
             empty={t("No budget is set, so nothing limits spend.")}
             columns={[
               {
@@ -108,25 +116,35 @@ export function Limits() {
                       {row.id} · {t(PERIODS[row.period])}
                       {row.action === "alert" && ` · ${t("Only alerts")}`}
                     </small>
+                    {row.resets_at && !ended.has(row.id) && (
+                      <small className="below on-phones">
+                        {t("Resets")} {when(row.resets_at, "day")}
+                      </small>
+                    )}
+                    {ended.has(row.id) && <span className="badge">{t("Key revoked")}</span>}
                     {row.problem && <span className="badge warn">{t("Unreadable")}</span>}
                   </>
                 ),
               },
-              { title: t("Used"), value: shareOf, cell: (row) => <Gauge share={shareOf(row)} /> },
+              { title: t("Used"), value: share, cell: (row) => <Gauge share={share(row)} /> },
               { title: t("Spent"), value: (row) => row.spent_micros, numeric: true, minor: true },
               ...(isHeld ? [held] : []),
               { title: t("Limit"), value: (row) => row.limit_micros, numeric: true, minor: true },
-              { title: t("Left"), value: (row) => row.left_micros, numeric: true },
+              {
+                title: t("Left"),
+                value: (row) => (ended.has(row.id) ? null : row.left_micros),
+                numeric: true,
+              },
               {
                 title: t("Resets"),
                 value: (row) => row.resets_at,
-                cell: (row) => when(row.resets_at, "day"),
+                cell: (row) => when(ended.has(row.id) ? null : row.resets_at, "day"),
                 minor: true,
               },
               {
                 title: t("Runs out"),
                 value: (row) => row.runs_out_at,
-                cell: (row) => <RunsOut of={row} />,
+                cell: (row) => (ended.has(row.id) ? UNKNOWN : <RunsOut of={row} />),
                 minor: true,
               },
               ...(definitions.size && role !== "viewer"
@@ -138,6 +156,11 @@ export function Limits() {
       </Loaded>
     </Card>
   );
+}
+
+/** The id of the budget that is a key's cap. Keys that people make share their first key's. */
+function capOf(key: Schema["KeyItem"]) {
+  return `cap-${key.shares_with || key.id}`;
 }
 
 function shareOf({ spent_micros, held_micros, limit_micros }: Row) {

@@ -112,6 +112,7 @@ function Bars({ rows, by, measure }: { rows: Row[]; by: Dimension[]; measure: Me
       series={series}
       unit={unitOf(measure)}
       height={50 + 34 * bars.length}
+      wholeLink={(bar) => linkFor([bars[bar]?.id])}
       link={(place, bar) =>
         second && place >= stacks.length
           ? undefined

@@ -8,7 +8,7 @@ import { IdField, useBalances } from "../../parts/IdField";
 import { Loaded } from "../../parts/Loaded";
 import { Table } from "../../parts/Table";
 import { freshLinkTo } from "../../state/location";
-import { useDirectory, useNames } from "../../state/names";
+import { shortId, useDirectory, useNames } from "../../state/names";
 import { ALL_TIME } from "../../state/range";
 import { useOrg } from "../../state/viewer";
 import { books } from "../../text/books";
@@ -62,16 +62,16 @@ export function Balances() {
 }
 
 function TopUp({ account, done }: { account?: string; done: () => void }) {
-  const org_id = useOrg();
+  const [org_id, nameOf] = [useOrg(), useNames()];
   const kind = useState<"topup" | "adjustment">("topup");
-  const book = (field: Fields) =>
-    bookEntry({
-      org_id,
-      kind: kind[0],
-      account_id: account ?? field("account").trim(),
-      amount_micros: parseMicros(field("amount")),
-      reason: field("reason"),
-    });
+  function book(field: Fields) {
+    const account_id = account ?? field("account").trim();
+    const [name, amount_micros] = [nameOf("account", account_id), parseMicros(field("amount"))];
+    return bookEntry(
+      { org_id, kind: kind[0], account_id, amount_micros, reason: field("reason") },
+      account_id && name !== account_id ? `${name} (${shortId(account_id)})` : name,
+    );
+  }
   return (
     <Form submit={t("Book the entry")} action={book} done={done}>
       {account === undefined && (

@@ -23,13 +23,17 @@ export function Scatter({ answer }: { answer: Schema["LatencyAnswer"] }) {
   const option = () => ({
     xAxis: axis(t("Time to first token"), 28),
     yAxis: axis(t("Latency"), 48),
-    tooltip: tooltip("item", (place) => [
-      points[place]?.event_id ?? "",
-      [
-        { name: t("Time to first token"), figure: duration(points[place]?.ttft_ms) },
-        { name: t("Latency"), figure: duration(points[place]?.latency_ms) },
+    tooltip: tooltip(
+      "item",
+      (place) => [
+        points[place]?.event_id ?? "",
+        [
+          { name: t("Time to first token"), figure: duration(points[place]?.ttft_ms) },
+          { name: t("Latency"), figure: duration(points[place]?.latency_ms) },
+        ],
       ],
-    ]),
+      (place) => linkOf(points[place]),
+    ),
     series: [
       {
         type: "scatter",

@@ -4,14 +4,25 @@ import type { Schema } from "../../api/types";
 import { Card, Facts } from "../../parts/Card";
 import { Opener } from "../../parts/Dialog";
 import { type Fields, Form } from "../../parts/Form";
-import { Loaded } from "../../parts/Loaded";
+import { Details, Loaded } from "../../parts/Loaded";
 import { Table } from "../../parts/Table";
 import { useOrg } from "../../state/viewer";
-import { t } from "../../text/language";
+import { type Text, t } from "../../text/language";
 import { count } from "../../text/numbers";
 import { when } from "../../text/time";
 
 type Letter = Schema["DeadLetter"];
+
+const REASONS = new Map<string, Text>([
+  ["FUTURE_EVENT", "It is dated more than a day ahead."],
+  ["CONTENT_HASH_MISMATCH", "Its content does not match its hash."],
+  ["PROJECTION_FAILED", "Booking it failed each time that it was tried."],
+]);
+
+function reasonOf({ error_code, error_message }: Letter) {
+  const reason = REASONS.get(error_code);
+  return reason ? t(reason) : error_message;
+}
 
 export function DeadLetters() {
   const { query, paging } = usePage("/v1/dead-letters", { org_id: useOrg(), limit: 10 });
@@ -35,7 +46,7 @@ export function DeadLetters() {
             empty={t("There are none.")}
             columns={[
               { title: t("Event"), value: (row) => row.event_id },
-              { title: t("Reason"), value: (row) => row.error_message, minor: true },
+              { title: t("Reason"), value: reasonOf, minor: true },
               { title: t("Actions"), cell: (row) => opener(t("Replay"), row) },
             ]}
           />
@@ -63,10 +74,11 @@ function Replay({ of, done }: { of?: Letter; done: () => void }) {
           facts={[
             [t("Event"), of.event_id],
             [t("Time"), when(of.event_time, "full")],
-            [t("Reason"), of.error_message],
+            [t("Reason"), reasonOf(of)],
           ]}
         />
       )}
+      {of && <Details of={of.error_message} />}
       <label className="inline">
         <input type="checkbox" name="force" />
         {t("Even if it is dated ahead, or its hash is wrong")}

@@ -11,6 +11,10 @@ const PER = new Map<number, Text>([
   [1_000_000, "{price} a million"],
 ]);
 
+function tierRates(_: string, tier: string) {
+  return `, ${tier === "standard" ? t("standard rates") : t("{tier} rates", { tier })}`;
+}
+
 /** How an attempt's amount came about. Decimals are shifted as text, so no digit is lost. */
 export function Arithmetic({ of }: { of: Schema["ExplainedExecution"] }) {
   const { arithmetic, priced_by } = of;
@@ -56,7 +60,7 @@ export function Arithmetic({ of }: { of: Schema["ExplainedExecution"] }) {
         <strong>{amount}</strong>
       </p>
       <p className="muted">
-        {t("Rates: {version}.", { version })}{" "}
+        {t("Rates: {version}.", { version: version.replace(/, ([^,]+) rates$/, tierRates) })}{" "}
         {!!above_input_tokens &&
           t("These apply above {n} prompt tokens.", { n: count(above_input_tokens) })}{" "}
         {Object.entries(factors)

@@ -175,13 +175,16 @@ function Attempt({ of, number, isPass }: AttemptProps) {
 function Refund({ of, done }: { of: Schema["ExecutionItem"]; done: () => void }) {
   const org_id = useOrg();
   const refund = (field: Fields) =>
-    bookEntry({
-      org_id,
-      kind: "refund",
-      event_id: of.event_id,
-      amount_micros: parseMicros(field("amount")),
-      reason: field("reason"),
-    });
+    bookEntry(
+      {
+        org_id,
+        kind: "refund",
+        event_id: of.event_id,
+        amount_micros: parseMicros(field("amount")),
+        reason: field("reason"),
+      },
+      of.event_id,
+    );
   return (
     <Form submit={t("Book the refund")} action={refund} done={done}>
       <Field

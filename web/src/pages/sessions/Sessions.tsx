@@ -45,11 +45,7 @@ function Costliest() {
               "No call here names a session. Claude Code and Codex do so by themselves. Other programs can send the header X-Meterbook-Session.",
             )}
             columns={[
-              {
-                title: t("Session"),
-                value: (row) => row.session,
-                cell: (row) => row.session.replace(/^(.{13}).{8,}$/, "$1…"),
-              },
+              { title: t("Session"), value: (row) => row.session },
               ...(isUser
                 ? []
                 : [{ title: t("Person"), value: (row: Row) => nameOf("account", row.account) }]),

@@ -43,7 +43,8 @@ export function SignIns() {
                 value: (row) => [word(row.role), row.team].filter(Boolean).join(" · "),
                 minor: true,
               },
-              { title: t("By"), value: (row) => word(row.by) },
+              { title: t("Label"), value: (row) => row.label },
+              { title: t("Signed in with"), minor: true, value: (row) => word(row.by) },
               timeColumn(t("Began"), (row) => row.began_at),
               { title: t("Actions"), cell: end },
             ]}

@@ -43,7 +43,16 @@ export function Tokens() {
             paging={paging}
             empty={t("There are none.")}
             columns={[
-              { title: t("Label"), value: (token) => token.label || token.id },
+              {
+                title: t("Label"),
+                value: (token) => token.label || token.id,
+                cell: (token) => (
+                  <>
+                    {token.label || token.id}{" "}
+                    {token.revoked_at && <span className="badge">{t("Revoked")}</span>}
+                  </>
+                ),
+              },
               { title: t("Role"), value: (token) => word(token.role) },
               { title: t("Person"), value: (token) => named(token, "account", token.account_id) },
               { title: t("Applies to"), value: reach, minor: true },
@@ -63,7 +72,7 @@ export function Tokens() {
 }
 
 function Revoke({ token }: { token: Token }) {
-  if (token.revoked_at) return <span className="badge">{t("Revoked")}</span>;
+  if (token.revoked_at) return null;
   return (
     <Confirm
       label={t("Revoke")}

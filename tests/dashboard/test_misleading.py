@@ -1,0 +1,129 @@
+"""What a screen says must be whole, must say whose it is, and must outlive its dialog."""
+
+import io
+import re
+import time
+from collections import Counter
+from datetime import UTC, datetime, timedelta
+
+from playwright.sync_api import expect
+from pypdf import PdfReader
+
+from tests.dashboard.team import SPEND, card, expect_spend, go, press
+from tests.support.harness import call
+
+AMOUNT = re.compile(r"-?\$[\d,.]+")
+PHONE = {"viewport": {"width": 375, "height": 700}, "has_touch": True, "is_mobile": True}
+
+
+def test_statements_print_whole_say_whose_they_are_and_warn_before_closing(server, visit):
+    last_month = datetime.now(UTC).replace(day=1) - timedelta(days=1)
+    at, statement = last_month.isoformat(), f"ledger?tab=statement&month={last_month:%Y-%m}"
+    long = "a-name-with-no-spaces-that-is-wider-than-half-of-the-page@research.example.com"
+    entries = [{"kind": "account", "id": long, "team": "Research"}]
+    server.post("/v1/directory", entries=entries)
+    server.collect(
+        call("1", at, account_id=long, project=long, billable_amount="987654.32"),
+        call("2", at, account_id="ana", billable_amount="105.19", subscription=True),
+        call("3", at, account_id="ana", model="in-house", output_tokens=1),
+    )
+    server.catch_up()
+    page = visit(server)
+
+    for kind in ("", "&for=team:Research", "&for=account:ana", "&by=team", "&by=project"):
+        go(page, f"{statement}&balances=shown{kind}")
+        shown = page.locator("table data").all_inner_texts()
+        pages = PdfReader(io.BytesIO(page.pdf(format="A4"))).pages
+        printed = AMOUNT.findall(" ".join(each.extract_text() for each in pages))
+        assert (Counter(printed), "$105.19" in shown) == (Counter(shown), True), kind
+        # A PDF keeps text that runs off the page, so its place is checked at the paper's width.
+        page.emulate_media(media="print")
+        page.set_viewport_size({"width": 680, "height": 900})
+        assert page.evaluate("document.querySelector('table').getBoundingClientRect().right") <= 680
+        page.emulate_media(media="null")
+
+    go(page, f"{statement}&for=team:Research")
+    expect(page.locator("table")).not_to_contain_text("alance")
+    press(page, "Close the month")
+    expect(page.get_by_role("dialog")).to_contain_text(
+        re.compile("for the whole org default.*requests with no price: 1")
+    )
+
+    red = {"period": "month", "action": "block", "limit_micros": 1, "where": {"team": ["Research"]}}
+    server.put("/v1/budgets/team", **red)
+    server.put("/v1/budgets/one", **red | {"where": {"account": ["ana"]}})
+    lead = server.post("/v1/tokens", role="viewer", org_id="default", team="Research")["token"]
+    page = visit(server, token=lead)
+    for path, labels in ((statement, "All of Research"), ("budgets", r"Anaone.*Researchteam")):
+        go(page, path)
+        expect(page.locator("main")).to_contain_text(re.compile(labels))
+        expect(page.locator("main")).not_to_contain_text("The whole org")
+
+
+def test_a_change_keeps_what_others_did_and_its_failure_outlives_its_row(server, visit):
+    each = {"period": "month", "action": "block", "each": "account", "limit_micros": 50_000_000}
+    server.put("/v1/budgets/people", **each)
+    page = visit(server, "/#/budgets", refusals=[404])
+
+    press(page.locator("tr", has_text="Ana"), "Edit")
+    server.put("/v1/budgets/people", **each, overrides={"bo": 7})
+    page.get_by_label("Limit in USD").fill("60")
+    press(page, "Save")
+    expect(page.locator(".notice")).to_contain_text("is saved")
+    stored = server.get("/v1/budgets")["items"][0]["budget"]
+    assert (stored["limit_micros"], stored["overrides"]) == (60_000_000, {"bo": 7})
+
+    press(page.locator("tr", has_text="Ana"), "Edit")
+    press(page, "Remove")
+    server.delete("/v1/budgets/people")
+    press(page, "Remove the budget")
+    expect(page.get_by_role("dialog")).to_have_count(0)
+    expect(page.locator(".notice")).to_contain_text("Not done: Remove the budget. It was not found")
+
+
+def test_on_a_phone_a_good_link_survives_and_a_refused_person_learns_why(server, visit, cli):
+    team = {"period": "month", "action": "block", "where": {"team": ["Research"]}}
+    server.put("/v1/budgets/team", **team, limit_micros=1)
+    server.collect(call("no", time.time_ns() // 10**6, "rejected", account_id="ana"))
+    link = cli("tokens", "link", "--role", "user", "--account", "ana").out.strip()
+    page = visit(server, token=None, refusals=[429], **PHONE)
+    page.get_by_label("Token").wait_for()
+    page.route("**/ui/session", lambda route: route.fulfill(status=429), times=1)
+
+    page.goto(link)
+    expect(page.get_by_role("alert")).to_contain_text("Wait a minute")
+    press(page, "Try again")
+
+    expect(page.locator("main > .problem")).to_have_text(
+        re.compile(r"Your calls are being refused until \w+ 1, 00:00, because your team's budget")
+    )
+    expect(card(page, "Recent requests").locator("tbody tr").first).to_contain_text("Refused")
+    chart = card(page, "Over time").locator(".chart")
+    chart.tap(position={"x": 200, "y": 100})
+    chart.get_by_role("link", name="Open").tap()
+    expect(page).to_have_url(re.compile("start="))
+
+
+def test_a_comparison_and_a_sort_stay_with_what_they_were_chosen_for(server, visit):
+    yesterday = f"{datetime.now(UTC) - timedelta(days=1):%Y-%m-%d}"
+    page = visit(server, "/#/overview?range=today")
+    expect(card(page, "Why it changed")).to_contain_text("Against")
+    press(page, "Compare with…")
+    for field in ("First day", "Last day"):
+        expect(page.get_by_label(field)).to_have_value(yesterday)
+    press(page, "Apply")
+    press(page, "Use the period before")
+    expect(page).not_to_have_url(re.compile("against"))
+
+    go(page, "overview?against=2026-01-01_2026-02-01")
+    expect_spend(page, SPEND)
+    card(page, "Over time").get_by_text("Table and export").click()
+    expect(card(page, "Over time").locator("tfoot td").nth(1)).to_have_text("$4.50")
+    card(page, "Over time").locator("tbody a").last.click()
+    expect(page).to_have_url(re.compile(r"overview\?start=[\d-]+&end=[\d-]+$"))
+
+    go(page, "explore?by=account")
+    press(card(page, "Every row"), "Requests")
+    page.goto(f"{page.url}&then=model")
+    press(page, "中文")
+    expect(page.locator("th[aria-sort=descending]")).to_have_text("请求")
