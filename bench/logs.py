@@ -1,4 +1,4 @@
-"""The time and memory that importing coding tools' logs takes, and then importing them again."""
+"""The time and memory that importing coding tools' logs takes, and then staying current."""
 
 import json
 import os
@@ -29,9 +29,12 @@ def write_session(home: Path, number: int, rng: random.Random) -> Path:
             lines.append({"type": "user", "message": {"content": text}})
             lines += [reply(output, name, name, call) for output in (1, 100)]
     folder = ".codex/sessions" if number % 2 else ".claude/projects/shop"
-    # The tools write no spaces, and ccusage relies on that.
-    compact = (json.dumps(line, separators=(",", ":")) + "\n" for line in lines)
-    return write(home / folder / f"{number}.jsonl", *compact)
+    return write(home / folder / f"{number}.jsonl", *map(_compact, lines))
+
+
+def _compact(line: object) -> str:
+    """The tools write no spaces, and ccusage relies on that."""
+    return json.dumps(line, separators=(",", ":")) + "\n"
 
 
 def measure(size_wanted: int, runs: int, ccusage: str | None) -> Iterator[tuple[str, float, float]]:
@@ -45,8 +48,16 @@ def measure(size_wanted: int, runs: int, ccusage: str | None) -> Iterator[tuple[
             env = {"PATH": os.environ["PATH"], "HOME": home, "METERBOOK_DATA": f"{home}/{run}"}
             for what in ("`meterbook import`", "The same again"):
                 yield what, *_timed([*COMMAND, "import"], env)[1:]
+            write(
+                Path(home, ".claude/projects/shop/0.jsonl"),
+                _compact(reply(100, str(run))),
+                mode="a",
+            )
+            calls += 1
             report = [*COMMAND, "report", "--start", "2026-03-01", "--end", "2026-03-03", "--json"]
-            booked = json.loads(subprocess.check_output(report, env=env))["totals"]
+            printed, *figures = _timed(report, env)
+            yield "`meterbook report` after one new call", *figures
+            booked = json.loads(printed)["totals"]
             if (booked["requests"], booked["output_tokens"]) != (calls, 100 * calls):
                 raise SystemExit("the books are wrong")
             if ccusage:

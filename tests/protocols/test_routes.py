@@ -1,6 +1,7 @@
 """The tables of routes, against the official SDKs and against paths that mislead."""
 
 import ast
+import json
 import re
 from importlib.util import find_spec
 from pathlib import Path
@@ -10,6 +11,7 @@ import pytest
 
 from meterbook.protocols.address import UNKNOWN, address_of
 from meterbook.protocols.registry import PROTOCOLS
+from tests.protocols.replies import CONTENT
 
 
 def sources(package, *folders):
@@ -151,3 +153,17 @@ def test_the_books_get_an_endpoint_without_the_providers_ids():
         == "/v1/vector_stores/{id}/file_batches/{id}/files"
     )
     assert address_of("GET", "/v1/new/x", "openai").route is UNKNOWN
+
+
+def test_gemini_clis_own_route_is_metered_and_its_account_is_not_open():
+    address = address_of("POST", "/v1internal:streamGenerateContent", "gemini")
+    asked = b'{"model": "m", "request": {"generationConfig": {"maxOutputTokens": 9}}}'
+    reader = address.route.reader()
+
+    reader.read(json.dumps({"response": CONTENT, "traceId": "t"}).encode())
+
+    assert (address.is_exact, address.route.read_request(asked).model) == (True, "m")
+    assert address.route.worst(asked)[0].output_tokens == 9
+    assert (reader.response_id, reader.model, reader.is_final) == ("t", "m", True)
+    assert (reader.usage.input_tokens, reader.usage.output_tokens) == (7, 3)
+    assert address_of("POST", "/v1internal:onboardUser", "gemini").route.kind == "shared"

@@ -10,7 +10,9 @@ _KNOWN = {
     for pattern, name in {
         "claude-cli/": "claude-code",
         "codex[_ -]": "codex",
-        "geminicli/": "gemini-cli",
+        "geminicli[/-]": "gemini-cli",
+        "qwencode/": "qwen-code",
+        "kilo-code/": "kilo",
         r"(async)?(azure)?openai/python": "openai-python",
         r"(azure)?openai/js": "openai-node",
         r"(async)?anthropic\w*/python": "anthropic-python",

@@ -12,8 +12,14 @@ from meterbook.protocols.body import Body
 from meterbook.protocols.clients import client_of
 from meterbook.protocols.lenient import at, lenient_decoder
 
-# Our own comes first, and then Claude Code's and Codex's.
-_SESSION_HEADERS = ("x-meterbook-session", "x-claude-code-session-id", "session-id", "session_id")
+# Our own comes first, and then Claude Code's, Codex's and OpenCode's.
+_SESSION_HEADERS = (
+    "x-meterbook-session",
+    "x-claude-code-session-id",
+    "session-id",
+    "session_id",
+    "x-session-affinity",
+)
 
 
 class Labels(NamedTuple):

@@ -69,6 +69,7 @@ INGEST_MAY = {
     "POST /v1/usage-events:batch",
     "POST /v1/sources/litellm",
     "POST /v1/traces",
+    "POST /v1/logs",
     "POST /v1/imports/describe",
     "GET /v1/diagnostics/completeness",
     "GET /v1/diagnostics/gaps",

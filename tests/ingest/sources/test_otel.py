@@ -2,14 +2,16 @@ import json
 import time
 
 import pytest
+from google.protobuf.json_format import ParseDict
 from opentelemetry.exporter.otlp.proto.http import Compression
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.proto.collector.logs.v1 import logs_service_pb2 as logs_service
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as service
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
-from tests.support.harness import ms, pick
+from tests.support.harness import call, ms, pick
 
 PROTOBUF = {"Content-Type": "application/x-protobuf"}
 
@@ -223,3 +225,111 @@ def test_a_span_with_usage_that_is_not_taken_is_counted(books):
     assert [pick(u, "kind name count") for u in books.diagnostics()["unread"]] == [
         ("span", "invoke_agent", 1)
     ]
+
+
+def test_a_call_takes_its_labels_from_the_spans_around_it_whenever_they_come(books):
+    around = {"meterbook.account": "ana", "meterbook.tag.feature": "search"}
+    export(books, span(1, chat(), parent=2), span(2, {}, parent=3), span(3, around))
+    export(books, span(4, chat() | {"meterbook.tag.feature": "chat"}, parent=5))
+    assert (books.amount(account="ana"), books.amount()) == (300, 600)
+
+    later = [span(5, {"session.id": "s"}, parent=6), span(6, around | {"session.id": "outer"})]
+    for each in [*later, *later, span(4, chat(), parent=5)]:
+        export(books, each)
+
+    assert pick(books.totals(), "requests unmeasured amount_micros") == (2, 0, 600)
+    assert books.amount(account="ana", session="s", **{"tag.feature": "chat"}) == 300
+
+
+def test_codexs_span_is_priced_once_its_turn_names_the_model(books):
+    used = named(
+        "gen_ai.usage", input_tokens=1_000, output_tokens=200, cache_read__input_tokens=300
+    )
+    used |= named("codex.usage", reasoning_output_tokens=50, total_tokens=1_200)
+
+    export(books, span(1, used, parent=2))
+    export(books, span(2, {"conversation.id": "s"}, parent=3), span(3, {"model": "m"}))
+
+    totals = books.totals(client="codex", session="s")
+    assert pick(totals, "requests reasoning_tokens amount_micros") == (1, 50, 1_400 + 60 + 2_000)
+    assert pick(books.totals(), "requests unpriced") == (1, 0)
+
+
+def test_a_compaction_is_a_pass_of_its_call(books):
+    passed = named("anthropic.usage.compaction", input_tokens=180_000, output_tokens=3_500)
+
+    export(books, span(1, chat() | passed, parent=2))
+    export(books, span(2, {"user.id": "ana"}))
+
+    totals = books.totals(account="ana")
+    assert pick(totals, "requests approximate amount_micros") == (1, 0, 300 + 360_000 + 35_000)
+
+
+def log_record(name, second=0, **attributes):
+    given = {"event.name": name, "event.timestamp": f"2026-03-01T10:00:{second:02}.000Z"}
+    given |= {"model": "m", "user.email": "Ana@example.com", "prompt": "A SECRET"}
+    given |= {key.replace("__", "."): value for key, value in attributes.items()}
+    return {"attributes": span(0, given)["attributes"], "body": {"stringValue": "A SECRET"}}
+
+
+def export_logs(books, *records, service_name="claude-code", is_protobuf=False):
+    resource = {"attributes": span(0, {"service.name": service_name})["attributes"]}
+    body = {"resourceLogs": [{"resource": resource, "scopeLogs": [{"logRecords": list(records)}]}]}
+    if is_protobuf:
+        content = ParseDict(body, logs_service.ExportLogsServiceRequest()).SerializeToString()
+        sent = books.client.post("/v1/logs", content=content, headers=books.headers | PROTOBUF)
+        answer = logs_service.ExportLogsServiceResponse.FromString(sent.content)
+    else:
+        answer = books.post("/v1/logs", **body)
+    books.project()
+    return answer
+
+
+def test_three_tools_log_records_in_both_encodings(books):
+    claude = {"input_tokens": 700, "cache_read_tokens": "300", "output_tokens": 200}
+    counts = {"input_token_count": 1_000, "output_token_count": 150}
+    records = [
+        log_record("api_request", **claude, session__id="a"),
+        log_record("api_request", 1, input_tokens=-1),
+        log_record("user_prompt"),
+        log_record("codex.sse_event", event__kind="response.completed"),
+        log_record(
+            "codex.sse_event",
+            **counts | {"output_token_count": 200, "tool_token_count": 1_200},
+            cached_token_count=300,
+            auth_mode="Chatgpt",
+        ),
+        log_record(
+            "gemini_cli.api_response",
+            **counts,
+            cached_content_token_count=300,
+            thoughts_token_count=50,
+        ),
+        log_record(
+            "gen_ai.client.inference.operation.details",
+            installation__id="i",
+            gen_ai__response__id="r",
+            gen_ai__usage__input_tokens=1_000,
+        ),
+        log_record("other.api_response", **counts),
+    ]
+
+    assert export_logs(books, *records)["partialSuccess"] == {
+        "rejectedLogRecords": "1",
+        "errorMessage": f"log record 1: input_tokens: must be a whole number from 0 to {10**10:,}",
+    }
+    assert export_logs(books, *records, is_protobuf=True).partial_success.rejected_log_records == 1
+
+    for client, plan in {
+        "claude-code": "api",
+        "codex": "subscription",
+        "gemini-cli": "api",
+    }.items():
+        totals = books.totals(account="ana@example.com", client=client, plan=plan)
+        assert pick(totals, "requests amount_micros") == (1, 1_400 + 60 + 2_000)
+    books.send(call("p", source="proxy", response_id="r", output_tokens=200))
+    assert books.totals()["requests"] == 3
+    assert [pick(each, "name count") for each in books.diagnostics()["unread"]] == [
+        ("other.api_response", 2)
+    ]
+    assert "SECRET" not in str(books.stored_json())

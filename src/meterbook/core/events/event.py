@@ -37,7 +37,7 @@ SOURCES = (
     "qwen-code",
     "pi",
     "copilot-cli",
-    "kilo",
+    "otel-logs",
 )
 
 Count = Annotated[int, Meta(ge=0, le=COUNT_MAX)]

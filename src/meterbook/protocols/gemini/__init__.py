@@ -9,12 +9,30 @@ from meterbook.protocols.protocol import Protocol, Refusal, Route, closed
 
 _MODEL = "(/models/{model}|/{id})"
 _CONFIGS = ("generationConfig", "generation_config")
-_WORST_CONTENT = bounds.generation(
-    *(f"{each}.{name}" for each in _CONFIGS for name in ("maxOutputTokens", "max_output_tokens")),
-    counts=[f"{each}.{n}" for each in _CONFIGS for n in ("candidateCount", "candidate_count")],
+_LIMITS = [f"{each}.{n}" for each in _CONFIGS for n in ("maxOutputTokens", "max_output_tokens")]
+_COUNTS = [f"{each}.{n}" for each in _CONFIGS for n in ("candidateCount", "candidate_count")]
+_WORST_CONTENT = bounds.generation(*_LIMITS, counts=_COUNTS)
+_WORST_WRAPPED = bounds.generation(
+    *(f"request.{path}" for path in _LIMITS), counts=[f"request.{path}" for path in _COUNTS]
+)
+_ABOUT_THE_ACCOUNT = (
+    "loadCodeAssist|onboardUser|retrieveUserQuota|listExperiments|fetchAdminControls"
+    "|recordCodeAssistMetrics|getCodeAssistGlobalUserSetting|setCodeAssistGlobalUserSetting"
 )
 _WORST_INTERACTION = bounds.generation("generation_config.max_output_tokens")
 _ROUTES = (
+    # Code Assist, which Gemini CLI calls when it is signed in with Google.
+    Route(
+        "POST",
+        "/v1internal:(generateContent|streamGenerateContent)",
+        "metered",
+        ContentReader,
+        worst=_WORST_WRAPPED,
+        generates=True,
+    ),
+    Route("POST", "/v1internal:countTokens", "free"),
+    Route("*", f"/v1internal:({_ABOUT_THE_ACCOUNT})", "shared"),
+    Route("GET", "/v1internal/operations/{name}", "shared"),
     Route("GET", "/models(/{id})?", "free"),
     Route("POST", f"{_MODEL}:(countTokens|computeTokens)", "free"),
     Route(
@@ -106,5 +124,5 @@ PROTOCOL = Protocol(
     error_body=_error_body,
     key_variables=("GOOGLE_API_KEY", "GEMINI_API_KEY"),
     default_base_url="https://generativelanguage.googleapis.com",
-    sdk_hint="export GOOGLE_GEMINI_BASE_URL={url}  # the google-genai SDK",
+    sdk_hint="export GOOGLE_GEMINI_BASE_URL={url}  # the google-genai SDK, and Gemini CLI",
 )

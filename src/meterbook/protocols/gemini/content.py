@@ -26,6 +26,9 @@ class _Chunk(Struct, rename="camel"):
     model_version: Any = None
     usage_metadata: Any = None
     error: Any = None
+    # Code Assist wraps each chunk. Gemini CLI takes the wrapper's id for the reply's.
+    response: "_Chunk | None" = None
+    trace_id: Any = None
 
 
 _decode_chunk = lenient_decoder(_Chunk)
@@ -46,9 +49,10 @@ class ContentReader(Reader):
         # Without `alt=sse`, a stream is one JSON array.
         chunks = _decode_array(document) if document[:1] == b"[" else [_decode_chunk(document)]
         self._has_other_tools = self._has_other_tools or bool(_OTHER_TOOL.search(document))
-        for chunk in [each for each in chunks or () if isinstance(each, _Chunk)]:
-            self.note(chunk.model_version, None, chunk.response_id)
-            self.note_error(chunk.error)
+        for outer in [each for each in chunks or () if isinstance(each, _Chunk)]:
+            chunk = outer.response or outer
+            self.note(chunk.model_version, None, outer.trace_id or chunk.response_id)
+            self.note_error(outer.error or chunk.error)
             for candidate in chunk.candidates or ():
                 self.has_output = True
                 self.is_final = self.is_final or bool(candidate.finish_reason)

@@ -1,5 +1,6 @@
 """The routes that take other programs' own formats."""
 
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -10,7 +11,8 @@ from meterbook.core.events.batch import Receipt, Rejection
 from meterbook.core.events.event import UsageEvent
 from meterbook.ingest.sources import litellm
 from meterbook.ingest.sources.otel import wire
-from meterbook.ingest.sources.otel.spans import events_in
+from meterbook.ingest.sources.otel.logs import events_in_logs
+from meterbook.ingest.sources.otel.spans import Taken, events_in
 from meterbook.server.api.answers import error_response
 from meterbook.server.api.ingest_routes import store_events
 from meterbook.server.api.node import Call
@@ -33,8 +35,8 @@ def send_litellm_records(call: Call, body: bytes) -> Receipt:
     return _store(call, litellm.events_in(body, call.scope.org(None), call.node.charged_responses))
 
 
-def _refuse_traces(error: Exception, content_type: str) -> Response:
-    usual = error_response(error, "/v1/traces")
+def _refuse_export(path: str, error: Exception, content_type: str) -> Response:
+    usual = error_response(error, path)
     status = 413 if getattr(error, "code", "") == "BATCH_TOO_LARGE" else usual.status_code
     message = msgspec.json.decode(usual.body)["message"]
     headers = {n: v for n, v in usual.headers.items() if not n.startswith("content-")}
@@ -49,20 +51,39 @@ def _refuse_traces(error: Exception, content_type: str) -> Response:
     "ingest",
     documented_body=wire.TraceRequest,
     documented_answer=dict[str, Any],
-    refuse=_refuse_traces,
+    refuse=partial(_refuse_export, "/v1/traces"),
 )
 def send_traces(call: Call, body: bytes) -> Response:
     """Store the GenAI spans of an OTLP/HTTP export, in protobuf or JSON, and answer in kind."""
-    media_type = wire.media_type(call.content_type)
-    spans = wire.spans_in(body, media_type)
-    org_id = call.scope.org(None)
-    taken = events_in(spans, org_id, call.node.span_usage)
-    receipt = _store(call, taken.events)
+    spans = wire.spans_in(body, wire.media_type(call.content_type))
+    taken = events_in(spans, call.scope.org(None), call.node.span_usage)
+    return _store_export(call, taken, "rejectedSpans")
+
+
+@router.route(
+    "POST",
+    "/v1/logs",
+    "admin",
+    "ingest",
+    documented_body=wire.LogsRequest,
+    documented_answer=dict[str, Any],
+    refuse=partial(_refuse_export, "/v1/logs"),
+)
+def send_logs(call: Call, body: bytes) -> Response:
+    """Store the calls that Claude Code, Codex and Gemini CLI report as OTLP/HTTP log records."""
+    records = wire.records_in(body, wire.media_type(call.content_type))
+    return _store_export(call, events_in_logs(records, call.scope.org(None)), "rejectedLogRecords")
+
+
+def _store_export(call: Call, taken: Taken, count_name: str) -> Response:
+    receipt, org_id = _store(call, taken.events), call.scope.org(None)
     if unread := {Unread(org_id, "span", name): n for name, n in taken.passed_over.items()}:
         with call.db.write() as tx:
             count_unread(tx, unread, call.now_ms)
     cause = receipt.errors[0].message if receipt.errors else ""
-    return Response(wire.answer(media_type, receipt.rejected, cause), media_type=media_type)
+    media_type = wire.media_type(call.content_type)
+    answer = wire.answer(media_type, count_name, receipt.rejected, cause)
+    return Response(answer, media_type=media_type)
 
 
 def _store(call: Call, events: list[UsageEvent | BadInput]) -> Receipt:

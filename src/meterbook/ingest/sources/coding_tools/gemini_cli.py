@@ -6,8 +6,9 @@ from pathlib import Path
 
 from msgspec import Struct, field
 
+from meterbook.core.tags import AGENT_TAG
 from meterbook.ingest.sources.coding_tools.logged_call import LoggedCall, Reader, logged_event
-from meterbook.ingest.sources.fields import Tokens, derived_id, reader_of
+from meterbook.ingest.sources.fields import Tokens, derived_id, name, reader_of
 from meterbook.protocols import gemini
 from meterbook.protocols.gemini.usage import parse_usage
 from meterbook.protocols.lenient import at, lenient_decoder
@@ -42,8 +43,11 @@ class GeminiCli(Reader):
 
     folder: str = ""
     session: str | None = None
+    # For a subagent, the session that it works for.
+    root: str | None = None
 
     def begin(self, path: Path) -> None:
+        self.root = name(path.parent.name) if path.parent.parent.name == "chats" else None
         for above in path.absolute().parents[:3]:
             with suppress(OSError, ValueError):
                 self.folder = (above / ".project_root").read_text("utf-8").strip()
@@ -75,9 +79,11 @@ class GeminiCli(Reader):
                 usage,
                 provider="google",
                 model=message.model,
-                session=self.session,
+                session=self.root or self.session,
             )
             event.protocol_type = gemini.PROTOCOL.name
+            if agent := self.root and name(self.session):
+                event.tags = {AGENT_TAG: agent}
             yield LoggedCall(event, self.folder)
 
 

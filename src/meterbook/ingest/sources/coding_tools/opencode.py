@@ -68,7 +68,7 @@ _read_message = reader_of(_Message)
 
 
 class OpenCode(Reader):
-    TOOL: ClassVar[str] = "opencode"
+    CLIENT: ClassVar[str] = "opencode"
     HAS_DOCUMENTS = True
 
     # By table, the last row and the latest change that have been read.
@@ -107,7 +107,7 @@ class OpenCode(Reader):
             return
         created = message.time.created
         event = logged_event(
-            self.TOOL,
+            "opencode",
             derived_id("opencode", message.id or message.session, created),
             created,
             usage,
@@ -115,14 +115,14 @@ class OpenCode(Reader):
             model=model,
             session=message.session,
         )
-        event.subscription = provider == "github-copilot" or None
+        event.client, event.subscription = self.CLIENT, provider == "github-copilot" or None
         likeness = derived_id("at", created, model, usage.input_tokens, usage.output_tokens)
         kin = (None, likeness) if _is_copy(message) else (likeness, None)
         yield LoggedCall(event, message.path.cwd or message.directory or "", 0, likeness, *kin)
 
 
 class Kilo(OpenCode):
-    TOOL: ClassVar[str] = "kilo"
+    CLIENT: ClassVar[str] = "kilo"
 
 
 def _usage_of(tokens: _Tokens, is_reasoning_apart: bool) -> ReportedUsage:

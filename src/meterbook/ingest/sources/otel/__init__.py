@@ -1,1 +1,1 @@
-"""OpenTelemetry's GenAI spans, over OTLP/HTTP."""
+"""OpenTelemetry over OTLP/HTTP: GenAI spans, and the log records of coding tools."""

@@ -2,12 +2,14 @@
 
 import re
 
+from msgspec.structs import replace
+
 from meterbook.core.errors import BadInput
 from meterbook.core.events.event import UsageEvent
 from meterbook.core.events.outcome import precise_error_code
 from meterbook.ingest.sources.fields import name, status_code, usable_tags
 from meterbook.ingest.sources.otel.usage import check, usage_in
-from meterbook.ingest.sources.otel.wire import Span
+from meterbook.ingest.sources.otel.wire import Attributes, LogRecord, Span
 from meterbook.protocols.counts import as_number
 from meterbook.protocols.usage import ReportedUsage
 
@@ -21,11 +23,17 @@ _OTHER_CALLS = re.compile(
     r"|EMBEDDING|ai\.\w+\.doEmbed"
 )
 _TAG = "meterbook.tag."
+_ACCOUNT = ("meterbook.account", "user.id", "enduser.id")
+_SESSION = ("meterbook.session", "gen_ai.conversation.id", "session.id")
+# Codex has the last two only on the spans around a call.
+_LABELS = frozenset(
+    (*_ACCOUNT, *_SESSION, "service.name", "user.email", "conversation.id", "model")
+)
 _IDS = re.compile("[0-9a-f]{32}-[0-9a-f]{16}")
 
 
 def operation_of(span: Span) -> str | None:
-    return _text(
+    return text_of(
         span,
         "gen_ai.operation.name",
         "llm.request.type",
@@ -35,28 +43,34 @@ def operation_of(span: Span) -> str | None:
 
 
 def usage_of(span: Span) -> ReportedUsage:
-    return usage_in(span, (_text(span, "meterbook.input_includes_cache") or "").lower() != "false")
+    return usage_in(
+        span, (text_of(span, "meterbook.input_includes_cache") or "").lower() != "false"
+    )
 
 
 def response_id_of(span: Span) -> str | None:
-    return _text(span, "gen_ai.response.id", "ai.response.id")
+    return text_of(span, "gen_ai.response.id", "ai.response.id")
 
 
-def event_of(
+def events_of(
     span: Span, usage: ReportedUsage, org_id: str, has_usage_beneath: bool
-) -> UsageEvent | None:
-    """Return the event for the span of a model call, or None for any other span."""
+) -> list[UsageEvent]:
+    """The event for the span of a model call, and then one for each other pass that it took.
+
+    They are not labelled yet. Any other span has none.
+    """
     operation = operation_of(span)
     generates = not operation or _GENERATING.fullmatch(operation) is not None
     if operation and not (generates or _OTHER_CALLS.fullmatch(operation)):
-        return None
+        return []
     check(usage)
     if not operation and (has_usage_beneath or usage.is_empty):
-        return None
+        return []
     event = _event(span, org_id)
     event.generate = generates
-    usage.add_to(event)
-    return event
+    for other in usage.other_passes.values():
+        other.tier = event.service_tier or ""
+    return usage.events(event)
 
 
 def _event(span: Span, org_id: str) -> UsageEvent:
@@ -65,10 +79,10 @@ def _event(span: Span, org_id: str) -> UsageEvent:
     if not (span.start_ns or span.end_ns):
         raise BadInput("startTimeUnixNano: is missing")
     start_ns, end_ns = span.start_ns or span.end_ns, span.end_ns or span.start_ns
-    error, service = _text(span, "error.type"), _text(span, "service.name") or ""
-    code = _text(span, "http.response.status_code") or error or ""
-    first_chunk = as_number(_text(span, "gen_ai.response.time_to_first_chunk"))
-    requested = _text(span, "gen_ai.request.model", "llm.request.model_name", "ai.model.id")
+    error, client = text_of(span, "error.type"), _client_of(span)
+    code = text_of(span, "http.response.status_code") or error or ""
+    first_chunk = as_number(text_of(span, "gen_ai.response.time_to_first_chunk"))
+    requested = text_of(span, "gen_ai.request.model", "llm.request.model_name", "ai.model.id")
     return UsageEvent(
         event_id=f"otel-{span.trace_id}-{span.span_id}",
         request_id=f"{span.trace_id}-{span.span_id}",
@@ -76,18 +90,14 @@ def _event(span: Span, org_id: str) -> UsageEvent:
         source_id="opentelemetry",
         source="otel",
         response_id=response_id_of(span),
-        session_id=_text(span, "meterbook.session", "gen_ai.conversation.id", "session.id"),
-        tags=_tags_of(span),
+        client=client,
         event_time=end_ns // 1_000_000,
         occurred_at=start_ns // 1_000_000,
         request_status="error" if span.has_failed or error else "success",
         error_code=precise_error_code(error or "", span.status_message) or None,
         http_status_code=status_code(code),
-        account_id=_text(span, "meterbook.account", "user.id", "enduser.id"),
-        project=_text(span, "meterbook.project")
-        or (None if service.startswith("unknown_service") else service or None),
-        provider_code=_provider_of(span),
-        model=_text(
+        provider_code=_provider_of(span) or ("openai" if client == "codex" else None),
+        model=text_of(
             span,
             "gen_ai.response.model",
             "ai.response.model",
@@ -96,7 +106,7 @@ def _event(span: Span, org_id: str) -> UsageEvent:
         )
         or requested,
         requested_model=requested,
-        service_tier=_text(
+        service_tier=text_of(
             span,
             "openai.response.service_tier",
             "gen_ai.openai.response.service_tier",
@@ -107,23 +117,63 @@ def _event(span: Span, org_id: str) -> UsageEvent:
     )
 
 
+def labels_in(attributes: Attributes) -> Attributes:
+    """Those that `labelled` reads. They also apply to the spans inside their own."""
+    return {
+        key: name(str(value)) or ""
+        for key, value in attributes.items()
+        if value != "" and (key in _LABELS or key.startswith("meterbook."))
+    }
+
+
+def labelled(event: UsageEvent, span: Span) -> UsageEvent:
+    """A copy of the event, with whose work it is."""
+    service, is_codex = text_of(span, "service.name") or "", event.client == "codex"
+    is_named = not (event.client or service.startswith("unknown_service"))
+    # Claude Code's `user.id` stands for its installation.
+    email = text_of(span, "user.email") if event.client else None
+    return replace(
+        event,
+        account_id=text_of(span, "meterbook.account")
+        or (email and email.lower())
+        or text_of(span, *_ACCOUNT),
+        project=text_of(span, "meterbook.project") or (is_named and service) or None,
+        session_id=text_of(span, *_SESSION, *["conversation.id"] * is_codex),
+        tags=tags_of(span),
+        subscription=is_on_plan(span, False),
+        model=event.model or (text_of(span, "model") if is_codex else None),
+    )
+
+
+def is_on_plan(span: Span | LogRecord, otherwise: bool) -> bool | None:
+    stated = (text_of(span, "meterbook.subscription") or "").lower()
+    return {"true": True, "false": False}.get(stated, otherwise) or None
+
+
+def _client_of(span: Span) -> str | None:
+    if any(key.startswith("codex.") for key in span.attributes):
+        return "codex"
+    service = text_of(span, "service.name")
+    return service if service in ("claude-code", "gemini-cli") else None
+
+
 def has_ids(span: Span) -> bool:
     is_set = span.trace_id.strip("0") and span.span_id.strip("0")
     return bool(is_set and _IDS.fullmatch(f"{span.trace_id}-{span.span_id}"))
 
 
-def _text(span: Span, *names: str) -> str | None:
+def text_of(span: Span | LogRecord, *names: str) -> str | None:
     found = (source.get(each, "") for each in names for source in (span.attributes, span.resource))
     return next((name(str(value)) for value in found if value != ""), None)
 
 
-def _tags_of(span: Span) -> dict[str, str] | None:
+def tags_of(span: Span | LogRecord) -> dict[str, str] | None:
     given = {**span.resource, **span.attributes}.items()
     return usable_tags((n.removeprefix(_TAG), str(v)) for n, v in given if n.startswith(_TAG))
 
 
 def _provider_of(span: Span) -> str | None:
-    if vercels := _text(span, "ai.model.provider"):  # such as `openai.chat`
+    if vercels := text_of(span, "ai.model.provider"):  # such as `openai.chat`
         return vercels.lower().rsplit(".", 1)[0]
-    named = _text(span, "gen_ai.provider.name", "gen_ai.system", "llm.provider", "llm.system")
+    named = text_of(span, "gen_ai.provider.name", "gen_ai.system", "llm.provider", "llm.system")
     return named and named.lower()

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from meterbook.core.errors import BadInput
 from meterbook.core.events.event import UsageEvent
+from meterbook.ingest.sources.otel.ancestry import Ancestry
 from meterbook.ingest.sources.otel.calls import (
-    event_of,
+    events_of,
     has_ids,
     operation_of,
     response_id_of,
@@ -42,7 +43,7 @@ class SpanUsage:
     """
 
     def __init__(self) -> None:
-        self.lock = threading.Lock()
+        self.lock, self.ancestry = threading.Lock(), Ancestry()
         self._beneath: OrderedDict[tuple[str, str], _Used] = OrderedDict()
         self._added: OrderedDict[tuple[str, str], None] = OrderedDict()
         self._scopes: OrderedDict[tuple[object, ...], _Reporters] = OrderedDict()
@@ -95,16 +96,17 @@ def events_in(spans: Iterable[Span], org_id: str, seen: SpanUsage) -> Taken:
     # Of two spans of one call, the one that ended first was nearer to the provider.
     by_end = sorted((s for s in spans if s.span_id or s.attributes), key=lambda s: -s.end_ns)
     with seen.lock:
+        taken.events.extend(seen.ancestry.note(org_id, by_end))
         for span in _children_first(by_end):
             beneath, own, usage = seen.beneath(org_id, span), _Used(), usage_of(span)
             try:
-                event = event_of(span, usage, org_id, any(beneath))
+                events = events_of(span, usage, org_id, any(beneath))
                 if _repeats(usage, beneath):
                     pass
-                elif event and not seen.has_twin(org_id, span, usage):
-                    taken.events.append(event)
-                    own = _used_by(event)
-                elif not (event or usage.is_empty):
+                elif events and not seen.has_twin(org_id, span, usage):
+                    taken.events.extend(seen.ancestry.first_events(org_id, span, events))
+                    own = _used_by(events[0])
+                elif not (events or usage.is_empty):
                     taken.passed_over[operation_of(span) or "(no operation)"] += 1
             except BadInput as error:
                 taken.events.append(BadInput(f"span {span.span_id[:16]}: {error}"))

@@ -68,7 +68,10 @@ _BY_PREFIX = {
         "cache_creation.ephemeral_5m_input_tokens": "",
         "server_tool_use.web_search_requests": WEB_SEARCHES,
         "server_tool_use.web_fetch_requests": "",
+        "compaction.input_tokens": "_compaction_input",
+        "compaction.output_tokens": "_compaction_output",
     },
+    "codex.usage.": {"reasoning_output_tokens": REASONING, "total_tokens": ""},
     # OpenInference.
     "llm.token_count.": {
         "prompt": INPUT,
@@ -100,6 +103,15 @@ _LITERAL_LENGTH_MAX = 4_096
 def usage_in(span: Span, input_includes_cache: bool) -> ReportedUsage:
     counts = Counts({n: v for n, v in span.attributes.items() if n.startswith(_PREFIXES)}, _TABLE)
     usage = ReportedUsage.of(counts, input_includes_cache)
+    if counts["_compaction_input"] or counts["_compaction_output"]:
+        # The span's other counts leave it out. Its input has the cached tokens mixed in.
+        compaction = usage.other_passes["compaction"] = ReportedUsage(
+            input_includes_cache=True,
+            input_tokens=int(counts["_compaction_input"]),
+            output_tokens=int(counts["_compaction_output"]),
+        )
+        if usage.cache_read_input_tokens or usage.cache_creation_input_tokens:
+            compaction.add_doubt("unread_usage", "compaction.cache_read_input_tokens")
     # LiteLLM has the cache only in its whole usage object, which it writes as Python prints it.
     written = span.attributes.get("metadata.usage_object")
     if isinstance(written, str) and len(written) <= _LITERAL_LENGTH_MAX:

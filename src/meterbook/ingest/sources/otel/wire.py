@@ -1,4 +1,4 @@
-"""OTLP's two encodings: spans in, and answers out."""
+"""OTLP's two encodings: spans and log records in, and answers out."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 from google.protobuf.message import DecodeError
 from msgspec import Struct
+from opentelemetry.proto.collector.logs.v1 import logs_service_pb2 as logs_service
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as service
 
 from meterbook.core.errors import BadInput
@@ -33,6 +34,15 @@ class Span(NamedTuple):
     resource: Attributes
     # The name of the instrumentation that made it.
     scope: str
+
+
+class LogRecord(NamedTuple):
+    """`name` is its body or its event's name. It can be any text, and must never be kept."""
+
+    time_ns: int
+    name: str
+    attributes: Attributes
+    resource: Attributes
 
 
 class _Json(Struct, rename="camel"):
@@ -88,7 +98,28 @@ class TraceRequest(_Json):
     resource_spans: list[_ResourceSpans] | None = None
 
 
-_read_json = reader_of(TraceRequest)
+class _LogRecord(_Json):
+    time_unix_nano: int | float | str | None = None
+    observed_time_unix_nano: int | float | str | None = None
+    event_name: str | None = None
+    body: _Value | None = None
+    attributes: list[_Pair] | None = None
+
+
+class _ScopeLogs(_Json):
+    log_records: list[_LogRecord] | None = None
+
+
+class _ResourceLogs(_Json):
+    resource: _Resource | None = None
+    scope_logs: list[_ScopeLogs] | None = None
+
+
+class LogsRequest(_Json):
+    resource_logs: list[_ResourceLogs] | None = None
+
+
+_read_json, _read_json_logs = reader_of(TraceRequest), reader_of(LogsRequest)
 
 
 def media_type(content_type: str) -> str:
@@ -99,9 +130,14 @@ def spans_in(body: bytes, media: str) -> Iterator[Span]:
     return _protobuf_spans(body) if media == PROTOBUF else _json_spans(body or b"{}")
 
 
-def answer(media: str, rejected: int, cause: str) -> bytes:
+def records_in(body: bytes, media: str) -> Iterator[LogRecord]:
+    return _protobuf_records(body) if media == PROTOBUF else _json_records(body or b"{}")
+
+
+def answer(media: str, count_name: str, rejected: int, cause: str) -> bytes:
+    """The answers to spans and to log records differ only in JSON's name for the count."""
     if media == JSON:
-        partial = {"partialSuccess": {"rejectedSpans": str(rejected), "errorMessage": cause}}
+        partial = {"partialSuccess": {count_name: str(rejected), "errorMessage": cause}}
         return msgspec.json.encode(partial if rejected else {})
     response = service.ExportTraceServiceResponse()
     if rejected:
@@ -142,6 +178,22 @@ def _protobuf_spans(body: bytes) -> Iterator[Span]:
             )
 
 
+def _protobuf_records(body: bytes) -> Iterator[LogRecord]:
+    try:
+        request = logs_service.ExportLogsServiceRequest.FromString(body)
+    except DecodeError:
+        raise BadInput("the body is not an OTLP logs export in protobuf") from None
+    for group in request.resource_logs:
+        resource = _protobuf_attributes(group.resource.attributes)
+        for record in (record for each in group.scope_logs for record in each.log_records):
+            yield LogRecord(
+                record.time_unix_nano or record.observed_time_unix_nano,
+                record.body.string_value or record.event_name,
+                _protobuf_attributes(record.attributes),
+                resource,
+            )
+
+
 def _protobuf_attributes(pairs: Iterable[Any]) -> Attributes:
     return {
         pair.key: getattr(pair.value, kind)
@@ -170,6 +222,22 @@ def _json_spans(body: bytes) -> Iterator[Span]:
                 _json_attributes(span.attributes),
                 resource,
                 (scope.name if scope else None) or "",
+            )
+
+
+def _json_records(body: bytes) -> Iterator[LogRecord]:
+    try:
+        request = _read_json_logs(body)
+    except BadInput as error:
+        raise BadInput(f"the body is not an OTLP logs export: {error}") from None
+    for group in request.resource_logs or ():
+        resource = _json_attributes(group.resource.attributes if group.resource else None)
+        for record in (r for each in group.scope_logs or () for r in each.log_records or ()):
+            yield LogRecord(
+                _nanoseconds(record.time_unix_nano) or _nanoseconds(record.observed_time_unix_nano),
+                (record.body and record.body.string_value) or record.event_name or "",
+                _json_attributes(record.attributes),
+                resource,
             )
 
 
