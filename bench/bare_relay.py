@@ -6,7 +6,7 @@ import sys
 import uvloop
 from aiohttp import ClientSession, TCPConnector, web
 
-from meterbook.core.system.listening import listen, url_of
+from meterbook.transport.listening import listen, url_of
 
 
 async def main(upstream_url: str) -> None:

@@ -28,8 +28,7 @@ from meterbook.protocols.bedrock.frames import FrameSplitter
 from meterbook.protocols.body import check_body, read_form
 from meterbook.protocols.openai.sockets import RealtimeSession, ResponsesSession
 from meterbook.protocols.registry import PROTOCOLS
-from meterbook.protocols.splitting import LineSplitter
-from meterbook.protocols.sse import EventSplitter
+from meterbook.protocols.splitting import EventSplitter, LineSplitter
 
 ROUTES = [route for protocol in PROTOCOLS.values() for route in protocol.routes]
 READS = {route.read_request for route in ROUTES} | {route.worst for route in ROUTES} - {None}

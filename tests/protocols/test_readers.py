@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from meterbook.core.events.event import UsageEvent
 from meterbook.core.events.usage import usage_of
 from meterbook.protocols.address import address_of
-from meterbook.protocols.sse import EventSplitter
+from meterbook.protocols.splitting import EventSplitter
 from meterbook.proxy.tap import Tap
 from tests.protocols import replies as r
 from tests.support.harness import sample_data

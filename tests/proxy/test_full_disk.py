@@ -10,8 +10,8 @@ import httpx2
 import pytest
 
 from meterbook.core.errors import Unavailable
-from meterbook.proxy.outbox.limits import Limits
-from meterbook.proxy.outbox.outbox import Outbox
+from meterbook.transport.outbox.event_queue import Limits
+from meterbook.transport.outbox.outbox import Outbox
 from tests.proxy.test_outbox import CALL, booked, events, make_calls, outbox_to, take_all
 from tests.support.harness import pick
 from tests.support.postgres import free_port

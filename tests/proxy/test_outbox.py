@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from meterbook.core.events.event import UsageEvent
-from meterbook.proxy.outbox.collector import HttpCollector
-from meterbook.proxy.outbox.limits import Limits
-from meterbook.proxy.outbox.outbox import Outbox
-from meterbook.proxy.outbox.wal import Wal
+from meterbook.transport.outbox.collector import HttpCollector
+from meterbook.transport.outbox.event_queue import Limits
+from meterbook.transport.outbox.outbox import Outbox
+from meterbook.transport.outbox.wal import Wal
 from tests.protocols import replies as r
 from tests.support.harness import ms, pick
 from tests.support.postgres import free_port
@@ -161,7 +161,7 @@ def test_a_sync_passes_over_a_removed_file_only_if_it_was_delivered(tmp_path):
 
 
 def test_the_outbox_reports_a_failed_sync_and_recovers(tmp_path, upstream, monkeypatch):
-    monkeypatch.setattr("meterbook.proxy.outbox.outbox._SYNC_SECONDS", 0.01)
+    monkeypatch.setattr("meterbook.transport.outbox.outbox._SYNC_SECONDS", 0.01)
     with outbox_to(f"{upstream.url}/down", tmp_path) as outbox:
         with monkeypatch.context() as disk:
             disk.setattr(os, "fsync", failing_fsync)

@@ -57,7 +57,7 @@ def upgrade_without_a_file(settings, cli, folder):
     away = file.rename(folder / file.name)
     assert f"{file.name} is missing" in cli("verify").out
     away.rename(file)
-    point = "meterbook.ops.upgrading.raw_files:write_file"
+    point = "meterbook.ops.upgrading.first_release:write_file"
     killed = Process(folder / point, ["verify"], environment(settings), crashing(point, 1))
     assert killed.process.wait(120) == -signal.SIGKILL
 

@@ -13,7 +13,7 @@ from meterbook.core.prices.rates import cost_of
 from meterbook.ops.demo.traffic import calls_in_hour
 from meterbook.reports.insights.change import range_before
 from meterbook.reports.insights.forecast import estimate
-from meterbook.storage.log import leaders
+from meterbook.storage.log import reading
 from tests.support.harness import ALWAYS, call, ms, pick
 
 MARCH = {"start": "2026-03-01", "end": "2026-04-01"}
@@ -212,7 +212,7 @@ def test_a_session_shows_its_agents_its_context_and_where_the_cache_was_lost(boo
 
 
 def test_the_top_sessions_are_exact_across_files_and_the_database(books, monkeypatch):
-    monkeypatch.setattr(leaders, "_MARGIN", 1)
+    monkeypatch.setattr(reading, "_MARGIN", 1)
     rng, spent = random.Random(2), dict.fromkeys(map(str, range(40)), 0)
     for part in range(3):
         for session in rng.sample(sorted(spent), 30):

@@ -24,16 +24,16 @@ from meterbook.protocols.bounds import Bounds
 from meterbook.protocols.request import RequestFields
 from meterbook.proxy.admission.following import Follower
 from meterbook.proxy.admission.gate import Ticket
-from meterbook.proxy.admission.rate_limits import Paces
+from meterbook.proxy.admission.rate_limits import RateLimits
 from meterbook.proxy.callers import Caller
 from meterbook.proxy.config import Config, Key, Upstream
 from meterbook.proxy.labelling import Labels
 from meterbook.proxy.metering import event_before
-from meterbook.proxy.outbox.limits import Limits
-from meterbook.proxy.outbox.outbox import Outbox
 from meterbook.proxy.request import RequestInfo
 from meterbook.proxy.routing import Routing
 from meterbook.proxy.workers import open_shared
+from meterbook.transport.outbox.event_queue import Limits
+from meterbook.transport.outbox.outbox import Outbox
 
 DAY_MS = 86_400_000
 # A call's output, at 10 micros a token. Its input is up to 100 tokens at 2, reserved at 4.
@@ -51,7 +51,7 @@ class SimulatedProxy:
 
     def start(self):
         self.outbox = Outbox(self.folder, self.world.collect, Limits(), sender="proxy")
-        self.follower = Follower(self.folder, self.outbox, Paces(open_shared()), self.clock)
+        self.follower = Follower(self.folder, self.outbox, RateLimits(open_shared()), self.clock)
         self.gate, self.waiting, self.under_way = self.follower.gate, {}, []
 
     def clock(self):

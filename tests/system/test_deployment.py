@@ -5,10 +5,10 @@ from pathlib import Path
 
 import yaml
 
-from meterbook.proxy.outbox.metrics import Metrics
 from meterbook.proxy.status import metrics_of
 from meterbook.proxy.tally import Tally
 from meterbook.proxy.workers import Health
+from meterbook.transport.outbox.event_queue import Metrics
 from tests.support.services import program
 
 RULES = Path(__file__).parents[2] / "deploy/alerts.yaml"

@@ -57,8 +57,7 @@ def fetch(
 ) -> None:
     """Store a bill from a cost API. It needs ANTHROPIC_ADMIN_KEY or OPENAI_ADMIN_KEY."""
     from meterbook.books.admin.closing import CloseRequest
-    from meterbook.core.calendar import calendar_for
-    from meterbook.core.months import range_of
+    from meterbook.core.calendar import calendar_for, range_of
     from meterbook.ingest.sources.bills.apis import fetch_bill
 
     within = range_of(checked(CloseRequest, month=month).month, calendar_for("UTC"))

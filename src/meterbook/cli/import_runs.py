@@ -23,13 +23,13 @@ from meterbook.ingest.sources.records import Progress
 from meterbook.ops.importing.destinations import Books, Destination, Server
 from meterbook.ops.importing.following import FOLDER
 from meterbook.ops.importing.job import Job
-from meterbook.ops.importing.loading import Imported
+from meterbook.ops.importing.storing import Imported
 from meterbook.ops.opening import first_calendar, open_books, store_unknown_keys
-from meterbook.proxy.outbox.collector import HttpCollector
-from meterbook.proxy.outbox.dead_letters import DEAD_LETTERS
 from meterbook.reports.stats.diagnostics import Diagnostics, diagnostics
 from meterbook.reports.stats.query import RangeSelection
 from meterbook.storage.installation import read_installation
+from meterbook.transport.outbox.collector import HttpCollector
+from meterbook.transport.outbox.dead_letters import DEAD_LETTERS
 
 _WATCH_SECONDS = 2
 # The counts in diagnostics that rise when an event is not booked as it was given.

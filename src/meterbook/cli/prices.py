@@ -18,8 +18,7 @@ def load(
     database: Database = None,
 ) -> None:
     """Add dated prices. Amounts already settled do not change."""
-    from meterbook.books.prices.operator_prices import add_prices
-    from meterbook.books.prices.price_file import read_price_file
+    from meterbook.books.prices.operator_prices import add_prices, read_price_file
     from meterbook.cli.output import count
     from meterbook.core.scope import SERVICE
     from meterbook.core.times import now_ms

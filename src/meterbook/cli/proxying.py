@@ -51,10 +51,10 @@ def proxy(
     from meterbook.core.system.json_logging import configure_logging
     from meterbook.core.system.settings import load_settings
     from meterbook.proxy.launch import Launch, collector_of
-    from meterbook.proxy.outbox import dead_letters
     from meterbook.proxy.server import Proxy
     from meterbook.proxy.workers import folders_from
     from meterbook.server.processes.proxy_workers import proxy_workers
+    from meterbook.transport.outbox import dead_letters
 
     settings = load_settings(data=data, config=config, proxy_listen=listen)
     configure_logging(settings.log_level)

@@ -82,10 +82,10 @@ def link(
     """Print a link that signs in to the dashboard. It works once, within 15 minutes."""
     from meterbook.books.access.sessions import create_link
     from meterbook.books.access.tokens import TokenRequest
-    from meterbook.core.system.listening import dashboard_url
     from meterbook.core.system.settings import load_settings
     from meterbook.core.times import now_ms
     from meterbook.ops.printed_ids import with_whole_ids
+    from meterbook.transport.listening import dashboard_url
 
     request = checked(TokenRequest, role=role, org_id=org, account_id=account, key=key, team=team)
     url = url or dashboard_url(load_settings(data=data))

@@ -1,10 +1,12 @@
-"""The only code that knows where a minute, an hour or a day begins."""
+"""The only code that knows where a minute, an hour, a day or a month begins."""
 
 from calendar import monthrange
 from datetime import date, datetime, time, timedelta
 from functools import lru_cache
-from typing import Literal
+from typing import Annotated, Literal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from msgspec import Meta
 
 from meterbook.core.errors import BadInput
 from meterbook.core.times import (
@@ -147,3 +149,18 @@ def calendar_for(name: str, field: str = "tz") -> Calendar:
         raise BadInput(
             f"{field}: {name[:80]!r} is not a time zone; use an IANA name such as Europe/Paris"
         ) from None
+
+
+Month = Annotated[str, Meta(pattern=r"^2\d{3}-(0[1-9]|1[0-2])$(?!\n)", examples=["2026-11"])]
+
+
+def first_day(month: str) -> date:
+    return date.fromisoformat(f"{month}-01")
+
+
+def month_after(month: str) -> str:
+    return f"{first_day(month) + timedelta(days=31):%Y-%m}"
+
+
+def range_of(month: str, calendar: Calendar) -> tuple[int, int]:
+    return calendar.start_of(first_day(month)), calendar.start_of(first_day(month_after(month)))

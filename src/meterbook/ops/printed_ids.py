@@ -12,7 +12,7 @@ from meterbook.books.owners.names import (
     IF_NEW,
     UNLESS_KNOWN,
     Finding,
-    Known,
+    Names,
     refuse_variants,
 )
 from meterbook.core.dimensions import DEFAULT_ORG, DIMENSIONS, TEAM
@@ -103,13 +103,13 @@ def charged_event_id(db: Database, org_id: str | None, any_id: str) -> str:
 class _Typed:
     def __init__(self, tx: Transaction, org_id: str | None, is_new: bool | None) -> None:
         self._tx, self._org_id = tx, check_name("org_id", org_id or DEFAULT_ORG)
-        self._is_new, self._known = is_new, dict[str, Known]()
+        self._is_new, self._known = is_new, dict[str, Names]()
 
     def id_of(self, kind: str, printed: str, may_be_new: bool = False) -> str:
         if not printed or (kind not in DIMENSIONS and kind != TEAM):
             return printed
         if kind not in self._known:
-            self._known[kind] = Known(self._tx, self._org_id, kind)
+            self._known[kind] = Names(self._tx, self._org_id, kind)
         known = self._known[kind]
         if printed not in known:
             if printed in _EMPTY:
@@ -124,7 +124,7 @@ class _Typed:
         return known.id_of(printed, refused, "" if self._is_new is None else IF_NEW)
 
 
-def _whole_digest(known: Known, printed: str) -> str | None:
+def _whole_digest(known: Names, printed: str) -> str | None:
     if not (short := _SHORT_DIGEST.fullmatch(printed)):
         return None
     if len(found := known.beginning(short[1])) > 1:

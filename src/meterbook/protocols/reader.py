@@ -11,8 +11,7 @@ from meterbook.core.events.outcome import precise_error_code
 from meterbook.protocols.bounds import hides_reasoning
 from meterbook.protocols.lenient import at, lenient_decoder, name_in
 from meterbook.protocols.request import RequestFields
-from meterbook.protocols.splitting import Splitter
-from meterbook.protocols.sse import EventSplitter
+from meterbook.protocols.splitting import EventSplitter, Splitter
 from meterbook.protocols.usage import ReportedUsage
 
 _NO_FIELDS = RequestFields()

@@ -9,9 +9,8 @@ from aiohttp import ClientResponse
 from meterbook.proxy.attempt import Attempt
 from meterbook.proxy.client import Client
 from meterbook.proxy.memory import Share
-from meterbook.proxy.reply import failing_if_closed, is_framed, unread_bytes
 from meterbook.proxy.tap import Tap
-from meterbook.proxy.upstream import UPSTREAM_FAILURES
+from meterbook.proxy.upstream import UPSTREAM_FAILURES, failing_if_closed, is_framed, unread_bytes
 
 
 async def forward(

@@ -6,11 +6,13 @@ from typing import Any, NamedTuple, TypedDict
 from urllib.parse import unquote
 
 from meterbook.core.errors import BadInput
+from meterbook.core.events.event import UsageEvent
 from meterbook.core.tags import AGENT_TAG, TAG_NAME, TAGS_MAX
 from meterbook.core.text import NAME_LENGTH_MAX, clean_name, redact
 from meterbook.protocols.body import Body
 from meterbook.protocols.clients import client_of
 from meterbook.protocols.lenient import at, lenient_decoder
+from meterbook.proxy.callers import Caller
 
 # Our own comes first, and then Claude Code's, Codex's and OpenCode's.
 _SESSION_HEADERS = (
@@ -78,3 +80,32 @@ def with_body_tags(labels: Labels, body: Body, paths: Mapping[str, str]) -> Labe
 def _decoder(names: tuple[str, ...]) -> Callable[[Body], Any]:
     """It builds only these fields, and passes over the prompt."""
     return lenient_decoder(TypedDict("Named", dict.fromkeys(names, Any), total=False))  # type: ignore[operator]
+
+
+OTHER = "(other)"
+_FIELDS = ("project", "model", "requested_model", "client", "request_path")
+_OWNERS_VALUES_MAX, _PAID_VALUES_MAX = 200, 50_000
+
+
+class MadeUp:
+    def __init__(self) -> None:
+        self._paid: set[str | None] = {None, ""}
+        self._unpaid: dict[tuple[str, str], set[str]] = {}
+
+    def note_paid(self, event: UsageEvent) -> None:
+        if len(self._paid) < _PAID_VALUES_MAX:
+            self._paid.update(
+                (event.project, event.requested_model, event.client, event.request_path)
+            )
+
+    def bound(self, event: UsageEvent, caller: Caller) -> None:
+        """Anyone can make up a provider's key, so those callers count as one."""
+        who = (caller.key.account_id or caller.key.id) if caller.is_ours else ""
+        own = self._unpaid.setdefault((event.org_id, who), set())
+        for field in _FIELDS:
+            if (value := getattr(event, field)) in self._paid or value in own:
+                continue
+            if len(own) < _OWNERS_VALUES_MAX:
+                own.add(value)
+            else:
+                setattr(event, field, OTHER)

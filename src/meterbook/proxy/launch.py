@@ -8,10 +8,10 @@ from meterbook.core.errors import BadInput
 from meterbook.core.system.settings import Settings, split_address
 from meterbook.core.times import duration_seconds
 from meterbook.proxy.config import Config, Events, read_config
-from meterbook.proxy.outbox.collector import HttpCollector
-from meterbook.proxy.outbox.limits import Limits
-from meterbook.proxy.outbox.outbox import GATHER_SECONDS, Outbox
 from meterbook.proxy.workers import Worker
+from meterbook.transport.outbox.collector import HttpCollector
+from meterbook.transport.outbox.event_queue import Limits
+from meterbook.transport.outbox.outbox import GATHER_SECONDS, Outbox
 
 
 class Launch(Struct):

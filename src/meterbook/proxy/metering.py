@@ -14,7 +14,7 @@ from meterbook.protocols.openai.responses import billed_tier
 from meterbook.protocols.reader import Reader
 from meterbook.protocols.registry import AUTH_PARAMETERS, context_in_url, quota_headers
 from meterbook.proxy.attempt import Attempt
-from meterbook.proxy.made_up import MadeUp
+from meterbook.proxy.labelling import MadeUp
 from meterbook.proxy.objects import jobs
 from meterbook.proxy.objects.owners import Owners
 from meterbook.proxy.objects.store import Fetch, ProviderObject, name_of, owner_name

@@ -18,13 +18,11 @@ from msgspec.structs import replace
 
 from meterbook.core.budgets.policy import ObjectNote, ObjectReport
 from meterbook.core.errors import BadInput
-from meterbook.core.system.listening import listen, url_of
 from meterbook.core.text import describe
 from meterbook.core.times import duration_seconds
 from meterbook.proxy import workers
-from meterbook.proxy.admission.following import Follower
-from meterbook.proxy.admission.link import ServerLink
-from meterbook.proxy.admission.rate_limits import Paces
+from meterbook.proxy.admission.following import Follower, ServerLink
+from meterbook.proxy.admission.rate_limits import RateLimits
 from meterbook.proxy.config import Config, Listen, keys_still_listed
 from meterbook.proxy.launch import collector_of, outbox_of
 from meterbook.proxy.metering import Meter
@@ -36,6 +34,7 @@ from meterbook.proxy.status import health_of, metrics_of
 from meterbook.proxy.stopping import Listener, Stop
 from meterbook.proxy.under_way import report_interrupted
 from meterbook.proxy.workers import Health, Worker
+from meterbook.transport.listening import listen, url_of
 
 _WATCH_SECONDS = 0.1
 _FIRST_POLICY_SECONDS = 3
@@ -70,7 +69,7 @@ class Proxy:
         self._outbox = outbox_of(events, folder := workers.folder_of(events.wal_dir, worker.no))
         self._outbox.is_hurried = self.stop.forced.is_set
         report_interrupted(folder, self._outbox)
-        self._follower = Follower(folder, self._outbox, Paces(self._shared, worker.no))
+        self._follower = Follower(folder, self._outbox, RateLimits(self._shared, worker.no))
         self._remember_need(self._routing)
         with closing(self._shared), ExitStack() as stack:
             objects = stack.enter_context(closing(ObjectStore(Path(events.wal_dir))))

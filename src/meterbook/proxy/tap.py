@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterator
 
 from meterbook.protocols.abridging import AbridgedJson
 from meterbook.protocols.reader import Reader
-from meterbook.protocols.splitting import Splitter
-from meterbook.protocols.sse import EventSplitter
+from meterbook.protocols.splitting import EventSplitter, Splitter
 from meterbook.proxy.inflating import READABLE_ENCODINGS, Inflater
 
 # The most that is kept of a plain reply, after abridging. A larger one goes unmeasured.

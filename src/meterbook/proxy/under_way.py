@@ -18,7 +18,7 @@ from meterbook.core.errors import Unavailable
 from meterbook.core.events.event import UsageEvent
 from meterbook.proxy.attempt import Attempt
 from meterbook.proxy.objects.jobs import is_job
-from meterbook.proxy.outbox.outbox import Outbox
+from meterbook.transport.outbox.outbox import Outbox
 
 _FILE = "under-way.jsonl"
 _TICK_SECONDS, _AGE_SECONDS = 0.25, 0.5

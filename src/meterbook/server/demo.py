@@ -6,13 +6,13 @@ from collections.abc import Callable
 
 from meterbook.books.access.tokens import TokenRequest
 from meterbook.core.errors import Unavailable
-from meterbook.core.system.listening import listen
 from meterbook.core.system.settings import Settings, split_address
 from meterbook.core.times import MINUTE_MS, SECOND_MS, now_ms
 from meterbook.ops.demo import company, filling, traffic
 from meterbook.ops.opening import open_books
 from meterbook.server.serve import Say, open_node
 from meterbook.storage.database import Database
+from meterbook.transport.listening import listen
 
 _log = logging.getLogger(__name__)
 

@@ -16,9 +16,8 @@ from starlette.types import Receive, Scope, Send
 from meterbook.books.access.sessions import create_link
 from meterbook.books.access.tokens import TokenRequest, create_first_service_token
 from meterbook.core.errors import Unavailable
-from meterbook.core.system.full_disk import Startup
+from meterbook.core.system.disk import Startup
 from meterbook.core.system.json_logging import configure_logging
-from meterbook.core.system.listening import listen, reachable, url_of
 from meterbook.core.system.settings import Settings, split_address
 from meterbook.core.times import now_ms, parse_time
 from meterbook.ingest.sources.cpa.management import Management
@@ -28,14 +27,15 @@ from meterbook.ops.opening import (
     store_segment_folder,
     store_unknown_keys,
 )
+from meterbook.server.api.admission import Watchdog
 from meterbook.server.api.answers import Lingering, error_response, json_response
 from meterbook.server.api.app import create_app
 from meterbook.server.api.node import Node
 from meterbook.server.api.status_routes import Health
 from meterbook.server.processes.supervisor import Supervisor, WorkerOrders
-from meterbook.server.slow_clients import Watchdog
 from meterbook.storage.archived import stored_files
 from meterbook.storage.database import database_of
+from meterbook.transport.listening import listen, reachable, url_of
 
 # Prints a line for the operator. A new token is shown this way, and never in the log.
 Say = Callable[[str], None]

@@ -5,7 +5,6 @@ from types import FrameType
 
 from msgspec.structs import replace
 
-from meterbook.core.system.listening import reachable
 from meterbook.core.system.settings import ROLES, Settings
 from meterbook.protocols.registry import PROTOCOLS
 from meterbook.proxy.launch import Launch
@@ -13,6 +12,7 @@ from meterbook.proxy.routing import Routing
 from meterbook.proxy.stopping import Stop
 from meterbook.server.processes.proxy_workers import proxy_workers
 from meterbook.server.serve import NodeServer, Say, open_node
+from meterbook.transport.listening import reachable
 
 
 def up(settings: Settings, say: Say) -> None:

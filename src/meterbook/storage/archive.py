@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from meterbook.core.errors import Unavailable
-from meterbook.core.system.syncing import sync_folder
+from meterbook.core.system.disk import sync_folder
 from meterbook.storage.files import StoredFile, checksum_of, is_intact
 from meterbook.storage.places import Bucket
 

@@ -13,8 +13,8 @@ from meterbook.storage.execution_rows import HAS_LABELS, is_current
 from meterbook.storage.hints import HAS_GIVEN_ID, unindexed, unplanned
 from meterbook.storage.labels import Filters, holds, matching, with_tags
 from meterbook.storage.log.scan import Basis, Range
+from meterbook.storage.narrow_filters import few_executions
 from meterbook.storage.orgs import is_of
-from meterbook.storage.rare import few_executions
 from meterbook.storage.row import KINDS, BookRow, Kind
 from meterbook.storage.schema import balances, book_rows, bookings, label_sets
 from meterbook.storage.transaction import Transaction

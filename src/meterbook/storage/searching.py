@@ -17,8 +17,8 @@ from meterbook.storage.execution_rows import (
 from meterbook.storage.hints import HAS_TAGS, NO_AMOUNT, NOTABLE, unindexed, unplanned
 from meterbook.storage.labels import Filters, matching
 from meterbook.storage.lookup import REQUEST_COLUMNS, RequestRef, load
+from meterbook.storage.narrow_filters import few_executions
 from meterbook.storage.orgs import is_of
-from meterbook.storage.rare import few_executions
 from meterbook.storage.schema import attribute_sets, book_rows, label_sets, orgs
 from meterbook.storage.sessions import of_sessions
 from meterbook.storage.transaction import Transaction

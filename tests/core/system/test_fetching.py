@@ -10,9 +10,9 @@ import pytest
 
 from meterbook.books.prices.catalogue_store import download
 from meterbook.core.errors import BadInput, Unavailable
-from meterbook.core.system.fetching import fetch
 from meterbook.ops.importing.destinations import Remote
-from meterbook.proxy.outbox.collector import HttpCollector
+from meterbook.transport.fetching import fetch
+from meterbook.transport.outbox.collector import HttpCollector
 from tests.support.processes import COMMAND, environment
 from tests.support.upstream import CUT, Upstream, plain
 

@@ -15,8 +15,8 @@ from meterbook.ingest.sources.cpa import feed, management
 from meterbook.ingest.sources.cpa.feed import Feed
 from meterbook.ingest.sources.cpa.management import Management
 from meterbook.ops.importing import local_collector
-from meterbook.proxy.outbox.limits import Limits
-from meterbook.proxy.outbox.outbox import Outbox
+from meterbook.transport.outbox.event_queue import Limits
+from meterbook.transport.outbox.outbox import Outbox
 from tests.ingest.sources.cpa import KEY, StandIn, record
 from tests.support.harness import call, pick
 from tests.support.processes import wait_until

@@ -14,7 +14,7 @@ from meterbook.ingest.sources.table.events import TableFile
 from meterbook.ingest.sources.table.mapping import FIELD_BY_NAME, FIELDS, FieldMap
 from meterbook.ingest.sources.table.row_fields import TableOptions
 from meterbook.ops.importing.following import ALL_TIME
-from meterbook.ops.importing.loading import import_records
+from meterbook.ops.importing.storing import import_records
 from tests.support.harness import ms
 
 PLAIN = """\

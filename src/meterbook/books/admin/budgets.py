@@ -8,7 +8,7 @@ import msgspec
 from msgspec import structs
 from sqlalchemy import delete, func, select
 
-from meterbook.books.owners.names import IF_NEW, UNLESS_KNOWN, Known
+from meterbook.books.owners.names import IF_NEW, UNLESS_KNOWN, Names
 from meterbook.core.budgets.budget import KNOWN_AFTERWARDS, Budget
 from meterbook.core.converting import check_struct
 from meterbook.core.dimensions import DIMENSIONS, TEAM
@@ -148,7 +148,7 @@ def _stand_in(tx: Transaction, budget_id: str, as_json: str) -> Budget:
 def _refuse_unknown_teams(tx: Transaction, org_id: str, budget: Budget) -> None:
     named = {*budget.where.get(TEAM, ()), *(budget.overrides if budget.each == TEAM else ())}
     if named := named - {""}:
-        teams = Known(tx, org_id, TEAM)
+        teams = Names(tx, org_id, TEAM)
         for team in sorted(named):
             teams.id_of(team, UNLESS_KNOWN, IF_NEW)
 

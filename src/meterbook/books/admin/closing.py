@@ -7,8 +7,8 @@ from datetime import datetime
 from msgspec import Struct
 from sqlalchemy import func, select
 
+from meterbook.core.calendar import Month, range_of
 from meterbook.core.errors import Conflict, Unavailable
-from meterbook.core.months import Month, range_of
 from meterbook.core.scope import Scope
 from meterbook.core.text import Name
 from meterbook.core.times import Clock, to_datetime

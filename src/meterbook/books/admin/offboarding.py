@@ -7,7 +7,7 @@ from meterbook.books.access.tokens import TokenItem, end_tokens_of
 from meterbook.books.admin.issuing import revoke
 from meterbook.books.owners.directory import Change, Changes, is_deleted, store_changes
 from meterbook.books.owners.keys import keys_of
-from meterbook.books.owners.names import IF_NEW, Known
+from meterbook.books.owners.names import IF_NEW, Names
 from meterbook.core.errors import Conflict
 from meterbook.core.scope import Scope
 from meterbook.core.text import Id, Name, check_name
@@ -45,7 +45,7 @@ def offboard(db: Database, scope: Scope, request: Offboarding, clock: Clock) -> 
     org_id, person = scope.administered(request.org_id), request.account_id
     check_name("account_id", person)
     with db.write() as tx:
-        known = Known(tx, org_id, "account")
+        known = Names(tx, org_id, "account")
         if person not in known and not request.new:
             raise known.refusal(person, [each.id for each in known.match(person).nearest], IF_NEW)
         ended = end_access(tx, scope, org_id, person, clock)

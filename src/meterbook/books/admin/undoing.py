@@ -12,8 +12,8 @@ from msgspec import Meta, Struct
 from sqlalchemy import delete, select, update
 
 from meterbook.books.admin.entries import Reason
+from meterbook.books.projector.context import Loaded, load_for
 from meterbook.books.projector.decide import exclusion_of, revised
-from meterbook.books.projector.loading import Loaded, load_for
 from meterbook.core.errors import Conflict, NotFound
 from meterbook.core.events.decoding import decode_checked
 from meterbook.core.events.event import UsageEvent

@@ -43,7 +43,7 @@ class Match(Struct):
     nearest: list[Party] = []
 
 
-class Known:
+class Names:
     """An org's values of one dimension, or its teams, with their display names."""
 
     def __init__(self, tx: Transaction, org_id: str, kind: str) -> None:
@@ -114,7 +114,7 @@ class Known:
 def refuse_variants(tx: Transaction, org_id: str, changes: Sequence[Change]) -> None:
     """For a file, in which many ids are new and many are alike. Its own earlier rows count too."""
     typed = [(c.kind, c.id) for c in changes] + [(TEAM, c.team) for c in changes if c.team]
-    known = {kind: Known(tx, org_id, kind) for kind in {kind for kind, _ in typed}}
+    known = {kind: Names(tx, org_id, kind) for kind in {kind for kind, _ in typed}}
     for kind, id_ in typed:
         if id_ not in known[kind] and (variants := known[kind].variants_of(id_)):
             raise known[kind].refusal(id_, variants, IF_NEW)

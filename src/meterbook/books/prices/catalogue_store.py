@@ -18,7 +18,6 @@ from meterbook.core.prices.catalogue_file import (
     with_bundled,
 )
 from meterbook.core.scope import Scope
-from meterbook.core.system.fetching import fetch
 from meterbook.core.text import decode_text
 from meterbook.core.times import to_datetime
 from meterbook.storage.audit import record_change
@@ -27,6 +26,7 @@ from meterbook.storage.installation import Installation, read_installation
 from meterbook.storage.log.head import lock_head
 from meterbook.storage.schema import catalogues, installation
 from meterbook.storage.transaction import Transaction
+from meterbook.transport.fetching import fetch
 
 BYTES_MAX = 32 * 2**20
 _TIMEOUT_SECONDS = 20

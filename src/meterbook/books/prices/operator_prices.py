@@ -1,7 +1,10 @@
-"""Stores and lists the operator's own dated prices."""
+"""Stores and lists the operator's own dated prices, and reads them from a TOML file."""
 
+import tomllib
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import date, datetime
+from decimal import Decimal
+from pathlib import Path
 from typing import Annotated
 
 import msgspec
@@ -9,6 +12,8 @@ from msgspec import Meta, Struct
 from sqlalchemy import func, select
 
 from meterbook.core.converting import check_struct
+from meterbook.core.errors import BadInput
+from meterbook.core.events.decoding import explain
 from meterbook.core.paging import Page, Paging
 from meterbook.core.prices.own_price import Price, check_price, decode_price
 from meterbook.core.scope import Scope
@@ -86,3 +91,18 @@ def list_prices(db: Database, scope: Scope, model: str | None, paging: Paging) -
         fields["effective_from"] = calendar.local(row.effective_from).isoformat()
         items.append(PriceItem(id=row.price_no, created_at=to_datetime(row.created_ms), **fields))
     return Page(items, cursor)
+
+
+def read_price_file(path: Path) -> list[Price]:
+    try:
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig"), parse_float=Decimal)
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{path.name}: is not TOML in UTF-8: {error}") from None
+    listed = document.get("prices")
+    for price in listed if isinstance(listed, list) else ():
+        if isinstance(price, dict) and isinstance(price.get("effective_from"), date):
+            price["effective_from"] = price["effective_from"].isoformat()
+    try:
+        return msgspec.convert(document, PriceList).prices
+    except msgspec.ValidationError as error:
+        raise BadInput(f"{path.name}: {explain(error)}") from None

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from meterbook.books.ledger.change_set import ChangeSet
 from meterbook.books.prices.price_book import PriceBook
+from meterbook.books.projector.context import load_for
 from meterbook.books.projector.decide import revised
-from meterbook.books.projector.loading import load_for
 from meterbook.books.projector.repeats import Repeats
 from meterbook.books.quotas.snapshots import store_observed_quotas
 from meterbook.core.dimensions import ORG_ACCOUNT

@@ -12,8 +12,8 @@ from msgspec import structs
 from meterbook.books.ledger.change_set import RequestName, gives_sample
 from meterbook.books.ledger.delta import measures_of_first
 from meterbook.books.ledger.kinds import plain_split
+from meterbook.books.projector.context import Loaded
 from meterbook.books.projector.decide import whole_ms
-from meterbook.books.projector.loading import Loaded
 from meterbook.core.events.event import UsageEvent, times_of
 from meterbook.core.events.usage import usage_of
 from meterbook.core.money import AMOUNT_MICROS_MAX

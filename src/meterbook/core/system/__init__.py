@@ -1,1 +1,1 @@
-"""What every process needs from its machine: settings, logging, sockets and synced files."""
+"""What every process needs from its machine: settings, logging and its disk."""

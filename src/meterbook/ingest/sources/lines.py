@@ -11,7 +11,7 @@ _RETURN = ord("\r")
 _BOM = b"\xef\xbb\xbf"
 
 
-class Line(NamedTuple):
+class FileLine(NamedTuple):
     """One line of a file.
 
     `text` is None if it is too long. A line that has no line end yet may still grow.
@@ -28,7 +28,7 @@ def check_is_text(start: bytes, where: str) -> None:
     decode_text(start.decode(errors="ignore"), where)  # it may end inside a character
 
 
-def read_lines(file: BinaryIO, offset: int = 0) -> Iterator[Line]:
+def read_lines(file: BinaryIO, offset: int = 0) -> Iterator[FileLine]:
     """Read on from `offset`, the file's position. Empty lines are included, to be counted."""
     is_too_long = False
     while chunk := file.readline(LINE_BYTES_MAX + 1):
@@ -39,7 +39,7 @@ def read_lines(file: BinaryIO, offset: int = 0) -> Iterator[Line]:
             has_ended = part.endswith((b"\n", b"\r"))
             if has_ended or len(chunk) <= LINE_BYTES_MAX:
                 text = None if is_too_long else part.removeprefix(_BOM).strip()
-                yield Line(text, offset, has_ended)
+                yield FileLine(text, offset, has_ended)
             is_too_long = not has_ended
 
 

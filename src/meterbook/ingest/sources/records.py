@@ -1,5 +1,6 @@
 """What every source of files gives the importer."""
 
+import sqlite3
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -26,3 +27,22 @@ def check_event(event: UsageEvent) -> tuple[UsageEvent, int]:
     """Raise if the collector would reject the event. Otherwise return its copy and its time."""
     kept = decode_event(msgspec.json.encode(event)).event
     return kept, times_of(kept)[0]
+
+
+class Copies:
+    def __init__(self) -> None:
+        # A temporary database spills to disk, so a long file needs no more memory than a short one.
+        self._seen = sqlite3.connect("")
+        self._seen.execute("CREATE TABLE seen (content PRIMARY KEY, copies) WITHOUT ROWID")
+
+    def count(self, content: str) -> int:
+        """Count one more copy, and return how many have been seen."""
+        found = self._seen.execute(
+            "INSERT INTO seen VALUES (?, 1) "
+            "ON CONFLICT DO UPDATE SET copies = copies + 1 RETURNING copies",
+            (content,),
+        )
+        return int(found.fetchone()[0])
+
+    def close(self) -> None:
+        self._seen.close()

@@ -6,10 +6,10 @@ import msgspec
 from standardwebhooks import Webhook
 
 from meterbook.core.errors import Unavailable
-from meterbook.core.system.fetching import fetch
 from meterbook.core.times import SECOND_MS, to_datetime
 from meterbook.ops.alerts.channels import Channel, apprise_for
 from meterbook.ops.alerts.messages import AlertType, Data, sentence_of
+from meterbook.transport.fetching import fetch
 
 _TIMEOUT_SECONDS = 10
 

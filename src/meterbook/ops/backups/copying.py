@@ -10,7 +10,7 @@ from pathlib import Path
 from sqlalchemy import func, select
 
 from meterbook.core.errors import Conflict, Unavailable
-from meterbook.core.system.syncing import sync_folder
+from meterbook.core.system.disk import sync_folder
 from meterbook.core.times import to_datetime
 from meterbook.ops.backups.manifest import (
     BOOKS_FILE,

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from meterbook.core.errors import BadInput
-from meterbook.core.system.syncing import sync_folder
+from meterbook.core.system.disk import sync_folder
 from meterbook.storage.files import checksum_of, is_intact
 from meterbook.storage.places import Folder, Place
 

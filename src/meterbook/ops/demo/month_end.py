@@ -6,11 +6,10 @@ from decimal import Decimal
 
 from meterbook.books.admin.bills import store_bill
 from meterbook.books.admin.closing import CloseRequest, close_month
-from meterbook.core.calendar import calendar_for
+from meterbook.core.calendar import calendar_for, range_of
 from meterbook.core.dimensions import DEFAULT_ORG
 from meterbook.core.events.event import UsageEvent
 from meterbook.core.money import from_micros
-from meterbook.core.months import range_of
 from meterbook.core.scope import SERVICE
 from meterbook.core.times import DAY_MS, to_datetime
 from meterbook.ingest.sources.bills.bill import Bill

@@ -14,7 +14,7 @@ from sqlalchemy import delete, select
 
 from meterbook.books.access.tokens import TokenItem
 from meterbook.books.admin.offboarding import end_access
-from meterbook.books.owners.names import Known
+from meterbook.books.owners.names import Names
 from meterbook.books.projector.worker import project_all
 from meterbook.core.digests import erased_digest
 from meterbook.core.errors import Unavailable
@@ -90,7 +90,7 @@ def erase(db: Database, settings: Settings, scope: Scope, request: Erasure, cloc
     with db.read() as tx:
         anonymous_id, known = (
             anonymous_ids(tx, org_id, [person]).get(person),
-            Known(tx, org_id, "account"),
+            Names(tx, org_id, "account"),
         )
     traces = find_traces(db, org_id, person, clock())
     if not (anonymous_id or person in known or traces.fact_ids):

@@ -14,19 +14,19 @@ from meterbook.books.projector.worker import project_all
 from meterbook.core.errors import Conflict, NotFound, Unavailable
 from meterbook.core.events.event import UsageEvent
 from meterbook.core.scope import SERVICE
-from meterbook.core.system.fetching import fetch
 from meterbook.core.text import clean_message
 from meterbook.core.times import Clock
 from meterbook.ingest.collector.ingest import ingest
 from meterbook.ingest.sources.fields import derived_id
 from meterbook.ops.importing.history import Description, Findings, describe_import
 from meterbook.ops.pipeline.folding import fold_all
-from meterbook.proxy.outbox.collector import HttpCollector
-from meterbook.proxy.outbox.limits import Limits
-from meterbook.proxy.outbox.outbox import Outbox
 from meterbook.storage.database import Database
 from meterbook.storage.event_queue import is_projected
 from meterbook.storage.schema import installation
+from meterbook.transport.fetching import fetch
+from meterbook.transport.outbox.collector import HttpCollector
+from meterbook.transport.outbox.event_queue import Limits
+from meterbook.transport.outbox.outbox import Outbox
 
 Answer = TypeVar("Answer")
 

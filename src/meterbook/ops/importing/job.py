@@ -30,9 +30,9 @@ from meterbook.ingest.sources.table.row_fields import Fields, TableOptions, fixe
 from meterbook.ops.importing.destinations import Books, Destination
 from meterbook.ops.importing.following import ALL_TIME, Terms, follow, state_path
 from meterbook.ops.importing.keeper_extras import take_extras
-from meterbook.ops.importing.loading import Imported, import_records, setter_of
 from meterbook.ops.importing.logs import forget_if_lost, load_logs, login_name
 from meterbook.ops.importing.overlaps import Overlaps
+from meterbook.ops.importing.storing import Imported, import_records, setter_of
 from meterbook.ops.importing.summary import Summary
 from meterbook.storage.files import checksum_of
 from meterbook.storage.log.scan import Range

@@ -15,9 +15,9 @@ from meterbook.core.text import describe
 from meterbook.core.times import now_ms, parse_time, to_datetime
 from meterbook.ingest.collector.dead_letters import DeadLetter, ReplayRequest
 from meterbook.ingest.collector.ingest import ingest
-from meterbook.proxy.outbox import dead_letters
-from meterbook.proxy.outbox.collector import BatchRefused
 from meterbook.storage.database import Database
+from meterbook.transport.outbox import dead_letters
+from meterbook.transport.outbox.collector import BatchRefused
 
 
 class _Identity(Struct):

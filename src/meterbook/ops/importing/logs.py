@@ -16,8 +16,8 @@ from meterbook.ingest.sources.records import Note, Progress
 from meterbook.ops.importing.destinations import Books, Destination
 from meterbook.ops.importing.following import Terms
 from meterbook.ops.importing.history import QUOTAS_MAX, Description, is_undone
-from meterbook.ops.importing.loading import Imported, import_checked, setter_of
 from meterbook.ops.importing.overlaps import Overlaps
+from meterbook.ops.importing.storing import Imported, import_checked, setter_of
 from meterbook.ops.importing.summary import Summary
 
 

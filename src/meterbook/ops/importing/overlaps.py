@@ -10,7 +10,7 @@ from meterbook.core.money import from_micros
 from meterbook.ingest.sources.records import Note
 from meterbook.ops.importing.destinations import Destination, undo_whole
 from meterbook.ops.importing.history import Description, Findings
-from meterbook.ops.importing.loading import Imported
+from meterbook.ops.importing.storing import Imported
 from meterbook.ops.importing.summary import Summary
 
 

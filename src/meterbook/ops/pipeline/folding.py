@@ -6,7 +6,7 @@ from sqlalchemy import select
 
 from meterbook.core.text import describe
 from meterbook.core.times import SECOND_MS, Clock
-from meterbook.ops.pipeline.loading import Loading
+from meterbook.ops.pipeline.clickhouse import Loading
 from meterbook.ops.pipeline.worker import Worker
 from meterbook.reports.rollups import runner
 from meterbook.reports.rollups.kinds import ROLLUPS

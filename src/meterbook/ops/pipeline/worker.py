@@ -26,7 +26,7 @@ class Worker(ABC):
         return True
 
 
-class InTurn(Worker):
+class OneThread(Worker):
     """Two workers on one thread, where they would otherwise only take the GIL from each other."""
 
     def __init__(self, first: Worker, second: Worker) -> None:

@@ -19,8 +19,7 @@ from meterbook.core.request import deciding, is_refused_upstream
 from meterbook.core.times import DAY_MS, now_ms
 from meterbook.ops.archive.archiving import shrink
 from meterbook.ops.pipeline.folding import fold_all
-from meterbook.ops.upgrading.rate_cards import convert_cards
-from meterbook.ops.upgrading.raw_files import convert_raw_files
+from meterbook.ops.upgrading.first_release import convert_cards, convert_raw_files
 from meterbook.ops.upgrading.rows import convert_rows
 from meterbook.reports.rollups.kinds import MONEY_OVERVIEW
 from meterbook.storage import lookup

@@ -11,17 +11,21 @@ from meterbook.core.events.decoding import decode_checked
 from meterbook.storage.event_keys import keys_of
 from meterbook.storage.event_queue import is_unprojected, unprojected_among
 from meterbook.storage.execution_rows import HAS_LABELS, IS_CURRENT, NET_MICROS
+from meterbook.storage.interning import digest_of
 from meterbook.storage.orgs import org_id_of
 from meterbook.storage.raw_events import read_batches, stored_events
 from meterbook.storage.row import KINDS
 from meterbook.storage.schema import (
+    attribute_sets,
     balances,
     book_rows,
     event_keys,
     failures,
     installation,
     label_sets,
+    orgs,
     raw_archives,
+    tag_sets,
     undone_events,
 )
 from meterbook.storage.transaction import Transaction
@@ -145,3 +149,14 @@ def balances_equal_entries(tx: Transaction) -> Iterator[str]:
     wrong = select(*account, gap).group_by(*account).having(gap != 0)
     for org_id, account_id, micros in tx.each(wrong):
         yield f"balance: {org_id}/{account_id!r} differs from its entries by {micros} micros"
+
+
+def labels_are_whole(tx: Transaction) -> Iterator[str]:
+    for table in (label_sets, attribute_sets, tag_sets):
+        if changed := sum(digest_of(row[2:]) != row.digest[:32] for row in tx.each(select(table))):
+            yield f"labels: {changed} rows of {table.name} have been changed"
+    for table in (orgs, label_sets, attribute_sets, tag_sets):
+        number = book_rows.c[table.columns[0].name]
+        is_lost = (number != 0) & ~exists().where(table.columns[0] == number)
+        if lost := tx.value(select(func.count()).select_from(book_rows).where(is_lost)):
+            yield f"labels: {lost} rows of book_rows name a row that {table.name} lacks"

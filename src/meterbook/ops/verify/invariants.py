@@ -4,7 +4,7 @@ from collections.abc import Generator
 
 from meterbook.core.errors import Unavailable
 from meterbook.core.times import Clock, now_ms
-from meterbook.ops.verify import amounts, counting, facts, labels, log, rollups
+from meterbook.ops.verify import amounts, counting, facts, log, rollups
 from meterbook.storage.database import Database
 from meterbook.storage.log.loading import check_against_log
 
@@ -22,7 +22,7 @@ def find_breaches(db: Database, clock: Clock = now_ms) -> Generator[str, None, N
             yield from log.files_match_checksums(tx)
         except Unavailable as error:
             yield f"segment: the files cannot be checked: {error}"
-        if unreadable := list(labels.labels_are_whole(tx)):
+        if unreadable := list(facts.labels_are_whole(tx)):
             yield from unreadable
             return
         yield from amounts.amounts_follow_from_events(tx)

@@ -14,10 +14,9 @@ from meterbook.core.units import (
     REASONING,
     WEB_SEARCHES,
 )
-from meterbook.protocols.charges import CHARGE_FIELDS, stated_cost
 from meterbook.protocols.counts import Counts
 from meterbook.protocols.lenient import Json, at, items, lenient_decoder, name_in
-from meterbook.protocols.usage import ReportedUsage
+from meterbook.protocols.usage import CHARGE_FIELDS, ReportedUsage, stated_cost
 
 _TABLE = {
     "input_tokens": INPUT,

@@ -11,9 +11,8 @@ from meterbook.core.units import (
     REASONING,
     WEB_SEARCHES,
 )
-from meterbook.protocols.charges import CHARGE_FIELDS, stated_cost
 from meterbook.protocols.counts import Counts
-from meterbook.protocols.usage import ReportedUsage
+from meterbook.protocols.usage import CHARGE_FIELDS, ReportedUsage, stated_cost
 
 _MODALITIES = ("text", "audio", "image", "video")
 _CITATIONS = "output_citation_tokens"

@@ -2,27 +2,86 @@
 
 import asyncio
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 import msgspec
+from aiohttp import ClientError, ClientSession, ClientTimeout
 from msgspec.structs import replace
 
-from meterbook.core.budgets.policy import NOBODY, OrgReport, OrgSpend, Policy, Report
+from meterbook.core.budgets.policy import (
+    NOBODY,
+    ObjectNote,
+    ObjectReport,
+    OrgReport,
+    OrgSpend,
+    Policy,
+    Report,
+)
 from meterbook.core.errors import Forbidden, MeterbookError, Unavailable
 from meterbook.core.events.event import UsageEvent
 from meterbook.core.text import describe
 from meterbook.core.times import MINUTE_MS, SECOND_MS, Clock, now_ms
 from meterbook.proxy.admission.gate import Gate
-from meterbook.proxy.admission.rate_limits import Paces
+from meterbook.proxy.admission.rate_limits import RateLimits
 from meterbook.proxy.admission.rules import Rules
 from meterbook.proxy.admission.saved import SavedPolicy
-from meterbook.proxy.admission.spending import Known, Spending
-from meterbook.proxy.outbox.numbering import in_order
-from meterbook.proxy.outbox.outbox import Outbox
+from meterbook.proxy.admission.spending import LastAnswer, Spending
+from meterbook.proxy.config import Events
+from meterbook.transport.outbox.outbox import Outbox
+from meterbook.transport.outbox.streams import in_order
+
+_TIMEOUT = ClientTimeout(total=60, connect=2)
+_decode_spend = msgspec.json.Decoder(dict[str, OrgSpend]).decode
+_decode_notes = msgspec.json.Decoder(list[ObjectNote]).decode
+
+
+class ServerLink:
+    def __init__(self, session: ClientSession, events: Callable[[], Events]) -> None:
+        """`events` gives the server's present address and token."""
+        self._session, self._events = session, events
+
+    async def policy(self, unless_version: str) -> bytes | None:
+        return await self._ask(
+            "GET", "policy" + (f"?unless={unless_version}" if unless_version else "")
+        )
+
+    async def spend(self, report: Report) -> dict[str, OrgSpend] | None:
+        content = await self._ask("POST", "spend", msgspec.json.encode(report))
+        return _decode_spend(content) if content else None
+
+    async def objects(self, report: ObjectReport) -> list[ObjectNote]:
+        try:
+            return _decode_notes(
+                await self._ask("POST", "objects", msgspec.json.encode(report)) or b""
+            )
+        except msgspec.DecodeError:
+            raise Unavailable("the answer was not a server's; check collector_url") from None
+
+    async def _ask(self, method: str, what: str, body: bytes | None = None) -> bytes | None:
+        events = self._events()
+        url = f"{events.collector_url.rstrip('/')}/v1/proxy/{what}"
+        headers = {
+            "Authorization": f"Bearer {events.collector_token}",
+            "Content-Type": "application/json",
+        }
+        try:
+            async with self._session.request(
+                method, url, data=body, headers=headers, timeout=_TIMEOUT, allow_redirects=False
+            ) as answer:
+                if answer.status in (401, 403):
+                    raise Forbidden(
+                        f"the server answered {answer.status}; collector_token needs the role proxy"
+                    )
+                if answer.status not in (200, 204):
+                    raise Unavailable(f"the server answered {answer.status}")
+                return await answer.read() or None
+        except (ClientError, TimeoutError, ValueError) as error:
+            raise Unavailable(f"the server cannot be reached: {type(error).__name__}") from None
+
 
 if TYPE_CHECKING:
     from meterbook.core.prices.catalogue import Catalogue
@@ -45,11 +104,13 @@ class Server(Protocol):
 
 
 class Follower:
-    def __init__(self, folder: Path, outbox: Outbox, paces: Paces, clock: Clock = now_ms) -> None:
+    def __init__(
+        self, folder: Path, outbox: Outbox, rate_limits: RateLimits, clock: Clock = now_ms
+    ) -> None:
         """It must be made before the outbox starts, which could remove events that it needs."""
         self._outbox, self._clock, self._saved = outbox, clock, SavedPolicy(folder)
         self._hurried, self._rounds = asyncio.Event(), asyncio.Condition()
-        self.gate = Gate(self._hurried.set, paces, clock)
+        self.gate = Gate(self._hurried.set, rate_limits, clock)
         self.problem: str | None = None
         # The server lets this token follow no keys and budgets.
         self.is_unoffered = False
@@ -170,7 +231,7 @@ class Follower:
             is_changed = rules is None or _basis(rules.policy) != _basis(policy)
             rules = await asyncio.to_thread(rules_of, policy)
         spendings = {
-            org_id: gate.spendings.get(org_id) or Spending(Known()) for org_id in policy.orgs
+            org_id: gate.spendings.get(org_id) or Spending(LastAnswer()) for org_id in policy.orgs
         }
         streams = await asyncio.to_thread(self._outbox.streams) if is_changed else {}
         report = Report(self._saved.proxy_id, policy.version, now, {})

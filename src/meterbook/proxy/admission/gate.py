@@ -16,10 +16,9 @@ from meterbook.core.times import SECOND_MS, Clock, now_ms
 from meterbook.protocols.bounds import Bounds
 from meterbook.protocols.protocol import Refusal
 from meterbook.proxy import refusals
-from meterbook.proxy.admission.rate_limits import Paces
-from meterbook.proxy.admission.rules import Dearest, Rules
+from meterbook.proxy.admission.rate_limits import RateLimits
+from meterbook.proxy.admission.rules import Dearest, Part, Rules, hold_micros, reservation_micros
 from meterbook.proxy.admission.spending import Charge, Reservation, Spending
-from meterbook.proxy.admission.worst_case import Part, hold_micros, reservation_micros
 from meterbook.proxy.attempt import Attempt
 from meterbook.proxy.callers import Caller
 from meterbook.proxy.metering import event_before
@@ -88,7 +87,7 @@ class Ticket:
     def leave(self) -> None:
         """The client has left, so the call takes no place under `max_parallel`."""
         if self.is_paced:
-            self._gate.paces.end(self.info.caller.key.id)
+            self._gate.rate_limits.end(self.info.caller.key.id)
         self.is_paced = False
         self._gate.serve_waiting()
 
@@ -101,7 +100,9 @@ class Ticket:
 
 
 class Gate:
-    def __init__(self, on_waiting: Callable[[], None], paces: Paces, clock: Clock = now_ms) -> None:
+    def __init__(
+        self, on_waiting: Callable[[], None], rate_limits: RateLimits, clock: Clock = now_ms
+    ) -> None:
         # None until the server has first been heard.
         self.access: Access | None = None
         self.rules: Rules | None = None
@@ -109,7 +110,7 @@ class Gate:
         self.awaited: Rules | None = None
         self.spendings: dict[str, Spending] = {}
         self._on_waiting, self._clock = on_waiting, clock
-        self.paces: Paces = paces
+        self.rate_limits: RateLimits = rate_limits
         self._waiting: dict[Ticket, asyncio.Future[Refusal | None]] = {}
         self._revisable: dict[str, _Counted] = {}
         self._outlooks: dict[Hashable, _Outlook] = {}
@@ -183,14 +184,14 @@ class Gate:
         """Count the call under its key's rate limits."""
         caller, terms = ticket.info.caller, ticket.info.caller.terms
         if terms and (terms.rpm or terms.tpm or terms.max_parallel):
-            if refusal := self.paces.begin(caller.key.id, terms, time.monotonic(), only_ask):
+            if refusal := self.rate_limits.begin(caller.key.id, terms, time.monotonic(), only_ask):
                 return refusal
             ticket.is_paced = not only_ask
         return None
 
     def note(self, event: UsageEvent) -> None:
         """Count one of the proxy's own events, which has been numbered."""
-        self.charge(event, self.paces.is_limited(event.virtual_key_id or ""))
+        self.charge(event, self.rate_limits.is_limited(event.virtual_key_id or ""))
 
     def recount(self, unbooked: Iterable[UsageEvent]) -> None:
         """The budgets have changed, and these are the events that their figures do not include."""
@@ -213,7 +214,7 @@ class Gate:
             usage = usage_of(event)
             tokens = usage.total_tokens - usage.cache_read_tokens
             added = tokens - (earlier.tokens if earlier else 0)
-            self.paces.use(event.virtual_key_id or "", max(0, added), time.monotonic())
+            self.rate_limits.use(event.virtual_key_id or "", max(0, added), time.monotonic())
         rules = self.rules
         if rules and spending and (pools := rules.pools(event, call := rules.dimensions_of(event))):
             micros = rules.cost_micros(event, call)

@@ -20,7 +20,7 @@ _ADD = """INSERT INTO used VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
     tokens = tokens + excluded.tokens"""
 
 
-class Paces:
+class RateLimits:
     def __init__(self, shared: sqlite3.Connection, worker_no: int = 0) -> None:
         self._shared, self._worker_no = shared, worker_no
         # This worker's calls under way, for each key that it has seen with a limit.

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from meterbook.core.budgets.policy import Access, Policy
 from meterbook.core.text import describe
-from meterbook.proxy.admission.spending import Known
+from meterbook.proxy.admission.spending import LastAnswer
 
 _log = logging.getLogger(__name__)
 Content = TypeVar("Content")
@@ -22,7 +22,7 @@ class Budgets(Struct):
     """The policy is the one that the figures belong to, without its keys and catalogue."""
 
     policy: Policy
-    known: dict[str, Known]
+    known: dict[str, LastAnswer]
 
 
 class Ended(Struct):

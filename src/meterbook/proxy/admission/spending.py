@@ -34,7 +34,7 @@ class Reservation(Struct, eq=False, gc=False):
     must_fit: bool
 
 
-class Known(Struct):
+class LastAnswer(Struct):
     """What the server last said. It is saved, and the charges after it are found in the WAL."""
 
     position: Position | None = None
@@ -48,7 +48,7 @@ class Known(Struct):
 
 
 class Spending:
-    def __init__(self, known: Known) -> None:
+    def __init__(self, known: LastAnswer) -> None:
         self.known = known
         self._charges: dict[str, deque[Charge]] = {}
         self._reservations: set[Reservation] = set()

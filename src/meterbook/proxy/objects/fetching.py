@@ -20,10 +20,10 @@ from meterbook.proxy.failover import with_keys
 from meterbook.proxy.labelling import Labels
 from meterbook.proxy.metering import Meter
 from meterbook.proxy.objects.store import ObjectStore, ProviderObject
-from meterbook.proxy.reply import failing_if_closed, is_framed
 from meterbook.proxy.request import RequestInfo
 from meterbook.proxy.routing import Routing
 from meterbook.proxy.tap import Tap
+from meterbook.proxy.upstream import failing_if_closed, is_framed
 
 _TICK_SECONDS, _SOONEST_SECONDS = 1, 2
 # The wait grows with the work's age, up to these.

@@ -12,10 +12,9 @@ import msgspec
 from msgspec import structs
 
 from meterbook.books.owners.directory import names_of_kind, teams_at
-from meterbook.core.calendar import calendar_for
+from meterbook.core.calendar import calendar_for, range_of
 from meterbook.core.measures import Sums
 from meterbook.core.money import from_micros
-from meterbook.core.months import range_of
 from meterbook.core.times import DAY_MS, to_datetime
 from meterbook.reports.exports.formats import Sheet
 from meterbook.reports.rollups.kinds import MONEY_OVERVIEW

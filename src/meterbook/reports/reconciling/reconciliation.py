@@ -11,9 +11,8 @@ from msgspec import Struct
 from sqlalchemy import select
 
 from meterbook.books.prices.providers import Providers
-from meterbook.core.calendar import calendar_for
+from meterbook.core.calendar import Month, calendar_for, range_of
 from meterbook.core.errors import NotFound
-from meterbook.core.months import Month, range_of
 from meterbook.core.scope import Scope
 from meterbook.core.text import Id, Name, check_name
 from meterbook.core.times import to_datetime

@@ -39,7 +39,7 @@ from meterbook.reports.stats.query import (
 from meterbook.reports.stats.timeline import PERIODS, by_period, whole_periods
 from meterbook.storage.database import Database
 from meterbook.storage.labels import Filters, both
-from meterbook.storage.log.leaders import leaders
+from meterbook.storage.log.reading import leaders
 from meterbook.storage.log.scan import Basis, Scan
 from meterbook.storage.overflow import is_full
 from meterbook.storage.sessions import of_sessions

@@ -5,8 +5,7 @@ from typing import Annotated
 from msgspec import Meta, Struct, field
 
 from meterbook.books.owners.directory import teams_at
-from meterbook.core.calendar import calendar_for
-from meterbook.core.months import Month, range_of
+from meterbook.core.calendar import Month, calendar_for, range_of
 from meterbook.core.text import Name
 from meterbook.reports.stats.periods import Period
 from meterbook.storage.closings import Closing

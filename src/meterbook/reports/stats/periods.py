@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from meterbook.books.owners.directory import EVERY_CHANGE
-from meterbook.core.calendar import Calendar, calendar_for
-from meterbook.core.months import month_after, range_of
+from meterbook.core.calendar import Calendar, calendar_for, month_after, range_of
 from meterbook.storage.closings import Closing
 from meterbook.storage.log.head import Head
 from meterbook.storage.log.scan import Range

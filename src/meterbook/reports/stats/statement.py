@@ -15,10 +15,10 @@ from msgspec import Struct, structs
 
 from meterbook.books.admin.closing import end_bookings_before
 from meterbook.books.owners.directory import names_of_kind
+from meterbook.core.calendar import first_day, month_after, range_of
 from meterbook.core.dimensions import PLANS
 from meterbook.core.errors import BadInput, Forbidden
 from meterbook.core.measures import MONEY_MEASURES
-from meterbook.core.months import first_day, month_after, range_of
 from meterbook.core.scope import READERS, Scope
 from meterbook.core.tags import TAG_PREFIX
 from meterbook.core.times import to_datetime

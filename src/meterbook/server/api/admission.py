@@ -1,7 +1,8 @@
-"""Bounds the memory that request bodies can take, and the time."""
+"""Bounds the memory and the time that a request can take."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
+from typing import Any
 
 import anyio
 from starlette.requests import Request
@@ -49,3 +50,22 @@ class Bodies:
             yield chunks[0]
         finally:
             self._held -= size
+
+
+class Watchdog:
+    def __init__(self, seconds_max: float) -> None:
+        self._seconds_max = seconds_max
+        self._stuck: dict[Any, tuple[object, float]] = {}
+
+    def check(self, connections: Collection[Any], now: float) -> None:
+        """`connections` are uvicorn's. One that is being answered has other limits."""
+        earlier, self._stuck = self._stuck, {}
+        for connection in list(connections):
+            cycle, unsent = connection.cycle, connection.transport.get_write_buffer_size()
+            if unsent or cycle is None or cycle.response_complete:
+                state = (cycle, unsent)
+                last_state, since = earlier.get(connection, (None, now))
+                since = since if state == last_state else now
+                self._stuck[connection] = (state, since)
+                if now - since > self._seconds_max:
+                    connection.transport.abort()

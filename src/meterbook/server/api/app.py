@@ -17,7 +17,6 @@ from meterbook.server.api import (
     admin_routes,
     control_routes,
     file_routes,
-    hold_routes,
     ingest_routes,
     month_end_routes,
     pages,
@@ -36,7 +35,7 @@ from meterbook.server.api.answers import (
     json_response,
 )
 from meterbook.server.api.inputs import read_body, read_params
-from meterbook.server.api.node import Call, Node
+from meterbook.server.api.node import Context, Node
 from meterbook.server.api.openapi import openapi_document
 from meterbook.server.api.routing import Route
 from meterbook.server.api.sign_in import SignIn, scope_of
@@ -52,7 +51,6 @@ ROUTES = [
         admin_routes,
         month_end_routes,
         control_routes,
-        hold_routes,
         proxy_routes,
         ui_routes,
     )
@@ -111,7 +109,7 @@ def _by_method(path: str, endpoints: dict[str, Endpoint]) -> routing.Route:
 
 
 def _endpoint(node: Node, route: Route, limiter: CapacityLimiter, bodies: Bodies) -> Endpoint:
-    def answer(call: Call, request: Request, body: bytes) -> Response:
+    def answer(context: Context, request: Request, body: bytes) -> Response:
         arguments: dict[str, Any] = dict(request.path_params)
         params = read_params(request.query_params.multi_items(), route.params_type)
         if route.params_type:
@@ -119,7 +117,7 @@ def _endpoint(node: Node, route: Route, limiter: CapacityLimiter, bodies: Bodies
         if route.body_type:
             encoding = request.headers.get("content-encoding", "")
             arguments["body"] = read_body(body, encoding, route.body_type, route.body_bytes_max)
-        result = route.handler(call, **arguments)
+        result = route.handler(context, **arguments)
         if isinstance(result, File):
             return file_response(result, limiter)
         return result if isinstance(result, Response) else json_response(result, route.status)
@@ -131,8 +129,8 @@ def _endpoint(node: Node, route: Route, limiter: CapacityLimiter, bodies: Bodies
             scope.require(*route.roles)
             receiving = bodies.receive(request, route.body_bytes_max)
             async with receiving if route.body_type else nullcontext(b"") as body:
-                call, is_received = Call(node, scope, content_type), True
-                return await to_thread.run_sync(answer, call, request, body, limiter=limiter)
+                context, is_received = Context(node, scope, content_type), True
+                return await to_thread.run_sync(answer, context, request, body, limiter=limiter)
         except ClientDisconnect:
             return Response(status_code=400)
         except Exception as error:

@@ -9,7 +9,7 @@ from meterbook.reports.exports.formats import File, Format, stream_json
 from meterbook.reports.exports.sheets import export_statement
 from meterbook.reports.stats.parties import StatementSelection
 from meterbook.reports.stats.statement import Statement, statement
-from meterbook.server.api.node import Call
+from meterbook.server.api.node import Context
 from meterbook.server.api.routing import Router
 
 router = Router("query")
@@ -21,22 +21,22 @@ class StatementRequest(StatementSelection, kw_only=True):
 
 
 @router.route("GET", "/v1/statement", *READERS, documented_answer=Statement, files=("csv",))
-def get_statement(call: Call, params: StatementRequest) -> File:
+def get_statement(context: Context, params: StatementRequest) -> File:
     """A month's spend by team, account or project, between its opening and closing balances."""
-    answer = statement(call.db, call.reader, call.scope, params, call.now_ms)
+    answer = statement(context.db, context.reader, context.scope, params, context.now_ms)
     return stream_json(answer, "lines") if params.format == "json" else export_statement(answer)
 
 
 @router.route("GET", "/v1/stats/prometheus", *READERS, media_types=(prometheus.MEDIA_TYPE,))
-def get_prometheus(call: Call, params: prometheus.ScrapeSelection) -> File:
+def get_prometheus(context: Context, params: prometheus.ScrapeSelection) -> File:
     """This month's spend, requests and tokens by team, provider and model, and the budgets."""
-    return prometheus.scrape(call.reader, call.scope, params, call.now_ms)
+    return prometheus.scrape(context.reader, context.scope, params, context.now_ms)
 
 
 def _add_export_route(prefix: str, what: sheets.What, days_max: int | None) -> None:
-    def export(call: Call, params: sheets.ExportSelection) -> File:
+    def export(context: Context, params: sheets.ExportSelection) -> File:
         """A download. Under /v1, it covers at most 366 days."""
-        return sheets.export(call.reader, call.scope, what, params, call.now_ms, days_max)
+        return sheets.export(context.reader, context.scope, what, params, context.now_ms, days_max)
 
     export.__name__ = f"export_{what}" + "_of_any_range" * (not days_max)
     roles: tuple[Kind, ...] = READERS if what in ("executions", "focus") else (*READERS, "user")

@@ -15,7 +15,7 @@ from meterbook.ingest.collector import completeness
 from meterbook.ingest.collector.control import ControlEvent, ingest_control_events
 from meterbook.ingest.collector.ingest import check_backlog, ingest
 from meterbook.ops.importing import history
-from meterbook.server.api.node import Call
+from meterbook.server.api.node import Context
 from meterbook.server.api.routing import Router
 
 router = Router("collector")
@@ -36,51 +36,53 @@ class ControlBatch(Struct):
 
 
 @router.route("POST", "/v1/usage-events:batch", *SENDERS, documented_body=UsageBatch)
-def send_usage_events(call: Call, body: bytes) -> Receipt:
+def send_usage_events(context: Context, body: bytes) -> Receipt:
     """Store usage events. The answer comes after the commit; a bad event fails only itself."""
-    return store_events(call, *split_batch(body))
+    return store_events(context, *split_batch(body))
 
 
-def store_events(call: Call, events: Sequence[bytes | Raw], allocated_seq: int = 0) -> Receipt:
-    check_backlog(call.db, call.node.settings.backlog_max)
-    receipt = ingest(call.db, call.scope, events, call.now_ms, allocated_seq)
-    if receipt.accepted and (projector := call.node.workers.get("projector")):
+def store_events(
+    context: Context, events: Sequence[bytes | Raw], allocated_seq: int = 0
+) -> Receipt:
+    check_backlog(context.db, context.node.settings.backlog_max)
+    receipt = ingest(context.db, context.scope, events, context.now_ms, allocated_seq)
+    if receipt.accepted and (projector := context.node.workers.get("projector")):
         projector.wake()
     return receipt
 
 
 @router.route("POST", "/v1/control-events:batch", "admin", documented_body=ControlBatch)
-def send_control_events(call: Call, body: bytes) -> Receipt:
+def send_control_events(context: Context, body: bytes) -> Receipt:
     """Store control events, which say who owned a key and from when."""
-    around = partial(handing_over, call.scope, call.now_ms)
-    return ingest_control_events(call.db, call.scope, split_batch(body).events, around)
+    around = partial(handing_over, context.scope, context.now_ms)
+    return ingest_control_events(context.db, context.scope, split_batch(body).events, around)
 
 
 @router.route("GET", "/v1/diagnostics/completeness", *SENDERS)
-def get_completeness(call: Call, params: OfOrg) -> completeness.Completeness:
+def get_completeness(context: Context, params: OfOrg) -> completeness.Completeness:
     """Each sender that numbers its events, and whether any is missing."""
-    return completeness.completeness(call.db, call.scope, params.org_id, call.now_ms)
+    return completeness.completeness(context.db, context.scope, params.org_id, context.now_ms)
 
 
 @router.route("GET", "/v1/diagnostics/gaps", *SENDERS)
-def get_gaps(call: Call, params: completeness.GapsRequest) -> completeness.Gaps:
+def get_gaps(context: Context, params: completeness.GapsRequest) -> completeness.Gaps:
     """The numbers that have not come from one sender."""
-    return completeness.gaps(call.db, call.scope, params)
+    return completeness.gaps(context.db, context.scope, params)
 
 
 @router.route("POST", "/v1/diagnostics/confirm-lost", *SENDERS)
-def confirm_lost(call: Call, body: completeness.LossReport) -> completeness.LossConfirmed:
+def confirm_lost(context: Context, body: completeness.LossReport) -> completeness.LossConfirmed:
     """Record that missing numbers will never come."""
-    return completeness.confirm_lost(call.db, call.scope, body)
+    return completeness.confirm_lost(context.db, context.scope, body)
 
 
 @router.route("POST", "/v1/diagnostics/stream-switch", *SENDERS)
-def switch_stream(call: Call, body: completeness.StreamSwitch) -> completeness.StreamSwitched:
+def switch_stream(context: Context, body: completeness.StreamSwitch) -> completeness.StreamSwitched:
     """Stop looking for the numbers up to `floor_seq`, which went to another collector."""
-    return completeness.switch_stream(call.db, call.scope, body)
+    return completeness.switch_stream(context.db, context.scope, body)
 
 
 @router.route("POST", "/v1/imports/describe", "admin", "ingest")
-def describe_import(call: Call, body: history.Description) -> history.Findings:
+def describe_import(context: Context, body: history.Description) -> history.Findings:
     """For `meterbook import --to`: keep an import's summary, and say what it may repeat."""
-    return history.describe_import(call.db, call.scope, body)
+    return history.describe_import(context.db, context.scope, body)

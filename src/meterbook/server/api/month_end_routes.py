@@ -13,7 +13,7 @@ from meterbook.ingest.sources.bills.files import read_bill
 from meterbook.ops.importing import history
 from meterbook.reports.reconciling import reconciliation
 from meterbook.server.api.inputs import OrgListing, as_file
-from meterbook.server.api.node import Call
+from meterbook.server.api.node import Context
 from meterbook.server.api.routing import Router
 
 router = Router("query")
@@ -43,19 +43,19 @@ class BillName(Struct, kw_only=True):
 
 
 @router.route("GET", "/v1/imports", "admin", "viewer")
-def list_imports(call: Call, params: OrgListing) -> Page[history.ImportItem]:
+def list_imports(context: Context, params: OrgListing) -> Page[history.ImportItem]:
     """Newest first."""
-    return history.list_imports(call.reader, call.scope, params.org_id, params.paging)
+    return history.list_imports(context.reader, context.scope, params.org_id, params.paging)
 
 
 @router.route("POST", "/v1/imports/{import_id}/undo", "admin")
-def undo_import(call: Call, import_id: str, body: undoing.UndoRequest) -> undoing.Undone:
+def undo_import(context: Context, import_id: str, body: undoing.UndoRequest) -> undoing.Undone:
     """Take an import out of every total, by corrections. Repeat it with `next_cursor`."""
-    return undoing.undo_import(call.db, call.scope, import_id, body, call.node.clock)
+    return undoing.undo_import(context.db, context.scope, import_id, body, context.node.clock)
 
 
 @router.route("POST", "/v1/bills", "admin", documented_body=str, body_bytes_max=_BILL_BYTES_MAX)
-def load_bill(call: Call, params: BillOptions, body: bytes) -> LoadedBill:
+def load_bill(context: Context, params: BillOptions, body: bytes) -> LoadedBill:
     """Store a provider's bill. The body is the file, as `meterbook bills load` takes it."""
     with as_file(body, "bill") as path:
         try:
@@ -64,31 +64,31 @@ def load_bill(call: Call, params: BillOptions, body: bytes) -> LoadedBill:
             # The reader's advice names the command's options, which here are parameters.
             message = _OPTION.sub(lambda found: f"give {found[1].replace('-', '_')}", str(error))
             raise BadInput(message) from None
-    stored = bills.store_bill(call.db, call.scope, params.org_id, params.name, bill)
+    stored = bills.store_bill(context.db, context.scope, params.org_id, params.name, bill)
     return LoadedBill(stored.items, None, bill.other_services.total())
 
 
 @router.route("GET", "/v1/bills", "admin", "viewer")
-def list_bills(call: Call, params: OrgListing) -> Page[bills.BillItem]:
+def list_bills(context: Context, params: OrgListing) -> Page[bills.BillItem]:
     """The bills that are stored, by provider and name."""
-    return bills.list_bills(call.reader, call.scope, params.org_id, params.paging)
+    return bills.list_bills(context.reader, context.scope, params.org_id, params.paging)
 
 
 @router.route("DELETE", "/v1/bills/{provider}", "admin", status=204)
-def remove_bill(call: Call, provider: str, params: BillName) -> None:
+def remove_bill(context: Context, provider: str, params: BillName) -> None:
     """Forget all the days of a provider's bill under one name."""
-    bills.remove_bill(call.db, call.scope, params.org_id, provider, params.name)
+    bills.remove_bill(context.db, context.scope, params.org_id, provider, params.name)
 
 
 @router.route("GET", "/v1/reconciliation", "admin", "viewer")
 def get_reconciliation(
-    call: Call, params: reconciliation.ReconciliationSelection
+    context: Context, params: reconciliation.ReconciliationSelection
 ) -> reconciliation.Reconciliation:
     """A month's bill beside the books, by UTC day and model, with the likely causes."""
-    return reconciliation.reconcile(call.db, call.scope, params)
+    return reconciliation.reconcile(context.db, context.scope, params)
 
 
 @router.route("POST", "/v1/statement/close", "admin")
-def close_month(call: Call, body: closing.CloseRequest) -> closing.Closed:
+def close_month(context: Context, body: closing.CloseRequest) -> closing.Closed:
     """Make the statements by occurrence final, for a month that has ended and all before it."""
-    return closing.close_month(call.db, call.scope, body, call.node.clock)
+    return closing.close_month(context.db, context.scope, body, context.node.clock)

@@ -35,7 +35,7 @@ class Node:
 
 
 @dataclass(frozen=True)
-class Call:
+class Context:
     """One authenticated request."""
 
     node: Node

@@ -9,7 +9,7 @@ from meterbook.core.text import Id
 from meterbook.ops.proxies.answering import answer_report
 from meterbook.ops.proxies.objects import exchange_objects
 from meterbook.ops.proxies.policy import policy_for
-from meterbook.server.api.node import Call
+from meterbook.server.api.node import Context
 from meterbook.server.api.routing import Router
 
 router = Router("collector")
@@ -20,9 +20,9 @@ class Unless(Struct):
 
 
 @router.route("GET", "/v1/proxy/policy", "proxy", documented_answer=dict[str, Any])
-def get_policy(call: Call, params: Unless) -> Policy | None:
+def get_policy(context: Context, params: Unless) -> Policy | None:
     """For Meterbook's own proxy alone. The answer is 204 if the policy has not changed."""
-    return policy_for(call.db, call.scope, params.unless)
+    return policy_for(context.db, context.scope, params.unless)
 
 
 @router.route(
@@ -32,9 +32,11 @@ def get_policy(call: Call, params: Unless) -> Policy | None:
     documented_body=dict[str, Any],
     documented_answer=dict[str, Any],
 )
-def report_spend(call: Call, body: Report) -> dict[str, OrgSpend] | None:
+def report_spend(context: Context, body: Report) -> dict[str, OrgSpend] | None:
     """For Meterbook's own proxy alone. The answer is 204 if its policy is out of date."""
-    return answer_report(call.db, call.scope, body, call.node.prepared_budgets, call.now_ms)
+    return answer_report(
+        context.db, context.scope, body, context.node.prepared_budgets, context.now_ms
+    )
 
 
 @router.route(
@@ -44,6 +46,6 @@ def report_spend(call: Call, body: Report) -> dict[str, OrgSpend] | None:
     documented_body=dict[str, Any],
     documented_answer=list[Any],
 )
-def report_objects(call: Call, body: ObjectReport) -> list[ObjectNote]:
+def report_objects(context: Context, body: ObjectReport) -> list[ObjectNote]:
     """For Meterbook's own proxy alone: who made each file, batch or stored response."""
-    return exchange_objects(call.db, call.scope, body, call.now_ms)
+    return exchange_objects(context.db, context.scope, body, context.now_ms)

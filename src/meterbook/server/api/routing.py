@@ -1,6 +1,6 @@
 """Declares routes. A handler's annotations say how to read its input and describe its output.
 
-A handler is a plain function that runs in a thread. After `call` it may take `params` (a Struct,
+A handler is a plain function that runs in a thread. After `context` it may take `params` (a Struct,
 from the query string), `body` (a Struct, from JSON; or bytes), and the names in its path.
 """
 

@@ -16,13 +16,13 @@ from meterbook.books.access import sessions
 from meterbook.books.access.sso import Person, check_sso_settings, has_left, person_in
 from meterbook.books.owners.directory import Change, Changes, is_deleted, store_changes, teams_at
 from meterbook.core.errors import BadInput, Conflict, Forbidden
-from meterbook.core.system.fetching import fetch
 from meterbook.core.text import describe
 from meterbook.core.times import LAST_MS
 from meterbook.server.api.answers import json_response
 from meterbook.server.api.node import Node
 from meterbook.server.api.sign_in import set_session
 from meterbook.storage.transaction import Transaction
+from meterbook.transport.fetching import fetch
 
 _COOKIE = "meterbook_sso"
 _CALLBACK = "/ui/sso/callback"

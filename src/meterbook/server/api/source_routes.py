@@ -15,7 +15,7 @@ from meterbook.ingest.sources.otel.logs import events_in_logs
 from meterbook.ingest.sources.otel.spans import Taken, events_in
 from meterbook.server.api.answers import error_response
 from meterbook.server.api.ingest_routes import store_events
-from meterbook.server.api.node import Call
+from meterbook.server.api.node import Context
 from meterbook.server.api.routing import Router
 from meterbook.storage.unread import Unread, count_unread
 
@@ -30,9 +30,11 @@ router = Router("collector")
     documented_body=list[dict[str, Any]],
     body_bytes_max=litellm.BODY_BYTES_MAX,
 )
-def send_litellm_records(call: Call, body: bytes) -> Receipt:
+def send_litellm_records(context: Context, body: bytes) -> Receipt:
     """Store what LiteLLM's `generic_api` callback posts: an array, JSON Lines, or one record."""
-    return _store(call, litellm.events_in(body, call.scope.org(None), call.node.charged_responses))
+    return _store(
+        context, litellm.events_in(body, context.scope.org(None), context.node.charged_responses)
+    )
 
 
 def _refuse_export(path: str, error: Exception, content_type: str) -> Response:
@@ -53,11 +55,11 @@ def _refuse_export(path: str, error: Exception, content_type: str) -> Response:
     documented_answer=dict[str, Any],
     refuse=partial(_refuse_export, "/v1/traces"),
 )
-def send_traces(call: Call, body: bytes) -> Response:
+def send_traces(context: Context, body: bytes) -> Response:
     """Store the GenAI spans of an OTLP/HTTP export, in protobuf or JSON, and answer in kind."""
-    spans = wire.spans_in(body, wire.media_type(call.content_type))
-    taken = events_in(spans, call.scope.org(None), call.node.span_usage)
-    return _store_export(call, taken, "rejectedSpans")
+    spans = wire.spans_in(body, wire.media_type(context.content_type))
+    taken = events_in(spans, context.scope.org(None), context.node.span_usage)
+    return _store_export(context, taken, "rejectedSpans")
 
 
 @router.route(
@@ -69,26 +71,28 @@ def send_traces(call: Call, body: bytes) -> Response:
     documented_answer=dict[str, Any],
     refuse=partial(_refuse_export, "/v1/logs"),
 )
-def send_logs(call: Call, body: bytes) -> Response:
+def send_logs(context: Context, body: bytes) -> Response:
     """Store the calls that Claude Code, Codex and Gemini CLI report as OTLP/HTTP log records."""
-    records = wire.records_in(body, wire.media_type(call.content_type))
-    return _store_export(call, events_in_logs(records, call.scope.org(None)), "rejectedLogRecords")
+    records = wire.records_in(body, wire.media_type(context.content_type))
+    return _store_export(
+        context, events_in_logs(records, context.scope.org(None)), "rejectedLogRecords"
+    )
 
 
-def _store_export(call: Call, taken: Taken, count_name: str) -> Response:
-    receipt, org_id = _store(call, taken.events), call.scope.org(None)
+def _store_export(context: Context, taken: Taken, count_name: str) -> Response:
+    receipt, org_id = _store(context, taken.events), context.scope.org(None)
     if unread := {Unread(org_id, "span", name): n for name, n in taken.passed_over.items()}:
-        with call.db.write() as tx:
-            count_unread(tx, unread, call.now_ms)
+        with context.db.write() as tx:
+            count_unread(tx, unread, context.now_ms)
     cause = receipt.errors[0].message if receipt.errors else ""
-    media_type = wire.media_type(call.content_type)
+    media_type = wire.media_type(context.content_type)
     answer = wire.answer(media_type, count_name, receipt.rejected, cause)
     return Response(answer, media_type=media_type)
 
 
-def _store(call: Call, events: list[UsageEvent | BadInput]) -> Receipt:
+def _store(context: Context, events: list[UsageEvent | BadInput]) -> Receipt:
     places = [n for n, event in enumerate(events) if isinstance(event, UsageEvent)]
-    receipt = store_events(call, [msgspec.json.encode(events[n]) for n in places])
+    receipt = store_events(context, [msgspec.json.encode(events[n]) for n in places])
     receipt.errors = [Rejection(places[error.index], error.message) for error in receipt.errors]
     for warning in receipt.warnings:
         warning.index = places[warning.index]

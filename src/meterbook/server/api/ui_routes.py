@@ -12,7 +12,7 @@ from meterbook.reports.insights import sessions
 from meterbook.reports.stats import stacks, viewer
 from meterbook.reports.stats.query import RangeSelection, make_query
 from meterbook.server.api.inputs import OrgListing
-from meterbook.server.api.node import Call
+from meterbook.server.api.node import Context
 from meterbook.server.api.routing import Router
 from meterbook.storage.sessions import tag_names
 
@@ -25,51 +25,55 @@ class OfEvent(Struct, kw_only=True):
 
 
 @router.route("GET", "/ui/viewer", *READERS, "user")
-def get_viewer(call: Call) -> viewer.Viewer:
+def get_viewer(context: Context) -> viewer.Viewer:
     """Who is signed in, and what is true of the whole installation."""
-    return viewer.describe_viewer(call.reader, call.scope, call.node.settings, call.node.proxy_urls)
+    return viewer.describe_viewer(
+        context.reader, context.scope, context.node.settings, context.node.proxy_urls
+    )
 
 
 @router.route("GET", "/ui/refusals", *READERS, "user")
-def get_refusals(call: Call) -> list[refusals.Refusal]:
+def get_refusals(context: Context) -> list[refusals.Refusal]:
     """Why a user's calls are being refused, and until when."""
-    return refusals.refusals(call.db, call.scope, call.now_ms)
+    return refusals.refusals(context.db, context.scope, context.now_ms)
 
 
 @router.route("GET", "/ui/stacks", *READERS, "user")
-def get_stacks(call: Call, params: stacks.StackSelection) -> stacks.Stacks:
+def get_stacks(context: Context, params: stacks.StackSelection) -> stacks.Stacks:
     """One measure over time, split among the largest values of a dimension."""
-    return stacks.stacks(call.reader, call.scope, params, call.now_ms)
+    return stacks.stacks(context.reader, context.scope, params, context.now_ms)
 
 
 @router.route("GET", "/ui/explanation", *READERS)
-def get_explanation(call: Call, params: OfEvent) -> Explanation:
+def get_explanation(context: Context, params: OfEvent) -> Explanation:
     """The rates, arithmetic and entries behind the request that an event belongs to."""
-    return explain_request(call.reader, call.scope, params.org_id, params.event_id)
+    return explain_request(context.reader, context.scope, params.org_id, params.event_id)
 
 
 @router.route("GET", "/ui/conflicts", "admin", "viewer")
-def list_conflicts(call: Call, params: OrgListing) -> Page[dead_letters.ConflictingCopy]:
+def list_conflicts(context: Context, params: OrgListing) -> Page[dead_letters.ConflictingCopy]:
     """Copies that disagreed with the event already stored, beside it."""
-    return dead_letters.list_conflicts(call.db, call.scope, params.org_id, params.paging)
+    return dead_letters.list_conflicts(context.db, context.scope, params.org_id, params.paging)
 
 
 @router.route("GET", "/ui/key-owners", "admin", "viewer")
-def list_key_owners(call: Call, params: OrgListing) -> Page[assigning.Owner]:
+def list_key_owners(context: Context, params: OrgListing) -> Page[assigning.Owner]:
     """Who owns each key that has been issued or assigned."""
-    return assigning.list_owners(call.db, call.scope, params.org_id, params.paging, call.now_ms)
+    return assigning.list_owners(
+        context.db, context.scope, params.org_id, params.paging, context.now_ms
+    )
 
 
 @router.route("GET", "/ui/sessions", *READERS, "user")
-def get_sessions(call: Call, params: RangeSelection) -> sessions.Sessions:
+def get_sessions(context: Context, params: RangeSelection) -> sessions.Sessions:
     """The costliest sessions, each with its owner and its times."""
-    return sessions.costliest_sessions(call.reader, call.scope, params, call.now_ms)
+    return sessions.costliest_sessions(context.reader, context.scope, params, context.now_ms)
 
 
 @router.route("GET", "/ui/tags", *READERS, "user")
-def get_tags(call: Call, params: RangeSelection) -> list[str]:
+def get_tags(context: Context, params: RangeSelection) -> list[str]:
     """The names of the tags that are in use: from `start` if it is given, and up to `end`."""
-    with call.reader.read() as tx:
-        query = make_query(tx, call.scope, params, call.now_ms)
+    with context.reader.read() as tx:
+        query = make_query(tx, context.scope, params, context.now_ms)
         within = (query.start_ms if params.start else 0, query.end_ms)
         return tag_names(tx, query.org_ids[0], query.filters, within)

@@ -19,13 +19,13 @@ from meterbook.ingest.sources.cpa.feed import Feed
 from meterbook.ingest.sources.cpa.management import Management
 from meterbook.ingest.sources.cpa.record import SOURCE_ID, Converter
 from meterbook.ops.importing.local_collector import store_locally
-from meterbook.proxy.outbox.dead_letters import read_dead_letters
-from meterbook.proxy.outbox.limits import Limits
-from meterbook.proxy.outbox.outbox import Outbox
 from meterbook.server.processes.child import run_child, watch_parent
 from meterbook.server.processes.supervisor import WorkerOrders
 from meterbook.storage.database import Database, database_of
 from meterbook.storage.installation import read_installation
+from meterbook.transport.outbox.dead_letters import read_dead_letters
+from meterbook.transport.outbox.event_queue import Limits
+from meterbook.transport.outbox.outbox import Outbox
 
 _CHECK_SECONDS = 0.2
 _RETRY_SECONDS = 1.0

@@ -9,12 +9,12 @@ from contextlib import ExitStack, closing, contextmanager
 from msgspec.structs import replace
 
 from meterbook.core.errors import Conflict
-from meterbook.core.system.listening import listen, url_of
 from meterbook.proxy.config import Config
 from meterbook.proxy.launch import Launch
 from meterbook.proxy.stopping import Stop
 from meterbook.proxy.workers import Worker, open_shared, read_health
 from meterbook.server.processes.supervisor import Supervisor
+from meterbook.transport.listening import listen, url_of
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from contextlib import closing, suppress
 from meterbook.core.errors import Unavailable
 from meterbook.core.system.json_logging import configure_logging
 from meterbook.core.times import now_ms
-from meterbook.ops.pipeline.worker import InTurn, Worker
+from meterbook.ops.pipeline.worker import OneThread, Worker
 from meterbook.server.processes.child import run_child, watch_parent
 from meterbook.server.processes.supervisor import WorkerOrders
 from meterbook.storage.database import Database, database_of
@@ -86,14 +86,14 @@ def _workers(orders: WorkerOrders, db: Database) -> list[Worker]:
     if orders.place:
         return [projecting]
     from meterbook.ops.alerts.alerting import Alerting
+    from meterbook.ops.pipeline.clickhouse import Loading
     from meterbook.ops.pipeline.filing import Filing
     from meterbook.ops.pipeline.folding import Folding
-    from meterbook.ops.pipeline.loading import Loading
 
     beside = [Filing(db, now_ms, settings), Alerting(db, now_ms)]
     if db.clickhouse:
         return [projecting, Loading(db, now_ms), *beside]
-    return [InTurn(projecting, Folding(db, now_ms)), *beside]
+    return [OneThread(projecting, Folding(db, now_ms)), *beside]
 
 
 if __name__ == "__main__":

@@ -1,9 +1,11 @@
 """Reads the log as rows, wherever its lines are: in ClickHouse, in segments or in the database."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from heapq import nsmallest
 from itertools import chain
 from typing import Any
 
@@ -18,10 +20,10 @@ from meterbook.storage.hints import unplanned
 from meterbook.storage.labels import AllBut, column_of, matching, needs_tags, with_tags
 from meterbook.storage.log.loads import usable
 from meterbook.storage.log.scan import Scan, TableSlice, is_short, locate, span_of, within
-from meterbook.storage.log.shape import Shape, places_of
+from meterbook.storage.log.shape import Shape, places_of, total_of_column
 from meterbook.storage.row import SOURCE_OF
 from meterbook.storage.schema import LINE_NUMBERS, LINE_TEXTS, book_rows, label_sets
-from meterbook.storage.transaction import Transaction
+from meterbook.storage.transaction import Row, Transaction
 
 _EMPTY_VALUES = dict.fromkeys(LINE_NUMBERS, "0::BIGINT") | dict.fromkeys(LINE_TEXTS, "''")
 # The log's columns as SQL over `book_rows`. Other tables of the join have the last two as well.
@@ -147,3 +149,32 @@ def _in_rows(sql: str) -> ColumnElement[Any]:
 def _in_files(sql: str) -> str:
     name = sql.removeprefix(TAG_PREFIX)
     return sql if name == sql else json_text_in_files("tags", name)
+
+
+# So many more are asked for than are needed, since other sources add to their sums.
+_MARGIN = 1_000
+
+
+def leaders(tx: Transaction, scan: Scan, by: Sequence[str], figure: str, count: int) -> list[Row]:
+    """Some groups, among which are the first `count` by `figure` descending, and then by value."""
+    asked = count + _MARGIN
+    while True:
+        sums, cut = Counter[Row](), list[tuple[set[Row], int]]()
+        for source in read_sources(
+            tx, scan, Shape(by, [total_of_column("", figure)], highest=asked)
+        ):
+            own = {tuple(row[:-1]): row[-1] for row in source}
+            sums.update(own)
+            if len(own) == asked:
+                cut.append((set(own), max(0, min(own.values()))))
+        # A group that a source has left out has at most that source's lowest sum there.
+        doubts = {group: sum(most for has, most in cut if group not in has) for group in sums}
+        known = (group for group in sums if all(group in has for has, _ in cut))
+        first = nsmallest(count, known, key=lambda group: (-sums[group], group))
+        if not cut:
+            return first
+        if len(first) == count and (least := sums[first[-1]]) >= sum(most for _, most in cut):
+            rivals = (g for g, doubt in doubts.items() if doubt and sums[g] + doubt >= least)
+            unsure = (g for g in sums if sums[g] >= least and any(g not in has for has, _ in cut))
+            return list({*first, *rivals, *unsure})
+        asked *= 4

@@ -11,9 +11,9 @@ from msgspec import Struct
 
 from meterbook.core.errors import BadInput, Unavailable
 from meterbook.core.money import EXACT
-from meterbook.core.system.fetching import fetch
 from meterbook.core.times import SECOND_MS, parse_time, to_datetime
 from meterbook.ingest.sources.bills.bill import Bill, model_in_line_item
+from meterbook.transport.fetching import fetch
 
 Provider = Literal["anthropic", "openai"]
 

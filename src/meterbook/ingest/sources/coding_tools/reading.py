@@ -25,7 +25,7 @@ from msgspec import Struct
 from meterbook.core.errors import BadInput, Unavailable
 from meterbook.ingest.sources.coding_tools.logged_call import LoggedCall, LoggedQuota, by_event
 from meterbook.ingest.sources.coding_tools.tools import TOOLS
-from meterbook.ingest.sources.lines import Line, check_is_text, read_lines, too_long
+from meterbook.ingest.sources.lines import FileLine, check_is_text, read_lines, too_long
 from meterbook.ingest.sources.records import check_event
 
 _ENDING_BYTES = 1_024
@@ -144,7 +144,7 @@ class _Reading:
         if start == _SQLITE:
             self._unit = "row"
             self._resume()
-            yield from self._read(Line(row, 0, True) for row in self._reader.rows(self._path))
+            yield from self._read(FileLine(row, 0, True) for row in self._reader.rows(self._path))
             self._mark = Mark(reader=self._mark.reader)
             return
         if suffix in (".zst", ".json") or _ending(file, self._mark.offset) != self._mark.ending:
@@ -156,7 +156,9 @@ class _Reading:
             yield from self._read(read_lines(cast(BinaryIO, io.BufferedReader(unzipped))))
         elif suffix == ".json" and self._kind.HAS_DOCUMENTS:
             check_is_text(start[:4], "the file")
-            yield from self._read(iter([Line(file.read().removeprefix(b"\xef\xbb\xbf"), 0, True)]))
+            yield from self._read(
+                iter([FileLine(file.read().removeprefix(b"\xef\xbb\xbf"), 0, True)])
+            )
         else:
             yield from self._read(read_lines(file, self._mark.offset))
             self._mark.ending = _ending(file, self._mark.offset)
@@ -167,7 +169,7 @@ class _Reading:
         else:
             self._reader.begin(self._path)
 
-    def _read(self, lines: Iterator[Line]) -> Iterator[LoggedCall]:
+    def _read(self, lines: Iterator[FileLine]) -> Iterator[LoggedCall]:
         offset, number, read = self._mark.offset, self._mark.line, self._reader.read
         for text, end, has_ended in lines:
             try:

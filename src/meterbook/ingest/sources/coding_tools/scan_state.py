@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Struct, field
 
 from meterbook.core.digests import digest64
-from meterbook.core.system.syncing import sync_folder
+from meterbook.core.system.disk import sync_folder
 from meterbook.ingest.sources.coding_tools.logged_call import LoggedCall
 from meterbook.ingest.sources.coding_tools.reading import Mark
 

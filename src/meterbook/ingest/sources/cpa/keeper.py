@@ -12,11 +12,10 @@ import msgspec
 from meterbook.core.errors import BadInput
 from meterbook.core.events.decoding import explain
 from meterbook.core.events.event import UsageEvent
-from meterbook.ingest.sources.copies import Copies
 from meterbook.ingest.sources.cpa.record import Attempt, Converter
 from meterbook.ingest.sources.cpa.tokens import add_native_usage
 from meterbook.ingest.sources.fields import name
-from meterbook.ingest.sources.records import Progress, Record
+from meterbook.ingest.sources.records import Copies, Progress, Record
 
 # Until Keeper has run these migrations, its rows count tokens in each provider's own way.
 _MIGRATIONS = {

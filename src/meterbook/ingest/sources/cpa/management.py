@@ -14,9 +14,9 @@ from msgspec import Raw
 from urllib3 import PoolManager
 
 from meterbook.core.errors import BadInput, Unavailable
-from meterbook.core.system.fetching import fetch
 from meterbook.core.text import clean_message, describe
 from meterbook.core.times import duration_seconds
+from meterbook.transport.fetching import fetch
 
 QUIET_SECONDS = 15.0
 _REPLY_BYTES_MAX = 64 * 2**20

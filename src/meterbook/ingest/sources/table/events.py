@@ -15,8 +15,7 @@ from meterbook.core.errors import BadInput
 from meterbook.core.events.event import UsageEvent
 from meterbook.core.text import clean_message
 from meterbook.ingest.sources.bills.layouts import bill_layout_of
-from meterbook.ingest.sources.copies import Copies
-from meterbook.ingest.sources.records import Note, Progress, Record
+from meterbook.ingest.sources.records import Copies, Note, Progress, Record
 from meterbook.ingest.sources.table import mapping, totals
 from meterbook.ingest.sources.table.exports import ExportRows
 from meterbook.ingest.sources.table.files import Table, date_order_of, open_table

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from meterbook.core.errors import BadInput
 from meterbook.core.events.event import UsageEvent
 from meterbook.core.events.usage import usage_of
-from meterbook.ingest.sources.copies import Copies
 from meterbook.ingest.sources.fields import derived_id
+from meterbook.ingest.sources.records import Copies
 from meterbook.ingest.sources.table import mapping
 from meterbook.ingest.sources.table.layouts import Layout
 from meterbook.ingest.sources.table.row_fields import CellReader, Fields, as_event, in_ms

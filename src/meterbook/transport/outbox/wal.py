@@ -22,10 +22,9 @@ from msgspec import Raw, Struct
 
 from meterbook.core.errors import Conflict
 from meterbook.core.events.event import UsageEvent
-from meterbook.core.system.full_disk import is_no_room
-from meterbook.core.system.syncing import sync_folder
+from meterbook.core.system.disk import is_no_room, sync_folder
 from meterbook.core.times import to_datetime
-from meterbook.proxy.outbox.dead_letters import DEAD_LETTERS
+from meterbook.transport.outbox.dead_letters import DEAD_LETTERS
 
 _POSITIONS = "positions.json"
 _BATCH_BYTES_MAX = 4 * 2**20

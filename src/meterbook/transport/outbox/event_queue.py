@@ -1,11 +1,48 @@
-"""The bounded queue in which events wait for the WAL."""
+"""The bounded queue in which events wait for the WAL, its limits, and what became of them."""
 
 import threading
 from collections import deque
 from collections.abc import Sequence
 from itertools import islice
+from typing import NamedTuple
+
+from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from meterbook.core.events.event import UsageEvent
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = CollectorRegistry()
+
+        def counter(name: str, meaning: str) -> Counter:
+            return Counter(f"usage_{name}", meaning, registry=self.registry)
+
+        self.generated = counter("events_generated", "Events made from calls")
+        self.enqueued = counter("events_enqueued", "Events that the queue took")
+        self.dropped = counter("events_dropped", "Events lost to a full queue or a full disk")
+        self.uploaded = counter("events_upload_success", "Events that the collector has")
+        self.upload_failed = counter("events_upload_failed", "Events in uploads that failed")
+        self.dead_letters = counter("events_dead_letter", "Events that the collector rejected")
+        self.append_failed = counter("wal_append_failed", "Writes to the WAL that failed")
+        self.queue_depth = Gauge(
+            "usage_queue_depth", "Events not yet in the WAL", registry=self.registry
+        )
+        self.backlog = Gauge("usage_wal_backlog_bytes", "Bytes to upload", registry=self.registry)
+
+    def figures(self) -> dict[str, int]:
+        samples = (sample for metric in self.registry.collect() for sample in metric.samples)
+        return {s.name: int(s.value) for s in samples if not s.name.endswith("_created")}
+
+
+class Limits(NamedTuple):
+    wal_bytes_max: int = 2**30
+    queue_capacity: int = 10_000
+    batch_size: int = 1_000
+    # The wait between uploads while all is well.
+    upload_seconds: float = 0.2
+    # The waits after the first failed upload, the second and so on. The last one repeats.
+    back_off_seconds: tuple[float, ...] = (5, 15, 60, 300)
 
 
 class EventQueue:

@@ -17,7 +17,7 @@ class _Stream(Struct):
     last: int = 0
 
 
-class Numbering:
+class Streams:
     """Each org has its own stream of numbers, under its own `source_id`.
 
     A clean stop saves the last numbers, and the next start reads and removes them. After a crash

@@ -5,7 +5,7 @@ from tests.support.harness import call, control
 
 @pytest.fixture(params=[0, 3_000], ids=["through time", "by labels"])
 def books(books, request, monkeypatch):
-    monkeypatch.setattr("meterbook.storage.rare.FEW_MAX", request.param)
+    monkeypatch.setattr("meterbook.storage.narrow_filters.FEW_MAX", request.param)
     return books
 
 

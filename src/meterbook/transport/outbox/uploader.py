@@ -9,12 +9,10 @@ import msgspec
 from meterbook.core.errors import Unavailable
 from meterbook.core.events.event import UsageEvent
 from meterbook.core.text import describe
-from meterbook.proxy.outbox.collector import Collector, send
-from meterbook.proxy.outbox.dead_letters import keep_dead_letters
-from meterbook.proxy.outbox.event_queue import EventQueue
-from meterbook.proxy.outbox.limits import Limits
-from meterbook.proxy.outbox.metrics import Metrics
-from meterbook.proxy.outbox.wal import Wal
+from meterbook.transport.outbox.collector import Collector, send
+from meterbook.transport.outbox.dead_letters import keep_dead_letters
+from meterbook.transport.outbox.event_queue import EventQueue, Limits, Metrics
+from meterbook.transport.outbox.wal import Wal
 
 _log = logging.getLogger(__name__)
 

@@ -12,9 +12,9 @@ from filelock import FileLock
 from msgspec import Raw, Struct
 
 from meterbook.core.events.batch import Rejection
-from meterbook.core.system.syncing import sync_folder
+from meterbook.core.system.disk import sync_folder
 from meterbook.core.times import now_ms, to_datetime
-from meterbook.proxy.outbox.collector import Collector, send
+from meterbook.transport.outbox.collector import Collector, send
 
 DEAD_LETTERS = "dead_letter.jsonl"
 _REPLAYING = "dead_letter.replaying.jsonl"

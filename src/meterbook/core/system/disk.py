@@ -1,7 +1,8 @@
-"""Tells a full disk from other failures. A full disk is waited out, and the others are reported."""
+"""Makes files outlive a power cut, and tells a full disk, which is waited out, from a failure."""
 
 import errno
 import logging
+import os
 import tempfile
 from collections import deque
 from collections.abc import Callable
@@ -63,3 +64,13 @@ def _is_disk_full(folder: Path) -> bool:
     except OSError as error:
         return is_no_room(error)
     return False
+
+
+def sync_folder(folder: Path, *files: Path) -> None:
+    """Sync some files, and then their folder. A new file can be lost until its folder is synced."""
+    for path in (*files, folder) if os.name == "posix" else files:
+        descriptor = os.open(path, os.O_RDONLY if path is folder else os.O_RDWR)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

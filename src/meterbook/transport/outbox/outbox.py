@@ -16,14 +16,12 @@ from meterbook.core.errors import Unavailable
 from meterbook.core.events.event import UsageEvent
 from meterbook.core.text import describe
 from meterbook.core.times import now_ms
-from meterbook.proxy.outbox.collector import Collector
-from meterbook.proxy.outbox.event_queue import EventQueue
-from meterbook.proxy.outbox.limits import Limits
-from meterbook.proxy.outbox.metrics import Metrics
-from meterbook.proxy.outbox.numbering import Numbering, in_order
-from meterbook.proxy.outbox.reserve import Reserve
-from meterbook.proxy.outbox.uploader import Uploader
-from meterbook.proxy.outbox.wal import Wal
+from meterbook.transport.outbox.collector import Collector
+from meterbook.transport.outbox.event_queue import EventQueue, Limits, Metrics
+from meterbook.transport.outbox.reserve import Reserve
+from meterbook.transport.outbox.streams import Streams, in_order
+from meterbook.transport.outbox.uploader import Uploader
+from meterbook.transport.outbox.wal import Wal
 
 # Events are gathered this long for one write, well inside the 100 ms that a kill may lose.
 GATHER_SECONDS = 0.02
@@ -59,7 +57,7 @@ class Outbox:
         self._wal = Wal(folder, limits.wal_bytes_max, now_ms)
         self._queue = EventQueue(limits.queue_capacity)
         self._reserve = Reserve(folder)
-        self._numbering = Numbering(folder, sender) if sender else None
+        self._numbering = Streams(folder, sender) if sender else None
         self.uploader = Uploader(self._wal, self._queue, collector, limits, self.metrics)
         self._sync_problem: str | None = None
         self.is_hurried: Callable[[], bool] = lambda: False

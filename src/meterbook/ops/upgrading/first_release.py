@@ -1,17 +1,24 @@
-"""Gives the rate cards of the first release the present form. They keep their ids."""
+"""Converts what only the first release stored: its rate cards, and its archived raw events."""
 
 from contextlib import suppress
 from decimal import Decimal
+from typing import Any
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import select
+from sqlalchemy import select, update
 
 from meterbook.core import units
+from meterbook.core.errors import Unavailable
 from meterbook.core.money import EXACT, plain
 from meterbook.core.prices.rates import Band, Rate, RateCard
-from meterbook.storage.schema import rate_cards
+from meterbook.ops.archive.archiving import write_file
+from meterbook.storage.database import Database
+from meterbook.storage.migrations.raw_events_0003 import spelled_out
+from meterbook.storage.parquet import read_rows
+from meterbook.storage.schema import rate_cards, raw_archives
 from meterbook.storage.transaction import Transaction
+from meterbook.storage.upgrade_progress import report_step, showing_progress
 
 
 class _FirstBand(Struct):
@@ -58,3 +65,25 @@ def _band(old: _FirstBand, card: _FirstCard) -> Band:
         n: Rate(plain(micros.scaleb(-3, EXACT)), 1_000) for n, micros in fees.items() if micros
     }
     return Band(old.above_input_tokens, rates)
+
+
+def convert_raw_files(db: Database) -> None:
+    if not _readable(db):
+        return
+    # If the disk is full, or the database is a replica, the rest wait for the next opening.
+    with suppress(Unavailable), showing_progress(), db.upgrade_lock(on_wait=lambda: None):
+        for done, old in enumerate(files := _readable(db)):
+            report_step("Converting the archived raw events", done / len(files))
+            stored = read_rows(db.archive.folder / old.file_name)
+            new = write_file(db.archive, [(*row[:2], spelled_out(row[2])) for row in stored])
+            with db.write(background=True) as tx:
+                this = update(raw_archives).where(raw_archives.c.file_name == old.file_name)
+                tx.execute(this.values(**new._asdict(), is_unconverted=0))
+            if new.file_name != old.file_name:
+                db.archive.remove(old.file_name)
+
+
+def _readable(db: Database) -> list[Any]:
+    with db.read() as tx:
+        files = tx.rows(select(raw_archives).where(raw_archives.c.is_unconverted != 0))
+    return list(filter(db.archive.is_readable, files))

@@ -8,7 +8,7 @@ from urllib3 import PoolManager
 
 from meterbook.core.errors import BadInput, Unavailable
 from meterbook.core.events.batch import Receipt, Rejection
-from meterbook.core.system.fetching import fetch
+from meterbook.transport.fetching import fetch
 
 _TIMEOUT_SECONDS = 30
 

@@ -1,0 +1,1 @@
+"""How bytes get from one process to another: a listening socket, an HTTP client, and the outbox."""
