@@ -229,8 +229,9 @@ def test_the_status_line_follows_the_logs_and_feeds_the_quotas(books, cli, home,
     spent = "session $1.00 on plan | today $0.25 + $1.00 on plan"
     assert line() == f"{spent} | 5h $1.00 on plan, resets {clock(5)[:2]}:00"
 
+    write(log, reply(199_998, "msg_2", "req_2", timestamp=now), mode="a")
     assert line(rate_limits=limits(23.5)) == f"{spent} | 5h 23%, resets {clock(1)} | 7d 41%"
-    wait_until(lambda: books.get("/v1/quotas")["items"])
+    wait_until(lambda: line().startswith("session $3.00 on plan | today $0.25 + $3.00"), every=1)
 
     idle = write(home / "idle.jsonl")
     os.utime(idle, (now / 1_000 - 600,) * 2)
@@ -239,6 +240,10 @@ def test_the_status_line_follows_the_logs_and_feeds_the_quotas(books, cli, home,
     assert pick(quota["windows"][0], "used_percent minutes") == (23.5, 300)
     line(rate_limits=limits(30))
     assert words(cli("quotas"))[2][1:3] == ["5h", "30%"]
+
+    write(log, reply(399_998, "msg_3", "req_3", timestamp=now), mode="a")
+    assert words(cli("report", "--start", "today"))[2][-2:] == ["0.250000", "7.000000"]
+    assert line().startswith("session $7.00 on plan")
 
 
 @on_sqlite

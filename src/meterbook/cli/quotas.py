@@ -52,7 +52,7 @@ def quotas(
     from meterbook.books.quotas.snapshots import Snapshot, latest_quotas
     from meterbook.cli.output import collect, print_json
     from meterbook.cli.status_files import StatusFiles
-    from meterbook.cli.status_refresh import store_limits
+    from meterbook.cli.status_refresh import catch_up, store_limits
     from meterbook.core.paging import Page
     from meterbook.core.scope import SERVICE
     from meterbook.core.system.settings import load_settings
@@ -72,7 +72,8 @@ def quotas(
         page = collect(ask, limit)
     else:
         with books(data, database) as db:
-            store_limits(db, StatusFiles(load_settings(data=data, database=database), org))
+            catch_up(db, settings := load_settings(data=data, database=database), org)
+            store_limits(db, StatusFiles(settings, org))
             page = collect(lambda paging: latest_quotas(db, SERVICE, org, paging), limit)
     (print_json if json else _print_quotas)(page)
 

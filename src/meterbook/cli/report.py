@@ -54,6 +54,9 @@ def report(
     database: Database = None,
 ) -> None:
     """Show spend and usage, by period or by a dimension. Default: the last 30 days."""
+    from meterbook.cli.status_refresh import catch_up
+    from meterbook.core.system.settings import load_settings
+
     given = {
         "org_id": org,
         "start": start,
@@ -71,6 +74,7 @@ def report(
     if len(chosen := [name for name, is_given in views.items() if is_given]) > 1:
         raise BadInput(f"{' and '.join(chosen)}: give only one")
     with books(data, database) as db:
+        catch_up(db, load_settings(data=data, database=database), org)
         if chosen and not by:
             _print_insight(db, chosen[0], given, against, session, json)
         else:

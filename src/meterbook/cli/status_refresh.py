@@ -5,6 +5,7 @@ The status line starts this module as a process of its own, and does not wait fo
 
 import json
 import os
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -18,13 +19,15 @@ from msgspec.structs import replace
 from meterbook.books.quotas.snapshots import Snapshot, Snapshots, add_snapshots
 from meterbook.books.quotas.state import Window
 from meterbook.cli import status_files
+from meterbook.cli.output import printable
 from meterbook.cli.status_files import TOOL, Budget, Figures, Limits, Spend, StatusFiles
 from meterbook.core.calendar import calendar_for
-from meterbook.core.errors import BadInput
+from meterbook.core.errors import BadInput, MeterbookError
 from meterbook.core.paging import PAGE_SIZE_MAX, Page
 from meterbook.core.scope import SERVICE
 from meterbook.core.system.settings import Settings, load_settings
 from meterbook.core.times import PLAN_WINDOW_MS, now_ms, to_datetime, to_datetime_or_none, to_ms
+from meterbook.ops.importing.following import read_new_logs
 from meterbook.ops.opening import open_books
 from meterbook.reports.stats.analysis import Analysis, AnalysisSelection, analysis
 from meterbook.storage.database import Database
@@ -53,9 +56,15 @@ def store_limits(db: Database, files: StatusFiles) -> None:
         add_snapshots(db, SERVICE, Snapshots([snapshot], files.org_id), now_ms())
 
 
+def catch_up(db: Database, settings: Settings, org: str | None) -> None:
+    """Read what is new in the logs, so that a command's answer and the status line are current."""
+    if read_new_logs(db, settings, lambda line: print(printable(line), file=sys.stderr)):
+        leave_figures(db, StatusFiles(settings, org))
+
+
 def leave_figures(db: Database, files: StatusFiles) -> None:
     """For a command that has just read the logs. It must not fail for the status line's sake."""
-    with suppress(OSError):
+    with suppress(OSError, MeterbookError):
         status_files.write(files.books, _from_books(db, files, "", now_ms()))
 
 
@@ -94,9 +103,11 @@ def _spend(row: Any) -> Spend:
 
 
 def _from_logs(settings: Settings, files: StatusFiles, session: str) -> Figures:
-    as_of_ms = now_ms()
+    as_of_ms, notes = now_ms(), list[str]()
     with open_books(settings, may_begin=False) as db:
-        return _from_books(db, files, session, as_of_ms)
+        read_new_logs(db, settings, notes.append)
+        figures = _from_books(db, files, session, as_of_ms)
+    return replace(figures, problem="some calls may be missing" if notes else "")
 
 
 def _from_server(url: str, token: str, org: str | None, session: str) -> Figures:
