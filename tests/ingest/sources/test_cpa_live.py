@@ -119,6 +119,9 @@ def test_a_ban_is_waited_out(cpa, start):
 @pytest.mark.parametrize("engine", ["sqlite"])
 def test_in_a_node_a_fetched_record_outlives_a_kill_and_no_key_is_written(cpa, serve, books):
     cpa.publish(record("early", "08:00:00"), record("backlog"), b"not a record")
+    cpa.publish(
+        record("plan", "08:00:01", auth_index="u2", auth_type="oauth", source="a@b.example")
+    )
     named = {"URL": cpa.url, "KEY": KEY, "SINCE": "2026-03-01T09:00:00Z"}
     server = serve(**{f"METERBOOK_CPA_{name}": value for name, value in named.items()})
     folder = Path(books.settings.data)
@@ -127,6 +130,7 @@ def test_in_a_node_a_fetched_record_outlives_a_kill_and_no_key_is_written(cpa, s
         return next((source["link"] for source in server.diagnostics()["sources"]), None) or {}
 
     wait_until(lambda: server.amount() == 300 and link().get("unreadable_records") == 1)
+    wait_until(lambda: [e["name"] for e in server.all("/v1/directory")] == ["a@b.example"])
     with books.db.write():  # so that it cannot reach the books
         cpa.publish(record("live"))
         wait_until(lambda: any(b'"live"' in f.read_bytes() for f in folder.glob("cpa-wal/usage*")))

@@ -130,3 +130,15 @@ def test_a_file_as_it_is_saved_and_a_bad_line(books, cli, tmp_path):
     assert (ran.code, ran.err.split(": ")[0], books.amount(project="p")) == (1, "line 4", 600)
     assert "is not UTF-8" in cli("import", "b", "--format", "cpa").err
     assert "add --format cpa" in cli("import", "a").err
+
+
+def test_an_upstream_is_named_after_its_sign_in_and_never_after_a_key(books, cli, tmp_path):
+    books.post("/v1/directory", entries=[{"kind": "upstream", "id": "u3", "name": "Ours"}])
+    sources = {"u1": "sk-upstream-secret", "u2": "a@b.example", "u3": "c@b.example"}
+    records = [record(n, auth_index=n, auth_type="oauth", source=s) for n, s in sources.items()]
+    (tmp_path / "saved").write_text("\n".join(map(json.dumps, records)))
+
+    cli("import", tmp_path / "saved", "--format", "cpa")
+
+    names = {entry["id"]: entry["name"] for entry in books.all("/v1/directory")}
+    assert names == {"u2": "a@b.example", "u3": "Ours"}

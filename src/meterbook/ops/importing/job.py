@@ -34,6 +34,7 @@ from meterbook.ops.importing.logs import forget_if_lost, load_logs, login_name
 from meterbook.ops.importing.overlaps import Overlaps
 from meterbook.ops.importing.storing import Imported, import_records, setter_of
 from meterbook.ops.importing.summary import Summary
+from meterbook.ops.importing.upstream_names import name_upstreams
 from meterbook.storage.files import checksum_of
 from meterbook.storage.log.scan import Range
 
@@ -80,15 +81,21 @@ class Job:
             if keeper and isinstance(self.destination, Books):
                 take_extras(self.destination.db, keeper, self.org_id, now_ms(), self.note)
 
+            names: dict[str, str] = {}
+
             def read(progress: Progress, _: Note) -> Iterable[Record]:
                 converter = Converter(self.org_id, self.options.zone)
+                converter.upstream_names = names
                 if keeper:
                     return _with_fields(fixed, keeper.records(converter, progress))
                 return _with_fields(fixed, read_saved(path, converter, progress))
 
             if self.replaces:
                 self._prepare(self._look(read), summary)
-            return self._load(read, summary, progress)
+            result = self._load(read, summary, progress)
+            if names and isinstance(self.destination, Books):
+                name_upstreams(self.destination.db, self.org_id, names)
+            return result
 
     def load_logs(self, places: Sequence[Place], folder: Path, progress: Progress) -> Imported:
         """Load the calls that no run has loaded before. `folder` keeps what that takes."""

@@ -23,7 +23,13 @@ _OAUTH = 1
 def take_extras(db: Database, keeper: Keeper, org_id: str, now_ms: int, note: Note) -> None:
     with db.read() as tx:
         currency, priced = read_installation(tx).currency, set(tx.values(select(prices.c.model)))
-        unnamed = [c for c in _names_in(keeper) if not names_for(tx, org_id, [c.kind], [(c.id,)])]
+        # The feed names an upstream by its e-mail address, which gives way to Keeper's alias.
+        usual = {row.get("identity"): row.get("name") for row in keeper.rows("usage_identities")}
+        unnamed = []
+        for change in _names_in(keeper):
+            own = names_for(tx, org_id, [change.kind], [(change.id,)]).get(change.kind, {})
+            if own.get(change.id) in {None, usual.get(change.id)} - {change.name}:
+                unnamed.append(change)
     settings, rules = keeper.rows("model_price_settings"), keeper.rows("model_price_rules")
     keepers_prices = prices_from(settings, rules, keeper.aliases(), note)
     new_prices = [price for price in keepers_prices if price.model not in priced]

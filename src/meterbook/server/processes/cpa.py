@@ -19,6 +19,7 @@ from meterbook.ingest.sources.cpa.feed import Feed
 from meterbook.ingest.sources.cpa.management import Management
 from meterbook.ingest.sources.cpa.record import SOURCE_ID, Converter
 from meterbook.ops.importing.local_collector import store_locally
+from meterbook.ops.importing.upstream_names import name_upstreams
 from meterbook.server.processes.child import run_child, watch_parent
 from meterbook.server.processes.supervisor import WorkerOrders
 from meterbook.storage.database import Database, database_of
@@ -44,6 +45,7 @@ class Intake:
             last_link = Senders(tx, [SOURCE_ID])[self._id].link
         self._since_ms = calendar.parse("cpa_since", settings.cpa_since or 0)
         self._converter = Converter(settings.cpa_org, calendar.zone)
+        self._named: dict[str, str] = {}
         self._keeping = threading.Lock()
         self._folder = settings.cpa_wal_folder
         self._outbox = Outbox(
@@ -59,6 +61,7 @@ class Intake:
             fetching.start()
             while not self._stopping.wait(_CHECK_SECONDS):
                 try:
+                    self._name_upstreams()
                     self._report()
                 except Unavailable as error:
                     _log.error("the link's state was not saved", extra={"cause": str(error)})
@@ -100,6 +103,11 @@ class Intake:
         for _ in rejections:
             self._feed.count_unreadable()
         return rejections
+
+    def _name_upstreams(self) -> None:
+        if (names := self._converter.upstream_names.copy()) != self._named:
+            name_upstreams(self._db, self._id.org_id, names)
+            self._named = names
 
     def _report(self) -> None:
         """Save the link's state for Data quality when it changes, and every ten seconds."""

@@ -74,6 +74,7 @@ def _is_of_turn(turn: _Request, start_ms: int, ends_a_turn: bool) -> bool:
 SOURCE_ID = "cliproxyapi"
 
 _FRACTION = re.compile(r":\d\d\.\d{3}(\d{1,6})")
+_EMAIL = re.compile(r"[\w.+-]+@[\w-]+(?:\.[\w-]+)+")
 _ERROR_CODE = re.compile(r'"(?:type|code|status)"\s*:\s*"([A-Za-z_]{3,48})"')
 
 
@@ -105,6 +106,8 @@ class Attempt(Struct, kw_only=True):
     fail: _Fail | None = None
     session_id: Any = None
     user_agent: Any = None
+    # A sign-in's e-mail address. For other upstreams it can be a clear key.
+    source: Any = None
     response_headers: dict[str, list[str] | None] | None = None
 
 
@@ -116,6 +119,8 @@ class Converter:
 
     def __init__(self, org_id: str, zone: tzinfo) -> None:
         self._org_id, self._zone, self._requests = org_id, zone, Requests()
+        # The e-mail address of each upstream that has one, by its id. No event holds it.
+        self.upstream_names: dict[str, str] = {}
 
     def convert(self, record: bytes) -> UsageEvent | None:
         """Return the record's event, or None if the record is a control message."""
@@ -125,7 +130,10 @@ class Converter:
             if re.fullmatch(rb'\s*\{\s*"(support_)?refresh"\s*:\s*\w+\s*\}\s*', record):
                 return None
             raise
-        event = self.without_usage(attempt)
+        event, source = self.without_usage(attempt), name_in(attempt.source)
+        is_named = attempt.auth_type == "oauth" and source != attempt.api_key
+        if event.credential_id and is_named and _EMAIL.fullmatch(source):
+            self.upstream_names[event.credential_id] = source
         add_usage(
             event,
             attempt.tokens,
