@@ -104,7 +104,7 @@ class Laptop:
 
     @contextmanager
     def serving(self, command, listening, **variables):
-        env = self.env(METERBOOK_LISTEN="127.0.0.1:0", **variables)
+        env = self.env(**{"METERBOOK_LISTEN": "127.0.0.1:0"} | variables)
         with subprocess.Popen([*COMMAND, *command], env=env, stdout=subprocess.PIPE) as process:
             try:
                 yield next(m[1].decode() for x in process.stdout if (m := re.search(listening, x)))
@@ -166,6 +166,27 @@ def fleet(programs, home):
         "served": laptop.served,
         "telemetry": laptop.booked("client,account"),
         "proxied": laptop.booked(**proxied),
+    }
+
+
+def all_three(programs, home):
+    """One set of books gets the tools' telemetry, the proxy's events, and then the logs."""
+    with closing(Upstream()) as upstream:
+        laptop = Laptop(programs, home, upstream)
+        laptop.put("proxy.yaml", config_for(upstream))
+        made = laptop.run(*COMMAND, "tokens", "create", "--role", "ingest", "--json")
+        up, address = ["up", "--config", home / "proxy.yaml"], "127.0.0.1:27300"
+        with laptop.serving(up, rb"proxy is listening on (\S+)", METERBOOK_LISTEN=address) as proxy:
+            _report(laptop, proxy, f"http://{address}", f"Bearer {json.loads(made)['token']}")
+    before = laptop.booked()
+    laptop.run(*COMMAND, "import")
+    exported = laptop.run(*COMMAND, "report", "--json", "--by", "source,client")
+    return {
+        "served": laptop.served,
+        "booked": [before, laptop.booked()],
+        "sources": sorted(
+            {row["source"] for row in json.loads(exported)["rows"] if row["requests"]}
+        ),
     }
 
 

@@ -1,7 +1,7 @@
 """The real Claude Code and Codex, through the proxy to a mock.
 
 It runs in a network namespace with loopback alone, and prints what it found as JSON. The story
-`keys` runs them on issued keys, and `logs` imports their logs afterwards. `agents.py` has two more.
+`keys` runs them on issued keys, and `logs` imports their logs afterwards. `agents.py` has more.
 """
 
 import json
@@ -25,7 +25,7 @@ from tests.support.processes import COMMAND
 from tests.support.provider.calls import PLAN_TOKEN
 from tests.support.templates import Templates
 from tests.support.upstream import Reply, Upstream, config_for, plain, sse
-from tests.system.agents import agents, fleet
+from tests.system.agents import agents, all_three, fleet
 
 
 def answer(handler):
@@ -183,5 +183,5 @@ def logs(programs, home):
 
 if __name__ == "__main__":
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
-    story = {"keys": keys, "logs": logs, "agents": agents, "fleet": fleet}[sys.argv[1]]
+    story = {each.__name__: each for each in (keys, logs, agents, fleet, all_three)}[sys.argv[1]]
     print(json.dumps(story(*map(Path, sys.argv[2:]))))

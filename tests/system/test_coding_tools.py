@@ -74,3 +74,11 @@ def test_real_tools_report_their_own_calls(tmp_path):
     assert found["telemetry"] == {f"{tool} ana@example.com": each for tool, each in served.items()}
     # Codex first tries a WebSocket, which the mock refuses.
     assert found["proxied"] == served | {"codex": [2, *served["codex"][1:]]}
+
+
+def test_real_tools_telemetry_counts_once_beside_the_proxy_and_their_logs(tmp_path):
+    found = run_offline("all_three", tmp_path, ("claude", "codex", "gemini"))
+
+    served = {tool: [sum(c) for c in zip(*s, strict=True)] for tool, s in found["served"].items()}
+    assert found["booked"] == [served | {"codex": [2, *served["codex"][1:]]}] * 2
+    assert found["sources"] == ["proxy"]

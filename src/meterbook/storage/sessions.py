@@ -1,6 +1,6 @@
 """Finds a session's executions by an index, and the names of the tags in use."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from sqlalchemy import ColumnElement, func, select
 
@@ -12,7 +12,7 @@ from meterbook.storage.labels import AllBut, Filters, matching
 from meterbook.storage.log.scan import Range
 from meterbook.storage.lookup import load
 from meterbook.storage.orgs import is_of
-from meterbook.storage.schema import book_rows, tag_sets
+from meterbook.storage.schema import book_rows, label_sets, tag_sets
 from meterbook.storage.transaction import Transaction
 
 _LATEST_MAX = 5_000
@@ -57,6 +57,23 @@ def session_spans(
         EXECUTIONS
     )
     return tx.rows(spans.where(*_in_totals(org_id, filters, within)).group_by(tag_sets.c.session))
+
+
+def with_prompt_sizes(
+    tx: Transaction, sessions: Collection[str], sizes: Collection[int]
+) -> list[Execution]:
+    """These sessions' executions with so many tokens of input and cache, in the totals or not."""
+    if not sessions:
+        return []
+    numbers = select(_sets.c.tag_no).where(tx.one_of(_sets.c.session, sessions))
+    size = _row.input_tokens + _row.cache_read_tokens + _row.cache_write_tokens
+    wanted = HAS_TAGS, _row.tag_no.in_(numbers), unplanned(tx.one_of(size, sizes))
+    return load(tx, SELECT_EXECUTIONS.where(*wanted))
+
+
+def has_source(tx: Transaction, source: str) -> bool:
+    found = select(label_sets.c.label_no).where(label_sets.c.source == source)
+    return tx.row(found.limit(1)) is not None
 
 
 def tag_names(tx: Transaction, org_id: str, filters: Filters, within: Range) -> list[str]:

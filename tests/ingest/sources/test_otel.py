@@ -1,5 +1,6 @@
 import json
 import time
+from itertools import permutations
 
 import pytest
 from google.protobuf.json_format import ParseDict
@@ -11,6 +12,7 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
+from tests.ingest.sources import coding_tools as logs
 from tests.support.harness import call, ms, pick
 
 PROTOBUF = {"Content-Type": "application/x-protobuf"}
@@ -333,3 +335,44 @@ def test_three_tools_log_records_in_both_encodings(books):
         ("other.api_response", 2)
     ]
     assert "SECRET" not in str(books.stored_json())
+
+
+@pytest.mark.parametrize("engine", ["sqlite", "postgresql"])
+def test_telemetry_a_log_and_the_proxy_count_a_call_once_in_any_order(books, cli, tmp_path):
+    def told(session):
+        said = {"session__id": session, "input_tokens": 10, "output_tokens": 100}
+        ids = {1: "a", 5: "b", 9: "only-told"}
+        export_logs(
+            books,
+            *(log_record("api_request", s, request_id=session + n, **said) for s, n in ids.items()),
+        )
+
+    def logged(session):
+        # The log can miss a reply's last count.
+        counts = {"a": 100, "b": 1, "only-logged": 100}
+        lines = [
+            logs.reply(output, f"msg-{session}{n}", session + n, 8, sessionId=session)
+            for n, output in counts.items()
+        ]
+        cli("import", logs.write(tmp_path / f"{session}.jsonl", *lines), "--format", "claude-code")
+
+    def proxied(session):
+        own = {"source": "proxy", "client": "claude-code", "session_id": session}
+        for second, n in ((2, "a"), (6, "b")):
+            own |= {"at": logs.at(second), "response_id": f"msg-{session}{n}"}
+            books.send(call(session + n, status="canceled", **own))
+            books.send(call(session + n, revision=1, input_tokens=10, output_tokens=100, **own))
+
+    for number, order in enumerate(permutations((told, logged, proxied))):
+        for report in order:
+            report(f"s{number}")
+        totals = books.totals(session=f"s{number}")
+        assert (number, *pick(totals, "requests amount_micros")) == (number, 4, 4 * 1_020)
+
+    # Neither of these has an id. Another session's call is another call.
+    logs.write(tmp_path / "codex.jsonl", *logs.session("c"), logs.totals(1_000, 200))
+    cli("import", tmp_path / "codex.jsonl", "--format", "codex")
+    counts = {"input_token_count": 1_000, "output_token_count": 200}
+    export_logs(books, *(log_record("codex.sse_event", conversation__id=s, **counts) for s in "cd"))
+    assert [books.totals(client="codex", session=s)["requests"] for s in "cd"] == [1, 1]
+    assert cli("verify").code == 0

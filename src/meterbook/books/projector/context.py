@@ -33,8 +33,13 @@ def load_for(
     new: Sequence[UsageEvent],
     earlier: Sequence[Execution],
     revisions: Sequence[UsageEvent] = (),
+    linked: Sequence[tuple[Execution, str]] = (),
 ) -> Loaded:
-    """Any of the `new` events may make an execution. The `revisions` are of `earlier` ones."""
+    """Any of the `new` events may make an execution. The `revisions` are of `earlier` ones.
+
+    The `linked` executions are about to get these response ids.
+    """
+    earlier = list({e.fact_id: e for e in (*earlier, *(e for e, _ in linked))}.values())
     events = [*new, *revisions]
     installation = read_installation(tx)
     controls = load_controls(tx, {(e.org_id, e.virtual_key_id) for e in events if e.virtual_key_id})
@@ -49,7 +54,9 @@ def load_for(
         for e in new
         if e.request_id
     ]
-    calls = Calls(tx, head, earlier, arriving, _replies_of(events, earlier), prices.cards)
+    replies = [Reply(e.org_id, to, e.dimensions.source, e.event_time) for e, to in linked]
+    replies += _replies_of(events, earlier)
+    calls = Calls(tx, head, earlier, arriving, replies, prices.cards)
     return Loaded(Labeller(controls, installation.trusts_unknown_keys), prices, calls)
 
 

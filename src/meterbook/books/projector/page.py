@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from meterbook.books.ledger.change_set import ChangeSet
 from meterbook.books.prices.price_book import PriceBook
+from meterbook.books.projector.alike import link_alike
 from meterbook.books.projector.context import load_for
 from meterbook.books.projector.decide import revised
 from meterbook.books.projector.repeats import Repeats
@@ -68,7 +71,8 @@ def decide_page(tx: Transaction, head: Head, waiting: Waiting) -> Page:
     fact_ids = {(e.org_id, e.event_id): e.fact_id for e in earlier}
     revisions = [e for e in events if (e.org_id, e.event_id) in fact_ids]
     firsts = [e for e in events if (e.org_id, e.event_id) not in fact_ids]
-    loaded = load_for(tx, head, firsts, earlier, revisions)
+    linked = link_alike(tx, events, earlier)
+    loaded = load_for(tx, head, firsts, earlier, revisions, linked)
     controls, prices, calls = loaded.labeller.controls, loaded.prices, loaded.calls
 
     accounts = {(e.org_id, account) for e in events for account in (e.account_id, ORG_ACCOUNT)}
@@ -76,6 +80,8 @@ def decide_page(tx: Transaction, head: Head, waiting: Waiting) -> Page:
     accounts.update((org, c.claim.account_id) for (org, _), of in controls.items() for c in of)
     balances = read_balances(tx, [(org_id, account or "") for org_id, account in accounts])
 
+    for stored, response_id in linked:
+        calls.change(stored, replace(stored, response_id=response_id), "witness")
     page = Page([], [], prices, calls.change_set, {}, {})
     repeats = Repeats(loaded, events, balances)
     for ods_id, event in zip(ods_ids, events, strict=True):

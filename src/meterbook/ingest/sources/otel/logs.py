@@ -135,6 +135,7 @@ def _event(record: LogRecord, tool: _Tool, org_id: str) -> UsageEvent | None:
     is_signed_in = (text_of(record, "auth_mode", "auth_type") or "").lower() in _PLAN_SIGN_INS
     event = UsageEvent(
         event_id=derived_id("otel", tool.client, session, account, at_ms, record.time_ns, own),
+        request_id=text_of(record, "request_id"),
         org_id=org_id,
         source_id="opentelemetry",
         source="otel-logs",
