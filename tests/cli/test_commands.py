@@ -165,12 +165,13 @@ def test_an_error_is_one_line_that_names_its_cause(cli, file):
 def test_a_mistyped_folder_is_pointed_out(cli, tmp_path):
     told = [cli("report", "--data", "typo").err for _ in range(2)]
 
-    assert told == [f"There were no books in {tmp_path / 'typo'}, so new ones were begun.\n", ""]
+    assert told[0].startswith(f"There were no books in {tmp_path / 'typo'}, so new ones were begun")
+    assert told[1] == ""
 
 
-def test_verify_fails_where_there_are_no_books(cli):
-    for _ in range(2):
-        ran = cli("verify")
+def test_commands_about_what_is_there_fail_where_there_are_no_books(cli):
+    for command in ("verify", "budgets list", "export ledger", "keys revoke k", "rebuild"):
+        ran = cli(*command.split())
         assert (ran.code, ran.err.startswith("error: there are no books in")) == (1, True)
 
 

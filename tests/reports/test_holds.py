@@ -146,5 +146,5 @@ def test_an_admin_releases_a_hold_once_and_its_usage_is_still_booked(books, cli)
     top, _, row = (line.split() for line in cli("budgets", "list").out.splitlines())
     assert (top[5:7], row[4:6]) == (["Spent", "Held"], ["0.000030", "0.250000"])
     ran = cli("holds", "release", "none", "b", "a")
-    assert ran.out == "Released b, which held 0.250000.\na had been released.\n"
+    assert ran.out == "Released b.\nReleased a.\n"
     assert (ran.code, "no hold 'none'" in ran.err, held(books)) == (1, True, {})

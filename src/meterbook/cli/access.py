@@ -4,29 +4,21 @@ from typing import Annotated
 
 import typer
 
-from meterbook.cli.options import AnyOrg, Data, Database, Json, Limit, books, group
+from meterbook.cli.api import Api, routed
+from meterbook.cli.options import AnyOrg, Json, Limit, group
 
 app = group("Who is signed in to the dashboard.")
 
 
 @app.command("list")
-def list_(
-    org: AnyOrg = None,
-    limit: Limit = 1_000,
-    json: Json = False,
-    data: Data = None,
-    database: Database = None,
-) -> None:
+@routed()
+def list_(api: Api, org: AnyOrg = None, limit: Limit = 1_000, json: Json = False) -> None:
     """Show the sign-ins that have not ended."""
-    from meterbook.books.access.sessions import list_sign_ins
-    from meterbook.cli.output import collect, print_page
-    from meterbook.core.scope import SERVICE
-    from meterbook.core.times import now_ms
+    from meterbook.cli.output import print_page
+    from meterbook.server.api.control_routes import list_sign_ins
 
-    with books(data, database) as db:
-        page = collect(lambda paging: list_sign_ins(db, SERVICE, org, paging, now_ms()), limit)
     print_page(
-        page,
+        api.collect(list_sign_ins, limit, org_id=org),
         json,
         "Id|Role|Org|Account|By|Label|Began",
         lambda s: (s.id, s.role, s.org_id, s.account_id, s.by, s.label, s.began_at),
@@ -34,35 +26,25 @@ def list_(
 
 
 @app.command()
+@routed()
 def end(
+    api: Api,
     sign_in_id: Annotated[str, typer.Argument(metavar="ID", help="As `sign-ins list` shows it.")],
-    data: Data = None,
-    database: Database = None,
 ) -> None:
     """Sign someone out."""
-    from meterbook.books.access.sessions import end_sign_in
-    from meterbook.core.scope import SERVICE
-    from meterbook.core.times import now_ms
+    from meterbook.server.api.control_routes import end_sign_in
 
-    with books(data, database) as db:
-        end_sign_in(db, SERVICE, sign_in_id, now_ms())
+    api.call(end_sign_in, sign_in_id)
     print("Ended it.")
 
 
-def audit(
-    org: AnyOrg = None,
-    limit: Limit = 50,
-    json: Json = False,
-    data: Data = None,
-    database: Database = None,
-) -> None:
+@routed()
+def audit(api: Api, org: AnyOrg = None, limit: Limit = 50, json: Json = False) -> None:
     """Show who changed what."""
-    from meterbook.cli.output import collect, print_page
-    from meterbook.core.scope import SERVICE
-    from meterbook.storage.audit import list_changes
+    from meterbook.cli.output import print_page
+    from meterbook.server.api.control_routes import list_changes
 
-    with books(data, database) as db:
-        page = collect(lambda paging: list_changes(db, SERVICE, org, paging), limit)
+    page = api.collect(list_changes, limit, org_id=org)
     print_page(
         page, json, "When|Org|Who|Did|To", lambda c: (c.at, c.org_id, c.actor, c.action, c.subject)
     )

@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from meterbook.cli.options import Data, Database, Json, Limit, Org, books, checked, group, text
+from meterbook.cli.api import Api, routed
+from meterbook.cli.options import Json, Limit, Org, group, text
 from meterbook.core.errors import Conflict
 
 ChannelId = Annotated[str, typer.Argument(metavar="ID", help="A name of your choice.")]
@@ -13,7 +14,9 @@ app = group("Where alerts go.")
 
 
 @app.command("set")
+@routed(begins=True)
 def set_(
+    api: Api,
     channel_id: ChannelId,
     webhook: Annotated[str | None, text("URL", "Post signed JSON there.")] = None,
     secret: Annotated[str | None, text("whsec_...", "To sign with. Default: a new one.")] = None,
@@ -22,36 +25,35 @@ def set_(
     ] = None,
     alert: Annotated[list[str] | None, text("TYPE", "Only these kinds. Can be repeated.")] = None,
     org: Org = None,
-    data: Data = None,
-    database: Database = None,
 ) -> None:
     """Make a channel, or replace it."""
-    from meterbook.core.scope import SERVICE
-    from meterbook.ops.alerts.channels import ChannelRequest, set_channel
+    from meterbook.server.api.control_routes import set_channel
 
-    request = checked(
-        ChannelRequest, org_id=org, webhook=webhook, secret=secret, apprise=apprise, alerts=alert
-    )
-    with books(data, database) as db:
-        made = set_channel(db, SERVICE, channel_id, request).secret
+    made = api.call(
+        set_channel,
+        channel_id,
+        org_id=org,
+        webhook=webhook,
+        secret=secret,
+        apprise=apprise,
+        alerts=alert,
+    ).secret
     print(f"Its secret, shown this once: {made}" if made else "Set the channel.")
 
 
 @app.command("list")
+@routed()
 def list_(
+    api: Api,
     org: Org = None,
     limit: Limit = 1_000,
     json: Json = False,
-    data: Data = None,
-    database: Database = None,
 ) -> None:
     """Show the channels, and how their last deliveries went."""
-    from meterbook.cli.output import collect, print_page
-    from meterbook.core.scope import SERVICE
-    from meterbook.ops.alerts.channels import list_channels
+    from meterbook.cli.output import print_page
+    from meterbook.server.api.control_routes import list_channels
 
-    with books(data, database) as db:
-        page = collect(lambda paging: list_channels(db, SERVICE, org, paging), limit)
+    page = api.collect(list_channels, limit, org_id=org)
     print_page(
         page,
         json,
@@ -61,54 +63,47 @@ def list_(
 
 
 @app.command("test")
+@routed()
 def try_(
+    api: Api,
     channel_id: ChannelId,
     kind: Annotated[str, typer.Option("--type", help="The kind of alert.")] = "budget.threshold",
     org: Org = None,
-    data: Data = None,
-    database: Database = None,
 ) -> None:
     """Send a sample alert now."""
-    from meterbook.core.scope import SERVICE
-    from meterbook.core.times import now_ms
-    from meterbook.ops.alerts.history import AlertTrial, send_sample
+    from meterbook.server.api.control_routes import try_channel
 
-    with books(data, database) as db:
-        problem = send_sample(
-            db, SERVICE, channel_id, checked(AlertTrial, org_id=org, type=kind), now_ms()
-        ).problem
-    if problem:
+    if problem := api.call(try_channel, channel_id, org_id=org, type=kind).problem:
         raise Conflict(f"it was not delivered: {problem}")
     print("Delivered.")
 
 
 @app.command()
+@routed()
 def remove(
-    channel_id: ChannelId, org: Org = None, data: Data = None, database: Database = None
+    api: Api,
+    channel_id: ChannelId,
+    org: Org = None,
 ) -> None:
     """Remove a channel, and what waits for it."""
-    from meterbook.core.scope import SERVICE
-    from meterbook.ops.alerts.channels import remove_channel
+    from meterbook.server.api.control_routes import remove_channel
 
-    with books(data, database) as db:
-        remove_channel(db, SERVICE, org, channel_id)
+    api.call(remove_channel, channel_id, org_id=org)
     print("Removed it.")
 
 
+@routed()
 def alerts(
+    api: Api,
     org: Org = None,
     limit: Limit = 50,
     json: Json = False,
-    data: Data = None,
-    database: Database = None,
 ) -> None:
     """Show the latest alerts, and whether they were delivered."""
-    from meterbook.cli.output import collect, print_page
-    from meterbook.core.scope import SERVICE
-    from meterbook.ops.alerts.history import list_alerts
+    from meterbook.cli.output import print_page
+    from meterbook.server.api.control_routes import list_alerts
 
-    with books(data, database) as db:
-        page = collect(lambda paging: list_alerts(db, SERVICE, org, paging), limit)
+    page = api.collect(list_alerts, limit, org_id=org)
     print_page(
         page,
         json,

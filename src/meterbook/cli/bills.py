@@ -5,15 +5,13 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from meterbook.cli.api import Api, routed
 from meterbook.cli.options import (
-    Data,
-    Database,
     DateOrder,
     DecimalMark,
     Json,
     Month,
     Org,
-    books,
     checked,
     group,
     text,
@@ -29,31 +27,31 @@ Provider = Annotated[str, text("NAME", "Whose bill it is.")]
 
 
 @app.command()
+@routed(begins=True)
 def load(
+    api: Api,
     file: Annotated[Path, typer.Argument(help="A cost export, a FOCUS file, or day,model,amount.")],
     provider: Annotated[str | None, text("NAME", "If the file does not name it.")] = None,
     name: BillName = "",
     org: Org = None,
     date_order: DateOrder = None,
     decimal_mark: DecimalMark = None,
-    data: Data = None,
-    database: Database = None,
 ) -> None:
     """Store a bill. Its days replace those of an earlier copy. No total changes."""
     from meterbook.ingest.sources.bills.files import read_bill
 
-    _store(read_bill(file, provider, date_order, decimal_mark), name, org, data, database)
+    _store(api, read_bill(file, provider, date_order, decimal_mark), name, org)
 
 
 @app.command()
+@routed(begins=True)
 def fetch(
+    api: Api,
     provider: Annotated[Literal["anthropic", "openai"], typer.Option()],
     month: Month,
     name: BillName = "",
     base_url: Annotated[str | None, text("URL", "Default: the provider's own.")] = None,
     org: Org = None,
-    data: Data = None,
-    database: Database = None,
 ) -> None:
     """Store a bill from a cost API. It needs ANTHROPIC_ADMIN_KEY or OPENAI_ADMIN_KEY."""
     from meterbook.books.admin.closing import CloseRequest
@@ -61,20 +59,21 @@ def fetch(
     from meterbook.ingest.sources.bills.apis import fetch_bill
 
     within = range_of(checked(CloseRequest, month=month).month, calendar_for("UTC"))
-    _store(fetch_bill(provider, *within, base_url), name, org, data, database)
+    _store(api, fetch_bill(provider, *within, base_url), name, org)
 
 
 @app.command("list")
+@routed()
 def list_(
-    org: Org = None, json: Json = False, data: Data = None, database: Database = None
+    api: Api,
+    org: Org = None,
+    json: Json = False,
 ) -> None:
     """Show the bills that are stored."""
-    from meterbook.books.admin.bills import list_bills
-    from meterbook.cli.output import amount, collect, print_page
-    from meterbook.core.scope import SERVICE
+    from meterbook.cli.output import amount, print_page
+    from meterbook.server.api.month_end_routes import list_bills
 
-    with books(data, database) as db:
-        page = collect(lambda paging: list_bills(db, SERVICE, org, paging), 10_000)
+    page = api.collect(list_bills, 10_000, org_id=org)
     print_page(
         page,
         json,
@@ -84,41 +83,34 @@ def list_(
 
 
 @app.command()
+@routed()
 def remove(
+    api: Api,
     provider: Provider,
     name: BillName = "",
     org: Org = None,
-    data: Data = None,
-    database: Database = None,
 ) -> None:
     """Forget all the days of a provider's bill under one name."""
-    from meterbook.books.admin.bills import remove_bill
-    from meterbook.core.scope import SERVICE
+    from meterbook.server.api.month_end_routes import remove_bill
 
-    with books(data, database) as db:
-        remove_bill(db, SERVICE, org, provider, name)
+    api.call(remove_bill, provider, org_id=org, name=name)
     print("Removed.")
 
 
+@routed()
 def reconcile(
+    api: Api,
     month: Month,
     provider: Provider,
     org: Org = None,
     json: Json = False,
-    data: Data = None,
-    database: Database = None,
 ) -> None:
     """Check the books against a provider's bill."""
     from meterbook.cli.output import amount, count, print_json, print_table, printable
-    from meterbook.core.scope import SERVICE
-    from meterbook.reports.reconciling import reconciliation
     from meterbook.reports.reconciling.causes import EXPLAINED
+    from meterbook.server.api.month_end_routes import get_reconciliation
 
-    selection = checked(
-        reconciliation.ReconciliationSelection, month=month, provider=provider, org_id=org
-    )
-    with books(data, database) as db:
-        answer = reconciliation.reconcile(db, SERVICE, selection)
+    answer = api.call(get_reconciliation, month=month, provider=provider, org_id=org)
     if json:
         print_json(answer)
         return
@@ -154,15 +146,14 @@ def reconcile(
         print(printable(f"{each.cause}, {amount(each.difference_micros, True)}: {each.remedy}"))
 
 
-def _store(
-    bill: "Bill", name: str, org: str | None, data: str | None, database: str | None
-) -> None:
-    from meterbook.books.admin.bills import store_bill
+def _store(api: Api, bill: "Bill", name: str, org: str | None) -> None:
     from meterbook.cli.output import amount, count, printable
-    from meterbook.core.scope import SERVICE
+    from meterbook.server.api.month_end_routes import store_bill
 
-    with books(data, database) as db:
-        stored = store_bill(db, SERVICE, org, name, bill).items
+    lines = [(*place, *charge) for place, charge in bill.charges.items()]
+    stored = api.call(
+        store_bill, org_id=org, name=name, lines=lines, currency=bill.currency, places=bill.places
+    ).items
     for each in stored:
         days = f"{count(each.days, 'day')}, {each.first_day} to {each.last_day}"
         print(printable(f"Stored {amount(each.billed_micros)} from {each.provider}: {days}."))

@@ -5,21 +5,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from meterbook.cli.options import (
-    Data,
-    Database,
-    Limit,
-    New,
-    Org,
-    Token,
-    Where,
-    books,
-    checked,
-    group,
-    micros_in,
-    pairs,
-    text,
-)
+from meterbook.cli.api import Api, routed
+from meterbook.cli.options import Limit, New, Org, Where, group, micros_in, pairs, text
 from meterbook.core.errors import BadInput
 
 BudgetId = Annotated[str, typer.Argument(metavar="ID", help="A name of your choice.")]
@@ -28,7 +15,9 @@ app = group("Limits on spend, and alerts as they near.")
 
 
 @app.command("set")
+@routed(begins=True)
 def set_(
+    api: Api,
     budget_id: BudgetId,
     limit: Annotated[str | None, text("AMOUNT", "For each period. A balance has none.")] = None,
     period: Annotated[
@@ -51,77 +40,56 @@ def set_(
     ] = "refuse",
     new: New = False,
     org: Org = None,
-    data: Data = None,
-    database: Database = None,
 ) -> None:
     """Make a budget, or replace it whole."""
-    from meterbook.books.admin.budgets import BudgetRequest, set_budget
     from meterbook.cli.output import printable
-    from meterbook.core.scope import SERVICE
-    from meterbook.ops.printed_ids import budget_with_whole_ids
+    from meterbook.server.api.control_routes import set_budget
 
     if limit is None and period != "balance":
         raise BadInput("--limit: is required")
-    request = checked(
-        BudgetRequest,
+    limit_micros = None if limit is None else micros_in("--limit", limit)
+    limits = {v: micros_in("--override", a[-1]) for v, a in pairs("--override", override).items()}
+    # A key from a proxy's file, or someone with an override, may not have made a call yet.
+    overridden = api.ids(org, each or "", list(limits), new, introduces=each != "team")
+    api.call(
+        set_budget,
+        budget_id,
         org_id=org,
         period=period,
         action=action,
-        limit_micros=None if limit is None else micros_in("--limit", limit),
-        where=pairs("--where", where),
-        each=each,
-        overrides={
-            value: micros_in("--override", given[-1])
-            for value, given in pairs("--override", override).items()
+        limit_micros=limit_micros,
+        where={
+            name: api.ids(org, name, values, new, introduces=name == "key")
+            for name, values in pairs("--where", where).items()
         },
+        each=each,
+        overrides=dict(zip(overridden, limits.values(), strict=True)),
         thresholds=threshold,
         channels=channel,
         unpriced=unpriced,
         new=new,
     )
-    with books(data, database) as db:
-        set_budget(db, SERVICE, budget_id, budget_with_whole_ids(db, request))
     print(printable(f"Set the budget {budget_id}."))
 
 
 @app.command("list")
+@routed()
 def list_(
-    to: Annotated[
-        str | None, text("URL", "Ask this server. A user's token gets their own.")
-    ] = None,
-    token: Token = None,
+    api: Api,
     org: Org = None,
     limit: Limit = 1_000,
     json: Annotated[
         bool, typer.Option("--json", help="Print JSON on one line, as for a status bar.")
     ] = False,
-    data: Data = None,
-    database: Database = None,
 ) -> None:
     """Show what each budget has spent, holds and has left."""
     import msgspec
 
-    from meterbook.cli.output import amount, collect, print_page, printable
-    from meterbook.core.paging import Page, Paging
-    from meterbook.core.scope import SERVICE
-    from meterbook.core.times import now_ms
-    from meterbook.ops.importing.destinations import Remote
-    from meterbook.reports.budgets.status import BudgetItem, list_budgets
+    from meterbook.cli.output import amount, print_page, printable
+    from meterbook.reports.budgets.status import BudgetItem
+    from meterbook.server.api.control_routes import list_budgets
 
-    def ask(paging: Paging) -> Page[BudgetItem]:
-        from urllib.parse import urlencode
-
-        given = {"org_id": org, "limit": paging.limit, "cursor": paging.cursor}
-        path = f"/v1/budgets?{urlencode({name: value for name, value in given.items() if value})}"
-        return Remote(to or "", token or "").call(path, None, Page[BudgetItem])
-
-    if to and not token:
-        raise BadInput("--token: is required with --to")
-    if to:
-        page = collect(ask, limit)
-    else:
-        with books(data, database) as db:
-            page = collect(lambda paging: list_budgets(db, SERVICE, org, paging, now_ms()), limit)
+    page = api.collect(list_budgets, limit, org_id=org)
     if json:
         print(msgspec.json.encode(page).decode())
         return
@@ -146,13 +114,10 @@ def list_(
 
 
 @app.command()
-def remove(
-    budget_id: BudgetId, org: Org = None, data: Data = None, database: Database = None
-) -> None:
+@routed()
+def remove(api: Api, budget_id: BudgetId, org: Org = None) -> None:
     """Remove a budget."""
-    from meterbook.books.admin.budgets import remove_budget
-    from meterbook.core.scope import SERVICE
+    from meterbook.server.api.control_routes import remove_budget
 
-    with books(data, database) as db:
-        remove_budget(db, SERVICE, org, budget_id)
+    api.call(remove_budget, budget_id, org_id=org)
     print("Removed it.")

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from meterbook.cli.options import Data, Database, Json, Limit, New, Org, books, checked, group, text
+from meterbook.cli.api import Api, routed
+from meterbook.cli.options import Json, Limit, New, Org, checked, group, text
 
 if TYPE_CHECKING:
     from meterbook.books.owners.directory import Change
-    from meterbook.storage.database import Database as Books
 
 app = group("Display names and teams. Accounts, keys, upstreams and providers can be named.")
 
@@ -18,7 +18,9 @@ Since = Annotated[str | None, text("TIME", "When teams change. Default: now.")]
 
 
 @app.command("set")
+@routed(begins=True)
 def set_(
+    api: Api,
     kind: Annotated[Literal["account", "key", "upstream", "provider"], typer.Argument()],
     id_: Annotated[str, typer.Argument(metavar="ID", help="As the events give it.")],
     name: Annotated[str | None, text("TEXT", "The name to show.")] = None,
@@ -29,54 +31,51 @@ def set_(
     since: Since = None,
     new: New = False,
     org: Org = None,
-    data: Data = None,
-    database: Database = None,
 ) -> None:
     """Change one entry."""
     from meterbook.books.owners.directory import Change
-    from meterbook.ops.printed_ids import with_whole_ids
 
-    change = checked(Change, kind=kind, id=id_, name=name, team=team, deleted=deleted)
-    with books(data, database) as db:
-        # Deleting or restoring introduces nobody.
-        change = with_whole_ids(db, org, change, new, introduces=deleted is None)
-        _apply(db, [change], since, org)
+    # Deleting or restoring introduces nobody.
+    whole_id = api.id(org, kind, id_, new, introduces=deleted is None)
+    team = api.id(org, "team", team, new, introduces=deleted is None)
+    _apply(
+        api,
+        [checked(Change, kind=kind, id=whole_id, name=name, team=team, deleted=deleted)],
+        since,
+        org,
+    )
 
 
 @app.command()
+@routed(begins=True)
 def load(
+    api: Api,
     file: Annotated[Path, typer.Argument(help="A CSV: id, and any of kind, name, team.")],
     since: Since = None,
     new: New = False,
     org: Org = None,
-    data: Data = None,
-    database: Database = None,
 ) -> None:
     """Change many entries, all or none."""
     from meterbook.cli.output import printable
     from meterbook.ops.importing.directory_file import read_directory_file
-    from meterbook.ops.printed_ids import rows_with_whole_ids
 
     changes = read_directory_file(file, lambda message: print(printable(message), file=sys.stderr))
-    with books(data, database) as db:
-        _apply(db, rows_with_whole_ids(db, org, changes, new), since, org)
+    _apply(api, api.rows_with_ids(org, changes, new), since, org)
 
 
 @app.command("list")
+@routed()
 def list_(
+    api: Api,
     org: Org = None,
     limit: Limit = 1_000,
     json: Json = False,
-    data: Data = None,
-    database: Database = None,
 ) -> None:
     """Show the entries."""
-    from meterbook.books.owners.directory import list_directory
-    from meterbook.cli.output import collect, print_page
-    from meterbook.core.scope import SERVICE
+    from meterbook.cli.output import print_page
+    from meterbook.server.api.admin_routes import list_directory
 
-    with books(data, database) as db:
-        page = collect(lambda paging: list_directory(db, SERVICE, org, paging), limit)
+    page = api.collect(list_directory, limit, org_id=org)
     print_page(
         page,
         json,
@@ -85,10 +84,9 @@ def list_(
     )
 
 
-def _apply(db: "Books", changes: "list[Change]", since: str | None, org: str | None) -> None:
-    from meterbook.books.owners.directory import Changes, change_directory
-    from meterbook.core.scope import SERVICE
-    from meterbook.core.times import now_ms
+def _apply(api: Api, changes: "list[Change]", since: str | None, org: str | None) -> None:
+    from meterbook.books.owners.directory import Changes
+    from meterbook.server.api.admin_routes import change_directory
 
-    result = change_directory(db, SERVICE, Changes(changes, org, since), now_ms)
+    result = api.call(change_directory, body=Changes(changes, org, since))
     print(f"Changed {result.changed:,}; {result.unchanged:,} already so.")

@@ -4,32 +4,28 @@ from typing import Annotated
 
 import typer
 
-from meterbook.cli.options import Data, Database, Json, Org, checked
+from meterbook.cli.api import Api, routed
+from meterbook.cli.options import Json, Org
 
 
+@routed()
 def erase(
+    api: Api,
     account: Annotated[str, typer.Argument(help="The person's account.")],
     commit: Annotated[bool, typer.Option("--commit", help="Do it. It cannot be undone.")] = False,
     org: Org = None,
     json: Json = False,
-    data: Data = None,
-    database: Database = None,
 ) -> None:
     """Remove a person from all that is kept. Their money stays, under an anonymous id."""
     from meterbook.cli.issuing import print_what_is_left
     from meterbook.cli.output import count, print_json, printable
     from meterbook.core.money import from_micros
-    from meterbook.core.scope import SERVICE
-    from meterbook.core.system.settings import load_settings
-    from meterbook.core.times import now_ms
-    from meterbook.ops.erasing import erasure
-    from meterbook.ops.opening import check_segment_folder, open_books
+    from meterbook.ops.opening import check_segment_folder
+    from meterbook.server.api import control_routes
 
-    request = checked(erasure.Erasure, account_id=account, org_id=org, commit=commit)
-    settings = load_settings(data=data, database=database)
-    with open_books(settings, may_begin=False) as db:
-        check_segment_folder(db, settings)
-        result = erasure.erase(db, settings, SERVICE, request, now_ms)
+    if not api.to:
+        check_segment_folder(api.here.db, api.settings)
+    result = api.call(control_routes.erase, account_id=account, org_id=org, commit=commit)
     if json:
         print_json(result)
         return

@@ -4,25 +4,24 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from meterbook.cli.options import Data, Database, Org, books
+from meterbook.cli.api import Api, routed
+from meterbook.cli.options import Org
 
 if TYPE_CHECKING:
     from meterbook.reports.explain import ExplainedExecution
 
 
+@routed()
 def explain(
+    api: Api,
     event_id: Annotated[str, typer.Argument(help="The id of an event, a request or an entry.")],
     org: Org = None,
-    data: Data = None,
-    database: Database = None,
 ) -> None:
     """Show the rates and the arithmetic behind a request's amount."""
     from meterbook.cli.output import amount
-    from meterbook.core.scope import SERVICE
-    from meterbook.reports.explain import explain_request
+    from meterbook.server.api.ui_routes import get_explanation
 
-    with books(data, database) as db:
-        request = explain_request(db, SERVICE, org, event_id)
+    request = api.call(get_explanation, org_id=org, event_id=event_id)
     for execution in request.executions:
         _print_execution(execution)
     print(f"The request: {amount(request.amount_micros)} {request.currency}")

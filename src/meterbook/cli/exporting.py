@@ -8,17 +8,13 @@ from typing import Annotated, BinaryIO, Literal
 
 import typer
 
+from meterbook.cli.api import Api, routed
 from meterbook.cli.options import (
     By,
-    Data,
-    Database,
     End,
     Org,
     Start,
     Where,
-    books,
-    checked,
-    pairs,
     text,
 )
 from meterbook.core.errors import BadInput
@@ -26,7 +22,9 @@ from meterbook.core.errors import BadInput
 Output = Annotated[Path | None, text("FILE", "Default: standard output.", "--output", "-o")]
 
 
+@routed()
 def export(
+    api: Api,
     what: Annotated[
         Literal["requests", "executions", "ledger", "breakdown", "focus"], typer.Argument()
     ],
@@ -48,37 +46,30 @@ def export(
         typer.Option("--format", help="Default: the output's ending, or csv."),
     ] = None,
     output: Output = None,
-    data: Data = None,
-    database: Database = None,
 ) -> None:
     """Write a list or a breakdown as a file. Default: the last 30 days."""
-    from meterbook.core.scope import SERVICE
-    from meterbook.core.times import now_ms
-    from meterbook.ops.printed_ids import with_whole_ids
-    from meterbook.reports.exports import sheets
     from meterbook.reports.exports.formats import MEDIA_TYPES
+    from meterbook.server.api.file_routes import EXPORTS
 
     ending = output.suffix[1:].lower() if output else ""
     if ending and ending not in MEDIA_TYPES and not format_:
         raise BadInput(f"--output: end it in .{' or .'.join(MEDIA_TYPES)}, or give --format")
-    selection = checked(
-        sheets.ExportSelection,
+    if (format_ or ending) == "parquet" and output is None and sys.stdout.isatty():
+        raise BadInput("Parquet is not text; give --output")
+    file = api.call(
+        EXPORTS[what],
         org_id=org,
         start=start,
         end=end,
-        filters=pairs("--where", where),
+        filters=api.filters(org, where),
         by=by,
         basis=basis,
         id=id_,
         only=only,
         format=format_ or ending or None,
     )
-    if selection.format == "parquet" and output is None and sys.stdout.isatty():
-        raise BadInput("Parquet is not text; give --output")
-    with books(data, database) as db:
-        file = sheets.export(db, SERVICE, what, with_whole_ids(db, org, selection), now_ms(), None)
-        with _opened(output) as written:
-            written.writelines(file.chunks)
+    with _opened(output) as written:
+        written.writelines(file.chunks)
 
 
 @contextmanager

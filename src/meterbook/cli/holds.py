@@ -4,27 +4,25 @@ from typing import Annotated
 
 import typer
 
-from meterbook.cli.options import Data, Database, Json, Limit, Org, books, group
+from meterbook.cli.api import Api, routed
+from meterbook.cli.options import Json, Limit, Org, group
 
 app = group("What budgets keep back for calls whose cost is not known.")
 
 
 @app.command("list")
+@routed()
 def list_(
+    api: Api,
     org: Org = None,
     limit: Limit = 100,
     json: Json = False,
-    data: Data = None,
-    database: Database = None,
 ) -> None:
     """Show the holds that count under a budget now, the latest first."""
-    from meterbook.cli.output import amount, collect, label, print_page
-    from meterbook.core.scope import SERVICE
-    from meterbook.core.times import now_ms
-    from meterbook.reports.budgets.holds import list_holds
+    from meterbook.cli.output import amount, label, print_page
+    from meterbook.server.api.control_routes import list_holds
 
-    with books(data, database) as db:
-        page = collect(lambda paging: list_holds(db, SERVICE, org, paging, now_ms()), limit)
+    page = api.collect(list_holds, limit, org_id=org)
     print_page(
         page,
         json,
@@ -42,33 +40,24 @@ def list_(
 
 
 @app.command()
+@routed()
 def release(
+    api: Api,
     hold_ids: Annotated[
         list[str], typer.Argument(metavar="ID...", help="As `holds list` shows them.")
     ],
     org: Org = None,
-    data: Data = None,
-    database: Database = None,
 ) -> None:
     """Stop counting the worst case of some calls. Usage that comes later is still booked."""
-    from meterbook.books.admin.holds import release_hold
-    from meterbook.cli.output import amount
     from meterbook.core.errors import NotFound
-    from meterbook.core.scope import SERVICE
-    from meterbook.core.times import now_ms
+    from meterbook.server.api.control_routes import release_hold
 
     missing = []
-    with books(data, database) as db:
-        for hold_id in hold_ids:
-            try:
-                micros = release_hold(db, SERVICE, org, hold_id, now_ms())
-            except NotFound as error:
-                missing.append(str(error))
-                continue
-            print(
-                f"Released {hold_id}, which held {amount(micros)}."
-                if micros
-                else f"{hold_id} had been released."
-            )
+    for hold_id in hold_ids:
+        try:
+            api.call(release_hold, hold_id, org_id=org)
+            print(f"Released {hold_id}.")
+        except NotFound as error:
+            missing.append(str(error))
     if missing:
         raise NotFound(". ".join(missing))

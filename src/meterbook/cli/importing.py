@@ -8,6 +8,7 @@ from typing import Annotated, Literal, get_args
 
 import typer
 
+from meterbook.cli.api import server_named
 from meterbook.cli.options import (
     Data,
     Database,
@@ -15,6 +16,7 @@ from meterbook.cli.options import (
     DecimalMark,
     Org,
     Timezone,
+    To,
     Token,
     pairs,
     text,
@@ -59,7 +61,7 @@ def import_(
         bool, typer.Option("--anyway", help="Book sums although another source has their days.")
     ] = False,
     watch: Annotated[bool, typer.Option("--watch", help="Go on as the logs grow.")] = False,
-    to: Annotated[str | None, text("URL", "Send to this server, not into books here.")] = None,
+    to: To = None,
     token: Token = None,
     timezone: Timezone = None,
     data: Data = None,
@@ -80,6 +82,7 @@ def import_(
     def note(line: str) -> None:
         print(printable(line), file=sys.stderr)
 
+    to = server_named(to, data, database)
     is_logs = format_ in get_args(Tool) or (path is None and format_ is None)
     if path:
         path.stat()

@@ -4,55 +4,33 @@ from typing import Annotated
 
 import typer
 
+from meterbook.cli.api import Api, routed
 from meterbook.cli.options import (
     AnyOrg,
-    Data,
-    Database,
     Json,
     Limit,
     Reason,
-    Token,
-    books,
     checked,
     group,
-    text,
 )
-from meterbook.core.errors import BadInput
 
 app = group("What has been imported, and undoing it.")
 
-To = Annotated[str | None, text("URL", "Ask this server, not the books here.")]
-
 
 @app.command("list")
+@routed()
 def list_(
+    api: Api,
     org: AnyOrg = None,
     limit: Limit = 100,
     json: Json = False,
-    to: To = None,
-    token: Token = None,
-    data: Data = None,
-    database: Database = None,
 ) -> None:
     """Show the imports, newest first."""
-    from urllib.parse import urlencode
 
-    from meterbook.cli.output import collect, print_page
-    from meterbook.core.paging import Page, Paging
-    from meterbook.core.scope import SERVICE
-    from meterbook.ops.importing.destinations import Remote
-    from meterbook.ops.importing.history import ImportItem, list_imports
+    from meterbook.cli.output import print_page
+    from meterbook.server.api.month_end_routes import list_imports
 
-    def ask(paging: Paging) -> Page[ImportItem]:
-        given = {"org_id": org, "limit": paging.limit, "cursor": paging.cursor}
-        query = urlencode({name: value for name, value in given.items() if value})
-        return Remote(to or "", _given(token)).call(f"/v1/imports?{query}", None, Page[ImportItem])
-
-    if to:
-        page = collect(ask, limit)
-    else:
-        with books(data, database) as db:
-            page = collect(lambda paging: list_imports(db, SERVICE, org, paging), limit)
+    page = api.collect(list_imports, limit, org_id=org)
     print_page(
         page,
         json,
@@ -72,16 +50,14 @@ def list_(
 
 
 @app.command()
+@routed()
 def undo(
+    api: Api,
     id_: Annotated[str, typer.Argument(metavar="ID")],
     commit: Annotated[bool, typer.Option("--commit", help="Do it.")] = False,
     org: AnyOrg = None,
     reason: Reason = None,
     json: Json = False,
-    to: To = None,
-    token: Token = None,
-    data: Data = None,
-    database: Database = None,
 ) -> None:
     """Take an import out of every total, by corrections. Shows a preview."""
     from meterbook.books.admin.undoing import UndoRequest
@@ -90,11 +66,8 @@ def undo(
     from meterbook.ops.importing.destinations import Books, Remote, undo_whole
 
     request = checked(UndoRequest, org_id=org, commit=commit, reason=reason)
-    if to:
-        result = undo_whole(Remote(to, _given(token)), id_, request)
-    else:
-        with books(data, database) as db:
-            result = undo_whole(Books(db, now_ms), id_, request)
+    destination = Remote(api.to, api.token) if api.to else Books(api.here.db, now_ms)
+    result = undo_whole(destination, id_, request)
     if json:
         print_json(result)
         return
@@ -116,9 +89,3 @@ def undo(
             print(f"{meaning}: {number:,}")
     if not commit:
         print("To do it, add --commit.")
-
-
-def _given(token: str | None) -> str:
-    if not token:
-        raise BadInput("--to: needs an admin's --token, or METERBOOK_TOKEN")
-    return token

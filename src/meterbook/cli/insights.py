@@ -5,15 +5,13 @@ from typing import Any
 
 from msgspec import UNSET, structs
 
+from meterbook.cli.api import Api
 from meterbook.cli.output import amount, label, print_note, print_table
-from meterbook.core.scope import SERVICE
-from meterbook.core.times import now_ms
-from meterbook.reports.insights.change import ChangeSelection, Compared, SpendChange
+from meterbook.reports.insights.change import Compared, SpendChange
 from meterbook.reports.insights.forecast import Forecast
 from meterbook.reports.insights.kinds import Kinds
 from meterbook.reports.insights.sessions import SessionCalls
-from meterbook.reports.stats.analysis import AnalysisSelection, analysis
-from meterbook.storage.database import Database
+from meterbook.server.api.read_routes import get_analysis
 
 _CAUSES = ("Number of calls", "Mix of models", "Size of calls", "Cache use", "Prices")
 _PLANS = {
@@ -23,17 +21,15 @@ _PLANS = {
 
 
 def print_plans_apart(
-    db: Database, selection: ChangeSelection, ask: Callable[..., Any], show: Callable[[Any], None]
+    api: Api, route: Callable[..., Any], given: dict[str, Any], show: Callable[[Any], None]
 ) -> None:
     """Where subscriptions were used, show the view once for money and once for them."""
-    now = now_ms()
-    ever = AnalysisSelection(by="plan", org_id=selection.org_id, start="1970-01-01")
-    has_plans = any(row.plan == "subscription" for row in analysis(db, SERVICE, ever, now).rows)
-    whole, shown = ask(db, SERVICE, selection, now), {}
-    for plan in _PLANS if has_plans else ():
-        if plan in selection.filters.get("plan", _PLANS):
-            narrowed = structs.replace(selection, filters=selection.filters | {"plan": [plan]})
-            if _has_usage(answer := ask(db, SERVICE, narrowed, now)):
+    ever = api.call(get_analysis, by="plan", org_id=given["org_id"], start="1970-01-01")
+    whole, shown = api.call(route, **given), {}
+    for plan in _PLANS if any(row.plan == "subscription" for row in ever.rows) else ():
+        if plan in given["filters"].get("plan", _PLANS):
+            narrowed = given | {"filters": given["filters"] | {"plan": [plan]}}
+            if _has_usage(answer := api.call(route, **narrowed)):
                 shown[plan] = answer
     if "subscription" not in shown:
         show(whole)

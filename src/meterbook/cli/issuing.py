@@ -2,20 +2,18 @@
 
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from meterbook.cli.api import Api, routed
 from meterbook.cli.options import (
-    Data,
-    Database,
     Json,
     New,
     Org,
-    books,
     checked,
     micros_in,
     pairs,
@@ -62,7 +60,9 @@ _FIELDS = {
 }
 
 
+@routed(begins=True)
 def create(
+    api: Api,
     context: typer.Context,
     account: Annotated[str | None, text("ID", "Its owner.")] = None,
     staff: Annotated[
@@ -83,32 +83,27 @@ def create(
     new: New = False,
     org: Org = None,
     json: Json = False,
-    data: Data = None,
-    database: Database = None,
 ) -> None:
     """Issue a key, and print it this once."""
-    from meterbook.books.admin.issuing import KeyRequest, KeySettings, issue_for_staff, issue_key
-    from meterbook.core.scope import SERVICE
-    from meterbook.core.times import now_ms
     from meterbook.ops.importing.directory_file import read_directory_file
-    from meterbook.ops.printed_ids import with_whole_ids
+    from meterbook.server.api.control_routes import Staff, issue_key, issue_keys_for_people
 
     if (account is None) == (staff is None):
         raise BadInput("give either --account or --staff")
     fields = _fields(context.params) | {"org_id": org}
     if staff:
-        each, people = checked(KeySettings, **fields), read_directory_file(staff)
-        with books(data, database) as db, _finishing() as ignore_interrupts:
-            made = issue_for_staff(db, SERVICE, people, each, now_ms, new, ignore_interrupts)
-            _show_all(made, json)
+        request = checked(Staff, people=[], new=new, **fields)
+        request.people = read_directory_file(staff)
+        with _uninterrupted():
+            _show_all(api.call(issue_keys_for_people, body=request), json)
     else:
-        request = checked(KeyRequest, account_id=account, **fields)
-        with books(data, database) as db:
-            request = with_whole_ids(db, org, request, new, introduces=True)
-            _show(issue_key(db, SERVICE, request, now_ms), json)
+        owner = api.id(org, "account", account, new, introduces=True)
+        _show(api.call(issue_key, account_id=owner, **fields), json)
 
 
+@routed()
 def edit(
+    api: Api,
     context: typer.Context,
     key_id: KeyId,
     name: KeyName = None,
@@ -127,16 +122,12 @@ def edit(
         list[str] | None, text("OPTION", "Take away what it set, such as cap. Can be repeated.")
     ] = None,
     json: Json = False,
-    data: Data = None,
-    database: Database = None,
 ) -> None:
     """Change a key's name, terms, expiry or cap. What is not given stays."""
-    from meterbook.books.admin.issuing import KeyEdit, edit_key
+    from meterbook.books.admin.issuing import KeyEdit
     from meterbook.cli.output import print_json
     from meterbook.core.converting import convert
-    from meterbook.core.scope import SERVICE
-    from meterbook.core.times import now_ms
-    from meterbook.reports.stats.issued_keys import describe_key
+    from meterbook.server.api.control_routes import edit_key
 
     changes = _fields(context.params)
     for option in clear or ():
@@ -147,62 +138,54 @@ def edit(
         changes[field] = None
     if not changes:
         raise BadInput("give an option to change, such as --cap")
-    with books(data, database) as db:
-        org_id = edit_key(db, SERVICE, key_id, convert(changes, KeyEdit), now_ms)
-        if json:
-            print_json(describe_key(db, SERVICE, org_id, key_id, now_ms()))
-        else:
-            print(f"Changed {key_id}.")
+    edited = api.call(edit_key, key_id, body=convert(changes, KeyEdit))
+    if json:
+        print_json(edited)
+    else:
+        print(f"Changed {key_id}.")
 
 
+@routed()
 def rotate(
+    api: Api,
     key_id: KeyId,
     overlap: Annotated[
         str | None, text("DURATION", "How long the old token still works, such as 1h.")
     ] = None,
     json: Json = False,
-    data: Data = None,
-    database: Database = None,
 ) -> None:
     """Give a key a new token. The old one stops working."""
-    from meterbook.books.admin.issuing import Rotation, rotate_key
-    from meterbook.core.scope import SERVICE
-    from meterbook.core.times import now_ms
+    from meterbook.server.api.control_routes import rotate_key
 
-    request = checked(Rotation, overlap=overlap)
-    with books(data, database) as db:
-        _show(rotate_key(db, SERVICE, key_id, request, now_ms()), json)
+    _show(api.call(rotate_key, key_id, body=b"", overlap=overlap), json)
 
 
-def revoke(key_id: KeyId, data: Data = None, database: Database = None) -> None:
+@routed()
+def revoke(
+    api: Api,
+    key_id: KeyId,
+) -> None:
     """Revoke a key, at every proxy."""
-    from meterbook.books.admin.issuing import revoke_key
-    from meterbook.core.scope import SERVICE
-    from meterbook.core.times import now_ms
+    from meterbook.server.api.control_routes import revoke_key
 
-    with books(data, database) as db:
-        revoke_key(db, SERVICE, None, key_id, now_ms())
+    api.call(revoke_key, key_id)
     print(f"Revoked {key_id}.")
 
 
+@routed()
 def offboard(
+    api: Api,
     account: Annotated[str, typer.Argument(help="The person's account.")],
     new: New = False,
     org: Org = None,
     json: Json = False,
-    data: Data = None,
-    database: Database = None,
 ) -> None:
     """End a person's keys, tokens and sign-ins. Their history stays."""
-    from meterbook.books.admin import offboarding
     from meterbook.cli.output import count, print_json
-    from meterbook.core.scope import SERVICE
-    from meterbook.core.times import now_ms
-    from meterbook.ops.printed_ids import with_whole_ids
+    from meterbook.server.api import control_routes
 
-    request = checked(offboarding.Offboarding, account_id=account, org_id=org, new=new)
-    with books(data, database) as db:
-        ended = offboarding.offboard(db, SERVICE, with_whole_ids(db, org, request, new), now_ms)
+    owner = api.id(org, "account", account, new)
+    ended = api.call(control_routes.offboard, account_id=owner, org_id=org, new=new)
     if json:
         print_json(ended)
         return
@@ -224,16 +207,11 @@ def print_what_is_left(other_keys: list[str], tokens: "list[TokenItem]") -> None
         print(f"The {token.role} token {shown} still works. Replace it, and then revoke it.")
 
 
-def list_issued(
-    org: str | None, limit: int, json: bool, data: str | None, database: str | None
-) -> None:
-    from meterbook.cli.output import amount, collect, print_page
-    from meterbook.core.scope import SERVICE
-    from meterbook.core.times import now_ms
-    from meterbook.reports.stats.issued_keys import list_keys
+def list_issued(api: Api, org: str | None, limit: int, json: bool) -> None:
+    from meterbook.cli.output import amount, print_page
+    from meterbook.server.api.control_routes import list_keys
 
-    with books(data, database) as db:
-        page = collect(lambda paging: list_keys(db, SERVICE, org, paging, now_ms()), limit)
+    page = api.collect(list_keys, limit, org_id=org)
     headings = "Id|Account|Name|State|Cap>|Last used|Expires"
     print_page(
         page,
@@ -261,11 +239,11 @@ def _fields(options: dict[str, Any]) -> dict[str, Any]:
 
 
 @contextmanager
-def _finishing() -> Iterator[Callable[[], object]]:
-    """Gives a function after which Ctrl-C is ignored, or keys could be stored and never shown."""
-    handler = signal.getsignal(signal.SIGINT)
+def _uninterrupted() -> Iterator[None]:
+    """Ctrl-C is ignored, or keys could be stored and never shown."""
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
     try:
-        yield lambda: signal.signal(signal.SIGINT, signal.SIG_IGN)
+        yield
     finally:
         signal.signal(signal.SIGINT, handler)
 

@@ -6,16 +6,13 @@ from typing import Annotated
 import typer
 
 from meterbook.cli import issuing
+from meterbook.cli.api import Api, routed
 from meterbook.cli.options import (
-    Data,
-    Database,
     Json,
     Limit,
     New,
     Org,
     Reason,
-    books,
-    checked,
     group,
     text,
 )
@@ -30,37 +27,30 @@ app.command()(issuing.revoke)
 
 
 @app.command("list")
+@routed()
 def list_(
+    api: Api,
     issued: Annotated[
         bool, typer.Option("--issued", help="Only the keys issued here, with their last use.")
     ] = False,
     org: Org = None,
     limit: Limit = 100,
     json: Json = False,
-    data: Data = None,
-    database: Database = None,
 ) -> None:
     """Show each key, and the accounts it is billed to. Covers all time."""
-    from meterbook.cli.report import report
+    from meterbook.cli.report import print_usage
 
     if issued:
-        issuing.list_issued(org, limit, json, data, database)
-        return
-
-    report(
-        org,
-        start="2000-01-01",
-        end="9999-01-01",
-        by="key,account",
-        limit=limit,
-        json=json,
-        data=data,
-        database=database,
-    )
+        issuing.list_issued(api, org, limit, json)
+    else:
+        ever = {"org_id": org, "start": "2000-01-01", "end": "9999-01-01"}
+        print_usage(api, ever, "key,account", limit, json)
 
 
 @app.command()
+@routed()
 def assign(
+    api: Api,
     key: Annotated[str, typer.Argument(help="Its id as listed, its name, or the key itself.")],
     account: Annotated[str, text("ID", "Its owner.")],
     from_: Annotated[str, text("TIME", "From this time, or the beginning of this date.", "--from")],
@@ -69,37 +59,31 @@ def assign(
     org: Org = None,
     reason: Reason = None,
     json: Json = False,
-    data: Data = None,
-    database: Database = None,
 ) -> None:
     """Give a key an owner, and move its past spend there. Shows a preview."""
-    from msgspec.structs import replace
 
-    from meterbook.books.admin.assigning import Assigned, Assignment, Moved
+    from meterbook.books.admin.assigning import Assigned, Moved
     from meterbook.cli.output import amount, count, label, print_json, print_table, printable
-    from meterbook.core.scope import SERVICE
-    from meterbook.core.times import now_ms
-    from meterbook.ops.keys import assign_key
-    from meterbook.ops.printed_ids import with_whole_ids
-    from meterbook.storage.installation import read_installation
+    from meterbook.core.calendar import calendar_for
+    from meterbook.server.api.admin_routes import assign_key
 
-    fields = {"key": key, "account_id": account, "effective_from": from_, "org_id": org}
-    request = checked(Assignment, commit=commit, reason=reason, **fields)
+    # Checked here too, so that a refusal names the option, not the API's field.
+    calendar_for("UTC").parse("--from", from_)
+    # The key is found by rules of its own, since it may be given in the clear.
+    account = api.ids(org, "account", [account], new, introduces=True)[0]
     executions, micros = Counter[str](), Counter[str]()
-    with books(data, database) as db:
-        with db.read() as tx:  # so that a refusal names the option, not the API's field
-            read_installation(tx).calendar.parse("--from", from_)
-        # The key is found by rules of its own, since it may be given in the clear.
-        owner = with_whole_ids(db, org, replace(request, key=""), new, introduces=True)
-        request.account_id = account = owner.account_id
-        while True:
-            result = assign_key(db, SERVICE, request, now_ms)
-            for part in result.moved:
-                executions[part.from_account_id] += part.executions
-                micros[part.from_account_id] += part.amount_micros
-            request.cursor = result.next_cursor
-            if request.cursor is None:
-                break
+    for result in api.steps(
+        assign_key,
+        key=key,
+        account_id=account,
+        effective_from=from_,
+        org_id=org,
+        commit=commit,
+        reason=reason,
+    ):
+        for part in result.moved:
+            executions[part.from_account_id] += part.executions
+            micros[part.from_account_id] += part.amount_micros
     if json:
         moved = [Moved(old, executions[old], micros[old]) for old in executions]
         print_json(Assigned(commit, result.key, moved, None, result.next_owner))

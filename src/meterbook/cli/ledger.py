@@ -5,9 +5,8 @@ from typing import Annotated, Literal
 import typer
 
 from meterbook.cli import explaining, pricing
+from meterbook.cli.api import Api, routed
 from meterbook.cli.options import (
-    Data,
-    Database,
     End,
     Json,
     Limit,
@@ -16,11 +15,8 @@ from meterbook.cli.options import (
     Reason,
     Start,
     Where,
-    books,
-    checked,
     group,
     micros_in,
-    pairs,
     text,
 )
 
@@ -33,7 +29,9 @@ EntryId = Annotated[
 
 
 @app.command()
+@routed()
 def entries(
+    api: Api,
     org: Org = None,
     start: Start = None,
     end: End = None,
@@ -44,27 +42,23 @@ def entries(
     where: Where = None,
     limit: Limit = 100,
     json: Json = False,
-    data: Data = None,
-    database: Database = None,
 ) -> None:
     """Show entries, newest first. Default: the last 30 days."""
-    from msgspec.structs import asdict, replace
 
-    from meterbook.cli.output import account, amount, collect, print_page
-    from meterbook.core.scope import SERVICE
-    from meterbook.core.times import now_ms
-    from meterbook.ops.printed_ids import with_whole_ids
-    from meterbook.reports.stats.ledger import EntrySelection, list_entries
+    from meterbook.cli.output import account, amount, print_page
+    from meterbook.server.api.read_routes import list_entries
 
-    filters, asked_ms = pairs("--where", where), now_ms()
-    selection = checked(
-        EntrySelection, org_id=org, start=start, end=end, basis=basis, kind=kind, filters=filters
+    filters = api.filters(org, where)
+    page = api.collect(
+        list_entries,
+        limit,
+        org_id=org,
+        start=start,
+        end=end,
+        basis=basis,
+        kind=kind,
+        filters=filters,
     )
-    with books(data, database) as db:
-        selection = with_whole_ids(db, org, selection)
-        page = collect(
-            lambda p: list_entries(db, SERVICE, replace(selection, **asdict(p)), asked_ms), limit
-        )
     print_page(
         page,
         json,
@@ -77,44 +71,35 @@ def entries(
 
 
 @app.command()
+@routed()
 def balances(
+    api: Api,
     org: Org = None,
     limit: Limit = 1_000,
     json: Json = False,
-    data: Data = None,
-    database: Database = None,
 ) -> None:
     """Show each account's balance."""
-    from meterbook.cli.output import account, amount, collect, print_page
-    from meterbook.core.scope import SERVICE
-    from meterbook.reports.stats.ledger import BalanceSelection, list_balances
+    from meterbook.cli.output import account, amount, print_page
+    from meterbook.server.api.read_routes import list_balances
 
-    with books(data, database) as db:
-        page = collect(
-            lambda p: list_balances(
-                db, SERVICE, BalanceSelection(org_id=org, limit=p.limit, cursor=p.cursor)
-            ),
-            limit,
-        )
+    page = api.collect(list_balances, limit, org_id=org)
     print_page(
         page, json, "Account|Balance>", lambda b: (account(b.account_id), amount(b.balance_micros))
     )
 
 
 @app.command("set-back")
+@routed()
 def set_back(
+    api: Api,
     commit: Annotated[bool, typer.Option("--commit", help="Do it. Default: a preview.")] = False,
-    data: Data = None,
-    database: Database = None,
 ) -> None:
     """Mend what was booked while the clock was ahead."""
-    from meterbook.books.admin import setting_back
     from meterbook.cli.output import amount
-    from meterbook.core.scope import SERVICE
     from meterbook.core.times import now_ms, to_datetime
+    from meterbook.server.api import admin_routes
 
-    with books(data, database) as db:
-        result = setting_back.set_back(db, SERVICE, setting_back.SetBackRequest(commit), now_ms)
+    result = api.call(admin_routes.set_back, commit=commit)
     if result.ahead_at is None:
         print("The booking time is not ahead of this machine's clock. There is nothing to do.")
         return
@@ -134,37 +119,30 @@ def _add_posting(name: str, kind: str, meaning: str) -> None:
         else ("account_id", 'The account; "" is the org\'s own.')
     )
 
+    @routed(begins=True)
     def post(
+        api: Api,
         target: Annotated[str, typer.Argument(metavar=field, help=about)],
         amount: Amount,
         org: Org = None,
         entry_id: EntryId = None,
         reason: Reason = None,
         new: New = False,
-        data: Data = None,
-        database: Database = None,
     ) -> None:
         from uuid import uuid4
 
-        from meterbook.books.admin.entries import EntryRequest, post_entry
         from meterbook.cli import output
-        from meterbook.core.scope import SERVICE
-        from meterbook.core.times import now_ms
-        from meterbook.ops.printed_ids import charged_event_id, with_whole_ids
+        from meterbook.server.api.admin_routes import post_entry
 
-        request = checked(
-            EntryRequest,
+        entry = api.call(
+            post_entry,
             entry_id=entry_id or str(uuid4()),
             kind=kind,
             amount_micros=micros_in("amount", amount),
             org_id=org,
             reason=reason,
-            **{field: target},
+            **{field: api.id(org, "charge" if kind == "refund" else "account", target, new)},
         )
-        with books(data, database) as db:
-            if request.event_id:
-                request.event_id = charged_event_id(db, org, request.event_id)
-            entry = post_entry(db, SERVICE, with_whole_ids(db, org, request, new), now_ms)
         change = output.amount(entry.balance_delta_micros, signed=True)
         line = (
             f"Booked {entry.entry_id}: {kind} of {change} for {output.account(entry.account_id)}."

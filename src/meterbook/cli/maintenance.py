@@ -37,7 +37,8 @@ def rebuild(
         raise BadInput(f"--kind: must be one of {', '.join(names)}")
     rollups = [rollup for rollup in ROLLUPS if rollup.name in (kind or names)]
     zone = calendar_for(timezone, "timezone") if timezone else None
-    with open_books(replace(load_settings(data=data, database=database), timezone=None)) as db:
+    settings = replace(load_settings(data=data, database=database), timezone=None)
+    with open_books(settings, may_begin=False) as db:
         with db.read() as tx:
             calendar = read_installation(tx).calendar
         within = None
@@ -72,7 +73,7 @@ def archive(
     from meterbook.storage.log.sealing import seal_lost_again, seal_so_far
 
     settings = load_settings(data=data, database=database)
-    with open_books(settings) as db:
+    with open_books(settings, may_begin=False) as db:
         check_segment_folder(db, settings)
         with db.read() as tx:
             before_ms = read_installation(tx).calendar.parse("before", before)

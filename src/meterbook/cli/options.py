@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Annotated, Literal, TypeVar
 
 import typer
@@ -40,6 +40,7 @@ End = Annotated[str | None, text("TIME", "Up to, but not including, this. Writte
 Where = Annotated[list[str] | None, text("DIMENSION=VALUE", "Only what matches. Can be repeated.")]
 BREAKDOWNS = f"{', '.join(DIMENSIONS)}, team, session or tag.NAME"
 By = Annotated[str | None, text("DIMENSION", f"Break down by one, or two as a,b: {BREAKDOWNS}.")]
+To = Annotated[str | None, text("URL", "A server, not the books here. Also METERBOOK_TO.", "--to")]
 Token = Annotated[
     str | None, typer.Option("--token", envvar="METERBOOK_TOKEN", metavar="TOKEN", help="For --to.")
 ]
@@ -77,14 +78,21 @@ def group(meaning: str) -> typer.Typer:
 def books(data: str | None, database: str | None, may_begin: bool = True) -> Iterator["Books"]:
     """Open the books. If they are new, say so, or a mistyped folder would go unnoticed."""
     from meterbook.core.system.settings import load_settings
-    from meterbook.ops.opening import open_books
+    from meterbook.ops.opening import NoBooks, open_books
 
     settings = load_settings(data=data, database=database)
-    is_new = not (settings.database or settings.sqlite_path.exists())
-    with open_books(settings, may_begin) as db:
+    with ExitStack() as stack:
+        try:
+            db, is_new = stack.enter_context(open_books(settings, may_begin=False)), False
+        except NoBooks:
+            if not may_begin:
+                raise
+            db, is_new = stack.enter_context(open_books(settings)), True
         yield db
     if is_new:
-        print(f"There were no books in {settings.folder}, so new ones were begun.", file=sys.stderr)
+        place = "that database" if settings.database else settings.folder
+        begun = f"There were no books in {place}, so new ones were begun."
+        print(begun, "For a server's books, give --to.", file=sys.stderr)
 
 
 def pairs(option: str, given: list[str] | None) -> dict[str, list[str]]:

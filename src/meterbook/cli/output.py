@@ -13,7 +13,7 @@ from typing import TypeVar
 import msgspec
 
 from meterbook.core.money import from_micros
-from meterbook.core.paging import PAGE_SIZE_MAX, Page, Paging
+from meterbook.core.paging import Page
 
 Item = TypeVar("Item")
 
@@ -125,16 +125,6 @@ def _cell(value: object) -> str:
     if isinstance(value, int):
         return f"{value:,}"
     return "" if value is None else printable(str(value))
-
-
-def collect(fetch: Callable[[Paging], Page[Item]], limit: int) -> Page[Item]:
-    """Up to `limit` items, from as many pages as that takes."""
-    whole = fetch(Paging(min(limit, PAGE_SIZE_MAX)))
-    while whole.next_cursor and len(whole.items) < limit:
-        page = fetch(Paging(min(limit - len(whole.items), PAGE_SIZE_MAX), whole.next_cursor))
-        whole.items += page.items
-        whole.next_cursor = page.next_cursor
-    return whole
 
 
 def print_page(

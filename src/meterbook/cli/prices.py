@@ -5,45 +5,42 @@ from typing import Annotated
 
 import typer
 
-from meterbook.cli.options import Data, Database, Json, Limit, books, checked, group, text
+from meterbook.cli.api import Api, routed
+from meterbook.cli.options import Json, Limit, group, text
 from meterbook.core.errors import BadInput
 
 app = group("Your own prices, and your terms for the catalogue's.")
 
 
 @app.command()
+@routed(begins=True)
 def load(
+    api: Api,
     file: Annotated[Path, typer.Argument(help="A TOML file of [[prices]] tables.")],
-    data: Data = None,
-    database: Database = None,
 ) -> None:
     """Add dated prices. Amounts already settled do not change."""
-    from meterbook.books.prices.operator_prices import add_prices, read_price_file
+    from meterbook.books.prices.operator_prices import PriceList, read_price_file
     from meterbook.cli.output import count
-    from meterbook.core.scope import SERVICE
-    from meterbook.core.times import now_ms
+    from meterbook.server.api.admin_routes import add_prices
 
     given = read_price_file(file)
-    with books(data, database) as db:
-        result = add_prices(db, SERVICE, given, now_ms())
+    result = api.call(add_prices, body=PriceList(given))
     print(f"Added {count(result.added, 'price')}; {result.unchanged:,} already there.")
 
 
 @app.command("list")
+@routed(begins=True)
 def list_(
+    api: Api,
     model: Annotated[str | None, text("NAME", "Only this model's.")] = None,
     limit: Limit = 1_000,
     json: Json = False,
-    data: Data = None,
-    database: Database = None,
 ) -> None:
     """Show your prices, per million tokens."""
-    from meterbook.books.prices.operator_prices import list_prices
-    from meterbook.cli.output import collect, print_page
-    from meterbook.core.scope import SERVICE
+    from meterbook.cli.output import print_page
+    from meterbook.server.api.admin_routes import list_prices
 
-    with books(data, database) as db:
-        page = collect(lambda paging: list_prices(db, SERVICE, model, paging), limit)
+    page = api.collect(list_prices, limit, model=model)
     print_page(
         page,
         json,
@@ -61,28 +58,32 @@ def list_(
 
 
 @app.command()
+@routed(begins=True)
 def update(
+    api: Api,
     from_: Annotated[
         str | None, text("FILE_OR_URL", "Default: the setting catalogue_url.", "--from")
     ] = None,
     json: Json = False,
-    data: Data = None,
-    database: Database = None,
 ) -> None:
     """Store a newer catalogue. Amounts already settled do not change."""
     from meterbook.books.prices.catalogue_store import BYTES_MAX, download, store_catalogue
     from meterbook.cli.output import count, print_json, printable
     from meterbook.core.scope import SERVICE
-    from meterbook.core.system.settings import load_settings
     from meterbook.core.times import now_ms
+    from meterbook.server.api.admin_routes import update_catalogue
 
-    if from_ is None or "://" in from_:
-        content = download(from_ or load_settings(data=data).catalogue_url)
+    if from_ is None:
+        result = api.call(update_catalogue)
+    elif api.to:
+        raise BadInput("--from: cannot be given with --to; a server fetches its own catalogue_url")
     else:
-        with Path(from_).open("rb") as file:
-            content = file.read(BYTES_MAX + 1)
-    with books(data, database) as db:
-        result = store_catalogue(db, SERVICE, content, now_ms())
+        if "://" in from_:
+            content = download(from_)
+        else:
+            with Path(from_).open("rb") as file:
+                content = file.read(BYTES_MAX + 1)
+        result = store_catalogue(api.here.db, SERVICE, content, now_ms())
     if json:
         print_json(result)
     elif result.changed:
@@ -95,7 +96,9 @@ def update(
 
 
 @app.command()
+@routed(begins=True)
 def catalogue(
+    api: Api,
     multiplier: Annotated[str | None, text("DECIMAL", "A markup: 1.1 adds a tenth.")] = None,
     exchange_rate: Annotated[
         str | None, text("DECIMAL", "What one US dollar costs in the books' currency.")
@@ -103,30 +106,22 @@ def catalogue(
     provider: Annotated[
         str | None, text("NAME", "Set --multiplier for this provider alone.")
     ] = None,
-    data: Data = None,
-    database: Database = None,
 ) -> None:
     """Show or set the catalogue's markup and exchange rate."""
     from msgspec import to_builtins
 
-    from meterbook.books.prices.catalogue_terms import (
-        CatalogueTerms,
-        catalogue_terms,
-        set_catalogue_terms,
-    )
-    from meterbook.core.scope import SERVICE
+    from meterbook.server.api.admin_routes import get_catalogue_terms, set_catalogue_terms
 
     if provider and not multiplier:
         raise BadInput("--provider: needs --multiplier")
-    with books(data, database) as db:
-        terms = catalogue_terms(db, SERVICE)
-        wanted = to_builtins(terms)
-        if multiplier:
-            target = wanted["providers"].setdefault(provider, {}) if provider else wanted
-            target["multiplier"] = multiplier
-        wanted["exchange_rate"] = exchange_rate or terms.exchange_rate
-        if multiplier or exchange_rate:
-            terms = set_catalogue_terms(db, SERVICE, checked(CatalogueTerms, **wanted))
+    terms = api.call(get_catalogue_terms)
+    wanted = to_builtins(terms)
+    if multiplier:
+        target = wanted["providers"].setdefault(provider, {}) if provider else wanted
+        target["multiplier"] = multiplier
+    wanted["exchange_rate"] = exchange_rate or terms.exchange_rate
+    if multiplier or exchange_rate:
+        terms = api.call(set_catalogue_terms, **wanted)
     print(f"Multiplier: {terms.multiplier}\nExchange rate: {terms.exchange_rate or 'none'}")
     for name, each in (terms.providers or {}).items():
         print(f"Multiplier for {name}: {each.multiplier}")

@@ -4,16 +4,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from meterbook.cli.api import Api, routed
 from meterbook.cli.options import (
-    Data,
-    Database,
     End,
     Json,
     Org,
     Reason,
     Start,
-    books,
-    checked,
     text,
 )
 
@@ -26,7 +23,9 @@ def add_commands(app: typer.Typer) -> None:
     app.command("reprice", help="Price a range again, by corrections. Shows a preview.")(_run)
 
 
+@routed()
 def _run(
+    api: Api,
     context: typer.Context,
     org: Org = None,
     start: Start = None,
@@ -35,32 +34,16 @@ def _run(
     commit: Annotated[bool, typer.Option("--commit", help="Book it.")] = False,
     reason: Reason = None,
     json: Json = False,
-    data: Data = None,
-    database: Database = None,
 ) -> None:
     from meterbook.books.admin import repricing
     from meterbook.cli.output import print_json
-    from meterbook.core.scope import SERVICE
-    from meterbook.core.times import now_ms
+    from meterbook.server.api.admin_routes import reprice_range, settle_unpriced
 
-    step = repricing.settle_unpriced if context.info_name == "settle" else repricing.reprice_range
-    request = checked(
-        repricing.PricingRequest,
-        org_id=org,
-        start=start,
-        end=end,
-        model=model,
-        commit=commit,
-        reason=reason,
+    step = settle_unpriced if context.info_name == "settle" else reprice_range
+    results = api.steps(
+        step, org_id=org, start=start, end=end, model=model, commit=commit, reason=reason
     )
-    parts = []
-    with books(data, database) as db:
-        while True:
-            result = step(db, SERVICE, request, now_ms)
-            parts += result.models
-            request.cursor = result.next_cursor
-            if request.cursor is None:
-                break
+    parts = [part for result in results for part in result.models]
     (print_json if json else _print_result)(repricing.summarize(commit, parts, None))
 
 

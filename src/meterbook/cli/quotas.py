@@ -2,21 +2,15 @@
 
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
-from meterbook.cli.options import Data, Database, Json, Limit, Org, Token, books, text
-from meterbook.core.errors import BadInput
+from meterbook.cli.api import Api, routed
+from meterbook.cli.options import Data, Database, Json, Limit, Org, To, text
 
 if TYPE_CHECKING:
     from meterbook.books.quotas.snapshots import Snapshot
     from meterbook.books.quotas.state import Window
-    from meterbook.core.paging import Page, Paging
+    from meterbook.core.paging import Page
 
 _NAMED_BY_LENGTH = ("primary", "secondary", "five_hour", "seven_day", "unified-5h", "unified-7d")
-
-To = Annotated[
-    str | None, typer.Option("--to", envvar="METERBOOK_TO", metavar="URL", help="Ask this server.")
-]
 
 
 def statusline(
@@ -39,42 +33,23 @@ def statusline(
     print_line(to, token, org, data, database)
 
 
+@routed(begins=True)
 def quotas(
-    to: To = None,
-    token: Token = None,
+    api: Api,
     org: Org = None,
     limit: Limit = 1_000,
     json: Json = False,
-    data: Data = None,
-    database: Database = None,
 ) -> None:
     """Show how much of each plan and upstream is used."""
-    from meterbook.books.quotas.snapshots import Snapshot, latest_quotas
-    from meterbook.cli.output import collect, print_json
+    from meterbook.cli.output import print_json
     from meterbook.cli.status_files import StatusFiles
     from meterbook.cli.status_refresh import catch_up, store_limits
-    from meterbook.core.paging import Page
-    from meterbook.core.scope import SERVICE
-    from meterbook.core.system.settings import load_settings
+    from meterbook.server.api.admin_routes import list_quotas
 
-    def ask(paging: "Paging") -> "Page[Snapshot]":
-        from urllib.parse import urlencode
-
-        from meterbook.ops.importing.destinations import Remote
-
-        given = {"org_id": org, "limit": paging.limit, "cursor": paging.cursor}
-        path = f"/v1/quotas?{urlencode({name: value for name, value in given.items() if value})}"
-        return Remote(to or "", token or "").call(path, None, Page[Snapshot])
-
-    if to and not token:
-        raise BadInput("--token: is required with --to")
-    if to:
-        page = collect(ask, limit)
-    else:
-        with books(data, database) as db:
-            catch_up(db, settings := load_settings(data=data, database=database), org)
-            store_limits(db, StatusFiles(settings, org))
-            page = collect(lambda paging: latest_quotas(db, SERVICE, org, paging), limit)
+    if not api.to:
+        catch_up(api.here.db, api.settings, org)
+        store_limits(api.here.db, StatusFiles(api.settings, org))
+    page = api.collect(list_quotas, limit, org_id=org)
     (print_json if json else _print_quotas)(page)
 
 

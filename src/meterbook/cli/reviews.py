@@ -4,16 +4,13 @@ from typing import Annotated
 
 import typer
 
+from meterbook.cli.api import Api, routed
 from meterbook.cli.options import (
-    Data,
-    Database,
     Json,
     Limit,
     New,
     Org,
     Reason,
-    books,
-    checked,
     group,
     text,
 )
@@ -23,20 +20,18 @@ app = group("Executions whose owner is in doubt.")
 
 
 @app.command("list")
+@routed()
 def list_(
+    api: Api,
     org: Org = None,
     limit: Limit = 100,
     json: Json = False,
-    data: Data = None,
-    database: Database = None,
 ) -> None:
     """Show the open reviews, oldest first."""
-    from meterbook.books.admin.reviews import list_reviews
-    from meterbook.cli.output import amount, collect, print_page
-    from meterbook.core.scope import SERVICE
+    from meterbook.cli.output import amount, print_page
+    from meterbook.server.api.admin_routes import list_reviews
 
-    with books(data, database) as db:
-        page = collect(lambda paging: list_reviews(db, SERVICE, org, paging), limit)
+    page = api.collect(list_reviews, limit, org_id=org)
     print_page(
         page,
         json,
@@ -50,7 +45,9 @@ def list_(
 
 
 @app.command()
+@routed()
 def resolve(
+    api: Api,
     event_id: Annotated[str, typer.Argument(help="As `reviews list` shows it.")],
     to_account: Annotated[str | None, text("ID", "Bill this account.")] = None,
     to_org: Annotated[bool, typer.Option("--to-org", help="Bill the org.")] = False,
@@ -58,15 +55,10 @@ def resolve(
     org: Org = None,
     reason: Reason = None,
     new: New = False,
-    data: Data = None,
-    database: Database = None,
 ) -> None:
     """Decide who pays for an execution. Money moves by corrections."""
-    from meterbook.books.admin.reviews import Resolution, resolve_review
     from meterbook.cli.output import account, amount, printable
-    from meterbook.core.scope import SERVICE
-    from meterbook.core.times import now_ms
-    from meterbook.ops.printed_ids import with_whole_ids
+    from meterbook.server.api.admin_routes import resolve_review
 
     chosen = [
         to
@@ -75,36 +67,24 @@ def resolve(
     ]
     if len(chosen) != 1:
         raise BadInput("give one of --to-account, --to-org and --dismiss")
-    decision = checked(
-        Resolution,
-        event_id=event_id,
-        to=chosen[0],
-        org_id=org,
-        account_id=to_account,
-        reason=reason,
+    payer = api.id(org, "account", to_account, new, introduces=True)
+    item = api.call(
+        resolve_review, event_id=event_id, to=chosen[0], org_id=org, account_id=payer, reason=reason
     )
-    with books(data, database) as db:
-        decision = with_whole_ids(db, org, decision, new, introduces=True)
-        item = resolve_review(db, SERVICE, decision, now_ms)
     billed = f"Billed {amount(item.amount_micros)} to {account(item.billed_account_id)}."
     print("Dismissed." if dismiss else printable(billed))
 
 
 @app.command()
+@routed()
 def rejudge(
+    api: Api,
     key: Annotated[str, typer.Argument(help="The key's id.")],
     org: Org = None,
-    data: Data = None,
-    database: Database = None,
 ) -> None:
     """Judge a key's open reviews again. Use it after its control events have arrived."""
-    from meterbook.books.admin.reviews import RejudgeRequest, rejudge_key
     from meterbook.cli.output import count
-    from meterbook.core.scope import SERVICE
-    from meterbook.core.times import now_ms
-    from meterbook.ops.printed_ids import with_whole_ids
+    from meterbook.server.api.admin_routes import rejudge_key
 
-    request = checked(RejudgeRequest, key=key, org_id=org)
-    with books(data, database) as db:
-        result = rejudge_key(db, SERVICE, with_whole_ids(db, org, request), now_ms)
+    result = api.call(rejudge_key, key=api.id(org, "key", key), org_id=org)
     print(f"Closed {count(result.closed, 'review')}; {result.still_open:,} still open.")

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from meterbook.cli.options import Data, Database, Json, Month, Org, books, checked, pairs, text
+from meterbook.cli.api import Api, routed
+from meterbook.cli.options import Json, Month, Org, text
 from meterbook.core.errors import BadInput
 
 if TYPE_CHECKING:
@@ -15,17 +16,17 @@ if TYPE_CHECKING:
 _KINDS = {"other_month": "for", "topup": "top-ups", "adjustment": "adjustments"}
 
 
-def close(month: Month, org: Org = None, data: Data = None, database: Database = None) -> None:
+@routed()
+def close(
+    api: Api,
+    month: Month,
+    org: Org = None,
+) -> None:
     """Make the statements final, up to this month. It cannot be undone."""
-    from meterbook.books.admin.closing import CloseRequest, close_month
-    from meterbook.books.projector.worker import project_all
-    from meterbook.core.scope import SERVICE
-    from meterbook.core.times import now_ms
+    from meterbook.server.api.month_end_routes import close_month
 
-    request = checked(CloseRequest, month=month, org_id=org)
-    with books(data, database) as db:
-        project_all(db, now_ms)
-        closed = close_month(db, SERVICE, request, now_ms)
+    api.catch_up()
+    closed = api.call(close_month, month=month, org_id=org)
     if closed.changed:
         print(
             f"Closed {month} and the months before it. What is booked for them now goes on the "
@@ -35,7 +36,9 @@ def close(month: Month, org: Org = None, data: Data = None, database: Database =
         print(f"{month} was closed on {closed.closed_at:%Y-%m-%d}.")
 
 
+@routed()
 def statement(
+    api: Api,
     month: Month,
     by: Annotated[str, typer.Option(help="account, team, project or tag.NAME.")] = "account",
     basis: Annotated[
@@ -48,38 +51,29 @@ def statement(
     org: Org = None,
     csv: Annotated[bool, typer.Option("--csv", help="Write CSV.")] = False,
     json: Json = False,
-    data: Data = None,
-    database: Database = None,
 ) -> None:
     """Show a month's spend and balances."""
-    from meterbook.core.scope import SERVICE
-    from meterbook.core.times import now_ms
-    from meterbook.ops.printed_ids import with_whole_ids
-    from meterbook.reports.exports.formats import stream_json
-    from meterbook.reports.exports.sheets import export_statement
-    from meterbook.reports.stats import statement as statements
-    from meterbook.reports.stats.parties import StatementSelection
+    from meterbook.reports.stats.statement import Statement
+    from meterbook.server.api.file_routes import get_statement
+    from meterbook.transport.remote import decoded
 
     if csv and json:
         raise BadInput("give only one of --csv and --json")
-    selection = checked(
-        StatementSelection,
+    chunks = api.call(
+        get_statement,
         month=month,
         by=by,
         org_id=org,
         basis=basis,
-        account=account,
-        team=team,
-        filters=pairs("--where", where),
-    )
-    with books(data, database) as db:
-        answer = statements.statement(db, db, SERVICE, with_whole_ids(db, org, selection), now_ms())
-    if csv:
-        sys.stdout.buffer.writelines(export_statement(answer).chunks)
-    elif json:
-        sys.stdout.buffer.writelines(chain(stream_json(answer, "lines").chunks, [b"\n"]))
+        account=api.id(org, "account", account),
+        team=api.id(org, "team", team),
+        filters=api.filters(org, where),
+        format="csv" if csv else "json",
+    ).chunks
+    if csv or json:
+        sys.stdout.buffer.writelines(chain(chunks, [b"\n"] * json))
     else:
-        _print_statement(answer)
+        _print_statement(decoded(chunks, Statement))
 
 
 def _print_statement(answer: "Statement") -> None:

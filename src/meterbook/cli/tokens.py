@@ -5,15 +5,13 @@ from typing import Annotated, Literal
 
 import typer
 
+from meterbook.cli.api import Api, routed
 from meterbook.cli.options import (
     AnyOrg,
-    Data,
-    Database,
     Json,
     Limit,
     New,
     Org,
-    books,
     checked,
     group,
     text,
@@ -28,7 +26,9 @@ app = group("Tokens for the API, and links to the dashboard.")
 
 
 @app.command()
+@routed(begins=True)
 def create(
+    api: Api,
     role: Annotated[
         Literal["service", "admin", "viewer", "ingest", "proxy", "user"],
         typer.Option(help="What it may do."),
@@ -40,22 +40,14 @@ def create(
     label: Annotated[str | None, text("TEXT", "To know it by later.")] = None,
     new: New = False,
     json: Json = False,
-    data: Data = None,
-    database: Database = None,
 ) -> None:
     """Make a token, and print it this once."""
-    from meterbook.books.access.tokens import TokenRequest, create_token
     from meterbook.cli.output import print_json
-    from meterbook.core.scope import SERVICE
-    from meterbook.core.times import now_ms
-    from meterbook.ops.printed_ids import with_whole_ids
+    from meterbook.server.api.admin_routes import create_token
 
-    request = checked(
-        TokenRequest, role=role, org_id=org, account_id=account, key=key, team=team, label=label
+    made = api.call(
+        create_token, role=role, label=label, **_holder(api, org, account, key, team, new)
     )
-    with books(data, database) as db:
-        request = with_whole_ids(db, org, request, new, introduces=True)
-        made = create_token(db, SERVICE, request, now_ms())
     if json:
         print_json(made)
     else:
@@ -64,7 +56,9 @@ def create(
 
 
 @app.command()
+@routed()
 def link(
+    api: Api,
     role: Annotated[
         Literal["service", "admin", "viewer", "user"], typer.Option(help="Who it signs in as.")
     ] = "service",
@@ -76,41 +70,36 @@ def link(
         str | None, text("ADDRESS", "The dashboard's. Default: the running server's.")
     ] = None,
     new: New = False,
-    data: Data = None,
-    database: Database = None,
 ) -> None:
     """Print a link that signs in to the dashboard. It works once, within 15 minutes."""
     from meterbook.books.access.sessions import create_link
     from meterbook.books.access.tokens import TokenRequest
-    from meterbook.core.system.settings import load_settings
+    from meterbook.core.errors import BadInput
     from meterbook.core.times import now_ms
-    from meterbook.ops.printed_ids import with_whole_ids
     from meterbook.transport.listening import dashboard_url
 
-    request = checked(TokenRequest, role=role, org_id=org, account_id=account, key=key, team=team)
-    url = url or dashboard_url(load_settings(data=data))
+    if api.to:
+        raise BadInput("a link is made beside the books; from here, sign in with a token")
+    request = checked(TokenRequest, role=role, **_holder(api, org, account, key, team, new))
+    address = (url or dashboard_url(api.settings)).rstrip("/")
+    print(address + create_link(api.here.db, request, now_ms()))
     if role == "service":
         print("This link gives every right, in every org. For less, see --role.", file=sys.stderr)
-    with books(data, database) as db:
-        request = with_whole_ids(db, org, request, new, introduces=True)
-        print(url.rstrip("/") + create_link(db, request, now_ms()))
 
 
 @app.command("list")
+@routed()
 def list_(
+    api: Api,
     org: AnyOrg = None,
     limit: Limit = 1_000,
     json: Json = False,
-    data: Data = None,
-    database: Database = None,
 ) -> None:
     """Show the tokens, without their secrets."""
-    from meterbook.books.access.tokens import list_tokens
-    from meterbook.cli.output import collect, print_page
-    from meterbook.core.scope import SERVICE
+    from meterbook.cli.output import print_page
+    from meterbook.server.api.admin_routes import list_tokens
 
-    with books(data, database) as db:
-        page = collect(lambda paging: list_tokens(db, SERVICE, org, paging), limit)
+    page = api.collect(list_tokens, limit, org_id=org)
     print_page(
         page,
         json,
@@ -130,15 +119,24 @@ def list_(
 
 
 @app.command()
+@routed()
 def revoke(
+    api: Api,
     token_id: Annotated[str, typer.Argument(help="As `tokens list` shows it.")],
-    data: Data = None,
-    database: Database = None,
 ) -> None:
     """Revoke a token, at once and on every node."""
-    from meterbook.books.access.tokens import revoke_token
-    from meterbook.core.scope import SERVICE
+    from meterbook.server.api.admin_routes import revoke_token
 
-    with books(data, database) as db:
-        revoke_token(db, SERVICE, token_id)
+    api.call(revoke_token, token_id)
     print(f"Revoked {token_id}.")
+
+
+def _holder(
+    api: Api, org: str | None, account: str | None, key: str | None, team: str | None, new: bool
+) -> dict[str, str | None]:
+    return {
+        "org_id": org,
+        "account_id": api.id(org, "account", account, new, introduces=True),
+        "key": api.id(org, "key", key, new, introduces=True),
+        "team": api.id(org, "team", team, new),
+    }

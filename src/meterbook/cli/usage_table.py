@@ -71,13 +71,15 @@ def print_summary(db: Database, org_id: str) -> None:
 def print_rows(answer: Analysis, by: Sequence[str]) -> None:
     """The answer must have been asked for with its plans apart."""
     titles, lines = _lines(answer, by)
+    totals: Any = answer.totals
     lines.append((["Total", *[""] * (len(titles) - 1)], [answer.totals]))
     labels = [titles, *(each for each, _ in lines)]
     widths = [max(map(width_of, column)) for column in zip(*labels, strict=True)]
     money = _money_columns(answer, [figures for _, figures in lines])
     for tokens, show in _LAYOUTS:
         columns = {"Requests": [f"{_sum(figures, 'requests'):,}" for _, figures in lines]}
-        for title, names in tokens.items():
+        # A user's token may be shown money only.
+        for title, names in tokens.items() if isinstance(totals.input_tokens, int) else ():
             if not title.startswith("Cache") or _sum([answer.totals], *names):
                 columns[title] = [show(_sum(figures, *names)) for _, figures in lines]
         columns |= money
@@ -92,7 +94,7 @@ def print_rows(answer: Analysis, by: Sequence[str]) -> None:
 
 
 def _sum(figures: Sequence[Any], *names: str) -> int:
-    return sum(getattr(each, name) for each in figures for name in names)
+    return sum(getattr(each, name) or 0 for each in figures for name in names)
 
 
 def _lines(answer: Analysis, by: Sequence[str]) -> tuple[list[str], list[Line]]:

@@ -25,6 +25,10 @@ from meterbook.storage.schema import (
 )
 
 
+class NoBooks(NotFound):
+    pass
+
+
 @contextmanager
 def open_books(settings: Settings, may_begin: bool = True) -> Iterator[Database]:
     """Where there are no books yet, make them if `may_begin` is true, and otherwise fail."""
@@ -33,14 +37,14 @@ def open_books(settings: Settings, may_begin: bool = True) -> Iterator[Database]
     if settings.currency and not re.fullmatch("[A-Za-z]{3}", settings.currency):
         raise BadInput("currency: must be a three-letter code such as USD")
     if not (may_begin or settings.database or settings.sqlite_path.exists()):
-        raise NotFound(f"there are no books in {settings.folder}; give --data or --database")
+        raise NoBooks(f"there are no books in {settings.folder}; give --data or --database")
     settings.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with closing(database_of(settings)) as db:
         upgrade(db)
         with db.read() as tx:
             is_new = tx.row(select(installation)) is None
         if is_new and not may_begin:
-            raise NotFound("there are no books in that database")
+            raise NoBooks("there are no books in that database")
         if is_new:
             _begin(db, settings)
         _refuse_other_settings(db, settings)

@@ -1,14 +1,15 @@
 """The one HTTP client, apart from aiohttp in the proxy's event loop."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Generator, Mapping
 from contextlib import closing, nullcontext, suppress
 from ipaddress import ip_address
+from itertools import islice
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urljoin
 from urllib.request import getproxies, proxy_bypass
 
-from urllib3 import PoolManager, ProxyManager, make_headers
+from urllib3 import PoolManager, ProxyManager, Timeout, make_headers
 from urllib3.exceptions import HTTPError, LocationValueError
 from urllib3.util import Url, parse_url
 
@@ -16,6 +17,7 @@ from meterbook.core.errors import BadInput, Unavailable
 from meterbook.core.text import describe
 
 _ANSWER_BYTES_MAX = 64 * 2**20
+_CHUNK_BYTES = 2**16
 _AS_IT_COMES: dict[str, Any] = {"retries": False, "redirect": False, "preload_content": False}
 # Its warnings quote the address, and a webhook's address is a secret.
 logging.getLogger("urllib3").setLevel(logging.ERROR)
@@ -24,6 +26,13 @@ logging.getLogger("urllib3").setLevel(logging.ERROR)
 class Answer(NamedTuple):
     status: int
     body: bytes
+
+
+class Streamed(NamedTuple):
+    status: int
+    media_type: str
+    moved_to: str | None
+    chunks: Generator[bytes]
 
 
 def fetch(
@@ -38,25 +47,47 @@ def fetch(
 
     `direct` holds a caller's own connections, which are kept and go through no HTTP proxy.
     """
-    sent = {"Content-Type": "application/json", "User-Agent": "meterbook", **headers}
-    try:
-        if (address := parse_url(url)).scheme not in ("http", "https") or not address.host:
-            raise LocationValueError
-        with nullcontext(direct) if direct else _way_to(address) as pool:
-            method = "GET" if body is None else "POST"
-            answer = pool.request(method, url, body, headers=sent, timeout=seconds, **_AS_IT_COMES)
-            with closing(answer):
-                content = answer.read(_ANSWER_BYTES_MAX, decode_content=False)
-    except LocationValueError:
-        raise BadInput("the address, and any HTTP proxy's, must be an http or https URL") from None
-    except HTTPError as error:
-        cause = error.__cause__ or error
-        raise Unavailable(f"{address.netloc} cannot be reached: {describe(cause)}") from cause
-    except ValueError:
-        raise BadInput("the key or token cannot be sent in a header") from None
-    if redirects and (moved := answer.get_redirect_location()):
-        return fetch(urljoin(url, moved), headers, body, seconds, direct, redirects - 1)
+    answer = stream("GET" if body is None else "POST", url, headers, body, seconds, direct)
+    with closing(answer.chunks):
+        content = b"".join(islice(answer.chunks, _ANSWER_BYTES_MAX // _CHUNK_BYTES))
+    if redirects and answer.moved_to:
+        return fetch(urljoin(url, answer.moved_to), headers, body, seconds, direct, redirects - 1)
     return Answer(answer.status, content)
+
+
+def stream(
+    method: str,
+    url: str,
+    headers: Mapping[str, str],
+    body: bytes | None,
+    seconds: float | Timeout,
+    direct: PoolManager | None,
+) -> Streamed:
+    """Return once the answer has begun. If it is cut short, reading it raises."""
+    sent = {"Content-Type": "application/json", "User-Agent": "meterbook", **headers}
+
+    def parts() -> Generator[Any]:
+        try:
+            if (address := parse_url(url)).scheme not in ("http", "https") or not address.host:
+                raise LocationValueError
+            with nullcontext(direct) if direct else _way_to(address) as pool:
+                got = pool.request(method, url, body, headers=sent, timeout=seconds, **_AS_IT_COMES)
+                with closing(got):
+                    media_type = got.headers.get("content-type", "")
+                    yield got.status, media_type, got.get_redirect_location()
+                    while chunk := got.read(_CHUNK_BYTES, decode_content=False):
+                        yield chunk
+        except LocationValueError:
+            problem = "the address, and any HTTP proxy's, must be an http or https URL"
+            raise BadInput(problem) from None
+        except HTTPError as error:
+            cause = error.__cause__ or error
+            raise Unavailable(f"{address.netloc} cannot be reached: {describe(cause)}") from cause
+        except ValueError:
+            raise BadInput("the key or token cannot be sent in a header") from None
+
+    status, media_type, moved_to = next(chunks := parts())
+    return Streamed(status, media_type, moved_to or None, chunks)
 
 
 def _way_to(address: Url) -> PoolManager:

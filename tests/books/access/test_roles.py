@@ -39,7 +39,7 @@ NEEDED = {
     "/v1/quotas/history": {"upstream": "u"},
 }
 OF_THE_CALLER = ("/ui/viewer", "/ui/refusals")
-SENDING = (":batch", "/litellm", "/traces")
+SENDING = (":batch", "/litellm", "/traces", "/logs")
 OWN_KEYS = {
     "GET /v1/keys",
     "GET /v1/holds",
@@ -108,7 +108,7 @@ def test_each_role_against_every_route(books):
         for route in admins
         if route.startswith("GET ") and route not in INGEST_MAY and "/usage/" not in route
     }
-    assert allowed(books.as_("viewer")) == reads - {
+    assert allowed(books.as_("viewer")) - {"POST /ui/names"} == reads - {
         "GET /v1/tokens",
         "GET /v1/sign-ins",
         "GET /v1/channels",
@@ -122,6 +122,10 @@ def test_an_admin_cannot_reach_another_org_by_any_route(books):
     bodies = {
         "/v1/ledger/entries": {"entry_id": "e", "kind": "topup", "amount_micros": 1, **ANA},
         "/v1/tokens": {"role": "admin"},
+        "/ui/bills": {"lines": [], "currency": "", "places": 2},
+        "/ui/keys/staff": {"people": []},
+        "/v1/accounts/erase": ANA,
+        "/ui/names": {"kind": "account", "texts": ["ana"]},
         "/v1/reviews/resolve": {"event_id": "e", "to": "org"},
         "/v1/keys/assign": {"key": "k", "effective_from": "2026-01-01", **ANA},
         "/v1/diagnostics/confirm-lost": {"source_id": "s", "seqs": [1]},

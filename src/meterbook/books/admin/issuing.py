@@ -1,7 +1,6 @@
 """Issues keys for the proxy, and edits, rotates and revokes them. Only their digests are stored."""
 
 import secrets
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
@@ -134,7 +133,6 @@ def issue_for_staff(
     each: KeySettings,
     clock: Clock,
     are_new: bool = False,
-    before_commit: Callable[[], object] = lambda: None,
 ) -> StaffKeys:
     """Store their names and teams, and issue a key to each who has none in force. All or none."""
     org_id = scope.administered(each.org_id)
@@ -159,7 +157,6 @@ def issue_for_staff(
             if owner not in have and owner not in gone
         ]
         check_room(tx, org_id)
-        before_commit()
     return StaffKeys(made, [owner for owner in people if owner in gone])
 
 

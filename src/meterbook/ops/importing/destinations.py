@@ -2,19 +2,16 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeVar
 from urllib.parse import quote
 
 import msgspec
 from sqlalchemy import select
-from urllib3 import PoolManager
 
 from meterbook.books.admin.undoing import Undone, UndoRequest, undo_import
 from meterbook.books.projector.worker import project_all
-from meterbook.core.errors import Conflict, NotFound, Unavailable
+from meterbook.core.errors import Conflict, Unavailable
 from meterbook.core.events.event import UsageEvent
 from meterbook.core.scope import SERVICE
-from meterbook.core.text import clean_message
 from meterbook.core.times import Clock
 from meterbook.ingest.collector.ingest import ingest
 from meterbook.ingest.sources.fields import derived_id
@@ -23,12 +20,10 @@ from meterbook.ops.pipeline.folding import fold_all
 from meterbook.storage.database import Database
 from meterbook.storage.event_queue import is_projected
 from meterbook.storage.schema import installation
-from meterbook.transport.fetching import fetch
+from meterbook.transport import remote
 from meterbook.transport.outbox.collector import HttpCollector
 from meterbook.transport.outbox.event_queue import Limits
 from meterbook.transport.outbox.outbox import Outbox
-
-Answer = TypeVar("Answer")
 
 
 class Books:
@@ -63,28 +58,14 @@ class Books:
             return is_projected(tx, org_id, event_id) is None
 
 
-class Remote:
-    """The routes of a server that commands call with `--to`."""
-
-    def __init__(self, url: str, token: str) -> None:
-        self._url, self._headers = url.rstrip("/"), {"Authorization": f"Bearer {token}"}
+class Remote(remote.Remote):
+    """The routes of a server that an import calls."""
 
     def describe(self, description: Description) -> Findings:
         return self.call("/v1/imports/describe", description, Findings)
 
     def undo(self, import_id: str, request: UndoRequest) -> Undone:
         return self.call(f"/v1/imports/{quote(import_id, '')}/undo", request, Undone)
-
-    def call(self, path: str, body: object, answer_type: type[Answer]) -> Answer:
-        content = msgspec.json.encode(body) if body else None
-        status, answer = fetch(self._url + path, self._headers, content, direct=PoolManager())
-        try:
-            if status == 200:
-                return msgspec.json.decode(answer, type=answer_type)
-            cause = clean_message(str(msgspec.json.decode(answer)["message"]))
-        except (msgspec.DecodeError, KeyError, TypeError):
-            cause = "is --to the address of a Meterbook server?"
-        raise (NotFound if status == 404 else Unavailable)(f"the server answered {status}: {cause}")
 
 
 class Server(Remote):

@@ -1,18 +1,13 @@
 """The routes that administer the books."""
 
-from typing import Literal
-
-from msgspec import Struct
-
 from meterbook.books.access import tokens
 from meterbook.books.admin import assigning, entries, repricing, reviews, setting_back
-from meterbook.books.owners import directory, names
+from meterbook.books.owners import directory
 from meterbook.books.prices import catalogue_terms, operator_prices
 from meterbook.books.prices.catalogue_update import CatalogueUpdate
 from meterbook.books.quotas import snapshots
 from meterbook.core.paging import Page
 from meterbook.core.scope import READERS
-from meterbook.core.text import Id, Name
 from meterbook.ingest.collector import dead_letters
 from meterbook.ops import keys
 from meterbook.reports.stats.query import RangeSelection, When, make_query
@@ -32,12 +27,6 @@ class QuotaListing(OrgListing, kw_only=True):
 
 class PriceListing(Listing, kw_only=True):
     model: str | None = None
-
-
-class Typed(Struct, kw_only=True):
-    kind: Literal["account", "team", "key", "upstream", "provider", "project"]
-    text: Id
-    org_id: Name | None = None
 
 
 @router.route("POST", "/v1/ledger/entries", "admin")
@@ -165,14 +154,6 @@ def change_directory(context: Context, body: directory.Changes) -> directory.Cha
 def list_directory(context: Context, params: OrgListing) -> Page[directory.DirectoryEntry]:
     """Display names and teams, those of deleted things included."""
     return directory.list_directory(context.db, context.scope, params.org_id, params.paging)
-
-
-@router.route("GET", "/ui/names", "admin", "viewer")
-def match_name(context: Context, params: Typed) -> names.Match:
-    """Whom some typed text means, or the known names nearest to it."""
-    org_id = context.scope.viewed(params.org_id)
-    with context.db.read() as tx:
-        return names.Names(tx, org_id, params.kind).match(params.text)
 
 
 @router.route("POST", "/v1/quotas", "admin")

@@ -7,15 +7,11 @@ from typing import Any
 import anyio
 from starlette.requests import Request
 
-from meterbook.core.errors import BadInput, Unavailable
+from meterbook.core.errors import Unavailable
 from meterbook.core.events.batch import BATCH_BYTES_MAX
+from meterbook.server.api.inputs import too_large
 
 BODY_BYTES_HELD_MAX = 8 * BATCH_BYTES_MAX
-
-
-def too_large(bytes_max: int, when: str = "") -> BadInput:
-    limit = f"{bytes_max // 2**20} MiB" if bytes_max >= 2**20 else f"{bytes_max:,} bytes"
-    return BadInput(f"the body is larger than {limit}{when}", "BATCH_TOO_LARGE")
 
 
 class Bodies:

@@ -19,6 +19,7 @@ from meterbook.server.api import (
     file_routes,
     ingest_routes,
     month_end_routes,
+    name_routes,
     pages,
     proxy_routes,
     read_routes,
@@ -51,6 +52,7 @@ ROUTES = [
         admin_routes,
         month_end_routes,
         control_routes,
+        name_routes,
         proxy_routes,
         ui_routes,
     )

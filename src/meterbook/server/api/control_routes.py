@@ -1,10 +1,13 @@
 """The routes for keys, budgets, holds, alerts, sign-ins and the audit trail."""
 
-from msgspec import Struct, structs
+from typing import Annotated
+
+from msgspec import Meta, Struct, structs
 
 from meterbook.books.access import sessions
 from meterbook.books.admin import budgets, issuing, offboarding
 from meterbook.books.admin import holds as releasing
+from meterbook.books.owners.directory import CHANGES_MAX, Change, check_change
 from meterbook.core.budgets.budget import Micros
 from meterbook.core.errors import Forbidden
 from meterbook.core.paging import Page
@@ -34,6 +37,11 @@ class StaffOptions(InOrg):
     new: bool = False
 
 
+class Staff(issuing.KeySettings, kw_only=True):
+    people: Annotated[list[Change], Meta(max_length=CHANGES_MAX)]
+    new: bool = False
+
+
 class RotationOptions(InOrg):
     overlap: Duration | None = None
 
@@ -53,15 +61,19 @@ def issue_key(context: Context, body: issuing.KeyRequest) -> issuing.NewKey:
 @router.route("POST", "/v1/keys/staff", "admin", documented_body=str)
 def issue_keys_for_staff(context: Context, params: StaffOptions, body: bytes) -> issuing.StaffKeys:
     """Issue a key to each person in a staff file who has none. The body is the file."""
-    each = issuing.KeySettings(
-        org_id=context.scope.org(params.org_id),
-        expires_at=params.expires_at,
-        cap_micros=params.cap_micros,
-    )
+    context.scope.administered(params.org_id)
     with as_file(body, "staff") as path:
-        staff = read_directory_file(path)
+        staff = Staff(people=read_directory_file(path), **structs.asdict(params))
+    return issue_keys_for_people(context, staff)
+
+
+@router.route("POST", "/ui/keys/staff", "admin")
+def issue_keys_for_people(context: Context, body: Staff) -> issuing.StaffKeys:
+    """The same for a file that a command has read, with any terms."""
+    for index, person in enumerate(body.people):
+        check_change(f"people[{index}].", person)
     return issuing.issue_for_staff(
-        context.db, context.scope, staff, each, context.node.clock, params.new
+        context.db, context.scope, body.people, body, context.node.clock, body.new
     )
 
 

@@ -1,5 +1,6 @@
 """The routes that can answer with a file."""
 
+from collections.abc import Callable
 from typing import Literal, get_args
 
 from meterbook.core.scope import READERS, Kind
@@ -33,16 +34,16 @@ def get_prometheus(context: Context, params: prometheus.ScrapeSelection) -> File
     return prometheus.scrape(context.reader, context.scope, params, context.now_ms)
 
 
-def _add_export_route(prefix: str, what: sheets.What, days_max: int | None) -> None:
+def _add_export_route(prefix: str, what: sheets.What, days_max: int | None) -> Callable[..., File]:
     def export(context: Context, params: sheets.ExportSelection) -> File:
         """A download. Under /v1, it covers at most 366 days."""
         return sheets.export(context.reader, context.scope, what, params, context.now_ms, days_max)
 
     export.__name__ = f"export_{what}" + "_of_any_range" * (not days_max)
     roles: tuple[Kind, ...] = READERS if what in ("executions", "focus") else (*READERS, "user")
-    router.route("GET", f"{prefix}/exports/{what}", *roles, files=get_args(Format))(export)
+    return router.route("GET", f"{prefix}/exports/{what}", *roles, files=get_args(Format))(export)
 
 
 for _what in get_args(sheets.What):
     _add_export_route("/v1", _what, EXPORT_DAYS_MAX)
-    _add_export_route("/ui", _what, None)
+EXPORTS = {what: _add_export_route("/ui", what, None) for what in get_args(sheets.What)}

@@ -20,7 +20,6 @@ from meterbook.core.paging import PAGE_SIZE, Limit, Paging
 from meterbook.core.tags import is_tag
 from meterbook.core.text import check_storable
 from meterbook.reports.stats.query import NAMES
-from meterbook.server.api.admission import too_large
 
 
 class Listing(Struct, kw_only=True):
@@ -83,6 +82,11 @@ def read_body(body: bytes, encoding: str, body_type: Any, bytes_max: int) -> Any
         raise BadInput(explain(error)) from None
     except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
         raise BadInput("the body is not valid JSON", "INVALID_JSON") from None
+
+
+def too_large(bytes_max: int, when: str = "") -> BadInput:
+    limit = f"{bytes_max // 2**20} MiB" if bytes_max >= 2**20 else f"{bytes_max:,} bytes"
+    return BadInput(f"the body is larger than {limit}{when}", "BATCH_TOO_LARGE")
 
 
 def _gunzip(body: bytes, bytes_max: int) -> bytes:

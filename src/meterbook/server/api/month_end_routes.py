@@ -1,6 +1,7 @@
 """The routes for a month's end: imports, bills, reconciling and closing."""
 
 import re
+from decimal import Decimal
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -9,6 +10,8 @@ from meterbook.books.admin import bills, closing, undoing
 from meterbook.core.errors import BadInput
 from meterbook.core.paging import Page
 from meterbook.core.text import Id, Name
+from meterbook.core.times import LAST_MS
+from meterbook.ingest.sources.bills.bill import Bill
 from meterbook.ingest.sources.bills.files import read_bill
 from meterbook.ops.importing import history
 from meterbook.reports.reconciling import reconciliation
@@ -18,6 +21,7 @@ from meterbook.server.api.routing import Router
 
 router = Router("query")
 _BILL_BYTES_MAX = 64 * 2**20
+_RowCount = Annotated[int, Meta(ge=0, le=10**9)]
 _OPTION = re.compile("give --([a-z-]+)")
 
 
@@ -35,6 +39,16 @@ class LoadedBill(Struct):
     items: list[bills.BillItem]
     next_cursor: str | None
     left_out_rows: int
+
+
+class ReadBill(Struct, kw_only=True, forbid_unknown_fields=True):
+    """A line has a provider, a day, a model, an amount, and how many rows it adds up."""
+
+    lines: list[tuple[str, Annotated[int, Meta(ge=0, le=LAST_MS)], str, Decimal, _RowCount]]
+    currency: Name
+    places: Annotated[int, Meta(ge=2, le=18)]
+    org_id: Name | None = None
+    name: Name = ""
 
 
 class BillName(Struct, kw_only=True):
@@ -66,6 +80,16 @@ def load_bill(context: Context, params: BillOptions, body: bytes) -> LoadedBill:
             raise BadInput(message) from None
     stored = bills.store_bill(context.db, context.scope, params.org_id, params.name, bill)
     return LoadedBill(stored.items, None, bill.other_services.total())
+
+
+@router.route("POST", "/ui/bills", "admin", body_bytes_max=_BILL_BYTES_MAX)
+def store_bill(context: Context, body: ReadBill) -> Page[bills.BillItem]:
+    """Store a bill that a command has read from a file or from a provider's API."""
+    bill = Bill(currency=body.currency)
+    for provider, day_ms, label, amount, rows in body.lines:
+        bill.add(provider, day_ms, label, amount, rows=rows)
+    bill.places = body.places
+    return bills.store_bill(context.db, context.scope, body.org_id, body.name, bill)
 
 
 @router.route("GET", "/v1/bills", "admin", "viewer")

@@ -1,15 +1,17 @@
 """What the routes of one running node share."""
 
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from meterbook.core.scope import Scope
 from meterbook.core.system.settings import Settings
 from meterbook.core.times import Clock
-from meterbook.ingest.sources.litellm import ChargedResponses
-from meterbook.ingest.sources.otel.spans import SpanUsage
-from meterbook.ops.proxies.answering import Prepared
 from meterbook.storage.database import Database
+
+if TYPE_CHECKING:
+    from meterbook.ops.proxies.answering import Prepared
+
+Memory = TypeVar("Memory")
 
 
 class WorkerHandle(Protocol):
@@ -27,11 +29,17 @@ class Node:
     clock: Clock
     replica: Database | None = None
     workers: dict[str, WorkerHandle] = field(default_factory=dict)
-    charged_responses: ChargedResponses = field(default_factory=ChargedResponses)
-    prepared_budgets: Prepared = field(default_factory=dict)
+    prepared_budgets: "Prepared" = field(default_factory=dict)
     # Under `meterbook up`: by protocol, the address of the proxy's first such upstream.
     proxy_urls: dict[str, str] = field(default_factory=dict)
-    span_usage: SpanUsage = field(default_factory=SpanUsage)
+    _memories: dict[type, Any] = field(default_factory=dict)
+
+    def memory(self, kind: type[Memory]) -> Memory:
+        """The node's one of this kind. Made when first used, so that commands need not load it."""
+        if kind not in self._memories:
+            self._memories.setdefault(kind, kind())
+        found: Memory = self._memories[kind]
+        return found
 
 
 @dataclass(frozen=True)

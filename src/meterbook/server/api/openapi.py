@@ -1,7 +1,6 @@
 """The OpenAPI document, made from the same types that read requests and write answers."""
 
 import inspect
-import re
 from collections.abc import Sequence
 from importlib.metadata import version
 from types import NoneType
@@ -69,7 +68,7 @@ def _operation(route: Route, content: dict[Any, Json]) -> Json:
 def _parameters(route: Route) -> list[Json]:
     parameters = [
         {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
-        for name in re.findall(r"{(\w+)}", route.path)
+        for name in route.path_names
     ]
     if route.params_type is None:
         return parameters

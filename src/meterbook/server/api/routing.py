@@ -4,19 +4,21 @@ A handler is a plain function that runs in a thread. After `context` it may take
 from the query string), `body` (a Struct, from JSON; or bytes), and the names in its path.
 """
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import NoneType
-from typing import Any, TypeVar, get_type_hints
-
-from starlette.responses import Response
+from typing import TYPE_CHECKING, Any, TypeVar, get_type_hints
 
 from meterbook.core.events.batch import BATCH_BYTES_MAX
 from meterbook.core.scope import Kind
 from meterbook.reports.exports.formats import MEDIA_TYPES, Format
 
+if TYPE_CHECKING:
+    from starlette.responses import Response
+
 # For a route whose errors have another shape. It is told the content type of the request.
-Refuse = Callable[[Exception, str], Response]
+Refuse = Callable[[Exception, str], "Response"]
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
 
@@ -36,6 +38,10 @@ class Route:
     media_types: tuple[str, ...]
     body_bytes_max: int
     refuse: Refuse | None
+
+    @property
+    def path_names(self) -> list[str]:
+        return re.findall(r"{(\w+)}", self.path)
 
 
 @dataclass
@@ -83,6 +89,8 @@ class Router:
                     refuse=refuse,
                 )
             )
+            # A command names its route by the handler.
+            vars(handler)["route"] = self.routes[-1]
             return handler
 
         return add

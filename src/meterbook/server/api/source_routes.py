@@ -12,7 +12,7 @@ from meterbook.core.events.event import UsageEvent
 from meterbook.ingest.sources import litellm
 from meterbook.ingest.sources.otel import wire
 from meterbook.ingest.sources.otel.logs import events_in_logs
-from meterbook.ingest.sources.otel.spans import Taken, events_in
+from meterbook.ingest.sources.otel.spans import SpanUsage, Taken, events_in
 from meterbook.server.api.answers import error_response
 from meterbook.server.api.ingest_routes import store_events
 from meterbook.server.api.node import Context
@@ -32,9 +32,8 @@ router = Router("collector")
 )
 def send_litellm_records(context: Context, body: bytes) -> Receipt:
     """Store what LiteLLM's `generic_api` callback posts: an array, JSON Lines, or one record."""
-    return _store(
-        context, litellm.events_in(body, context.scope.org(None), context.node.charged_responses)
-    )
+    charged = context.node.memory(litellm.ChargedResponses)
+    return _store(context, litellm.events_in(body, context.scope.org(None), charged))
 
 
 def _refuse_export(path: str, error: Exception, content_type: str) -> Response:
@@ -58,7 +57,7 @@ def _refuse_export(path: str, error: Exception, content_type: str) -> Response:
 def send_traces(context: Context, body: bytes) -> Response:
     """Store the GenAI spans of an OTLP/HTTP export, in protobuf or JSON, and answer in kind."""
     spans = wire.spans_in(body, wire.media_type(context.content_type))
-    taken = events_in(spans, context.scope.org(None), context.node.span_usage)
+    taken = events_in(spans, context.scope.org(None), context.node.memory(SpanUsage))
     return _store_export(context, taken, "rejectedSpans")
 
 

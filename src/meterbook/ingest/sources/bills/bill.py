@@ -38,7 +38,13 @@ class Bill:
     other_services: Counter[str] = field(default_factory=Counter)
 
     def add(
-        self, provider: str, at_ms: int, label: str, amount: Decimal | None, currency: str = ""
+        self,
+        provider: str,
+        at_ms: int,
+        label: str,
+        amount: Decimal | None,
+        currency: str = "",
+        rows: int = 1,
     ) -> None:
         """With no amount, this only notes that the bill covers the day."""
         place = Place(provider, at_ms - at_ms % DAY_MS, clean_name(label) if amount else "")
@@ -56,7 +62,7 @@ class Bill:
             )
         self.places = max(self.places, min(18, -int(amount.as_tuple().exponent)))
         exact = EXACT.add(charge.amount, EXACT.quantize(amount, _PLACES))
-        self.charges[place] = Charge(exact, charge.rows + 1)
+        self.charges[place] = Charge(exact, charge.rows + rows)
 
 
 def model_in_line_item(line_item: str) -> str:
