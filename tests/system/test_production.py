@@ -91,6 +91,7 @@ def test_from_nothing_to_a_grafana_panel(settings, tmp_path):
         provider = stack.enter_context(closing(Provider()))
         replacements["https://api.openai.com"] = provider.url
         replacements["https://login.example.com"] = provider.url
+        replacements["https://alerts.example.com"] = provider.url
         shell = Shell(stack, tmp_path, replacements)
         shell.save("deploy/prometheus.yaml", (ROOT / "deploy/prometheus.yaml").read_text())
 
@@ -108,7 +109,9 @@ def test_from_nothing_to_a_grafana_panel(settings, tmp_path):
         # Prometheus goes first, so that it sees the counters rise.
         shell.follow("Prometheus and Grafana")
         wait_until(lambda: query("up") == [1] * 4, every=0.3)
-        shell.follow("Budgets and a first call")
+        shell.save("books.yaml", blocks(PAGE, "Budgets from git", "yaml")[0])
+        shell.follow("Budgets from git")
+        shell.follow("A first call")
 
         wait_until(lambda: query("sum(meterbook_spend)") == [0.00009], every=0.3)
         panels = json.loads((ROOT / "deploy/grafana.json").read_text())["panels"]

@@ -11,6 +11,7 @@ import typer
 from meterbook.cli import (
     access,
     alerts,
+    applying,
     bills,
     budgets,
     dead_letters,
@@ -49,6 +50,7 @@ app.command()(statements.statement)
 app.command()(statements.close)
 app.command()(bills.reconcile)
 app.command()(exporting.export)
+app.command()(applying.apply)
 app.command()(issuing.offboard)
 app.command()(erasing.erase)
 app.command()(alerts.alerts)

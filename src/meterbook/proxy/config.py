@@ -15,11 +15,11 @@ from meterbook.core.digests import secret_digest
 from meterbook.core.dimensions import DEFAULT_ORG
 from meterbook.core.errors import BadInput
 from meterbook.core.events.batch import BATCH_EVENTS_MAX
+from meterbook.core.system.yaml_file import expand_variables, parse_yaml
 from meterbook.core.tags import TAG_NAME
 from meterbook.core.text import Id, Name
 from meterbook.core.times import Duration
 from meterbook.protocols.registry import PROTOCOLS, AuthHeader, ProtocolName
-from meterbook.proxy.config_yaml import expand_variables, parse_yaml
 
 BatchSize = Annotated[int, Meta(ge=1, le=BATCH_EVENTS_MAX)]
 

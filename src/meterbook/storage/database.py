@@ -58,6 +58,9 @@ class Database:
     @contextmanager
     def write(self, background: bool = False, alone: bool = False) -> Iterator[Transaction]:
         """What it writes is durable when the block ends. Background work lets others go first."""
+        if joined := getattr(self._writing, "joined", None):
+            yield joined
+            return
         if getattr(self._writing, "open", False):
             raise RuntimeError("write transactions do not nest")
         self._writing.open = True
@@ -74,6 +77,15 @@ class Database:
             self._writing.open = False
         self.last_write_failed = False
         _HOLD.observe(time.perf_counter() - granted)
+
+    @contextmanager
+    def write_as_one(self) -> Iterator[Transaction]:
+        """Until the block ends, each write of this thread is a part of this one."""
+        with self.write() as self._writing.joined:
+            try:
+                yield self._writing.joined
+            finally:
+                self._writing.joined = None
 
     def overwrite_free_space(self, tables: Sequence[Table]) -> None:
         """Leave nothing on the disk of what has been deleted from these tables. Writers wait."""

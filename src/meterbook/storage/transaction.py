@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from sqlalchemy import (
@@ -32,6 +33,13 @@ class Transaction(ABC):
         # Where the log's older lines are best read, if anywhere. `loaded` is how far, once known.
         self.clickhouse = clickhouse
         self.loaded: Any = None
+
+    @contextmanager
+    def trial(self) -> Iterator[None]:
+        """What is written in the block is taken back at its end."""
+        with self.connection.begin_nested() as savepoint:
+            yield
+            savepoint.rollback()
 
     def rows(self, statement: Executable) -> Sequence[Any]:
         return self.connection.execute(statement).all()

@@ -127,6 +127,10 @@ def list_directory(
     return Page(list(items), cursor)
 
 
+def entries_in(tx: Transaction, org_id: str) -> list[DirectoryEntry]:
+    return _entries(tx, _latest(directory.c.org_id == org_id).order_by(*_KEY))
+
+
 def is_deleted(tx: Transaction, org_id: str, account_id: str) -> bool:
     entries = _entries(tx, _latest(_of_ids(tx, org_id, [("account", account_id)])))
     return any(each.deleted for each in entries) or bool(anonymous_ids(tx, org_id, [account_id]))

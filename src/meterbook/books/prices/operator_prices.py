@@ -24,6 +24,7 @@ from meterbook.storage.database import Database
 from meterbook.storage.installation import read_installation
 from meterbook.storage.log.head import lock_head
 from meterbook.storage.schema import prices
+from meterbook.storage.transaction import Transaction
 
 
 class PriceList(Struct, forbid_unknown_fields=True):
@@ -91,6 +92,23 @@ def list_prices(db: Database, scope: Scope, model: str | None, paging: Paging) -
         fields["effective_from"] = calendar.local(row.effective_from).isoformat()
         items.append(PriceItem(id=row.price_no, created_at=to_datetime(row.created_ms), **fields))
     return Page(items, cursor)
+
+
+def place_of(price: Price) -> str:
+    """A later price in the same place replaces an earlier one."""
+    named = {"provider": price.provider, "tier": price.tier, "from": price.effective_from}
+    return ", ".join([price.model, *(f"{name} {value}" for name, value in named.items() if value)])
+
+
+def prices_by_place(tx: Transaction) -> dict[str, Price]:
+    calendar, found = read_installation(tx).calendar, {}
+    for price in map(
+        decode_price, tx.values(select(prices.c.price_json).order_by(prices.c.price_no))
+    ):
+        since = calendar.local(int(price.effective_from)).isoformat()
+        dated = msgspec.structs.replace(price, effective_from=since)
+        found[place_of(dated)] = dated
+    return found
 
 
 def read_price_file(path: Path) -> list[Price]:

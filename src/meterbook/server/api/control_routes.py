@@ -14,6 +14,7 @@ from meterbook.core.paging import Page
 from meterbook.core.scope import READERS, Scope
 from meterbook.core.text import Name
 from meterbook.core.times import Duration
+from meterbook.ops import applying
 from meterbook.ops.alerts import channels, history
 from meterbook.ops.erasing import erasure
 from meterbook.ops.importing.directory_file import read_directory_file
@@ -169,6 +170,12 @@ def remove_channel(context: Context, channel_id: str, params: InOrg) -> None:
 def try_channel(context: Context, channel_id: str, body: history.AlertTrial) -> history.Delivery:
     """Send a sample alert now, and say how that went."""
     return history.send_sample(context.db, context.scope, channel_id, body, context.now_ms)
+
+
+@router.route("POST", "/v1/apply", "admin")
+def apply_settings(context: Context, body: applying.Application) -> applying.Applied:
+    """Make the books agree with these settings, all or none. A preview unless `commit` is true."""
+    return applying.apply_settings(context.db, context.scope, body, context.node.clock)
 
 
 @router.route("GET", "/v1/alerts", "admin", "viewer")

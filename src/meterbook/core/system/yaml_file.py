@@ -1,4 +1,4 @@
-"""Parses the proxy's YAML file, and fills in its `${VARIABLES}`. No message quotes a secret."""
+"""Parses a YAML file of settings, and fills in its `${VARIABLES}`. No message quotes a secret."""
 
 import os
 import re
@@ -30,6 +30,7 @@ class _TextLoader(yaml.SafeLoader):
 
     yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
     mistake: str | None = None
+    keeps_blanks = False
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         node = super().compose_mapping_node(anchor)
@@ -52,6 +53,8 @@ class _TextLoader(yaml.SafeLoader):
             return self.construct_sequence(node, deep=True)
         if isinstance(node, yaml.MappingNode):
             mapping = SafeConstructor.construct_mapping(self, node, deep=True)
+            if self.keeps_blanks:
+                return mapping
             # In `{timeout:30s}`, all of it is a name with no value. It is kept, to be refused.
             return {n: v for n, v in mapping.items() if v not in (None, "") or ":" in str(n)}
         return None if node.tag == f"{_STANDARD_TAG}null" else node.value
@@ -65,11 +68,12 @@ _TextLoader.add_implicit_resolver(f"{_STANDARD_TAG}null", re.compile("^(~|null|)
 _TextLoader.yaml_constructors = {None: _TextLoader.construct_node}
 
 
-def parse_yaml(path: Path) -> Document:
-    """Raises BadInput only if the file does not parse."""
+def parse_yaml(path: Path, keeps_blanks: bool = False) -> Document:
+    """Raises BadInput only if the file does not parse. A blank value is usually left out."""
     content = path.read_bytes()
     try:
         loader = _TextLoader(content)
+        loader.keeps_blanks = keeps_blanks
         return Document(loader.get_single_data(), loader.mistake)
     except yaml.MarkedYAMLError as error:
         raise BadInput(_explain(error, content)) from None
