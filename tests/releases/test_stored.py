@@ -100,7 +100,8 @@ def test_what_a_release_stored_opens_whole(release, settings, serve, cli, tmp_pa
     with closing(RunningProxy(tmp_path / "new", tmp_path / "proxy.yaml", environment(settings))):
         wait_until(lambda: server.diagnostics()["pending_events"])
     assert cli("archive", "--before", "2026-06-01").code == cli(*old.IMPORTS[0]).code == 0
-    assert (server.amount() - before, cli("verify").code) == (400, 0)
+    verified = cli("verify")
+    assert (server.amount() - before, verified.code) == (400, 0), verified.out + verified.err
 
     restored = ("--data", tmp_path / "restored", "--database", f"sqlite:///{tmp_path}/restored.db")
     assert cli("restore", "backup", *restored).code == 0

@@ -57,6 +57,9 @@ class Execution(Struct, gc=False):
     # Why the amount is approximate, or empty if it is exact.
     doubt: str = ""
     settled_micros: int = 0
+    # The multiplier that made that amount of the cost, or empty for none; and how much it added.
+    markup: str = ""
+    markup_micros: int = 0
     refunded_micros: int = 0
     exclusion: Exclusion = ""
     review: Review = ""
@@ -77,6 +80,10 @@ class Execution(Struct, gc=False):
     @property
     def net_micros(self) -> int:
         return 0 if self.exclusion else max(0, self.settled_micros - self.refunded_micros)
+
+    @property
+    def cost_micros(self) -> int:
+        return 0 if self.exclusion else self.settled_micros - self.markup_micros
 
 
 def labels_of(execution: Execution, unit: str = "") -> tuple[Any, ...]:

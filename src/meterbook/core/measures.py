@@ -37,6 +37,8 @@ class Sums(Struct, gc=False):
     late_settlements: int = 0
     corrections: int = 0
     refunds: int = 0
+    # How much of their amount is not the provider's cost. Refunds lower it.
+    markup_micros: int = 0
     # Latency. A line holds at most one sample, and no sample is ever taken back.
     samples: int = 0
     ttft_ms: int = 0
@@ -63,6 +65,10 @@ class Sums(Struct, gc=False):
         )
 
     @property
+    def cost_micros(self) -> int:
+        return self.amount_micros - self.markup_micros
+
+    @property
     def total_tokens(self) -> int:
         return (
             self.input_tokens
@@ -81,6 +87,8 @@ class Folded(Sums, gc=False):
 LAST_USED = "last_used_ms"
 MEASURES: tuple[str, ...] = Sums.__struct_fields__
 MONEY_MEASURES = ("charge_micros", "late_settlement_micros", "correction_micros", "refund_micros")
+# What can be summed by booking time.
+BOOKED_MEASURES = (*MONEY_MEASURES, "markup_micros")
 KIND_MEASURES = MEASURES[MEASURES.index("input_micros") :]
 SAMPLE_MEASURES = ("samples", "ttft_ms", "latency_ms")
 SUMMED_MEASURES = tuple(name for name in MEASURES if name not in SAMPLE_MEASURES)
@@ -88,7 +96,7 @@ SUMMED_MEASURES = tuple(name for name in MEASURES if name not in SAMPLE_MEASURES
 COUNT_MEASURES = tuple(
     name
     for name in SUMMED_MEASURES
-    if name not in (*MONEY_MEASURES, "late_settlements", "corrections", "refunds")
+    if name not in (*BOOKED_MEASURES, "late_settlements", "corrections", "refunds")
 )
 HEALTH_MEASURES = (*MEASURES[: MEASURES.index("user_requests")], "executions")
 ACTIVITY_MEASURES = tuple(name for name in SUMMED_MEASURES if name not in KIND_MEASURES)

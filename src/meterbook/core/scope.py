@@ -28,6 +28,10 @@ class Scope(Struct, frozen=True):
     # The org and the account of the person who answers for the caller, if that is known.
     person: tuple[str, str] = ("", "")
 
+    @property
+    def sees_cost(self) -> bool:
+        return self.role in ("service", "admin", "viewer")
+
     def require(self, *roles: Kind) -> None:
         """Raise unless the caller has one of these roles. The service role always passes."""
         if self.role != "service" and ("team_viewer" if self.team else self.role) not in roles:

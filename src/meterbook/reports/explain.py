@@ -48,7 +48,8 @@ class ExplainedExecution(Struct):
     """`priced_by` is `rates`, `reported`, `converted` or `unpriced`, or empty with no usage.
 
     `converted` means that the sender reported dollars, which were multiplied by `exchange_rate`.
-    `raw_event` is null once it has been deleted.
+    `raw_event` is null once it has been deleted. The arithmetic gives the cost, and `markup` times
+    the exact cost is the settled amount.
     """
 
     execution: ExecutionItem
@@ -60,6 +61,8 @@ class ExplainedExecution(Struct):
     entries: list[EntryItem]
     raw_event: Raw
     exchange_rate: Decimal | None
+    markup: Decimal | None
+    cost_micros: int
 
 
 class Explanation(Struct):
@@ -67,6 +70,7 @@ class Explanation(Struct):
     occurred_at: datetime
     currency: str
     amount_micros: int
+    cost_micros: int
     executions: list[ExplainedExecution]
 
 
@@ -94,6 +98,7 @@ def explain_request(db: Database, scope: Scope, org_id: str | None, any_id: str)
         to_datetime(named.request_ms or named.occurred_ms),
         installation.currency,
         sum(e.net_micros for e in members),
+        sum(e.cost_micros for e in members),
         [
             _explained(scope, e, sums.get(e.fact_id), entries[e.fact_id], raws.get(e.fact_id))
             for e in sorted(members, key=lambda e: (e.event_time, e.event_id))
@@ -138,4 +143,6 @@ def _explained(
         [entry_item(entry, execution.event_id) for entry in entries],
         shown_to(scope, raw, not_the_teams),
         Decimal(execution.exchange_rate) if execution.priced_by == "converted" else None,
+        Decimal(execution.markup) if execution.markup else None,
+        execution.settled_micros - execution.markup_micros,
     )

@@ -67,7 +67,7 @@ class NewRows:
         head = self.head
         row.event_seq = head.event_seq = head.event_seq + 1
         row.request_no = head.request_no = head.request_no + 1
-        if row.amount_micros:
+        if row.amount_micros or row.markup_micros:
             row.entry_no = head.entry_no = head.entry_no + 1
         row.tag_no = self._numbering.tags.place_of(tags)
         row.sample_rank = _sample_rank(row.event_id, row.measures)
@@ -108,6 +108,7 @@ class NewRows:
             measures=measures,
             weight=1,
             amount_micros=e.settled_micros,
+            markup_micros=e.markup_micros,
             input_tokens=usage.input_tokens,
             cache_read_tokens=usage.cache_read_tokens,
             cache_write_tokens=usage.cache_write_tokens,
@@ -210,6 +211,7 @@ def row_of_entry(entry: Entry) -> BookRow:
         entry_no=entry.entry_no,
         kind=KINDS.index(entry.kind),
         amount_micros=-entry.balance_delta_micros,
+        markup_micros=entry.markup_micros,
         given_id=entry.given_id,
         reason=entry.reason,
     )

@@ -13,7 +13,7 @@ from meterbook.core.units import Units, read_units
 from meterbook.storage.hints import unindexed
 from meterbook.storage.labels import with_tags
 from meterbook.storage.schema import attribute_sets, book_rows, label_sets, tag_sets
-from meterbook.storage.transaction import Row
+from meterbook.storage.transaction import Row, Transaction
 
 _row = book_rows.c
 
@@ -63,7 +63,7 @@ def from_row(row: Sequence[Any]) -> Execution:
         Usage._make(
             (
                 *row[_USAGE_AT:_UNITS_AT],
-                _units_in(row[_UNITS_AT]),
+                units_in(row[_UNITS_AT]),
                 *row[_UNITS_AT + 1 : _VERDICT_AT],
             )
         ),
@@ -72,8 +72,13 @@ def from_row(row: Sequence[Any]) -> Execution:
     )
 
 
-def _units_in(as_json: str) -> Units:
+def units_in(as_json: str) -> Units:
     return (read_units(msgspec.json.decode(as_json)) or ()) if as_json else ()
+
+
+def has_markups(tx: Transaction) -> bool:
+    """Whether any call was ever marked up. Until then, pages and tables show one figure."""
+    return tx.row(select(attribute_sets).where(attribute_sets.c.markup != "").limit(1)) is not None
 
 
 def attributes_of(e: Execution) -> Row:
@@ -97,4 +102,5 @@ def attributes_of(e: Execution) -> Row:
         e.borrowed,
         e.set_aside,
         e.import_id,
+        e.markup,
     )

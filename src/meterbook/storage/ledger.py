@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 from sqlalchemy import ColumnElement, FromClause, Select, and_, func, select, tuple_
 
 from meterbook.core.errors import Conflict
@@ -40,6 +40,12 @@ class Entry(NamedTuple):
     booked_ms: int
     given_id: str = ""
     reason: str = ""
+    markup_micros: int = 0
+
+    @property
+    def cost_micros(self) -> int:
+        """What it adds to the cost."""
+        return self.spend_delta_micros - self.markup_micros
 
 
 _row, _booking = book_rows.c, bookings.c
@@ -60,6 +66,7 @@ _BY_BOOKING = bookings.outerjoin(
 _OF_ENTRY = (
     *(_row.entry_no, _payer.c.org_id, _row.kind, _payer.c.account, _row.fact_id),
     *(_row.amount_micros, _row.request_ms, _row.booked_ms, _row.given_id, _row.reason),
+    _row.markup_micros,
 )
 
 
@@ -74,9 +81,10 @@ class EntryItem(Struct):
     occurred_at: datetime
     booked_at: datetime
     reason: str
+    cost_micros: int | UnsetType = UNSET
 
 
-def entry_item(entry: Entry, event_id: str | None) -> EntryItem:
+def entry_item(entry: Entry, event_id: str | None, with_cost: bool = True) -> EntryItem:
     return EntryItem(
         entry.given_id or f"{GENERATED_ID_PREFIX}{entry.entry_no}",
         entry.org_id,
@@ -88,6 +96,7 @@ def entry_item(entry: Entry, event_id: str | None) -> EntryItem:
         to_datetime(entry.occurred_ms),
         to_datetime(entry.booked_ms),
         entry.reason,
+        entry.cost_micros if with_cost else UNSET,
     )
 
 
@@ -127,8 +136,12 @@ def entries_before(
     filters: Filters,
     kinds: Collection[Kind],
     limit: int,
+    with_cost: bool,
 ) -> list[tuple[Entry, str | None]]:
-    """Entries and their event ids, newest first. `before` is a time and an entry's number."""
+    """Entries and their event ids, newest first. `before` is a time and an entry's number.
+
+    Only `with_cost` are those given that change nothing but the cost.
+    """
     within = (start_ms, before[0] + 1) if basis == "occurred" else (0, LAST_MS)
     of_account = {name: values for name, values in filters.items() if name == "account"}
     of_execution = {name: values for name, values in filters.items() if name != "account"}
@@ -159,6 +172,8 @@ def entries_before(
         statement = statement.where(unplanned(_row.fact_id != 0))
     if of_account:
         statement = statement.where(unplanned(holds(_payer.c.account, filters["account"])))
+    if not with_cost:
+        statement = statement.where(unplanned(_row.amount_micros != 0))
     if kinds:
         statement = statement.where(unplanned(_row.kind.in_([KINDS.index(k) for k in kinds])))
     return [(_entry_in(row), row[-1]) for row in tx.rows(statement)]

@@ -92,7 +92,7 @@ BITS = """requests success measured user_requests user_success executions sample
     approximate rejected user_rejected inconsistent late_settlement_micros late_settlements
     correction_micros corrections refund_micros refunds unit_micros""".split()  # noqa: SIM905
 _FIELDS = BookRow.__struct_fields__
-USAGE = _FIELDS[_FIELDS.index("input_tokens") : _FIELDS.index("ttft_ms")]
+USAGE = _FIELDS[_FIELDS.index("markup_micros") : _FIELDS.index("ttft_ms")]
 _TIMINGS = ("ttft_ms", "latency_ms")
 
 # For each measure, the column that holds it, and the place of the bit that says whether it counts.

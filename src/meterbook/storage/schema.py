@@ -236,6 +236,10 @@ prices = _table(
     Index("prices_by_model", "model"),
 )
 
+markups = _table(
+    "markups", ["org_id", "markup_id"], *_of(TEXT, "org_id", "markup_id", "markup_json")
+)
+
 # Every price catalogue that was ever stored. Only the one in use keeps its content.
 catalogues = _table(
     "catalogues", ["sha256"], *_of(TEXT, "sha256", "content"), *_of(INT, "stored_ms", "checked_ms")
@@ -276,6 +280,7 @@ attribute_sets = _interned(
     *_of(TEXT, "quality", "anomaly_type", "anomaly_reason"),
     *_of(TEXT, "completion_source", "quality_status", "control_event_id"),
     *_added(TEXT, "exchange_rate", "price_context", "doubt", "borrowed", "set_aside", "import_id"),
+    *_added(TEXT, "markup"),
 )
 
 # See `row.py`. The views `usage_fact_dwd`, `ledger_entries` and `projection_events` spell it out.

@@ -135,6 +135,7 @@ def test_an_admin_cannot_reach_another_org_by_any_route(books):
         "/v1/keys": ANA,
         "/v1/accounts/offboard": ANA,
         "/v1/budgets/{budget_id}": {"period": "day", "action": "alert", "limit_micros": 1},
+        "/v1/markups/{markup_id}": {"multiplier": "2", "effective_from": "2026-01-01"},
         "/v1/reviews/rejudge": {"key": "k"},
         "/v1/directory": {"entries": [{"kind": "key", "id": "k"}]},
         "/v1/quotas": {"snapshots": [{"upstream": "u", "observed_at": "2026-01-01T00:00:00Z"}]},
@@ -150,7 +151,10 @@ def test_an_admin_cannot_reach_another_org_by_any_route(books):
                 method, f"{path}?org_id=b", content=bill, headers=admin.headers
             )
             assert answer.status_code == 403, route
-        elif path.startswith(("/v1/keys/", "/v1/budgets/", "/v1/holds/")) and method == "DELETE":
+        elif (
+            path.startswith(("/v1/keys/", "/v1/budgets/", "/v1/holds/", "/v1/markups/"))
+            and method == "DELETE"
+        ):
             assert admin.refusal(method, path, org_id="b")[0] == 403, route
         elif method in ("POST", "PUT", "PATCH") and not (
             is_installation_wide(route) or path.endswith((*SENDING, "/spend"))

@@ -56,6 +56,8 @@ def test_late_usage_settles_on_the_day_of_the_request_and_is_booked_today(books)
         "late_settlement_micros": 2_990,
         "correction_micros": 0,
         "refund_micros": 0,
+        "cost_micros": 2_990,
+        "margin_micros": 0,
     }
 
 
@@ -80,7 +82,8 @@ def test_a_refund_is_remembered_when_the_amount_falls_and_rises(books):
     books.send(call("a", revision=2, output_tokens=70))
     books.send(call("a", revision=3, output_tokens=90))
 
-    assert [micros for _, _, micros in books.postings()] == [1_000, -800, -200, 100]
+    entries = [pick(entry, "spend_delta_micros cost_micros") for entry in books.entries()]
+    assert entries == [(1_000, 1_000), (-800, 0), (-200, -500), (0, 200), (100, 200)]
 
 
 def test_an_entry_is_booked_once(books):

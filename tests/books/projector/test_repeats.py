@@ -35,7 +35,10 @@ def test_both_paths_store_the_same_rows(open_with, tmp_path, monkeypatch):
     def rows_of(name):
         books = open_with(data=str(tmp_path / name), database=None)
         books.price()
-        books.price(model="long", long_context=[{"above_input_tokens": 1_000, "input": "3.33"}])
+        band = {"above_input_tokens": 1_000, "input": "3.33", "output": "10"}
+        books.price(model="long", long_context=[band])
+        where = {"account": ["bo"]}
+        books.put("/v1/markups/bo", multiplier="1.17", effective_from="2026-01-01", where=where)
         books.price(model="later", effective_from="2026-03-01T10:05:00.001Z", multiplier="0.7")
         books.price(model="fee", units={"requests": "0.01"})
         books.control(control("c", since="2026-03-01T10:03Z", account_id="bo"))

@@ -93,7 +93,7 @@ def test_ranges(books, view):
 def test_dollars_are_written_as_exact_digits(books, view):
     response = books.request("GET", "/v1/usage/master/ranking", org_id="default", **MARCH)
 
-    assert '"amount_micros":60,"cost_usd":0.000060}' in response.text
+    assert '"amount_micros":60,"cost_micros":60,"cost_usd":0.000060}' in response.text
 
 
 def test_bad_parameters_are_refused(books):

@@ -80,7 +80,7 @@ def reprice_range(
 ) -> PricingResult:
     if request.start is None or request.end is None:
         raise BadInput("start, end: repricing needs both")
-    return _run(db, scope, request, clock, ["unpriced", "rates", "converted"])
+    return _run(db, scope, request, clock, ["unpriced", "rates", "converted", "reported"])
 
 
 def _run(

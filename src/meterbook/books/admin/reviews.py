@@ -41,6 +41,7 @@ class ReviewItem(Struct):
     model: str
     settled_micros: int
     amount_micros: int
+    cost_micros: int
 
 
 class Resolution(Struct, forbid_unknown_fields=True):
@@ -168,4 +169,5 @@ def _item(execution: Execution) -> ReviewItem:
         model=execution.dimensions.model,
         settled_micros=execution.settled_micros,
         amount_micros=execution.net_micros,
+        cost_micros=execution.cost_micros,
     )

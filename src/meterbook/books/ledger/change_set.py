@@ -43,6 +43,7 @@ class _Posting(Struct, gc=False):
     kind: Kind
     account_id: str
     spend_micros: int
+    cost_micros: int
 
 
 def request_name(execution: Execution) -> RequestName:
@@ -99,8 +100,8 @@ class ChangeSet:
         if old is None and is_plain and not members:
             members.append(new)
             entry_no = 0
-            if micros := new.settled_micros:
-                charge = self._entry(new, "charge", new.dimensions.account, micros)
+            if new.settled_micros or new.markup_micros:
+                charge = self._entry(new, _postings(None, new, cause)[0])
                 self._entries_by_fact[new.fact_id], entry_no = [charge], charge.entry_no
             kinds = (*split.tokens, split.saved_micros) if split else _NO_KINDS
             rows.add_first(new, measures_of_first(new, is_sample), kinds, entry_no)
@@ -119,7 +120,7 @@ class ChangeSet:
             delta.add_execution(old, split_of(old, self._cards), entries[unmoved:], -1)
         members.append(new)
         for posting in _postings(old, new, cause):
-            if posting.spend_micros:
+            if posting.spend_micros or posting.cost_micros:
                 entries.append(self._book(new, posting, given_id, reason))
         delta.add_request(members, 1)
         delta.add_execution(new, split, entries[unmoved:], 1)
@@ -139,14 +140,16 @@ class ChangeSet:
 
     def rebook(self, execution: Execution, after_ms: int, moves: Delta, reason: str) -> None:
         """Move what was booked for an execution after some time to now, by pairs of corrections."""
-        amounts: Counter[tuple[int, str]] = Counter()
+        amounts, costs = Counter[tuple[int, str]](), Counter[tuple[int, str]]()
         for entry in self._entries_by_fact[execution.fact_id]:
             if entry.booked_ms > after_ms:
                 amounts[entry.booked_ms, entry.account_id] += entry.spend_delta_micros
+                costs[entry.booked_ms, entry.account_id] += entry.cost_micros
         self.rows.begin("set_back")
         for (booked_ms, account_id), micros in amounts.items():
-            for at_ms, sign in ((booked_ms, -1), (NOW, 1)) if micros else ():
-                posting = _Posting("correction", account_id, sign * micros)
+            cost_micros = costs[booked_ms, account_id]
+            for at_ms, sign in ((booked_ms, -1), (NOW, 1)) if micros or cost_micros else ():
+                posting = _Posting("correction", account_id, sign * micros, sign * cost_micros)
                 moves.add_entries(execution, [self._book(execution, posting, "", reason, at_ms)], 1)
         self._log(execution, moves)
 
@@ -184,17 +187,31 @@ class ChangeSet:
         reason: str = "",
         at_ms: int = NOW,
     ) -> Entry:
-        kind, account_id, micros = structs.astuple(posting)
-        entry = self._entry(of, kind, account_id, micros, at_ms, given_id, reason)
+        entry = self._entry(of, posting, at_ms=at_ms, given_id=given_id, reason=reason)
         self.rows.add_entry(entry)
         return entry
 
     def _entry(
-        self, of: Execution, kind: Kind, account_id: str, micros: int, at_ms: int = NOW, *notes: str
+        self,
+        of: Execution,
+        posting: _Posting,
+        at_ms: int = NOW,
+        given_id: str = "",
+        reason: str = "",
     ) -> Entry:
+        kind, account_id, micros, cost_micros = structs.astuple(posting)
         number = self.head.entry_no = self.head.entry_no + 1
-        booked = (of.fact_id, micros, -micros, of.request_ms, at_ms)
-        self.entries.append(entry := Entry(number, of.org_id, kind, account_id, *booked, *notes))
+        booked = (
+            of.fact_id,
+            micros,
+            -micros,
+            of.request_ms,
+            at_ms,
+            given_id,
+            reason,
+            micros - cost_micros,
+        )
+        self.entries.append(entry := Entry(number, of.org_id, kind, account_id, *booked))
         return entry
 
 
@@ -202,18 +219,20 @@ def _postings(old: Execution | None, new: Execution, cause: Cause) -> list[_Post
     """The entries that a change calls for."""
     account_id = new.dimensions.account
     if old is None:
-        return [_Posting("charge", account_id, new.net_micros)]
+        return [_Posting("charge", account_id, new.net_micros, new.cost_micros)]
     if old.dimensions.account != account_id:
         return [
-            _Posting("correction", old.dimensions.account, -old.net_micros),
-            _Posting("correction", account_id, new.net_micros),
+            _Posting("correction", old.dimensions.account, -old.net_micros, -old.cost_micros),
+            _Posting("correction", account_id, new.net_micros, new.cost_micros),
         ]
-    micros = new.net_micros - old.net_micros
+    micros, cost_micros = new.net_micros - old.net_micros, new.cost_micros - old.cost_micros
     if cause == "refund":
-        return [_Posting("refund", account_id, micros)]
+        return [_Posting("refund", account_id, micros, cost_micros)]
     gets_price = cause == "pricing" and old.priced_by == "unpriced"
     is_late = micros > 0 and not old.set_aside and (cause == "revision" or gets_price)
-    return [_Posting("late_settlement" if is_late else "correction", account_id, micros)]
+    return [
+        _Posting("late_settlement" if is_late else "correction", account_id, micros, cost_micros)
+    ]
 
 
 def gives_sample(execution: Execution) -> bool:

@@ -84,6 +84,7 @@ class Delta:
         for entry in entries:
             line = self._line(execution, entry)
             _add(line, f"{entry.kind}_micros", sign * entry.spend_delta_micros)
+            line.markup_micros += sign * entry.markup_micros
             if entry.kind != "charge":
                 _add(line, f"{entry.kind}s", sign)
 

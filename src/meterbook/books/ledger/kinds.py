@@ -64,7 +64,7 @@ def split_of(execution: Execution, cards: Mapping[int, RateCard]) -> Split | Non
     e = execution
     if e.priced_by != "rates" or e.exclusion:
         return None
-    return split(cards[e.card_id], e.usage, e.net_micros, e.kinds_json)
+    return split(cards[e.card_id].times(e.markup), e.usage, e.net_micros, e.kinds_json)
 
 
 def split(card: RateCard, usage: Usage, net_micros: int, kinds_json: str = "") -> Split:

@@ -1,16 +1,22 @@
 """The rates that one page of work can need, and the cards that it must store."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from sqlalchemy import or_, select
 
+from meterbook.books.prices.markups import markups_of, teams_of_markups
 from meterbook.books.rate_cards import load_cards, store_cards
 from meterbook.core.dimensions import Dimensions
+from meterbook.core.events.event import UsageEvent
+from meterbook.core.execution import Execution
 from meterbook.core.prices.finder import STEPS_MAX, OwnPrice, RateFinder, Terms
+from meterbook.core.prices.markups import Markups, sale_of
 from meterbook.core.prices.model_names import GLOB_SIGNS, without_date
 from meterbook.core.prices.price_rules import Context
 from meterbook.core.prices.rates import Priced, RateCard
+from meterbook.ingest.collector.raw import events_of
 from meterbook.storage.installation import Installation
 from meterbook.storage.schema import prices
 from meterbook.storage.transaction import Transaction
@@ -36,6 +42,9 @@ class PriceBook:
             return catalogue_of(tx, installation)
 
         self.currency, self.exchange_rate = installation.currency, installation.dollar_rate
+        self.catalogue_markup = installation.catalogue_multiplier
+        self.markups = cache(partial(_markups_in, tx))
+        self._tx = tx
         self.cards = load_cards(tx, card_ids)
         self._found: dict[int, RateCard] = {}
         self._finder = RateFinder(
@@ -53,12 +62,27 @@ class PriceBook:
     def card(self, card_id: int) -> RateCard:
         return self.cards[card_id]
 
+    def named_markup(
+        self, org_id: str, call: Dimensions, tags: Mapping[str, str] | None, at_ms: int
+    ) -> str | None:
+        markups = self.markups(org_id)
+        return markups.find(sale_of(call, tags, at_ms)) if markups else None
+
+    def event_of(self, execution: Execution) -> UsageEvent | None:
+        """The revision that it stands at, if that is kept."""
+        return events_of(self._tx, [execution]).get(execution.fact_id)
+
     def store_cards(self, tx: Transaction) -> None:
         store_cards(tx, self._found)
 
 
 def terms_of(books: Installation) -> Terms:
     return Terms(books.dollar_rate, books.catalogue_multiplier, books.provider_multipliers)
+
+
+def _markups_in(tx: Transaction, org_id: str) -> Markups | None:
+    stored = markups_of(tx, org_id)
+    return Markups(stored, teams_of_markups(tx, org_id, stored)) if stored else None
 
 
 def _own_prices(tx: Transaction, models: Collection[str]) -> Iterator[OwnPrice]:

@@ -1,27 +1,21 @@
-"""Decides an execution's amount, and whether it is in doubt. Pure."""
+"""Decides an execution's cost and amount, and whether it is in doubt."""
 
 from copy import copy
 from decimal import Decimal
 from functools import lru_cache
 
 import msgspec
-from msgspec import Struct
-from msgspec.structs import astuple
 
 from meterbook.books.ledger.kinds import kinds_json_of
 from meterbook.books.prices.price_book import PriceBook
 from meterbook.core.doubts import SENDERS_DOUBT, doubt, joined
 from meterbook.core.events.event import UsageEvent
-from meterbook.core.execution import Execution, PricedBy
-from meterbook.core.money import AMOUNT_MICROS_MAX, EXACT, to_micros
+from meterbook.core.execution import Execution
+from meterbook.core.money import AMOUNT_MICROS_MAX, EXACT, from_micros
+from meterbook.core.prices.amounts import CallCost, amount_of, cost_of_call, markup_on
 from meterbook.core.prices.price_rules import Context
-from meterbook.core.prices.rates import cost_of
-
-
-class _Amount(Struct, gc=False):
-    priced_by: PricedBy
-    micros: int = 0
-    doubt: str = ""
+from meterbook.core.prices.rates import Priced
+from meterbook.core.tags import tags_in
 
 
 def take_context(execution: Execution, event: UsageEvent) -> None:
@@ -35,66 +29,99 @@ def take_context(execution: Execution, event: UsageEvent) -> None:
         execution.card_id = 0
 
 
-def settle(execution: Execution, event: UsageEvent | None, prices: PriceBook) -> None:
-    amount = _amount_of(execution, event, prices)
-    if amount.micros > AMOUNT_MICROS_MAX:
-        raise OverflowError(f"event {execution.event_id!r} would cost more than 10^15 micros")
-    if execution.usage.quality == "inconsistent" and amount.priced_by != "unpriced":
-        amount.doubt = joined([amount.doubt, doubt("inconsistent_usage")])
-    execution.priced_by, execution.settled_micros, execution.doubt = astuple(amount)
-    execution.kinds_json = ""
-    if execution.usage.units and amount.priced_by == "rates":
-        card = prices.card(execution.card_id)
-        execution.kinds_json = kinds_json_of(card, execution.usage, prices.registry())
+def settle(
+    execution: Execution, event: UsageEvent | None, prices: PriceBook, anew: bool = False
+) -> None:
+    """The rates and the markup that are found here stay with it, for its later revisions."""
+    e, card_id = execution, execution.card_id
+    context, senders_doubt = _context_in(e.price_context)
+
+    def find_rates() -> Priced | None:
+        if card_id:
+            return Priced(card_id, prices.card(card_id))
+        return prices.find(e.dimensions, context, e.event_time)
+
+    rate = Decimal(e.exchange_rate) if e.exchange_rate else prices.exchange_rate
+    cost = cost_of_call(event, e.usage, prices.currency, rate, find_rates, prices.registry)
+    doubts = [*cost.doubts, senders_doubt] if cost.rates else []
+    if e.usage.quality == "inconsistent" and cost.priced_by != "unpriced":
+        doubts.append(doubt("inconsistent_usage"))
+    if cost.priced_by == "converted":
+        e.exchange_rate = str(rate)
+    e.card_id = cost.rates.card_id if cost.rates else card_id
+    if anew or (e.priced_by, card_id) != (cost.priced_by, e.card_id):
+        e.markup = _markup_for(e, cost, prices)
+    e.priced_by, e.doubt = cost.priced_by, joined(doubts) if any(doubts) else ""
+    _take_amount(e, cost, prices)
 
 
 def repriced(old: Execution, event: UsageEvent | None, prices: PriceBook) -> Execution | None:
-    """The execution at the rates now known for its time. None if that changes nothing.
+    """The execution at the rates and the markup now known for its time. None if nothing changes.
 
     `event` is the revision that it stands at. It can be None unless `may_report_amount`.
     """
     new = copy(old)
+    if old.priced_by == "reported":
+        if _markup_for(old, CallCost("reported"), prices) != old.markup:
+            _mark_up_again(new, prices)
+        return None if new == old else new
     new.exchange_rate = "" if prices.exchange_rate else old.exchange_rate
     found = prices.find(old.dimensions, _context_in(old.price_context)[0], old.event_time)
     if found and not (old.card_id and found.card.prices_as(prices.card(old.card_id))):
         new.card_id = found.card_id
-    settle(new, event, prices)
+    settle(new, event, prices, anew=True)
     if new.priced_by != "rates":
         new.card_id = old.card_id
     return None if new == old else new
+
+
+def follow_owner(old: Execution, new: Execution, prices: PriceBook) -> None:
+    """If `new` has another account or other tags, and so another markup, give it that amount."""
+    is_moved = (old.dimensions.account, old.tags) != (new.dimensions.account, new.tags)
+    has_cost = new.priced_by not in ("", "unpriced")
+    if is_moved and has_cost and _named_markup(old, prices) != _named_markup(new, prices):
+        _mark_up_again(new, prices)
 
 
 def may_report_amount(execution: Execution, prices: PriceBook) -> bool:
     """Whether an amount in another currency could matter to how the execution is priced."""
     can_convert = prices.currency != "USD" and prices.exchange_rate is not None
     is_plain = execution.priced_by == "rates" and "amount_set_aside" not in execution.doubt
-    return can_convert or not is_plain or execution.usage.is_empty
+    may_matter = can_convert or not is_plain or execution.usage.is_empty
+    return may_matter and execution.priced_by != "reported"
 
 
-def _amount_of(e: Execution, event: UsageEvent | None, prices: PriceBook) -> _Amount:
-    """The rates that are found here stay with the execution, for its later revisions."""
-    set_aside = ""
-    if event and event.billable_amount is not None:
-        currency = (event.currency or prices.currency).upper()
-        if currency == prices.currency:
-            return _Amount("reported", to_micros(event.billable_amount))
-        if currency == "USD" and (rate := e.exchange_rate or prices.exchange_rate):
-            e.exchange_rate = str(rate)
-            converted = EXACT.multiply(event.billable_amount, Decimal(rate))
-            return _Amount("converted", to_micros(converted))
-        if e.usage.is_empty:
-            return _Amount("unpriced")
-        set_aside = doubt("amount_set_aside", currency[:16])
-    context, senders_doubt = _context_in(e.price_context)
-    card_id = e.card_id
-    if not card_id and (found := prices.find(e.dimensions, context, e.event_time)):
-        card_id = found.card_id
-    if not card_id or (cost := cost_of(prices.card(card_id), e.usage, prices.registry)) is None:
-        return _Amount("unpriced")
-    e.card_id = card_id
-    if cost.doubts or senders_doubt or set_aside:
-        return _Amount("rates", cost.micros, joined([*cost.doubts, senders_doubt, set_aside]))
-    return _Amount("rates", cost.micros)
+def _mark_up_again(e: Execution, prices: PriceBook) -> None:
+    """The cost stays. Only its raw event has a stated one to more than six places."""
+    micros = e.settled_micros - e.markup_micros
+    cost = CallCost(e.priced_by, micros, from_micros(micros))
+    if e.priced_by == "rates":
+        cost.rates = Priced(e.card_id, prices.card(e.card_id))
+    elif (event := prices.event_of(e)) and event.billable_amount is not None:
+        rate = e.exchange_rate if e.priced_by == "converted" else 1
+        cost.stated = EXACT.multiply(event.billable_amount, Decimal(rate))
+    e.markup = _markup_for(e, cost, prices)
+    _take_amount(e, cost, prices)
+
+
+def _take_amount(e: Execution, cost: CallCost, prices: PriceBook) -> None:
+    micros = amount_of(cost, e.markup, e.usage, prices.registry)
+    if max(micros, cost.micros) > AMOUNT_MICROS_MAX:
+        raise OverflowError(f"event {e.event_id!r} would cost more than 10^15 micros")
+    e.settled_micros, e.markup_micros, e.kinds_json = micros, micros - cost.micros, ""
+    if e.usage.units and cost.rates:
+        e.kinds_json = kinds_json_of(cost.rates.card.times(e.markup), e.usage, prices.registry())
+
+
+def _markup_for(e: Execution, cost: CallCost, prices: PriceBook) -> str:
+    if cost.priced_by == "unpriced":
+        return ""
+    card = cost.rates.card if cost.rates else None
+    return markup_on(card, _named_markup(e, prices), prices.catalogue_markup)
+
+
+def _named_markup(e: Execution, prices: PriceBook) -> str | None:
+    return prices.named_markup(e.org_id, e.dimensions, tags_in(e.tags), e.occurred_ms)
 
 
 @lru_cache(maxsize=1_000)

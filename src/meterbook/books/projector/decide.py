@@ -163,6 +163,7 @@ def _take_report(execution: Execution, event: UsageEvent, usage: Usage, prices: 
     take_context(execution, event)
     if outcome == "rejected" or not measured:
         execution.priced_by, execution.settled_micros, execution.doubt = "", 0, ""
+        execution.markup, execution.markup_micros = "", 0
     else:
         settle(execution, event, prices)
 

@@ -17,6 +17,7 @@ from meterbook.books.projector.decide import whole_ms
 from meterbook.core.events.event import UsageEvent, times_of
 from meterbook.core.events.usage import usage_of
 from meterbook.core.money import AMOUNT_MICROS_MAX
+from meterbook.core.prices.amounts import markup_on
 from meterbook.core.tags import as_text
 from meterbook.storage.id_runs import REQUESTS
 from meterbook.storage.ledger import Account, add_to_balance
@@ -36,6 +37,8 @@ class Repeats:
         for ids in ([e.event_id for e in events], [e.request_id for e in events]):
             self._shared.update(each for each, count in Counter(ids).items() if count > 1)
         self._shared -= {None, ""}
+        named = map(loaded.prices.markups, {e.org_id for e in events})
+        self._has_markups = loaded.prices.catalogue_markup != 1 or any(named)
 
     def book(self, ods_id: int, event: UsageEvent) -> bool:
         """False if the event must take the ordinary path. If this raises, nothing has changed."""
@@ -52,20 +55,29 @@ class Repeats:
         dimensions, is_measured = labelled.dimensions, usage.quality != "unmeasured"
         if dimensions.outcome == "rejected":
             return False
-        priced = self._loaded.prices.find(dimensions, (), event_ms) if is_measured else None
+        prices, org_id, markup = self._loaded.prices, event.org_id, ""
+        priced = prices.find(dimensions, (), event_ms) if is_measured else None
+        if priced and self._has_markups:
+            named = prices.named_markup(org_id, dimensions, event.tags, occurred_ms)
+            markup = markup_on(priced.card, named, prices.catalogue_markup)
         # All that the rules read of such an event, apart from what is replaced below.
         case = (
             *(labelled, priced and priced.card_id, usage.quality, ttft_ms > 0 and latency_ms > 0),
-            *(event.error_code, event.error_message, event.import_id),
+            *(event.error_code, event.error_message, event.import_id, markup),
         )
-        spend = plain_split(priced.card, usage) if priced else _NO_SPEND
-        if spend is None or spend[0] > AMOUNT_MICROS_MAX:
+        spend = at_cost = plain_split(priced.card, usage) if priced else _NO_SPEND
+        if priced and markup:
+            spend = plain_split(priced.card.times(markup), usage)
+        if (
+            not (spend and at_cost)
+            or spend[0] > AMOUNT_MICROS_MAX
+            or at_cost[0] > AMOUNT_MICROS_MAX
+        ):
             return False
         if (pattern := self._patterns.get(case)) is None:
             pattern = self._patterns[case] = self._decide(ods_id, event)
         if not pattern.measures:
             return False
-        org_id = event.org_id
         add_to_balance(self._balances, (org_id, dimensions.account), -spend[0])
 
         row = structs.replace(pattern)
@@ -77,7 +89,7 @@ class Repeats:
         row.output_tokens, row.reasoning_tokens, row.cache_write_1h_tokens = usage[3:6]
         row.amount_micros, row.input_micros, row.cache_read_micros = spend[:3]
         row.cache_write_micros, row.output_micros, row.saved_micros = spend[3:]
-        rows = self._rows
+        row.markup_micros, rows = spend[0] - at_cost[0], self._rows
         rows.add_repeat(row, (event.session_id or "", as_text(event.tags) if event.tags else ""))
         if row.request_id:
             name = RequestName(org_id, labelled.claim.account_id, dimensions.key, row.request_id)

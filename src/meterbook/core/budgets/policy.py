@@ -8,6 +8,8 @@ from meterbook.core.budgets.budget import Budget
 from meterbook.core.budgets.keys import IssuedKey
 from meterbook.core.digests import erased_digest
 from meterbook.core.prices.finder import OwnPrice, Terms
+from meterbook.core.prices.markups import Markup
+from meterbook.core.teams import Teams
 from meterbook.core.text import Id
 from meterbook.core.times import LAST_MS
 
@@ -26,6 +28,11 @@ class OrgPolicy(Struct):
     budgets: dict[str, Budget]
     timezone: str
     teams: dict[str, str]
+
+
+class OrgMarkups(Struct):
+    by_id: dict[str, Markup]
+    teams: Teams
 
 
 class People(Struct):
@@ -68,13 +75,14 @@ class Access(Struct, kw_only=True):
 
 
 class Policy(Access, kw_only=True):
-    """Prices are sent only if there is a budget to keep."""
+    """Prices and markups are sent only if there is a budget to keep."""
 
     currency: str
     orgs: dict[str, OrgPolicy]
     prices: list[OwnPrice]
     terms: Terms
     catalogue: str
+    markups: dict[str, OrgMarkups] = {}
 
 
 class Position(NamedTuple):

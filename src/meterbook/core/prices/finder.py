@@ -32,7 +32,10 @@ class OwnPrice(NamedTuple):
 
 
 class Terms(NamedTuple):
-    """The operator's terms for the catalogue. Without a rate for the dollar, it is not used."""
+    """The operator's terms for the catalogue. Without a rate for the dollar, it is not used.
+
+    `multiplier` is a markup, and so is in no card. The others give the cost.
+    """
 
     dollar_rate: Decimal | None
     multiplier: Decimal
@@ -112,7 +115,7 @@ class RateFinder:
         key = (found.provider.id, times)
         if key not in self._multipliers:
             of_provider = self._terms.provider_multipliers.get(found.provider.id, _ONE)
-            for factor in (rate, self._terms.multiplier, of_provider):
+            for factor in (rate, of_provider):
                 times = EXACT.multiply(times, factor)
             self._multipliers[key] = plain(times)
         return self._catalogue.card(

@@ -19,6 +19,7 @@ from meterbook.core.units import UNIT_NAME
 
 RATE_MAX = 1_000_000
 MULTIPLIER_MAX = 1_000
+_VERSION = "operator's price"
 DECIMAL_PLACES_MAX = 24
 _UNITS_OF_FIELDS = {
     "input": units.INPUT,
@@ -77,7 +78,7 @@ def operator_card(price_no: int, price_json: str, context: Context, times: Decim
     longer = sorted(price.long_context, key=lambda band: band.above_input_tokens)
     bands = [_band(price, price, 0), *(_band(price, b, b.above_input_tokens) for b in longer)]
     multiplier = times if price.multiplier is None else EXACT.multiply(times, price.multiplier)
-    card = RateCard(f"operator's price {price_no}", tuple(bands), plain(multiplier))
+    card = RateCard(f"{_VERSION} {price_no}", tuple(bands), plain(multiplier))
     rules = [r for r in rules_for("", price.model.lower(), facts, date.max) if r.on_own_prices]
     return with_id(with_rules(card, rules, facts))
 
@@ -91,6 +92,10 @@ def _band(price: Price, given: Rates, above_input_tokens: int) -> Band:
         is_by_million = units.is_tokens(unit) or unit.endswith("characters")
         rates[unit] = Rate(plain(rate), units.MILLION if is_by_million else 1)
     return Band(above_input_tokens, rates)
+
+
+def is_operators(card: RateCard) -> bool:
+    return card.version.startswith(_VERSION)
 
 
 def check_price(path: str, price: Rates) -> None:

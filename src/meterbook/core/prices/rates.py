@@ -13,7 +13,7 @@ from meterbook.core import units
 from meterbook.core.digests import digest64
 from meterbook.core.doubts import doubt
 from meterbook.core.events.usage import Usage
-from meterbook.core.money import MICROS_PER_UNIT
+from meterbook.core.money import EXACT, MICROS_PER_UNIT
 from meterbook.core.units import Quantity, Registry
 
 # For each count that plain usage has, the rates that can price it, best first.
@@ -72,6 +72,17 @@ class RateCard(Struct, frozen=True, omit_defaults=True, dict=True):
             common = lcm(*(each.denominator for each in exact))
             found.append(([int(each * common) for each in exact], common))
         return found
+
+    def times(self, markup: str) -> "RateCard":
+        """The rates that an account is charged."""
+        if markup and markup not in self._marked_up:
+            multiplier = EXACT.multiply(self.multiplier, Decimal(markup))
+            self._marked_up[markup] = structs.replace(self, multiplier=multiplier)
+        return self._marked_up[markup] if markup else self
+
+    @cached_property
+    def _marked_up(self) -> dict[str, "RateCard"]:
+        return {}
 
     def prices_as(self, other: "RateCard") -> bool:
         return structs.replace(self, version=other.version) == other

@@ -11,9 +11,10 @@ from meterbook.books.owners.controls import load_controls
 from meterbook.books.owners.directory import offboarded_in
 from meterbook.books.owners.keys import owners_of
 from meterbook.books.owners.ownership import ASSIGNED, owning
+from meterbook.books.prices.markups import markups_of, teams_of_markups
 from meterbook.books.prices.price_book import terms_of
 from meterbook.core.budgets.keys import IssuedKey, KeyTerms
-from meterbook.core.budgets.policy import Access, OrgPolicy, People, Policy
+from meterbook.core.budgets.policy import Access, OrgMarkups, OrgPolicy, People, Policy
 from meterbook.core.digests import digest64
 from meterbook.core.errors import BadInput
 from meterbook.core.prices.finder import OwnPrice
@@ -81,6 +82,11 @@ def policy_for(db: Database, scope: Scope, unless_version: str | None) -> Policy
             prices=list(_readable_prices(tx)) if orgs else [],
             terms=terms_of(books),
             catalogue=catalogue,
+            markups={
+                org: OrgMarkups(stored, teams_of_markups(tx, org, stored))
+                for org in orgs
+                if (stored := markups_of(tx, org))
+            },
         )
 
 

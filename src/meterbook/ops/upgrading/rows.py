@@ -4,7 +4,8 @@ Every projection event and every entry keeps its number, and every event its sum
 months, entries' ids and the rollups' checkpoints all still hold.
 """
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -15,8 +16,8 @@ from meterbook.books.ledger.kinds import split
 from meterbook.books.rate_cards import load_cards
 from meterbook.core.dimensions import LABELS
 from meterbook.core.errors import Conflict
-from meterbook.core.events.usage import Usage
 from meterbook.core.measures import KIND_MEASURES, MEASURES, Sums
+from meterbook.ops.upgrading.costs import Costs, usage_of
 from meterbook.storage import id_runs
 from meterbook.storage.appending import labels_of_account, row_of_entry
 from meterbook.storage.ledger import Entry, note_bookings
@@ -28,15 +29,19 @@ from meterbook.storage.schema import attribute_sets, book_rows, label_sets, orgs
 from meterbook.storage.transaction import Row, Transaction
 from meterbook.storage.upgrade_progress import report_step
 
+# The rows of `label_sets`, by their numbers.
+Labels = dict[int, Any]
+
 _OLD_TABLES = ("old_facts", "old_entries", "old_lines", "old_segments")
 _PAGE_SIZE = 10_000
 # A line is read as these, which are also the first fields of a row, then these, then its sums.
 _PLACE = ("event_seq", "line_no", "org_no", "label_no", "tag_no", "booked_ms", "fact_id")
-_LINE = (*_PLACE, "occurred_ms", "sample_rank", "revision", "cause", *MEASURES)
-_SUMS_AT = len(_LINE) - len(MEASURES)
+_OLD_MEASURES = [name for name in MEASURES if name != "markup_micros"]
+_LINE = (*_PLACE, "occurred_ms", "sample_rank", "revision", "cause", *_OLD_MEASURES)
+_SUMS_AT, _MARKUP_AT = len(_LINE) - len(_OLD_MEASURES), MEASURES.index("markup_micros")
 _UNIT_AT = 1 + LABELS.index("unit")
 _MONEY = sum(1 << place for place, name in enumerate(BITS) if name.endswith("_micros"))
-_IN_STATE = [(SOURCE_OF[name][1], name) for name in (*USAGE[:5], "ttft_ms", "latency_ms")]
+_IN_STATE = [(SOURCE_OF[name][1], name) for name in (*USAGE[:6], "ttft_ms", "latency_ms")]
 
 
 def convert_rows(tx: Transaction, is_first_format: bool) -> list[str]:
@@ -60,13 +65,14 @@ class _Moving:
             _old(tx, name) for name in _OLD_TABLES[:3]
         )
         self._state_names = [name for name in BookRow.__struct_fields__ if name in self.facts.c]
+        self._costs, self._refunded = Costs(tx), self._ids_of_refunded()
         self._entries = self._read_entries()
         self._next_entry = next(self._entries, None)
         self._last_request_no = 0
         # For the page under way. A row that waits for its labels' number is listed with them.
         self._rows: list[BookRow] = []
         self._unnumbered: list[tuple[BookRow, Row]] = []
-        self._labels: dict[int, Any] = {}
+        self._labels: Labels = {}
         self._ids = id_runs.NewIds()
 
     def pages_of_lines(self, archived: Sequence[Any]) -> Iterator[Sequence[Row]]:
@@ -97,10 +103,14 @@ class _Moving:
         in_page = (self.facts.c.last_seq + 0).between(lines[0][0], lines[-1][0])
         states = {fact.last_seq: fact for fact in self._read_facts(these, in_page)}
         kinds = self._kinds_of(list(states.values())) if self._lacks_kinds else {}
+        marked = self._marked_entries(states.values(), self._labels)
         for seq, of_event in groupby(lines, lambda line: line[0]):
             own, first = list(of_event), len(self._rows)
             fact, fact_id, cause = states.get(seq), own[0][6], CAUSES.index(own[0][10])
-            self._add_lines(own, fact, kinds.get(fact_id, {}) if fact else {})
+            if fact:
+                self._add_lines(own, fact, kinds.get(fact_id, {}), marked.get(fact_id, []))
+            else:
+                self._add_lines(own, None, {}, [])
             state = fact and self._add_state(fact, self._rows[first:])
             while (entry := self._next_entry) and entry.fact_id in (fact_id, 0):
                 self._add_entry(entry, state)
@@ -127,10 +137,18 @@ class _Moving:
             self._store()
         store_head(tx, self._head)
 
-    def _add_lines(self, lines: list[Row], fact: Any, kinds: dict[str, Sums]) -> None:
-        """`kinds` are the sums that the first format's log lacks, by unit."""
+    def _add_lines(
+        self, lines: list[Row], fact: Any, kinds: dict[str, Sums], entries: list[Entry]
+    ) -> None:
+        """`kinds` are the sums that the first format's log lacks, by unit. No log had a markup."""
+        markups = Counter[tuple[int, str]]()
+        for entry in entries:
+            markups[entry.booked_ms, entry.account_id] += entry.markup_micros
         for line in lines:
-            sums = line[_SUMS_AT:]
+            markup_micros, old = 0, line[_SUMS_AT:]
+            if markups and line[3:5] == (fact.label_no, fact.tag_no):
+                markup_micros = markups.pop((line[5], self._labels[fact.label_no].account), 0)
+            sums = (*old[:_MARKUP_AT], markup_micros, *old[_MARKUP_AT:])
             if "" in kinds and line[3] == fact.label_no:
                 more = structs.astuple(kinds.pop(""))
                 sums = tuple(a + b for a, b in zip(sums, more, strict=True))
@@ -140,6 +158,11 @@ class _Moving:
             labels = (*labels[:_UNIT_AT], unit, *labels[_UNIT_AT + 1 :])
             rows = self._add_line(lines[-1], structs.astuple(more_sums))
             self._unnumbered += [(row, labels) for row in rows]
+        for (booked_ms, account), micros in markups.items():
+            org_id, _, *others = self._labels[fact.label_no][2:]
+            for row in self._add_line(lines[-1], structs.astuple(Sums(markup_micros=micros))):
+                row.booked_ms, row.tag_no = booked_ms, fact.tag_no
+                self._unnumbered.append((row, (org_id, account, *others)))
 
     def _add_line(self, line: Row, sums: Sequence[int]) -> list[BookRow]:
         rows = rows_of_line(sums)
@@ -152,6 +175,7 @@ class _Moving:
     def _add_state(self, fact: Any, lines: list[BookRow]) -> BookRow | None:
         """Return the row, if it is also the one line of a call's first sighting."""
         state = dict(zip(self._state_names, fact, strict=False), amount_micros=fact.settled_micros)
+        state["markup_micros"] = self._costs.markup_micros(fact)
         line = lines[0] if len(lines) == 1 else None
         is_first = (
             line is not None
@@ -180,6 +204,7 @@ class _Moving:
         if first and entry[2:] == (
             *("charge", self._labels[first.label_no].account, first.fact_id),
             *(first.amount_micros, -first.amount_micros, first.request_ms, first.booked_ms, "", ""),
+            first.markup_micros,
         ):
             first.entry_no = entry.entry_no
             return
@@ -202,23 +227,48 @@ class _Moving:
         self._rows, self._unnumbered, self._ids = [], [], id_runs.NewIds()
 
     def _read_facts(self, *conditions: Any, limit: int | None = None) -> Sequence[Any]:
+        facts, self._labels = self._facts(*conditions, limit=limit)
+        return facts
+
+    def _facts(self, *conditions: Any, limit: int | None = None) -> tuple[Sequence[Any], Labels]:
         tx, old = self._tx, self.facts.c
         wanted = select(
             *(old[name] for name in self._state_names), old.settled_micros, old.last_seq
         )
         facts = tx.rows(wanted.where(*conditions).order_by(old.fact_id).limit(limit))
         named = tx.one_of(label_sets.c.label_no, {fact.label_no for fact in facts})
-        self._labels = {row.label_no: row for row in tx.rows(select(label_sets).where(named))}
-        return facts
+        return facts, {row.label_no: row for row in tx.rows(select(label_sets).where(named))}
 
     def _read_entries(self) -> Iterator[Entry]:
-        old, after_no = self._old_entries.c, 0
-        columns = (old.entry_no, orgs.c.org_id, *(old[name] for name in Entry._fields[2:]))
-        in_order = select(*columns).outerjoin(orgs, orgs.c.org_no == old.org_no)
-        in_order = in_order.order_by(old.entry_no).limit(_PAGE_SIZE)
-        while page := self._tx.rows(in_order.where(old.entry_no > after_no)):
-            yield from map(Entry._make, page)
+        after_no = 0
+        while page := self._entries_where(self._old_entries.c.entry_no > after_no, _PAGE_SIZE):
+            ids = {entry.fact_id for entry in page}
+            ids = ids if self._costs.has_markups else ids & self._refunded
+            marked = self._marked_entries(*self._facts(self._tx.one_of(self.facts.c.fact_id, ids)))
+            by_number = {entry.entry_no: entry for own in marked.values() for entry in own}
+            yield from (by_number.get(entry.entry_no, entry) for entry in page)
             after_no = page[-1].entry_no
+
+    def _entries_where(self, condition: Any, limit: int | None = None) -> list[Entry]:
+        old = self._old_entries.c
+        columns = (old.entry_no, orgs.c.org_id, *(old[name] for name in Entry._fields[2:-1]))
+        found = select(*columns).outerjoin(orgs, orgs.c.org_no == old.org_no).where(condition)
+        return [Entry(*row) for row in self._tx.rows(found.order_by(old.entry_no).limit(limit))]
+
+    def _ids_of_refunded(self) -> set[int]:
+        old = self.facts.c
+        return set(self._tx.values(select(old.fact_id).where(old.refunded_micros != 0)))
+
+    def _marked_entries(self, facts: Iterable[Any], labels: Labels) -> dict[int, list[Entry]]:
+        """All the entries of those executions whose cost is not their amount."""
+        differing = {f.fact_id: f for f in facts if f.refunded_micros or self._costs.markup_of(f)}
+        found: dict[int, list[Entry]] = {}
+        for entry in self._entries_where(self._tx.one_of(self._old_entries.c.fact_id, differing)):
+            found.setdefault(entry.fact_id, []).append(entry)
+        return {
+            n: self._costs.of_entries(differing[n], labels[differing[n].label_no].account, entries)
+            for n, entries in found.items()
+        }
 
     def _kinds_of(self, facts: Sequence[Any]) -> dict[int, dict[str, Sums]]:
         """The first format did not split the spend by what it paid for."""
@@ -229,9 +279,9 @@ class _Moving:
         cards, found = load_cards(tx, card_ids.values()), {}
         for fact in facts:
             if fact.attribute_no in card_ids and not fact.exclusion:
-                usage = Usage._make((*(getattr(fact, n) for n in Usage._fields[:7]), "", (), 0, 0))
+                card = cards[card_ids[fact.attribute_no]].times(self._costs.markup_of(fact))
                 net_micros = max(0, fact.settled_micros - fact.refunded_micros)
-                parts = split(cards[card_ids[fact.attribute_no]], usage, net_micros)
+                parts = split(card, usage_of(fact), net_micros)
                 tokens = dict(zip(KIND_MEASURES, parts.tokens, strict=False))
                 found[fact.fact_id] = {"": Sums(**tokens, saved_micros=parts.saved_micros)} | {
                     unit: Sums(unit_micros=micros) for unit, micros in parts.units.items()

@@ -19,13 +19,15 @@ from meterbook.core.request import deciding, is_refused_upstream
 from meterbook.core.times import DAY_MS, now_ms
 from meterbook.ops.archive.archiving import shrink
 from meterbook.ops.pipeline.folding import fold_all
+from meterbook.ops.upgrading.costs import take_markups_out_of_cards
 from meterbook.ops.upgrading.first_release import convert_cards, convert_raw_files
 from meterbook.ops.upgrading.rows import convert_rows
-from meterbook.reports.rollups.kinds import MONEY_OVERVIEW
+from meterbook.reports.rollups.kinds import ACTIVITY, IDENTITY, MONEY_OVERVIEW
+from meterbook.reports.rollups.rollup import Rollup
 from meterbook.storage import lookup
 from meterbook.storage.appending import NOW
 from meterbook.storage.database import Database
-from meterbook.storage.log.head import lock_head
+from meterbook.storage.log.head import lock_head, read_head
 from meterbook.storage.log.loads import forget_loads
 from meterbook.storage.migrate import migrate
 from meterbook.storage.orgs import all_org_ids, is_of
@@ -56,18 +58,24 @@ def _convert(unneeded: list[str], tx: Transaction, old_version: str) -> None:
     if tx.row(select(log_head)) is None:
         return  # the books were never begun
     convert_cards(tx)
+    take_markups_out_of_cards(tx)
     unneeded += convert_rows(tx, is_first_format=old_version == "0001")
     forget_loads(tx)
+    if "markup_micros" not in read_head(tx).unused_measures():
+        _fold_again(tx, MONEY_OVERVIEW, ACTIVITY, IDENTITY)
     if old_version == "0001":
         # Its events have gained the kinds of spend, which only this rollup has.
-        tx.execute(delete(MONEY_OVERVIEW.table))
-        tx.execute(
-            update(checkpoints).where(checkpoints.c.name == MONEY_OVERVIEW.name).values(seq=0)
-        )
+        _fold_again(tx, MONEY_OVERVIEW)
         for org_id in all_org_ids(tx):
             if any(is_full(tx, org_id, name) for name in BOUNDED):
                 _log_exact_labels(tx, org_id)
         _settle_failed_calls(tx)
+
+
+def _fold_again(tx: Transaction, *rollups: Rollup) -> None:
+    for rollup in rollups:
+        tx.execute(delete(rollup.table))
+        tx.execute(update(checkpoints).where(checkpoints.c.name == rollup.name).values(seq=0))
 
 
 def _settle_failed_calls(tx: Transaction) -> None:
@@ -112,6 +120,7 @@ def _relabel(tx: Transaction, requests: Sequence[Contribution]) -> None:
     for request in requests:
         moves = Delta()
         for (booked_ms, labels), sums in request.delta.lines.items():
+            sums.markup_micros = 0  # the conversion has logged it under the true values
             moves.move(structs.astuple(sums), (booked_ms, logged[labels]), (booked_ms, labels))
         change_set.log_moves(request.members[0], moves, "upgrade")
     change_set.rows.store(tx)

@@ -4,6 +4,7 @@ A call's charge and its line of the log are one row, so comparing those two woul
 """
 
 from collections.abc import Iterator, Sequence
+from decimal import Decimal
 
 from meterbook.books.ledger.kinds import kinds_json_of
 from meterbook.books.prices.price_book import PriceBook
@@ -12,7 +13,7 @@ from meterbook.core.events.event import UsageEvent
 from meterbook.core.events.outcome import outcome_of
 from meterbook.core.events.usage import usage_of
 from meterbook.core.execution import Execution
-from meterbook.core.money import to_micros
+from meterbook.core.money import EXACT, to_micros
 from meterbook.core.prices.rates import cost_of
 from meterbook.ingest.collector.raw import ods_ids_of
 from meterbook.storage.execution_rows import SELECT_EXECUTIONS, from_row
@@ -46,17 +47,24 @@ def _events_of(tx: Transaction, executions: Sequence[Execution]) -> dict[int, Us
 
 def _of_amount(e: Execution, prices: PriceBook) -> str | None:
     if e.priced_by in ("", "unpriced"):
-        return "has an amount and no price" if e.settled_micros else None
+        return "has an amount and no price" if e.settled_micros or e.markup_micros else None
     if e.priced_by != "rates":
         return None
     if (card := prices.cards.get(e.card_id)) is None:
         return "has lost its rates"
     # How units overlap is the catalogue's to say. If that has changed, nothing can be checked.
-    if e.usage.units and kinds_json_of(card, e.usage, prices.registry()) != e.kinds_json:
+    if (
+        e.usage.units
+        and kinds_json_of(card.times(e.markup), e.usage, prices.registry()) != e.kinds_json
+    ):
         return None
-    cost = cost_of(card, e.usage, prices.registry)
-    if cost is None or cost.micros != e.settled_micros:
-        return f"is settled at {e.settled_micros} micros, which is not what its rates give"
+    for words, markup, micros in (
+        ("is settled at", e.markup, e.settled_micros),
+        ("has a cost of", "", e.settled_micros - e.markup_micros),
+    )[: 2 if e.markup or e.markup_micros else 1]:
+        worked_out = cost_of(card.times(markup), e.usage, prices.registry)
+        if worked_out is None or worked_out.micros != micros:
+            return f"{words} {micros} micros, which is not what its rates give"
     return None
 
 
@@ -67,7 +75,9 @@ def _of_report(e: Execution, event: UsageEvent | None) -> str | None:
         return "has another outcome than its raw event"
     if e.dimensions.outcome != "rejected" and usage_of(event)[:7] != e.usage[:7]:
         return "has other usage than its raw event"
-    reported = None if event.billable_amount is None else to_micros(event.billable_amount)
-    if e.priced_by == "reported" and reported != e.settled_micros:
-        return "has another amount than its raw event"
-    return None
+    if e.priced_by != "reported":
+        return None
+    stated, markup = event.billable_amount, Decimal(e.markup or 1)
+    due = stated is not None and (to_micros(stated), to_micros(EXACT.multiply(stated, markup)))
+    is_right = due == (e.settled_micros - e.markup_micros, e.settled_micros)
+    return None if is_right else "has another amount than its raw event"

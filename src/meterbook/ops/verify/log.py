@@ -8,7 +8,7 @@ from sqlalchemy import func, select
 
 from meterbook.books.ledger.contributions import contributions
 from meterbook.core.dimensions import LABELS, TAG_LABELS
-from meterbook.core.measures import MEASURES, MONEY_MEASURES, SUMMED_MEASURES
+from meterbook.core.measures import BOOKED_MEASURES, MEASURES, SUMMED_MEASURES
 from meterbook.core.times import DAY_MS, to_datetime
 from meterbook.storage.execution_rows import IS_CURRENT
 from meterbook.storage.ledger import count_by_booking
@@ -91,4 +91,4 @@ def _weigh(gaps: Counter[str], occurred_ms: int, key: Row, measures: Row, sign: 
     weight, money_weight = sign * hash((occurred_ms, key[1:])), sign * hash((occurred_ms, key))
     for place, name in _CHECKED:
         if amount := measures[place]:
-            gaps[name] += amount * (money_weight if name in MONEY_MEASURES else weight)
+            gaps[name] += amount * (money_weight if name in BOOKED_MEASURES else weight)

@@ -217,7 +217,7 @@ class Gate:
             self.rate_limits.use(event.virtual_key_id or "", max(0, added), time.monotonic())
         rules = self.rules
         if rules and spending and (pools := rules.pools(event, call := rules.dimensions_of(event))):
-            micros = rules.cost_micros(event, call)
+            micros = rules.amount_micros(event, call)
             # While the books have its hold, its cost would count twice.
             is_certain = bool(earlier) or not may_repeat(event)
             if earlier and earlier.charge and earlier.charge.hold_micros:

@@ -1,9 +1,8 @@
 """A policy, made ready to say which pools an event counts under and what it can cost. Pure."""
 
 from collections.abc import Callable, Iterator, Mapping
-from decimal import Decimal
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, partial
 from math import ceil
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -15,10 +14,12 @@ from meterbook.core.dimensions import Dimensions, dimensions_of
 from meterbook.core.doubts import SENDERS_DOUBT
 from meterbook.core.events.event import UsageEvent
 from meterbook.core.events.usage import usage_of
-from meterbook.core.money import AMOUNT_MICROS_MAX, EXACT, to_micros
+from meterbook.core.money import AMOUNT_MICROS_MAX
+from meterbook.core.prices.amounts import amount_of, cost_of_call, markup_on
 from meterbook.core.prices.finder import RateFinder
+from meterbook.core.prices.markups import Markups, sale_of
 from meterbook.core.prices.price_rules import Context
-from meterbook.core.prices.rates import Band, RateCard, cost_of
+from meterbook.core.prices.rates import Band, RateCard
 from meterbook.core.tags import SESSION
 from meterbook.protocols.bounds import Bounds
 from meterbook.proxy.attempt import Attempt
@@ -57,7 +58,8 @@ class Rules:
             org_id: Matcher(org.budgets, org.teams, calendar_for(org.timezone))
             for org_id, org in policy.orgs.items()
         }
-        self._dearest: dict[int, list[Dearest]] = {}
+        self._markups = {org: Markups(of.by_id, of.teams) for org, of in policy.markups.items()}
+        self._dearest: dict[tuple[int, str], list[Dearest]] = {}
 
     @cached_property
     def finder(self) -> RateFinder:
@@ -81,19 +83,16 @@ class Rules:
         values = tuple([_value(event, call, name) for name in matcher.names])
         return matcher.pools(values, int(event.occurred_at or event.event_time))
 
-    def cost_micros(self, event: UsageEvent, call: Dimensions) -> int:
+    def amount_micros(self, event: UsageEvent, call: Dimensions) -> int:
         """What the books will make of it."""
-        usage, currency = usage_of(event), self.policy.currency
+        usage, policy, finder = usage_of(event), self.policy, self.finder
         if event.request_status == "rejected" or usage.quality == "unmeasured":
             return 0
-        rates = {"USD": self.policy.terms.dollar_rate, currency: Decimal(1)}
-        if event.billable_amount is not None and (
-            rate := rates.get((event.currency or currency).upper())
-        ):
-            return to_micros(EXACT.multiply(event.billable_amount, rate))
-        priced = self.finder.find(call, _context(event.price_context), int(event.event_time))
-        cost = priced and cost_of(priced.card, usage, self.finder.registry)
-        return cost.micros if cost else 0
+        find = partial(finder.find, call, _context(event.price_context), int(event.event_time))
+        rate = policy.terms.dollar_rate
+        cost = cost_of_call(event, usage, policy.currency, rate, find, finder.registry)
+        markup = self._markup(event, call, cost.rates.card if cost.rates else None)
+        return amount_of(cost, markup, usage, finder.registry)
 
     def rates(self, event: UsageEvent, call: Dimensions, bounds: Bounds) -> list[Dearest]:
         """Those that a call may have, from what is known before it goes out. None if unpriced."""
@@ -101,13 +100,22 @@ class Rules:
         context, bands = _context({**(event.price_context or {}), **region}), []
         if bounds.model:
             call = call._replace(model=bounds.model, alias=bounds.model)
+        markups, requested = self._markups.get(event.org_id), call.model or call.alias
+        models = markups.models_for(requested) if markups else {requested}
         # The provider may serve the standard tier in place of the one that is asked for.
         for tier in {bounds.tier} if bounds.tier == "batch" else {call.tier, bounds.tier}:
             if priced := self.finder.find(call._replace(tier=tier), context, int(event.event_time)):
-                if priced.card_id not in self._dearest:
-                    self._dearest[priced.card_id] = _dearest_of(priced.card)
-                bands += self._dearest[priced.card_id]
+                for model in models:
+                    markup = self._markup(event, call._replace(model=model), priced.card)
+                    if (key := (priced.card_id, markup)) not in self._dearest:
+                        self._dearest[key] = _dearest_of(priced.card.times(markup))
+                    bands += self._dearest[key]
         return bands
+
+    def _markup(self, event: UsageEvent, call: Dimensions, card: RateCard | None) -> str:
+        markups, at_ms = self._markups.get(event.org_id), int(event.occurred_at or event.event_time)
+        named = markups.find(sale_of(call, event.tags, at_ms)) if markups else None
+        return markup_on(card, named, self.policy.terms.multiplier)
 
 
 def _dearest_of(card: RateCard) -> list[Dearest]:

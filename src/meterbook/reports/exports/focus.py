@@ -1,4 +1,4 @@
-"""Spend in the FinOps Foundation's FOCUS format, version 1.2.
+"""The providers' cost, in the FinOps Foundation's FOCUS format, version 1.2.
 
 A row is one UTC day of one account's, project's and model's usage. Usage on a subscription was
 never billed by the call, so only its list cost is given.
@@ -56,7 +56,7 @@ def _rows(db: Database, query: Query) -> Iterator[dict[str, object]]:
         with db.read() as tx:
             table = aggregate(tx, part, MONEY_OVERVIEW, "day", _BY)
         for (day_ms, *values), sums in sorted(table.sums.items(), key=lambda row: row[0]):
-            if sums.executions or sums.amount_micros:
+            if sums.executions or sums.cost_micros:
                 row = dict(zip(_BY, values, strict=True))
                 row |= {
                     "team": teams.get(row["account"], ""),
@@ -67,7 +67,7 @@ def _rows(db: Database, query: Query) -> Iterator[dict[str, object]]:
 
 def _row(query: Query, day_ms: int, of: dict[str, str], sums: Sums) -> dict[str, object]:
     month = range_of(f"{to_datetime(day_ms):%Y-%m}", calendar_for("UTC"))
-    cost, provider = from_micros(sums.amount_micros), of["provider"] or "Unknown"
+    cost, provider = from_micros(sums.cost_micros), of["provider"] or "Unknown"
     paid = cost if of["plan"] == "api" else from_micros(0)
     quantity, unit = (
         (sums.total_tokens, "Tokens") if sums.total_tokens else (sums.requests, "Requests")

@@ -46,7 +46,7 @@ _EXECUTION: dict[str, type] = {
     "event_time": datetime,
     **dict.fromkeys(("event_id", *DIMENSIONS, "quality", "error_class", "error_code"), str),
     **dict.fromkeys(("revision", "http_status_code", "ttft_ms", "latency_ms", *TOKENS), int),
-    **dict.fromkeys(("cache_write_1h_tokens", "web_searches", "amount_micros"), int),
+    **dict.fromkeys(("cache_write_1h_tokens", "web_searches", "amount_micros", "cost_micros"), int),
     **dict.fromkeys(("unpriced", "approximate"), bool),
     **dict.fromkeys(
         ("approximate_reason", "units", "session", "tags", "response_id", "import_id"), str
@@ -65,6 +65,10 @@ _APPENDED = (
     "request_count",
     "response_id",
     "import_id",
+    "cost_micros",
+    "cost",
+    "margin_micros",
+    "margin",
 )
 _encode_numbers = msgspec.json.Encoder(decimal_format="number").encode
 
@@ -102,8 +106,11 @@ def export(
     if days_max and query.end_ms - query.start_ms > days_max * DAY_MS + HOUR_MS:
         raise BadInput(f"start, end: an export covers at most {days_max} days")
     if what == "ledger":
-        entries = _paged(db, lambda tx, paging: entry_page(tx, query, selection.kind, paging))
-        sheet = _finished(Sheet(_ENTRY, _pick(entries, _ENTRY)))
+        entries = _paged(
+            db, lambda tx, paging: entry_page(tx, scope, query, selection.kind, paging)
+        )
+        columns = _ENTRY | _cost_for(scope)
+        sheet = _finished(Sheet(columns, _pick(entries, columns)))
     elif what == "focus":
         scope.require(*READERS)
         sheet = focus_sheet(db, query)
@@ -144,6 +151,7 @@ def _requests(db: Database, scope: Scope, query: Query, choice: RequestChoice) -
         **({} if is_user else {"quality": str, "unpriced": bool}),
         **({} if is_user else {"approximate": bool, "approximate_reason": str}),
         **dict.fromkeys((*(TOKENS if scope.sees_tokens else ()), "amount_micros"), int),
+        **_cost_for(scope),
     }
     items = _paged(db, lambda tx, paging: request_page(tx, scope, query, choice, paging))
     return _finished(Sheet(columns, _pick(items, columns)))
@@ -180,6 +188,10 @@ def _breakdown(db: Database, scope: Scope, query: Query, asked_by: str) -> Sheet
         for values, sums in groups
     )
     return _finished(Sheet(columns | dict.fromkeys(figures, int), rows), keep=by)
+
+
+def _cost_for(scope: Scope) -> dict[str, type]:
+    return {"cost_micros": int} if scope.sees_cost else {}
 
 
 def _paged(

@@ -1,12 +1,12 @@
 """Spend by what it paid for, and what caching saved."""
 
-from msgspec import Struct
+from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
-from meterbook.core.measures import KIND_MEASURES, MONEY_MEASURES
+from meterbook.core.measures import BOOKED_MEASURES, KIND_MEASURES
 from meterbook.core.scope import Scope
 from meterbook.reports.rollups.kinds import MONEY_OVERVIEW
-from meterbook.reports.stats.figures import total_of
+from meterbook.reports.stats.figures import Figure, total_of
 from meterbook.reports.stats.planner import aggregate
 from meterbook.reports.stats.query import AnswerMeta, RangeSelection, make_query, meta_of
 from meterbook.storage.database import Database
@@ -30,12 +30,13 @@ class Kinds(Struct):
     rows: list[KindRow]
     cache_saved_micros: int
     meta: AnswerMeta
+    cost_micros: Figure = UNSET
 
 
 def spend_by_kind(db: Database, scope: Scope, selection: RangeSelection, now_ms: int) -> Kinds:
     with db.read() as tx:
         query = make_query(tx, scope, selection, now_ms)
-        table = aggregate(tx, query, MONEY_OVERVIEW, None, only=(*MONEY_MEASURES, *KIND_MEASURES))
+        table = aggregate(tx, query, MONEY_OVERVIEW, None, only=(*BOOKED_MEASURES, *KIND_MEASURES))
         total = total_of(table.sums.values())
         amounts = {name.removesuffix("_micros"): getattr(total, name) for name in KIND_MEASURES[:4]}
         if total.unit_micros:
@@ -47,4 +48,5 @@ def spend_by_kind(db: Database, scope: Scope, selection: RangeSelection, now_ms:
     rows = [
         KindRow(*each) for each in sorted(amounts.items(), key=lambda each: -each[1]) if each[1]
     ]
-    return Kinds(total.amount_micros, rows, total.saved_micros, meta_of(query, table.lag))
+    cost = total.cost_micros if scope.sees_cost else UNSET
+    return Kinds(total.amount_micros, rows, total.saved_micros, meta_of(query, table.lag), cost)

@@ -61,6 +61,7 @@ class SessionCall(Struct):
     prompt_tokens: Figure = UNSET
     cache_read_tokens: Figure = UNSET
     cache_lost: Loss | UnsetType = UNSET
+    cost_micros: Figure = UNSET
 
 
 class SessionCalls(Struct):
@@ -133,7 +134,7 @@ def _calls(scope: Scope, executions: Sequence[Execution]) -> Iterator[SessionCal
             to_datetime(e.request_ms), e.request_id, agent, model, e.net_micros, is_known
         )
         if scope.role != "user":
-            call.event_id = e.event_id
+            call.event_id, call.cost_micros = e.event_id, e.cost_micros
         if scope.sees_tokens and usage.prompt_tokens:
             call.prompt_tokens, call.cache_read_tokens = (
                 usage.prompt_tokens,

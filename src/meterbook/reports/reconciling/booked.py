@@ -1,4 +1,4 @@
-"""What the books hold, by UTC day, which is how providers bill."""
+"""The cost that the books hold, by UTC day, which is how providers bill."""
 
 from collections.abc import Iterator, Sequence
 from operator import add
@@ -32,7 +32,7 @@ def by_utc_day(
     # A failed call with no usage cost nothing, so it explains no difference.
     unmeasured = "CASE WHEN outcome IN ('success', 'canceled') THEN unmeasured ELSE 0 END"
     sums = (
-        " + ".join(MONEY_MEASURES),
+        " + ".join(MONEY_MEASURES) + " - markup_micros",
         "executions",
         "unpriced",
         "approximate",

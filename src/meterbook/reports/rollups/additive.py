@@ -9,7 +9,7 @@ from operator import itemgetter
 import numpy as np
 
 from meterbook.core.calendar import Grain
-from meterbook.core.measures import LAST_USED, MONEY_MEASURES
+from meterbook.core.measures import BOOKED_MEASURES, LAST_USED
 from meterbook.reports.rollups.rollup import FIGURES_AT, KEY_SIZE, Grouping, Groups, Rollup
 from meterbook.storage.log.cells import Cells, add_up
 from meterbook.storage.log.lines import Grid, Lines, distinct_values
@@ -19,7 +19,7 @@ from meterbook.storage.transaction import Row, Transaction
 Vector = tuple[int, ...]
 
 # These sums can be negative, so adding a positive amount can also bring a row to zero.
-_SIGNED = ("correction_micros", "refund_micros")
+_SIGNED = ("correction_micros", "refund_micros", "markup_micros")
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Additive(Rollup):
 
     def measures_by(self, basis: Basis) -> Sequence[str]:
         """By booking time, only money is summed."""
-        return MONEY_MEASURES if basis == "booked" else self.measures
+        return BOOKED_MEASURES if basis == "booked" else self.measures
 
     def store(self, tx: Transaction, rows: list[Row]) -> None:
         """Rows that come to nothing are removed, as a rebuild would never have made them."""

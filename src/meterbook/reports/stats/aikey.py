@@ -72,6 +72,7 @@ class UsageRow(Struct, kw_only=True):
     priced_request_count: int
     unpriced_request_count: int
     amount_micros: int
+    cost_micros: int
     cost_usd: _Dollars = UNSET
 
 
@@ -155,6 +156,7 @@ def _row(sums: Sums, currency: str) -> UsageRow:
         priced_request_count=sums.requests - sums.unpriced - sums.unmeasured,
         unpriced_request_count=sums.unpriced,
         amount_micros=sums.amount_micros,
+        cost_micros=sums.cost_micros,
     )
     if currency == "USD":
         row.cost_usd = Raw(format(from_micros(sums.amount_micros), "f"))

@@ -49,6 +49,7 @@ ROWS_MAX = 10_000
 _ROWS = 50
 _SUMS = {
     "amount_micros": " + ".join(MONEY_MEASURES),
+    "cost_micros": " + ".join(MONEY_MEASURES) + " - markup_micros",
     "total_tokens": "input_tokens + cache_read_tokens + cache_write_tokens + output_tokens",
 }
 

@@ -42,6 +42,9 @@ class Measures(Struct):
     late_settlement_micros: int
     correction_micros: int
     refund_micros: int
+    # What the providers charge, and the amount less that.
+    cost_micros: Figure = UNSET
+    margin_micros: Figure = UNSET
     requests: Figure = UNSET
     success: Figure = UNSET
     failed: Figure = UNSET
@@ -68,6 +71,8 @@ class Measures(Struct):
 def shown(scope: Scope, basis: Basis) -> dict[str, str]:
     """Each figure that the caller is given, and the sum that it comes from."""
     figures = {name: name for name in _MONEY}
+    if scope.sees_cost:
+        figures |= {"cost_micros": "cost_micros", "margin_micros": "markup_micros"}
     if basis == "booked":
         return figures
     if scope.role == "user":

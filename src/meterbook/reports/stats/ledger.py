@@ -54,21 +54,29 @@ def list_entries(
     with db.read() as tx:
         query = make_query(tx, scope, selection, now_ms, selection.basis)
         return Page(
-            *entry_page(tx, query, selection.kind, Paging(selection.limit, selection.cursor))
+            *entry_page(tx, scope, query, selection.kind, Paging(selection.limit, selection.cursor))
         )
 
 
 def entry_page(
-    tx: Transaction, query: Query, kinds: list[Kind], paging: Paging
+    tx: Transaction, scope: Scope, query: Query, kinds: list[Kind], paging: Paging
 ) -> tuple[list[EntryItem], str | None]:
     """Newest first."""
     before = min(paging.after(tuple[int, int]) or (query.end_ms, 0), (query.end_ms, 0))
     org_id, basis = query.org_ids[0], query.basis
     found = entries_before(
-        tx, org_id, basis, query.start_ms, before, query.filters, kinds, paging.limit + 1
+        tx,
+        org_id,
+        basis,
+        query.start_ms,
+        before,
+        query.filters,
+        kinds,
+        paging.limit + 1,
+        scope.sees_cost,
     )
     page, cursor = paging.take(found, lambda row: (getattr(row[0], f"{basis}_ms"), row[0].entry_no))
-    return [entry_item(entry, event_id) for entry, event_id in page], cursor
+    return [entry_item(entry, event_id, scope.sees_cost) for entry, event_id in page], cursor
 
 
 def list_balances(db: Database, scope: Scope, selection: BalanceSelection) -> Page[Balance]:

@@ -54,7 +54,9 @@ def rankings(db: Database, scope: Scope, selection: RankingSelection, now_ms: in
     with db.read() as tx:
         query = make_query(tx, scope, selection, now_ms)
         table = aggregate(tx, query, IDENTITY, None, [selection.by])
-        top = sorted(table.sums.items(), key=lambda row: (-getattr(row[1], selection.sort), row[0]))
+        top = sorted(
+            table.sums.items(), key=lambda row: (-getattr(row[1], figures[selection.sort]), row[0])
+        )
         top = top[: selection.limit]
         names = names_for(tx, query.org_ids[0], [selection.by], [key[1:] for key, _ in top])
     measures = measures_of(figures)

@@ -93,6 +93,7 @@ class ExecutionItem(_Described, kw_only=True):  # type: ignore[misc, call-arg]
     revision: int
     event_time: datetime
     amount_micros: int
+    cost_micros: int
     quality: Quality
     unpriced: bool
     approximate: bool
@@ -118,6 +119,7 @@ class RequestItem(_Described, kw_only=True):  # type: ignore[misc, call-arg]
     request_id: str
     occurred_at: datetime
     amount_micros: int
+    cost_micros: Figure = UNSET
     refunded_micros: int
     accounting: Literal["pending", "late_settled", "settled"]
     quality: Quality | UnsetType = UNSET
@@ -231,6 +233,7 @@ def _request_item(
         for name in HIDDEN_FROM_USERS:
             setattr(item, name, UNSET)
     else:
+        item.cost_micros = sum(e.cost_micros for e in matching)
         item.quality, item.unpriced = quality_of(seen), is_unpriced(seen)
         item.approximate_reason = joined(execution.doubt for execution in seen)
         item.approximate = bool(item.approximate_reason)
@@ -247,6 +250,7 @@ def execution_item(scope: Scope, execution: Execution) -> ExecutionItem:
         revision=execution.revision,
         event_time=to_datetime(execution.event_time),
         amount_micros=execution.net_micros,
+        cost_micros=execution.cost_micros,
         quality=execution.usage.quality,
         unpriced=execution.priced_by == "unpriced",
         approximate=bool(execution.doubt),

@@ -8,6 +8,7 @@ from meterbook.core.dimensions import CANARY
 from meterbook.core.scope import READERS, Role, Scope
 from meterbook.core.system.settings import Settings
 from meterbook.storage.database import Database
+from meterbook.storage.execution_rows import has_markups
 from meterbook.storage.installation import read_installation
 from meterbook.storage.schema import orgs
 from meterbook.storage.searching import orgs_with_calls
@@ -31,6 +32,7 @@ class Viewer(Struct):
     team: str
     may_make_keys: bool
     proxy_urls: dict[str, str]
+    shows_margin: bool
 
 
 def describe_viewer(
@@ -45,6 +47,7 @@ def describe_viewer(
         with_calls = list(orgs_with_calls(tx, org_ids))
         kind, named = ("account", scope.account_id) if scope.account_id else ("key", scope.key)
         names = names_for(tx, scope.org(None), [kind], [(named,)])
+        shows_margin = scope.sees_cost and has_markups(tx)
     return Viewer(
         role=scope.role,
         org_id=scope.org(None),
@@ -59,4 +62,5 @@ def describe_viewer(
         team=scope.team,
         may_make_keys=settings.users_make_keys and not scope.key,
         proxy_urls=proxy_urls,
+        shows_margin=shows_margin,
     )

@@ -1,7 +1,7 @@
 """The routes that administer the books."""
 
 from meterbook.books.access import tokens
-from meterbook.books.admin import assigning, entries, repricing, reviews, setting_back
+from meterbook.books.admin import assigning, entries, markups, repricing, reviews, setting_back
 from meterbook.books.owners import directory
 from meterbook.books.prices import catalogue_terms, operator_prices
 from meterbook.books.prices.catalogue_update import CatalogueUpdate
@@ -11,6 +11,7 @@ from meterbook.core.scope import READERS
 from meterbook.ingest.collector import dead_letters
 from meterbook.ops import keys
 from meterbook.reports.stats.query import RangeSelection, When, make_query
+from meterbook.server.api.control_routes import InOrg
 from meterbook.server.api.inputs import Listing, OrgListing
 from meterbook.server.api.node import Context
 from meterbook.server.api.routing import Router
@@ -86,6 +87,32 @@ def update_catalogue(context: Context) -> CatalogueUpdate:
 
     content = download(context.node.settings.catalogue_url)
     return store_catalogue(context.db, context.scope, content, context.now_ms)
+
+
+@router.route("PUT", "/v1/markups/{markup_id}", "admin")
+def set_markup(
+    context: Context, markup_id: str, body: markups.MarkupRequest
+) -> markups.StoredMarkup:
+    """Make a markup, or replace it whole. No settled amount changes."""
+    return markups.set_markup(context.db, context.scope, markup_id, body)
+
+
+@router.route("GET", "/v1/markups", "admin", "viewer")
+def list_markups(context: Context, params: OrgListing) -> Page[markups.StoredMarkup]:
+    """The markups, which turn a call's cost into its amount."""
+    return markups.list_markups(context.db, context.scope, params.org_id, params.paging)
+
+
+@router.route("GET", "/v1/markups/{markup_id}", "admin", "viewer")
+def get_markup(context: Context, markup_id: str, params: InOrg) -> markups.StoredMarkup:
+    """One markup."""
+    return markups.get_markup(context.db, context.scope, params.org_id, markup_id)
+
+
+@router.route("DELETE", "/v1/markups/{markup_id}", "admin", status=204)
+def remove_markup(context: Context, markup_id: str, params: InOrg) -> None:
+    """Remove a markup. No settled amount changes."""
+    markups.remove_markup(context.db, context.scope, params.org_id, markup_id)
 
 
 @router.route("POST", "/v1/tokens", "admin")

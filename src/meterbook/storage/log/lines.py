@@ -10,7 +10,7 @@ from sqlalchemy import Text, cast, func, select
 
 from meterbook.core.calendar import Calendar, Grain
 from meterbook.core.dimensions import LABELS
-from meterbook.core.measures import LAST_USED, MEASURES, MONEY_MEASURES
+from meterbook.core.measures import BOOKED_MEASURES, LAST_USED, MEASURES
 from meterbook.core.times import MINUTE_MS
 from meterbook.storage.labels import column_of
 from meterbook.storage.log.cells import Array, Cells, add_up
@@ -74,7 +74,7 @@ class Lines:
     def summed(self, grid: Grid, grain: Grain, basis: Basis) -> Cells:
         """By bucket and by `labels`. This leaves each grouping of each rollup far less to add."""
         if (grid, grain, basis) not in self._summed:
-            names = MONEY_MEASURES if basis == "booked" else (*MEASURES, LAST_USED)
+            names = BOOKED_MEASURES if basis == "booked" else (*MEASURES, LAST_USED)
             # Most measures are zero throughout a page.
             live = {name: self.columns[name] for name in names if self.columns[name].any()}
             each = Cells(self.buckets(grid, grain, basis)[1], self.labels_at, live)

@@ -41,8 +41,8 @@ _BITS = """requests success measured user_requests user_success executions sampl
     usage failed user_failed unmeasured canceled user_canceled user_pending partial unpriced
     approximate rejected user_rejected inconsistent late_settlement_micros late_settlements
     correction_micros corrections refund_micros refunds unit_micros"""
-_USAGE = """input_tokens cache_read_tokens cache_write_tokens output_tokens reasoning_tokens
-    input_micros cache_read_micros cache_write_micros output_micros saved_micros"""
+_USAGE = """markup_micros input_tokens cache_read_tokens cache_write_tokens output_tokens
+    reasoning_tokens input_micros cache_read_micros cache_write_micros output_micros saved_micros"""
 _LABELS = """org_id account seat key model alias project plan provider upstream protocol tier
     endpoint outcome source client unit billing_scope user_usage_scope error_class http_status"""
 
@@ -124,15 +124,17 @@ def _views() -> dict[str, str]:
         cache_write_tokens output_tokens reasoning_tokens cache_write_1h_tokens web_searches
         units_json summed_calls"""
     attributes = """attribute_no reported_account priced_by card_id quality doubt anomaly_type
-        anomaly_reason completion_source quality_status control_event_id import_id"""
+        anomaly_reason completion_source quality_status control_event_id import_id markup"""
     return {
         "usage_fact_dwd": f"""SELECT {of("r", own)}, r.amount_micros AS settled_micros,
+            r.amount_micros - r.markup_micros AS cost_micros,
             r.request_ms + r.event_offset_ms AS event_ms, {labels}, {of("a", attributes)}
             {tagged} LEFT JOIN attribute_sets a ON a.attribute_no = r.attribute_no
             WHERE r.is_current = 1""",
         "ledger_entries": f"""SELECT r.entry_no, r.org_no, l.org_id, {named("kind", kinds)},
             l.account AS account_id, r.fact_id,
             CASE r.fact_id WHEN 0 THEN 0 ELSE r.amount_micros END AS spend_delta_micros,
+            CASE r.fact_id WHEN 0 THEN 0 ELSE r.amount_micros - r.markup_micros END AS cost_micros,
             -r.amount_micros AS balance_delta_micros, r.request_ms AS occurred_ms, r.booked_ms,
             r.given_id, r.reason {labelled} WHERE r.entry_no <> 0""",
         "projection_events": f"""SELECT r.event_seq, r.line_no, {named("cause", causes)}, r.fact_id,

@@ -8,6 +8,7 @@ from alembic import context, op
 from sqlalchemy import text
 
 from meterbook.storage.migrations.book_rows_0003 import add_book_rows
+from meterbook.storage.migrations.markups_0003 import add_markups
 from meterbook.storage.migrations.raw_events_0003 import convert_raw_events
 from meterbook.storage.migrations.versions.v0002_books import _add_columns, _of, _serial, _table
 from meterbook.storage.types import BYTES, FLAG, INT, TEXT
@@ -42,6 +43,7 @@ def upgrade() -> None:
     _add_columns("rollup_checkpoints", INT, "hours_from_ms")
     op.execute("DELETE FROM usage_activity WHERE grouping_no <> 0 OR grain <> 3")
     _name_the_used_measures()
+    add_markups()
     add_book_rows()
     _add_erasure()
 
