@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 
 from meterbook.books.quotas.snapshots import Snapshot
 from meterbook.books.quotas.state import state_from_headers
-from meterbook.core.errors import Unavailable
+from meterbook.core.errors import MeterbookError
 from meterbook.core.text import clean_name
 from meterbook.core.times import DAY_MS, now_ms, to_datetime
 from meterbook.ingest.sources.coding_tools.scan_state import ScanState
@@ -28,7 +28,7 @@ def load_logs(
         given = map(setter_of(dict(terms.fixed)), events)
         result = import_checked(destination, given, terms.within, terms.import_id)
     if destination and (quotas := list(_quotas_in(scan, terms, isinstance(destination, Books)))):
-        with suppress(Unavailable):  # the next call brings a newer one
+        with suppress(MeterbookError):  # the next call brings a newer one
             described = Description(Summary(), org_id=terms.org_id, quotas=quotas[:QUOTAS_MAX])
             destination.describe(described)
     return result

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from meterbook.books.admin.undoing import UndoRequest
-from meterbook.core.errors import Conflict, NotFound, Unavailable
+from meterbook.core.errors import Conflict, MeterbookError, NotFound
 from meterbook.core.money import from_micros
 from meterbook.ingest.sources.records import Note
 from meterbook.ops.importing.destinations import Destination, undo_whole
@@ -72,7 +72,7 @@ class Overlaps:
             return self.destination.describe(description) if self.destination else None
         except NotFound:
             raise Conflict("--to: is not a Meterbook server of this version; upgrade it") from None
-        except Unavailable:
+        except MeterbookError:
             return None
 
 
