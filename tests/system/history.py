@@ -22,6 +22,7 @@ OWN_MODELS = ["m1", "m2", "m3"]
 MODELS = [*OWN_MODELS, "m4", SONNET, "gpt-5-mini", "gpt-5-mini-2025-08-07"]
 FILTERS = {
     "account": ACCOUNTS,
+    "team": ["red", "blue", ""],
     "key": KEYS,
     "model": MODELS,
     "outcome": ["success", "failed", "canceled", "rejected"],
@@ -43,6 +44,7 @@ EARLIER = 9 * 24 * HOUR
 WHOLE = (BEGINNING - EARLIER - 24 * HOUR, END + 400 * HOUR)
 BUDGETS = {
     "people": {"period": "total", "each": "account"},
+    "teams": {"period": "total", "each": "team"},
     "week": {"period": "week", "where": {"protocol": ["openai"], "plan": FILTERS["plan"]}},
 }
 
@@ -82,6 +84,7 @@ class History:
             self.price_again: 2,
             self.undo: 1.5,
             self.close: 0.5,
+            self.move: 3,
             self.fold_some: 4,
             self.rebuild: 0.7,
             self.seal: 1,
@@ -127,6 +130,20 @@ class History:
         org = self.rng.choice(ORGS)
         self.model.close(org, self.end_of_february())
         self.books.post("/v1/statement/close", org_id=org, month="2026-02")
+
+    def move(self):
+        """From a call's own moment, from any other, or from within February."""
+        rng, org = self.rng, self.rng.choice(ORGS)
+        account, team = rng.choice(["ana", "bo", "cy"]), rng.choice(FILTERS["team"])
+        times = [
+            rng.randrange(BEGINNING, END),
+            BEGINNING - EARLIER + 24 * HOUR,
+            BEGINNING + 48 * HOUR,
+        ]
+        since = rng.choice(times + [event["event_time"] for event in self.sent[-3:]])
+        entries = [{"kind": "account", "id": account, "team": team}]
+        self.books.post("/v1/directory", org_id=org, entries=entries, since=rfc3339(since))
+        self.model.move(org, account, team, since)
 
     def end_of_february(self):
         return ms(datetime(2026, 3, 1, tzinfo=self.zone()).isoformat())
@@ -429,6 +446,7 @@ class History:
 
     def filters(self):
         names = self.rng.sample(sorted(FILTERS), self.rng.choice([0, 1, 1, 1, 2]))
+        names += ["team"] * (self.rng.random() < 0.25)
         return {name: self.rng.sample(FILTERS[name], self.rng.randint(1, 2)) for name in names}
 
     def audit(self):
@@ -439,6 +457,7 @@ class History:
             assert books.diagnostics(org_id=org)["held"] == model.held(org)
             self.audit_usage_views(org)
             self.audit_statements(org)
+            self.audit_teams(org)
             self.audit_user(org, self.rng.choice(["ana", "bo"]), self.range())
         self.audit_budgets()
         for _ in range(5):
@@ -451,6 +470,7 @@ class History:
 
     def audit_budgets(self):
         under = {("people", name): (*WHOLE, {"account": [name]}) for name in (*ACCOUNTS, "cy")}
+        under |= {("teams", name): (*WHOLE, {"team": [name]}) for name in FILTERS["team"]}
         under["week", None] = (*self.this_week(), BUDGETS["week"]["where"])
         expected = {name: self.model.budget("default", *scope) for name, scope in under.items()}
         found = {
@@ -482,6 +502,27 @@ class History:
             balance = whole["closing_balance"]
         assert tuple(found) == self.model.statements(org, self.end_of_february())
         assert balance == sum(self.model.balances(org).values())
+
+    def audit_teams(self, org):
+        """Each team opens where it closed, and closes with the balances of those who are in it."""
+
+        def of_kinds(month, kinds, figure):
+            found = Counter()
+            for line in self.books.get("/v1/statement", org_id=org, month=month, by="team")[
+                "lines"
+            ]:
+                if line["kind"] in kinds and line["group"] is not None:
+                    found[line["group"]] += line[figure]
+            return found
+
+        spent = of_kinds("2026-03", ("usage", "other_month"), "spend_micros")
+        assert spent == self.model.spend_of_teams(org, self.end_of_february())
+        opening = of_kinds("2026-03", ["opening_balance"], "balance_micros")
+        assert opening == of_kinds("2026-02", ["closing_balance"], "balance_micros")
+        closing = Counter()
+        for account, micros in self.model.balances(org).items():
+            closing[self.model.team_at(org, account, WHOLE[1])] += micros
+        assert closing == of_kinds("2026-03", ["closing_balance"], "balance_micros")
 
     def audit_latency(self, org, within, filters):
         zone = self.rng.choice(ZONES)

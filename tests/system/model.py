@@ -73,7 +73,8 @@ def request_quality(executions):
 
 
 class Execution:
-    def __init__(self, event):
+    def __init__(self, event, team_at):
+        self.team_at = team_at
         self.first = event  # fixes all that a revision does not replace
         self.org, self.event_id, self.time = event["org_id"], event["event_id"], event["event_time"]
         self.key = text(event, "virtual_key_id")
@@ -140,6 +141,7 @@ class Execution:
     def dimensions(self):
         return {
             "account": self.account(),
+            "team": self.team_at(self.org, self.account(), self.request.time),
             "seat": self.seat,
             "key": self.key,
             "model": self.model,
@@ -162,6 +164,7 @@ class Model:
         self.conflicting = Counter()  # by (org, event id, revision)
         self.events, self.holders = {}, {}  # the first copies; the imports that hold them
         self.closed = {}
+        self.moves = []  # (org, account, team, since)
         self.copies = {}  # (org, event id, revision) -> the first copy's report
         self.executions = {}  # (org, event id) -> execution, in the order first stored
         self.controls = {}  # (org, event id) -> control event, in the order stored
@@ -210,7 +213,7 @@ class Model:
             x.aside, self.executions[object()] = "undone", self.executions.pop(name)
             self._book_call(x, before, "correction", now_ms)
             if left:
-                new = self.executions[name] = Execution(left[0])
+                new = self.executions[name] = Execution(left[0], self.team_at)
                 new.refunded = x.refunded
                 self._judge(new)
                 self._take(new, left[0])
@@ -219,6 +222,26 @@ class Model:
         for identity in freed:
             del self.copies[identity], self.events[identity], self.conflicting[identity]
         return sum(entry.spend for entry in self.ledger[booked:])
+
+    def move(self, org, account, team, since_ms):
+        """It cannot reach into a month that is closed."""
+        self.moves.append((org, account, team, max(since_ms, self.closed.get(org, [0])[0])))
+
+    def team_at(self, org, account, time):
+        own = [(team, since) for *whose, team, since in self.moves if whose == [org, account]]
+        while own and not own[0][0]:
+            del own[0]
+        in_force = own[:1] + [(team, since) for team, since in own if since <= time]
+        return in_force[-1][0] if own else ""
+
+    def spend_of_teams(self, org, end_ms):
+        """On the statements after those up to a month that can be closed."""
+        end_ms, entries = self.closed.get(org, (end_ms, len(self.ledger)))
+        later = Counter()
+        for number, e in enumerate(self.ledger):
+            if e.org == org and (e.occurred >= end_ms or number >= entries):
+                later[self.team_at(org, e.account, e.occurred)] += e.spend
+        return later
 
     def close(self, org, end_ms):
         self.closed.setdefault(org, (end_ms, len(self.ledger)))
@@ -424,7 +447,11 @@ class Model:
         return [
             (x.event_id, *x.sample["timings"])
             for x in self._executions(org)
-            if x.sample and start_ms <= x.request.time < end_ms and matches(x.sample, filters)
+            if x.sample
+            and start_ms <= x.request.time < end_ms
+            and matches(
+                x.sample | {"team": self.team_at(org, x.sample["account"], x.request.time)}, filters
+            )
         ]
 
     def usage_rows(self, org, start_ms, end_ms, scope="normal", by=()):
@@ -445,7 +472,7 @@ class Model:
     def _project(self, event, revision, now_ms):
         x = self.executions.get((event["org_id"], event["event_id"]))
         if x is None:
-            x = self.executions[event["org_id"], event["event_id"]] = Execution(event)
+            x = self.executions[event["org_id"], event["event_id"]] = Execution(event, self.team_at)
             self._judge(x)
             before, kind = (x.account(), 0), "charge"
         elif revision > x.revision:
@@ -627,6 +654,7 @@ class Model:
     def _entries(self, org, start_ms, end_ms, filters, basis):
         for e in self.ledger:
             dimensions = {**(e.execution.dimensions() if e.execution else {}), "account": e.account}
+            dimensions["team"] = self.team_at(e.org, e.account, e.occurred)
             wanted = set(filters) <= set(dimensions) and matches(dimensions, filters)
             if wanted and e.org == org and start_ms <= getattr(e, basis) < end_ms:
                 yield e

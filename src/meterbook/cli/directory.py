@@ -12,7 +12,9 @@ from meterbook.cli.options import Json, Limit, New, Org, checked, group, text
 if TYPE_CHECKING:
     from meterbook.books.owners.directory import Change
 
-app = group("Display names and teams. Accounts, keys, upstreams and providers can be named.")
+app = group(
+    "Display names and teams. Accounts, keys, upstreams, providers and the org can be named."
+)
 
 Since = Annotated[str | None, text("TIME", "When teams change. Default: now.")]
 
@@ -21,7 +23,7 @@ Since = Annotated[str | None, text("TIME", "When teams change. Default: now.")]
 @routed(begins=True)
 def set_(
     api: Api,
-    kind: Annotated[Literal["account", "key", "upstream", "provider"], typer.Argument()],
+    kind: Annotated[Literal["account", "key", "upstream", "provider", "org"], typer.Argument()],
     id_: Annotated[str, typer.Argument(metavar="ID", help="As the events give it.")],
     name: Annotated[str | None, text("TEXT", "The name to show.")] = None,
     team: Annotated[str | None, text("TEXT", "An account's team.")] = None,

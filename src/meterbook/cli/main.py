@@ -18,6 +18,7 @@ from meterbook.cli import (
     directory,
     erasing,
     exporting,
+    fixed_costs,
     holds,
     importing,
     imports,
@@ -67,6 +68,7 @@ app.add_typer(ledger.app, name="ledger")
 app.add_typer(directory.app, name="directory")
 app.add_typer(keys.app, name="keys")
 app.add_typer(budgets.app, name="budgets")
+app.add_typer(fixed_costs.app, name="fixed-costs")
 app.add_typer(holds.app, name="holds")
 app.add_typer(alerts.app, name="channels")
 app.add_typer(access.app, name="sign-ins")

@@ -1,7 +1,7 @@
 """Which team each account was in, at any time. Pure."""
 
 from bisect import bisect_right
-from collections.abc import Collection, Iterable
+from collections.abc import Container, Iterable
 from operator import itemgetter
 
 from msgspec import Struct
@@ -46,7 +46,7 @@ class Teams(Struct, frozen=True):
     def move_times(self) -> dict[str, list[int]]:
         return {account: [ms for ms, _ in moves] for account, moves in self.earlier.items()}
 
-    def crossings(self, account: str, wanted: Collection[str]) -> list[int]:
+    def crossings(self, account: str, wanted: Container[str]) -> list[int]:
         """When an account left some teams, and when it joined them, in turn.
 
         If it began outside them, it left them at time 0.

@@ -6,15 +6,16 @@ from fractions import Fraction
 
 from msgspec import Raw, Struct
 
-from meterbook.books.owners.directory import teams_at
+from meterbook.books.owners.teams import read_teams
 from meterbook.books.prices.price_book import PriceBook
+from meterbook.core.dimensions import TEAM
 from meterbook.core.execution import Exclusion, Execution
 from meterbook.core.money import EXACT, plain
 from meterbook.core.prices.rates import work_out
 from meterbook.core.scope import READERS, Scope
-from meterbook.core.times import LAST_MS, to_datetime
+from meterbook.core.times import to_datetime
 from meterbook.ingest.collector.raw import raw_events_of, shown_to
-from meterbook.reports.stats.query import accounts_of
+from meterbook.reports.stats.query import with_teams_resolved
 from meterbook.reports.stats.requests import ExecutionItem, execution_item
 from meterbook.storage import lookup
 from meterbook.storage.database import Database
@@ -79,8 +80,10 @@ def explain_request(db: Database, scope: Scope, org_id: str | None, any_id: str)
     scope.require(*READERS)
     org_id = scope.org(org_id)
     with db.read() as tx:
-        accounts = accounts_of(teams_at(tx, org_id, LAST_MS), [scope.team]) if scope.team else None
-        named = find_executions(tx, org_id, any_id, accounts)[0]
+        of_team = (
+            with_teams_resolved({TEAM: [scope.team]}, read_teams(tx, org_id)) if scope.team else {}
+        )
+        named = find_executions(tx, org_id, any_id, of_team)[0]
         request = lookup.request_of(named)
         members = lookup.by_request(tx, [request])[request] if named.request_no else [named]
         if scope.team:

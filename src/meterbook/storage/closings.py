@@ -18,6 +18,7 @@ class Closing(NamedTuple):
     entry_no: int
     directory_no: int
     spend_micros: int
+    hides_moves: int = 0
 
 
 def read_closings(tx: Transaction, org_id: str) -> list[Closing]:

@@ -30,11 +30,14 @@ def store_holds(tx: Transaction, micros: Mapping[int, int]) -> None:
 
 
 def sums_of_holds(
-    tx: Transaction, org_id: str, since_ms: int, names: Sequence[str]
+    tx: Transaction, org_id: str, since_ms: int, names: Sequence[str], exact_times: bool
 ) -> Iterator[tuple[int, tuple[str, ...], int]]:
     """A time in the day of some calls, their values for `names`, and what they hold."""
     if names:
-        keys = [_SLOT, *(column_of(name).label(f"c{n}") for n, name in enumerate(names))]
+        keys = [
+            _row.request_ms if exact_times else _SLOT,
+            *(column_of(name).label(f"c{n}") for n, name in enumerate(names)),
+        ]
         summed = _standing(org_id, since_ms, [*keys, func.sum(holds.c.micros)], needs_tags(names))
         for at_ms, *values, micros in tx.rows(summed.group_by(*keys)):
             yield at_ms, tuple(value or "" for value in values), int(micros)

@@ -7,7 +7,7 @@ from meterbook.core.errors import Conflict, Forbidden, NotFound
 from meterbook.core.execution import Execution
 from meterbook.storage import lookup
 from meterbook.storage.id_runs import with_request_id
-from meterbook.storage.labels import Values
+from meterbook.storage.labels import Filters, matches
 from meterbook.storage.ledger import entry_with_id
 from meterbook.storage.responses import of_response_id
 from meterbook.storage.transaction import Transaction
@@ -28,11 +28,11 @@ def with_id(tx: Transaction, org_id: str, any_id: str) -> list[Execution]:
 
 
 def find_executions(
-    tx: Transaction, org_id: str, any_id: str, accounts: Values | None = None
+    tx: Transaction, org_id: str, any_id: str, of_team: Filters | None = None
 ) -> list[Execution]:
     """The execution that an event's or an entry's id names, or all of one request's.
 
-    With `accounts`, not even an error names an execution of any other account.
+    With `of_team`, not even an error names an execution of any other team.
     """
     try:
         found = [lookup.one_by_event(tx, org_id, any_id)]
@@ -43,7 +43,7 @@ def find_executions(
         found = found or _of_request_id(tx, org_id, any_id)
     if not found:
         raise NotFound("event_id: there is no such event, request or charge")
-    if not (found := [e for e in found if accounts is None or e.dimensions.account in accounts]):
+    if not (found := [e for e in found if matches(e, of_team or {})]):
         raise Forbidden("account: is not in the team that this token is for")
     by_request = {e.request_no or -e.fact_id: e for e in found}
     if len(by_request) > 1:

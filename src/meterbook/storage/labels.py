@@ -6,10 +6,12 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, FromClause, select
 
-from meterbook.core.dimensions import TAG_LABELS
+from meterbook.core.dimensions import TAG_LABELS, TEAM
+from meterbook.core.execution import Execution, value_of
 from meterbook.core.tags import TAG_PREFIX, is_tag
 from meterbook.storage.dialects.json_text import JsonText
 from meterbook.storage.hints import unindexed, unplanned
+from meterbook.storage.moves import Absences, Moves, count_of_moves
 from meterbook.storage.schema import label_sets, tag_sets
 from meterbook.storage.transaction import Transaction
 
@@ -25,8 +27,39 @@ class AllBut:
 
 
 Values = Sequence[str] | AllBut
-# A row matches if each named label holds one of the values.
-Filters = Mapping[str, Values]
+# A row matches if each named label holds one of the values. Only `team` has `Absences`.
+Filters = Mapping[str, Values | Absences]
+EVERY_VALUE = AllBut(frozenset())
+
+
+def on_labels(filters: Filters) -> dict[str, Values]:
+    """Those that do not depend on a row's time."""
+    return {name: each for name, each in filters.items() if not isinstance(each, Absences)}
+
+
+def crossings_in(filters: Filters) -> Moves:
+    absences = filters.get(TEAM)
+    return absences.crossings if isinstance(absences, Absences) else {}
+
+
+def during(filters: Filters, start_ms: int, end_ms: int) -> Filters:
+    """The same filters for the calls of a range of time. Most ranges have no move in them."""
+    if not isinstance(absences := filters.get(TEAM), Absences):
+        return filters
+    labels, inside = on_labels(filters), absences.during(start_ms, end_ms).crossings
+    absent = frozenset(account for account, times in inside.items() if times == [0])
+    accounts = both(labels["account"], AllBut(absent))
+    movers = {account: times for account, times in inside.items() if account in accounts}
+    return {**labels, "account": accounts, **({TEAM: Absences(movers)} if movers else {})}
+
+
+def matches(execution: Execution, filters: Filters) -> bool:
+    return all(
+        each.admits(execution.dimensions.account, execution.request_ms or execution.occurred_ms)
+        if isinstance(each, Absences)
+        else value_of(execution, name) in each
+        for name, each in filters.items()
+    )
 
 
 def column_of(name: str) -> ColumnElement[Any]:
@@ -54,8 +87,15 @@ def holds(column: ColumnElement[str], values: Values) -> ColumnElement[bool]:
 
 
 def matching(filters: Filters) -> list[ColumnElement[bool]]:
-    """Conditions for a statement that joins `label_sets` and `tag_sets`."""
-    return [unplanned(holds(column_of(name), values)) for name, values in filters.items()]
+    """Conditions for a statement that joins `label_sets` and `tag_sets` to `book_rows`."""
+    held = [unplanned(holds(column_of(name), each)) for name, each in on_labels(filters).items()]
+    return held + present(filters, "label_sets.account", "book_rows.request_ms")
+
+
+def present(filters: Filters, account: str, time: str) -> list[ColumnElement[bool]]:
+    """The condition that `Absences` make, if there are any, from the names of two columns."""
+    crossings = crossings_in(filters)
+    return [unplanned(count_of_moves(crossings, account, time) % 2 == 0)] if crossings else []
 
 
 def both(a: Values, b: Values) -> Values:

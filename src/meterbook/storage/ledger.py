@@ -11,7 +11,7 @@ from meterbook.core.errors import Conflict
 from meterbook.core.times import LAST_MS, to_datetime
 from meterbook.storage.execution_rows import HAS_LABELS, is_current
 from meterbook.storage.hints import HAS_GIVEN_ID, unindexed, unplanned
-from meterbook.storage.labels import Filters, holds, matching, with_tags
+from meterbook.storage.labels import Filters, holds, matching, on_labels, present, with_tags
 from meterbook.storage.log.scan import Basis, Range
 from meterbook.storage.narrow_filters import few_executions
 from meterbook.storage.orgs import is_of
@@ -143,8 +143,8 @@ def entries_before(
     Only `with_cost` are those given that change nothing but the cost.
     """
     within = (start_ms, before[0] + 1) if basis == "occurred" else (0, LAST_MS)
-    of_account = {name: values for name, values in filters.items() if name == "account"}
-    of_execution = {name: values for name, values in filters.items() if name != "account"}
+    of_execution = on_labels(filters)
+    of_account = {"account": of_execution.pop("account")} if "account" in filters else {}
     few = few_executions(tx, org_id, of_execution, within)
     few = few_executions(tx, org_id, of_account, within) if few is None else few
     # The third of an index's columns rises with the entries' numbers, so it gives their order.
@@ -171,7 +171,8 @@ def entries_before(
     if of_execution:
         statement = statement.where(unplanned(_row.fact_id != 0))
     if of_account:
-        statement = statement.where(unplanned(holds(_payer.c.account, filters["account"])))
+        statement = statement.where(unplanned(holds(_payer.c.account, of_account["account"])))
+        statement = statement.where(*present(filters, "payer.account", "book_rows.request_ms"))
     if not with_cost:
         statement = statement.where(unplanned(_row.amount_micros != 0))
     if kinds:
@@ -179,14 +180,14 @@ def entries_before(
     return [(_entry_in(row), row[-1]) for row in tx.rows(statement)]
 
 
-def posted_sums(
+def postings(
     tx: Transaction, org_id: str, booked: Range, numbers: Range
-) -> Iterator[tuple[str, Kind, int]]:
-    """The sum of each account's top-ups, and of its adjustments, over a range of booking time.
+) -> Iterator[tuple[str, Kind, int, int]]:
+    """The top-ups and adjustments in a range of booking time: account, kind, time and amount.
 
     Only the entries after the first of `numbers`, and up to the second, are counted.
     """
-    by = (label_sets.c.account, _row.kind)
+    by = (label_sets.c.account, _row.kind, _row.booked_ms)
     summed = (
         select(*by, func.sum(_row.amount_micros))
         .outerjoin_from(book_rows, label_sets, HAS_LABELS)
@@ -195,7 +196,7 @@ def posted_sums(
         .where(_row.entry_no.between(numbers[0] + 1, numbers[1]))
         .group_by(*by)
     )
-    return ((account, KINDS[kind], -int(micros)) for account, kind, micros in tx.each(summed))
+    return ((account, KINDS[kind], ms, -int(n)) for account, kind, ms, n in tx.each(summed))
 
 
 def spend_before(tx: Transaction, org_id: str, end_ms: int, entry_no: int) -> int:

@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, Table, or_, select
 
 from meterbook.core.tags import SESSION, is_tag
 from meterbook.storage.hints import HAS_TAGS, unindexed, unplanned
-from meterbook.storage.labels import AllBut, Filters, matching
+from meterbook.storage.labels import AllBut, Filters, matching, on_labels
 from meterbook.storage.log.scan import Range
 from meterbook.storage.schema import book_rows, label_sets, tag_sets
 from meterbook.storage.transaction import Transaction
@@ -23,7 +23,7 @@ def few_executions(
 ) -> Sequence[int] | None:
     """The ids of all that match, and maybe of some more. None if they are not few."""
     at_ms, searches = _row.request_ms, list[tuple[Table, list[ColumnElement[bool]]]]()
-    if labels := {name: values for name, values in filters.items() if not is_tag(name)}:
+    if labels := {name: values for name, values in on_labels(filters).items() if not is_tag(name)}:
         in_range = at_ms.between(within[0], within[1] - 1)
         searches.append((label_sets, [label_sets.c.org_id == org_id, *matching(labels), in_range]))
     if tags := _required_tags(filters):
@@ -45,7 +45,7 @@ def _required_tags(filters: Filters) -> list[ColumnElement[bool]]:
         tag_sets.c.session.in_(values)
         if name == SESSION
         else or_(*(tag_sets.c.tags.contains(_quoted(value), autoescape=True) for value in values))
-        for name, values in filters.items()
+        for name, values in on_labels(filters).items()
         if is_tag(name)
         and not isinstance(values, AllBut)
         and "" not in values

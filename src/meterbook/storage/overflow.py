@@ -5,12 +5,12 @@ ones as `(other)`. The log keeps every value, so a filter on such a value is ans
 """
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from sqlalchemy import func, select
 
 from meterbook.core.dimensions import BOUNDED, LABELS
-from meterbook.storage.labels import AllBut, Filters, Values
+from meterbook.storage.labels import AllBut, Filters, Values, on_labels
 from meterbook.storage.schema import dimension_values
 from meterbook.storage.transaction import Row, Transaction
 
@@ -62,7 +62,7 @@ def with_other(
     return list(map(bounded, rows))
 
 
-def resolve_other(tx: Transaction, org_id: str, filters: Filters) -> Filters:
+def resolve_other(tx: Transaction, org_id: str, filters: Mapping[str, Values]) -> dict[str, Values]:
     """Make a filter on `(other)` match every value that a breakdown counts under it."""
     resolved: dict[str, Values] = dict(filters)
     for name, values in filters.items():
@@ -77,7 +77,7 @@ def needs_log(tx: Transaction, org_ids: Sequence[str], filters: Filters) -> bool
     """Whether a filter names a value that the rollups count as `(other)`."""
     named = [
         (org_id, name, value)
-        for name, values in filters.items()
+        for name, values in on_labels(filters).items()
         if name in BOUNDED and not isinstance(values, AllBut)
         for org_id in org_ids
         for value in values

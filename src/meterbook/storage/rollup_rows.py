@@ -4,10 +4,13 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Table, and_, func, literal_column, select
+from sqlalchemy import ColumnElement, Table, and_, func, literal_column, select, text
 
-from meterbook.storage.labels import Filters, holds
+from meterbook.core.dimensions import TEAM
+from meterbook.core.teams import Teams
+from meterbook.storage.labels import Filters, holds, on_labels, present
 from meterbook.storage.log.shape import total_of_column
+from meterbook.storage.moves import count_of_moves, with_teams
 from meterbook.storage.transaction import Row, Transaction
 
 
@@ -31,6 +34,8 @@ class RollupRead(NamedTuple):
     filters: Filters
     by: Sequence[str]
     by_time: bool
+    # For `team` in `by`. Nobody may have moved within a bucket, for this or for the filters.
+    teams: Teams | None = None
 
 
 def read_rollup(
@@ -39,6 +44,7 @@ def read_rollup(
     """Each row is a bucket's beginning, the values of `by`, then the figures."""
     stored = wanted.table.c
     value = {name: stored[f"value_{n}"] for n, name in enumerate(wanted.labels)}
+    account = value["account"].name if "account" in value else ""
     # An outer join fixes the order of the loops, so that each range is one scan of the key. The
     # ranges also bring the key's first column, or a planner would scan the whole key just once.
     ranges = tx.table_of([stored.bucket_ms] * len(Buckets._fields), wanted.buckets)
@@ -51,19 +57,24 @@ def read_rollup(
             stored.grain == ranges.c.c1,
             stored.bucket_ms >= ranges.c.c2,
             stored.bucket_ms < ranges.c.c3,
-            *(holds(value[name], values) for name, values in wanted.filters.items()),
+            *(holds(value[name], values) for name, values in on_labels(wanted.filters).items()),
+            *present(wanted.filters, account, "bucket_ms"),
         ),
     )
-    groups = [value[name] for name in wanted.by]
+    by, teams = ["account" if name == TEAM else name for name in wanted.by], wanted.teams
+    groups: list[ColumnElement[Any]] = [value[name] for name in by]
+    if teams and teams.earlier:
+        groups.append(count_of_moves(teams.move_times(), account, "bucket_ms"))
     # Grouping sorts, which is wasted where each row is a group of its own.
-    if summed and not (wanted.by_time and value.keys() <= {*wanted.by}):
+    if summed and not (wanted.by_time and value.keys() <= {*by}):
         totals = _outputs(tuple(map(total_of_column, figures)))
         statement = select(func.min(stored.bucket_ms), *groups, *totals).group_by(
-            *[stored.bucket_ms] * wanted.by_time, *groups
+            *[stored.bucket_ms] * wanted.by_time, *(text(str(n + 2)) for n in range(len(groups)))
         )
     else:
         statement = select(stored.bucket_ms, *groups, *_outputs(tuple(figures)))
-    return (row for row in tx.each(statement.select_from(rows)) if row[0] is not None)
+    found = (row for row in tx.each(statement.select_from(rows)) if row[0] is not None)
+    return with_teams(found, teams, 1 + wanted.by.index(TEAM), 1 + len(by)) if teams else found
 
 
 @lru_cache(maxsize=256)

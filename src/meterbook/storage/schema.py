@@ -448,6 +448,15 @@ closings = _table(
     *_of(INT, "end_ms", "closed_ms", "event_seq", "entry_no", "directory_no"),
     # All the org's spend on the statements up to this one. `verify` checks it.
     *_of(INT, "spend_micros"),
+    # Its statements were given out with each balance opening under the team that it moved to.
+    *_added(INT, "hides_moves"),
+)
+
+# `closed_month` is empty, except in the copy that each closing keeps.
+fixed_costs = _table(
+    "fixed_costs",
+    ["org_id", "closed_month", "cost_id"],
+    *_of(TEXT, "org_id", "closed_month", "cost_id", "cost_json"),
 )
 
 # A provider's bill, by UTC day and by whatever it calls a model. It is in no total.

@@ -8,7 +8,7 @@ from meterbook.core.execution import Execution
 from meterbook.core.tags import SESSION, tags_in
 from meterbook.storage.execution_rows import EXECUTIONS, IS_CURRENT, SELECT_EXECUTIONS
 from meterbook.storage.hints import HAS_TAGS, unindexed, unplanned
-from meterbook.storage.labels import AllBut, Filters, matching
+from meterbook.storage.labels import EVERY_VALUE, AllBut, Filters, matching, on_labels
 from meterbook.storage.log.scan import Range
 from meterbook.storage.lookup import load
 from meterbook.storage.orgs import is_of
@@ -21,7 +21,7 @@ _row, _sets = book_rows.c, tag_sets.alias()
 
 def of_sessions(filters: Filters) -> list[ColumnElement[bool]]:
     """Conditions that start from the index of sessions. None if the filters name no session."""
-    sessions = filters.get(SESSION, AllBut(frozenset()))
+    sessions = on_labels(filters).get(SESSION, EVERY_VALUE)
     if isinstance(sessions, AllBut) or "" in sessions:
         return []
     numbers = select(_sets.c.tag_no).where(_sets.c.session.in_(sessions))

@@ -20,6 +20,7 @@ USERS_MAY = {
     "GET /v1/exports/breakdown",
     "GET /v1/ledger/entries",
     "GET /v1/ledger/balances",
+    "GET /v1/statement",
     "GET /ui/stacks",
     *(f"GET /ui/exports/{what}" for what in ("requests", "ledger", "breakdown")),
     *(f"GET /v1/stats/{what}" for what in ("change", "kinds", "forecast", "session")),
@@ -33,7 +34,7 @@ NEEDED = {
     "/v1/exports/breakdown": {"by": "key"},
     "/ui/names": {"kind": "account", "text": "ana"},
     "/ui/explanation": {"event_id": "e"},
-    "/v1/statement": {"month": "2026-03"},
+    "/v1/statement": {"month": "2026-08"},
     "/v1/diagnostics/gaps": {"source_id": "s"},
     "/v1/reconciliation": {"month": "2026-03", "provider": "p"},
     "/v1/quotas/history": {"upstream": "u"},
@@ -135,6 +136,7 @@ def test_an_admin_cannot_reach_another_org_by_any_route(books):
         "/v1/keys": ANA,
         "/v1/accounts/offboard": ANA,
         "/v1/budgets/{budget_id}": {"period": "day", "action": "alert", "limit_micros": 1},
+        "/v1/fixed-costs/{cost_id}": {"amount_micros": 1, "from_month": "2026-01", **ANA},
         "/v1/markups/{markup_id}": {"multiplier": "2", "effective_from": "2026-01-01"},
         "/v1/reviews/rejudge": {"key": "k"},
         "/v1/directory": {"entries": [{"kind": "key", "id": "k"}]},
@@ -152,7 +154,9 @@ def test_an_admin_cannot_reach_another_org_by_any_route(books):
             )
             assert answer.status_code == 403, route
         elif (
-            path.startswith(("/v1/keys/", "/v1/budgets/", "/v1/holds/", "/v1/markups/"))
+            path.startswith(
+                ("/v1/keys/", "/v1/budgets/", "/v1/holds/", "/v1/markups/", "/v1/fixed-")
+            )
             and method == "DELETE"
         ):
             assert admin.refusal(method, path, org_id="b")[0] == 403, route

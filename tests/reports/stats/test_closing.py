@@ -75,7 +75,7 @@ def test_a_closed_month_never_changes_by_booking_time_either(books):
     assert booked("2026-03") == closed
     assert (spend(closed), closed["is_final"]) == ([("old", "other_month", "2026-02", 1_000)], True)
     april = booked("2026-04")
-    assert spend(april) == [("new", "other_month", "2026-02", -300)]
+    assert spend(april) == [("old", "other_month", "2026-02", -300)]
     assert [line["balance_micros"] for line in april["lines"][-3:]] == [-1_000, 300, -700]
 
 

@@ -3,11 +3,9 @@
 import csv
 import io
 import random
-from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
-from meterbook.books.projector import page
 from meterbook.reports.stats import planner
 from tests.support.harness import call, ms, pick
 
@@ -71,18 +69,30 @@ def test_earlier_months_have_their_own_lines_between_the_balances(books, two_mon
     ]
 
 
-def test_a_past_month_never_changes(books, two_months):
+def test_a_past_month_is_final_only_once_it_is_closed(books, two_months):
+    def march():
+        answer = books.get("/v1/statement", month="2026-03", basis="booked", by="team")
+        return answer["lines"], answer["is_final"]
+
+    assert march() == (two_months, False)
+    books.post("/v1/statement/close", month="2026-03")
     books.archive("2026-05-01")
-    first_team = {"entries": [{"kind": "account", "id": "bo", "team": "green"}]}
-    books.post("/v1/directory", **first_team)
+    first_team = [{"kind": "account", "id": "bo", "team": "green"}]
+    books.post("/v1/directory", entries=first_team, since="2026-01-01")
 
-    march = books.get("/v1/statement", month="2026-03", basis="booked", by="team")
-
-    assert (march["lines"], march["is_final"]) == (two_months, True)
+    assert march() == (two_months, True)
     assert ("red", "topup", None, None, 10_000_000) in lines(books, "2026-03", by="team")
-    assert {line[0] for line in lines(books, "2026-04", by="team")} == {"green", "blue", None}
-    books.post("/v1/directory", **first_team, since="2026-01-01")
-    assert {line[0] for line in lines(books, "2026-03", by="team")} == {"green", "red", None}
+    assert lines(books, "2026-04", by="team", team="red") == [
+        ("red", "opening_balance", None, None, 7_000_000),
+        ("red", "other_month", "2026-03", -100, 1_000_000),
+        ("red", "usage", "2026-04", 200, -2_000_000),
+        ("red", "moved_balance", None, None, -6_000_000),
+        ("red", "closing_balance", None, None, 0),
+        (None, "opening_balance", None, None, 7_000_000),
+        (None, "total", None, 100, -1_000_000),
+        (None, "moved_balance", None, None, -6_000_000),
+        (None, "closing_balance", None, None, 0),
+    ]
 
 
 def test_the_cents_add_up(books):
@@ -120,28 +130,11 @@ def test_as_a_table_and_as_csv(books, two_months, cli):
     assert cli("statement", "--month", "2026-13").err.startswith("error: month: ")
 
 
-def test_a_page_that_commits_after_the_month_is_on_its_final_statement(books, monkeypatch):
-    def store_slowly(tx, decided):
-        store_holds(tx, decided)
-        books.now_ms = ms("2026-04-01T00:00:01")
-        asked.append(pool.submit(books.get, "/v1/statement", month="2026-03", basis="booked"))
-        wait(asked, timeout=0.3)
+def test_a_statement_only_reads(books, two_months, monkeypatch):
+    books.now_ms = ms("2026-05-02")
+    monkeypatch.setattr(type(books.db), "write", lambda *_, **__: pytest.fail("it wrote"))
 
-    books.now_ms, asked, store_holds = ms("2026-03-31T23:59:59"), [], page.store_holds
-    books.send(call("a", billable_amount="0.15"))
-    books.collect(call("b", billable_amount="0.15"))
-    with ThreadPoolExecutor(1) as pool, monkeypatch.context() as patch:
-        patch.setattr(page, "store_holds", store_slowly)
-        books.project()
-    first = asked[0].result()
-
-    # Another node's clock is a little behind.
-    books.now_ms = ms("2026-03-31T23:59:59.5")
-    books.send(call("c", billable_amount="0.15"))
-    books.now_ms = ms("2026-04-02")
-
-    assert (first["is_final"], first["lines"][-1]["balance_micros"]) == (True, -300_000)
-    assert books.get("/v1/statement", month="2026-03", basis="booked")["lines"] == first["lines"]
+    assert lines(books, "2026-04")[-1] == (None, "closing_balance", None, None, -1_500_000)
 
 
 def test_a_statement_is_streamed_and_has_no_limit_on_accounts(books, monkeypatch):

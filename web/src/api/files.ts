@@ -9,8 +9,9 @@ const FORMULA_START = /^(?=\s*[=+\-@＝＋－＠]|[\t\r\n])|(?<=[;\t\r\n])(?=[\s
 
 export async function download(path: string, params: Params) {
   const response = await send("GET", withParams(path, params));
-  const name = /filename="(.+)"/.exec(response.headers.get("content-disposition") ?? "");
-  save(name?.[1] ?? "meterbook", await response.blob());
+  const header = response.headers.get("content-disposition") ?? "";
+  const name = /filename\*=UTF-8''(.+)/.exec(header) ?? /filename="(.+)"/.exec(header);
+  save(decodeURIComponent(name?.[1] ?? "meterbook"), await response.blob());
 }
 
 export function saveCsv(name: string, rows: Cell[][]) {

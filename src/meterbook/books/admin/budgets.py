@@ -9,7 +9,7 @@ from msgspec import structs
 from sqlalchemy import delete, func, select
 
 from meterbook.books.owners.names import IF_NEW, UNLESS_KNOWN, Names
-from meterbook.core.budgets.budget import KNOWN_AFTERWARDS, Budget
+from meterbook.core.budgets.budget import KNOWN_AFTERWARDS, Budget, Where
 from meterbook.core.converting import check_struct
 from meterbook.core.dimensions import DIMENSIONS, TEAM
 from meterbook.core.errors import BadInput, Conflict, NotFound
@@ -158,13 +158,25 @@ def check_id(given: str) -> None:
         raise BadInput("id: must be 1 to 100 characters, with no / in it")
 
 
+def check_where(where: Where) -> None:
+    for name, values in where.items():
+        _check_dimension("where", name)
+        choices = DIMENSIONS[name].choices if name in DIMENSIONS else ()
+        if any(check_name(f"where.{name}", value) not in (choices or [value]) for value in values):
+            raise BadInput(f"where.{name}: must be one of {', '.join(choices)}")
+
+
+def _check_dimension(field: str, name: str) -> None:
+    if name not in DIMENSIONS and name != TEAM and not is_tag(name):
+        raise BadInput(f"{field}: {name[:40]!r} is not a dimension")
+
+
 def _check(budget: Budget) -> None:
     named = [("where", name) for name in budget.where] + [("each", budget.each)] * (
         budget.each is not None
     )
     for field, name in named:
-        if name not in DIMENSIONS and name != TEAM and not is_tag(name or ""):
-            raise BadInput(f"{field}: {str(name)[:40]!r} is not a dimension")
+        _check_dimension(field, name or "")
         if budget.action == "block" and name in KNOWN_AFTERWARDS:
             hint = "; use alias, the requested model" * (name == "model")
             raise BadInput(
@@ -174,10 +186,7 @@ def _check(budget: Budget) -> None:
             raise BadInput(
                 f"{field}: a balance belongs to an account, so only account and team apply"
             )
-    for name, values in budget.where.items():
-        choices = DIMENSIONS[name].choices if name in DIMENSIONS else ()
-        if any(check_name(f"where.{name}", value) not in (choices or [value]) for value in values):
-            raise BadInput(f"where.{name}: must be one of {', '.join(choices)}")
+    check_where(budget.where)
     for value in (*budget.overrides, *(budget.channels or ())):
         check_name("overrides, channels", value)
     if budget.period == "balance":

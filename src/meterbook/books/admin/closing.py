@@ -1,14 +1,13 @@
-"""Makes a month's statements final: by booking time once it has ended, and by occurrence when
-an admin closes it."""
+"""Closes months, which makes their statements final."""
 
-from contextlib import suppress
 from datetime import datetime
 
 from msgspec import Struct
 from sqlalchemy import func, select
 
+from meterbook.books.admin.fixed_costs import keep_fixed_costs
 from meterbook.core.calendar import Month, range_of
-from meterbook.core.errors import Conflict, Unavailable
+from meterbook.core.errors import Conflict
 from meterbook.core.scope import Scope
 from meterbook.core.text import Name
 from meterbook.core.times import Clock, to_datetime
@@ -17,22 +16,8 @@ from meterbook.storage.closings import Closing, read_closings
 from meterbook.storage.database import Database
 from meterbook.storage.installation import read_installation
 from meterbook.storage.ledger import spend_before
-from meterbook.storage.log.head import begin_booking, lock_head, read_head, store_head
+from meterbook.storage.log.head import begin_booking, store_head
 from meterbook.storage.schema import closings, directory
-
-
-def end_bookings_before(db: Database, end_ms: int) -> None:
-    """Wait for any booking that is under way, and have all later ones booked from `end_ms` on.
-
-    If the database cannot be written, nothing happens, and the month does not become final yet.
-    """
-    with db.read() as tx:
-        if read_head(tx).booked_ms >= end_ms or tx.is_read_only():
-            return
-    with suppress(Unavailable), db.write() as tx:
-        head = lock_head(tx)
-        head.booked_ms = max(head.booked_ms, end_ms)
-        store_head(tx, head)
 
 
 class CloseRequest(Struct, forbid_unknown_fields=True):
@@ -77,6 +62,7 @@ def close_month(db: Database, scope: Scope, request: CloseRequest, clock: Clock)
             spend_micros=spend_before(tx, org_id, end_ms, head.entry_no),
         )
         tx.insert(closings, [closing])
+        keep_fixed_costs(tx, org_id, month)
         record_change(tx, scope, org_id, "ledger.close", month)
         store_head(tx, head)
     return Closed(org_id, month, to_datetime(head.booked_ms), changed=True)

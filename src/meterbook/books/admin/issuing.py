@@ -146,7 +146,7 @@ def issue_for_staff(
             refuse_variants(tx, org_id, staff)
         # A file that still lists someone as staff does not restore them.
         changes = [structs.replace(change, deleted=change.deleted or None) for change in staff]
-        store_changes(tx, org_id, Changes(changes), clock)
+        store_changes(tx, scope, org_id, Changes(changes), clock)
         gone, now_ms = {*offboarded_in(tx, org_id), *anonymous_ids(tx, org_id, people)}, clock()
         stored = tx.rows(select(issued_keys).where(_keys.org_id == org_id, _keys.revoked_ms == 0))
         live = [id_ for id_, own in limits_of(tx, stored).items() if not own.has_expired(now_ms)]
@@ -184,7 +184,7 @@ def edit_key(db: Database, scope: Scope, key_id: str, edit: KeyEdit, clock: Cloc
         tx.execute(edited.values(**values, terms_json=terms_as_json(limits.terms)))
         if "name" in changes:
             store_changes(
-                tx, row.org_id, Changes([Change("key", key_id, wanted.name or "")]), clock
+                tx, scope, row.org_id, Changes([Change("key", key_id, wanted.name or "")]), clock
             )
         if "cap_micros" in changes:
             set_cap(tx, scope, row.org_id, key_id, wanted.cap_micros)
@@ -265,7 +265,7 @@ def _issue(
     _control(tx, org_id, new.id, ISSUED, _ALWAYS_MS, account_id=owner)
     _note_naming(tx, org_id, new.id, limits.terms)
     if settings.name:
-        store_changes(tx, org_id, Changes([Change("key", new.id, settings.name)]), clock)
+        store_changes(tx, scope, org_id, Changes([Change("key", new.id, settings.name)]), clock)
     given = {name: value for name, value in structs.asdict(limits.terms).items() if value}
     given |= {"account_id": owner, "expires_at": settings.expires_at}
     record_change(tx, scope, org_id, "key.create", new.id, **given)

@@ -61,7 +61,7 @@ def offboard(db: Database, scope: Scope, request: Offboarding, clock: Clock) -> 
 
 
 def end_access(tx: Transaction, scope: Scope, org_id: str, person: str, clock: Clock) -> Offboarded:
-    store_changes(tx, org_id, Changes([Change("account", person, deleted=True)]), clock)
+    store_changes(tx, scope, org_id, Changes([Change("account", person, deleted=True)]), clock)
     note_new_policy(tx)
     now_ms = clock()
     owned = keys_of(tx, org_id, [person], now_ms)

@@ -1,16 +1,18 @@
 """Stores and reads names and teams. Every change is appended, and the latest stands."""
 
 from collections.abc import Iterable, Sequence
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, structs
 from sqlalchemy import ColumnElement, Select, func, select, tuple_
 
+from meterbook.books.owners.teams import read_teams
 from meterbook.core.errors import BadInput, Conflict
 from meterbook.core.paging import Page, Paging
 from meterbook.core.scope import READERS, Scope
+from meterbook.core.teams import Teams
 from meterbook.core.text import Name, check_storable
-from meterbook.core.times import Clock
+from meterbook.core.times import Clock, to_datetime
 from meterbook.storage.audit import record_change
 from meterbook.storage.database import Database
 from meterbook.storage.erasures import allow_again, anonymous_ids
@@ -19,8 +21,9 @@ from meterbook.storage.log.head import lock_head
 from meterbook.storage.schema import directory
 from meterbook.storage.transaction import Row, Transaction
 
-Kind = Literal["account", "key", "upstream", "provider"]
-KINDS: tuple[Kind, ...] = get_args(Kind)
+Kind = Literal["account", "key", "upstream", "provider", "org"]
+# Those that are dimensions. The org's name is for its statements.
+KINDS: tuple[Kind, ...] = ("account", "key", "upstream", "provider")
 # By dimension, then by id. An id with no name is left out.
 Names = dict[str, dict[str, str]]
 
@@ -67,17 +70,21 @@ def change_directory(db: Database, scope: Scope, given: Changes, clock: Clock) -
     org_id = scope.administered(given.org_id)
     for index, change in enumerate(given.entries):
         check_change(f"entries[{index}].", change)
+        if change.kind == "org" and change.id != org_id:
+            raise BadInput(f"entries[{index}].id: the id of this org is {org_id!r}")
     with db.write() as tx:
         lock_head(tx)
         before = offboarded_in(tx, org_id)
-        changed = store_changes(tx, org_id, given, clock)
+        changed = store_changes(tx, scope, org_id, given, clock)
         for account_id in sorted(before ^ offboarded_in(tx, org_id)):
             action = "account.restore" if account_id in before else "account.offboard"
             record_change(tx, scope, org_id, action, account_id)
     return changed
 
 
-def store_changes(tx: Transaction, org_id: str, given: Changes, clock: Clock) -> Changed:
+def store_changes(
+    tx: Transaction, scope: Scope, org_id: str, given: Changes, clock: Clock
+) -> Changed:
     # Statements go by teams, so a change is timed like a booking.
     head, now_ms = lock_head(tx), clock()
     now_ms = now_ms if head.is_ahead(now_ms) else max(now_ms, head.booked_ms)
@@ -86,6 +93,8 @@ def store_changes(tx: Transaction, org_id: str, given: Changes, clock: Clock) ->
     rows: list[Row] = []
     since_ms = read_installation(tx).calendar.parse("since", given.since or now_ms)
     erased = anonymous_ids(tx, org_id, {c.id for c in given.entries if c.kind == "account"})
+    # Reading every account's history is worth it only if one of these has any.
+    teams = read_teams(tx, org_id) if any(kind == "account" for kind, _ in current) else Teams()
     for change in given.entries:
         if change.kind == "account" and change.id in erased:
             # A file that still lists someone must not bring their name back.
@@ -96,10 +105,18 @@ def store_changes(tx: Transaction, org_id: str, given: Changes, clock: Clock) ->
         blank = old or DirectoryEntry(change.kind, change.id, "", "", False)
         fields = {f: v for f in Change.__struct_fields__ if (v := getattr(change, f)) is not None}
         new = current[change.kind, change.id] = structs.replace(blank, **fields)
-        if new != old or (given.since and change.team is not None):
-            rows.append(
-                (org_id, *structs.astuple(new), now_ms if change.team is None else since_ms)
-            )
+        moves = teams.earlier.get(change.id, []) if change.kind == "account" else []
+        if change.team is None:
+            # Every row repeats the team, and must not bring a move that is dated ahead forward.
+            from_ms, is_move = max([now_ms, *(ms for ms, _ in moves)]), False
+        else:
+            from_ms, was = since_ms, [t for ms, t in moves if ms > since_ms] + [blank.team]
+            others = [team for team in was if team != change.team]
+            if (is_move := bool(others)) and change.id in teams.latest:
+                details = {"from": others[0], "to": change.team, "since": to_datetime(since_ms)}
+                record_change(tx, scope, org_id, "account.move", change.id, **details)
+        if new != old or is_move:
+            rows.append((org_id, *structs.astuple(new), from_ms))
     numbers = tx.next_ids(directory, len(rows))
     tx.insert(directory, [(number, *row) for number, row in zip(numbers, rows, strict=True)])
     return Changed(len(rows), len(given.entries) - len(rows))
@@ -164,27 +181,6 @@ def names_of_kind(
     is_wanted = (directory.c.kind == kind) & (directory.c.change_no <= through_no)
     of_kind = _latest((directory.c.org_id == org_id) & is_wanted)
     return {entry.id: entry.name for entry in tx.each(of_kind) if entry.name}
-
-
-def teams_at(
-    tx: Transaction,
-    org_id: str,
-    before_ms: int,
-    or_first: bool = False,
-    through_no: int = EVERY_CHANGE,
-) -> dict[str, str]:
-    """Each account's team just before a time; with `or_first`, its first if it had none yet."""
-    changes = (
-        select(directory.c.id, directory.c.team, directory.c.changed_ms)
-        .where(directory.c.org_id == org_id, directory.c.kind == "account")
-        .where(directory.c.change_no <= through_no)
-        .order_by(directory.c.change_no)
-    )
-    teams: dict[str, str] = {}
-    for account, team, changed_ms in tx.each(changes):
-        if changed_ms < before_ms or (or_first and not teams.get(account)):
-            teams[account] = team
-    return teams
 
 
 def _of_ids(tx: Transaction, org_id: str, ids: Iterable[Row]) -> ColumnElement[bool]:

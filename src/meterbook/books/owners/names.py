@@ -126,7 +126,7 @@ def _ids(tx: Transaction, org_id: str, kind: str) -> set[str]:
         TEAM: [directory.c.team],
         "account": [balances.c.account_id, control_events.c.account_id],
         "key": [control_events.c.virtual_key_id],
-    }.get(kind, []) + ([] if kind == TEAM else [label_sets.c[kind]])
+    }.get(kind, []) + ([] if kind in (TEAM, "org") else [label_sets.c[kind]])
     listed = select(directory.c.id).where(directory.c.org_id == org_id, directory.c.kind == kind)
     used = [select(column).where(column.table.c.org_id == org_id) for column in columns]
     if kind == "account":

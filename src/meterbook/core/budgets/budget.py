@@ -9,6 +9,7 @@ from msgspec import Meta, Struct, field
 from meterbook.core.calendar import Calendar
 from meterbook.core.dimensions import TEAM
 from meterbook.core.money import AMOUNT_MICROS_MAX
+from meterbook.core.teams import Teams
 from meterbook.core.text import Id, Name
 from meterbook.core.times import LAST_MS
 
@@ -20,6 +21,9 @@ Percent = Annotated[int, Meta(ge=1, le=10_000)]
 KNOWN_AFTERWARDS = ("model", "tier", "outcome")
 VALUES_MAX = 1_000
 _REMEMBERED_MAX = 100_000
+Where = Annotated[
+    dict[str, Annotated[list[Name], Meta(min_length=1, max_length=VALUES_MAX)]], Meta(max_length=20)
+]
 
 
 class Budget(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -31,10 +35,7 @@ class Budget(Struct, kw_only=True, forbid_unknown_fields=True):
     period: Period
     action: Literal["block", "alert"]
     limit_micros: Micros | None = None
-    where: Annotated[
-        dict[str, Annotated[list[Name], Meta(min_length=1, max_length=VALUES_MAX)]],
-        Meta(max_length=20),
-    ] = {}
+    where: Where = {}
     each: str | None = None
     overrides: Annotated[dict[Name, Micros], Meta(max_length=10_000)] = {}
     thresholds: Annotated[list[Percent], Meta(max_length=20)] = field(
@@ -85,35 +86,43 @@ def period_at(period: Period, calendar: Calendar, at_ms: int) -> tuple[int, int]
 class Matcher:
     """Finds the pools of some usage, which is given as its value for each of `names`."""
 
-    def __init__(
-        self, budgets: Mapping[str, Budget], teams: Mapping[str, str], calendar: Calendar
-    ) -> None:
+    def __init__(self, budgets: Mapping[str, Budget], teams: Teams, calendar: Calendar) -> None:
         self._teams, self._calendar = teams, calendar
         self.names = sorted({name for budget in budgets.values() for name in names_in(budget)})
+        self.by_team = any(map(goes_by_team, budgets.values()))
+        self._account_place = self.names.index("account") if self.by_team else 0
         # Each budget is filed under the values of one filter, so a call looks at few of them.
         self._filed: dict[tuple[str, str], list[tuple[str, Budget]]] = {}
         for budget_id, budget in sorted(budgets.items()):
             name, values = min(budget.where.items(), default=("", [""]))
             for value in set(values):
                 self._filed.setdefault((name, value), []).append((budget_id, budget))
-        self._found: dict[tuple[tuple[str, ...], int], list[Pool]] = {}
+        self._found: dict[tuple[tuple[str, ...], str, int], list[Pool]] = {}
         self._day = 0, 0
 
-    def pools(self, values: tuple[str, ...], at_ms: int) -> list[Pool]:
+    def pools(self, values: tuple[str, ...], at_ms: int, team: str | None = None) -> list[Pool]:
+        """`team` is for usage that was summed over time. By default it is the one at `at_ms`."""
+        if team is None:
+            team = self._teams.at(values[self._account_place], at_ms) if self.by_team else ""
         if not self._day[0] <= at_ms < self._day[1]:
             self._day = self._calendar.bucket("day", at_ms)
-        if (found := self._found.get(asked := (values, self._day[0]))) is None:
+        if (found := self._found.get(asked := (values, team, self._day[0]))) is None:
             if len(self._found) >= _REMEMBERED_MAX:
                 self._found.clear()
-            found = self._found[asked] = list(self._find(values, self._day[0]))
+            found = self._found[asked] = list(self._find(*asked))
         return found
 
-    def _find(self, values: tuple[str, ...], day_ms: int) -> Iterator[Pool]:
-        usage = dict(zip(self.names, values, strict=True))
-        usage |= {TEAM: self._teams.get(usage.get("account", ""), ""), "": ""}
-        for pair in usage.items():
-            for budget_id, budget in self._filed.get(pair, ()):
-                if all(usage[name] in wanted for name, wanted in budget.filters.items()):
+    def _find(self, values: tuple[str, ...], team: str, day_ms: int) -> Iterator[Pool]:
+        labels = dict(zip(self.names, values, strict=True)) | {"": ""}
+        # A balance goes with its account, so all of it is in the account's latest team.
+        latest = self._teams.latest.get(labels.get("account", ""), "")
+        for is_balance in (False, True):
+            usage = labels | {TEAM: latest if is_balance else team}
+            filed = (each for pair in usage.items() for each in self._filed.get(pair, ()))
+            for budget_id, budget in filed:
+                if (budget.period == "balance") == is_balance and all(
+                    usage[name] in wanted for name, wanted in budget.filters.items()
+                ):
                     value = budget.divided_by and usage[budget.divided_by]
                     yield pool_of(
                         budget_id,
@@ -121,6 +130,10 @@ class Matcher:
                         value,
                         _period_of_day(budget.period, self._calendar, day_ms),
                     )
+
+
+def goes_by_team(budget: Budget) -> bool:
+    return TEAM in (*budget.where, budget.each)
 
 
 def names_in(budget: Budget) -> tuple[str, ...]:

@@ -28,6 +28,11 @@ class OrgPolicy(Struct):
     budgets: dict[str, Budget]
     timezone: str
     teams: dict[str, str]
+    earlier_teams: dict[str, list[tuple[int, str]]] = {}
+
+    @property
+    def all_teams(self) -> Teams:
+        return Teams(self.teams, self.earlier_teams)
 
 
 class OrgMarkups(Struct):

@@ -9,7 +9,8 @@ from typing import Any
 import msgspec
 
 from meterbook.core.events.event import UsageEvent
-from meterbook.ops.erasing.traces import Traces
+from meterbook.core.tags import is_tag
+from meterbook.ops.erasing.traces import FREE_LABELS, Traces
 
 # In JSON, what stands under these names is one of our own words, or decides a price or a rule.
 _FIXED = """org_id model requested_model alias provider provider_code protocol protocol_type tier
@@ -64,6 +65,19 @@ class Scrubber:
     def in_own_id(self, text: str) -> str:
         """An id that may have been made of theirs. It comes out the same at every run."""
         return self._id_words.sub(self._replaced, text)
+
+    def own_name(self, text: str) -> str:
+        """As `in_own_id`, where two names must not become one."""
+        return text if self.in_own_id(text) == text else new_anonymous_id()
+
+    def fixed_cost(self, json: str) -> str:
+        """Each value changes exactly as it does in the calls, so that the same calls match."""
+        cost = _decode(json)
+        cost["account_id"] = cost["account_id"] and self.account(cost["account_id"])
+        for name, values in cost["where"].items():
+            if name == "account" or name in FREE_LABELS or is_tag(name):
+                values[:] = map(self.account if name == "account" else self.label, values)
+        return _encode(cost).decode()
 
     def json(self, json: str) -> str:
         return self._in_json(json, self.text)

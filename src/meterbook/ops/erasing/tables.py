@@ -151,6 +151,7 @@ def _scrubs_by_table(scrubber: Scrubber) -> dict[Table, Scrubs]:
         },
         schema.key_digests: {"key": label},
         schema.budgets: {"budget_id": scrubber.in_own_id, "budget_json": json},
+        schema.fixed_costs: {"cost_id": scrubber.own_name, "cost_json": scrubber.fixed_cost},
         schema.markups: {"markup_id": scrubber.in_own_id, "markup_json": json},
         schema.channels: {"channel_id": scrubber.in_own_id, "channel_json": json},
         schema.deliveries: {"channel_id": scrubber.in_own_id, "problem": text},

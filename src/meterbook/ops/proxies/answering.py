@@ -65,7 +65,7 @@ def _budgets_of(
     if (found := prepared.get(version)) is None:
         policies = blocking_policies(tx, org_id).items()
         found = {
-            org: OrgBudgets(org, p.budgets, p.teams, calendar_for(p.timezone))
+            org: OrgBudgets(org, p.budgets, p.all_teams, calendar_for(p.timezone))
             for org, p in policies
         }
         if len(prepared) > 64 or org_id is None:

@@ -94,7 +94,8 @@ def blocking_policies(tx: Transaction, org_id: str | None) -> dict[str, OrgPolic
     found, zone = {}, read_installation(tx).calendar.name
     for org, budgets in budgets_by_org(tx, org_id).items():
         if blocking := {name: each for name, each in budgets.items() if each.action == "block"}:
-            found[org] = OrgPolicy(blocking, zone, teams_for(tx, org, blocking))
+            teams = teams_for(tx, org, blocking)
+            found[org] = OrgPolicy(blocking, zone, teams.latest, teams.earlier)
     return found
 
 

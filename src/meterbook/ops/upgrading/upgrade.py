@@ -19,6 +19,7 @@ from meterbook.core.request import deciding, is_refused_upstream
 from meterbook.core.times import DAY_MS, now_ms
 from meterbook.ops.archive.archiving import shrink
 from meterbook.ops.pipeline.folding import fold_all
+from meterbook.ops.upgrading.closed_teams import keep_closed_teams
 from meterbook.ops.upgrading.costs import take_markups_out_of_cards
 from meterbook.ops.upgrading.first_release import convert_cards, convert_raw_files
 from meterbook.ops.upgrading.rows import convert_rows
@@ -61,6 +62,7 @@ def _convert(unneeded: list[str], tx: Transaction, old_version: str) -> None:
     take_markups_out_of_cards(tx)
     unneeded += convert_rows(tx, is_first_format=old_version == "0001")
     forget_loads(tx)
+    keep_closed_teams(tx)
     if "markup_micros" not in read_head(tx).unused_measures():
         _fold_again(tx, MONEY_OVERVIEW, ACTIVITY, IDENTITY)
     if old_version == "0001":

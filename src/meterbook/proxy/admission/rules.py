@@ -55,7 +55,7 @@ class Rules:
     def __init__(self, policy: Policy, catalogue: Callable[[], "Catalogue"]) -> None:
         self.policy, self._catalogue = policy, catalogue
         self._matchers = {
-            org_id: Matcher(org.budgets, org.teams, calendar_for(org.timezone))
+            org_id: Matcher(org.budgets, org.all_teams, calendar_for(org.timezone))
             for org_id, org in policy.orgs.items()
         }
         self._markups = {org: Markups(of.by_id, of.teams) for org, of in policy.markups.items()}

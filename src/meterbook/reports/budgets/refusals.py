@@ -6,12 +6,11 @@ from typing import Literal
 from msgspec import Struct
 
 from meterbook.books.admin.budgets import budgets_by_org
-from meterbook.books.owners.directory import teams_at
 from meterbook.books.owners.keys import keys_of, owner_of
+from meterbook.books.owners.teams import read_teams
 from meterbook.core.budgets.budget import Budget, period_at, pool_of
 from meterbook.core.dimensions import TEAM
 from meterbook.core.scope import READERS, Scope
-from meterbook.core.times import LAST_MS
 from meterbook.reports.budgets.spend import load_org_budgets
 from meterbook.storage.database import Database
 from meterbook.storage.installation import read_installation
@@ -70,7 +69,7 @@ def _own(tx: Transaction, scope: Scope, now_ms: int) -> Own:
     account = scope.account_id or owner_of(tx, scope.org_id, scope.key, now_ms) or ""
     keys = {scope.key} if scope.key else keys_of(tx, scope.org_id, [account], now_ms)
     keys -= {row.key_id for row in keys_with_ids(tx, scope.org_id, keys) if row.revoked_ms}
-    team = teams_at(tx, scope.org_id, LAST_MS).get(account, "")
+    team = read_teams(tx, scope.org_id).at(account, now_ms)
     return {"account": {account}, "key": keys, TEAM: {team}}
 
 

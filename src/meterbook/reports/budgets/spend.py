@@ -5,8 +5,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from msgspec.structs import replace
 from sqlalchemy import select
 
-from meterbook.books.owners.directory import teams_at
-from meterbook.core.budgets.budget import Budget, Matcher, Period, Pool, names_in, period_at
+from meterbook.books.owners.teams import read_teams
+from meterbook.core.budgets.budget import (
+    Budget,
+    Matcher,
+    Period,
+    Pool,
+    goes_by_team,
+    names_in,
+    period_at,
+)
 from meterbook.core.budgets.policy import Position
 from meterbook.core.calendar import Calendar
 from meterbook.core.dimensions import TEAM
@@ -14,6 +22,7 @@ from meterbook.core.execution import Execution, value_of
 from meterbook.core.measures import MONEY_MEASURES
 from meterbook.core.scope import SERVICE
 from meterbook.core.tags import is_tag
+from meterbook.core.teams import Teams
 from meterbook.core.times import DAY_MS, LAST_MS
 from meterbook.reports.rollups.kinds import MONEY_OVERVIEW
 from meterbook.reports.stats.planner import aggregate
@@ -55,10 +64,11 @@ class OrgBudgets:
         self,
         org_id: str,
         budgets: Mapping[str, Budget],
-        teams: Mapping[str, str],
+        teams: Teams,
         calendar: Calendar,
     ) -> None:
         self.org_id, self.budgets, self._calendar = org_id, budgets, calendar
+        self._teams = teams
         alike: dict[tuple[Period, tuple[str, ...]], dict[str, Budget]] = {}
         for name, budget in budgets.items():
             alike.setdefault((budget.period, names_in(budget)), {})[name] = budget
@@ -85,10 +95,9 @@ class OrgBudgets:
                 period_at(period, self._calendar, at): at for at in times_ms
             }.items():
                 start_ms, end_ms = only or within
-                for values, micros in _by_labels(
-                    tx, replace(query, start_ms=start_ms, end_ms=end_ms), matcher.names
-                ):
-                    spend.add(matcher.pools(values, at_ms), micros)
+                part, count = replace(query, start_ms=start_ms, end_ms=end_ms), len(matcher.names)
+                for values, micros in _by_labels(tx, part, _columns(matcher), self._teams):
+                    spend.add(matcher.pools(values[:count], at_ms, *values[count:]), micros)
         if self._of_balances.names and not only:
             stored = select(balances.c.account_id, balances.c.balance_micros)
             self._add_balances(spend, tx.each(stored.where(balances.c.org_id == self.org_id)))
@@ -96,12 +105,13 @@ class OrgBudgets:
 
     def since(self, tx: Transaction, position: Position) -> Spend:
         spend, head, matcher = Spend(), read_head(tx), self._of_usage
-        scan = Scan(position.event_seq, head.event_seq if matcher.names else 0, [self.org_id])
+        through_seq, count = head.event_seq if matcher.names else 0, len(matcher.names)
+        scan = Scan(position.event_seq, through_seq, [self.org_id], teams=self._teams)
         for at_ms, *values, micros in read_rows(
-            tx, scan, Shape([_SLOT, *matcher.names], [_AMOUNT])
+            tx, scan, Shape([_SLOT, *_columns(matcher)], [_AMOUNT])
         ):
             if micros:
-                spend.add(matcher.pools(tuple(values), at_ms), micros)
+                spend.add(matcher.pools(tuple(values[:count]), at_ms, *values[count:]), micros)
         if self._of_balances.names and position.entry_no < head.entry_no:
             self._add_balances(spend, balance_changes(tx, self.org_id, position.event_seq))
         return spend
@@ -110,7 +120,10 @@ class OrgBudgets:
         """The holds that count in the periods which have not ended."""
         held, since_ms = Spend(), self.held_since_ms(now_ms)
         for matcher in (self._of_usage, self._of_balances):
-            for at_ms, values, micros in sums_of_holds(tx, self.org_id, since_ms, matcher.names):
+            sums = sums_of_holds(
+                tx, self.org_id, since_ms, matcher.names, bool(self._teams.earlier)
+            )
+            for at_ms, values, micros in sums:
                 held.add((p for p in matcher.pools(values, at_ms) if p.end_ms > now_ms), micros)
         return held
 
@@ -140,9 +153,8 @@ def load_org_budgets(tx: Transaction, org_id: str, budgets: Mapping[str, Budget]
     )
 
 
-def teams_for(tx: Transaction, org_id: str, budgets: Mapping[str, Budget]) -> dict[str, str]:
-    is_needed = any(TEAM in (*budget.where, budget.each) for budget in budgets.values())
-    return teams_at(tx, org_id, LAST_MS) if is_needed else {}
+def teams_for(tx: Transaction, org_id: str, budgets: Mapping[str, Budget]) -> Teams:
+    return read_teams(tx, org_id) if any(map(goes_by_team, budgets.values())) else Teams()
 
 
 def position_of(tx: Transaction) -> Position:
@@ -150,8 +162,12 @@ def position_of(tx: Transaction) -> Position:
     return Position(head.event_seq, head.entry_no)
 
 
+def _columns(matcher: Matcher) -> list[str]:
+    return matcher.names + [TEAM] * matcher.by_team
+
+
 def _by_labels(
-    tx: Transaction, query: Query, names: Sequence[str]
+    tx: Transaction, query: Query, names: Sequence[str], teams: Teams
 ) -> Iterator[tuple[tuple[str, ...], int]]:
     """No rollup has the plan beside other labels, so they serve only while there is one plan."""
     plans = aggregate(tx, query, MONEY_OVERVIEW, None, ["plan"], MONEY_MEASURES).sums
@@ -165,7 +181,8 @@ def _by_labels(
                 labels = dict(zip(others, key[1:], strict=True), plan="api")
                 yield tuple(labels[name] for name in names), sums.amount_micros
             return
-    scan = Scan(0, query.head.event_seq, query.org_ids, [(query.start_ms, query.end_ms)])
+    within = (query.start_ms, query.end_ms)
+    scan = Scan(0, query.head.event_seq, query.org_ids, [within], teams=teams.during(*within))
     yield from (
         (tuple(row[:-1]), row[-1])
         for row in read_rows(tx, scan, Shape(names, [_AMOUNT]))

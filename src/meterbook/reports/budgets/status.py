@@ -9,8 +9,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from meterbook.books.admin.budgets import CAP_PREFIX, read_budgets
-from meterbook.books.owners.directory import teams_at
 from meterbook.books.owners.keys import keys_of, owner_of
+from meterbook.books.owners.teams import read_teams
 from meterbook.core.budgets.budget import Budget, Period, Pool, period_at, pool_of
 from meterbook.core.calendar import LAST_BUCKET_MS
 from meterbook.core.dimensions import HIDDEN_FROM_USERS, TEAM
@@ -166,8 +166,9 @@ def _own_values(
         accounts, owner = set(), owner_of(tx, scope.org_id, scope.key, now_ms)
         keys = {scope.key} if scope.account_id in ("", owner) else set()
     else:
-        teams = teams_at(tx, scope.org_id, LAST_MS) if scope.team else {scope.account_id: ""}
-        accounts = {account for account, team in teams.items() if team == scope.team}
+        accounts = {scope.account_id}
+        if scope.team:
+            accounts = read_teams(tx, scope.org_id).members(scope.team, now_ms)
         keys = keys_of(tx, scope.org_id, accounts, now_ms)
     issued = keys_with_ids(tx, scope.org_id, keys)
     capped = {row.given_id or row.key_id for row in issued if not row.revoked_ms}

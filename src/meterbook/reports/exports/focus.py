@@ -11,7 +11,7 @@ from decimal import Decimal
 import msgspec
 from msgspec import structs
 
-from meterbook.books.owners.directory import names_of_kind, teams_at
+from meterbook.books.owners.directory import names_of_kind
 from meterbook.core.calendar import calendar_for, range_of
 from meterbook.core.measures import Sums
 from meterbook.core.money import from_micros
@@ -22,7 +22,7 @@ from meterbook.reports.stats.planner import aggregate
 from meterbook.reports.stats.query import Query
 from meterbook.storage.database import Database
 
-_BY = ("account", "project", "provider", "model", "plan")
+_BY = ("account", "team", "project", "provider", "model", "plan")
 _DAYS_AT_ONCE = 7
 _TEXTS = (
     "BillingAccountId BillingAccountName BillingCurrency ChargeCategory ChargeClass "
@@ -48,7 +48,6 @@ def _rows(db: Database, query: Query) -> Iterator[dict[str, object]]:
     org_id, utc = query.org_ids[0], calendar_for("UTC")
     with db.read() as tx:
         names = names_of_kind(tx, org_id, "account")
-        teams = teams_at(tx, org_id, query.end_ms, or_first=True)
     step_ms = _DAYS_AT_ONCE * DAY_MS
     for start_ms in range(query.start_ms - query.start_ms % DAY_MS, query.end_ms, step_ms):
         within = max(start_ms, query.start_ms), min(start_ms + step_ms, query.end_ms)
@@ -58,10 +57,7 @@ def _rows(db: Database, query: Query) -> Iterator[dict[str, object]]:
         for (day_ms, *values), sums in sorted(table.sums.items(), key=lambda row: row[0]):
             if sums.executions or sums.cost_micros:
                 row = dict(zip(_BY, values, strict=True))
-                row |= {
-                    "team": teams.get(row["account"], ""),
-                    "name": names.get(row["account"], ""),
-                }
+                row["name"] = names.get(row["account"], "")
                 yield _row(query, day_ms, row, sums)
 
 

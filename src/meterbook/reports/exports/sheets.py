@@ -15,23 +15,25 @@ import msgspec
 from msgspec import field
 
 from meterbook.books.owners.directory import KINDS, names_for
-from meterbook.core.dimensions import DIMENSIONS, HIDDEN_FROM_USERS
+from meterbook.core.dimensions import DIMENSIONS, HIDDEN_FROM_USERS, TEAM
 from meterbook.core.errors import BadInput
 from meterbook.core.money import from_micros
 from meterbook.core.paging import PAGE_SIZE_MAX, Paging
 from meterbook.core.scope import READERS, Scope
 from meterbook.core.tags import TAG_PREFIX
-from meterbook.core.times import DAY_MS, HOUR_MS
+from meterbook.core.times import DAY_MS, HOUR_MS, to_ms
 from meterbook.reports.exports.focus import focus_sheet
 from meterbook.reports.exports.formats import File, Format, Sheet, write_file
 from meterbook.reports.stats.analysis import break_down, breakdowns
-from meterbook.reports.stats.figures import TOKENS, shown
+from meterbook.reports.stats.figures import TOKEN_BUCKETS, TOKENS, shown
 from meterbook.reports.stats.ledger import entry_page
 from meterbook.reports.stats.query import Query, make_query
 from meterbook.reports.stats.requests import RequestChoice, request_page
-from meterbook.reports.stats.statement import Statement
+from meterbook.reports.stats.statement import Statement, hidden_from
 from meterbook.storage.database import Database
+from meterbook.storage.labels import on_labels
 from meterbook.storage.log.scan import Basis
+from meterbook.storage.moves import Absences
 from meterbook.storage.row import Kind
 from meterbook.storage.transaction import Transaction
 
@@ -121,24 +123,35 @@ def export(
     return write_file(f"meterbook-{what}", sheet, selection.format)
 
 
-def export_statement(statement: Statement) -> File:
+def export_statement(scope: Scope, statement: Statement, format_: Format) -> File:
     columns: dict[str, type] = {
         **dict.fromkeys(("group", "name", "kind", "month", "plan"), str),
         **dict.fromkeys(("requests", "unpriced", "unmeasured", "approximate", "spend_cents"), int),
         **dict.fromkeys(("spend_micros", "balance_micros"), int),
     }
-    sheet = _finished(Sheet(columns, _pick(statement.lines, columns)))
-    rows = (("(all)" if group is None else group, *rest) for group, *rest in sheet.rows)
-    parts = [
-        statement.month,
-        statement.account or statement.team or "",
-        *(v for of in statement.tags.values() for v in of[:1]),
-    ]
-    parts += [f"by-{statement.by}"] * (statement.by != "account") + ["by-use"] * (
-        statement.basis == "occurred"
-    )
-    name = re.sub(r"[^A-Za-z0-9._]+", "-", "-".join(parts))[:100].strip("-")
-    return write_file(f"meterbook-statement-{name}", Sheet(sheet.columns, rows), "csv")
+    later: dict[str, type] = {
+        **dict.fromkeys(TOKEN_BUCKETS, int),
+        "fixed_cost": str,
+        "pending": int,
+    }
+    columns = {n: kind for n, kind in (columns | later).items() if n not in hidden_from(scope)}
+    sheet = _finished(Sheet(columns, _pick(statement.lines, columns)), last=later)
+    party = [statement.account or statement.team, *(of[0] for of in statement.tags.values())]
+    # Each row says whose it is, so that an invoicing system needs nothing but the row.
+    heading = {
+        "statement_month": statement.month,
+        "issuer": statement.org_name or statement.org_id,
+        "party": ", ".join(filter(None, party)),
+        "currency": statement.meta.currency,
+    }
+    whole = "(all)" if format_ == "csv" else None
+    rows = ((whole if of is None else of, *rest, *heading.values()) for of, *rest in sheet.rows)
+    parts = [statement.month, *filter(None, party)]
+    parts += [f"by-{statement.by}"] * (statement.by != "account")
+    parts += ["by-use"] * (statement.basis == "occurred")
+    name = re.sub(r"[^\w.]+", "-", "-".join(parts))[:100].strip("-")
+    sheet = Sheet(sheet.columns | dict.fromkeys(heading, str), rows)
+    return write_file(f"meterbook-statement-{name}", sheet, format_)
 
 
 def _requests(db: Database, scope: Scope, query: Query, choice: RequestChoice) -> Sheet:
@@ -159,6 +172,7 @@ def _requests(db: Database, scope: Scope, query: Query, choice: RequestChoice) -
 
 def _executions(db: Database, scope: Scope, query: Query, choice: RequestChoice) -> Sheet:
     scope.require(*READERS)
+    labels, absences = on_labels(query.filters), query.filters.get(TEAM)
     rows = (
         (
             request.occurred_at,
@@ -167,7 +181,11 @@ def _executions(db: Database, scope: Scope, query: Query, choice: RequestChoice)
         )
         for request in _paged(db, lambda tx, paging: request_page(tx, scope, query, choice, paging))
         for execution in request.executions
-        if all(_value_of(execution, name) in values for name, values in query.filters.items())
+        if all(_value_of(execution, name) in values for name, values in labels.items())
+        and (
+            not isinstance(absences, Absences)
+            or absences.admits(execution.account, to_ms(request.occurred_at))
+        )
     )
     return _finished(Sheet({"occurred_at": datetime, "request_id": str, **_EXECUTION}, rows))
 
@@ -221,11 +239,11 @@ def _pick(items: Iterable[Any], names: Iterable[str]) -> Iterator[list[object]]:
     return ([_as_cell(getattr(item, name)) for name in names] for item in items)
 
 
-def _finished(sheet: Sheet, keep: Sequence[str] = ()) -> Sheet:
+def _finished(sheet: Sheet, keep: Sequence[str] = (), last: Iterable[str] = ()) -> Sheet:
     """Add each column of micros again in the currency's units, and put the newer columns last."""
     money = {n: name for n, name in enumerate(sheet.columns) if name.endswith("_micros")}
     columns = sheet.columns | {name.removesuffix("_micros"): Decimal for name in money.values()}
-    last = [name for name in _APPENDED if name in columns and name not in keep]
+    last = [name for name in (*_APPENDED, *last) if name in columns and name not in keep]
     order = [name for name in columns if name not in last] + last
     in_order = itemgetter(*map(list(columns).index, order))
     rows: Iterable[Sequence[Any]] = sheet.rows

@@ -23,7 +23,6 @@ from meterbook.reports.stats.query import (
     When,
     make_query,
     meta_of,
-    resolved,
 )
 from meterbook.storage.database import Database
 from meterbook.storage.log.scan import Range
@@ -75,8 +74,7 @@ def spend_change(
                 raise BadInput("previous_start: is after previous_end")
         else:
             start_ms, end_ms = range_before(later.calendar, later.start_ms, later.end_ms, now_ms)
-        filters = resolved(tx, later.org_ids[0], later.asked_for, end_ms)
-        queries = [replace(later, start_ms=start_ms, end_ms=end_ms, filters=filters), later]
+        queries = [replace(later, start_ms=start_ms, end_ms=end_ms), later]
         tables = [aggregate(tx, query, MONEY_OVERVIEW, None, ["model"]) for query in queries]
         before, after = ({key[1]: sums for key, sums in table.sums.items()} for table in tables)
         movers = {"model": _movers(before, after)}

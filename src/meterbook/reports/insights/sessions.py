@@ -18,7 +18,7 @@ from meterbook.reports.stats.figures import Figure, Measures, measures_of, shown
 from meterbook.reports.stats.query import AnswerMeta, RangeSelection, make_query, meta_of
 from meterbook.storage import lookup
 from meterbook.storage.database import Database
-from meterbook.storage.labels import AllBut, both
+from meterbook.storage.labels import AllBut, both, on_labels
 from meterbook.storage.sessions import of_sessions, session_executions, session_spans
 
 SESSIONS_MAX, CALLS_MAX = 50, 5_000
@@ -79,7 +79,11 @@ def costliest_sessions(
     with db.read() as tx:
         query, some = make_query(tx, scope, selection, now_ms), AllBut(frozenset([""]))
         query = replace(
-            query, filters={**query.filters, SESSION: both(query.filters.get(SESSION, some), some)}
+            query,
+            filters={
+                **query.filters,
+                SESSION: both(on_labels(query.filters).get(SESSION, some), some),
+            },
         )
         ranked, lag, _ = largest(tx, query, [SESSION], figures, "amount_micros", SESSIONS_MAX)
         sums = {session: each for (session,), each in ranked[:SESSIONS_MAX]}

@@ -35,7 +35,7 @@ _REMEDIES: dict[Cause, str] = {
         "Run `meterbook prices catalogue --provider {provider} --multiplier {times}`, then "
         "reprice the month."
     ),
-    "fee": "It belongs to no call. To pass it on, post an adjustment.",
+    "fee": "It belongs to no call. To pass it on, make it a fixed cost.",
     "unpriced": "Run `meterbook prices update` or set a price, then `meterbook ledger settle`.",
     "approximate": "Set a price that covers these calls, then reprice the month.",
     "unmeasured": (

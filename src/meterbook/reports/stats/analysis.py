@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from msgspec import UNSET, Meta, Struct, UnsetType, defstruct
 from msgspec.structs import astuple, replace
 
-from meterbook.books.owners.directory import Names, names_for, teams_at
+from meterbook.books.owners.directory import Names, names_for
 from meterbook.core.dimensions import BOUNDED, USERS_MAY_GROUP_BY
 from meterbook.core.errors import BadInput, Forbidden
 from meterbook.core.measures import MONEY_MEASURES, Sums
@@ -38,7 +38,7 @@ from meterbook.reports.stats.query import (
 )
 from meterbook.reports.stats.timeline import PERIODS, by_period, whole_periods
 from meterbook.storage.database import Database
-from meterbook.storage.labels import Filters, both
+from meterbook.storage.labels import Filters, both, on_labels
 from meterbook.storage.log.reading import leaders
 from meterbook.storage.log.scan import Basis, Scan
 from meterbook.storage.overflow import is_full
@@ -119,7 +119,7 @@ def analysis(db: Database, scope: Scope, selection: AnalysisSelection, now_ms: i
         on_plans = _on_plans(tx, query, by, few, listed, total) if selection.plans else None
         earlier: dict[Row, Sums] = {}
         if selection.compare:
-            before = period_before(tx, query)
+            before = period_before(query)
             earlier = dict(
                 break_down(
                     tx,
@@ -169,7 +169,7 @@ def _on_plans(
 ) -> list[int]:
     """What subscriptions' calls would have cost: in each listed row, in the rest, and in all."""
     money = {name: name for name in ("amount_micros", *MONEY_MEASURES)}
-    plans = {"plan": both(query.filters.get("plan", ["subscription"]), ["subscription"])}
+    plans = {"plan": both(on_labels(query.filters).get("plan", ["subscription"]), ["subscription"])}
     whole = _total(tx, replace(query, filters={**query.filters, **plans}), money).amount_micros
     # Most books have one kind alone, and no rollup has the plan beside every other dimension.
     parts = dict(listed) if whole else {}
@@ -236,18 +236,18 @@ def break_down(
 ) -> tuple[list[tuple[Row, Sums]], int]:
     """Every group that has a figure to show, largest first, and the rollup's lag."""
     period, narrowed_to = _period_in(by), narrowed_to or {}
-    columns = list(dict.fromkeys("account" if n == "team" else n for n in by if n != period))
+    columns = [name for name in by if name != period]
+    # Each of a team's people has windows of their own.
+    columns += ["account"] * (period == "window" and "team" in by)
     table: Mapping[Row, Sums]
     if period:
         table, lag = by_period(tx, query, period, columns, figures.values(), narrowed_to)
     else:
         narrowed = replace(query, filters={**query.filters, **narrowed_to})
         table, _, lag = aggregate(tx, narrowed, MONEY_OVERVIEW, None, columns, figures.values())
-    teams = teams_at(tx, query.org_ids[0], query.end_ms, or_first=True) if "team" in by else {}
     parts: dict[Row, list[Sums]] = {}
     for key, sums in table.items():
         value = dict(zip((period, *columns), key, strict=True))
-        value["team"] = teams.get(value.get("account", ""), "")
         parts.setdefault(tuple(value[name] for name in by), []).append(sums)
     groups = [(key, each[0] if len(each) == 1 else total_of(each)) for key, each in parts.items()]
     shown_of = attrgetter(*figures.values())

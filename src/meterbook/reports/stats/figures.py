@@ -15,14 +15,8 @@ Figure = int | UnsetType
 # A share from 0 to 1; null where there is nothing to divide by.
 Rate = float | None
 
-TOKENS = (
-    "input_tokens",
-    "cache_read_tokens",
-    "cache_write_tokens",
-    "output_tokens",
-    "reasoning_tokens",
-    "total_tokens",
-)
+TOKEN_BUCKETS = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
+TOKENS = (*TOKEN_BUCKETS, "reasoning_tokens", "total_tokens")
 _MONEY = ("amount_micros", *MONEY_MEASURES)
 _REQUESTS = ("requests", *OUTCOMES)
 _DETAIL = (

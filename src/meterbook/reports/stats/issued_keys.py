@@ -19,7 +19,7 @@ from meterbook.reports.stats.planner import aggregate
 from meterbook.reports.stats.query import Query, RangeSelection, make_query
 from meterbook.storage.database import Database
 from meterbook.storage.issued_keys import keys_with_ids, limits_of
-from meterbook.storage.labels import AllBut
+from meterbook.storage.labels import AllBut, during, on_labels
 from meterbook.storage.schema import issued_keys
 from meterbook.storage.transaction import Transaction
 
@@ -63,7 +63,8 @@ def list_keys(
         listed = listed.where(_keys.key_id == scope.key)
     with db.read() as tx:
         query = make_query(tx, scope, RangeSelection(org_id=org_id), now_ms)
-        if (accounts := query.filters.get("account")) is not None:
+        present = on_labels(during(query.filters, now_ms, now_ms + 1))
+        if (accounts := present.get("account")) is not None:
             owned = () if isinstance(accounts, AllBut) else keys_of(tx, org_id, accounts, now_ms)
             listed = listed.where(tx.one_of(_keys.key_id, owned))
         rows, cursor = paging.take(

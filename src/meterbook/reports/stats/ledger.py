@@ -3,23 +3,24 @@
 from msgspec import Struct, field
 from sqlalchemy import select
 
+from meterbook.books.owners.teams import read_teams
 from meterbook.core.calendar import calendar_for
 from meterbook.core.dimensions import TEAM
 from meterbook.core.errors import BadInput, Forbidden
 from meterbook.core.paging import PAGE_SIZE, Limit, Page, Paging
 from meterbook.core.scope import READERS, Scope
-from meterbook.core.times import LAST_MS
+from meterbook.core.teams import Teams
 from meterbook.reports.stats.query import (
     Query,
     RangeSelection,
     Selection,
     check_accounts,
     make_query,
-    resolved,
     scoped_filters,
+    with_teams_resolved,
 )
 from meterbook.storage.database import Database
-from meterbook.storage.labels import holds
+from meterbook.storage.labels import holds, on_labels
 from meterbook.storage.ledger import (
     EntryItem,
     entries_before,
@@ -79,7 +80,10 @@ def entry_page(
     return [entry_item(entry, event_id, scope.sees_cost) for entry, event_id in page], cursor
 
 
-def list_balances(db: Database, scope: Scope, selection: BalanceSelection) -> Page[Balance]:
+def list_balances(
+    db: Database, scope: Scope, selection: BalanceSelection, now_ms: int
+) -> Page[Balance]:
+    """A balance is in the team that its account has now."""
     scope.require(*READERS, "user")
     if scope.key:
         raise Forbidden("a balance covers the whole account, and this token is for one key")
@@ -98,8 +102,10 @@ def list_balances(db: Database, scope: Scope, selection: BalanceSelection) -> Pa
     if after := paging.after(tuple[str]):
         statement = statement.where(balances.c.account_id > after[0])
     with db.read() as tx:
-        check_accounts(tx, scope, asked_for.get("account", ()), LAST_MS)
-        for values in resolved(tx, scope.org(selection.org_id), asked_for, LAST_MS).values():
+        teams = read_teams(tx, scope.org(selection.org_id)) if TEAM in asked_for else Teams()
+        teams = teams.during(now_ms, now_ms + 1)
+        check_accounts(scope, teams, asked_for.get("account", ()))
+        for values in on_labels(with_teams_resolved(asked_for, teams)).values():
             statement = statement.where(holds(balances.c.account_id, values))
         rows, cursor = paging.take(tx.rows(statement), lambda row: (row.account_id,))
     return Page([Balance(*row) for row in rows], cursor)

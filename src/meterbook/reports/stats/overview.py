@@ -88,9 +88,7 @@ def overview(db: Database, scope: Scope, selection: OverviewSelection, now_ms: i
         query = make_query(tx, scope, selection, now_ms, selection.basis)
         answer = _over_time(tx, scope, query, MONEY_OVERVIEW, selection.grain)
         if selection.compare:
-            before = _over_time(
-                tx, scope, period_before(tx, query), MONEY_OVERVIEW, selection.grain
-            )
+            before = _over_time(tx, scope, period_before(query), MONEY_OVERVIEW, selection.grain)
             answer.previous = Period(**{f: getattr(before, f) for f in Period.__struct_fields__})
     return answer
 

@@ -1,16 +1,21 @@
-"""Who the lines of a statement are about."""
+"""Who a statement is for, and who its lines are about."""
 
+from collections.abc import Mapping
 from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
-from meterbook.books.owners.directory import teams_at
-from meterbook.core.calendar import Month, calendar_for, range_of
+from meterbook.core.calendar import Month
+from meterbook.core.dimensions import TEAM
+from meterbook.core.errors import BadInput, Forbidden
+from meterbook.core.scope import Scope
+from meterbook.core.tags import TAG_PREFIX
 from meterbook.core.text import Name
-from meterbook.reports.stats.periods import Period
-from meterbook.storage.closings import Closing
+from meterbook.reports.stats.cents import Key
+from meterbook.reports.stats.query import scoped_filters
 from meterbook.storage.log.scan import Basis
-from meterbook.storage.transaction import Transaction
+
+OWNERS = (TEAM, "account")
 
 
 class StatementSelection(Struct, kw_only=True):
@@ -18,9 +23,9 @@ class StatementSelection(Struct, kw_only=True):
     by: Annotated[
         str,
         Meta(
-            pattern=r"^(team|account|project|tag\.[a-z0-9_-]{1,64})$(?!\n)",
+            pattern=r"^(team|account|project|model|tag\.[a-z0-9_-]{1,64})$(?!\n)",
             examples=["team"],
-            description="`account`, `team`, `project` or `tag.NAME`",
+            description="`account`, `team`, `project`, `model` or `tag.NAME`",
         ),
     ] = "account"
     org_id: str | None = None
@@ -31,43 +36,41 @@ class StatementSelection(Struct, kw_only=True):
     # Only tags, such as one customer's.
     filters: dict[str, list[str]] = field(default_factory=dict)
 
-    @property
-    def is_by_owner(self) -> bool:
-        return self.by in ("account", "team")
-
 
 class Parties:
-    """Under which group an account's figures stand, if they are on the statement at all."""
+    """Gives each figure a key: its party, and then its group on the statement.
 
-    def __init__(
-        self,
-        tx: Transaction,
-        org_id: str,
-        selection: StatementSelection,
-        period: Period,
-        closings: list[Closing],
-    ) -> None:
-        self._tx, self._org_id, self.selection = tx, org_id, selection
-        self._period, self._closings = period, closings
-        self._teams: dict[str, dict[str, str]] = {}
+    One party's statement is worked out beside all the others, since its cents and its share of a
+    fixed cost must be those of its line on the org's.
+    """
 
-    def group_of(self, account: str, label: str = "", month: str = "") -> str | None:
-        asked = self.selection
-        needs_team = asked.by == "team" or asked.team is not None
-        team = self._teams_of(month or asked.month).get(account, "") if needs_team else ""
-        if asked.account not in (None, account) or asked.team not in (None, team):
-            return None
-        return {"account": account, "team": team}.get(asked.by, label)
+    def __init__(self, scope: Scope, selection: StatementSelection) -> None:
+        if selection.account is not None and selection.team is not None:
+            raise BadInput("account, team: give only one")
+        if others := [name for name in selection.filters if not name.startswith(TAG_PREFIX)]:
+            raise BadInput(
+                f"{others[0]}: a statement can be narrowed by account, team and tags only"
+            )
+        if scope.role == "user" and (selection.by == TEAM or selection.team is not None):
+            raise Forbidden("team: a user's statement is their own")
+        named = {name: [id_] for name in OWNERS if (id_ := getattr(selection, name)) is not None}
+        asked = scoped_filters(scope, selection.filters | named)
+        self.by = selection.by
+        # Someone who signed in with a key is no party. They see that key's calls alone.
+        self.of_key = {"key": asked.pop("key")} if "key" in asked else {}
+        self.wanted = {name: asked[name] for name in (*OWNERS, *sorted(asked)) if name in asked}
+        self.party = tuple(values[0] for values in self.wanted.values())
+        self.has_balances = not (selection.filters or self.of_key)
+        self.by_team = TEAM in (self.by, *self.wanted)
+        self.columns = list(dict.fromkeys([*self.wanted, self.by, *["account"] * self.by_team]))
 
-    def _teams_of(self, month: str) -> dict[str, str]:
-        """By occurrence, what is booked late goes to the team that had the rest of its month."""
-        is_booked = self.selection.basis == "booked"
-        month = self.selection.month if is_booked else month
-        if month not in self._teams:
-            end_ms, through_no = self._period.own.times[1], self._period.directory_no
-            if month != self.selection.month:
-                closing = next(each for each in self._closings if each.month >= month)
-                end_ms = range_of(month, calendar_for(closing.timezone))[1]
-                through_no = closing.directory_no
-            self._teams[month] = teams_at(self._tx, self._org_id, end_ms, not is_booked, through_no)
-        return self._teams[month]
+    def key_of(self, labels: Mapping[str, str]) -> Key:
+        """A label that is not given is empty. Another party is not broken down."""
+        party = tuple(
+            values[0] if (value := labels.get(name, "")) in values else value
+            for name, values in self.wanted.items()
+        )
+        return *party, labels.get(self.by, "") if party == self.party else ""
+
+    def is_shown(self, key: Key) -> bool:
+        return key[:-1] == self.party

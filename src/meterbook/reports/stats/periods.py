@@ -9,9 +9,11 @@ from typing import NamedTuple
 
 from meterbook.books.owners.directory import EVERY_CHANGE
 from meterbook.core.calendar import Calendar, calendar_for, month_after, range_of
+from meterbook.core.teams import Teams
+from meterbook.reports.stats.query import Query
 from meterbook.storage.closings import Closing
 from meterbook.storage.log.head import Head
-from meterbook.storage.log.scan import Range
+from meterbook.storage.log.scan import Range, Scan
 
 
 class Part(NamedTuple):
@@ -23,14 +25,21 @@ class Part(NamedTuple):
     # In whose months the times are named.
     calendar: Calendar
 
+    def scan(self, query: Query, teams: Teams | None = None) -> Scan:
+        if teams and query.basis == "occurred":
+            teams = teams.during(*self.times)
+        return Scan(*self.event_seqs, query.org_ids, [self.times], query.basis, teams=teams)
+
 
 class Period(NamedTuple):
     own: Part
     # What was booked for closed months, since their closing.
     others: list[Part]
     # What is dated before the month, and is on no earlier statement.
-    not_yet_stated: list[Part]
+    not_yet_stated: Part
     closing: Closing | None
+    # The closing that ended with the month before.
+    before: Closing | None
 
     @property
     def directory_no(self) -> int:
@@ -52,4 +61,4 @@ def period_of(month: str, calendar: Calendar, head: Head, closings: Sequence[Clo
 
     own = Part((start_ms, end_ms), (0, last.event_seq), (0, last.entry_no), calendar)
     others = [earlier(before, last)] if before else []
-    return Period(own, others, [earlier(before or last, head)], closing)
+    return Period(own, others, earlier(before or last, head), closing, before)

@@ -12,20 +12,23 @@ from math import gcd
 from operator import itemgetter
 from typing import Any, NamedTuple
 
+from meterbook.books.owners.teams import read_teams
 from meterbook.core.calendar import LAST_BUCKET_MS, Calendar, Grain
-from meterbook.core.dimensions import BOUNDED
+from meterbook.core.dimensions import BOUNDED, TEAM
 from meterbook.core.errors import BadInput
 from meterbook.core.measures import LAST_USED, Folded
 from meterbook.core.provider_ids import without_ids
-from meterbook.core.times import DAY_MS, MINUTE_MS
+from meterbook.core.times import DAY_MS, LAST_MS, MINUTE_MS
 from meterbook.reports.rollups.additive import Additive, Vector, combine
 from meterbook.reports.rollups.rollup import GRAINS, Grouping, Rollup
 from meterbook.reports.rollups.runner import read_checkpoint
 from meterbook.reports.stats.query import Query
+from meterbook.storage.labels import Filters, crossings_in, during
 from meterbook.storage.log.loads import usable
 from meterbook.storage.log.reading import read_rows
 from meterbook.storage.log.scan import Range, Scan, is_few, silent_until
 from meterbook.storage.log.shape import Shape, expression_of, total_of_column
+from meterbook.storage.moves import Moves, cut_at
 from meterbook.storage.overflow import needs_log, with_other
 from meterbook.storage.rollup_rows import Buckets, RollupRead, read_rollup
 from meterbook.storage.sessions import narrowed
@@ -66,7 +69,13 @@ class Plan:
         self.checkpoint = read_checkpoint(tx, rollup)
         loaded_seq = usable(tx).last_seq
         self.lag = max(0, query.head.event_seq - max(self.checkpoint.seq, loaded_seq))
-        self._grouping = _narrowest_grouping(rollup, query, by)
+        # What is booked in a range can have occurred at any time.
+        occurred = within if query.basis == "occurred" else (0, LAST_MS)
+        filters = during(query.filters, *occurred)
+        teams = read_teams(tx, query.org_ids[0]).during(*occurred) if TEAM in by else None
+        moves = (crossings_in(filters), teams.move_times() if teams else {})
+        is_by_log = query.basis == "booked" and any(moves)
+        self._grouping = None if is_by_log else _narrowest_grouping(rollup, query, filters, by)
         # With ClickHouse the rollups stand still. They serve only while it is behind them.
         is_usable = self.checkpoint.seq > loaded_seq and not self.checkpoint.last_error
         self._cover: Cover = {}
@@ -74,10 +83,11 @@ class Plan:
         if self._grouping and is_usable and not needs_log(tx, query.org_ids, query.filters):
             end_ms, self._surplus = _reach(tx, query, self.checkpoint.seq, can_subtract)
             edges = [query.start_ms, *edges[1:-1], end_ms]
-            self._cover = _cover(query, self._grouping, grain, edges, self.checkpoint.hours_from_ms)
+            hours_from_ms = self.checkpoint.hours_from_ms
+            self._cover = _cover(query, self._grouping, grain, edges, hours_from_ms, moves)
         ranges = narrowed(tx, query.filters, within) if query.basis == "occurred" else [within]
         self.whole = Scan(
-            0, query.head.event_seq, query.org_ids, ranges, query.basis, query.filters
+            0, query.head.event_seq, query.org_ids, ranges, query.basis, filters, teams=teams
         )
 
     @property
@@ -138,9 +148,10 @@ class Plan:
             labels=self._grouping.columns,
             org_ids=self._query.org_ids,
             buckets=buckets,
-            filters=self._query.filters,
+            filters=self.whole.filters,
             by=self._by,
             by_time=self._by_time,
+            teams=self.whole.teams,
         )
         return read_rollup(self._tx, wanted, columns, summed)
 
@@ -200,8 +211,10 @@ def check_group_count(count: int) -> None:
         raise BadInput(f"by: makes more than {GROUPS_MAX:,} groups; narrow the range or filter")
 
 
-def _narrowest_grouping(rollup: Rollup, query: Query, by: Sequence[str]) -> Grouping | None:
-    needed = {*query.filters, *by}
+def _narrowest_grouping(
+    rollup: Rollup, query: Query, filters: Filters, by: Sequence[str]
+) -> Grouping | None:
+    needed = {"account" if name == TEAM else name for name in (*filters, *by)}
     return next(
         (c for c in rollup.groupings if c.basis == query.basis and needed <= {*c.columns}), None
     )
@@ -232,8 +245,14 @@ def _reach(
 
 
 def _cover(
-    query: Query, grouping: Grouping, grain: Grain | None, edges: list[int], hours_from_ms: int
+    query: Query,
+    grouping: Grouping,
+    grain: Grain | None,
+    edges: list[int],
+    hours_from_ms: int,
+    moves: Sequence[Moves],
 ) -> Cover:
+    """A bucket in which someone moved between teams is read at a finer grain, or from the log."""
     stored = query.installation.calendar
     grains = [
         each for each in grouping.grains if grain is None or GRAINS[each] >= GRAINS.get(grain, 0)
@@ -242,7 +261,7 @@ def _cover(
     pieces = pairwise(edges if query.calendar.name != stored.name else (edges[0], edges[-1]))
     cover: Cover = {}
     days: list[Grain] = ["day"] if "day" in grains else []
-    for start_ms, end_ms in pieces:
+    for start_ms, end_ms in cut_at(pieces, *moves):
         _split(cover, stored, days, start_ms, min(end_ms, hours_from_ms))
         _split(cover, stored, grains, max(start_ms, hours_from_ms), end_ms)
     return cover

@@ -5,19 +5,21 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field, structs
 
-from meterbook.books.owners.directory import teams_at
+from meterbook.books.owners.teams import read_teams
 from meterbook.core.calendar import Calendar, calendar_for
 from meterbook.core.dimensions import DIMENSIONS, HIDDEN_FROM_USERS, TEAM
 from meterbook.core.errors import BadInput, Forbidden
 from meterbook.core.provider_ids import endpoint_for, sees_provider_ids, without_ids
 from meterbook.core.scope import READERS, Scope
 from meterbook.core.tags import SESSION, TAG_PREFIX, is_tag
+from meterbook.core.teams import Teams
 from meterbook.core.text import check_name
 from meterbook.core.times import DAY_MS
 from meterbook.storage.installation import Installation, read_installation
-from meterbook.storage.labels import AllBut, Filters, Values, both, used_values
+from meterbook.storage.labels import EVERY_VALUE, AllBut, Filters, Values, both, used_values
 from meterbook.storage.log.head import Head, read_head
 from meterbook.storage.log.scan import Basis
+from meterbook.storage.moves import Absences
 from meterbook.storage.overflow import resolve_other
 from meterbook.storage.transaction import Transaction
 
@@ -62,8 +64,6 @@ class Query(Struct, frozen=True):
     now_ms: int
     installation: Installation
     head: Head
-    # The filters as they were given. Which accounts a `team` means depends on the range.
-    asked_for: Mapping[str, list[str]]
     # If so, endpoints that differ only in a provider's id are one, with `{id}` in its place.
     hides_ids: bool
 
@@ -93,11 +93,12 @@ def make_query(
         start_ms = end_ms - DEFAULT_RANGE_MS
     if start_ms > end_ms:
         raise BadInput("start: is after end")
-    check_accounts(tx, scope, asked_for.get("account", ()), end_ms)
+    teams = read_teams(tx, org_id) if TEAM in asked_for else Teams()
+    check_accounts(scope, teams, asked_for.get("account", ()))
     hides_ids = not sees_provider_ids(scope)
     if hides_ids:
         asked_for = with_stored_endpoints(tx, org_id, asked_for)
-    filters = resolved(tx, org_id, asked_for, end_ms)
+    filters = with_teams_resolved(resolve_other(tx, org_id, asked_for), teams)
     return Query(
         (org_id,),
         filters,
@@ -108,7 +109,6 @@ def make_query(
         now_ms,
         installation,
         read_head(tx),
-        asked_for,
         hides_ids,
     )
 
@@ -125,35 +125,28 @@ def with_stored_endpoints(
     return asked_for | {"endpoint": sorted(shown | stored)}
 
 
-def resolved(
-    tx: Transaction, org_id: str, asked_for: Mapping[str, list[str]], end_ms: int
-) -> Filters:
-    """The filters on labels. A team means the accounts that it has in a breakdown."""
-    filters = dict(resolve_other(tx, org_id, asked_for))
-    if filters.pop(TEAM, None) is not None:
-        accounts = accounts_of(teams_at(tx, org_id, end_ms, or_first=True), asked_for[TEAM])
-        filters["account"] = both(filters.get("account", AllBut(frozenset())), accounts)
-    return filters
+def with_teams_resolved(asked_for: Mapping[str, Values], teams: Teams) -> Filters:
+    """A team becomes all the accounts that it ever had, and when they were not in it."""
+    filters = dict(asked_for)
+    if (wanted := filters.pop(TEAM, None)) is None:
+        return filters
+    crossings = {account: teams.crossings(account, wanted) for account in teams.latest}
+    never = frozenset(account for account, times in crossings.items() if times == [0])
+    ever: Values = AllBut(never) if "" in wanted else [a for a in crossings if a not in never]
+    accounts = filters["account"] = both(filters.get("account", EVERY_VALUE), ever)
+    movers = {a: crossings[a] for a in teams.earlier if crossings[a] and a in accounts}
+    return {**filters, TEAM: Absences(movers)} if movers else filters
 
 
-def check_accounts(tx: Transaction, scope: Scope, accounts: Collection[str], end_ms: int) -> None:
-    """A viewer of one team may ask about its accounts alone."""
-    if scope.team and accounts:
-        teams = teams_at(tx, scope.org_id, end_ms, or_first=True)
-        if any(teams.get(account) != scope.team for account in accounts):
-            raise Forbidden("account: is not in the team that this token is for")
+def check_accounts(scope: Scope, teams: Teams, accounts: Collection[str]) -> None:
+    """A viewer of one team may ask only about the accounts that it has, or once had."""
+    if scope.team and any(scope.team not in teams.ever_of(account) for account in accounts):
+        raise Forbidden("account: is not in the team that this token is for")
 
 
-def accounts_of(teams: Mapping[str, str], wanted: Collection[str]) -> Values:
-    if "" in wanted:
-        return AllBut(frozenset(account for account, team in teams.items() if team not in wanted))
-    return [account for account, team in teams.items() if team in wanted]
-
-
-def period_before(tx: Transaction, query: Query) -> Query:
+def period_before(query: Query) -> Query:
     start_ms = min(query.start_ms, max(0, 2 * query.start_ms - query.end_ms))
-    filters = resolved(tx, query.org_ids[0], query.asked_for, query.start_ms)
-    return structs.replace(query, filters=filters, start_ms=start_ms, end_ms=query.start_ms)
+    return structs.replace(query, start_ms=start_ms, end_ms=query.start_ms)
 
 
 def scoped_filters(scope: Scope, selection: Mapping[str, list[str]]) -> dict[str, list[str]]:

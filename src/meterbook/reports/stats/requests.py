@@ -9,11 +9,11 @@ from typing import Annotated, Any, Literal
 from msgspec import UNSET, Meta, Struct, UnsetType, defstruct
 
 from meterbook.books.owners.directory import KINDS, Names, names_for
-from meterbook.core.dimensions import DIMENSIONS, HIDDEN_FROM_USERS
+from meterbook.core.dimensions import DIMENSIONS, HIDDEN_FROM_USERS, TEAM
 from meterbook.core.doubts import joined
 from meterbook.core.errors import Forbidden
 from meterbook.core.events.usage import Quality
-from meterbook.core.execution import Execution, value_of
+from meterbook.core.execution import Execution
 from meterbook.core.paging import PAGE_SIZE, PAGE_SIZE_MAX, Limit, Paging
 from meterbook.core.provider_ids import endpoint_for, sees_provider_ids
 from meterbook.core.request import count_of, deciding, is_pending, is_unpriced, quality_of
@@ -32,7 +32,7 @@ from meterbook.reports.stats.query import (
 from meterbook.storage import lookup
 from meterbook.storage.database import Database
 from meterbook.storage.ids import with_id
-from meterbook.storage.labels import Filters
+from meterbook.storage.labels import Filters, matches
 from meterbook.storage.ledger import entries_by_fact
 from meterbook.storage.searching import Flaw, Order, requests_before
 from meterbook.storage.transaction import Transaction
@@ -167,10 +167,8 @@ def request_page(
     entries = entries_by_fact(tx, [e.fact_id for members in requests for e in members])
     late = {e.fact_id for of in entries.values() for e in of if e.kind == "late_settlement"}
     if scope.team:
-        requests = [
-            [e for e in members if e.dimensions.account in query.filters["account"]]
-            for members in requests
-        ]
+        of_team = {name: each for name, each in query.filters.items() if name in ("account", TEAM)}
+        requests = [[e for e in members if matches(e, of_team)] for members in requests]
     filters = query.filters if choice.match == "execution" or scope.key else {}
     return [_request_item(scope, filters, members, late) for members in requests], cursor
 
@@ -194,7 +192,7 @@ def _chosen(
         )
         requests = lookup.by_request(tx, [request for _, request in found])
         for figure, request in found:
-            if not is_whole or _matches(deciding(_seen(scope, requests[request])), query.filters):
+            if not is_whole or matches(deciding(_seen(scope, requests[request])), query.filters):
                 yield figure, requests[request]
         if len(found) < size:
             return
@@ -208,16 +206,12 @@ def _seen(scope: Scope, members: list[Execution]) -> list[Execution]:
     ]
 
 
-def _matches(execution: Execution, filters: Filters) -> bool:
-    return all(value_of(execution, name) in values for name, values in filters.items())
-
-
 def _request_item(
     scope: Scope, filters: Filters, members: list[Execution], settled_late: set[int]
 ) -> RequestItem:
     is_user = scope.role == "user"
     seen = _seen(scope, members)
-    matching = [e for e in seen if _matches(e, filters)]
+    matching = [e for e in seen if matches(e, filters)]
     decider = deciding(seen)
     accounting = "late_settled" if any(e.fact_id in settled_late for e in seen) else "settled"
     item = RequestItem(

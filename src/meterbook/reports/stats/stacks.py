@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
-from meterbook.books.owners.directory import Names, names_for, teams_at
+from meterbook.books.owners.directory import Names, names_for
 from meterbook.core.errors import BadInput
 from meterbook.core.scope import READERS, Scope
 from meterbook.reports.rollups.kinds import MONEY_OVERVIEW
@@ -62,11 +62,9 @@ def stacks(db: Database, scope: Scope, selection: StackSelection, now_ms: int) -
         ranked = largest(tx, query, [selection.by], figures, selection.measure, STACKS_MAX)[0]
         top = [key[0] for key, sums in ranked[:STACKS_MAX] if getattr(sums, source)]
         whole = aggregate(tx, query, MONEY_OVERVIEW, selection.grain, only=figures.values())
-        if selection.by == "team":
-            teams = teams_at(tx, query.org_ids[0], query.end_ms, or_first=True)
-            column, narrowed = "account", query
-        else:
-            column, wanted = selection.by, {selection.by: top}
+        column, narrowed = selection.by, query
+        if column != "team":
+            wanted = {column: top}
             if query.hides_ids:
                 wanted = with_stored_endpoints(tx, query.org_ids[0], wanted)
             of_top = resolve_other(tx, query.org_ids[0], wanted)
@@ -83,7 +81,6 @@ def stacks(db: Database, scope: Scope, selection: StackSelection, now_ms: int) -
     by_value = {value: Counter[int]() for value in top}
     rest = Counter({key[0]: getattr(sums, source) for key, sums in whole.sums.items()})
     for (start_ms, value), sums in parts.items():
-        value = teams.get(value, "") if selection.by == "team" else value
         if value in by_value:
             by_value[value][start_ms] += getattr(sums, source)
             rest[start_ms] -= getattr(sums, source)

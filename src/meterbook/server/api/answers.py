@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import AsyncIterator
+from urllib.parse import quote
 
 import anyio
 import msgspec
@@ -73,7 +74,7 @@ def file_response(file: File, limiter: anyio.CapacityLimiter) -> Response:
             yield chunk
             chunk = await anyio.to_thread.run_sync(lambda: next(file.chunks, b""), limiter=limiter)
 
-    download = {"Content-Disposition": f'attachment; filename="{file.name}"'} if file.name else {}
+    download = {"Content-Disposition": _attachment(file.name)} if file.name else {}
     return StreamingResponse(chunks(), headers=_HEADERS | download, media_type=file.media_type)
 
 
@@ -88,3 +89,10 @@ def error_response(error: Exception, path: str) -> Response:
         message = message.partition(":")[0]
     status = 429 if isinstance(error, errors.TooManyAttempts) else STATUSES[type(error)]
     return json_response(ErrorBody(error.code, message), status)
+
+
+def _attachment(name: str) -> str:
+    """A name that is not ASCII is also given in UTF-8, which browsers prefer."""
+    escaped = quote(name)
+    header = f'attachment; filename="{escaped.replace("%", "")}"'
+    return header if escaped == name else f"{header}; filename*=UTF-8''{escaped}"

@@ -18,14 +18,18 @@ EXPORT_DAYS_MAX = 366
 
 
 class StatementRequest(StatementSelection, kw_only=True):
-    format: Literal["json", "csv"] = "json"
+    format: Literal["json", "csv", "jsonl"] = "json"
 
 
-@router.route("GET", "/v1/statement", *READERS, documented_answer=Statement, files=("csv",))
+@router.route(
+    "GET", "/v1/statement", *READERS, "user", documented_answer=Statement, files=("csv", "jsonl")
+)
 def get_statement(context: Context, params: StatementRequest) -> File:
-    """A month's spend by team, account or project, between its opening and closing balances."""
-    answer = statement(context.db, context.reader, context.scope, params, context.now_ms)
-    return stream_json(answer, "lines") if params.format == "json" else export_statement(answer)
+    """A month's usage and fixed costs, between its opening and closing balances."""
+    answer = statement(context.reader, context.scope, params, context.now_ms)
+    if params.format == "json":
+        return stream_json(answer, "lines")
+    return export_statement(context.scope, answer, params.format)
 
 
 @router.route("GET", "/v1/stats/prometheus", *READERS, media_types=(prometheus.MEDIA_TYPE,))

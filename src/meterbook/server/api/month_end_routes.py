@@ -1,4 +1,4 @@
-"""The routes for a month's end: imports, bills, reconciling and closing."""
+"""The routes for a month's end: imports, bills, reconciling, fixed costs and closing."""
 
 import re
 from decimal import Decimal
@@ -6,7 +6,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from meterbook.books.admin import bills, closing, undoing
+from meterbook.books.admin import bills, closing, fixed_costs, undoing
+from meterbook.core.calendar import Month
 from meterbook.core.errors import BadInput
 from meterbook.core.paging import Page
 from meterbook.core.text import Id, Name
@@ -15,6 +16,8 @@ from meterbook.ingest.sources.bills.bill import Bill
 from meterbook.ingest.sources.bills.files import read_bill
 from meterbook.ops.importing import history
 from meterbook.reports.reconciling import reconciliation
+from meterbook.reports.stats.fixed_costs import FixedCostItem, list_fixed_costs
+from meterbook.server.api.control_routes import InOrg
 from meterbook.server.api.inputs import OrgListing, as_file
 from meterbook.server.api.node import Context
 from meterbook.server.api.routing import Router
@@ -54,6 +57,10 @@ class ReadBill(Struct, kw_only=True, forbid_unknown_fields=True):
 class BillName(Struct, kw_only=True):
     org_id: Name | None = None
     name: Name = ""
+
+
+class FixedCostListing(OrgListing, kw_only=True):
+    month: Annotated[Month, Meta(description="For the seats' use; default this one")] | None = None
 
 
 @router.route("GET", "/v1/imports", "admin", "viewer")
@@ -112,7 +119,35 @@ def get_reconciliation(
     return reconciliation.reconcile(context.db, context.scope, params)
 
 
+@router.route("GET", "/v1/fixed-costs", "admin", "viewer")
+def get_fixed_costs(context: Context, params: FixedCostListing) -> Page[FixedCostItem]:
+    """Seats and shared costs. Beside a seat, what its calls would have cost at API prices."""
+    return list_fixed_costs(
+        context.reader, context.scope, params.org_id, params.month, params.paging, context.now_ms
+    )
+
+
+@router.route("GET", "/v1/fixed-costs/{cost_id}", "admin", "viewer")
+def get_fixed_cost(context: Context, cost_id: str, params: InOrg) -> fixed_costs.StoredFixedCost:
+    """One seat or shared cost."""
+    return fixed_costs.get_fixed_cost(context.db, context.scope, params.org_id, cost_id)
+
+
+@router.route("PUT", "/v1/fixed-costs/{cost_id}", "admin")
+def set_fixed_cost(
+    context: Context, cost_id: str, body: fixed_costs.FixedCostRequest
+) -> fixed_costs.StoredFixedCost:
+    """Make a fixed cost, or replace it whole. Closed months keep what they had."""
+    return fixed_costs.set_fixed_cost(context.db, context.scope, cost_id, body)
+
+
+@router.route("DELETE", "/v1/fixed-costs/{cost_id}", "admin", status=204)
+def remove_fixed_cost(context: Context, cost_id: str, params: InOrg) -> None:
+    """Take a fixed cost off all the months that are open."""
+    fixed_costs.remove_fixed_cost(context.db, context.scope, params.org_id, cost_id)
+
+
 @router.route("POST", "/v1/statement/close", "admin")
 def close_month(context: Context, body: closing.CloseRequest) -> closing.Closed:
-    """Make the statements by occurrence final, for a month that has ended and all before it."""
+    """Make the statements final, for a month that has ended and all before it."""
     return closing.close_month(context.db, context.scope, body, context.node.clock)

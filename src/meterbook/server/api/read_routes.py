@@ -109,7 +109,7 @@ def list_entries(context: Context, params: ledger.EntrySelection) -> Page[EntryI
 @router.route("GET", "/v1/ledger/balances", *READERS, "user")
 def list_balances(context: Context, params: ledger.BalanceSelection) -> Page[ledger.Balance]:
     """Each account's balance, over all time."""
-    return ledger.list_balances(context.reader, context.scope, params)
+    return ledger.list_balances(context.reader, context.scope, params, context.now_ms)
 
 
 def _add_usage_route(name: str, view: aikey.View) -> None:

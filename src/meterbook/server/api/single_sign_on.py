@@ -14,10 +14,11 @@ from starlette.responses import RedirectResponse, Response
 
 from meterbook.books.access import sessions
 from meterbook.books.access.sso import Person, check_sso_settings, has_left, person_in
-from meterbook.books.owners.directory import Change, Changes, is_deleted, store_changes, teams_at
+from meterbook.books.owners.directory import Change, Changes, is_deleted, store_changes
+from meterbook.books.owners.teams import read_teams
 from meterbook.core.errors import BadInput, Conflict, Forbidden
+from meterbook.core.scope import Scope
 from meterbook.core.text import describe
-from meterbook.core.times import LAST_MS
 from meterbook.server.api.answers import json_response
 from meterbook.server.api.node import Node
 from meterbook.server.api.sign_in import set_session
@@ -116,12 +117,13 @@ class SingleSignOn:
     def _update_directory(self, tx: Transaction, person: Person) -> None:
         """Someone who has left their team's group leaves the team, even with no role now."""
         settings = self._node.settings
-        present = teams_at(tx, settings.oidc_org, LAST_MS).get(person.account_id, "")
+        present = read_teams(tx, settings.oidc_org).latest.get(person.account_id, "")
         is_out = has_left(person, present, settings)
         if person.scope or is_out:
             team = person.team or ("" if is_out else None)
             change = Change("account", person.account_id, person.name, team)
-            store_changes(tx, settings.oidc_org, Changes([change]), self._node.clock)
+            by = Scope("service", actor="single sign-on")
+            store_changes(tx, by, settings.oidc_org, Changes([change]), self._node.clock)
 
     def _claims(self, code: str, nonce: str, verifier: str, home: str) -> dict[str, Any]:
         from authlib.oauth2.auth import ClientAuth

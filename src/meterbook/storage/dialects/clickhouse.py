@@ -60,6 +60,8 @@ class ClickHouse:
             settings = {
                 "wait_end_of_query": 1,
                 "max_query_size": 2**26,
+                "max_ast_elements": 2**24,
+                "max_expanded_ast_elements": 2**24,
                 "max_execution_time": int(self._read_seconds_max) + 1,
             }
             stream = client.query_row_block_stream(sql, settings=settings)

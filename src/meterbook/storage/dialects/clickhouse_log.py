@@ -11,10 +11,11 @@ from meterbook.core.measures import HEALTH_MEASURES, LAST_USED, MEASURES
 from meterbook.core.tags import TAG_PREFIX
 from meterbook.storage.dialects.clickhouse import ClickHouse, literal
 from meterbook.storage.dialects.json_text import json_text_in_clickhouse
-from meterbook.storage.labels import AllBut
+from meterbook.storage.labels import AllBut, crossings_in, on_labels
 from meterbook.storage.log.loads import Loaded
 from meterbook.storage.log.scan import Range, Scan, span_of, within
-from meterbook.storage.log.shape import Shape, expression_of, first_of_bin
+from meterbook.storage.log.shape import MOVE_COUNT, Shape, expression_of, first_of_bin
+from meterbook.storage.moves import Moves, count_as_sql, cut_at
 from meterbook.storage.schema import LINE_NUMBERS, LINE_TEXTS
 
 # Every zone's hours and days begin on a quarter of an hour.
@@ -141,7 +142,7 @@ def query_of_lines(clickhouse: ClickHouse, loaded: Loaded, scan: Scan, shape: Sh
     if scan.after_seq or scan.through_seq < loaded.last_seq:
         conditions.append(f"event_seq > {scan.after_seq:d} AND event_seq <= {scan.through_seq:d}")
     for name, values in {
-        **scan.filters,
+        **on_labels(scan.filters),
         **({"org_id": scan.org_ids} if scan.org_ids else {}),
     }.items():
         is_all_but = isinstance(values, AllBut)
@@ -154,19 +155,22 @@ def query_of_lines(clickhouse: ClickHouse, loaded: Loaded, scan: Scan, shape: Sh
     if shape.lowest and scan.only_samples and not scan.filters:
         conditions.append(_has_low_rank(table, scan, shape.lowest, conditions[1:]))
     conditions += ["samples > 0"] * scan.only_samples
-    parts = []
-    for is_by_slot, ranges in _parts(scan, shape):
+    parts, crossings = [], crossings_in(scan.filters)
+    moves = scan.teams.move_times() if scan.teams and MOVE_COUNT in shape.columns else {}
+    for is_by_slot, ranges in _parts(scan, shape, crossings, moves):
         columns = [
             _BUCKET.sub(r"slot_ms - slot_ms % \1", each) if is_by_slot else each
             for each in shape.columns
         ]
         outputs = (
-            f"{_column(each)} AS c{n}" for n, each in enumerate((*columns, *shape.aggregates))
+            f"{_count(moves, is_by_slot) if each == MOVE_COUNT else _column(each)} AS c{n}"
+            for n, each in enumerate((*columns, *shape.aggregates))
         )
+        present = [f"{_count(crossings, is_by_slot)} % 2 = 0"] if crossings else []
         groups = ", ".join(f"c{n}" for n in range(len(columns)))
         parts.append(
             f"SELECT {', '.join(outputs)} FROM {table}"
-            f" WHERE {' AND '.join([*conditions, *_times(scan, ranges, is_by_slot)])}"
+            f" WHERE {' AND '.join([*conditions, *present, *_times(scan, ranges, is_by_slot)])}"
             + (f" GROUP BY {groups}" if shape.aggregates else "")
             + (f" ORDER BY {groups} LIMIT {shape.lowest:d}" if shape.lowest else "")
         )
@@ -190,8 +194,16 @@ def _has_low_rank(table: str, scan: Scan, wanted: int, conditions: list[str]) ->
     return f"sample_rank <= intDiv({2**31 * (2 * wanted + 100)}, {divisor})"
 
 
-def _parts(scan: Scan, shape: Shape) -> list[tuple[bool, Sequence[Range] | None]]:
-    """Whole slots can be read from a projection, and the ragged ends from the lines."""
+def _count(moves: Moves, is_by_slot: bool) -> str:
+    time = "slot_ms" if is_by_slot else "occurred_ms"
+    return count_as_sql(moves, "account", time, lambda id_: literal([id_]))
+
+
+def _parts(scan: Scan, shape: Shape, *moves: Moves) -> list[tuple[bool, Sequence[Range] | None]]:
+    """Whole slots can be read from a projection, and the ragged ends from the lines.
+
+    A slot in which someone moved between teams is not whole.
+    """
     sizes = [int(size) for each in shape.columns for size in _BUCKET.findall(each)]
     needs_times = any("occurred_ms" in _BUCKET.sub("", each) for each in shape.columns)
     if (
@@ -202,9 +214,9 @@ def _parts(scan: Scan, shape: Shape) -> list[tuple[bool, Sequence[Range] | None]
     ):
         return [(False, scan.ranges)]
     if scan.ranges is None:
-        return [(True, None)]
+        return [(not any(moves), None)]
     whole, ragged = list[Range](), list[Range]()
-    for start_ms, end_ms in scan.ranges:
+    for start_ms, end_ms in cut_at(scan.ranges, *moves):
         first_ms = min(end_ms, -(-start_ms // SLOT_MS) * SLOT_MS)
         last_ms = max(first_ms, end_ms - end_ms % SLOT_MS)
         whole += [(first_ms, last_ms)] * (first_ms < last_ms)

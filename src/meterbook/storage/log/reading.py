@@ -11,16 +11,25 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Select, literal_column, select, text
 
-from meterbook.core.dimensions import LABELS
+from meterbook.core.dimensions import LABELS, TEAM
 from meterbook.core.errors import Unavailable
 from meterbook.core.tags import TAG_PREFIX, is_tag
 from meterbook.storage.dialects.json_text import json_text_in_files
 from meterbook.storage.execution_rows import HAS_LABELS
 from meterbook.storage.hints import unplanned
-from meterbook.storage.labels import AllBut, column_of, matching, needs_tags, with_tags
+from meterbook.storage.labels import (
+    AllBut,
+    column_of,
+    crossings_in,
+    matching,
+    needs_tags,
+    on_labels,
+    with_tags,
+)
 from meterbook.storage.log.loads import usable
 from meterbook.storage.log.scan import Scan, TableSlice, is_short, locate, span_of, within
-from meterbook.storage.log.shape import Shape, places_of, total_of_column
+from meterbook.storage.log.shape import MOVE_COUNT, Shape, places_of, total_of_column
+from meterbook.storage.moves import Moves, count_as_sql, count_of_moves, with_teams
 from meterbook.storage.row import SOURCE_OF
 from meterbook.storage.schema import LINE_NUMBERS, LINE_TEXTS, book_rows, label_sets
 from meterbook.storage.transaction import Row, Transaction
@@ -37,7 +46,14 @@ _NAME = re.compile(r"'[^']*'|\w+")
 
 
 def read_rows(tx: Transaction, scan: Scan, shape: Shape) -> Iterator[Any]:
-    return chain.from_iterable(read_sources(tx, scan, shape))
+    """With the column `team`, a group can come in several rows, as it can from several places."""
+    if TEAM not in shape.columns:
+        return chain.from_iterable(read_sources(tx, scan, shape))
+    assert scan.teams is not None
+    columns = ["account" if name == TEAM else name for name in shape.columns]
+    counted = shape._replace(columns=columns + [MOVE_COUNT] * bool(scan.teams.earlier))
+    rows = read_rows(tx, scan, counted)
+    return with_teams(rows, scan.teams, shape.columns.index(TEAM), len(columns))
 
 
 def read_sources(tx: Transaction, scan: Scan, shape: Shape) -> Iterator[Iterator[Any]]:
@@ -84,7 +100,13 @@ def query_of_table(table_slice: TableSlice, scan: Scan, shape: Shape) -> Select[
         source = source.outerjoin(label_sets, HAS_LABELS)
     if needs_tags((*scan.filters, *shape.columns)):
         source = with_tags(source, book_rows)
-    statement = select(*map(_in_rows, (*shape.columns, *shape.aggregates))).select_from(source)
+    outputs = (
+        count_of_moves(scan.teams.move_times(), "account", "request_ms")
+        if scan.teams and each == MOVE_COUNT
+        else _in_rows(each)
+        for each in (*shape.columns, *shape.aggregates)
+    )
+    statement = select(*outputs).select_from(source)
     is_line = _in_rows("samples" if scan.only_samples else "measures") > 0
     statement = statement.where(*table_slice.conditions, unplanned(is_line))
     statement = statement.where(*matching(scan.filters))
@@ -102,7 +124,7 @@ def query_of_files(
     source, parameters = segments_as_table(tx, file_names)
     wanted = {
         _in_files(name) if is_tag(name) else label_sets.c[name].name: values
-        for name, values in scan.filters.items()
+        for name, values in on_labels(scan.filters).items()
     }
     for name, values in (wanted | ({"org_id": scan.org_ids} if scan.org_ids else {})).items():
         if isinstance(values, AllBut):
@@ -111,6 +133,8 @@ def query_of_files(
         else:
             conditions.append(f"{name} IN ({', '.join('?' * len(values)) or 'NULL'})")
             parameters += values
+    if crossings := crossings_in(scan.filters):
+        conditions.append(f"{_count_in_files(crossings)} % 2 = 0")
     if scan.only_samples:
         conditions.append("samples > 0")
     if scan.ranges is not None:
@@ -118,8 +142,14 @@ def query_of_files(
         conditions.append(within(f"{scan.basis}_ms", [span_of(scan.ranges)]))
         if len(scan.ranges) > 1:
             conditions.append(within(f"{scan.basis}_ms", scan.ranges))
+    columns = (
+        _count_in_files(scan.teams.move_times())
+        if scan.teams and each == MOVE_COUNT
+        else _in_files(each)
+        for each in shape.columns
+    )
     return (
-        f"SELECT {', '.join((*map(_in_files, shape.columns), *shape.aggregates))} FROM {source}"
+        f"SELECT {', '.join((*columns, *shape.aggregates))} FROM {source}"
         f" WHERE {' AND '.join(conditions)}"
         + (f" GROUP BY {places_of(shape)}" if shape.aggregates else "")
         + (f" ORDER BY {places_of(shape)} LIMIT {shape.lowest:d}" if shape.lowest else "")
@@ -149,6 +179,12 @@ def _in_rows(sql: str) -> ColumnElement[Any]:
 def _in_files(sql: str) -> str:
     name = sql.removeprefix(TAG_PREFIX)
     return sql if name == sql else json_text_in_files("tags", name)
+
+
+def _count_in_files(moves: Moves) -> str:
+    return count_as_sql(
+        moves, "account", "occurred_ms", lambda id_: "'{}'".format(id_.replace("'", "''"))
+    )
 
 
 # So many more are asked for than are needed, since other sources add to their sums.

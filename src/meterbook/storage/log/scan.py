@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import ColumnElement, FromClause, and_, func, or_, select, text
 
+from meterbook.core.teams import Teams
 from meterbook.storage.hints import unplanned
 from meterbook.storage.labels import Filters
 from meterbook.storage.orgs import is_of
@@ -34,6 +35,8 @@ class Scan(NamedTuple):
     basis: Basis = "occurred"
     filters: Filters = MappingProxyType({})
     only_samples: bool = False
+    # It is needed if the lines are read with the column `team`.
+    teams: Teams | None = None
 
 
 class TableSlice(NamedTuple):

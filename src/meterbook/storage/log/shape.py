@@ -8,6 +8,9 @@ from typing import NamedTuple
 
 from meterbook.core.measures import LAST_USED
 
+# A column: how many of its account's moves between teams a line comes after.
+MOVE_COUNT = "move_count"
+
 _DERIVED = {LAST_USED: "CASE WHEN requests > 0 OR executions > 0 THEN occurred_ms ELSE 0 END"}
 
 

@@ -46,6 +46,10 @@ def upgrade() -> None:
     add_markups()
     add_book_rows()
     _add_erasure()
+    _add_columns("closings", INT, "hides_moves")
+    op.execute("UPDATE closings SET hides_moves = 1")
+    key = "org_id closed_month cost_id"
+    _table("fixed_costs", key, _of(TEXT, f"{key} cost_json"))
 
 
 def _add_erasure() -> None:
