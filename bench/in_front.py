@@ -32,6 +32,11 @@ def admission(plan: Plan) -> None:
 
 def beside_the_release(plan: Plan) -> None:
     with Table("The proxy against the last release's") as table:
-        for kind, ratios in uvloop.run(earlier_proxy.ratios(plan.runs)).items():
-            for ratio in ratios:
-                table.row(f"Plain calls on {kind}", 100 * ratio, "%", AtLeast(95))
+        for kind, rounds in uvloop.run(earlier_proxy.compared(plan.runs)).items():
+            for ours, released in rounds:
+                target = AtLeast(130 if kind.startswith(earlier_proxy.CAPPED) else 95)
+                table.row(f"Plain calls on {kind}", 100 * ours.calls / released.calls, "%", target)
+                for name, use in (("CPU", ours), ("The release's CPU", released)):
+                    table.row(
+                        f"{name} for a call on {kind}", 1e6 * use.cpu_seconds / use.calls, "µs"
+                    )

@@ -6,6 +6,7 @@ import wave
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from msgspec import Raw, Struct
@@ -51,10 +52,12 @@ class Bounds(NamedTuple):
     region: str = ""
 
     def output_at_most(self, model: str) -> int:
-        if not self.unlimited:
-            return self.output_tokens
-        longest = next(n for pattern, n in _LONGEST_REPLIES if pattern.search(model.lower()))
-        return self.output_tokens + self.unlimited * longest
+        return self.output_tokens + self.unlimited * _longest_reply(model)
+
+
+@lru_cache(maxsize=256)
+def _longest_reply(model: str) -> int:
+    return next(tokens for pattern, tokens in _LONGEST_REPLIES if pattern.search(model.lower()))
 
 
 # Given a request's body, this says what each of its models can use. None if it cannot be told.
@@ -191,6 +194,8 @@ def value_at(fields: dict[str, Raw], path: str) -> Any:
 
 def _other_models(fields: dict[str, Raw]) -> list[str]:
     """Those of a router's list, of fallbacks, of tools, and of the requests inside this one."""
+    if fields.keys().isdisjoint(("models", "fallbacks", "tools", "requests")):
+        return []
     named = [*items(value_at(fields, "models"))]
     for name in ("fallbacks", "tools", "requests"):
         for item in (name in fields and _decode_list(fields[name])) or ():
