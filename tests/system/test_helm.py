@@ -57,6 +57,7 @@ def test_the_manuals_values_give_settings_that_the_programs_accept(monkeypatch, 
     values = yaml.safe_load(VALUES)
     values["settings"] |= {"backlog_max": 20_000_000, "key_sign_in": True}
     values["proxy"]["config"]["events"] = {"wal_max_bytes": 2**30}
+    values["proxy"]["envSecret"] = "azure"
     objects = rendered(json.dumps(values))
     server, proxy = (pod_behind(objects, f"m-{n}")["containers"][0] for n in ("server", "proxy"))
     monkeypatch.setattr(os, "environ", {v["name"]: v.get("value", "") for v in server["env"]})
@@ -67,7 +68,10 @@ def test_the_manuals_values_give_settings_that_the_programs_accept(monkeypatch, 
     assert (settings.timezone, settings.backlog_max) == ("Europe/Berlin", 20_000_000)
     assert (config.require_keys, config.shutdown_timeout) == (True, "300s")
     assert (config.events.collector_url, config.listen.host) == ("http://m-server:27300", "0.0.0.0")
-    assert (server["args"][0], proxy["args"][0], "envFrom" in proxy) == ("serve", "proxy", False)
+    assert (server["args"][0], proxy["args"][0]) == ("serve", "proxy")
+    assert [each["envFrom"] for each in (server, proxy)] == [
+        [{"secretRef": {"name": name}}] for name in ("meterbook", "azure")
+    ]
     assert {m["mountPath"] for m in proxy["volumeMounts"]} == {"/data", "/tmp", "/config", "/keys"}
 
 

@@ -13,6 +13,9 @@ secret: meterbook
 # The server's other settings, such as timezone, public_url, oidc_issuer and archive_dir.
 settings: {}
 
+# One of yours, such as for a cloud role that may use S3 or Bedrock.
+serviceAccount: default
+
 # Empty means the cluster's default.
 storageClass: ""
 
@@ -36,6 +39,8 @@ proxy:
   shutdownSeconds: 300
   # A Secret whose entries appear as files in /keys, for `api_key_file`.
   keysSecret: ""
+  # A Secret whose entries become variables, for `api_key_env` and `${NAME}`. A change needs a restart.
+  envSecret: ""
   # The proxy's file. The chart sets its address, its server and its shutdown_timeout.
   config:
     require_keys: true

@@ -11,10 +11,11 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import Meta, Struct, structs, to_builtins
 
-from meterbook.books.admin import budgets
+from meterbook.books.admin import budgets, markups
 from meterbook.books.owners import directory
 from meterbook.books.owners.names import IF_NEW, Names, refuse_variants
 from meterbook.books.prices import operator_prices
+from meterbook.books.prices.markups import markups_of
 from meterbook.core.errors import BadInput, Conflict, Forbidden
 from meterbook.core.prices.own_price import Price
 from meterbook.core.scope import Scope
@@ -41,6 +42,10 @@ class NamedBudget(budgets.BudgetRequest, kw_only=True):
     id: Id
 
 
+class NamedMarkup(markups.MarkupRequest, kw_only=True):
+    id: Id
+
+
 class NamedChannel(channels.ChannelRequest, kw_only=True):
     id: Id
 
@@ -52,6 +57,7 @@ class SettingsFile(Struct, kw_only=True, forbid_unknown_fields=True):
     prices: Annotated[list[Price], Meta(max_length=5_000)] | None = None
     channels: list[NamedChannel] | None = None
     budgets: list[NamedBudget] | None = None
+    markups: list[NamedMarkup] | None = None
 
 
 class Application(SettingsFile, kw_only=True):
@@ -103,6 +109,7 @@ _SECTIONS = {
     "prices": _Section(lambda tx, _: operator_prices.prices_by_place(tx)),
     "channels": _Section(channels.channels_of, channels.set_channel, channels.remove_channel),
     "budgets": _Section(_budgets_in, budgets.set_budget, budgets.remove_budget),
+    "markups": _Section(markups_of, markups.set_markup, markups.remove_markup),
 }
 
 

@@ -30,6 +30,7 @@ spec:
     spec:
       # Kubernetes' own variables would begin with METERBOOK_ too, and be taken for settings.
       enableServiceLinks: false
+      serviceAccountName: {{ quote $values.serviceAccount }}
       automountServiceAccountToken: false
       terminationGracePeriodSeconds: {{ add 60 (ternary $values.proxy.shutdownSeconds 0 $relays) }}
       imagePullSecrets: {{ toJson $values.imagePullSecrets }}
@@ -53,9 +54,11 @@ spec:
           {{- else }}
           args: [serve]
           {{- end }}
-          {{- if $serves }}
+          {{- with compact (list (ternary $values.secret "" $serves) (ternary $values.proxy.envSecret "" $relays)) }}
           envFrom:
-            - secretRef: {name: {{ quote $values.secret }}}
+            {{- range . }}
+            - secretRef: {name: {{ quote . }}}
+            {{- end }}
           {{- end }}
           env:
             - {name: HOME, value: /data}
