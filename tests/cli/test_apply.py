@@ -12,6 +12,8 @@ prices:
   - {model: x, effective_from: 2026-01-01, input: 0.1, output: 0.30}
 channels:
   - {id: hook, webhook: "http://127.0.0.1:9/${HOOK}"}
+markups:
+  - {id: m, multiplier: 1.50, effective_from: 2026-01-01, where: {team: [field]}}
 budgets:
   - id: field
     period: month
@@ -42,12 +44,12 @@ def test_a_preview_a_commit_and_a_second_commit(books, apply, monkeypatch):
     empty, preview = books.stored_text(), apply(FILE)
 
     assert books.stored_text() == empty
-    assert "This would make 4 changes" in preview.out
+    assert "This would make 5 changes" in preview.out
     assert "s3cret" not in preview.out
     assert "whsec_" not in preview.out
     assert "shown this once: whsec_" in apply(FILE, "--commit").out
     books.send(call("a", model="x", input_tokens=10, output_tokens=10, account_id="007"))
-    assert books.amount(team="field") == 4
+    assert books.amount(team="field") == 6
     before = books.all("/v1/audit"), books.get("/v1/proxy/policy")["version"]
     assert changes(apply(FILE, "--commit", "--prune", "--json")) == []
     assert (books.all("/v1/audit"), books.get("/v1/proxy/policy")["version"]) == before
@@ -84,6 +86,7 @@ def test_a_mistake_anywhere_changes_nothing(books, apply):
     for old, new, cause in [
         ("[hook]", "[hok]", "budgets: field: channels: there is no channel 'hok'"),
         ("[field]", "[Field]", "did you mean 'field'"),
+        ("1.50", "-1", "markups: m: multiplier"),
         ("${HOOK}", "${UNSET}", "channels[0].webhook: the variable UNSET is not set"),
         ("limit_micros", "limit", "budgets[0]: unknown field `limit`"),
         ("5_000_000", "5.5", "budgets[0].limit_micros"),

@@ -96,10 +96,10 @@ class Callers:
         if isinstance(caller, Refusal):
             return caller
         people = access.people.get(caller.key.org_id, NOBODY) if access else NOBODY
-        if caller.key.id in people.owners:
+        if caller.key.id in people.controls:
             caller = caller._replace(owner=people.owner_of(caller.key.id, caller.owner, now_ms()))
         # A provider's key that is passed through may have been assigned to someone too.
-        lender = people.owner_of(caller.own_digest or "", "", now_ms()) if people.owners else ""
+        lender = people.owner_of(caller.own_digest or "", "", now_ms()) if people.controls else ""
         has_left = people.has_left(caller.key.org_id, caller.owner, caller.key.id)
         if has_left or (lender and lender in people.offboarded):
             return refusals.OFFBOARDED

@@ -280,7 +280,7 @@ def test_a_key_that_names_accounts_bills_them_whatever_becomes_of_it(books):
     spend(books, key, "app", 2)
     give(books, key["id"], "bo")
     spend(books, key, "globex", 4)
-    assert books.get("/v1/proxy/policy")["people"]["default"]["owners"] == {}
+    assert books.get("/v1/proxy/policy")["people"]["default"]["controls"] == {}
 
     patch(books, key, names_accounts=False)
     spend(books, key, "acme", 8)

@@ -1,3 +1,6 @@
+from msgspec import convert
+
+from meterbook.core.budgets.policy import People
 from meterbook.core.digests import secret_digest
 from tests.support.harness import Caller, call, ms, pick
 
@@ -30,10 +33,9 @@ def test_offboarding_covers_all_that_a_person_has_or_made_until_they_are_restore
     assert [pick(t, "label made_by") for t in ended["tokens_to_rotate"]] == [("CI", "ana")]
     assert [works(caller) for caller in (*hers, others, sender)] == [False] * 6 + [True] * 2
     assert sign_in().status_code == 401
-    assert books.get("/v1/proxy/policy")["people"]["default"] == {
-        "owners": {provider_key: [[ms("2026-01-01"), "ana"]]},
-        "offboarded": ["ana"],
-    }
+    people = convert(books.get("/v1/proxy/policy")["people"]["default"], People)
+    owners = [people.owner_of(provider_key, "", ms("2026-01-01") + step) for step in (-1, 0)]
+    assert (owners, people.offboarded) == (["", "ana"], {"ana"})
     for path, more in (("/v1/keys", {}), ("/v1/tokens", {"role": "viewer"})):
         assert books.refusal("POST", path, {"account_id": "ana"} | more)[0] == 409
     assert "offboarded" in cli("tokens", "link", "--role", "user", "--account", "ana").err

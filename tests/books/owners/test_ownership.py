@@ -1,6 +1,6 @@
 import pytest
 
-from meterbook.books.owners.ownership import Claim, Control, judge
+from meterbook.core.ownership import Claim, Control, judge
 from tests.support.harness import call, control, pick
 
 LATE = "late_report_abnormal_charge"

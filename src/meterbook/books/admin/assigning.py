@@ -14,7 +14,9 @@ from meterbook.books.admin.caps import handing_over
 from meterbook.books.admin.entries import Reason
 from meterbook.books.ledger.booking import book_changes
 from meterbook.books.owners.controls import load_controls
-from meterbook.books.owners.ownership import (
+from meterbook.books.projector.decide import exclusion_of
+from meterbook.core.execution import Execution
+from meterbook.core.ownership import (
     ASSIGNED,
     Claim,
     Control,
@@ -23,8 +25,6 @@ from meterbook.books.owners.ownership import (
     names_accounts,
     owning,
 )
-from meterbook.books.projector.decide import exclusion_of
-from meterbook.core.execution import Execution
 from meterbook.core.paging import Page, Paging, cursor_of
 from meterbook.core.scope import Scope
 from meterbook.core.text import Id, Name, check_storable

@@ -10,8 +10,8 @@ from sqlalchemy import select, update
 from meterbook.books.admin.budgets import CAP_PREFIX, delete_budget, read_budgets, store_budget
 from meterbook.books.owners.controls import load_controls
 from meterbook.books.owners.keys import keys_of, owners_of
-from meterbook.books.owners.ownership import owning
 from meterbook.core.budgets.budget import Budget
+from meterbook.core.ownership import owning
 from meterbook.core.scope import Scope
 from meterbook.core.times import LAST_MS
 from meterbook.storage.installation import note_new_policy

@@ -25,12 +25,12 @@ from meterbook.books.owners.directory import (
 )
 from meterbook.books.owners.keys import keys_of, owner_of, owners_of
 from meterbook.books.owners.names import refuse_variants
-from meterbook.books.owners.ownership import ISSUED, NAMES_ACCOUNTS, REVOKED
 from meterbook.core.budgets.budget import VALUES_MAX, Micros
 from meterbook.core.budgets.keys import KEY_PREFIX, KeyTerms, Limits, widened, within
 from meterbook.core.converting import check_struct
 from meterbook.core.digests import secret_digest
 from meterbook.core.errors import BadInput, Conflict, Forbidden, NotFound
+from meterbook.core.ownership import ISSUED, NAMES_ACCOUNTS, REVOKED
 from meterbook.core.scope import Scope
 from meterbook.core.tags import TAG_NAME
 from meterbook.core.text import Id, Name, check_name

@@ -10,11 +10,11 @@ from msgspec import Struct
 from meterbook.books.admin.entries import Reason
 from meterbook.books.ledger.booking import book_changes
 from meterbook.books.owners.controls import load_controls
-from meterbook.books.owners.ownership import Claim, Control, judge
 from meterbook.books.projector.decide import billed_account, exclusion_of
 from meterbook.core.dimensions import ORG_ACCOUNT
 from meterbook.core.errors import BadInput, Conflict
 from meterbook.core.execution import Execution
+from meterbook.core.ownership import Claim, Control, judge
 from meterbook.core.paging import PAGE_SIZE_MAX, Page, Paging
 from meterbook.core.scope import Scope
 from meterbook.core.text import Id, Name, check_name, check_storable

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from sqlalchemy import select
 
-from meterbook.books.owners.ownership import Claim, Control
+from meterbook.core.ownership import Claim, Control
 from meterbook.storage.schema import control_events
 from meterbook.storage.transaction import Transaction
 

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterator
 from sqlalchemy import select, union
 
 from meterbook.books.owners.controls import load_controls
-from meterbook.books.owners.ownership import owning
 from meterbook.core.dimensions import ORG_ACCOUNT
+from meterbook.core.ownership import owning
 from meterbook.storage.schema import control_events, key_digests, label_sets
 from meterbook.storage.searching import uses_of_key
 from meterbook.storage.transaction import Transaction

@@ -7,7 +7,6 @@ from operator import attrgetter
 import msgspec
 from msgspec import Struct, structs
 
-from meterbook.books.owners.ownership import Claim, Control, in_force, judge
 from meterbook.books.prices.price_book import PriceBook
 from meterbook.books.projector.amounts import settle, take_context
 from meterbook.core.dimensions import CANARY, ORG_ACCOUNT, Dimensions, dimensions_of
@@ -15,6 +14,7 @@ from meterbook.core.events.event import UsageEvent, times_of
 from meterbook.core.events.outcome import error_class_of, outcome_of
 from meterbook.core.events.usage import Usage, usage_of
 from meterbook.core.execution import Exclusion, Execution, Verdict
+from meterbook.core.ownership import Claim, Control, in_force, judge
 from meterbook.core.tags import as_text
 from meterbook.protocols.address import is_free_path
 

@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 from meterbook.core.budgets.budget import Budget
 from meterbook.core.budgets.keys import IssuedKey
 from meterbook.core.digests import erased_digest
+from meterbook.core.ownership import Control, owning
 from meterbook.core.prices.finder import OwnPrice, Terms
 from meterbook.core.prices.markups import Markup
 from meterbook.core.teams import Teams
@@ -41,12 +42,12 @@ class OrgMarkups(Struct):
 
 
 class People(Struct):
-    """`owners` has, for each key that has been assigned, a time and its owner from then on.
+    """`controls` has the control events of each key that has been assigned.
 
     An issued key that names accounts is not among them, since its calls say whose they are.
     """
 
-    owners: dict[str, list[tuple[int, str]]] = {}
+    controls: dict[str, list[Control]] = {}
     offboarded: frozenset[str] = frozenset()
     # Digests of the erased accounts' ids, and of their keys' ids.
     erased: frozenset[str] = frozenset()
@@ -59,9 +60,8 @@ class People(Struct):
         )
 
     def owner_of(self, key_id: str, reported: str, at_ms: int) -> str:
-        for from_ms, owner in self.owners.get(key_id, ()):
-            reported = owner if from_ms <= at_ms else reported
-        return reported
+        control = owning(self.controls[key_id], at_ms) if key_id in self.controls else None
+        return control.claim.account_id if control else reported
 
 
 NOBODY = People()

@@ -10,13 +10,13 @@ from meterbook.books.admin.budgets import budgets_by_org
 from meterbook.books.owners.controls import load_controls
 from meterbook.books.owners.directory import offboarded_in
 from meterbook.books.owners.keys import owners_of
-from meterbook.books.owners.ownership import ASSIGNED, owning
 from meterbook.books.prices.markups import markups_of, teams_of_markups
 from meterbook.books.prices.price_book import terms_of
 from meterbook.core.budgets.keys import IssuedKey, KeyTerms
 from meterbook.core.budgets.policy import Access, OrgMarkups, OrgPolicy, People, Policy
 from meterbook.core.digests import digest64
 from meterbook.core.errors import BadInput
+from meterbook.core.ownership import ASSIGNED, Control
 from meterbook.core.prices.finder import OwnPrice
 from meterbook.core.prices.own_price import check_price
 from meterbook.core.scope import Scope
@@ -112,7 +112,7 @@ def _access(tx: Transaction, org_ids: Collection[str], at_ms: int) -> Access:
         access.keys |= keys
         access.revoked += [row.key_id for row in rows if row.revoked_ms]
         access.people[org_id] = People(
-            dict(_assigned(tx, org_id, but=naming)),
+            _assigned(tx, org_id, but=naming),
             offboarded_in(tx, org_id),
             erased_in(tx, org_id),
         )
@@ -136,22 +136,11 @@ def _tokens(
             yield row.old_token_sha256, old
 
 
-def _assigned(
-    tx: Transaction, org_id: str, but: set[str]
-) -> Iterator[tuple[str, list[tuple[int, str]]]]:
-    """Each key's owners from its first assignment on."""
+def _assigned(tx: Transaction, org_id: str, but: set[str]) -> dict[str, list[Control]]:
     assigned = select(_controls.virtual_key_id).distinct()
     assigned = assigned.where(_controls.org_id == org_id, _controls.change_type == ASSIGNED)
     keys = [(org_id, key) for key in tx.values(assigned) if key not in but]
-    for (_, key), controls in load_controls(tx, keys).items():
-        first_ms = min(each.effective_from for each in controls if each.change_type == ASSIGNED)
-        edges = {ms for each in controls for ms in (each.effective_from, each.effective_to)}
-        owners: list[tuple[int, str]] = []
-        for from_ms in sorted(ms for ms in edges if ms is not None and ms >= first_ms):
-            owner = (control := owning(controls, from_ms)) and control.claim.account_id
-            if owner and not (owners and owners[-1][1] == owner):
-                owners.append((from_ms, owner))
-        yield key, owners
+    return {key: controls for (_, key), controls in load_controls(tx, keys).items()}
 
 
 def _readable_prices(tx: Transaction) -> Iterator[OwnPrice]:

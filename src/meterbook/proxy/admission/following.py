@@ -285,7 +285,7 @@ def rules_of(policy: Policy) -> Rules:
 
 def _basis(policy: Policy) -> object:
     """What decides under which pools an event counts."""
-    return policy.orgs, [policy.people.get(org_id, NOBODY).owners for org_id in policy.orgs]
+    return policy.orgs, [policy.people.get(org_id, NOBODY).controls for org_id in policy.orgs]
 
 
 @lru_cache(maxsize=1)
