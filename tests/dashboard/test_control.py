@@ -91,7 +91,7 @@ def test_someone_with_no_call_is_offboarded_skipped_and_restored(server, visit, 
     page.get_by_label("Person").fill("cy")
     page.get_by_label("Label").fill("Edge")
     press(page, "Make the token")
-    expect(page.locator("tbody")).to_contain_text("EdgeProxycy")
+    expect(page.locator("tbody")).to_contain_text("Edge Proxycy")
     page.keyboard.press("Escape")
     go(page, "settings")
     row = page.locator("tr", has_text=re.compile("^cy"))
@@ -121,6 +121,21 @@ def test_someone_with_no_call_is_offboarded_skipped_and_restored(server, visit, 
     expect(row).not_to_contain_text("Offboarded")
     go(page, "settings?tab=audit")
     expect(page.locator("tbody tr").first).to_contain_text("Restored a person")
+
+    go(page, "settings")
+    press(bo := page.locator("tr", has_text=re.compile("^bo")), "Offboard")
+    press(page, "End their access")
+    expect(bo).to_contain_text("Offboarded")
+    page.keyboard.press("Escape")
+    press(bo, "Erase")
+    expect(page.get_by_role("dialog")).to_contain_text("This removes the id bo, their name")
+    page.get_by_label("cannot be undone").check()
+    spent = server.amount(account="bo")
+    press(page, "Erase them for good")
+    expect(page.get_by_text("Their spend is now under erased-")).to_be_visible()
+    expect(bo).to_have_count(0)
+    (anonymous,) = (e["id"] for e in server.all("/v1/directory") if e["deleted"])
+    assert (server.amount(account="bo"), server.amount(account=anonymous)) == (0, spent)
 
 
 def test_a_hold_explains_a_refusal_until_an_admin_releases_it(server, visit):

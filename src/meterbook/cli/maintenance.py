@@ -122,16 +122,17 @@ def restore(
     from msgspec.structs import replace
 
     from meterbook.core.system.settings import load_settings
-    from meterbook.ops.backups.copying import fetched, restore_backup
+    from meterbook.ops.backups.copying import fetched, note_backup, restore_backup
     from meterbook.ops.backups.manifest import check_backup
     from meterbook.ops.opening import open_books
     from meterbook.storage.places import place_at
 
     settings = replace(load_settings(data=data, database=database), timezone=None, currency=None)
-    with fetched(place_at(folder, Path()), settings.folder) as local:
+    with fetched(place := place_at(folder, Path()), settings.folder) as local:
         made_at = check_backup(local).created_at
         with open_books(settings) as db:
             breach = restore_backup(local, db)
+            note_backup(db, place)
     _report(f"Restored the books of {made_at:%Y-%m-%d %H:%M:%S} UTC", breach)
     print(
         "If you have revoked a key or a token since then, or offboarded or erased anyone, "

@@ -37,3 +37,7 @@ class Unavailable(MeterbookError):
     """Storage failed or is busy. Nothing was acknowledged, and the same call can be made again."""
 
     code = "UNAVAILABLE"
+
+
+class LacksLines(Unavailable):
+    """A copy of the log answered without its table, or without some lines. It may only be late."""

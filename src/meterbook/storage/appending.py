@@ -49,8 +49,7 @@ class NewRows:
         self._cause = self._line_no = 0
 
     def begin(self, cause: Cause) -> None:
-        """The rows that follow are one projection event."""
-        self.head.event_seq += 1
+        """The rows that follow are one projection event. If none follows, it takes no number."""
         self._cause, self._line_no = _CAUSE_NOS[cause], 0
 
     def add_first(self, e: Execution, measures: int, kinds: Sequence[int], entry_no: int) -> None:
@@ -192,6 +191,7 @@ class NewRows:
         self.head.use_measures(own.used_measures.split())
 
     def _append(self, row: BookRow) -> None:
+        self.head.event_seq += not self._line_no
         row.event_seq, row.line_no, row.cause = self.head.event_seq, self._line_no, self._cause
         self._line_no += 1
         self._rows.append(row)

@@ -37,7 +37,7 @@ def test_each_providers_headers():
             "remaining": 0,
             "resets_at": "2026-03-01T10:06:00.500000Z",
         },
-        {"name": "unified-5h", "used_percent": 7},
+        {"name": "unified-5h", "used_percent": 7, "minutes": 300},
     ]
     assert (state["plan"], state_from_headers({"retry-after": "5"}, 0)) == ("pro", None)
 

@@ -4,7 +4,6 @@ from msgspec.structs import replace
 
 from meterbook.ops.pipeline.filing import Filing
 from tests.support.harness import ALWAYS, call, pick
-from tests.support.remains import found_in
 
 
 def file_all(books, **settings):
@@ -25,11 +24,12 @@ def test_old_events_go_and_their_money_can_still_be_explained_refunded_and_repri
     marks = [f"mark-{name}" for name in ("archived", "stored", "conflict", "recent")]
 
     file_all(books)
-    assert (books.raw_event("archived")["note"], len(books.all("/v1/conflicts"))) == (marks[0], 1)
+    assert (books.raw_event("archived")["note"], len(books.all("/ui/conflicts"))) == (marks[0], 1)
+    assert len(list(books.settings.folder.glob("segments/raw-*"))) == 1
     file_all(books, raw_days=30)
 
     assert [mark in books.stored_text() for mark in marks] == [False, False, False, True]
-    assert found_in(books, marks[:1]) == {}
+    assert list(books.settings.folder.glob("segments/raw-*")) == []
     assert (books.raw_event("stored"), books.amount()) == (None, 7_000)
     assert pick(books.send(*old), "accepted duplicated") == (0, 3)
     books.send(old[2] | {"revision": 1, "output_tokens": 50})

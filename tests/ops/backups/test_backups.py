@@ -35,7 +35,6 @@ def test_restored_books_have_every_row_and_go_on_from_there(open_with, cli, targ
             return {
                 t.name: sorted(map(tuple, tx.rows(t.select())))
                 for t in schema.metadata.sorted_tables
-                if t is not schema.page_claims
             }
 
     history = History(random.Random(7), open_with)

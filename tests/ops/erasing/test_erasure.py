@@ -53,7 +53,8 @@ def fill(books):
     books.post("/v1/directory", entries=entries)
     books.control(control("c", "zq-key-7", account_id=HER))
     books.post("/v1/keys", account_id=HER, name="quill-laptop", cap_micros=5_000_000)
-    books.put("/v1/budgets/all", period="total", action="block", limit_micros=1_000, where={"account": [HER]})
+    limit = {"period": "total", "action": "block", "limit_micros": 1_000}
+    books.put("/v1/budgets/all", **limit, where={"account": [HER]})
     books.send(*CALLS)
     books.collect(CALLS[3] | {"output_tokens": 101})
     assert books.entry("gift", "topup", 9_000, account_id=HER, reason="Zora Quill's").is_success
@@ -71,7 +72,10 @@ def figures(books):
         books.totals(),
         books.totals(team="red"),
         books.totals(project="shared-project"),
-        [statement["total"] for statement in statements],
+        [
+            sorted(str(pick(line, "kind spend_micros balance_micros")) for line in each["lines"])
+            for each in statements
+        ],
         sorted(books.balances().values()),
         [pick(entry, "entry_id kind spend_delta_micros") for entry in books.entries()],
     )
@@ -99,7 +103,8 @@ def test_nothing_of_her_is_left_and_no_total_changes(books, stores):
     assert found_in(books, OTHERS, **stores).keys() == set(OTHERS)
     assert (figures(books), books.amount(account=anonymous)) == (before, 3_700)
     books.archive("2026-08-01")
-    books.rebuild() if "clickhouse" not in stores else None
+    if "clickhouse" not in stores:
+        books.rebuild()
     assert (figures(books), found_in(books, HERS, **stores)) == (before, {})
 
 
@@ -135,7 +140,7 @@ def test_what_comes_afterwards_is_counted_once_and_brings_nothing_back(books, st
 
     assert pick(resent, "accepted duplicated") == (0, 9)
     assert books.amount(account=anonymous) == 3_700 + 200 + 1_000 - 100 + 1_000
-    assert books.all("/v1/conflicts") == []
+    assert books.all("/ui/conflicts") == []
     assert Caller(books.client, token).request("GET", "/v1/stats/overview").status_code == 401
     for path, body in (("/v1/keys", {}), ("/v1/tokens", {"role": "user"})):
         assert "erased" in books.refusal("POST", path, body | {"account_id": HER})[1]

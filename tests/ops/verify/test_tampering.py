@@ -19,7 +19,10 @@ from tests.support.harness import call
         ),
         ("UPDATE book_rows SET booked_ms = 0 WHERE entry_no = 1", "ledger: 1 entries would be"),
         ("DELETE FROM book_rows WHERE fact_id = 0", "ledger: 3 entries were written"),
-        ("UPDATE rate_cards SET card_json = replace(card_json, '10', '11')", "amounts: default/b"),
+        (
+            """UPDATE rate_cards SET card_json = replace(card_json, '"10"', '"11"')""",
+            "amounts: default/b",
+        ),
         ("UPDATE balances SET balance_micros = balance_micros + 1", "balance: default/'ana'"),
         ("DELETE FROM balances", "balance: default/'ana'"),
         ("UPDATE book_rows SET measures = measures - 1 WHERE event_seq = 1", "ledger in requests"),

@@ -7,6 +7,7 @@ from itertools import count
 import pytest
 
 from meterbook.core.digests import digest64
+from meterbook.ops.pipeline.clickhouse import Loading
 from meterbook.storage.dialects import clickhouse as connection
 from meterbook.storage.log import loading
 from tests.support.harness import call, pick
@@ -123,7 +124,11 @@ def test_once_dropped_it_fills_again_from_the_archive_and_the_database(books, cl
     clickhouse.drop()
     assert books.amount() == 200
 
-    books.fold()
+    loader = Loading(books.db, books.clock)
+    loader.load(must_check=True)
+    books.now_ms += 30_000
+    while loader.load(must_check=True):
+        pass
 
     assert clickhouse.sql(f"SELECT count() FROM {clickhouse.table()}") == ["20"]
     assert from_clickhouse_alone(books) == 200
@@ -153,7 +158,7 @@ def test_verify_finds_a_changed_line_and_rebuild_mends_it(books, clickhouse, add
     assert from_clickhouse_alone(books, model="m") == 100
 
 
-def test_a_replica_that_lacks_a_load_gives_no_answer(books, clickhouse, add):
+def test_a_replica_that_lacks_a_load_gives_no_answer(books, clickhouse, add, cli):
     for _ in range(2):
         add()
         books.fold()
@@ -162,10 +167,37 @@ def test_a_replica_that_lacks_a_load_gives_no_answer(books, clickhouse, add):
 
     for params in ({}, {"model": "m", "account": "ana"}, {"start": "2026-03-01T09:59:59Z"}):
         assert books.amount(**params) == 200
-    assert {b"THROW_IF" in refusal for refusal in clickhouse.refusals} == {True}
     assert books.breaches() == ["clickhouse: it lacks lines; run: meterbook rebuild"]
+    assert cli("rebuild").code == 0
+
+
+@pytest.mark.parametrize("lines", [[10, 10], [5, 5], [0, 10]])
+def test_an_answer_needs_the_count_of_every_shard(books, add, lines):
+    """The one shard that is here answers well. The books know of another, which says nothing."""
+    add()
     books.fold()
-    clickhouse.refusals.clear()
+    books.sql(f"UPDATE clickhouse_loads SET lines_json = '{lines}'")
+
+    assert from_clickhouse_alone(books) == 100 + 10 * 1000
+    books.sql("UPDATE clickhouse_loads SET lines_json = '[10]'")
+    assert from_clickhouse_alone(books) == 100
+
+
+def test_a_stale_answer_now_and_then_drops_nothing(books, clickhouse, add):
+    add()
+    loader = Loading(books.db, books.clock)
+    loader.load(must_check=True)
+    table = clickhouse.table()
+
+    for _ in range(3):
+        clickhouse.sql(f"ALTER TABLE {table} DETACH PARTITION ALL")
+        loader.load(must_check=True)
+        assert (loader.problem, books.amount()) == ("ClickHouse failed: it lacks lines", 100)
+        clickhouse.sql(f"ALTER TABLE {table} ATTACH PARTITION tuple()")
+        books.now_ms += 20_000
+        loader.load(must_check=True)
+
+    assert (clickhouse.table(), loader.problem, from_clickhouse_alone(books)) == (table, None, 100)
 
 
 def test_the_default_pages_are_served_by_pre_aggregates(books, clickhouse):

@@ -698,8 +698,23 @@ export const chinese = {
     "已终止 {keys} 个密钥、{tokens} 个令牌和 {signIns} 次登录。",
   Offboard: "离职",
   "End their access": "终止其访问权限",
-  "Their keys, tokens and sign-ins end at once. Their history stays.":
-    "其密钥、令牌和登录立即失效，历史记录保留。",
+  "Their keys, tokens and sign-ins end at once. Their history stays until you erase them.":
+    "其密钥、令牌和登录将立即失效。历史记录会一直保留，直到将其抹除。",
+  Erase: "抹除",
+  "Erase them for good": "永久抹除",
+  "Erased a person": "抹除了成员",
+  "Erased. Their spend is now under {id}.": "已抹除。其费用现记在 {id} 名下。",
+  "This removes the id {id}, their name, and these:": "这将删除标识 {id}、其姓名以及以下内容：",
+  "Calls whose raw events go: {n}": "将删除原始事件的调用：{n}",
+  "Keys that lose their names: {n}": "将失去名称的密钥：{n}",
+  "Sessions, projects and tag values that nobody else has: {n}":
+    "仅此人使用的会话、项目和标签值：{n}",
+  "Their spend of {amount} stays, under an anonymous id. No total changes.":
+    "其 {amount} 的费用将以匿名标识保留，所有合计均不变。",
+  "Older backups and proxies' WALs still hold them.": "较早的备份和代理的 WAL 中仍有此人的数据。",
+  "I know that this cannot be undone.": "我知道此操作无法撤销。",
+  "It is no longer kept.": "已不再保留。",
+  "This person was erased.": "此人已被抹除。",
   "Someone has this id already.": "此 ID 已有人使用。",
   "No longer mark it as deleted": "取消“已删除”标记",
   "Issued keys": "已签发的密钥",

@@ -9,6 +9,7 @@ const KNOWN: [RegExp, Text][] = [
   ],
   [/a person can have \d+ keys/, "You have as many keys as one person may. Revoke one first."],
   [/only an admin can widen/, "Only an admin can widen what a key may do."],
+  [/was erased; to use/, "This person was erased."],
   [/is offboarded; an admin/, "This person is offboarded. Restore them first, in Settings."],
   [
     /^\w+: (?<name>.+) is not known; did you mean (?<nearest>.+)\? If it is new/,

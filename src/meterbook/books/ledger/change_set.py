@@ -134,9 +134,8 @@ class ChangeSet:
 
     def log_moves(self, execution: Execution, moves: Delta, cause: Cause) -> None:
         """Log sums that move between the lines of a request, while its executions stay the same."""
-        if any(any(structs.astuple(sums)) for sums in moves.lines.values()):
-            self.rows.begin(cause)
-            self._log(execution, moves)
+        self.rows.begin(cause)
+        self._log(execution, moves)
 
     def rebook(self, execution: Execution, after_ms: int, moves: Delta, reason: str) -> None:
         """Move what was booked for an execution after some time to now, by pairs of corrections."""

@@ -154,6 +154,10 @@ def is_deleted(tx: Transaction, org_id: str, account_id: str) -> bool:
 
 
 def refuse_offboarded(tx: Transaction, org_id: str, account_id: str) -> None:
+    if anonymous_ids(tx, org_id, [account_id]):
+        raise Conflict(
+            f"account_id: {account_id!r} was erased; to use the id anew, an admin must restore it"
+        )
     if account_id and is_deleted(tx, org_id, account_id):
         raise Conflict(
             f"account_id: {account_id!r} is offboarded; an admin must restore them first"

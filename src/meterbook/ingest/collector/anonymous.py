@@ -1,5 +1,6 @@
 """Takes an erased person out of their events, so that one which comes late brings nothing back."""
 
+import re
 from collections.abc import Sequence
 
 import msgspec
@@ -18,10 +19,12 @@ _MAY_NAME = ("request_id", "response_id", "virtual_key_id", "credential_id", "cl
 
 def anonymous_copy(event: UsageEvent, anonymous_id: str | None) -> str:
     """It has no field that the books do not know."""
-    own = (event.account_id or "").casefold().partition("@")[0]
-    named = [n for n in _MAY_NAME if own and own in str(getattr(event, n) or "").casefold()]
+    own = re.escape((event.account_id or "").partition("@")[0]) or "(?!)"
+    # As a whole word, since a response's id can have the letters by chance, and joins witnesses.
+    names_them = re.compile(f"(?<![a-z0-9]){own}(?![a-z0-9])", re.IGNORECASE).search
+    named = [name for name in _MAY_NAME if names_them(str(getattr(event, name) or ""))]
     copy = replace(event, **dict.fromkeys([*_PERSONAL.split(), *named]), account_id=anonymous_id)
-    if own and own in event.event_id.casefold():
+    if names_them(event.event_id):
         copy.event_id = hidden_id(event.org_id, event.event_id)
     fields = {name: getattr(copy, name) for name in UsageEvent.__struct_fields__}
     return msgspec.json.encode(

@@ -1,23 +1,17 @@
 """Keeps ClickHouse filled, in place of the rollups."""
 
-from meterbook.core.errors import MeterbookError
+from meterbook.core.errors import LacksLines, MeterbookError
 from meterbook.core.text import describe
 from meterbook.core.times import MINUTE_MS, SECOND_MS, Clock
 from meterbook.ops.pipeline.worker import Worker
 from meterbook.storage.database import Database
-from meterbook.storage.log.loading import (
-    check_loaded,
-    has_lost_lines,
-    load_next,
-    note_problem,
-    start_afresh,
-)
+from meterbook.storage.log.loading import check_loaded, load_next, note_problem, start_afresh
 from meterbook.storage.log.loads import read_loaded
 
 _LOAD_EVERY_MS = SECOND_MS
 _CHECK_EVERY_MS = 5 * SECOND_MS
-# On a cluster, missing lines are at first taken for a replica that is catching up.
-_REPLICA_LAG_MS_MAX = 30 * MINUTE_MS
+# Missing lines are taken for a replica that is catching up, until every check for so long agrees.
+_LAG_MS_MAX, _LAG_ON_A_CLUSTER_MS_MAX = MINUTE_MS // 2, 30 * MINUTE_MS
 
 
 class Loading(Worker):
@@ -53,11 +47,10 @@ class Loading(Worker):
         try:
             if loaded.last_no:
                 check_loaded(db.clickhouse, loaded)
-        except MeterbookError as error:
-            if not has_lost_lines(error):
-                raise
+        except LacksLines:
             self._lacking_since_ms = self._lacking_since_ms or now_ms
-            if db.clickhouse.cluster and now_ms - self._lacking_since_ms < _REPLICA_LAG_MS_MAX:
+            lag_ms_max = _LAG_ON_A_CLUSTER_MS_MAX if db.clickhouse.cluster else _LAG_MS_MAX
+            if now_ms - self._lacking_since_ms < lag_ms_max:
                 raise
             with db.read() as tx:
                 is_same = read_loaded(tx).table_name == loaded.table_name

@@ -8,14 +8,20 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from http.client import HTTPException
 from importlib.util import find_spec
-from itertools import chain
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from meterbook.core.errors import BadInput, Unavailable
+from meterbook.core.errors import BadInput, LacksLines, Unavailable
 
 PAUSE_SECONDS = 5
 _WRITE_SECONDS_MAX = 120
+# Whatever the user's profile says, a query gives all of its rows or fails.
+_WHOLE_ANSWERS = {
+    "wait_end_of_query": 1,
+    "skip_unavailable_shards": 0,
+    "use_query_cache": 0,
+    **{f"{limit}_overflow_mode": "throw" for limit in ("read", "result", "group_by", "timeout")},
+}
 
 _log = logging.getLogger(__name__)
 
@@ -54,33 +60,29 @@ class ClickHouse:
         while self._clients:
             self._clients.popitem()[1].close()
 
-    def rows(self, sql: str) -> Iterator[Sequence[Any]]:
-        """The server finishes before it sends, so nearly every failure is raised by this call."""
+    def rows(self, sql: str) -> Sequence[Sequence[Any]]:
+        settings = _WHOLE_ANSWERS | {
+            "max_query_size": 2**26,
+            "max_ast_elements": 2**24,
+            "max_expanded_ast_elements": 2**24,
+            "max_execution_time": int(self._read_seconds_max) + 1,
+            # ClickHouse Cloud spreads calls over its replicas. With this, each catches up first.
+            "select_sequential_consistency": int(not self.cluster),
+        }
         with self._calling(self._read_seconds_max) as client:
-            settings = {
-                "wait_end_of_query": 1,
-                "max_query_size": 2**26,
-                "max_ast_elements": 2**24,
-                "max_expanded_ast_elements": 2**24,
-                "max_execution_time": int(self._read_seconds_max) + 1,
-            }
-            stream = client.query_row_block_stream(sql, settings=settings)
-        return chain.from_iterable(self._blocks(stream))
+            rows: Sequence[Sequence[Any]] = client.query(sql, settings=settings).result_rows
+        return rows
 
     def execute(self, sql: str) -> None:
+        """The server gives up on a replica before we give up on the server, and so says why."""
         with self._calling(_WRITE_SECONDS_MAX) as client:
-            client.command(sql)
+            client.command(sql, settings={"distributed_ddl_task_timeout": _WRITE_SECONDS_MAX - 20})
 
     def insert(self, table: str, parquet: bytes) -> None:
-        on_cluster = (
-            {"distributed_foreground_insert": 1, "insert_quorum": "auto"} if self.cluster else {}
-        )
+        """It asks for no quorum, which would stop a shard of two replicas while one is down."""
+        settings = {"async_insert": 0, "distributed_foreground_insert": 1}
         with self._calling(_WRITE_SECONDS_MAX) as client:
-            client.raw_insert(table, None, parquet, {"async_insert": 0, **on_cluster}, "Parquet")
-
-    def _blocks(self, stream: Any) -> Iterator[Sequence[Sequence[Any]]]:
-        with self._calling(self._read_seconds_max), stream:
-            yield from stream
+            client.raw_insert(table, None, parquet, settings, "Parquet")
 
     @contextmanager
     def _calling(self, seconds_max: float) -> Iterator[Any]:
@@ -109,7 +111,8 @@ class ClickHouse:
             if not self.is_resting:
                 _log.warning("ClickHouse failed", extra={"cause": cause})
             self._failed_at = time.monotonic()
-            raise Unavailable(f"ClickHouse failed: {cause}") from error
+            kind = LacksLines if cause in ("UNKNOWN_TABLE", "UNKNOWN_DATABASE") else Unavailable
+            raise kind(f"ClickHouse failed: {cause}") from error
 
 
 def literal(values: Sequence[str]) -> str:

@@ -6,7 +6,9 @@ lag nor differ between replicas, and the engine picks one wherever a query fits 
 
 import re
 from collections.abc import Iterator, Sequence
+from typing import Any
 
+from meterbook.core.errors import LacksLines
 from meterbook.core.measures import HEALTH_MEASURES, LAST_USED, MEASURES
 from meterbook.core.tags import TAG_PREFIX
 from meterbook.storage.dialects.clickhouse import ClickHouse, literal
@@ -128,17 +130,44 @@ def statement_for_database(clickhouse: ClickHouse) -> str:
     return f"CREATE DATABASE IF NOT EXISTS `{clickhouse.database}`{_on_cluster(clickhouse)}"
 
 
-def query_of_check(clickhouse: ClickHouse, loaded: Loaded) -> str:
-    """It fails unless one replica of each shard has all its lines."""
-    return _on_each_shard(
-        clickhouse, f"SELECT 1 AS c0 FROM system.one WHERE {_is_whole(clickhouse, loaded)}"
+def check_whole(clickhouse: ClickHouse, loaded: Loaded) -> None:
+    """Raise unless one replica of each shard has each line of those loads once."""
+    query = _on_each_shard(clickhouse, _count_of_lines(clickhouse, loaded, 0))
+    _if_whole(loaded, clickhouse.rows(query))
+
+
+def read_lines(
+    clickhouse: ClickHouse, loaded: Loaded, scan: Scan, shape: Shape
+) -> list[Sequence[Any]]:
+    """Each shard gives its own groups, except where only the highest are wanted."""
+    rows = clickhouse.rows(_query_of_lines(clickhouse, loaded, scan, shape))
+    return _if_whole(loaded, rows)[: shape.highest]
+
+
+def _count_of_lines(clickhouse: ClickHouse, loaded: Loaded, columns: int) -> str:
+    """A row in which the replica that answers says which shard it is, and how many lines it has.
+
+    It comes first in a query, so that it counts no line which the rest of the query misses. It is
+    no subquery, because the first server would work that out for all of them.
+    """
+    unused = "".join(f"NULL AS c{n}, " for n in range(columns))
+    return (
+        f"SELECT {unused}concat(toString(min(shard_no)), ':', toString(count())) AS has "
+        f"FROM {_named(clickhouse, loaded.table_name)} WHERE {_counts(loaded)}"
     )
 
 
-def query_of_lines(clickhouse: ClickHouse, loaded: Loaded, scan: Scan, shape: Shape) -> str:
-    """Each shard gives its own groups, except where only the highest are wanted."""
+def _if_whole(loaded: Loaded, rows: Sequence[Sequence[Any]]) -> list[Sequence[Any]]:
+    # A shard that has no line cannot say which it is.
+    counts = sorted(row[-1] for row in rows if row[-1] not in ("", "0:0"))
+    if counts != sorted(f"{no}:{lines}" for no, lines in enumerate(loaded.lines) if lines):
+        raise LacksLines("ClickHouse failed: it lacks lines")
+    return [row[:-1] for row in rows if not row[-1]]
+
+
+def _query_of_lines(clickhouse: ClickHouse, loaded: Loaded, scan: Scan, shape: Shape) -> str:
     table = _named(clickhouse, loaded.table_name)
-    conditions = [_is_whole(clickhouse, loaded), _counts(loaded)]
+    conditions = [_counts(loaded)]
     if scan.after_seq or scan.through_seq < loaded.last_seq:
         conditions.append(f"event_seq > {scan.after_seq:d} AND event_seq <= {scan.through_seq:d}")
     for name, values in {
@@ -153,9 +182,10 @@ def query_of_lines(clickhouse: ClickHouse, loaded: Loaded, scan: Scan, shape: Sh
             else str(int(is_all_but))
         )
     if shape.lowest and scan.only_samples and not scan.filters:
-        conditions.append(_has_low_rank(table, scan, shape.lowest, conditions[1:]))
+        conditions.append(_has_low_rank(table, scan, shape.lowest, conditions))
     conditions += ["samples > 0"] * scan.only_samples
-    parts, crossings = [], crossings_in(scan.filters)
+    parts = [_count_of_lines(clickhouse, loaded, len(shape.columns) + len(shape.aggregates))]
+    crossings = crossings_in(scan.filters)
     moves = scan.teams.move_times() if scan.teams and MOVE_COUNT in shape.columns else {}
     for is_by_slot, ranges in _parts(scan, shape, crossings, moves):
         columns = [
@@ -169,7 +199,7 @@ def query_of_lines(clickhouse: ClickHouse, loaded: Loaded, scan: Scan, shape: Sh
         present = [f"{_count(crossings, is_by_slot)} % 2 = 0"] if crossings else []
         groups = ", ".join(f"c{n}" for n in range(len(columns)))
         parts.append(
-            f"SELECT {', '.join(outputs)} FROM {table}"
+            f"SELECT {', '.join(outputs)}, '' AS has FROM {table}"
             f" WHERE {' AND '.join([*conditions, *present, *_times(scan, ranges, is_by_slot)])}"
             + (f" GROUP BY {groups}" if shape.aggregates else "")
             + (f" ORDER BY {groups} LIMIT {shape.lowest:d}" if shape.lowest else "")
@@ -179,8 +209,8 @@ def query_of_lines(clickhouse: ClickHouse, loaded: Loaded, scan: Scan, shape: Sh
         return sql
     total = f"sum(c{len(shape.columns)})"
     return (
-        f"SELECT {groups}, {total} FROM ({sql}) GROUP BY {groups} ORDER BY {total} DESC, {groups} "
-        f"LIMIT {shape.highest:d}"
+        f"SELECT {groups}, {total}, has FROM ({sql}) GROUP BY {groups}, has "
+        f"ORDER BY has DESC, {total} DESC, {groups} LIMIT {shape.highest + len(loaded.lines):d}"
     )
 
 
@@ -237,18 +267,6 @@ def _times(scan: Scan, ranges: Sequence[Range] | None, is_by_slot: bool) -> list
         if scan.basis == "occurred"
         else [exact, within("booked_ms", [span_of(ranges)])]
     )
-
-
-def _is_whole(clickhouse: ClickHouse, loaded: Loaded) -> str:
-    """A condition that the very replica which answers works out. If it lacks a line, it fails."""
-    has = (
-        "SELECT concat(toString(min(shard_no)), ':', toString(count())) AS lines "
-        f"FROM {_named(clickhouse, loaded.table_name)} WHERE {_counts(loaded)}"
-    )
-    expected = ", ".join(f"'{shard_no}:{lines}'" for shard_no, lines in enumerate(loaded.lines))
-    # A shard that is to have no line cannot say which it is.
-    empty = ", '0:0'" * (0 in loaded.lines)
-    return f"throwIf(({has}) NOT IN ({expected}{empty})) = 0"
 
 
 def _counts(loaded: Loaded) -> str:

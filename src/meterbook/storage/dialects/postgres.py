@@ -212,8 +212,8 @@ class PostgresTransaction(Transaction):
                 # The last term keeps rows with one key in the order given: the first one wins.
                 cursor.execute(
                     f"INSERT INTO {table.name} ({names}) SELECT {names} FROM unnest({arrays}) "
-                    f"WITH ORDINALITY AS given ({names}, place) "
-                    f"ORDER BY {', '.join(key)}, place {on_conflict}",
+                    f"WITH ORDINALITY AS given ({names}, given_no) "
+                    f"ORDER BY {', '.join(key)}, given_no {on_conflict}",
                     [
                         _integers(values) if kind == "bigint" else list(values)
                         for kind, values in zip(kinds, zip(*rows, strict=True), strict=True)

@@ -16,7 +16,7 @@ from typing import Any
 import msgspec
 from sqlalchemy import delete, select, update
 
-from meterbook.core.errors import Conflict, Unavailable
+from meterbook.core.errors import Conflict, LacksLines, Unavailable
 from meterbook.core.measures import MONEY_MEASURES
 from meterbook.storage.database import Database
 from meterbook.storage.dialects import clickhouse_log
@@ -31,9 +31,9 @@ from meterbook.storage.schema import LINE_NUMBERS, LINE_TEXTS, clickhouse_loads,
 from meterbook.storage.transaction import Transaction
 
 _FILES_PER_LOAD = 4
-_EVENTS_PER_CHECK = 300_000
+_EVENTS_PER_CHECK = 100_000
 # A replica may take a moment to get the lines that another was sent.
-_CHECKS_ON_A_CLUSTER = 10
+_CHECKS_OF_A_LOAD = 10
 _SUMMARY = (
     f"SELECT shard_no, count(*), sum({' + '.join(f'abs({name})' for name in MONEY_MEASURES)}) "
     "FROM file GROUP BY 1"
@@ -78,7 +78,7 @@ def load_next(db: Database, now_ms: int) -> int:
     if after.moved_micros >= 2**63:
         raise Conflict("the amounts are too large for ClickHouse to add up")
     db.clickhouse.insert(clickhouse_log.table_to_fill(db.clickhouse, table_name), parquet)
-    check_loaded(db.clickhouse, after, _CHECKS_ON_A_CLUSTER if db.clickhouse.cluster else 1)
+    check_loaded(db.clickhouse, after, _CHECKS_OF_A_LOAD)
     with db.write_alone() as tx:
         if read_loaded(tx).last_no == before.last_no:
             done = {"state": "done", "last_seq": last_seq, "moved_micros": after.moved_micros}
@@ -91,13 +91,11 @@ def load_next(db: Database, now_ms: int) -> int:
 
 
 def check_loaded(clickhouse: ClickHouse, loaded: Loaded, tries: int = 1) -> None:
-    """Raise unless it has each line of those loads once."""
     for _ in range(tries - 1):
-        with suppress(Unavailable):
-            return check_loaded(clickhouse, loaded)
+        with suppress(LacksLines):
+            return clickhouse_log.check_whole(clickhouse, loaded)
         time.sleep(0.5)
-    list(clickhouse.rows(clickhouse_log.query_of_check(clickhouse, loaded)))
-    return None
+    return clickhouse_log.check_whole(clickhouse, loaded)
 
 
 def check_against_log(db: Database, tx: Transaction) -> Iterator[str]:
@@ -107,24 +105,19 @@ def check_against_log(db: Database, tx: Transaction) -> Iterator[str]:
     for after_seq in range(0, loaded.last_seq, _EVENTS_PER_CHECK):
         scan = Scan(after_seq, min(loaded.last_seq, after_seq + _EVENTS_PER_CHECK))
         try:
-            copies = db.clickhouse.rows(
-                clickhouse_log.query_of_lines(db.clickhouse, loaded, scan, shape)
-            )
+            copies = clickhouse_log.read_lines(db.clickhouse, loaded, scan, shape)
             digest = sum(hash(tuple(line)) for line in copies)
+        except LacksLines:
+            yield "clickhouse: it lacks lines; run: meterbook rebuild"
+            return
         except Unavailable as error:
-            problem = "it lacks lines; run: meterbook rebuild" if has_lost_lines(error) else error
-            yield f"clickhouse: {problem}"
+            yield f"clickhouse: {error}"
             return
         if digest != sum(hash(tuple(line)) for line in read_rows(tx, scan, shape)):
             yield (
                 f"clickhouse: it differs from the log after event {after_seq}; run: meterbook "
                 "rebuild"
             )
-
-
-def has_lost_lines(error: Exception) -> bool:
-    """Whether ClickHouse answered, but lacks the table or some of its lines."""
-    return any(code in str(error) for code in ("UNKNOWN_TABLE", "UNKNOWN_DATABASE", "THROW_IF"))
 
 
 def start_afresh(db: Database) -> None:

@@ -87,10 +87,10 @@ def from_clickhouse(tx: Transaction, scan: Scan, shape: Shape) -> tuple[Iterator
     """Its rows, and what is left to read elsewhere. If it fails, that is the whole scan."""
     older, rest = split_at_watermark(tx, scan)
     if older and tx.clickhouse:
-        from meterbook.storage.dialects.clickhouse_log import query_of_lines
+        from meterbook.storage.dialects.clickhouse_log import read_lines
 
         with suppress(Unavailable):
-            return tx.clickhouse.rows(query_of_lines(tx.clickhouse, tx.loaded, older, shape)), rest
+            return iter(read_lines(tx.clickhouse, tx.loaded, older, shape)), rest
     return iter(()), scan
 
 

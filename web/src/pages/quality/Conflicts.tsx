@@ -46,7 +46,7 @@ export function Conflicts() {
 
 function Differences({ of }: { of: Conflict }) {
   const fieldsOf = (event: unknown) =>
-    new Map(Object.entries(event as object).map(([name, value]) => [name, toJson(value)]));
+    new Map(Object.entries(event ?? {}).map(([name, value]) => [name, toJson(value)]));
   const [stored, copy] = [fieldsOf(of.stored), fieldsOf(of.copy)];
   const names = [...new Set([...stored.keys(), ...copy.keys()])];
   return (

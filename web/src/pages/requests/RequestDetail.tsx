@@ -166,7 +166,7 @@ function Attempt({ of, number, isPass }: AttemptProps) {
       )}
       <details>
         <summary>{t("The event as received")}</summary>
-        <pre>{toJson(of.raw_event, 2)}</pre>
+        {of.raw_event ? <pre>{toJson(of.raw_event, 2)}</pre> : <p>{t("It is no longer kept.")}</p>}
       </details>
     </section>
   );

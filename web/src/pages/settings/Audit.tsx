@@ -16,6 +16,7 @@ type Row = Schema["AuditItem"];
 
 const ACTIONS = new Map<string, Text>(
   Object.entries({
+    "account.erase": "Erased a person",
     "account.offboard": "Offboarded a person",
     "account.restore": "Restored a person",
     "budget.remove": "Removed a budget",

@@ -14,6 +14,7 @@ import { ALL_TIME } from "../../state/range";
 import { useOrg } from "../../state/viewer";
 import { t } from "../../text/language";
 import { AssignKey } from "./AssignKey";
+import { Erase } from "./Erasing";
 import { OffboardOrRestore } from "./Offboarding";
 
 type Entry = Schema["DirectoryEntry"];
@@ -66,6 +67,9 @@ export function Directory() {
         </Opener>
       )}
       {kind === "account" && <OffboardOrRestore person={entry} />}
+      {kind === "account" && entry.deleted && !entry.id.startsWith("erased-") && (
+        <Erase id={entry.id} />
+      )}
       <Opener label={t("Edit")} title={entry.name || shortId(entry.id)} kind="quiet">
         {(close) => <EntryForm entry={entry} done={close} />}
       </Opener>

@@ -69,7 +69,11 @@ function Offboard({ id, done }: Props) {
   }
   return (
     <Form submit={t("End their access")} action={offboard}>
-      <p>{t("Their keys, tokens and sign-ins end at once. Their history stays.")}</p>
+      <p>
+        {t(
+          "Their keys, tokens and sign-ins end at once. Their history stays until you erase them.",
+        )}
+      </p>
     </Form>
   );
 }
