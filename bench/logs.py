@@ -3,18 +3,28 @@
 import json
 import os
 import random
+import resource
 import subprocess
 import tempfile
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from bench.node import peak_mib
 from tests.ingest.sources.coding_tools import item, reply, session, totals, write
 from tests.support.processes import COMMAND
 
 CALLS_PER_FILE = 200
+
+
+class Run(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    peak_mib: float
+    printed: bytes
 
 
 def write_session(home: Path, number: int, rng: random.Random) -> Path:
@@ -32,50 +42,60 @@ def write_session(home: Path, number: int, rng: random.Random) -> Path:
     return write(home / folder / f"{number}.jsonl", *map(_compact, lines))
 
 
-def _compact(line: object) -> str:
-    """The tools write no spaces, and ccusage relies on that."""
-    return json.dumps(line, separators=(",", ":")) + "\n"
+def _compact(line: dict) -> str:
+    """The tools write no spaces, and ccusage relies on that. The model is one that has a price."""
+    model = "claude-sonnet-4-5" if "message" in line else "gpt-5"
+    return json.dumps(line, separators=(",", ":")).replace('"m"', f'"{model}"') + "\n"
 
 
-def measure(size_wanted: int, runs: int, ccusage: str | None) -> Iterator[tuple[str, float, float]]:
-    """What was run on that many bytes of logs, its seconds, and its peak MiB."""
+def measure(size_wanted: int, runs: int, ccusage: str | None) -> Iterator[dict[str, Run]]:
+    """For each run, the commands that were run on that many bytes of logs."""
     with tempfile.TemporaryDirectory(prefix="meterbook-bench-") as home:
         rng, size, files = random.Random(1), 0, 0
         while size < size_wanted:
             size, files = size + write_session(Path(home), files, rng).stat().st_size, files + 1
-        calls = files * CALLS_PER_FILE
+        calls, log = files * CALLS_PER_FILE, Path(home, ".claude/projects/shop/0.jsonl")
+        status = json.dumps({"session_id": "s1", "transcript_path": str(log)}).encode()
         for run in range(runs):
             env = {"PATH": os.environ["PATH"], "HOME": home, "METERBOOK_DATA": f"{home}/{run}"}
-            for what in ("`meterbook import`", "The same again"):
-                yield what, *_timed([*COMMAND, "import"], env)[1:]
-            write(
-                Path(home, ".claude/projects/shop/0.jsonl"),
-                _compact(reply(100, str(run))),
-                mode="a",
-            )
+            ran = {what: _timed([*COMMAND, "import"], env) for what in ("import", "again")}
+            write(log, _compact(reply(100, str(run))), mode="a")
             calls += 1
-            report = [*COMMAND, "report", "--start", "2026-03-01", "--end", "2026-03-03", "--json"]
-            printed, *figures = _timed(report, env)
-            yield "`meterbook report` after one new call", *figures
-            booked = json.loads(printed)["totals"]
-            if (booked["requests"], booked["output_tokens"]) != (calls, 100 * calls):
+            report = [*COMMAND, "report", "--start", "2026-03-01", "--end", "2026-03-03"]
+            ran["report"] = _timed([*report, "--by", "day", "--json"], env)
+            booked = json.loads(ran["report"].printed)["totals"]
+            found = booked["requests"], booked["output_tokens"], booked["unpriced"]
+            if found != (calls, 100 * calls, 0):
                 raise SystemExit("the books are wrong")
+            ran["help"] = _timed([*COMMAND, "--help"], env)
+            ran["statusline"] = _timed([*COMMAND, "statusline"], env, status)
+            if b"today $" not in ran["statusline"].printed:
+                raise SystemExit("the status line has no figures")
             if ccusage:
-                printed, *figures = _timed([ccusage, "daily", "--json", "--offline"], env)
-                if json.loads(printed)["totals"]["outputTokens"] != 100 * calls:
+                ran["ccusage"] = _timed([ccusage, "daily", "--json", "--offline"], env)
+                if json.loads(ran["ccusage"].printed)["totals"]["outputTokens"] != 100 * calls:
                     raise SystemExit("ccusage has counted other calls")
-                yield "ccusage", *figures
+            yield ran
 
 
-def _timed(command: list[str], env: dict[str, str]) -> tuple[bytes, float, float]:
-    with tempfile.TemporaryFile() as out:
-        started, peak = time.perf_counter(), 0.0
-        process = subprocess.Popen(command, env=env, stdout=out, stderr=subprocess.DEVNULL)
+def _timed(command: list[str], env: dict[str, str], given: bytes = b"") -> Run:
+    def watch() -> None:
         # The kernel's own figure at exit would include this process's memory.
-        while process.poll() is None:
+        while process.returncode is None:
             with suppress(OSError, TypeError):  # it has just ended
-                peak = max(peak, peak_mib(process.pid))
+                peaks.append(peak_mib(process.pid))
             time.sleep(0.02)
-        seconds = time.perf_counter() - started
-        out.seek(0)
-        return out.read(), seconds, peak
+
+    peaks, used, started = [0.0], _cpu_of_children(), time.perf_counter()
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    process = subprocess.Popen(command, env=env, **pipes)
+    threading.Thread(target=watch).start()
+    printed, complaint = process.communicate(given)
+    seconds = time.perf_counter() - started
+    if process.returncode:
+        raise SystemExit(complaint.decode())
+    return Run(seconds, _cpu_of_children() - used, max(peaks), printed)
+
+
+def _cpu_of_children() -> float:
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])

@@ -1,16 +1,23 @@
 """The tables for SQLite and for the commands."""
 
-import subprocess
 from statistics import median
 
 from bench import keeper, logs, pipeline, queries, undoing, upgrade
-from bench.background import percentile, timed_ms
+from bench.background import percentile
 from bench.node import Books, new_books, peak_mib
 from bench.plan import Plan, peer
 from bench.table import AtLeast, AtMost, Table
-from tests.support.processes import COMMAND
 
 _P99_MS_MAX = dict.fromkeys(queries.DASHBOARD, 30) | {"latency": 50}
+_LOG_COMMANDS = {
+    "import": "The first `import`",
+    "again": "`import` again",
+    "report": "`report` after one new call",
+    "help": "`meterbook --help`",
+    "statusline": "`statusline`",
+    "ccusage": "ccusage",
+}
+_LOG_TARGETS = (("import", "ccusage", 10), ("report", "ccusage", 1), ("statusline", "help", 1))
 
 
 def sqlite(plan: Plan) -> None:
@@ -77,10 +84,18 @@ def beside_keeper(plan: Plan) -> None:
 
 def coding_tools(plan: Plan) -> None:
     with Table(f"{plan.scale:g} GB of coding tools' logs") as table:
-        for what, seconds, peak in logs.measure(plan.count(10**9), plan.runs, peer("CCUSAGE")):
-            table.row(what, seconds, "s", None, f"{peak:.0f} MiB")
-            help_ms = timed_ms(subprocess.check_output, [*COMMAND, "--help"])
-            table.row("`meterbook --help`", help_ms, "ms", AtMost(300))
+        for ran in logs.measure(plan.count(10**9), plan.runs, peer("CCUSAGE")):
+            for name, run in ran.items():
+                note = f"{run.cpu_seconds:.2f} s of CPU, {run.peak_mib:.0f} MiB"
+                target = AtMost(0.3) if name == "help" else None
+                table.row(_LOG_COMMANDS[name], run.seconds, "s", target, note)
+            for name, beside, limit in _LOG_TARGETS:
+                if other := ran.get(beside):
+                    what = f"{_LOG_COMMANDS[name]}, against {_LOG_COMMANDS[beside]}"
+                    note = f"{ran[name].cpu_seconds / other.cpu_seconds:.1f} times the CPU"
+                    table.row(what, ran[name].seconds / other.seconds, "times", AtMost(limit), note)
+            peak = max(run.peak_mib for name, run in ran.items() if name != "ccusage")
+            table.row("Peak memory, in all processes", peak, "MiB", AtMost(200))
 
 
 def imports(plan: Plan) -> None:
