@@ -28,7 +28,7 @@ class Run(NamedTuple):
 
 
 def write_session(home: Path, number: int, rng: random.Random) -> Path:
-    """Claude Code's and Codex's in turn, with about 10 kB of text for each call."""
+    """Claude Code's and Codex's in turn, over a month, with about 10 kB of text for each call."""
     lines = session(f"s{number}") if number % 2 else []
     for call in range(1, CALLS_PER_FILE + 1):
         text, name = "word " * rng.randrange(4_000), f"{number}-{call}"
@@ -39,7 +39,9 @@ def write_session(home: Path, number: int, rng: random.Random) -> Path:
             lines.append({"type": "user", "message": {"content": text}})
             lines += [reply(output, name, name, call) for output in (1, 100)]
     folder = ".codex/sessions" if number % 2 else ".claude/projects/shop"
-    return write(home / folder / f"{number}.jsonl", *map(_compact, lines))
+    hour = f"2026-03-{1 + number % 31:02}T{number % 24:02}"
+    dated = (_compact(line).replace("2026-03-01T10", hour) for line in lines)
+    return write(home / folder / f"{number}.jsonl", *dated)
 
 
 def _compact(line: dict) -> str:
@@ -61,7 +63,7 @@ def measure(size_wanted: int, runs: int, ccusage: str | None) -> Iterator[dict[s
             ran = {what: _timed([*COMMAND, "import"], env) for what in ("import", "again")}
             write(log, _compact(reply(100, str(run))), mode="a")
             calls += 1
-            report = [*COMMAND, "report", "--start", "2026-03-01", "--end", "2026-03-03"]
+            report = [*COMMAND, "report", "--start", "2026-03-01", "--end", "2026-04-01"]
             ran["report"] = _timed([*report, "--by", "day", "--json"], env)
             booked = json.loads(ran["report"].printed)["totals"]
             found = booked["requests"], booked["output_tokens"], booked["unpriced"]

@@ -78,8 +78,13 @@ def check_backlog(db: Database, backlog_max: int) -> None:
 
 
 def ingest(
-    db: Database, scope: Scope, raws: Sequence[bytes | Raw], now_ms: int, allocated_seq: int = 0
+    db: Database,
+    scope: Scope,
+    raws: Sequence[bytes | Raw | Decoded],
+    now_ms: int,
+    allocated_seq: int = 0,
 ) -> Receipt:
+    """An importer hands over the events that it has already checked as `Decoded`."""
     scope.require(*SENDERS)
     receipt, arrivals, digests = Receipt(), [], []
     numbers: dict[SenderId, list[int]] = {}
@@ -87,8 +92,11 @@ def ingest(
         currency = read_installation(tx).currency
     for index, raw in enumerate(raws):
         try:
-            check_depth(raw)
-            decoded = decode_event(raw)
+            if isinstance(raw, Decoded):
+                decoded = raw
+            else:
+                check_depth(raw)
+                decoded = decode_event(raw)
             event = decoded.event
             if scope.role != "service" and event.org_id != CANARY:
                 scope.org(event.org_id)

@@ -10,6 +10,7 @@ from sqlalchemy import select
 from meterbook.books.admin.undoing import Undone, UndoRequest, undo_import
 from meterbook.books.projector.worker import project_all
 from meterbook.core.errors import Conflict, Unavailable
+from meterbook.core.events.decoding import Decoded
 from meterbook.core.events.event import UsageEvent
 from meterbook.core.scope import SERVICE
 from meterbook.core.times import Clock
@@ -36,8 +37,8 @@ class Books:
 
     def store(self, events: Sequence[UsageEvent]) -> int:
         """Return how many events were new, once the books show them."""
-        raws = [msgspec.json.encode(event) for event in events]
-        receipt = ingest(self.db, SERVICE, raws, self._clock())
+        checked = [Decoded(event, msgspec.json.encode(event).decode()) for event in events]
+        receipt = ingest(self.db, SERVICE, checked, self._clock())
         if receipt.errors:  # each event has been checked, so the import itself was undone
             raise Conflict(receipt.errors[0].message)
         project_all(self.db, self._clock)

@@ -9,7 +9,7 @@ from typing import Any
 from meterbook.core.errors import BadInput
 from meterbook.core.events.event import YEAR_2000_MS, UsageEvent, times_of
 from meterbook.core.events.usage import usage_of
-from meterbook.core.tags import TAG_PREFIX
+from meterbook.core.tags import TAG_PREFIX, TAGS_MAX
 from meterbook.core.times import DAY_MS
 from meterbook.ingest.sources.records import Note, Record, check_event
 from meterbook.ops.importing.destinations import Destination
@@ -82,6 +82,8 @@ def setter_of(fixed: Mapping[str, Any]) -> Callable[[UsageEvent], UsageEvent]:
             setattr(event, name, value)
         if tags:
             event.tags = (event.tags or {}) | tags
+            if len(event.tags) > TAGS_MAX:
+                event.tags = dict(islice((tags | event.tags).items(), TAGS_MAX))
         return event
 
     trial = UsageEvent(event_id="-", org_id="-", event_time=YEAR_2000_MS, request_status="success")

@@ -73,10 +73,11 @@ class Piece(Struct):
 
 def read_logs(logs: Sequence[Unread]) -> Generator[tuple[Unread, Piece], None, None]:
     """In the order of the logs."""
-    if sum(log.new_bytes for log in logs) < WORTH_A_PROCESS_BYTES or os.cpu_count() == 1:
+    # Storing takes longer than reading, so the process that stores keeps a core to itself.
+    count = min(_PROCESSES_MAX, (os.cpu_count() or 1) - 1, len(logs))
+    if sum(log.new_bytes for log in logs) < WORTH_A_PROCESS_BYTES or not count:
         yield from ((log, piece) for log in logs for piece in _Reading(log).pieces())
         return
-    count = min(_PROCESSES_MAX, len(logs))
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="meterbook-")))
         readers = [_start(stack, logs[n::count], folder / str(n)) for n in range(count)]
