@@ -24,6 +24,30 @@ def home(tmp_path, monkeypatch):
     return tmp_path / "home"
 
 
+@pytest.mark.parametrize("engine", ["sqlite"])
+@pytest.mark.parametrize("readme", ["README.md", "README.zh.md"])
+def test_a_readmes_first_command_prints_the_month_of_three_tools(readme, cli, home, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    page = (Path(__file__).parents[2] / readme).read_text("utf-8")
+    command, shown = re.findall(r"```\w+\n(.*?)```", "\n".join(page.split("\n")[:30]), re.S)[:2]
+    # 100,000 tokens in and 20,000 out: $0.30 + $0.30, and $0.015 for 50,000 from the cache.
+    claude = reply(20_000, usage={"input_tokens": 100_000, "cache_read_input_tokens": 50_000})
+    claude["message"]["model"] = "claude-sonnet-4-5"
+    write(home / ".claude/projects/shop/a.jsonl", claude)
+    write(home / ".claude.json", {"oauthAccount": {"billingType": "stripe_subscription"}})
+    # The same for these two: $0.125 + $0.20.
+    context = item("turn_context", model="gpt-5")
+    write(home / ".codex/sessions/a.jsonl", *session("c"), context, totals(100_000, 20_000))
+    gemini = {"type": "gemini", "model": "gemini-2.5-pro", "timestamp": claude["timestamp"]}
+    gemini["tokens"] = {"input": 100_000, "output": 20_000}
+    write(home / ".gemini/tmp/shop/chats/session-a.jsonl", {"sessionId": "g"}, gemini)
+
+    ran = cli(*command.removeprefix("scripts/meterbook").split())
+
+    assert (ran.code, "0.650000    0.615000" in shown) == (0, True)
+    assert shown in ran.out, ran.out
+
+
 def test_a_bare_import_finds_both_tools_reports_and_settles_growth_late(books, cli, home):
     assert "there are no logs in" in cli("import").err
     log = write(home / ".claude/projects/shop/a.jsonl", reply(5), reply(5))

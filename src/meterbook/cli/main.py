@@ -1,6 +1,5 @@
 """The `meterbook` command."""
 
-import gc
 import io
 import os
 import sys
@@ -118,8 +117,6 @@ def run(arguments: list[str]) -> int:
 
 
 def main() -> None:
-    # Long commands make many short-lived rows and no cycles.
-    gc.set_threshold(50_000)
     # Apprise and the clients of ClickHouse and S3 would send a secret for loopback to the proxy.
     spared = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
     if spared != "*" and {"http_proxy", "https_proxy", "all_proxy"} & {*map(str.lower, os.environ)}:
