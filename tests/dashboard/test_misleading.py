@@ -127,3 +127,41 @@ def test_a_comparison_and_a_sort_stay_with_what_they_were_chosen_for(server, vis
     page.goto(f"{page.url}&then=model")
     press(page, "中文")
     expect(page.locator("th[aria-sort=descending]")).to_have_text("请求")
+
+
+def test_look_alikes_parts_and_empty_channels_are_told_apart(server, visit):
+    now_ms = time.time_ns() // 10**6
+    server.post("/v1/directory", entries=[{"kind": "account", "id": "a", "name": "A"}])
+    server.collect(
+        call("own", now_ms, account_id="a", output_tokens=1),
+        call("stray", now_ms, account_id="A", output_tokens=2),
+        call("early", now_ms - 40 * 86_400_000, session_id="run", output_tokens=50_000),
+    )
+    server.catch_up()
+    server.put("/v1/channels/hook", webhook="http://127.0.0.1:9/", alerts=["budget.threshold"])
+    page = visit(server, "/#/ledger?tab=balances")
+    expect(page.locator("tbody td:first-child")).to_contain_text(["id:A", "A", "Ana"])
+
+    go(page, "sessions?session=run")
+    expect(page.locator("main")).to_contain_text("only part of the session. All of it cost: $2.00")
+    press(card(page, "Call by call"), "Output")
+    expect(card(page, "Call by call").locator("tbody tr").first).to_contain_text("100K")
+
+    go(page, "performance")
+    errors = card(page, "Errors by class")
+    errors.get_by_text("Table and export").click()
+    errors.locator("tbody tr", has=page.get_by_role("cell", name="1", exact=True)).click()
+    expect(page.locator("p.total")).to_contain_text("1 attempt")
+    go(page, "performance")
+    expect(card(page, "Percentiles over time")).to_contain_text("lack a timing: 2.")
+
+    go(page, "budgets?tab=alerts")
+    press(card(page, "Channels"), "Edit")
+    page.get_by_role("checkbox").first.uncheck()
+    press(page, "Save")
+    expect(page.get_by_role("dialog")).to_contain_text("Choose at least one alert.")
+    page.get_by_role("checkbox").last.check()
+    press(page, "Save")
+    expect(page.get_by_role("dialog")).to_have_count(0)
+    [stored] = server.all("/v1/channels")
+    assert (stored["where"], stored["alerts"]) == ("127.0.0.1", ["digest.weekly"])

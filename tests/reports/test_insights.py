@@ -321,3 +321,16 @@ def test_calls_with_no_amount_cause_nothing(books):
     )
 
     assert set(books.get("/v1/stats/change", **MARCH)["causes"].values()) == {0}
+
+
+@pytest.mark.parametrize("engine", ["sqlite"])
+def test_a_refund_is_its_own_cause_and_rounding_is_none(books):
+    books.price(model="odd", input="0.37")
+    # 1,001 tokens cost 370.37 micros, and 2,002 cost 740.74.
+    books.send(call("old", "2026-02-10T00:00:00Z", model="odd", input_tokens=1_001))
+    books.send(call("new", model="odd", input_tokens=2_002))
+    books.entry("r", "refund", 300, event_id="new")
+
+    causes = books.get("/v1/stats/change", **MARCH)["causes"]
+
+    assert {k: n for k, n in causes.items() if n} == {"size_micros": 371, "refunds_micros": -300}

@@ -13,7 +13,7 @@ from meterbook.reports.insights.kinds import Kinds
 from meterbook.reports.insights.sessions import SessionCalls
 from meterbook.server.api.read_routes import get_analysis
 
-_CAUSES = ("Number of calls", "Mix of models", "Size of calls", "Cache use", "Prices")
+_CAUSES = ("Number of calls", "Mix of models", "Size of calls", "Cache use", "Prices", "Refunds")
 _PLANS = {
     "api": "Paid by use:",
     "subscription": "On a subscription, at API prices. This is not money that was spent:",
@@ -96,14 +96,14 @@ def print_session(answer: SessionCalls) -> None:
             *(call.at, call.agent, call.model),
             *(
                 None if each is UNSET else each
-                for each in (call.prompt_tokens, call.cache_read_tokens, call.cache_lost)
+                for each in (call.prompt_tokens, call.cache_read_tokens, call.output_tokens, call.cache_lost)
             ),
             amount(call.amount_micros) if call.is_known else "unknown",
         )
         for call in answer.calls
     )
     print_table(
-        f"Time|Agent~|Model~|Context>|Cached>|Cache lost|Cost ({answer.meta.currency})>",
+        f"Time|Agent~|Model~|Context>|Cached>|Output>|Cache lost|Cost ({answer.meta.currency})>",
         rows,
         gap=2,
     )

@@ -101,6 +101,9 @@ class Routing:
         self.keyrings = {n: t.keyring for n, t in self._for_issued_keys.items() if t.keyring}
         self.callers = Callers(config.keys, self.needs_keys)
 
+    def serves_issued_keys(self) -> dict[str, bool]:
+        return {name: not target.lacks_key for name, target in self._for_issued_keys.items()}
+
     def target_for(self, caller: Caller, name: str) -> Target:
         if not caller.is_virtual:
             return self.targets[name]

@@ -20,13 +20,14 @@ def up(settings: Settings, say: Say) -> None:
     token = settings.service_token or secrets.token_urlsafe(32)
     config = Launch(replace(settings, service_token=token)).load()
     # Checked here, a fault in the file gives one clear line instead of a child process that dies.
-    Routing(config)
+    routing = Routing(config)
     with open_node(replace(settings, roles=list(ROLES))) as server, server.senders:
         server.node.settings = replace(server.node.settings, service_token=token)
         launch = Launch(server.node.settings, server.url)
         workers = proxy_workers(launch, config, _stop_of(server))
         url = reachable(server.senders.enter_context(workers))
         server.node.proxy_urls = {u.protocol: f"{url}/{u.name}" for u in reversed(config.upstreams)}
+        server.node.has_provider_key = routing.serves_issued_keys()
         server.serve_until_stopped(
             say, *instructions(url, server.node.proxy_urls), server.invitation()
         )

@@ -1,3 +1,4 @@
+import type { Params } from "../api/types";
 import { t } from "../text/language";
 import { AXIS_TEXT, type Figure, figureText, plus, type Unit } from "../text/units";
 import { Chart } from "./Chart";
@@ -10,6 +11,8 @@ export interface Series {
   shape?: "line" | "dashed";
   /** Where its name in the legend leads. */
   link?: string;
+  /** The filters that open its own part of a bar. */
+  only?: Params;
 }
 
 interface Props {

@@ -1,4 +1,4 @@
-import type { Measures } from "../api/types";
+import type { Measures, Params } from "../api/types";
 import { AsTable } from "../parts/AsTable";
 import { type Column, Table } from "../parts/Table";
 import { linkTo } from "../state/location";
@@ -22,24 +22,26 @@ interface Props {
   height?: number;
   /** The range that is drawn, if that is not the page's. */
   span?: Span;
+  /** The filters that open a whole bar, if it counts only some of the page's calls. */
+  only?: Params;
 }
 
-/** A month or a day leads to itself, and anything shorter to its requests. */
+/** A whole month or day leads to itself. Anything shorter or narrower leads to its requests. */
 function useBucketLink(span?: Span) {
   const [isUser, { range }] = [useViewer().role === "user", useSelection()];
-  return (start: string, grain: Grain) =>
-    grain === "day" || grain === "month" || isUser
+  return (start: string, grain: Grain, only?: Params) =>
+    ((grain === "day" || grain === "month") && !only) || isUser
       ? linkTo(bucketParams(start, grain, range.span))
       : linkTo(
-          { ...bucketParams(start, grain, span ?? range.span), match: "execution" },
+          { ...bucketParams(start, grain, span ?? range.span), match: "execution", ...only },
           "requests",
         );
 }
 
-export function TimeChart({ starts, grain, buckets, span, ...chart }: Props) {
+export function TimeChart({ starts, grain, buckets, span, only, ...chart }: Props) {
   const { label, series, unit } = chart;
   const bucketLink = useBucketLink(span);
-  const linkAt = (point: number) => bucketLink(starts[point] ?? "", grain);
+  const linkAt = (point: number) => bucketLink(starts[point] ?? "", grain, only);
   const isOneDay = starts[0]?.slice(0, 10) === starts.at(-1)?.slice(0, 10);
   const style = grain === "hour" && isOneDay ? "minute" : grain === "month" ? "date" : grain;
   const leftOut = (
@@ -82,7 +84,8 @@ export function TimeChart({ starts, grain, buckets, span, ...chart }: Props) {
       <Stacked
         {...chart}
         categories={starts.map((start) => when(start, style))}
-        link={(_, point) => linkAt(point)}
+        link={(part, point) => bucketLink(starts[point] ?? "", grain, series[part]?.only ?? only)}
+        wholeLink={linkAt}
         remarks={(point) =>
           leftOut
             .filter(([, measure]) => buckets?.[point]?.[measure])

@@ -73,6 +73,7 @@ export function Live() {
                 series={OUTCOMES.filter((outcome) => totals[outcome]).map((outcome) => ({
                   name: word(outcome),
                   color: outcome,
+                  only: { outcome, match: "request" },
                   figures: series.map((bucket) => bucket[outcome] ?? null),
                 }))}
               />

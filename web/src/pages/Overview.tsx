@@ -158,6 +158,7 @@ function Stacks({ by, measure, buckets }: StackProps) {
       color: id === null ? "series-rest" : colorAt(place),
       figures: figures.map((digits) => (unit === "money" ? BigInt(digits) : Number(digits))),
       link: filter && linkTo(filter),
+      only: filter,
     };
   };
   const hasCalls = buckets?.some((bucket) => bucket.requests);

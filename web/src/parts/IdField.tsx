@@ -5,7 +5,7 @@ import { useGet } from "../api/queries";
 import type { Measures, Schema } from "../api/types";
 import type { Dimension } from "../state/dimensions";
 import { valueIn } from "../state/dimensions";
-import { shortId, useDirectory, useNames } from "../state/names";
+import { shortId, useDirectory, usePlainNames } from "../state/names";
 import { ALL_TIME } from "../state/range";
 import { useOrg, useViewer } from "../state/viewer";
 import { t } from "../text/language";
@@ -79,11 +79,17 @@ const AS_NEW = {
   account: "{name} is a new person",
   team: "{name} is a new team",
   key: "{name} is a new key",
+  provider: "{name} is a new provider",
 } as const;
 
 /** The one picker. It takes an id, a name, or an id as the tables cut it. */
 export function IdField({ of, name, many, initial, introduces, ...field }: Props) {
-  const [org_id, known, nameOf, resolvers] = [useOrg(), useKnown(of), useNames(), use(Resolvers)];
+  const [org_id, known, nameOf, resolvers] = [
+    useOrg(),
+    useKnown(of),
+    usePlainNames(),
+    use(Resolvers),
+  ];
   const [first, box] = [initial ?? [], useRef<HTMLInputElement>(null)];
   const [text, setText] = useState(first.join(", "));
   const [chosen, setChosen] = useState(first);

@@ -3,6 +3,7 @@ import { useSelection } from "../state/viewer";
 import { t, word } from "../text/language";
 import { money } from "../text/money";
 import { percent, ratio } from "../text/numbers";
+import { dateAt } from "../text/time";
 import { unitName } from "../text/unitNames";
 import { Card } from "./Card";
 import { Empty, Loaded } from "./Loaded";
@@ -55,8 +56,11 @@ export function WhereItGoes() {
 }
 
 function Forecast() {
-  const { data, error } = useGet("/v1/stats/forecast", useSelection().unranged);
-  if (error || data?.expected_micros == null) return null;
+  const { unranged, range } = useSelection();
+  // It is about this month, so it stands only beside a range that reaches today.
+  const enabled = !range.span.end || range.span.end > dateAt(Date.now());
+  const { data, error } = useGet("/v1/stats/forecast", unranged, { enabled });
+  if (!enabled || error || data?.expected_micros == null) return null;
   const [expected, low, high] = [data.expected_micros, data.low_micros, data.high_micros].map(
     (micros) => money(micros ?? 0n),
   ) as [string, string, string];

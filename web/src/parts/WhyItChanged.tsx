@@ -21,6 +21,7 @@ const CAUSES: Record<keyof Schema["Causes"], [Text, Text]> = {
   size_micros: ["Larger calls added {amount}.", "Smaller calls saved {amount}."],
   cache_micros: ["Less use of the cache added {amount}.", "More use of the cache saved {amount}."],
   prices_micros: ["Higher prices added {amount}.", "Lower prices saved {amount}."],
+  refunds_micros: ["Smaller refunds added {amount}.", "Refunds took off {amount}."],
 };
 
 const sizeOf = (micros: bigint) => (micros < 0n ? -micros : micros);
@@ -81,9 +82,11 @@ function Sentences({
   return (
     <div className="sentences">
       <strong>
-        {t(difference_micros < 0n ? "Spend fell by {amount}." : "Spend rose by {amount}.", {
-          amount: money(sizeOf(difference_micros)),
-        })}
+        {difference_micros
+          ? t(difference_micros < 0n ? "Spend fell by {amount}." : "Spend rose by {amount}.", {
+              amount: money(sizeOf(difference_micros)),
+            })
+          : t("Spend did not change.")}
       </strong>
       <ul>
         {parts.map(([cause, micros]) => (

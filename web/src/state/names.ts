@@ -16,17 +16,48 @@ export function useDirectory() {
   });
 }
 
-/** Gives what people call a value. Users cannot read the directory, so answers bring `names`. */
+/**
+ * Gives what people call a value, with its id wherever another one could be taken for it.
+ * Users cannot read the directory, so answers bring `names`.
+ */
 export function useNames(names?: Names) {
+  const { known, bearers } = useKnownNames(names);
+  return (group: Dimension, id = "") => {
+    const name = known.get(`${group}/${id}`);
+    const sharers = bearers.get(`${group}/${name || id}`.toLowerCase()) ?? [];
+    if (!sharers.some((each) => each !== `${group}/${id}`)) return name || unnamed(group, id);
+    return name ? `${name} (${shortId(id)})` : `id:${shortId(id)}`;
+  };
+}
+
+/** As `useNames`, for where the id is shown anyway. */
+export function usePlainNames() {
+  const { known } = useKnownNames();
+  return (group: Dimension, id = "") => known.get(`${group}/${id}`) || unnamed(group, id);
+}
+
+/** For a message about money: the name and the id. */
+export function useFullName() {
+  const nameOf = usePlainNames();
+  return (id: string) => {
+    const name = nameOf("account", id);
+    return id && name !== shortId(id) ? `${name} (${shortId(id)})` : name;
+  };
+}
+
+function useKnownNames(names?: Names) {
   const entries = useDirectory().data;
-  const known = useMemo(() => {
+  return useMemo(() => {
     const all = new Map(entries?.map((entry) => [`${entry.kind}/${entry.id}`, entry.name]));
     for (const [kind, byId] of Object.entries(names ?? {})) {
       for (const [id, name] of Object.entries(byId)) all.set(`${kind}/${id}`, name);
     }
-    return all;
+    const named = [...all.keys()].filter((key) => all.get(key));
+    const bearers = Map.groupBy(named, (key) =>
+      `${key.split("/")[0]}/${all.get(key)}`.toLowerCase(),
+    );
+    return { known: all, bearers };
   }, [entries, names]);
-  return (group: Dimension, id = "") => known.get(`${group}/${id}`) || unnamed(group, id);
 }
 
 export function filterFor(dimension: Dimension, id = ""): Params {

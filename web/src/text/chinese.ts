@@ -816,6 +816,21 @@ export const chinese = {
   "Against {period}": "对比 {period}",
   "Nothing was spent in that period.": "该时段没有支出。",
   "Spend fell by {amount}.": "支出减少了 {amount}。",
+  "Smaller refunds added {amount}.": "退款减少，增加了 {amount}。",
+  "Refunds took off {amount}.": "退款抵减了 {amount}。",
+  "Spend did not change.": "支出没有变化。",
+  "This range has only part of the session. All of it cost:":
+    "此时间范围只包含该会话的一部分。整个会话的支出：",
+  "Only their calls in this range count here.": "这里只统计它们在此时间范围内的调用。",
+  "Of successful calls, within 1%. Left out, since they lack a timing: {n}.":
+    "仅统计成功的调用，误差不超过 1%。另有 {n} 次因缺少耗时数据而未计入。",
+  "Not timed": "未计时",
+  "{name} is a new provider": "{name} 是新供应商",
+  "Billed to {party}.": "已计入 {party}。",
+  "Choose at least one alert.": "请至少选择一种告警。",
+  "Leave it empty to keep the present one": "留空则保留现有地址",
+  "This server's proxy has no provider key for {names}, so it will refuse this key there.":
+    "此服务器的代理没有 {names} 的供应商密钥，因此会拒绝此密钥对这些上游的调用。",
   "Spend rose by {amount}.": "支出增加了 {amount}。",
   "{dimension} that moved most: {name}, from {before} to {after}.":
     "变化最大的{dimension}：{name}，从 {before} 变为 {after}。",

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 from sqlalchemy import ColumnElement, delete, func, select, update
 
 from meterbook.books.admin.budgets import check_id
@@ -62,10 +63,17 @@ class ChannelItem(Struct):
 
 
 def set_channel(db: Database, scope: Scope, channel_id: str, request: ChannelRequest) -> NewChannel:
-    """Only the service role may, since the server will call that address."""
+    """Only the service role may, since the server will call that address.
+
+    A request that has only `alerts` keeps the channel's address and secret.
+    """
     scope.require()
     org_id, made = scope.org(request.org_id), None
     check_id(channel_id)
+    if request.alerts is not None and not (request.webhook or request.apprise or request.secret):
+        with db.read() as tx:
+            old = channels_of(tx, org_id).get(channel_id, request)
+        request = replace(request, webhook=old.webhook, secret=old.secret, apprise=old.apprise)
     _check(request)
     if request.webhook and not request.secret:
         made = SECRET_PREFIX + base64.b64encode(secrets.token_bytes(32)).decode()
@@ -144,6 +152,8 @@ def _where(channel: Channel) -> str:
 
 
 def _check(channel: Channel) -> None:
+    if channel.alerts == []:
+        raise BadInput("alerts: must name at least one kind; leave it out for all of them")
     if (channel.webhook is None) == (channel.apprise is None):
         raise BadInput("webhook, apprise: give one of them")
     if channel.apprise:

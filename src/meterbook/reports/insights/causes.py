@@ -11,6 +11,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from meterbook.core.measures import Sums
 
@@ -21,6 +22,7 @@ class Causes(Struct):
     size_micros: int
     cache_micros: int
     prices_micros: int
+    refunds_micros: int
 
 
 class _Call(NamedTuple):
@@ -38,7 +40,11 @@ class _Call(NamedTuple):
 
 def causes_of(before: Mapping[str, Sums], after: Mapping[str, Sums]) -> Causes:
     """Both are by model."""
-    before, after = ({m: s for m, s in each.items() if _calls(s)} for each in (before, after))
+    refunded = [sum(sums.refund_micros for sums in each.values()) for each in (before, after)]
+    before, after = (
+        {m: gross for m, s in each.items() if _calls(gross := replace(s, refund_micros=0))}
+        for each in (before, after)
+    )
     # Their tokens include some that have no amount, so only their cost of a call can be compared.
     mixed = {model for each in (before, after) for model, sums in each.items() if sums.unpriced}
     counts = [{model: _calls(sums) for model, sums in each.items()} for each in (before, after)]
@@ -59,7 +65,13 @@ def causes_of(before: Mapping[str, Sums], after: Mapping[str, Sums]) -> Causes:
 
     with_calls = round(Fraction(spent[0] * totals[1], totals[0])) if totals[0] else spent[1]
     steps = [spent[0], with_calls, spend_with(0), spend_with(3), spend_with(4), spent[1]]
-    return Causes(*(later - earlier for earlier, later in pairwise(steps)))
+    parts = [later - earlier for earlier, later in pairwise(steps)]
+    # Each amount is rounded to a micro. What that can explain is no cause, and joins the largest.
+    largest = max(range(len(parts)), key=lambda n: abs(parts[n]))
+    for n, micros in enumerate(parts):
+        if n != largest and abs(micros) <= totals[1]:
+            parts[n], parts[largest] = 0, parts[largest] + micros
+    return Causes(*[*parts, refunded[1] - refunded[0]])
 
 
 def _calls(sums: Sums) -> int:

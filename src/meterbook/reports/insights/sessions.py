@@ -60,6 +60,7 @@ class SessionCall(Struct):
     event_id: str | UnsetType = UNSET
     prompt_tokens: Figure = UNSET
     cache_read_tokens: Figure = UNSET
+    output_tokens: Figure = UNSET
     cache_lost: Loss | UnsetType = UNSET
     cost_micros: Figure = UNSET
 
@@ -139,6 +140,8 @@ def _calls(scope: Scope, executions: Sequence[Execution]) -> Iterator[SessionCal
         )
         if scope.role != "user":
             call.event_id, call.cost_micros = e.event_id, e.cost_micros
+        if scope.sees_tokens and usage.quality != "unmeasured":
+            call.output_tokens = usage.output_tokens
         if scope.sees_tokens and usage.prompt_tokens:
             call.prompt_tokens, call.cache_read_tokens = (
                 usage.prompt_tokens,

@@ -32,11 +32,12 @@ class Viewer(Struct):
     team: str
     may_make_keys: bool
     proxy_urls: dict[str, str]
+    has_provider_key: dict[str, bool]
     shows_margin: bool
 
 
 def describe_viewer(
-    db: Database, scope: Scope, settings: Settings, proxy_urls: dict[str, str]
+    db: Database, scope: Scope, settings: Settings, proxy_urls: dict[str, str], keyed: dict[str, bool]
 ) -> Viewer:
     scope.require(*READERS, "user")
     readable = select(orgs.c.org_id).where(orgs.c.org_id != CANARY).order_by(orgs.c.org_id)
@@ -62,5 +63,6 @@ def describe_viewer(
         team=scope.team,
         may_make_keys=settings.users_make_keys and not scope.key,
         proxy_urls=proxy_urls,
+        has_provider_key=keyed if scope.role in ("service", "admin") else {},
         shows_margin=shows_margin,
     )

@@ -32,6 +32,8 @@ class Node:
     prepared_budgets: "Prepared" = field(default_factory=dict)
     # Under `meterbook up`: by protocol, the address of the proxy's first such upstream.
     proxy_urls: dict[str, str] = field(default_factory=dict)
+    # Under `meterbook up`: by upstream, whether the proxy has the key that issued keys need.
+    has_provider_key: dict[str, bool] = field(default_factory=dict)
     _memories: dict[type, Any] = field(default_factory=dict)
 
     def memory(self, kind: type[Memory]) -> Memory:

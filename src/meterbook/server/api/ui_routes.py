@@ -27,8 +27,9 @@ class OfEvent(Struct, kw_only=True):
 @router.route("GET", "/ui/viewer", *READERS, "user")
 def get_viewer(context: Context) -> viewer.Viewer:
     """Who is signed in, and what is true of the whole installation."""
+    node = context.node
     return viewer.describe_viewer(
-        context.reader, context.scope, context.node.settings, context.node.proxy_urls
+        context.reader, context.scope, node.settings, node.proxy_urls, node.has_provider_key
     )
 
 

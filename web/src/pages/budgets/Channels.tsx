@@ -22,8 +22,13 @@ const KINDS = Object.keys(ALERTS) as Kind[];
 export function Channels() {
   const [org_id, isOperator] = [useOrg(), useViewer().role === "service"];
   const { query, paging } = usePage("/v1/channels", { org_id });
-  const actions = ({ id }: Row) => (
+  const actions = ({ id, alerts }: Row) => (
     <>
+      {isOperator && (
+        <Opener label={t("Edit")} title={id} kind="quiet">
+          {(close) => <ChannelForm id={id} alerts={alerts} done={close} />}
+        </Opener>
+      )}
       <Opener label={t("Test")} title={id} kind="quiet">
         {(close) => <Trial id={id} done={close} />}
       </Opener>
@@ -55,7 +60,7 @@ export function Channels() {
         isOperator && (
           <Opener label={t("Add a channel")} kind="primary">
             {(close) => (
-              <NewChannel taken={query.data?.items.map((each) => each.id)} done={close} />
+              <ChannelForm taken={query.data?.items.map((each) => each.id)} done={close} />
             )}
           </Opener>
         )
@@ -109,16 +114,26 @@ function Trial({ id, done }: { id: string; done: () => void }) {
   );
 }
 
-function NewChannel({ taken, done }: { taken?: string[]; done: () => void }) {
+interface FormProps {
+  /** The channel that is edited, and its alerts. */
+  id?: string;
+  alerts?: Row["alerts"];
+  taken?: string[];
+  done: () => void;
+}
+
+function ChannelForm({ id: edited, alerts, taken, done }: FormProps) {
   const [org_id, way] = [useOrg(), useState("apprise")];
   const [secret, setSecret] = useState<string>();
   async function save(field: Fields) {
-    const [id, chosen] = [field("id").trim(), KINDS.filter(field)];
+    const [id, chosen] = [edited ?? field("id").trim(), KINDS.filter(field)];
+    const address = field("address").trim() || undefined;
+    if (!chosen.length) throw new Error(t("Choose at least one alert."));
     if (taken?.includes(id)) throw new Error(t("This name is in use."));
     const channel = {
       org_id,
-      [way[0]]: field("address").trim(),
-      alerts: chosen.length < KINDS.length ? chosen : null,
+      [way[0]]: address,
+      alerts: chosen.length < KINDS.length || !address ? chosen : null,
     };
     const made = await (await send("PUT", at("/v1/channels/{id}", id), channel)).json();
     if (made.secret) setSecret(made.secret);
@@ -126,8 +141,10 @@ function NewChannel({ taken, done }: { taken?: string[]; done: () => void }) {
   }
   if (secret) return <ShownOnce label={t("The secret that signs each alert")} value={secret} />;
   return (
-    <Form submit={t("Add the channel")} action={save}>
-      <Field label={t("Name")} name="id" required pattern="[^\/]*[^\/ ][^\/]*" maxLength={100} />
+    <Form submit={t(edited ? "Save" : "Add the channel")} action={save}>
+      {!edited && (
+        <Field label={t("Name")} name="id" required pattern="[^\/]*[^\/ ][^\/]*" maxLength={100} />
+      )}
       <Pick
         label={t("Kind")}
         state={way}
@@ -139,17 +156,23 @@ function NewChannel({ taken, done }: { taken?: string[]; done: () => void }) {
       <Field
         label={t("Address")}
         name="address"
-        required
+        required={!edited}
+        placeholder={edited && t("Leave it empty to keep the present one")}
         hint={
           way[0] === "apprise"
             ? t("As Apprise writes it: slack://…, mailtos://…, feishu://…")
             : undefined
         }
       />
-      <details>
+      <details open={!!edited}>
         <summary>{t("Which alerts")}</summary>
         {KINDS.map((kind) => (
-          <Check key={kind} name={kind} defaultChecked label={t(ALERTS[kind][0])} />
+          <Check
+            key={kind}
+            name={kind}
+            defaultChecked={alerts?.includes(kind) ?? true}
+            label={t(ALERTS[kind][0])}
+          />
         ))}
       </details>
     </Form>

@@ -20,13 +20,33 @@ export function NewKey() {
   const [org_id, viewer] = [useOrg(), useViewer()];
   const [made, setMade] = useState<string>();
   const isUser = viewer.role === "user";
+  const hasKey = viewer.has_provider_key;
+  const [allowed, setAllowed] = useState<string[]>();
+  const upstreams = Object.keys(hasKey);
+  const isAnyServed = upstreams.some((name) => hasKey[name]);
+  const lacking = (allowed ?? (isAnyServed ? [] : upstreams)).filter((name) => !hasKey[name]);
+  const warning = !!upstreams.length && !!lacking.length && (
+    <p className="problem">
+      {t("This server's proxy has no provider key for {names}, so it will refuse this key there.", {
+        names: lacking.join(", "),
+      })}
+    </p>
+  );
   async function issue(field: Fields) {
+    setAllowed(idsIn(field("upstreams")));
     const account_id = isUser ? viewer.account_id : field("account");
     setMade((await post("/v1/keys", { org_id, account_id, ...settingsIn(field) })).token);
   }
-  if (made) return <ShownOnce label={t("The new key")} value={made} />;
+  if (made)
+    return (
+      <>
+        {warning}
+        <ShownOnce label={t("The new key")} value={made} />
+      </>
+    );
   return (
     <Form submit={t("Issue the key")} action={issue}>
+      {warning}
       {!isUser && <IdField introduces of="account" label={t("Person")} name="account" required />}
       <KeyFields />
     </Form>

@@ -4,11 +4,11 @@ import type { Schema } from "../../api/types";
 import { Card } from "../../parts/Card";
 import { Opener } from "../../parts/Dialog";
 import { Field, type Fields, Form, Pick } from "../../parts/Form";
-import { IdField, useBalances } from "../../parts/IdField";
+import { IdField, useBalances, useSeen } from "../../parts/IdField";
 import { Loaded } from "../../parts/Loaded";
 import { Table } from "../../parts/Table";
 import { freshLinkTo } from "../../state/location";
-import { shortId, useDirectory, useNames } from "../../state/names";
+import { useDirectory, useFullName, useNames } from "../../state/names";
 import { ALL_TIME } from "../../state/range";
 import { useOrg } from "../../state/viewer";
 import { books } from "../../text/books";
@@ -19,7 +19,10 @@ export function Balances() {
   const nameOf = useNames();
   const accounts = useDirectory().data?.filter((entry) => entry.kind === "account");
   const teams = new Map(accounts?.map((entry) => [entry.id, entry.team]));
-  const query = useBalances();
+  const [query, seen] = [useBalances(), new Set(useSeen("account"))];
+  // An undone import leaves accounts that have nothing.
+  const isReal = ({ account_id, balance_micros }: Schema["Balance"]) =>
+    balance_micros || seen.has(account_id) || teams.has(account_id);
   return (
     <Card
       title={t("Balances")}
@@ -36,7 +39,7 @@ export function Balances() {
             sortable
             csv="balances"
             label={t("Balances")}
-            rows={rows}
+            rows={rows.filter(isReal)}
             empty={t("Nothing has been booked yet.")}
             link={(row) =>
               freshLinkTo("ledger", { tab: "entries", account: row.account_id, ...ALL_TIME })
@@ -62,14 +65,14 @@ export function Balances() {
 }
 
 function TopUp({ account, done }: { account?: string; done: () => void }) {
-  const [org_id, nameOf] = [useOrg(), useNames()];
+  const [org_id, fullName] = [useOrg(), useFullName()];
   const kind = useState<"topup" | "adjustment">("topup");
   function book(field: Fields) {
     const account_id = account ?? field("account").trim();
-    const [name, amount_micros] = [nameOf("account", account_id), parseMicros(field("amount"))];
+    const amount_micros = parseMicros(field("amount"));
     return bookEntry(
       { org_id, kind: kind[0], account_id, amount_micros, reason: field("reason") },
-      account_id && name !== account_id ? `${name} (${shortId(account_id)})` : name,
+      fullName(account_id),
     );
   }
   return (

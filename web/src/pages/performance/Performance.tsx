@@ -29,6 +29,7 @@ export function Performance() {
     useGet("/v1/stats/health", params),
   ];
   const { team } = useViewer();
+  const untimed = latency.data && health.data && health.data.totals.success - latency.data.samples;
   const noTimings = <Empty>{t("No successful call here reported both timings.")}</Empty>;
   return (
     <Page title={t("Performance")}>
@@ -43,7 +44,13 @@ export function Performance() {
       </div>
       <Card
         title={t("Percentiles over time")}
-        note={t("Of successful calls, within 1%.")}
+        note={
+          untimed && untimed > 0
+            ? t("Of successful calls, within 1%. Left out, since they lack a timing: {n}.", {
+                n: count(untimed),
+              })
+            : t("Of successful calls, within 1%.")
+        }
         actions={<Switch label={t("Timing")} choices={TIMINGS} state={timing} />}
       >
         <Loaded query={latency} tall>
@@ -151,6 +158,7 @@ function Errors({
       label={t("Errors by class")}
       starts={series.map((bucket) => bucket.start ?? "")}
       grain={grain}
+      only={{ outcome: "failed" }}
       unit="count"
       series={classes.map(([name, total], place) => ({
         name: `${word(name)} (${count(total)})`,

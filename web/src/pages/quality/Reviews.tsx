@@ -11,7 +11,7 @@ import { Loaded } from "../../parts/Loaded";
 import { Money } from "../../parts/Money";
 import { Table } from "../../parts/Table";
 import { linkTo } from "../../state/location";
-import { useNames } from "../../state/names";
+import { useFullName, useNames } from "../../state/names";
 import { useOrg } from "../../state/viewer";
 import { t } from "../../text/language";
 import { exactMoney } from "../../text/money";
@@ -65,10 +65,10 @@ export function Reviews() {
 }
 
 function Resolution({ of, done }: { of: Review; done: () => void }) {
-  const nameOf = useNames();
+  const [nameOf, fullName] = [useNames(), useFullName()];
   const to = useState<Schema["Resolution"]["to"]>("account");
-  const resolve = (field: Fields) =>
-    post("/v1/reviews/resolve", {
+  async function resolve(field: Fields) {
+    await post("/v1/reviews/resolve", {
       org_id: of.org_id,
       event_id: of.event_id,
       to: to[0],
@@ -76,6 +76,9 @@ function Resolution({ of, done }: { of: Review; done: () => void }) {
       reason: field("reason"),
       only_if_open: true,
     });
+    if (to[0] !== "dismissed")
+      return t("Billed to {party}.", { party: fullName(field("account")) });
+  }
   return (
     <Form submit={t("Book the decision")} action={resolve} done={done}>
       <p className="muted">{reasonOf(of)}</p>

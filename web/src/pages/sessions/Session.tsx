@@ -11,6 +11,7 @@ import { Stat } from "../../parts/Stat";
 import { Table } from "../../parts/Table";
 import { valueIn } from "../../state/dimensions";
 import { linkTo } from "../../state/location";
+import { ALL_TIME } from "../../state/range";
 import { useSelection, useViewer } from "../../state/viewer";
 import { t } from "../../text/language";
 import { count, percent, ratio } from "../../text/numbers";
@@ -24,9 +25,10 @@ const LOSSES = {
 } as const;
 
 export function Session({ id }: { id: string }) {
-  const [{ selection }, isUser] = [useSelection(), useViewer().role === "user"];
+  const [{ selection, unranged }, isUser] = [useSelection(), useViewer().role === "user"];
   const agents = useGet("/v1/stats/analysis", { ...selection, by: "tag.agent", limit: 100 });
   const query = useGet("/v1/stats/session", selection);
+  const whole = useGet("/v1/stats/analysis", { ...unranged, ...ALL_TIME, by: "session" }).data;
   const losses = query.data?.calls.filter((call) => call.cache_lost).length;
   return (
     <>
@@ -51,6 +53,16 @@ export function Session({ id }: { id: string }) {
                   <Stat label={t("Times the cache was lost")} value={count(losses)} />
                 </div>
               )}
+              {whole &&
+                (whole.totals.requests !== totals.requests ||
+                  whole.totals.amount_micros !== totals.amount_micros) && (
+                  <p>
+                    {t("This range has only part of the session. All of it cost:")}{" "}
+                    <a href={linkTo({ range: undefined, ...ALL_TIME })}>
+                      <Spend of={whole.totals} bare />
+                    </a>
+                  </p>
+                )}
               <Caveats totals={totals} />
               {rows.some((row) => valueIn(row, "tag.agent")) && (
                 <Table<Schema["AnalysisRow"]>
@@ -128,6 +140,7 @@ function Calls({ calls }: { calls: Call[] }) {
         height={240}
       />
       <Table<Call>
+        sortable
         csv="session"
         label={t("Call by call")}
         rows={calls}
@@ -139,6 +152,7 @@ function Calls({ calls }: { calls: Call[] }) {
           ...(hasTokens
             ? [
                 tokenColumn(t("Context"), (call: Call) => call.prompt_tokens),
+                tokenColumn(t("Output"), (call: Call) => call.output_tokens),
                 {
                   title: t("Cache"),
                   value: (call: Call) =>

@@ -32,7 +32,10 @@ function Costliest() {
   const [nameOf, isUser] = [useNames(query.data?.names), useViewer().role === "user"];
   if (isUser && query.data?.rows.length === 0) return null;
   return (
-    <Card title={t("The costliest sessions")}>
+    <Card
+      title={t("The costliest sessions")}
+      note={t("Only their calls in this range count here.")}
+    >
       <Loaded query={query} tall>
         {({ rows }) => (
           <Table<Row>
