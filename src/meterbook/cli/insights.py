@@ -96,7 +96,12 @@ def print_session(answer: SessionCalls) -> None:
             *(call.at, call.agent, call.model),
             *(
                 None if each is UNSET else each
-                for each in (call.prompt_tokens, call.cache_read_tokens, call.output_tokens, call.cache_lost)
+                for each in (
+                    call.prompt_tokens,
+                    call.cache_read_tokens,
+                    call.output_tokens,
+                    call.cache_lost,
+                )
             ),
             amount(call.amount_micros) if call.is_known else "unknown",
         )

@@ -47,6 +47,7 @@ def test_counts_that_no_bucket_took_are_never_an_exact_zero(books):
         call("bad", usage={"prompt_tokens": "many", "completion_tokens": 1}),
         call("own", output_tokens=2, usage={"completion_tokens": 3}),
         call("list", usage=[1]),
+        call("only a total", usage={"total_tokens": 50}),
     )
 
     assert [each["index"] for each in receipt["warnings"]] == [1, 2, 3, 4, 5]
@@ -55,6 +56,7 @@ def test_counts_that_no_bucket_took_are_never_an_exact_zero(books):
         "inconsistent_usage",
         "malformed_usage: prompt_tokens",
         "unread_usage: generated_tokens",
+        "unread_usage: total_tokens",
     ]
     assert pick(books.totals(), "unmeasured output_tokens") == (2, 3)
 

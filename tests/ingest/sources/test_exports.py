@@ -174,6 +174,12 @@ def test_openrouters_days_and_its_calls_without_ids(books, load):
     assert pick(books.totals(), "requests total_tokens amount_micros") == (43, 748, 5_500_000)
 
 
+def test_an_empty_cost_beside_a_further_cost_of_zero_is_not_free(books, load):
+    load("Date,Slug,Usage,BYOK Usage,Requests,Prompt Tokens\n2026-05-13,a/b,,0,2,700\n")
+
+    assert books.totals()["unpriced"] == 2
+
+
 def test_a_row_that_names_a_kind_of_token_is_not_the_header(books, load):
     ran = load("utc_date,api_key,type,amount\n2026-06-01,sk-a,output_tokens,20572\n")
 

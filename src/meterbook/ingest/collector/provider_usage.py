@@ -3,6 +3,7 @@
 They are written into the stored copy, so nothing after the collector reads a provider's names.
 """
 
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -33,6 +34,8 @@ _COUNTS = tuple(
     name for name in ReportedUsage.__struct_fields__ if name.endswith(("_tokens", "_requests"))
 )
 _TOTAL = "total_tokens"
+# A total alone is taken as input, which is exact only for these models.
+_HAS_NO_OUTPUT = re.compile("embed|rerank|voyage", re.IGNORECASE)
 _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _decode_value = lenient_decoder(object)
 
@@ -44,6 +47,9 @@ def take_provider_usage(decoded: Decoded) -> list[Decoded]:
     usage = given.pop("usage", None)
     if isinstance(usage, dict) and not (event.input_tokens or event.output_tokens):
         reported = _parsed(usage, event.protocol_type)
+        is_total_alone = [name for name, count in usage.items() if count] == [_TOTAL]
+        if is_total_alone and not _HAS_NO_OUTPUT.search(event.model or ""):
+            reported.add_doubt("unread_usage", _TOTAL)
         if not reported.is_empty or not any(given.values()):
             return _take_object(decoded, reported, usage.get(_TOTAL))
     if any(given.values()):

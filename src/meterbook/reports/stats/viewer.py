@@ -37,7 +37,11 @@ class Viewer(Struct):
 
 
 def describe_viewer(
-    db: Database, scope: Scope, settings: Settings, proxy_urls: dict[str, str], keyed: dict[str, bool]
+    db: Database,
+    scope: Scope,
+    settings: Settings,
+    proxy_urls: dict[str, str],
+    keyed: dict[str, bool],
 ) -> Viewer:
     scope.require(*READERS, "user")
     readable = select(orgs.c.org_id).where(orgs.c.org_id != CANARY).order_by(orgs.c.org_id)

@@ -45,6 +45,8 @@ class ExportRows:
                     self._cells.read(fields, field, column, text)
                 if earlier is not None:
                     fields[field] = fields.get(field, 0) + earlier
+                elif field == "billable_amount" and column != columns[0] and not fields.get(field):
+                    fields.pop(field, None)  # a further cost of 0 does not make an unknown one 0
         for field, text in meant.items():
             self._cells.read(fields, field, field, text)
         return fields
