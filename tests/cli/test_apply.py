@@ -14,6 +14,8 @@ channels:
   - {id: hook, webhook: "http://127.0.0.1:9/${HOOK}"}
 markups:
   - {id: m, multiplier: 1.50, effective_from: 2026-01-01, where: {team: [field]}}
+fixed_costs:
+  - {id: seat, amount_micros: 20_000_000, from_month: 2026-01, account_id: 007}
 budgets:
   - id: field
     period: month
@@ -44,7 +46,7 @@ def test_a_preview_a_commit_and_a_second_commit(books, apply, monkeypatch):
     empty, preview = books.stored_text(), apply(FILE)
 
     assert books.stored_text() == empty
-    assert "This would make 5 changes" in preview.out
+    assert "This would make 6 changes" in preview.out
     assert "s3cret" not in preview.out
     assert "whsec_" not in preview.out
     assert "shown this once: whsec_" in apply(FILE, "--commit").out
@@ -73,10 +75,16 @@ def test_pruning_spares_caps_and_other_sections_and_orgs(books, apply):
     key_id = books.post("/v1/keys", account_id="007", cap_micros=1)["id"]
     books.put("/v1/budgets/theirs", org_id="b", period="day", action="alert", limit_micros=1)
 
-    assert "Kept 1 item" in apply("budgets:\npeople: []", "--commit").out
-    pruned = apply("budgets:\npeople: []", "--commit", "--prune", "--json")
+    emptied = "budgets:\npeople: []\nprices: []\nmarkups: []\nfixed_costs: []"
 
-    assert changes(pruned) == [("remove", "budgets", "field")]
+    assert "Kept 3 items" in apply(emptied, "--commit").out
+    pruned = apply(emptied, "--commit", "--prune", "--json")
+
+    assert changes(pruned) == [
+        ("remove", "budgets", "field"),
+        ("remove", "markups", "m"),
+        ("remove", "fixed_costs", "seat"),
+    ]
     assert [each["id"] for each in books.all("/v1/budgets")] == [f"cap-{key_id}"]
     assert len(books.all("/v1/channels")) == len(books.all("/v1/budgets", org_id="b")) == 1
 

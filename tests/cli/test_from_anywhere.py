@@ -11,6 +11,7 @@ MARCH = "--start 2026-03-01 --end 2026-04-01"
 FILES = {
     "staff.csv": "id,name,team\nana,Ana,R&D\nbo,Bo,ops\n",
     "bill.csv": "day,model,amount\n2026-03-01,m,0.01\n",
+    "books.yaml": "prices: [{model: y, effective_from: 2026-01-01, input: 0.1, output: 0}]",
     "prices.toml": '[[prices]]\nmodel = "x"\neffective_from = 2026-01-01\ninput = 0.1\noutput = 4',
 }
 CHANGES = {
@@ -19,6 +20,7 @@ CHANGES = {
     "keys create --staff staff.csv --model 'gpt-*' --cap 5": "mb",
     "keys assign k --account Ana --from 2026-01-01": "would move",
     "prices load prices.toml": "Added 1 price",
+    "apply books.yaml --commit": '    input: "0.1"',
     "prices catalogue --multiplier 1.1": "Multiplier: 1.1",
     "ledger settle --commit": "Booked +0.000004",
     "ledger topup Ana 12.50": "+12.500000 for ana",

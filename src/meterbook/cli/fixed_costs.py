@@ -58,7 +58,7 @@ def list_(
     limit: Limit = 1_000,
     json: Json = False,
 ) -> None:
-    """Show the fixed costs, and what each seat's calls would have cost at API prices."""
+    """Show the fixed costs, and each seat's use at API prices."""
     from meterbook.cli.output import amount, print_page
     from meterbook.server.api.month_end_routes import get_fixed_costs
 

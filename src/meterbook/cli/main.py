@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+from copy import copy
 from typing import Annotated
 
 import typer
@@ -93,10 +94,23 @@ def _options(
     pass
 
 
+def _only_what_is_named(arguments: list[str]) -> typer.Typer:
+    """Typer builds every command's options before it runs one, which takes longer than many do."""
+    narrowed, name = copy(app), arguments[0] if arguments else ""
+    narrowed.registered_groups = [each for each in app.registered_groups if each.name == name]
+    narrowed.registered_commands = [
+        each
+        for each in app.registered_commands
+        if each.callback and (each.name or each.callback.__name__) == name
+    ]
+    return narrowed if narrowed.registered_groups or narrowed.registered_commands else app
+
+
 def run(arguments: list[str]) -> int:
     """Return the exit code. An error is one line on stderr."""
     try:
-        return int(app(arguments, prog_name="meterbook", standalone_mode=False) or 0)
+        command = _only_what_is_named(arguments)
+        return int(command(arguments, prog_name="meterbook", standalone_mode=False) or 0)
     except typer.Abort:
         return 130
     except BrokenPipeError:

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import Meta, Struct, structs, to_builtins
 
-from meterbook.books.admin import budgets, markups
+from meterbook.books.admin import budgets, fixed_costs, markups
 from meterbook.books.owners import directory
 from meterbook.books.owners.names import IF_NEW, Names, refuse_variants
 from meterbook.books.prices import operator_prices
@@ -46,6 +46,10 @@ class NamedMarkup(markups.MarkupRequest, kw_only=True):
     id: Id
 
 
+class NamedFixedCost(fixed_costs.FixedCostRequest, kw_only=True):
+    id: Id
+
+
 class NamedChannel(channels.ChannelRequest, kw_only=True):
     id: Id
 
@@ -58,6 +62,7 @@ class SettingsFile(Struct, kw_only=True, forbid_unknown_fields=True):
     channels: list[NamedChannel] | None = None
     budgets: list[NamedBudget] | None = None
     markups: list[NamedMarkup] | None = None
+    fixed_costs: list[NamedFixedCost] | None = None
 
 
 class Application(SettingsFile, kw_only=True):
@@ -110,6 +115,9 @@ _SECTIONS = {
     "channels": _Section(channels.channels_of, channels.set_channel, channels.remove_channel),
     "budgets": _Section(_budgets_in, budgets.set_budget, budgets.remove_budget),
     "markups": _Section(markups_of, markups.set_markup, markups.remove_markup),
+    "fixed_costs": _Section(
+        fixed_costs.read_fixed_costs, fixed_costs.set_fixed_cost, fixed_costs.remove_fixed_cost
+    ),
 }
 
 
