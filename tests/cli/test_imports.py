@@ -122,3 +122,67 @@ def test_an_older_server_is_sent_nothing(load):
 
     assert (ran.code, [seen.path for seen in older.seen]) == (1, ["/v1/imports/describe"])
     assert "of this version; upgrade it" in ran.err
+
+
+@pytest.mark.parametrize("has_ids", [True, False])
+def test_replacing_takes_back_only_the_rows_held_again_and_keeps_their_refunds(
+    books, load, has_ids
+):
+    def table(*rows):
+        lines = [f"2026-03-01 10:{n:02},m,{account},{tokens},e{n}" for n, account, tokens in rows]
+        last = "event_id" if has_ids else "note"
+        return "\n".join([f"event_time,model,account_id,output_tokens,{last}", *lines])
+
+    load(table(*((n, "ana", 100) for n in range(40))))
+    books.entry("r", "refund", 300, event_id=books.requests()[-1]["executions"][0]["event_id"])
+    corrections = table((0, "bo", 100), (1, "ana", 150), (50, "ana", 1))
+
+    preview = load(corrections, "--replace", "--dry-run")
+    assert ("holds 2 again" in preview.err, "-0.001700" in preview.err) == (True, True)
+    assert books.amount() == 39_700
+    load(corrections, "--replace")
+
+    assert books.balances() == {"ana": -(38_000 + 1_500 + 10), "bo": -700}
+
+
+def test_replacing_logs_keeps_those_that_the_tool_has_deleted(books, cli, tmp_path):
+    logs = ("import", tmp_path / "logs", "--format", "claude-code")
+    write(tmp_path / "logs/old.jsonl", reply(5))
+    write(tmp_path / "logs/new.jsonl", reply(7, "msg_2", "req_2"))
+    cli(*logs)
+    (tmp_path / "logs/old.jsonl").unlink()
+
+    cli(*logs, "--set", "account=a", "--replace")
+
+    assert [books.totals(**of)["output_tokens"] for of in ({}, {"account": "a"})] == [12, 7]
+
+
+@pytest.mark.parametrize("engine", ["sqlite"])
+@pytest.mark.parametrize("ending", ["csv", "jsonl", "parquet"])
+def test_exported_executions_give_other_books_the_same_totals(
+    books, cli, open_with, tmp_path, ending
+):
+    books.put("/v1/markups/all", multiplier="1.3", effective_from="2026-01-01")
+    writes = {"cache_creation_input_tokens": 90, "cache_creation_1h_input_tokens": 40}
+    books.send(
+        call("-a", output_tokens=7, subscription=True, tags={"x": "=1;+2"}, project="@p", **writes),
+        call("try", status="error", http_status_code=429, request_id="r", account_id="007"),
+        call("retry", billable_amount="1.25", revision=2, request_id="r", account_id="007"),
+        call("unpriced", model="unknown", input_tokens=5, source="proxy", response_id="x"),
+        call("unsure", input_tokens=5, units={"input_audio_seconds": 1.5}, request_count=3),
+        call("cut", status="canceled", output_tokens=3, usage_quality="partial"),
+        call("no", status="rejected"),
+    )
+    books.entry("r", "refund", 1_000_000, event_id="retry")
+    file, data = tmp_path / f"calls.{ending}", tmp_path / "other"
+    cli("export", "executions", "--start", "2026-01-01", "-o", file)
+
+    assert "0 added, 7 already there" in cli("import", file).out
+    assert "7 added" in cli("import", file, "--data", data, "--timezone", "UTC").out
+
+    other = open_with(data=str(data), database=None)
+    for of in ({}, {"plan": "subscription", "tag.x": "=1;+2", "project": "@p"}, {"account": "007"}):
+        here, there = (each.totals(**of) for each in (books, other))
+        assert here["requests"] > 0
+        assert there == here | {"charge_micros": here["amount_micros"], "refund_micros": 0}
+    assert (books.diagnostics()["conflicts"], other.breaches()) == (0, [])

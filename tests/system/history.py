@@ -70,9 +70,11 @@ class History:
         self.books.now_ms, self.ahead_ms = END, 0
         self.sent, self.posted, self.in_flight, self.imports = [], [], [], []
         self.steps = {
-            self.send: 12,
+            self.send: 15,
             self.add_price: 3,
             self.set_terms: 1.2,
+            self.set_markup: 2,
+            self.replace: 1,
             self.add_control: 2,
             self.assign: 3,
             self.revoke: 0.4,
@@ -301,6 +303,33 @@ class History:
         )
         self.books.put("/v1/prices/catalogue", **terms)
         self.model.prices.set_terms(terms)
+
+    def set_markup(self):
+        rng = self.rng
+        where = self.some(account=["bo"], provider=["p1", "openai"], model=["m1", "gpt-5-mini"])
+        markup = {
+            "multiplier": rng.choice(["0", "0.85", "1", "1.125", "3"]),
+            "effective_from": rng.choice([WHOLE[0], rng.randrange(BEGINNING, END)]),
+            "where": where | self.some(team=FILTERS["team"][:1], **{"tag.customer": ["acme"]}),
+        }
+        org, markup_id = rng.choice(ORGS), rng.choice("abcd")
+        self.books.put(f"/v1/markups/{markup_id}", org_id=org, **markup)
+        self.model.set_markup(org, markup_id, markup)
+
+    def replace(self):
+        stored = [event for event in self.model.events.values() if "import_id" in event]
+        for event in self.rng.sample(stored, min(3, len(stored))):
+            org, event_id = pick(event, "org_id event_id")
+            if (org, event_id) in self.model.executions:
+                row = [event_id, event["event_time"], "", 0, 0, "", "", ""]
+                taken = self.books.post("/v1/imports/replace", org_id=org, rows=[row], commit=True)
+                expected = self.model.take_back(org, event_id, self.books.now_ms)
+                assert taken["spend_delta_micros"] == expected
+                standing = self.books.all("/v1/imports")
+                undone = {item["id"] for item in standing if item["state"] != "standing"}
+                self.imports = [each for each in self.imports if each not in undone]
+                self.imports += [f"imp-{self.rng.getrandbits(48):012x}"]
+                self.deliver([event | {"import_id": self.imports[-1], "account_id": "bo"}])
 
     def issue(self, names_accounts):
         key = self.books.post("/v1/keys", account_id="ana", names_accounts=names_accounts)["id"]
@@ -591,7 +620,12 @@ class History:
 
         names = "kind account_id event_id spend_delta_micros balance_delta_micros"
         listed = Counter(
-            (*pick(entry, names), ms(entry["occurred_at"]), ms(entry["booked_at"]))
+            (
+                *pick(entry, names),
+                ms(entry["occurred_at"]),
+                ms(entry["booked_at"]),
+                entry["cost_micros"],
+            )
             for entry in self.books.entries(**asked, limit=40)
         )
         assert listed == Counter(self.model.entries(org, *within, filters, basis))

@@ -6,8 +6,9 @@ dicts.
 """
 
 from collections import Counter, namedtuple
+from fractions import Fraction
 
-from tests.system.model_prices import Prices, cost
+from tests.system.model_prices import Prices, cost, undated
 from tests.system.model_usage import OUTCOMES, report_of, text, units_of
 
 HOUR_MS = 3_600_000
@@ -17,11 +18,11 @@ FREE_PATHS = ("/v1/models", "/v1/messages/count_tokens", "/v1/files")
 LOCAL_KEYS = ("personal:", "oauth:", "app:", "probe:")
 QUALITIES = ("measured", "partial", "unmeasured", "inconsistent")
 SPEND_KINDS = ("charge", "late_settlement", "correction", "refund")
-SOURCES = ("proxy", "litellm", "api", "table", "claude-code")
+SOURCES = ("proxy", "litellm", "api", "my-app", "my-gateway", "table", "claude-code")
 BUCKETS = ("input", "cache_read", "cache_write", "output")
 
 Request = namedtuple("Request", "org account key request_id time members may_be_joined")
-Entry = namedtuple("Entry", "org kind account execution spend balance occurred booked")
+Entry = namedtuple("Entry", "org kind account execution spend balance occurred booked cost")
 
 
 def matches(dimensions, filters):
@@ -62,7 +63,26 @@ def calls_among(executions):
 def nearness(witness):
     qualities = [x.report.quality for x in witness if not x.rejected()]
     is_final = "partial" not in qualities and any(q != "unmeasured" for q in qualities)
-    return not is_final, SOURCES.index(witness[0].source)
+    has_amount, lacks_a_price = (
+        any(x.is_priced() for x in witness),
+        any(x.unpriced for x in witness),
+    )
+    return not has_amount, not is_final, lacks_a_price, SOURCES.index(witness[0].source)
+
+
+def hand_over(givers, heirs):
+    """A call's refunds fill the passes that count, and its decision goes to those with none."""
+    left = sum(x.refunded for x in givers) + sum(max(0, x.refunded - x.settled) for x in heirs)
+    for x in givers:
+        x.refunded = 0
+    for x in heirs:
+        kept = min(x.refunded, x.settled)
+        x.refunded = min(x.settled, kept + left)
+        left -= x.refunded - kept
+    heirs[0].refunded += left
+    for giver in (x for x in givers if x.decided):
+        for x in (x for x in heirs if not x.decided):
+            x.decide(None if giver.dismissed else giver.account())
 
 
 def request_quality(executions):
@@ -84,6 +104,7 @@ class Execution:
         self.owner = self.seat = self.upstream = self.billing = self.user_scope = ""
         self.approximate = self.has_bad_units = self.decided = self.released = False
         self.settled = self.refunded = self.worst_case = 0
+        self.exact_cost, self.markup, self.way, self.sale = 0, 1, "", None
         self.price = self.request = self.sample = None
         self.source, self.response, self.aside = event.get("source", "api"), "", ""
         self.labels = self.own_labels()
@@ -131,6 +152,26 @@ class Execution:
     def net(self):
         return max(0, self.settled - self.refunded) if self.in_totals() else 0
 
+    def cost(self):
+        return round(self.exact_cost) if self.in_totals() else 0
+
+    def state(self):
+        return self.account(), self.net(), self.cost()
+
+    def is_priced(self):
+        return self.way in ("reported", "rates")
+
+    def occurred(self):
+        return self.first.get("occurred_at") or self.time
+
+    def decide(self, account):
+        """None dismisses it, and an empty name is the org's."""
+        self.in_review, self.decided, self.dismissed = False, True, account is None
+        if account:
+            self.owner, self.billing, self.user_scope = account, "org_and_user", "normal"
+        elif account == "":
+            self.billing, self.user_scope = "org_only", "excluded"
+
     def hold(self):
         stands = self.source == "proxy" and self.in_totals() and not self.released
         return self.worst_case if stands else 0
@@ -169,6 +210,8 @@ class Model:
         self.executions = {}  # (org, event id) -> execution, in the order first stored
         self.controls = {}  # (org, event id) -> control event, in the order stored
         self.posted = {}  # (org, entry id) -> what an admin posted
+        self.markups = {}  # (org, id) -> markup
+        self.wills = []  # undone executions that have a refund or a decision to hand on
         self.naming = set()  # the issued keys whose calls name the account to bill
         self.prices, self.opened, self.ledger, self.booked_ms = Prices(), [], [], 0
 
@@ -196,29 +239,37 @@ class Model:
 
     def undo(self, import_id, now_ms):
         """Return the change in spend."""
-        booked = len(self.ledger)
         freed = [i for i in self.events if self.holders[i] == {import_id}]
         for holders in self.holders.values():
             holders.discard(import_id)
+        return self._free(freed, now_ms)
+
+    def take_back(self, org, event_id, now_ms):
+        """As `--replace` does, whichever imports hold it."""
+        own = [i for i in self.events if i[:2] == (org, event_id)]
+        return self._free([i for i in own if None not in self.holders[i]], now_ms)
+
+    def _free(self, freed, now_ms):
+        booked = len(self.ledger)
         for name in dict.fromkeys(identity[:2] for identity in freed):
             x, own = self.executions[name], [i for i in self.events if i[:2] == name]
             left = [self.events[identity] for identity in own if identity not in freed]
             fullest = max(left, key=lambda event: event.get("revision") or 0, default=None)
-            before = (x.account(), x.net())
+            before = x.state()
             if own[0] not in freed:
                 if (fullest.get("revision") or 0) != x.revision:
                     self._take(x, fullest)
                     self._book_call(x, before, "correction", now_ms)
                 continue
             x.aside, self.executions[object()] = "undone", self.executions.pop(name)
+            self.wills += [x] * bool(x.refunded or x.decided)
             self._book_call(x, before, "correction", now_ms)
             if left:
                 new = self.executions[name] = Execution(left[0], self.team_at)
-                new.refunded = x.refunded
                 self._judge(new)
                 self._take(new, left[0])
                 self._take(new, fullest)
-                self._book_call(new, (new.account(), 0), "charge", now_ms)
+                self._book_call(new, (new.account(), 0, 0), "charge", now_ms)
         for identity in freed:
             del self.copies[identity], self.events[identity], self.conflicting[identity]
         return sum(entry.spend for entry in self.ledger[booked:])
@@ -262,6 +313,9 @@ class Model:
     def add_prices(self, prices):
         self.prices.own.extend(dict(price) for price in prices)
 
+    def set_markup(self, org, markup_id, markup):
+        self.markups[org, markup_id] = markup
+
     def issue(self, org, key, account, now_ms, names_accounts):
         self._add_control(org, key, "virtual_key_issued", account, now_ms)
         if names_accounts:
@@ -280,28 +334,32 @@ class Model:
             if x.key == key and not x.decided and self._in_force(org, key, x.time) is standing:
                 owner = self._in_force(org, key, x.time, but=standing).get("account_id")
                 if (org, key) not in self.naming or x.account() == owner:
-                    before = (x.account(), x.net())
+                    before = x.state()
                     x.owner, x.in_review = account, False
                     x.billing, x.user_scope = "org_and_user", "normal"
-                    self._book(x, before, "correction", now_ms)
+                    self._book_call(x, before, "correction", now_ms)
 
     def release(self, org, event_id):
         self.executions[org, event_id].released = True
 
     def set_back(self, now_ms):
         """Return the spend that moves."""
-        ahead = Counter()
+        ahead, costs = Counter(), Counter()
         for e in self.ledger:
             if e.booked > now_ms:
                 ahead[e.org, e.account, e.execution, e.booked] += e.balance
+                costs[e.org, e.account, e.execution, e.booked] += e.cost
         for (org, account, x, then), balance in ahead.items():
-            for at, change in ((then, -balance), (now_ms, balance)) if balance else ():
+            cost = costs[org, account, x, then]
+            for at, sign in ((then, -1), (now_ms, 1)) if balance or cost else ():
+                change = sign * balance
                 if x:
+                    times = x.request.time, at
                     entry = Entry(
-                        org, "correction", account, x, -change, change, x.request.time, at
+                        org, "correction", account, x, -change, change, *times, sign * cost
                     )
                 else:
-                    entry = Entry(org, "adjustment", account, None, 0, change, at, at)
+                    entry = Entry(org, "adjustment", account, None, 0, change, at, at, 0)
                 self.ledger.append(entry)
         self.booked_ms = now_ms
         return -sum(balance for (_, _, x, _), balance in ahead.items() if x)
@@ -316,36 +374,29 @@ class Model:
             x = self.executions.get((org, event_id))
             if x is None:
                 return "unknown"
+            x = max(self._call_of(x), key=Execution.net) if x.aside else x
             if amount > x.net():
                 return "conflict"
             x.refunded += amount
-            self._spend(x, "refund", x.account(), -amount, now_ms)
+            self._spend(x, "refund", x.account(), -amount, 0, now_ms)
         else:
             at = self._booking_time(now_ms)
-            self.ledger.append(Entry(org, kind, account, None, 0, amount, at, at))
+            self.ledger.append(Entry(org, kind, account, None, 0, amount, at, at, 0))
         self.posted[org, entry["entry_id"]] = content
         return "booked"
 
     def resolve(self, org, event_id, now_ms, to="account", account=None):
-        x = self.executions[org, event_id]
-        assert x.open_review()
-        before = (x.account(), x.net())
-        x.in_review, x.decided = False, True
-        if to == "account":
-            x.owner, x.billing, x.user_scope = account, "org_and_user", "normal"
-        elif to == "org":
-            x.billing, x.user_scope = "org_only", "excluded"
-        else:
-            assert to == "dismissed"
-            x.dismissed = True
-        self._book(x, before, "correction", now_ms)
+        for x in self._call_of(self.executions[org, event_id]):
+            before = x.state()
+            x.decide({"account": account, "org": "", "dismissed": None}[to])
+            self._book_call(x, before, "correction", now_ms)
 
     def rejudge(self, org, key, now_ms):
         for x in self._executions(org):
             if x.key == key and x.open_review():
-                before = (x.account(), x.net())
+                before = x.state()
                 self._judge(x)
-                self._book(x, before, "correction", now_ms)
+                self._book_call(x, before, "correction", now_ms)
 
     def settle(self, org, start_ms, end_ms, now_ms):
         return self._price_again(org, start_ms, end_ms, now_ms, only_unpriced=True)
@@ -382,10 +433,12 @@ class Model:
         requests = [xs for xs in everything if matches(deciding(xs).dimensions(), own)]
         deciders = [(deciding(xs), weight(xs)) for xs in requests]
         pending = sum(n for x, n in deciders if x.pending())
+        money = self._money(org, start_ms, end_ms, own, "occurred")
+        del money["cost_micros"], money["margin_micros"]
         return {
             "pending": pending,
             **self._outcomes(requests),
-            **self._money(org, start_ms, end_ms, own, "occurred"),
+            **money,
         }
 
     def requests(self, org, start_ms, end_ms, filters):
@@ -415,7 +468,9 @@ class Model:
         rows = []
         for e in self._entries(org, start_ms, end_ms, filters, basis):
             event_id = e.execution.event_id if e.execution else None
-            rows.append((e.kind, e.account, event_id, e.spend, e.balance, e.occurred, e.booked))
+            rows.append(
+                (e.kind, e.account, event_id, e.spend, e.balance, e.occurred, e.booked, e.cost)
+            )
         return rows
 
     def balances(self, org):
@@ -474,9 +529,9 @@ class Model:
         if x is None:
             x = self.executions[event["org_id"], event["event_id"]] = Execution(event, self.team_at)
             self._judge(x)
-            before, kind = (x.account(), 0), "charge"
+            before, kind = (x.account(), 0, 0), "charge"
         elif revision > x.revision:
-            before, kind = (x.account(), x.net()), "correction" if x.aside else "late_settlement"
+            before, kind = x.state(), "correction" if x.aside else "late_settlement"
         else:
             return
         self._take(x, event)
@@ -485,8 +540,10 @@ class Model:
     def _book_call(self, x, before, kind, now_ms):
         """Follow up a change to one witness of a response, and what it means for the others."""
         others = [y for y in self._executions(x.org) if y.response == x.response != "" and y != x]
-        states = [(y, (y.account(), y.net())) for y in others]
+        self._follow_sale(x)
+        states = [(y, y.state()) for y in others]
         for y in (x, *others):
+            y.was_aside = y.aside
             y.aside, y.labels = y.aside.replace("duplicate", ""), y.own_labels()
         for call in calls_among([y for y in (x, *others) if not (y.aside or y.ignored())]):
             winner = min(call, key=nearness)
@@ -494,9 +551,28 @@ class Model:
                 loser.aside = "duplicate"
                 for y in winner:
                     y.labels = {name: own or loser.labels[name] for name, own in y.labels.items()}
+            if len(call) > 1:
+                hand_over([y for witness in call if witness != winner for y in witness], winner)
         self._book(x, before, kind, now_ms)
         for y, state in states:
             self._book(y, state, "correction", now_ms)
+        for y in (x, *(y for y, state in states if y.was_aside != y.aside)):
+            for will in [w for w in self.wills if w.org == y.org and y.aside != "undone"]:
+                is_witness = y.response == will.response != "" and y.source != will.source
+                is_witness = is_witness and abs(y.time - will.time) <= HOUR_MS and not y.aside
+                if will in self.wills and (is_witness or y.event_id == will.event_id):
+                    self.wills.remove(will)
+                    state = y.state()
+                    hand_over([will], [y])
+                    self._book_call(y, state, "correction", now_ms)
+
+    def _call_of(self, x):
+        """Every witness's executions if there are several, those that count first."""
+        own = [y for y in self._executions(x.org) if y.response == x.response != ""]
+        for call in calls_among([y for y in own if y.aside != "undone" and not y.ignored()]):
+            if len(call) > 1 and any(x in witness for witness in call):
+                return sorted((y for witness in call for y in witness), key=lambda y: y.aside)
+        return [x]
 
     def _take(self, x, event):
         report, x.response = report_of(event), x.response or text(event, "response_id")
@@ -507,9 +583,7 @@ class Model:
         if report.quality != "unmeasured" and not x.had_usage:
             x.had_usage = True
             x.model, x.tier = text(event, "model"), text(event, "service_tier")
-        if self._needs_price(x) and x.price is None:
-            x.price = self._find_price(x)
-        self._value(x)
+        self._value(x, x.price or self._find_price(x))
 
     def _add_control(self, org, key, change, account, since_ms):
         control = {"org_id": org, "virtual_key_id": key, "change_type": change}
@@ -587,53 +661,84 @@ class Model:
         asked, provider = text(x.first, "requested_model"), text(x.first, "provider_code")
         return self.prices.find(x.model, asked, provider, x.tier, x.time)
 
-    def _value(self, x):
+    def _value(self, x, price, anew=False):
         has_usage = any(x.report[:4]) or x.report.searches or x.report.units
         only_foreign, x.approximate = x.report.amount is not None and not has_usage, False
-        x.unpriced = self._needs_price(x) and (x.price is None or only_foreign)
+        x.unpriced = self._needs_price(x) and (price is None or only_foreign)
         if x.rejected() or x.quality() == "unmeasured" or x.unpriced:
-            x.settled = 0
+            x.exact_cost, way = 0, "unpriced" if x.unpriced else ""
         elif self._reports_amount(x):
-            x.settled = round(x.report.amount * 1_000_000)
+            x.exact_cost, way = Fraction(x.report.amount) * 1_000_000, "reported"
         else:
-            x.settled, in_doubt = cost(x.report, x.price)
+            (x.exact_cost, in_doubt), x.price, way = cost(x.report, price), price, "rates"
             x.approximate = in_doubt or x.has_bad_units or x.report.amount is not None
         if x.report.quality == "inconsistent" and not (x.rejected() or x.unpriced):
             x.approximate = True
+        anew, x.way, x.sale = anew or way != x.way, way, (x.account(), x.labels["tag.customer"])
+        self._mark_up(x, anew)
+
+    def _mark_up(self, x, anew):
+        if anew:
+            is_listed = x.way == "rates" and x.price.get("is_listed")
+            x.markup = self._named_markup(x, x.sale) or (self.prices.markup if is_listed else 1)
+        x.settled = round(x.exact_cost * Fraction(x.markup))  # half to even
+
+    def _named_markup(self, x, sale):
+        model = x.model or text(x.first, "requested_model")
+        own = {"account": {sale[0]}, "tag.customer": {sale[1]}, "model": {model, undated(model)}}
+        own["team"] = {self.team_at(x.org, sale[0], x.occurred())}
+        own["provider"] = {text(x.first, "provider_code")}
+        fitting = [
+            markup
+            for (org, _), markup in sorted(self.markups.items())
+            if org == x.org
+            and markup["effective_from"] <= x.occurred()
+            and all(own[name] & set(values) for name, values in markup["where"].items())
+        ]
+        best = max(fitting, key=lambda m: (len(m["where"]), m["effective_from"]), default={})
+        return best.get("multiplier")
+
+    def _follow_sale(self, x):
+        """Another payer or tag can mean another markup."""
+        was, x.sale = x.sale, (x.account(), x.labels["tag.customer"])
+        self._mark_up(x, self._named_markup(x, was) != self._named_markup(x, x.sale))
 
     def _price_again(self, org, start_ms, end_ms, now_ms, only_unpriced):
-        change = 0
-        for _, xs in self._requests(org, start_ms, end_ms):
-            for x in xs:
-                price = self._find_price(x)
-                if price and self._needs_price(x) and (x.unpriced or not only_unpriced):
-                    kind, net = "late_settlement" if x.unpriced else "correction", x.net()
-                    x.price = price
-                    self._value(x)
-                    self._book(x, (x.account(), net), kind, now_ms)
-                    change += x.net() - net
-        return change
+        booked, ways = len(self.ledger), ["unpriced"] + ["reported", "rates"] * (not only_unpriced)
+        found = [
+            (x.request.time if x.in_totals() else x.occurred(), x)
+            for x in self._executions(org)
+            if x.way in ways and x.aside != "undone" and not x.ignored()
+        ]
+        found = [x for at, x in sorted(found, key=lambda pair: pair[0]) if start_ms <= at < end_ms]
+        for x in dict.fromkeys(y for z in found for y in self._call_of(z) if y.way in ways):
+            kind = "late_settlement" if x.unpriced and not x.aside else "correction"
+            before = x.state()
+            self._value(x, self._find_price(x) or x.price, anew=True)
+            self._book_call(x, before, kind, now_ms)
+        return sum(entry.spend for entry in self.ledger[booked:])
 
     def _book(self, x, before, kind_of_rise, now_ms):
         """Follow up any change to an execution: its request, its sample and its entries."""
+        self._follow_sale(x)
         if x.in_totals():
             if x.request is None:
                 self._join(x)
             generated = x.report.outcome == "success" and x.first.get("generate") is not False
             if x.sample is None and generated and x.report.calls == 1 and min(x.timings) > 0:
                 x.sample = {**x.dimensions(), "timings": x.timings}
-        account, net = before
-        if account == x.account():
-            kind = kind_of_rise if x.net() > net else "correction"
-            self._spend(x, kind, account, x.net() - net, now_ms)
+        account, net, cost = before
+        if account == x.account() or kind_of_rise == "charge":
+            kind = kind_of_rise if x.net() > net or kind_of_rise == "charge" else "correction"
+            self._spend(x, kind, x.account(), x.net() - net, x.cost() - cost, now_ms)
         else:
-            self._spend(x, "correction", account, -net, now_ms)
-            self._spend(x, "correction", x.account(), x.net(), now_ms)
+            self._spend(x, "correction", account, -net, -cost, now_ms)
+            self._spend(x, "correction", x.account(), x.net(), x.cost(), now_ms)
 
-    def _spend(self, x, kind, account, micros, now_ms):
-        if micros:
-            at = self._booking_time(now_ms)
-            self.ledger.append(Entry(x.org, kind, account, x, micros, -micros, x.request.time, at))
+    def _spend(self, x, kind, account, micros, cost, now_ms):
+        if micros or cost:
+            times = x.request.time, self._booking_time(now_ms)
+            self.ledger.append(Entry(x.org, kind, account, x, micros, -micros, *times, cost))
 
     def _booking_time(self, now_ms):
         self.booked_ms = max(now_ms, self.booked_ms)
@@ -662,7 +767,13 @@ class Model:
     def _money(self, org, start_ms, end_ms, filters, basis):
         entries = list(self._entries(org, start_ms, end_ms, filters, basis))
         parts = {f"{k}_micros": sum(e.spend for e in entries if e.kind == k) for k in SPEND_KINDS}
-        return {"amount_micros": sum(parts.values()), **parts}
+        amount, cost = sum(parts.values()), sum(e.cost for e in entries)
+        return {
+            "amount_micros": amount,
+            "cost_micros": cost,
+            "margin_micros": amount - cost,
+            **parts,
+        }
 
     @staticmethod
     def _outcomes(requests):

@@ -82,7 +82,8 @@ class Prices:
         return lowest | {
             "long_context": bands,
             "web_search": "10",
-            "multiplier": Fraction(self.markup) * Fraction(self.factors.get(maker, "1")),
+            "multiplier": Fraction(self.factors.get(maker, "1")),
+            "is_listed": True,
             # AWS charges more for Sonnet, so it matters whose unknown name a call gives.
             "is_in_doubt": tier not in tiers
             or (maker == "anthropic" and provider not in ("", *PROVIDERS)),
@@ -90,7 +91,7 @@ class Prices:
 
 
 def cost(report, price):
-    """Micros, and whether they are in doubt. A rate per million tokens is micros per token."""
+    """Exact micros, and whether they are in doubt. A rate per million is micros per token."""
     prompt = report.input + report.cache_read + report.cache_write
     bands = [b for b in price.get("long_context") or [] if prompt > b["above_input_tokens"]]
     band_unknown, bands = (bool(bands), []) if report.calls > 1 else (False, bands)
@@ -116,5 +117,5 @@ def cost(report, price):
         + audio * by_unit.get(AUDIO, 0)
         + sum(quantity * (by_unit.get(name) or 0) * 10**6 for name, quantity in others.items())
     )
-    rounded = round(micros * Fraction(price.get("multiplier") or "1"))  # half to even
-    return rounded, in_doubt or band_unknown or price.get("is_in_doubt", False)
+    exact = micros * Fraction(price.get("multiplier") or "1")
+    return exact, in_doubt or band_unknown or price.get("is_in_doubt", False)

@@ -51,6 +51,10 @@ def _print_execution(explained: "ExplainedExecution") -> None:
             "unpriced": "It has no price.",
         }
         print(ways.get(explained.priced_by, "It has no usage to price."))
+    if explained.cost_micros != explained.settled_micros:
+        times = f"A markup of {explained.markup}" if explained.markup else "The imported file"
+        cost, settled = amount(explained.cost_micros), amount(explained.settled_micros)
+        print(f"That is a cost of {cost}. {times} makes the amount {settled}.")
     if item.approximate:
         print(printable(f"The amount is approximate: {item.approximate_reason}."))
     if explained.excluded_as:

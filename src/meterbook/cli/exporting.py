@@ -19,7 +19,9 @@ from meterbook.cli.options import (
 )
 from meterbook.core.errors import BadInput
 
-Output = Annotated[Path | None, text("FILE", "Default: standard output.", "--output", "-o")]
+Output = Annotated[
+    str | None, text("FILE", "Or s3://BUCKET/FILE. Default: standard output.", "--output", "-o")
+]
 
 
 @routed()
@@ -41,6 +43,9 @@ def export(
         typer.Option(help="For requests or executions."),
     ] = None,
     id_: Annotated[str | None, text("ID", "Only the request that has this id.", "--id")] = None,
+    after: Annotated[
+        int | None, text("SEQ", "The ledger since 0, or since the SEQ that the last run printed.")
+    ] = None,
     format_: Annotated[
         Literal["csv", "jsonl", "parquet"] | None,
         typer.Option("--format", help="Default: the output's ending, or csv."),
@@ -51,7 +56,7 @@ def export(
     from meterbook.reports.exports.formats import MEDIA_TYPES
     from meterbook.server.api.file_routes import EXPORTS
 
-    ending = output.suffix[1:].lower() if output else ""
+    ending = Path(output).suffix[1:].lower() if output else ""
     if ending and ending not in MEDIA_TYPES and not format_:
         raise BadInput(f"--output: end it in .{' or .'.join(MEDIA_TYPES)}, or give --format")
     if (format_ or ending) == "parquet" and output is None and sys.stdout.isatty():
@@ -66,10 +71,30 @@ def export(
         basis=basis,
         id=id_,
         only=only,
+        after=after,
         format=format_ or ending or None,
     )
-    with _opened(output) as written:
+    path = Path(output) if output else None
+    with _uploaded(output) if output and output.startswith("s3://") else _opened(path) as written:
         written.writelines(file.chunks)
+    if file.next_seq:
+        print(file.next_seq, file=sys.stdout if output else sys.stderr)
+
+
+@contextmanager
+def _uploaded(url: str) -> Iterator[BinaryIO]:
+    from tempfile import TemporaryDirectory
+
+    from meterbook.storage.places import Bucket
+
+    prefix, _, name = url.rpartition("/")
+    if not name or prefix == "s3:/":
+        raise BadInput("--output: write it like s3://BUCKET/FILE")
+    with TemporaryDirectory(prefix="meterbook-export-") as folder:
+        bucket, path = Bucket(prefix), Path(folder) / "export"
+        with path.open("wb") as written:
+            yield written
+        bucket.upload(path, name)
 
 
 @contextmanager

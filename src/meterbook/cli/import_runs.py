@@ -20,7 +20,7 @@ from meterbook.core.times import now_ms
 from meterbook.ingest.sources.coding_tools.tools import Place, unread_tools, usual_places
 from meterbook.ingest.sources.fields import derived_id
 from meterbook.ingest.sources.records import Progress
-from meterbook.ops.importing.destinations import Books, Destination, Server
+from meterbook.ops.importing.destinations import Books, Destination, Remote, Server
 from meterbook.ops.importing.following import FOLDER
 from meterbook.ops.importing.job import Job
 from meterbook.ops.importing.storing import Imported
@@ -81,6 +81,15 @@ def open_destination(
     with db.read() as tx:
         calendar = read_installation(tx).calendar
     return None if is_dry else Books(db, now_ms), calendar
+
+
+def open_previewed(
+    stack: ExitStack, settings: Settings, url: str | None, token: str | None
+) -> Books | Remote | None:
+    if url:
+        return Remote(url, token or "")
+    has_books = settings.database or settings.sqlite_path.exists()
+    return Books(stack.enter_context(open_books(settings)), now_ms) if has_books else None
 
 
 class Run:

@@ -55,7 +55,7 @@ def import_(
     decimal_mark: DecimalMark = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check it; store nothing.")] = False,
     replace: Annotated[
-        bool, typer.Option("--replace", help="First undo the earlier import of these rows.")
+        bool, typer.Option("--replace", help="First take back these rows from earlier imports.")
     ] = False,
     anyway: Annotated[
         bool, typer.Option("--anyway", help="Book sums although another source has their days.")
@@ -112,6 +112,8 @@ def import_(
             raise BadInput("--until: must be later than --since")
         options = TableOptions(fields, calendar.zone, date_order, decimal_mark)
         run = import_runs.Run(Job(destination, options, within, note, replace, anyway), calendar)
+        if replace and dry_run:
+            run.job.previewed = import_runs.open_previewed(stack, settings, to, token)
         if path and not is_logs:
             run.load_file(format_ or "table", path)
         else:

@@ -26,6 +26,7 @@ from meterbook.cli import (
     keys,
     ledger,
     maintenance,
+    markups,
     prices,
     proxying,
     quotas,
@@ -64,6 +65,7 @@ app.command()(maintenance.restore)
 app.add_typer(imports.app, name="imports")
 app.add_typer(bills.app, name="bills")
 app.add_typer(prices.app, name="prices")
+app.add_typer(markups.app, name="markups")
 app.add_typer(ledger.app, name="ledger")
 app.add_typer(directory.app, name="directory")
 app.add_typer(keys.app, name="keys")

@@ -3,7 +3,10 @@
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from itertools import groupby
+from operator import sub
 from typing import Any
+
+from msgspec import UNSET
 
 from meterbook.cli.output import (
     amount,
@@ -133,7 +136,12 @@ def _money_columns(answer: Analysis, lines: Sequence[Sequence[Any]]) -> dict[str
     on_plans = [_sum(figures, "subscription_micros") for figures in lines]
     paid = [_sum(f, "amount_micros") - micros for f, micros in zip(lines, on_plans, strict=True)]
     columns = {}
-    if any(paid) or not any(on_plans):
+    if answer.totals.subscription_margin_micros is not UNSET:
+        margins = [_sum(f, "margin_micros") - _sum(f, "subscription_margin_micros") for f in lines]
+        columns[f"Amount ({answer.meta.currency})"] = list(map(amount, paid))
+        columns["Cost"] = list(map(amount, map(sub, paid, margins)))
+        columns["Margin"] = list(map(amount, margins))
+    elif any(paid) or not any(on_plans):
         columns[f"Cost ({answer.meta.currency})"] = list(map(amount, paid))
     if any(on_plans):
         columns[f"Plan ({answer.meta.currency})"] = list(map(amount, on_plans))

@@ -82,6 +82,14 @@ class Execution(Struct, gc=False):
         return 0 if self.exclusion else max(0, self.settled_micros - self.refunded_micros)
 
     @property
+    def is_decided(self) -> bool:
+        return self.review in ("resolved", "dismissed")
+
+    @property
+    def has_price(self) -> bool:
+        return self.priced_by not in ("", "unpriced")
+
+    @property
     def cost_micros(self) -> int:
         return 0 if self.exclusion else self.settled_micros - self.markup_micros
 

@@ -115,6 +115,13 @@ def posted_after(tx: Transaction, at_ms: int) -> list[Entry]:
     return sorted(map(_entry_in, tx.rows(wanted)))
 
 
+def entries_in_log(tx: Transaction, org_id: str, seqs: Range) -> list[tuple[int, Entry]]:
+    """In order, each with its place in the log. Both ends of `seqs` are included."""
+    wanted = _entries(book_rows).add_columns(_row.event_seq)
+    wanted = wanted.where(_row.event_seq.between(*seqs), is_of(unindexed(_row.org_no), [org_id]))
+    return sorted((row[-1], _entry_in(row)) for row in tx.rows(wanted))
+
+
 def entry_with_id(tx: Transaction, org_id: str, entry_id: str) -> Entry | None:
     """By the id that it was given, or by the one that is made of its number."""
     digits = entry_id.removeprefix(GENERATED_ID_PREFIX)

@@ -131,6 +131,7 @@ event_keys = _table(
 )
 
 # The raw events whose keys an undo has freed, so that the same events can be stored again.
+bequests = _table("bequests", ["fact_id"], *_of(INT, "fact_id", "heir_high", "heir_low"))
 undone_events = _table("undone_events", ["ods_id"], *_of(INT, "ods_id"))
 
 imports = _table(

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import and_, cast, func, select, text, tuple_
+from sqlalchemy import ColumnElement, and_, cast, func, select, text, tuple_
 
 from meterbook.core.execution import Execution
 from meterbook.storage.execution_rows import (
@@ -29,6 +29,7 @@ Order = Literal["time", "amount", "latency"]
 
 _row = book_rows.c
 _ENDS = (func.min, func.max)
+_OCCURRED = _row.request_ms + _row.occurred_offset_ms
 _COUNTS = and_(IS_CURRENT, _row.exclusion == "")
 
 
@@ -99,18 +100,34 @@ def priced_in(
     filters: Filters,
     limit: int,
 ) -> list[Position]:
-    """The executions in the totals whose `priced_by` is one of `ways`, oldest first."""
-    order = [_row[name] for name in Position._fields]
-    found = (
-        select(*order)
-        .select_from(EXECUTIONS)
-        .where(is_of(_row.org_no, [org_id]), _row.request_ms < end_ms)
-        .where(tuple_(*order) > tuple(after), _COUNTS, *matching(filters))
-        .where(unplanned(attribute_sets.c.priced_by.in_(ways)))
-        .order_by(*order)
-        .limit(limit)
-    )
-    return [Position(*row) for row in tx.rows(found)]
+    """The executions whose `priced_by` is one of `ways`, oldest first, that count or may yet."""
+    wanted = (*matching(filters), unplanned(attribute_sets.c.priced_by.in_(ways)))
+    return _positions(tx, org_id, after, end_ms, wanted, limit)
+
+
+def imported_in(tx: Transaction, org_id: str, start_ms: int, end_ms: int) -> list[int]:
+    """The `fact_id` of each execution that an import brought, and that stands."""
+    wanted = [unplanned(attribute_sets.c.import_id != "")]
+    return [each.fact_id for each in _positions(tx, org_id, Position(start_ms), end_ms, wanted)]
+
+
+def _positions(
+    tx: Transaction,
+    org_id: str,
+    after: Position,
+    end_ms: int,
+    wanted: Sequence[ColumnElement[bool]],
+    limit: int | None = None,
+) -> list[Position]:
+    """One that has never counted is in no request, so it goes by its own time."""
+    found: list[Position] = []
+    aside = and_(NOTABLE, _row.exclusion.in_(["held", "dismissed", "duplicate"]))
+    for standing, at_ms in ((_COUNTS, _row.request_ms), (aside, _OCCURRED)):
+        order = (at_ms, _row.request_no, _row.fact_id)
+        own = select(*order).select_from(EXECUTIONS).where(is_of(_row.org_no, [org_id]), standing)
+        own = own.where(at_ms < end_ms, tuple_(*order) > tuple(after), *wanted)
+        found += (Position(*row) for row in tx.rows(own.order_by(*order).limit(limit)))
+    return sorted(found)[:limit]
 
 
 def ids_matching(

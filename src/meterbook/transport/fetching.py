@@ -30,7 +30,7 @@ class Answer(NamedTuple):
 
 class Streamed(NamedTuple):
     status: int
-    media_type: str
+    headers: Mapping[str, str]
     moved_to: str | None
     chunks: Generator[bytes]
 
@@ -73,8 +73,7 @@ def stream(
             with nullcontext(direct) if direct else _way_to(address) as pool:
                 got = pool.request(method, url, body, headers=sent, timeout=seconds, **_AS_IT_COMES)
                 with closing(got):
-                    media_type = got.headers.get("content-type", "")
-                    yield got.status, media_type, got.get_redirect_location()
+                    yield got.status, got.headers, got.get_redirect_location()
                     while chunk := got.read(_CHUNK_BYTES, decode_content=False):
                         yield chunk
         except LocationValueError:
@@ -86,8 +85,8 @@ def stream(
         except ValueError:
             raise BadInput("the key or token cannot be sent in a header") from None
 
-    status, media_type, moved_to = next(chunks := parts())
-    return Streamed(status, media_type, moved_to or None, chunks)
+    status, received, moved_to = next(chunks := parts())
+    return Streamed(status, received, moved_to or None, chunks)
 
 
 def _way_to(address: Url) -> PoolManager:

@@ -8,7 +8,7 @@ from urllib3 import PoolManager, Timeout
 
 from meterbook.core import errors
 from meterbook.core.text import clean_message
-from meterbook.transport.fetching import stream
+from meterbook.transport.fetching import Streamed, stream
 
 Answer = TypeVar("Answer")
 
@@ -25,15 +25,16 @@ class Remote:
     def call(self, path: str, body: object, answer_type: type[Answer]) -> Answer:
         """A POST if there is a body, and otherwise a GET."""
         method, content = ("POST", msgspec.json.encode(body)) if body else ("GET", None)
-        return decoded(self.send(method, path, content), answer_type)
+        return decoded(self.send(method, path, content).chunks, answer_type)
 
-    def send(self, method: str, path: str, body: bytes | None) -> Iterator[bytes]:
+    def send(self, method: str, path: str, body: bytes | None) -> Streamed:
         """Raise what the server refuses, or return its answer as it comes."""
         direct = PoolManager()
         answer = stream(method, self.url + path, self._headers, body, _PATIENCE, direct)
         # Whatever else answers at that address, such as a sign-in page, must not pass for a file.
-        if answer.status == 204 or (answer.status == 200 and "html" not in answer.media_type):
-            return answer.chunks
+        is_page = "html" in answer.headers.get("content-type", "")
+        if answer.status == 204 or (answer.status == 200 and not is_page):
+            return answer
         try:
             cause = clean_message(str(msgspec.json.decode(b"".join(answer.chunks))["message"]))
         except (ValueError, KeyError, TypeError, msgspec.DecodeError):

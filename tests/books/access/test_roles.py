@@ -132,6 +132,7 @@ def test_an_admin_cannot_reach_another_org_by_any_route(books):
         "/v1/diagnostics/confirm-lost": {"source_id": "s", "seqs": [1]},
         "/v1/diagnostics/stream-switch": {"source_id": "s", "floor_seq": 1},
         "/v1/imports/describe": {"summary": {}},
+        "/v1/imports/replace": {"rows": [["e", 0, "", 0, 0, "", "", ""]]},
         "/v1/statement/close": {"month": "2026-01"},
         "/v1/keys": ANA,
         "/v1/accounts/offboard": ANA,

@@ -107,3 +107,34 @@ def test_a_revision_that_takes_the_firsts_place_meets_its_own_witnesses(
         books.post("/v1/imports/imp-0123456789ab/undo", commit=True)
 
     assert pick(books.totals(), "requests amount_micros") == (1, 10)
+
+
+def test_a_witness_with_no_price_waits_for_one_before_it_counts(books):
+    books.send(seen("litellm", 5, billable_amount="10"), seen("proxy", 5, model="new"))
+    assert pick(books.totals(), "amount_micros unpriced") == (10_000_000, 0)
+
+    books.price(model="new")
+    preview = books.post("/v1/ledger/settle")["spend_delta_micros"]
+    books.post("/v1/ledger/settle", commit=True)
+
+    assert (preview, books.amount(source="proxy")) == (50 - 10_000_000, 50)
+
+
+def test_repricing_one_model_reaches_the_calls_witnesses_under_other_names(books):
+    books.send(
+        seen("proxy", 10, import_id="imp-0123456789ab"), seen("otel", 10, model="m-2026-01-01")
+    )
+    books.price(output="1")
+
+    books.post("/v1/ledger/reprice", start="2026-03-01", end="2026-03-02", model="m", commit=True)
+    books.post("/v1/imports/imp-0123456789ab/undo", commit=True)
+
+    assert books.amount() == 10
+
+
+def test_a_refund_that_names_a_witness_set_aside_can_be_sent_again(books):
+    books.send(seen("proxy", 10), seen("otel", 10))
+
+    answers = [books.entry("r", "refund", 60, event_id="otel0").json() for _ in range(2)]
+
+    assert ([each["event_id"] for each in answers], books.amount()) == (["proxy0"] * 2, 40)

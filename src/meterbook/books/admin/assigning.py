@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Sequence
 from copy import copy
 from datetime import datetime
+from functools import partial
 from typing import Annotated
 
 import msgspec
@@ -12,8 +13,8 @@ from sqlalchemy import select
 
 from meterbook.books.admin.caps import handing_over
 from meterbook.books.admin.entries import Reason
-from meterbook.books.ledger.booking import book_changes
 from meterbook.books.owners.controls import load_controls
+from meterbook.books.projector.context import load_for
 from meterbook.books.projector.decide import exclusion_of
 from meterbook.core.execution import Execution
 from meterbook.core.ownership import (
@@ -34,7 +35,7 @@ from meterbook.storage import lookup
 from meterbook.storage.audit import record_change
 from meterbook.storage.database import Database
 from meterbook.storage.installation import note_new_policy, read_installation
-from meterbook.storage.log.head import begin_booking, lock_head
+from meterbook.storage.log.head import begin_booking, lock_head, read_head
 from meterbook.storage.schema import control_events
 from meterbook.storage.searching import ids_matching
 
@@ -92,14 +93,16 @@ def assign(db: Database, scope: Scope, request: Assignment, clock: Clock) -> Ass
     fact_ids, moved = found[: request.limit], dict[str, Moved]()
     for first in range(0, len(fact_ids), _PAGE_SIZE):
         with db.write(background=True) if request.commit else db.read() as tx:
-            head = begin_booking(tx, clock) if request.commit else None
-            if head:
+            head = begin_booking(tx, clock) if request.commit else read_head(tx)
+            if request.commit:
                 controls = load_controls(tx, [(org_id, key)])[org_id, key]
             page = lookup.by_id(tx, fact_ids[first : first + _PAGE_SIZE])
-            changes = [(old, new) for old in page if (new := _assigned(old, controls, from_ms))]
-            if head and changes:
-                book_changes(tx, head, changes, "review", request.reason)
-        for old, new in changes:
+            assigned = partial(_assigned, controls, from_ms)
+            loaded = load_for(tx, head, [], page := list(filter(assigned, page)))
+            loaded.change_each(page, assigned, "review", request.reason)
+            if request.commit and page:
+                loaded.calls.store(tx)
+        for old, new in ((old, loaded.calls.latest(old.fact_id)) for old in page):
             each = moved.setdefault(old.dimensions.account, Moved(old.dimensions.account))
             each.executions += not new.exclusion
             each.amount_micros += new.net_micros
@@ -177,7 +180,7 @@ def _with_assignment(
     return [*controls, new], from_ms
 
 
-def _assigned(old: Execution, controls: Sequence[Control], from_ms: int) -> Execution | None:
+def _assigned(controls: Sequence[Control], from_ms: int, old: Execution) -> Execution | None:
     """The execution as the assignment that begins at `from_ms` leaves it.
 
     An admin's decision on that one execution is not overruled, and neither is a later owner of the
@@ -186,7 +189,7 @@ def _assigned(old: Execution, controls: Sequence[Control], from_ms: int) -> Exec
     control = in_force(controls, "", old.event_time)
     if not control or (control.change_type, control.effective_from) != (ASSIGNED, from_ms):
         return None
-    if old.review in ("resolved", "dismissed"):
+    if old.is_decided:
         return None
     if (old.dimensions.account, old.verdict.anomaly_type) == (control.claim.account_id, "valid"):
         return None

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from meterbook.books.ledger.booking import load_change_set
+from meterbook.books.projector.calls import whole_calls
 from meterbook.core.errors import BadInput, Conflict
 from meterbook.core.money import AMOUNT_MICROS_MAX
 from meterbook.core.scope import Scope
@@ -58,7 +59,7 @@ def post_entry(db: Database, scope: Scope, request: EntryRequest, clock: Clock) 
             reason=request.reason,
         )
         book = _refund if request.kind == "refund" else _change_balance
-        return entry_item(book(tx, head, org_id, request), request.event_id)
+        return _item(tx, book(tx, head, org_id, request))
 
 
 def _check(request: EntryRequest) -> None:
@@ -82,12 +83,19 @@ def _check(request: EntryRequest) -> None:
 def _already_booked(tx: Transaction, org_id: str, request: EntryRequest) -> EntryItem | None:
     if (entry := entry_with_id(tx, org_id, request.entry_id)) is None:
         return None
-    item = entry_item(entry, lookup.event_ids_of(tx, [entry.fact_id]).get(entry.fact_id))
-    booked = (item.kind, item.balance_delta_micros, item.event_id, item.reason)
-    asked = (request.kind, request.amount_micros, request.event_id, request.reason or "")
-    if booked != asked or request.account_id not in (None, item.account_id):
+    item, calls = _item(tx, entry), whole_calls(tx, lookup.by_id(tx, [entry.fact_id]))
+    booked = (item.kind, item.balance_delta_micros, item.reason)
+    if (
+        booked != (request.kind, request.amount_micros, request.reason or "")
+        or request.event_id not in (item.event_id, *(e.event_id for call in calls for e in call))
+        or request.account_id not in (None, item.account_id)
+    ):
         raise Conflict("entry_id: is already used for an entry with other content")
     return item
+
+
+def _item(tx: Transaction, entry: Entry) -> EntryItem:
+    return entry_item(entry, lookup.event_ids_of(tx, [entry.fact_id]).get(entry.fact_id))
 
 
 def _change_balance(tx: Transaction, head: Head, org_id: str, request: EntryRequest) -> Entry:
@@ -111,6 +119,8 @@ def _change_balance(tx: Transaction, head: Head, org_id: str, request: EntryRequ
 
 def _refund(tx: Transaction, head: Head, org_id: str, request: EntryRequest) -> Entry:
     old = lookup.one_by_event(tx, org_id, request.event_id or "")
+    if old.set_aside:  # the refund is for the call, so it is booked on the witness that counts
+        old = max(whole_calls(tx, [old])[0], key=lambda e: e.net_micros)
     if request.account_id not in (None, old.dimensions.account):
         raise Conflict("account_id: the execution is billed to another account")
     if request.amount_micros > old.net_micros:

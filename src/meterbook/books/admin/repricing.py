@@ -9,9 +9,10 @@ from msgspec.structs import replace
 from sqlalchemy import func, select
 
 from meterbook.books.admin.entries import Reason
-from meterbook.books.ledger.booking import book_changes
-from meterbook.books.prices.price_book import PriceBook, terms_of
+from meterbook.books.prices.price_book import terms_of
 from meterbook.books.projector.amounts import may_report_amount, repriced
+from meterbook.books.projector.calls import whole_calls
+from meterbook.books.projector.context import Loaded, load_for
 from meterbook.core.calendar import Calendar
 from meterbook.core.digests import digest64
 from meterbook.core.errors import BadInput, Conflict
@@ -27,7 +28,7 @@ from meterbook.storage import lookup, schema
 from meterbook.storage.audit import record_change
 from meterbook.storage.database import Database
 from meterbook.storage.installation import read_installation
-from meterbook.storage.log.head import begin_booking
+from meterbook.storage.log.head import begin_booking, read_head
 from meterbook.storage.searching import Position, priced_in
 from meterbook.storage.transaction import Transaction
 
@@ -105,19 +106,20 @@ def _run(
         found = priced_in(tx, org_id, after, end_ms, priced_by, filters, request.limit + 1)
     keys = found[: request.limit]
 
-    models: dict[str, ModelChange] = {}
+    models, done = dict[str, ModelChange](), set[int]()
     for first in range(0, len(keys), _PAGE_SIZE):
         fact_ids = [key.fact_id for key in keys[first : first + _PAGE_SIZE]]
         with db.write(background=True) if request.commit else db.read() as tx:
-            head = begin_booking(tx, clock) if request.commit else None
+            head = begin_booking(tx, clock) if request.commit else read_head(tx)
             if request.prices_version not in (None, _prices_version(tx)):
                 raise Conflict("prices_version: a price has changed since the preview")
-            stored = lookup.by_id(tx, fact_ids)
-            page = [e for e in stored if e.priced_by in priced_by and not e.exclusion]
-            prices, changes = _changes(tx, page, models, unsaved)
-            if head and changes:
-                prices.store_cards(tx)
-                book_changes(tx, head, changes, "pricing", request.reason)
+            calls = whole_calls(tx, lookup.by_id(tx, [n for n in fact_ids if n not in done]))
+            page = [e for call in calls for e in call if e.priced_by in priced_by]
+            done.update(e.fact_id for call in calls if len(call) > 1 for e in call)
+            loaded = load_for(tx, head, [], page, unsaved=unsaved)
+            changes = _reprice(tx, loaded, page, request.reason, models)
+            if request.commit and loaded.calls.change_set.changed:
+                loaded.calls.store(tx)
                 micros = sum(new.net_micros - old.net_micros for old, new in changes)
                 action = "ledger.reprice" if "rates" in priced_by else "ledger.settle"
                 record_change(
@@ -135,7 +137,9 @@ def _run(
 
 def _prices_version(tx: Transaction) -> str:
     books, last_no = read_installation(tx), tx.value(select(func.max(schema.prices.c.price_no)))
-    return f"{digest64((last_no, terms_of(books), books.catalogue_sha256)) % 2**64:016x}"
+    markups = tx.rows(select(schema.markups).order_by(*schema.markups.primary_key))
+    parts = (last_no, terms_of(books), books.catalogue_sha256, list(map(tuple, markups)))
+    return f"{digest64(parts) % 2**64:016x}"
 
 
 def _unsaved(scope: Scope, request: PricingRequest, calendar: Calendar) -> list[OwnPrice]:
@@ -149,32 +153,31 @@ def _unsaved(scope: Scope, request: PricingRequest, calendar: Calendar) -> list[
     return [OwnPrice(2**62, msgspec.json.encode(replace(price, effective_from=from_ms)).decode())]
 
 
-def _changes(
+def _reprice(
     tx: Transaction,
+    loaded: Loaded,
     page: Sequence[Execution],
+    reason: str | None,
     models: dict[str, ModelChange],
-    unsaved: list[OwnPrice],
-) -> tuple[PriceBook, list[tuple[Execution, Execution]]]:
-    named = {name for e in page for name in (e.dimensions.model, e.dimensions.alias)}
-    prices = PriceBook(tx, read_installation(tx), named, [e.card_id for e in page], unsaved)
+) -> list[tuple[Execution, Execution]]:
+    """Return the changes that show in the totals. A witness that is set aside may count later."""
+    prices, calls = loaded.prices, loaded.calls
     events = events_of(tx, [e for e in page if may_report_amount(e, prices)])
-    changes = []
-    for old in page:
-        try:
-            new = repriced(old, events.get(old.fact_id), prices)
-        except OverflowError as error:
-            raise Conflict(str(error)) from None
-        if new is None and old.priced_by != "unpriced":
-            continue
+    loaded.change_each(
+        page, lambda e: repriced(e, events.get(e.fact_id), prices), "pricing", reason
+    )
+    pairs = ((calls.before[fact_id], new) for fact_id, new in calls.change_set.changed.items())
+    changes = [(old, new) for old, new in pairs if not (old.exclusion and new.exclusion)]
+    for old, new in changes:
         model = models.setdefault(old.dimensions.model, ModelChange(old.dimensions.model))
-        if new is None:
-            model.without_price += 1
-        else:
-            changes.append((old, new))
-            model.executions += 1
-            model.before_micros += old.net_micros
-            model.after_micros += new.net_micros
-    return prices, changes
+        model.executions += not new.exclusion
+        model.before_micros += old.net_micros
+        model.after_micros += new.net_micros
+    for e in (calls.latest(e.fact_id) for e in page):
+        if e.priced_by == "unpriced" and not e.exclusion:
+            name = e.dimensions.model
+            models.setdefault(name, ModelChange(name)).without_price += 1
+    return changes
 
 
 def summarize(committed: bool, parts: list[ModelChange], cursor: str | None) -> PricingResult:

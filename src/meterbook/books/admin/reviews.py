@@ -2,18 +2,20 @@
 
 from copy import copy
 from datetime import datetime
+from functools import partial
 from typing import Literal
 
 import msgspec
 from msgspec import Struct
 
 from meterbook.books.admin.entries import Reason
-from meterbook.books.ledger.booking import book_changes
 from meterbook.books.owners.controls import load_controls
-from meterbook.books.projector.decide import billed_account, exclusion_of
+from meterbook.books.projector.calls import whole_calls
+from meterbook.books.projector.context import load_for
+from meterbook.books.projector.decide import billed_account, exclusion_of, take_decision
 from meterbook.core.dimensions import ORG_ACCOUNT
 from meterbook.core.errors import BadInput, Conflict
-from meterbook.core.execution import Execution
+from meterbook.core.execution import Execution, Review
 from meterbook.core.ownership import Claim, Control, judge
 from meterbook.core.paging import PAGE_SIZE_MAX, Page, Paging
 from meterbook.core.scope import Scope
@@ -76,7 +78,7 @@ def list_reviews(
 
 
 def resolve_review(db: Database, scope: Scope, decision: Resolution, clock: Clock) -> ReviewItem:
-    """Decide who pays.
+    """Decide who pays for the call, whichever of its witnesses counts.
 
     This also works on an abnormal charge, and on a review that was resolved before, so that a
     mistake can be mended.
@@ -89,12 +91,14 @@ def resolve_review(db: Database, scope: Scope, decision: Resolution, clock: Cloc
     with db.write() as tx:
         head = begin_booking(tx, clock)
         old = lookup.one_by_event(tx, org_id, decision.event_id)
-        if old.verdict.anomaly_type == "valid":
+        (call,) = whole_calls(tx, [old])
+        if all(e.verdict.anomaly_type == "valid" and not e.review for e in call):
             raise Conflict("event_id: the execution's owner was never in doubt")
-        new = _resolved(old, decision)
-        if decision.only_if_open and old.review != "open" and new != old:
+        if decision.only_if_open and old.review != "open" and _resolved(decision, old):
             raise Conflict("event_id: the review has already been decided")
-        book_changes(tx, head, [(old, new)], "review", decision.reason)
+        loaded = load_for(tx, head, [], call)
+        loaded.change_each(call, partial(_resolved, decision), "review", decision.reason)
+        loaded.calls.store(tx)
         record_change(
             tx,
             scope,
@@ -104,7 +108,7 @@ def resolve_review(db: Database, scope: Scope, decision: Resolution, clock: Cloc
             to=decision.to,
             account_id=decision.account_id,
         )
-    return _item(new)
+    return _item(loaded.calls.latest(old.fact_id))
 
 
 def rejudge_key(db: Database, scope: Scope, request: RejudgeRequest, clock: Clock) -> Rejudged:
@@ -119,28 +123,25 @@ def rejudge_key(db: Database, scope: Scope, request: RejudgeRequest, clock: Cloc
                 return result
             controls = load_controls(tx, [(org_id, key)]).get((org_id, key), [])
             trust_unknown = read_installation(tx).trusts_unknown_keys
-            changes = [(old, _judged_again(old, controls, trust_unknown)) for old in page]
-            book_changes(tx, head, changes, "review")
-            record_change(tx, scope, org_id, "ledger.rejudge", key, executions=len(changes))
-        for _, new in changes:
+            loaded = load_for(tx, head, [], page)
+            loaded.change_each(page, partial(_judged_again, controls, trust_unknown), "review")
+            loaded.calls.store(tx)
+            record_change(tx, scope, org_id, "ledger.rejudge", key, executions=len(page))
+        for new in (loaded.calls.latest(old.fact_id) for old in page):
             result.still_open += new.review == "open"
             result.closed += new.review != "open"
         after = page[-1].fact_id
 
 
-def _resolved(old: Execution, decision: Resolution) -> Execution:
-    new = copy(old)
-    new.review, new.claim_json = "dismissed", ""
-    if decision.to != "dismissed":
-        new.review = "resolved"
-        scopes = ("org_and_user", "normal") if decision.account_id else ("org_only", "excluded")
-        new.verdict = old.verdict._replace(billing_scope=scopes[0], user_usage_scope=scopes[1])
-        new.dimensions = old.dimensions._replace(account=decision.account_id or ORG_ACCOUNT)
-    new.exclusion = exclusion_of(new, old.exclusion == "non_generation")
-    return new
+def _resolved(decision: Resolution, old: Execution) -> Execution | None:
+    review: Review = "dismissed" if decision.to == "dismissed" else "resolved"
+    take_decision(new := copy(old), review, decision.account_id or ORG_ACCOUNT)
+    return None if new == old else new
 
 
-def _judged_again(old: Execution, controls: list[Control], trust_unknown: bool) -> Execution:
+def _judged_again(controls: list[Control], trust_unknown: bool, old: Execution) -> Execution | None:
+    if old.review != "open":
+        return None
     claim = msgspec.json.decode(old.claim_json, type=Claim)
     owner, verdict = judge(old.dimensions.key, claim, old.event_time, controls, trust_unknown)
     new = copy(old)

@@ -4,16 +4,15 @@ The keys of the import's events are freed, so the same rows can be imported agai
 executions. Nothing leaves the ledger or the log.
 """
 
-from collections.abc import Sequence
-from copy import copy
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Annotated, NamedTuple
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 from sqlalchemy import delete, select, update
 
 from meterbook.books.admin.entries import Reason
 from meterbook.books.projector.context import Loaded, load_for
-from meterbook.books.projector.decide import exclusion_of, revised
+from meterbook.books.projector.decide import revised
 from meterbook.core.errors import Conflict, NotFound
 from meterbook.core.events.decoding import decode_checked
 from meterbook.core.events.event import UsageEvent
@@ -102,10 +101,10 @@ def undo_import(
                 if request.commit:  # or a copy could be acknowledged just as its key is freed
                     tx.keep_writers_out([event_keys])
                 page = _load(tx, own_org, *after, min(left, _PAGE_SIZE))
-                loaded, holds = _decide(tx, head, page, reason, result)
+                loaded, holds = _decide(tx, head, page, {}, reason, result)
                 if request.commit:
-                    _store(tx, import_no, page, loaded)
-                    store_holds(tx, holds)
+                    _store(tx, page, loaded, holds)
+                    _let_go(tx, import_no, page.ods_ids)
             if not page.ods_ids:
                 break
             after, left = (import_no, page.ods_ids[-1]), left - len(page.ods_ids)
@@ -113,6 +112,21 @@ def undo_import(
             result.next_cursor = cursor_of(after)
             break
     return result
+
+
+def take_back(
+    tx: Transaction, head: Head, org_id: str, heirs: Mapping[str, str], commit: bool
+) -> Undone:
+    """Undo these events, whichever imports hold them. Each has the id of the one to replace it."""
+    result, page = Undone(commit), _load_events(tx, org_id, heirs, bool)
+    loaded, holds = _decide(tx, head, page, heirs, "replaced by a new import", result)
+    if commit:
+        holders = holders_of(tx, [key.ods_id for own in page.freed.values() for key in own])
+        _store(tx, page, loaded, holds)
+        for import_no in set[int]().union(*holders.values()):
+            if not tx.row(select(import_rows).where(import_rows.c.import_no == import_no).limit(1)):
+                _let_go(tx, import_no, [])
+    return structs.replace(result, kept=0)
 
 
 def _load(tx: Transaction, org_id: str, import_no: int, after_id: int, limit: int) -> _Page:
@@ -124,6 +138,18 @@ def _load(tx: Transaction, org_id: str, import_no: int, after_id: int, limit: in
     _keep_passes_together(ods_ids, firsts, is_full=len(ods_ids) == limit)
     later = _events(tx, [ods_id for ods_id in ods_ids if ods_id not in firsts])
     event_ids = {(firsts.get(n) or later[n]).event_id for n in ods_ids}
+    page = _load_events(tx, org_id, event_ids, lambda holders: holders == {import_no}, after_id)
+    return page._replace(ods_ids=ods_ids)
+
+
+def _load_events(
+    tx: Transaction,
+    org_id: str,
+    event_ids: Collection[str],
+    is_freed: Callable[[set[int]], bool],
+    after_id: int = 0,
+) -> _Page:
+    """`is_freed` is given the imports that hold a raw event."""
     keys = {
         event_id: sorted(own, key=lambda key: key.ods_id)
         for (_, event_id), own in keys_of(tx, [(org_id, name) for name in event_ids]).items()
@@ -131,7 +157,7 @@ def _load(tx: Transaction, org_id: str, import_no: int, after_id: int, limit: in
     key_ids = [key.ods_id for own in keys.values() for key in own]
     holders, unprojected = holders_of(tx, key_ids), unprojected_among(tx, key_ids)
     freed = {
-        event_id: [key for key in keys.get(event_id, ()) if holders.get(key.ods_id) == {import_no}]
+        event_id: [k for k in keys.get(event_id, ()) if is_freed(holders.get(k.ods_id, set()))]
         for event_id in event_ids
     }
     # An event with several revisions is dealt with once, on the page that has its first.
@@ -145,12 +171,8 @@ def _load(tx: Transaction, org_id: str, import_no: int, after_id: int, limit: in
     others: dict[str, list[tuple[int, UsageEvent]]] = {}
     for ods_id, event in sorted(_events(tx, staying).items()):
         others.setdefault(event.event_id, []).append((ods_id, event))
-    stored = [
-        *firsts.values(),
-        *lookup.by_event(tx, {(org_id, e.event_id) for e in later.values()}),
-    ]
-    executions = {e.event_id: e for e in stored if freed.get(e.event_id)}
-    return _Page(ods_ids, executions, freed, others, unprojected)
+    stored = lookup.by_event(tx, {(org_id, event_id) for event_id, own in freed.items() if own})
+    return _Page([], {e.event_id: e for e in stored}, freed, others, unprojected)
 
 
 def _keep_passes_together(ods_ids: list[int], firsts: dict[int, Execution], is_full: bool) -> None:
@@ -169,7 +191,7 @@ def _events(tx: Transaction, ods_ids: Sequence[int]) -> dict[int, UsageEvent]:
 
 
 def _decide(
-    tx: Transaction, head: Head, page: _Page, reason: str, result: Undone
+    tx: Transaction, head: Head, page: _Page, heirs: Mapping[str, str], reason: str, result: Undone
 ) -> tuple[Loaded, dict[int, int]]:
     """The changes, and what each of the proxy's executions that remain holds from now on."""
     events = [event for others in page.others.values() for _, event in others]
@@ -194,31 +216,22 @@ def _decide(
             if (fullest.revision or 0) != old.revision:
                 calls.change(old, revised(old, fullest, loaded.prices), "undo", reason)
             continue
-        calls.change(old, _undone(old), "undo", reason)
+        calls.undo(old, heirs.get(event_id, event_id), reason)
         if fullest:  # another import has revised it, and now gives it its owner and its labels too
             new = loaded.first_projection(*others[0])
-            new.refunded_micros = old.refunded_micros
             calls.change(None, revised(new, fullest, loaded.prices), "undo", reason)
     calls.finish()
-    changed = calls.change_set.changed.values()
-    result.restored += sum(not e.set_aside and calls.was_set_aside(e.fact_id) for e in changed)
+    aside = {n for n, e in calls.before.items() if e.set_aside == "duplicate"}
+    result.restored += sum(
+        n in aside and not e.set_aside for n, e in calls.change_set.changed.items()
+    )
     result.spend_delta_micros += sum(entry.spend_delta_micros for entry in calls.change_set.entries)
     return loaded, holds
 
 
-def _undone(old: Execution) -> Execution:
-    new = copy(old)
-    new.set_aside = "undone"
-    new.exclusion = exclusion_of(new, is_free_call=False)
-    return new
-
-
-def _store(tx: Transaction, import_no: int, page: _Page, loaded: Loaded) -> None:
-    if not page.ods_ids:
-        tx.execute(update(imports).where(imports.c.import_no == import_no).values(state="undone"))
-        return
-    loaded.prices.store_cards(tx)
-    loaded.calls.change_set.rows.store(tx)
+def _store(tx: Transaction, page: _Page, loaded: Loaded, holds: dict[int, int]) -> None:
+    loaded.calls.store(tx)
+    store_holds(tx, holds)
     keys = [key for own in page.freed.values() for key in own]
     freed = {key.ods_id for key in keys}
     free_keys(tx, keys)
@@ -227,5 +240,12 @@ def _store(tx: Transaction, import_no: int, page: _Page, loaded: Loaded) -> None
     discard(tx, freed & page.unprojected)
     remove_events(tx, freed & page.unprojected)
     tx.insert(undone_events, [(ods_id,) for ods_id in sorted(freed - page.unprojected)])
-    of_page = tx.one_of(import_rows.c.ods_id, freed.union(page.ods_ids))
-    tx.execute(delete(import_rows).where(import_rows.c.import_no == import_no, of_page))
+    tx.execute(delete(import_rows).where(tx.one_of(import_rows.c.ods_id, freed)))
+
+
+def _let_go(tx: Transaction, import_no: int, ods_ids: list[int]) -> None:
+    """The import holds these rows no more. With none, it has been undone whole."""
+    own = (import_rows.c.import_no == import_no, tx.one_of(import_rows.c.ods_id, ods_ids))
+    tx.execute(delete(import_rows).where(*own))
+    if not ods_ids:
+        tx.execute(update(imports).where(imports.c.import_no == import_no).values(state="undone"))

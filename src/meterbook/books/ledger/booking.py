@@ -1,6 +1,6 @@
 """Loads what a change set needs, in a fixed number of statements."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 from meterbook.books.ledger.change_set import ChangeSet, RequestName, request_name
 from meterbook.books.rate_cards import load_cards
@@ -10,7 +10,6 @@ from meterbook.core.times import HOUR_MS
 from meterbook.storage import id_runs, lookup
 from meterbook.storage.ledger import entries_by_fact
 from meterbook.storage.log.head import Head
-from meterbook.storage.row import Cause
 from meterbook.storage.transaction import Transaction
 
 # The request that a new execution may join, and its `occurred_at`.
@@ -48,18 +47,3 @@ def load_change_set(
         entries_by_fact(tx, [e.fact_id for e in changing]),
         cards,
     )
-
-
-def book_changes(
-    tx: Transaction,
-    head: Head,
-    changes: Sequence[tuple[Execution, Execution]],
-    cause: Cause,
-    reason: str | None = None,
-) -> None:
-    """Each change is a stored execution, and what it becomes."""
-    cards = load_cards(tx, {new.card_id for _, new in changes})
-    change_set = load_change_set(tx, head, [old for old, _ in changes], (), cards)
-    for old, new in changes:
-        change_set.change(old, new, cause, reason=reason or "")
-    change_set.rows.store(tx)

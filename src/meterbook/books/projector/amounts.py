@@ -9,13 +9,15 @@ import msgspec
 from meterbook.books.ledger.kinds import kinds_json_of
 from meterbook.books.prices.price_book import PriceBook
 from meterbook.core.doubts import SENDERS_DOUBT, doubt, joined
-from meterbook.core.events.event import UsageEvent
+from meterbook.core.events.event import UsageEvent, charged_elsewhere
 from meterbook.core.execution import Execution
-from meterbook.core.money import AMOUNT_MICROS_MAX, EXACT, from_micros
+from meterbook.core.money import AMOUNT_MICROS_MAX, EXACT, from_micros, to_micros
 from meterbook.core.prices.amounts import CallCost, amount_of, cost_of_call, markup_on
 from meterbook.core.prices.price_rules import Context
 from meterbook.core.prices.rates import Priced
 from meterbook.core.tags import tags_in
+
+_STATED = ("reported", "converted")
 
 
 def take_context(execution: Execution, event: UsageEvent) -> None:
@@ -43,7 +45,8 @@ def settle(
 
     rate = Decimal(e.exchange_rate) if e.exchange_rate else prices.exchange_rate
     cost = cost_of_call(event, e.usage, prices.currency, rate, find_rates, prices.registry)
-    doubts = [*cost.doubts, senders_doubt] if cost.rates else []
+    charged_micros = charged_elsewhere(event) if cost.priced_by in _STATED else None
+    doubts = [*cost.doubts, senders_doubt] if cost.rates or charged_micros is not None else []
     if e.usage.quality == "inconsistent" and cost.priced_by != "unpriced":
         doubts.append(doubt("inconsistent_usage"))
     if cost.priced_by == "converted":
@@ -53,6 +56,10 @@ def settle(
         e.markup = _markup_for(e, cost, prices)
     e.priced_by, e.doubt = cost.priced_by, joined(doubts) if any(doubts) else ""
     _take_amount(e, cost, prices)
+    if charged_micros is not None:
+        times = Decimal(e.exchange_rate if cost.priced_by == "converted" else 1)
+        e.settled_micros = to_micros(EXACT.multiply(from_micros(charged_micros), times))
+        e.markup, e.markup_micros = "", e.settled_micros - cost.micros
 
 
 def repriced(old: Execution, event: UsageEvent | None, prices: PriceBook) -> Execution | None:
@@ -78,8 +85,7 @@ def repriced(old: Execution, event: UsageEvent | None, prices: PriceBook) -> Exe
 def follow_owner(old: Execution, new: Execution, prices: PriceBook) -> None:
     """If `new` has another account or other tags, and so another markup, give it that amount."""
     is_moved = (old.dimensions.account, old.tags) != (new.dimensions.account, new.tags)
-    has_cost = new.priced_by not in ("", "unpriced")
-    if is_moved and has_cost and _named_markup(old, prices) != _named_markup(new, prices):
+    if is_moved and new.has_price and _named_markup(old, prices) != _named_markup(new, prices):
         _mark_up_again(new, prices)
 
 

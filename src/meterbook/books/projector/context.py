@@ -1,6 +1,6 @@
 """Loads all that deciding some events needs, in a fixed number of statements."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from meterbook.books.ledger.change_set import RequestName
@@ -8,11 +8,14 @@ from meterbook.books.owners.controls import load_controls
 from meterbook.books.prices.price_book import PriceBook
 from meterbook.books.projector.calls import Calls
 from meterbook.books.projector.decide import Labeller, first_projection
+from meterbook.core.errors import Conflict
 from meterbook.core.events.event import UsageEvent, source_of, times_of
 from meterbook.core.execution import Execution
+from meterbook.core.prices.finder import OwnPrice
 from meterbook.storage.installation import read_installation
 from meterbook.storage.log.head import Head
 from meterbook.storage.responses import Reply
+from meterbook.storage.row import Cause
 from meterbook.storage.transaction import Transaction
 
 
@@ -26,6 +29,22 @@ class Loaded(NamedTuple):
     def first_projection(self, ods_id: int, event: UsageEvent) -> Execution:
         return first_projection(ods_id, event, self.labeller, self.prices)
 
+    def change_each(
+        self,
+        stored: Iterable[Execution],
+        changed: Callable[[Execution], Execution | None],
+        cause: Cause,
+        reason: str | None = None,
+    ) -> None:
+        """For an admin. `changed` is given each as the changes before it have left it."""
+        try:
+            for fact_id in [e.fact_id for e in stored]:
+                if new := changed(old := self.calls.latest(fact_id)):
+                    self.calls.change(old, new, cause, reason or "")
+            self.calls.finish()
+        except OverflowError as error:
+            raise Conflict(str(error)) from None
+
 
 def load_for(
     tx: Transaction,
@@ -33,6 +52,7 @@ def load_for(
     new: Sequence[UsageEvent],
     earlier: Sequence[Execution],
     revisions: Sequence[UsageEvent] = (),
+    unsaved: Sequence[OwnPrice] = (),
     linked: Sequence[tuple[Execution, str]] = (),
 ) -> Loaded:
     """Any of the `new` events may make an execution. The `revisions` are of `earlier` ones.
@@ -45,7 +65,7 @@ def load_for(
     controls = load_controls(tx, {(e.org_id, e.virtual_key_id) for e in events if e.virtual_key_id})
     models = {name or "" for e in events for name in (e.model, e.requested_model)}
     models |= {name for e in earlier for name in (e.dimensions.model, e.dimensions.alias)}
-    prices = PriceBook(tx, installation, models, [e.card_id for e in earlier])
+    prices = PriceBook(tx, installation, models, [e.card_id for e in earlier], unsaved)
     arriving = [
         (
             RequestName(e.org_id, e.account_id or "", e.virtual_key_id or "", e.request_id),
@@ -56,7 +76,9 @@ def load_for(
     ]
     replies = [Reply(e.org_id, to, e.dimensions.source, e.event_time) for e, to in linked]
     replies += _replies_of(events, earlier)
-    calls = Calls(tx, head, earlier, arriving, replies, prices.cards)
+    calls = Calls(
+        tx, head, earlier, arriving, replies, ((e.org_id, e.event_id) for e in new), prices
+    )
     return Loaded(Labeller(controls, installation.trusts_unknown_keys), prices, calls)
 
 

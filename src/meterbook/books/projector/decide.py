@@ -13,7 +13,7 @@ from meterbook.core.dimensions import CANARY, ORG_ACCOUNT, Dimensions, dimension
 from meterbook.core.events.event import UsageEvent, times_of
 from meterbook.core.events.outcome import error_class_of, outcome_of
 from meterbook.core.events.usage import Usage, usage_of
-from meterbook.core.execution import Exclusion, Execution, Verdict
+from meterbook.core.execution import Exclusion, Execution, Review, Verdict
 from meterbook.core.ownership import Claim, Control, in_force, judge
 from meterbook.core.tags import as_text
 from meterbook.protocols.address import is_free_path
@@ -28,7 +28,7 @@ _OF_ONE_CALL = """event_id request_id revision event_time occurred_at ttft_ms la
     cache_read_input_tokens cache_creation_input_tokens cache_creation_1h_input_tokens
     web_search_requests billable_amount content_hash source_seq quota_headers units price_context
     unknown_usage_fields is_superseded request_count is_sum prompt_tokens_each response_id
-    session_id tags hold_micros import_id"""
+    session_id tags hold_micros import_id charged_micros"""
 _shared_fields = attrgetter(
     *(n for n in UsageEvent.__struct_fields__ if n not in _OF_ONE_CALL.split())
 )
@@ -109,6 +109,17 @@ def revised(old: Execution, event: UsageEvent, prices: PriceBook) -> Execution:
         new.dimensions = new.dimensions._replace(model=model, tier=tier)
     _take_report(new, event, usage, prices)
     return new
+
+
+def take_decision(execution: Execution, review: Review, account_id: str) -> None:
+    """An admin has dismissed it, or resolved it to an account, which may be the org's own."""
+    e = execution
+    e.review, e.claim_json = review, ""
+    if review == "resolved":
+        scopes = ("org_and_user", "normal") if account_id else ("org_only", "excluded")
+        e.verdict = e.verdict._replace(billing_scope=scopes[0], user_usage_scope=scopes[1])
+        e.dimensions = e.dimensions._replace(account=account_id)
+    e.exclusion = exclusion_of(e, e.exclusion == "non_generation")
 
 
 def billed_account(owner: Claim, verdict: Verdict) -> str:

@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from meterbook.books.ledger.change_set import ChangeSet
-from meterbook.books.prices.price_book import PriceBook
 from meterbook.books.projector.alike import link_alike
+from meterbook.books.projector.calls import Calls
 from meterbook.books.projector.context import load_for
 from meterbook.books.projector.decide import revised
 from meterbook.books.projector.repeats import Repeats
@@ -39,8 +38,7 @@ class Waiting(NamedTuple):
 class Page(NamedTuple):
     ods_ids: list[int]
     events: list[UsageEvent]
-    prices: PriceBook
-    change_set: ChangeSet
+    calls: Calls
     # Why each of the other events could not be projected, by its `ods_id`.
     failures: dict[int, str]
     # What each execution holds from now on, if that may have changed.
@@ -72,7 +70,7 @@ def decide_page(tx: Transaction, head: Head, waiting: Waiting) -> Page:
     revisions = [e for e in events if (e.org_id, e.event_id) in fact_ids]
     firsts = [e for e in events if (e.org_id, e.event_id) not in fact_ids]
     linked = link_alike(tx, events, earlier)
-    loaded = load_for(tx, head, firsts, earlier, revisions, linked)
+    loaded = load_for(tx, head, firsts, earlier, revisions, linked=linked)
     controls, prices, calls = loaded.labeller.controls, loaded.prices, loaded.calls
 
     accounts = {(e.org_id, account) for e in events for account in (e.account_id, ORG_ACCOUNT)}
@@ -82,7 +80,7 @@ def decide_page(tx: Transaction, head: Head, waiting: Waiting) -> Page:
 
     for stored, response_id in linked:
         calls.change(stored, replace(stored, response_id=response_id), "witness")
-    page = Page([], [], prices, calls.change_set, {}, {})
+    page = Page([], [], calls, {}, {})
     repeats = Repeats(loaded, events, balances)
     for ods_id, event in zip(ods_ids, events, strict=True):
         try:
@@ -109,16 +107,15 @@ def decide_page(tx: Transaction, head: Head, waiting: Waiting) -> Page:
         page.ods_ids.append(ods_id)
         page.events.append(event)
     calls.finish()
-    page.change_set.rows.find_numbers(tx)
+    calls.change_set.rows.find_numbers(tx)
     return page
 
 
 def store_page(tx: Transaction, page: Page, head: Head) -> None:
     """`head` is the log's, whose lock the caller holds."""
-    page.change_set.rows.store(tx, head)
+    page.calls.store(tx, head)
     if dequeue(tx, page.ods_ids) != len(page.ods_ids):
         raise RuntimeError("a projected event was not waiting")
-    page.prices.store_cards(tx)
     store_observed_quotas(tx, page.events)
     note_projected(tx, page.events)
     store_holds(tx, page.holds)

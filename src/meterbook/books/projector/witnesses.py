@@ -3,12 +3,12 @@
 Pure. The answer depends only on the executions, and never on the order in which they came.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from copy import copy
 from heapq import heapify, heappop, heappush
 from itertools import pairwise
 
-from meterbook.books.projector.decide import exclusion_of
+from meterbook.books.projector.decide import exclusion_of, take_decision
 from meterbook.core.events.event import SOURCES
 from meterbook.core.execution import Execution, value_of
 from meterbook.core.tags import SESSION, TAG_PREFIX, TAGS_MAX, as_text, tags_in
@@ -17,16 +17,14 @@ from meterbook.core.times import HOUR_MS
 # All the passes of one reply from one source, the latest first.
 Witness = list[Execution]
 
+_NO_CALLS = ("canary", "non_generation")
+
 
 def judged(executions: Collection[Execution]) -> Iterator[Execution]:
     """A copy of each execution, set aside if another witness counts in its place."""
-    taking_part = []
-    for execution in map(_as_reported, executions):
-        if execution.set_aside or execution.exclusion in ("canary", "non_generation"):
-            yield execution
-        else:
-            taking_part.append(execution)
-    for call in _calls(_witnesses(taking_part)):
+    reported = list(map(_as_reported, executions))
+    yield from (execution for execution in reported if not _takes_part(execution))
+    for call in calls_among(reported):
         winner = min(call, key=_rank)
         # The nearest comes first, and so lends first.
         losers = [execution for witness in call if witness is not winner for execution in witness]
@@ -34,7 +32,44 @@ def judged(executions: Collection[Execution]) -> Iterator[Execution]:
             execution.set_aside = execution.exclusion = "duplicate"
         for execution in winner:
             _borrow(execution, losers)
+        if losers:
+            inherit(winner, losers)
         yield from (*winner, *losers)
+
+
+def calls_among(executions: Iterable[Execution]) -> list[list[Witness]]:
+    """Source by source, from the nearest. A call has the time of its nearest witness."""
+    witnesses, calls = _witnesses(list(filter(_takes_part, executions))), list[list[Witness]]()
+    for source in sorted({witness[0].dimensions.source for witness in witnesses}, key=_distance):
+        own = [witness for witness in witnesses if witness[0].dimensions.source == source]
+        pairs = _closest_pairs([call[0] for call in calls], own) if calls else {}
+        for place, witness in enumerate(own):
+            if place in pairs:
+                calls[pairs[place]].append(witness)
+            else:
+                calls.append([witness])
+    return calls
+
+
+def inherit(heirs: Sequence[Execution], givers: Sequence[Execution]) -> None:
+    """Refunds move to the passes that count, and those with no decision take the givers'."""
+    left_micros = 0
+    for giver in givers:
+        left_micros, giver.refunded_micros = left_micros + giver.refunded_micros, 0
+    left_micros += sum(max(0, heir.refunded_micros - heir.settled_micros) for heir in heirs)
+    for heir in heirs:
+        heir.refunded_micros = min(heir.refunded_micros, heir.settled_micros)
+        taken_micros = min(left_micros, heir.settled_micros - heir.refunded_micros)
+        heir.refunded_micros += taken_micros
+        left_micros -= taken_micros
+    heirs[0].refunded_micros += left_micros
+    if decided := next((giver for giver in givers if giver.is_decided), None):
+        for heir in (heir for heir in heirs if not heir.is_decided):
+            take_decision(heir, decided.review, decided.dimensions.account)
+
+
+def _takes_part(execution: Execution) -> bool:
+    return execution.set_aside != "undone" and execution.exclusion not in _NO_CALLS
 
 
 def _as_reported(stored: Execution) -> Execution:
@@ -60,20 +95,6 @@ def _witnesses(executions: Sequence[Execution]) -> list[Witness]:
             last[request] = [e]
             found.append(last[request])
     return found
-
-
-def _calls(witnesses: Sequence[Witness]) -> list[list[Witness]]:
-    """Source by source, from the nearest. A call has the time of its nearest witness."""
-    calls: list[list[Witness]] = []
-    for source in SOURCES:
-        own = [witness for witness in witnesses if witness[0].dimensions.source == source]
-        pairs = _closest_pairs([call[0] for call in calls], own) if calls and own else {}
-        for place, witness in enumerate(own):
-            if place in pairs:
-                calls[pairs[place]].append(witness)
-            else:
-                calls.append([witness])
-    return calls
 
 
 def _closest_pairs(known: Sequence[Witness], new: Sequence[Witness]) -> dict[int, int]:
@@ -107,10 +128,16 @@ def _closest_pairs(known: Sequence[Witness], new: Sequence[Witness]) -> dict[int
     return pairs
 
 
-def _rank(witness: Witness) -> tuple[bool, int]:
+def _rank(witness: Witness) -> tuple[object, ...]:
     qualities = {e.usage.quality for e in witness if e.dimensions.outcome != "rejected"}
     is_final = bool(qualities - {"unmeasured"}) and "partial" not in qualities
-    return not is_final, SOURCES.index(witness[0].dimensions.source)
+    has_amount = any(e.has_price for e in witness)
+    lacks_a_price = any(e.priced_by == "unpriced" for e in witness)
+    return not has_amount, not is_final, lacks_a_price, _distance(witness[0].dimensions.source)
+
+
+def _distance(source: str) -> tuple[int, str]:
+    return SOURCES.index(source if source in SOURCES else "api"), source
 
 
 def _borrow(winner: Execution, losers: Sequence[Execution]) -> None:

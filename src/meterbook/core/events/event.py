@@ -21,7 +21,7 @@ TEXT_LENGTH_MAX = 100
 CONTEXT_PAIRS_MAX = 8
 UNKNOWN_FIELDS_MAX = 16
 IMPORT_ID = re.compile("^imp-[0-9a-f]{12}$")
-# From the nearest witness of a call to the farthest. Stored keys depend on this order.
+# From the nearest witness of a call to the farthest. Any other name ranks as `api`.
 SOURCES = (
     "proxy",
     "cliproxyapi",
@@ -55,6 +55,9 @@ UnknownFields = Annotated[
 ]
 Hold = Annotated[
     int, Meta(ge=0, le=AMOUNT_MICROS_MAX, description="Set by the proxy: the most it may cost")
+]
+Charged = Annotated[
+    int, Meta(ge=0, le=AMOUNT_MICROS_MAX, description="Set by `meterbook import`, from other books")
 ]
 ImportId = Annotated[
     str, Meta(pattern=IMPORT_ID.pattern, max_length=16, description="Set by `meterbook import`")
@@ -137,10 +140,16 @@ class UsageEvent(Struct, kw_only=True, omit_defaults=True, gc=False):
     tags: Annotated[dict[str, Name], Meta(max_length=TAGS_MAX)] | None = None
     hold_micros: Hold | None = None
     import_id: ImportId | None = None
+    charged_micros: Charged | None = None
 
 
 def source_of(event: UsageEvent) -> str:
-    return event.source if event.source in SOURCES else "api"
+    return event.source or "api"
+
+
+def charged_elsewhere(event: UsageEvent | None) -> int | None:
+    """The amount of a call that is imported from other books. `billable_amount` is its cost."""
+    return event.charged_micros if event and event.import_id else None
 
 
 def times_of(event: UsageEvent) -> tuple[int, int]:

@@ -17,7 +17,7 @@ from meterbook.core.events.decoding import (
     decode_event,
     hash_is_wrong,
 )
-from meterbook.core.events.event import UsageEvent, times_of
+from meterbook.core.events.event import UsageEvent, charged_elsewhere, times_of
 from meterbook.core.events.outcome import outcome_of
 from meterbook.core.events.usage import usage_of
 from meterbook.core.money import EXACT
@@ -233,7 +233,8 @@ def _count_conflicts(
 ) -> None:
     copies: dict[Row, list[_Arrival]] = {}
     currency = read_installation(tx).currency
-    for arrival in arrivals:
+    # An exported call states what the books made of it, and so differs from its own raw event.
+    for arrival in (each for each in arrivals if charged_elsewhere(each.event) is None):
         first, fingerprint = firsts[arrival.key], arrival.fingerprint
         if first.ignores_extras and fingerprint != first.fingerprint:
             fingerprint = _fingerprint(decode_checked(arrival.json), currency, with_extras=False)

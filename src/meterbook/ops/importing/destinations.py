@@ -7,6 +7,7 @@ from urllib.parse import quote
 import msgspec
 from sqlalchemy import select
 
+from meterbook.books.admin.replacing import Replacement, replace_rows
 from meterbook.books.admin.undoing import Undone, UndoRequest, undo_import
 from meterbook.books.projector.worker import project_all
 from meterbook.core.errors import Conflict, Unavailable
@@ -54,6 +55,12 @@ class Books:
             fold_all(self.db, self._clock)
         return result
 
+    def replace(self, request: Replacement) -> Undone:
+        result = replace_rows(self.db, SERVICE, request, self._clock)
+        if request.commit:
+            fold_all(self.db, self._clock)
+        return result
+
     def lacks(self, org_id: str, event_id: str) -> bool:
         with self.db.read() as tx:
             return is_projected(tx, org_id, event_id) is None
@@ -67,6 +74,9 @@ class Remote(remote.Remote):
 
     def undo(self, import_id: str, request: UndoRequest) -> Undone:
         return self.call(f"/v1/imports/{quote(import_id, '')}/undo", request, Undone)
+
+    def replace(self, request: Replacement) -> Undone:
+        return self.call("/v1/imports/replace", request, Undone)
 
 
 class Server(Remote):

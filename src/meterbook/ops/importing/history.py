@@ -72,6 +72,7 @@ class Earlier(Struct):
     has_same_options: bool
     # It is an export of the same days, added up in another way.
     is_regrouped: bool
+    is_same_file: bool
 
 
 class Findings(Struct):
@@ -145,7 +146,10 @@ def _alike(tx: Transaction, org_id: str, given: Description) -> list[Earlier]:
         )
         if is_alike or is_regrouped:
             began_at, same = to_datetime(row.began_ms), old.options == new.options
-            found.append(Earlier(row.import_id, began_at, has_same_ids, same, is_regrouped))
+            is_same_file = bool(new.file_sha256) and old.file_sha256 == new.file_sha256
+            found.append(
+                Earlier(row.import_id, began_at, has_same_ids, same, is_regrouped, is_same_file)
+            )
     return found
 
 

@@ -27,12 +27,13 @@ from meterbook.ingest.sources.cpa.saved import read_saved
 from meterbook.ingest.sources.records import Note, Progress, Record
 from meterbook.ingest.sources.table.events import TableFile
 from meterbook.ingest.sources.table.row_fields import Fields, TableOptions, fixed_fields
-from meterbook.ops.importing.destinations import Books, Destination
+from meterbook.ops.importing.destinations import Books, Destination, Remote
 from meterbook.ops.importing.following import ALL_TIME, Terms, follow, state_path
+from meterbook.ops.importing.history import Description
 from meterbook.ops.importing.keeper_extras import take_extras
 from meterbook.ops.importing.logs import forget_if_lost, load_logs, login_name
-from meterbook.ops.importing.overlaps import Overlaps
-from meterbook.ops.importing.storing import Imported, import_records, setter_of
+from meterbook.ops.importing.overlaps import Overlaps, replace_earlier, summary_of
+from meterbook.ops.importing.storing import Held, Imported, import_records, setter_of
 from meterbook.ops.importing.summary import Summary
 from meterbook.ops.importing.upstream_names import name_upstreams
 from meterbook.storage.files import checksum_of
@@ -56,6 +57,8 @@ class Job:
     note: Note
     replaces: bool = False
     books_anyway: bool = False
+    # For a dry run that replaces: the books that are asked what would change.
+    previewed: Books | Remote | None = None
     id: str = field(default_factory=lambda: f"imp-{secrets.token_hex(6)}")
 
     def __post_init__(self) -> None:
@@ -63,6 +66,7 @@ class Job:
         # Under --watch, an unreadable file comes up in every scan. Report it only once.
         self._note_once, self._has_begun = lru_cache(maxsize=1_000)(self.note), False
         self.overlaps = Overlaps(self.destination, self.org_id, self._note_once)
+        self._held = Held() if self.replaces else None
 
     def load_file(self, format_: str, path: Path, progress: Progress) -> Imported:
         self.overlaps.count_undone()  # refuses an older server before anything is sent
@@ -103,13 +107,16 @@ class Job:
         terms = Terms(self.id, self.org_id, self.within, tuple(sorted(fixed.items())))
         present = [place for place in places if place.path.exists()]
         summary = self._summary("logs", " ".join(dict.fromkeys(place.tool for place in present)))
+        if self.replaces:
+            seen = load_logs(self._held, terms, Scan(present, ScanState(), _ignore), _ignore)
         if not (destination := self.destination):
+            if self.replaces:
+                self._prepare(replace(seen, uses=set()), summary)
             return load_logs(None, terms, Scan(present, ScanState(), self._note_once), progress)
         path = state_path(folder, destination.name, self.org_id, self.within)
         with FileLock(f"{path}.lock"):
             state = self._scan_state(destination, path)
             if self.replaces:
-                seen = load_logs(None, terms, Scan(present, ScanState(), _ignore), _ignore)
                 self._prepare(replace(seen, uses=set()), summary)
                 state.undone_imports = self.overlaps.count_undone() or 0
             scan = Scan(present, state, self._note_once)
@@ -161,11 +168,15 @@ class Job:
 
     def _look(self, read: Reading) -> Imported:
         """Read it all and store nothing, for what must be known before anything is booked."""
-        return import_records(None, read(_ignore, _ignore), self.within, _ignore, self.id)
+        return import_records(self._held, read(_ignore, _ignore), self.within, _ignore, self.id)
 
     def _prepare(self, seen: Imported, summary: Summary, source: str = "") -> None:
         self.overlaps.check(seen, summary, source, self.replaces, self.books_anyway)
-        self.replaces = False
+        if self._held and (books := self.destination or self.previewed):
+            described = Description(summary_of(seen, summary), org_id=self.org_id)
+            is_whole, commit = not seen.out_of_range, bool(self.destination)
+            replace_earlier(books, described, self._held, is_whole, commit, self.note)
+        self.replaces, self._held = False, None
 
     def _load(self, read: Reading, summary: Summary, progress: Progress) -> Imported:
         records = read(progress, self.note)

@@ -17,17 +17,19 @@ from meterbook.ops.importing.destinations import Books, Destination
 from meterbook.ops.importing.following import Terms
 from meterbook.ops.importing.history import QUOTAS_MAX, Description, is_undone
 from meterbook.ops.importing.overlaps import Overlaps
-from meterbook.ops.importing.storing import Imported, import_checked, setter_of
+from meterbook.ops.importing.storing import Held, Imported, import_checked, setter_of
 from meterbook.ops.importing.summary import Summary
 
 
 def load_logs(
-    destination: Destination | None, terms: Terms, scan: Scan, progress: Progress
+    destination: Destination | Held | None, terms: Terms, scan: Scan, progress: Progress
 ) -> Imported:
     with closing(scan.events(progress)) as events:
         given = map(setter_of(dict(terms.fixed)), events)
         result = import_checked(destination, given, terms.within, terms.import_id)
-    if destination and (quotas := list(_quotas_in(scan, terms, isinstance(destination, Books)))):
+    if not isinstance(destination, Held | None) and (
+        quotas := list(_quotas_in(scan, terms, isinstance(destination, Books)))
+    ):
         with suppress(MeterbookError):  # the next call brings a newer one
             described = Description(Summary(), org_id=terms.org_id, quotas=quotas[:QUOTAS_MAX])
             destination.describe(described)

@@ -1,16 +1,20 @@
 """Keeps an import from counting what the books already have, or says that it may."""
 
+from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 from msgspec.structs import replace
 
-from meterbook.books.admin.undoing import UndoRequest
+from meterbook.books.admin.replacing import ROWS_MAX, Replacement
+from meterbook.books.admin.undoing import Undone, UndoRequest
 from meterbook.core.errors import Conflict, MeterbookError, NotFound
 from meterbook.core.money import from_micros
 from meterbook.ingest.sources.records import Note
-from meterbook.ops.importing.destinations import Destination, undo_whole
+from meterbook.ops.importing.destinations import Books, Destination, Remote, undo_whole
 from meterbook.ops.importing.history import Description, Findings
-from meterbook.ops.importing.storing import Imported
+from meterbook.ops.importing.storing import Held, Imported
 from meterbook.ops.importing.summary import Summary
 
 
@@ -28,10 +32,10 @@ class Overlaps:
     def check(
         self, seen: Imported, summary: Summary, source: str, replaces: bool, books_anyway: bool
     ) -> None:
-        """Before anything is booked. With `replaces`, this undoes the earlier imports."""
+        """Before anything is booked."""
         if self.destination is None or not seen.first_ms:
             return
-        asked = Description(_of(seen, summary), org_id=self.org_id, uses=list(seen.uses))
+        asked = Description(summary_of(seen, summary), org_id=self.org_id, uses=list(seen.uses))
         is_guarded = any(use.is_sum for use in seen.uses) and not books_anyway
         findings = self.destination.describe(asked) if replaces or is_guarded else self._try(asked)
         if findings is None:
@@ -43,16 +47,10 @@ class Overlaps:
                 "Warning: some of these calls have no response id, and a proxy reported the same "
                 "client on their days. Those that went through it will count twice."
             )
-        for earlier in findings.alike if replaces else ():
-            undone = undo_whole(self.destination, earlier.id, UndoRequest(self.org_id, commit=True))
-            change = from_micros(undone.spend_delta_micros)
-            self.note(f"Undid the import {earlier.id}, which changed spend by {change:+,f}.")
-        if replaces and not findings.alike:
-            self.note("No earlier import looks like this one, so none was undone.")
 
     def record(self, import_id: str, result: Imported, summary: Summary) -> None:
         """Afterwards: keep the summary, and name any import that this one seems to repeat."""
-        described = Description(_of(result, summary), import_id, self.org_id)
+        described = Description(summary_of(result, summary), import_id, self.org_id)
         findings = self._try(described) if result.first_ms else None
         for each in findings.alike if findings else ():
             if not each.has_same_ids:
@@ -76,7 +74,43 @@ class Overlaps:
             return None
 
 
-def _of(seen: Imported, summary: Summary) -> Summary:
+def replace_earlier(
+    books: Books | Remote, new: Description, held: Held, is_whole: bool, commit: bool, note: Note
+) -> None:
+    """Say what earlier imports lose, and take it back. `is_whole` if no range left rows out."""
+    alike = books.describe(new).alike
+    repeated = [each.id for each in alike if not each.has_same_ids]
+    regrouped = [each.id for each in alike if each.is_regrouped]
+    # Read in another way, the same file's rows may no longer be known one by one.
+    same = [each.id for each in alike if each.is_same_file and is_whole]
+
+    def by_rows(commit: bool) -> Iterator[Undone]:
+        for org_id, rows in held.rows.items():
+            rows.sort(key=lambda row: row.event_ms)
+            for first in range(0, len(rows), ROWS_MAX):
+                page = rows[first : first + ROWS_MAX]
+                yield books.replace(Replacement(page, repeated, regrouped, org_id, commit))
+
+    def by_files(commit: bool) -> Iterator[Undone]:
+        return (undo_whole(books, each, UndoRequest(new.org_id, commit=commit)) for each in same)
+
+    calls, micros = max(
+        (sum(p.removed + p.reverted for p in parts), sum(p.spend_delta_micros for p in parts))
+        for parts in (list(by_rows(False)), list(by_files(False)))
+    )
+    if not calls:
+        note("No earlier import has booked any of these rows, so nothing is taken back.")
+    else:
+        note(
+            f"Of the calls that earlier imports booked, this one holds {calls:,} again. They "
+            f"{'are' if commit else 'would be'} taken back first, which changes spend by "
+            f"{from_micros(micros):+,f}. All other calls stay."
+        )
+    if commit:
+        deque(chain(by_rows(True), by_files(True)), maxlen=0)
+
+
+def summary_of(seen: Imported, summary: Summary) -> Summary:
     span = {"first_ms": seen.first_ms or 0, "last_ms": seen.last_ms or 0}
     return replace(summary, samples=seen.sampler.samples(), **span)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
+from meterbook.books.admin.replacing import Row, row_of
 from meterbook.core.errors import BadInput
 from meterbook.core.events.event import YEAR_2000_MS, UsageEvent, times_of
 from meterbook.core.events.usage import usage_of
@@ -35,8 +36,20 @@ class Imported:
     currencies: Counter[str] = field(default_factory=Counter)
 
 
+@dataclass
+class Held:
+    """In place of a destination: it keeps what tells which stored rows an import holds again."""
+
+    rows: dict[str, list[Row]] = field(default_factory=dict)
+
+    def store(self, events: Iterable[UsageEvent]) -> int:
+        for event in events:
+            self.rows.setdefault(event.org_id, []).append(row_of(event))
+        return 0
+
+
 def import_records(
-    destination: Destination | None,
+    destination: Destination | Held | None,
     records: Iterable[Record],
     within: Range,
     note: Note,
@@ -61,7 +74,10 @@ def import_records(
 
 
 def import_checked(
-    destination: Destination | None, events: Iterable[UsageEvent], within: Range, import_id: str
+    destination: Destination | Held | None,
+    events: Iterable[UsageEvent],
+    within: Range,
+    import_id: str,
 ) -> Imported:
     result = Imported()
     counted = _counted(events, within, result)

@@ -9,7 +9,7 @@ from decimal import Decimal
 from meterbook.books.ledger.kinds import kinds_json_of
 from meterbook.books.prices.price_book import PriceBook
 from meterbook.core.events.decoding import decode_checked
-from meterbook.core.events.event import UsageEvent
+from meterbook.core.events.event import UsageEvent, charged_elsewhere
 from meterbook.core.events.outcome import outcome_of
 from meterbook.core.events.usage import usage_of
 from meterbook.core.execution import Execution
@@ -79,5 +79,7 @@ def _of_report(e: Execution, event: UsageEvent | None) -> str | None:
         return None
     stated, markup = event.billable_amount, Decimal(e.markup or 1)
     due = stated is not None and (to_micros(stated), to_micros(EXACT.multiply(stated, markup)))
+    if due and not e.markup and (charged_micros := charged_elsewhere(event)) is not None:
+        due = due[0], charged_micros
     is_right = due == (e.settled_micros - e.markup_micros, e.settled_micros)
     return None if is_right else "has another amount than its raw event"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from sqlalchemy import exists, select
 
-from meterbook.books.projector.witnesses import judged
+from meterbook.books.projector.witnesses import Witness, calls_among
 from meterbook.core.execution import Execution
 from meterbook.storage import id_runs
 from meterbook.storage.execution_rows import EVENT_TIME, HAS_LABELS, IS_CURRENT
@@ -59,11 +59,17 @@ def calls_count_once(tx: Transaction) -> Iterator[str]:
             responses.setdefault((e.org_id, e.response_id), {})[e.fact_id] = e
             set_aside += e.exclusion == "duplicate"
         for (org_id, response_id), stored in responses.items():
-            if any(each != stored[each.fact_id] for each in judged(stored.values())):
+            if not all(map(_counts_once, calls_among(stored.values()))):
                 yield f"witnesses: the wrong ones count for the response {org_id}/{response_id}"
     duplicates = sum(n for exclusion, _, n in count_set_aside(tx, None) if exclusion == "duplicate")
     if alone := duplicates - set_aside:
         yield f"witnesses: {alone} are set aside, although no other source reported their calls"
+
+
+def _counts_once(call: list[Witness]) -> bool:
+    """Which one counts is not checked: a newer rule changes no amount that is already settled."""
+    counting = [witness for witness in call if not all(e.set_aside for e in witness)]
+    return len(counting) == 1 and not any(e.set_aside for e in counting[0])
 
 
 def undone_imports_are_gone(tx: Transaction) -> Iterator[str]:

@@ -27,6 +27,7 @@ MEDIA_TYPES: dict[Format, str] = {
 _SIGN = "[=+\\-@\uff1d\uff0b\uff0d\uff20]"
 _FORMULA_START = re.compile(rf'^(?=\s*+{_SIGN}|[\t\r])|(?<=[;\t\r\n])(?=[\s"]*+{_SIGN})')
 _ROWS_PER_CHUNK = 1_000
+NEXT_SEQ = "Meterbook-Next-Seq"
 
 
 class Sheet(NamedTuple):
@@ -42,6 +43,8 @@ class File(NamedTuple):
     name: str | None
     media_type: str
     chunks: Iterator[bytes]
+    # Where the feed of the ledger goes on. Over HTTP it is the header `NEXT_SEQ`.
+    next_seq: str | None = None
 
 
 def write_file(stem: str, sheet: Sheet, format_: Format) -> File:

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from decimal import Decimal
 from operator import itemgetter
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
-from msgspec import field
+from msgspec import Meta, field
 
 from meterbook.books.owners.directory import KINDS, names_for
 from meterbook.core.dimensions import DIMENSIONS, HIDDEN_FROM_USERS, TEAM
@@ -22,8 +22,9 @@ from meterbook.core.paging import PAGE_SIZE_MAX, Paging
 from meterbook.core.scope import READERS, Scope
 from meterbook.core.tags import TAG_PREFIX
 from meterbook.core.times import DAY_MS, HOUR_MS, to_ms
+from meterbook.reports.exports.feed import ENTRY_COLUMNS, feed_sheet
 from meterbook.reports.exports.focus import focus_sheet
-from meterbook.reports.exports.formats import File, Format, Sheet, write_file
+from meterbook.reports.exports.formats import NEXT_SEQ, File, Format, Sheet, write_file
 from meterbook.reports.stats.analysis import break_down, breakdowns
 from meterbook.reports.stats.figures import TOKEN_BUCKETS, TOKENS, shown
 from meterbook.reports.stats.ledger import entry_page
@@ -31,6 +32,7 @@ from meterbook.reports.stats.query import Query, make_query
 from meterbook.reports.stats.requests import RequestChoice, request_page
 from meterbook.reports.stats.statement import Statement, hidden_from
 from meterbook.storage.database import Database
+from meterbook.storage.installation import read_installation
 from meterbook.storage.labels import on_labels
 from meterbook.storage.log.scan import Basis
 from meterbook.storage.moves import Absences
@@ -39,11 +41,6 @@ from meterbook.storage.transaction import Transaction
 
 What = Literal["requests", "executions", "ledger", "breakdown", "focus"]
 
-_ENTRY: dict[str, type] = {
-    **dict.fromkeys(("booked_at", "occurred_at"), datetime),
-    **dict.fromkeys(("entry_id", "kind", "account_id", "event_id", "reason"), str),
-    **dict.fromkeys(("spend_delta_micros", "balance_delta_micros"), int),
-}
 _EXECUTION: dict[str, type] = {
     "event_time": datetime,
     **dict.fromkeys(("event_id", *DIMENSIONS, "quality", "error_class", "error_code"), str),
@@ -71,7 +68,9 @@ _APPENDED = (
     "cost",
     "margin_micros",
     "margin",
+    "currency",
 )
+_AFTER = f"For the ledger: all that is new since 0, or since an earlier answer's {NEXT_SEQ} header"
 _encode_numbers = msgspec.json.Encoder(decimal_format="number").encode
 
 
@@ -80,6 +79,7 @@ class ExportSelection(RequestChoice, kw_only=True):
     by: str | None = None
     basis: Basis | None = None
     kind: list[Kind] = field(default_factory=list)
+    after: Annotated[int, Meta(ge=0, le=2**63 - 1, description=_AFTER)] | None = None
 
 
 def export(
@@ -101,6 +101,13 @@ def export(
     ):
         if getattr(selection, name) and not fits:
             raise BadInput(f"{name}: is not for this export")
+    if (after := selection.after) is not None:
+        whole = ExportSelection(org_id=selection.org_id, format=selection.format, after=after)
+        if what != "ledger" or selection != whole:
+            raise BadInput("after: is for the whole ledger, and takes no range and no filter")
+        sheet, next_seq = feed_sheet(db, scope, selection.org_id, after)
+        file = write_file(f"meterbook-ledger-after-{after}", _finished(sheet), selection.format)
+        return file._replace(next_seq=str(next_seq))
     basis = selection.basis or ("booked" if what == "ledger" else "occurred")
     with db.read() as tx:
         query = make_query(tx, scope, selection, now_ms, basis)
@@ -111,7 +118,7 @@ def export(
         entries = _paged(
             db, lambda tx, paging: entry_page(tx, scope, query, selection.kind, paging)
         )
-        columns = _ENTRY | _cost_for(scope)
+        columns = ENTRY_COLUMNS | _cost_for(scope)
         sheet = _finished(Sheet(columns, _pick(entries, columns)))
     elif what == "focus":
         scope.require(*READERS)
@@ -173,11 +180,14 @@ def _requests(db: Database, scope: Scope, query: Query, choice: RequestChoice) -
 def _executions(db: Database, scope: Scope, query: Query, choice: RequestChoice) -> Sheet:
     scope.require(*READERS)
     labels, absences = on_labels(query.filters), query.filters.get(TEAM)
+    with db.read() as tx:
+        currency = read_installation(tx).currency
     rows = (
         (
             request.occurred_at,
             request.request_id,
             *(_as_cell(getattr(execution, name)) for name in _EXECUTION),
+            currency,
         )
         for request in _paged(db, lambda tx, paging: request_page(tx, scope, query, choice, paging))
         for execution in request.executions
@@ -187,7 +197,8 @@ def _executions(db: Database, scope: Scope, query: Query, choice: RequestChoice)
             or absences.admits(execution.account, to_ms(request.occurred_at))
         )
     )
-    return _finished(Sheet({"occurred_at": datetime, "request_id": str, **_EXECUTION}, rows))
+    columns = {"occurred_at": datetime, "request_id": str, **_EXECUTION, "currency": str}
+    return _finished(Sheet(columns, rows))
 
 
 def _breakdown(db: Database, scope: Scope, query: Query, asked_by: str) -> Sheet:

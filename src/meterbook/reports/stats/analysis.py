@@ -12,7 +12,7 @@ from msgspec.structs import astuple, replace
 from meterbook.books.owners.directory import Names, names_for
 from meterbook.core.dimensions import BOUNDED, USERS_MAY_GROUP_BY
 from meterbook.core.errors import BadInput, Forbidden
-from meterbook.core.measures import MONEY_MEASURES, Sums
+from meterbook.core.measures import BOOKED_MEASURES, MONEY_MEASURES, Sums
 from meterbook.core.scope import READERS, Scope
 from meterbook.core.tags import SESSION, TAG_PREFIX, is_tag
 from meterbook.reports.rollups.kinds import MONEY_OVERVIEW
@@ -38,6 +38,7 @@ from meterbook.reports.stats.query import (
 )
 from meterbook.reports.stats.timeline import PERIODS, by_period, whole_periods
 from meterbook.storage.database import Database
+from meterbook.storage.execution_rows import has_markups
 from meterbook.storage.labels import Filters, both, on_labels
 from meterbook.storage.log.reading import leaders
 from meterbook.storage.log.scan import Basis, Scan
@@ -117,6 +118,7 @@ def analysis(db: Database, scope: Scope, selection: AnalysisSelection, now_ms: i
         names = names_for(tx, query.org_ids[0], by, [values for values, _ in listed])
         total = _total(tx, query, figures) if few else total_of(sums for _, sums in ranked)
         on_plans = _on_plans(tx, query, by, few, listed, total) if selection.plans else None
+        has_margin = on_plans and scope.sees_cost and has_markups(tx)
         earlier: dict[Row, Sums] = {}
         if selection.compare:
             before = period_before(query)
@@ -154,8 +156,9 @@ def analysis(db: Database, scope: Scope, selection: AnalysisSelection, now_ms: i
         meta=meta_of(query, lag),
     )
     if on_plans:
-        for each, micros in zip((*answer.rows, answer.other, answer.totals), on_plans, strict=True):
-            each.subscription_micros = micros
+        for each, sums in zip((*answer.rows, answer.other, answer.totals), on_plans, strict=True):
+            each.subscription_micros = sums.amount_micros
+            each.subscription_margin_micros = sums.markup_micros if has_margin else UNSET
     return answer
 
 
@@ -166,17 +169,18 @@ def _on_plans(
     few: Filters,
     listed: Sequence[tuple[Row, Sums]],
     total: Sums,
-) -> list[int]:
+) -> list[Sums]:
     """What subscriptions' calls would have cost: in each listed row, in the rest, and in all."""
-    money = {name: name for name in ("amount_micros", *MONEY_MEASURES)}
+    money = {name: name for name in ("amount_micros", *BOOKED_MEASURES)}
     plans = {"plan": both(on_labels(query.filters).get("plan", ["subscription"]), ["subscription"])}
-    whole = _total(tx, replace(query, filters={**query.filters, **plans}), money).amount_micros
+    whole = _total(tx, replace(query, filters={**query.filters, **plans}), money)
     # Most books have one kind alone, and no rollup has the plan beside every other dimension.
-    parts = dict(listed) if whole else {}
-    if whole not in (0, total.amount_micros):
+    parts = dict(listed) if whole.amount_micros else {}
+    is_all = (whole.amount_micros, whole.cost_micros) == (total.amount_micros, total.cost_micros)
+    if (whole.amount_micros or whole.cost_micros) and not is_all:
         parts = dict(break_down(tx, query, by, money, "amount_micros", {**few, **plans})[0])
-    rows = [parts.get(values, Sums()).amount_micros for values, _ in listed]
-    return [*rows, whole - sum(rows), whole]
+    rows = [parts.get(values, Sums()) for values, _ in listed]
+    return [*rows, Sums(*map(sub, astuple(whole), astuple(total_of(rows)))), whole]
 
 
 def _period_in(by: Sequence[str]) -> str | None:

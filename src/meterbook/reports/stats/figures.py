@@ -60,6 +60,8 @@ class Measures(Struct):
     total_tokens: Figure = UNSET
     # The part of the amount that is no money. It is given only where it is asked for.
     subscription_micros: Figure = UNSET
+    # The same of the margin, in books that have had a markup.
+    subscription_margin_micros: Figure = UNSET
 
 
 def shown(scope: Scope, basis: Basis) -> dict[str, str]:

@@ -11,7 +11,7 @@ from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from meterbook.core import errors
-from meterbook.reports.exports.formats import File
+from meterbook.reports.exports.formats import NEXT_SEQ, File
 
 STATUSES: dict[type[Exception], int] = {
     errors.BadInput: 400,
@@ -75,6 +75,7 @@ def file_response(file: File, limiter: anyio.CapacityLimiter) -> Response:
             chunk = await anyio.to_thread.run_sync(lambda: next(file.chunks, b""), limiter=limiter)
 
     download = {"Content-Disposition": _attachment(file.name)} if file.name else {}
+    download |= {NEXT_SEQ: file.next_seq} if file.next_seq else {}
     return StreamingResponse(chunks(), headers=_HEADERS | download, media_type=file.media_type)
 
 

@@ -8,7 +8,7 @@ import msgspec
 
 from meterbook.core.errors import BadInput, NotFound
 from meterbook.core.tags import is_tag
-from meterbook.reports.exports.formats import File
+from meterbook.reports.exports.formats import NEXT_SEQ, File
 from meterbook.reports.stats.query import NAMES
 from meterbook.server.api.routing import Route
 from meterbook.transport.remote import Remote, decoded
@@ -21,8 +21,10 @@ def call_over_http(remote: Remote, route: Route, arguments: dict[str, Any]) -> o
         path += f"?{urlencode(list(_pairs(arguments['params'])))}"
     body = arguments.get("body")
     content = body if body is None or isinstance(body, bytes) else msgspec.json.encode(body)
-    chunks = remote.send(route.method, path, content)
-    return File(None, "", chunks) if route.media_types else decoded(chunks, route.answer_type)
+    answer = remote.send(route.method, path, content)
+    if route.media_types:
+        return File(None, "", answer.chunks, answer.headers.get(NEXT_SEQ))
+    return decoded(answer.chunks, route.answer_type)
 
 
 def _segment(id_: str) -> str:

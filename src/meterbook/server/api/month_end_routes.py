@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from meterbook.books.admin import bills, closing, fixed_costs, undoing
+from meterbook.books.admin import bills, closing, fixed_costs, replacing, undoing
 from meterbook.core.calendar import Month
 from meterbook.core.errors import BadInput
 from meterbook.core.paging import Page
@@ -67,6 +67,12 @@ class FixedCostListing(OrgListing, kw_only=True):
 def list_imports(context: Context, params: OrgListing) -> Page[history.ImportItem]:
     """Newest first."""
     return history.list_imports(context.reader, context.scope, params.org_id, params.paging)
+
+
+@router.route("POST", "/v1/imports/replace", "admin")
+def replace_rows(context: Context, body: replacing.Replacement) -> undoing.Undone:
+    """For `import --replace`: take back what earlier imports booked of these rows."""
+    return replacing.replace_rows(context.db, context.scope, body, context.node.clock)
 
 
 @router.route("POST", "/v1/imports/{import_id}/undo", "admin")

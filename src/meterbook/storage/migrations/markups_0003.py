@@ -7,6 +7,7 @@ from meterbook.storage.types import INT, TEXT
 def add_markups() -> None:
     """`ops/upgrading/costs.py` fills the attribute, and gives each set its new digest."""
     _table("markups", "org_id markup_id", _of(TEXT, "org_id markup_id markup_json"))
+    _table("bequests", "fact_id", _of(INT, "fact_id heir_high heir_low"))
     _add_columns("attribute_sets", TEXT, "markup")
     for rollup in ("money_overview", "usage_activity", "identity_stats"):
         _add_columns(rollup, INT, "markup_micros")

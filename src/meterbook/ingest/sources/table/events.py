@@ -17,9 +17,10 @@ from meterbook.core.text import clean_message
 from meterbook.ingest.sources.bills.layouts import bill_layout_of
 from meterbook.ingest.sources.records import Copies, Note, Progress, Record
 from meterbook.ingest.sources.table import mapping, totals
+from meterbook.ingest.sources.table.executions import ExecutionRows
 from meterbook.ingest.sources.table.exports import ExportRows
 from meterbook.ingest.sources.table.files import Table, date_order_of, open_table
-from meterbook.ingest.sources.table.layouts import layout_of
+from meterbook.ingest.sources.table.layouts import EXECUTIONS, layout_of
 from meterbook.ingest.sources.table.row_fields import (
     CellReader,
     Fields,
@@ -92,7 +93,11 @@ class TableFile:
 
     def _records(self, table: Table, seen: Copies, note: Note) -> Iterator[Record]:
         cell_reader = CellReader(self._options, table.decimal_mark, table.is_typed)
-        export = self.layout and ExportRows(self.layout, table.columns, cell_reader)
+        export: ExportRows | ExecutionRows | None = None
+        if self.layout is EXECUTIONS:
+            export = ExecutionRows(cell_reader)
+        elif self.layout:
+            export = ExportRows(self.layout, table.columns, cell_reader)
         # A total can be checked only if it is the last row, and every other row could be read.
         tally, total = totals.Tally() if self.may_end_in_total else None, None
         for place, row in table.rows:

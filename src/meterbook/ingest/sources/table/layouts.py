@@ -48,7 +48,18 @@ _OPENROUTER = Layout(
     identity="response_id",
 )
 
+# `executions.py` reads its rows.
+EXECUTIONS = Layout(
+    "meterbook",
+    marks="occurred_at|event_time|event_id|plan|outcome|quality|amount_micros",
+    columns={"event_time": "event_time"},
+    fixed={},
+    meanings={},
+    identity="event_id",
+)
+
 LAYOUTS = (
+    EXECUTIONS,
     Layout(
         "anthropic",
         marks="usage_date_utc|usage_input_tokens_no_cache|usage_output_tokens",
