@@ -12,6 +12,7 @@ AXE = Path(__file__).parents[2] / "web" / "node_modules" / "axe-core" / "axe.min
 PAGES = (
     "overview explore?by=model&then=account explore?tab=rankings explore?tab=activity performance"
     " live requests requests?event=big ledger ledger?tab=entries ledger?tab=statement quality"
+    " ledger?tab=fixed"
     " ledger?tab=bills ledger?tab=imports settings settings?tab=tokens settings?tab=prices"
     " budgets budgets?tab=keys budgets?tab=alerts settings?tab=sign-ins settings?tab=audit"
     " sessions sessions?session=run"

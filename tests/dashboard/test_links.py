@@ -64,15 +64,17 @@ def test_every_kind_of_link(server, visit):
             total = page.locator(".stat.lead .stat-value data, .total data")
             expect(total, selector).to_have_attribute("value", figure)
         else:
-            total = page.locator(".total").get_by_text(re.compile(f"^{figure} (requests|attempts)"))
+            total = page.locator(".total").get_by_text(re.compile(f"^{figure} (request|attempt)"))
             expect(total.first, selector).to_be_visible()
             expect(page.locator("tbody tr"), selector).to_have_count(int(figure))
 
     go(page, "overview")
     card(page, "Over time").locator(".chart path[fill^='#']").first.click(force=True)
-    expect_spend(page, 7_250_000)
-    page.get_by_text("on subscriptions").click()
-    expect_spend(page, 7_000_000)
+    expect_spend(page, 250_000)
+    on_plans = page.locator(".stat", has_text="On subscriptions")
+    expect(on_plans).to_contain_text("$7.00")
+    on_plans.click()
+    expect_spend(page, 0)
     go(page, "overview?plan=api")
     expect(page.locator(".caveats")).not_to_contain_text("subscriptions")
 

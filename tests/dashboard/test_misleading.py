@@ -25,13 +25,33 @@ def test_statements_print_whole_say_whose_they_are_and_warn_before_closing(serve
     server.collect(
         call("1", at, account_id=long, project=long, billable_amount="987654.32"),
         call("2", at, account_id="ana", billable_amount="105.19", subscription=True),
+        call("4", at, account_id="ana", billable_amount="0.105", output_tokens=9_876_543_210),
+        call("5", at, account_id="cy", billable_amount="0.105", input_tokens=9_876_543_210),
         call("3", at, account_id="ana", model="in-house", output_tokens=1),
     )
     server.catch_up()
-    page = visit(server)
+    page = admin = visit(server, f"/#/ledger?tab=fixed&month={last_month:%Y-%m}")
+    press(page, "Add a fixed cost")
+    page.get_by_label("Name").fill("a-seat-with-a-name-that-has-no-spaces-and-is-long")
+    page.get_by_label("USD each month").fill("200")
+    page.get_by_role("dialog").locator("input[list]").fill("ana")
+    press(page, "Save")
+    expect(page.locator("tbody")).to_contain_text("Costs more than it saves $105.19")
+    user = visit(
+        server,
+        token=server.post("/v1/tokens", role="user", account_id="ana", org_id="default")["token"],
+    )
 
-    for kind in ("", "&for=team:Research", "&for=account:ana", "&by=team", "&by=project"):
+    kinds = ("", "&for=team:Research", "&for=account:ana", "&by=team", "&by=project", "&by=model")
+    for page, kind in [(user, ""), *((admin, kind) for kind in kinds)]:
         go(page, f"{statement}&balances=shown{kind}")
+        expect(page.locator("table")).to_contain_text("$200.00")
+        # In each group, the printed balances lead from the opening to the closing.
+        balances = page.locator("td:last-child data").evaluate_all("all => all.map(d => d.value)")
+        closings = page.locator("tr", has_text="Closing balance").locator("data")
+        closed = closings.evaluate_all("all => all.map(d => d.value)")
+        if "by=project" not in kind and "by=model" not in kind and page is not user:
+            assert sum(map(int, balances)) == 2 * sum(map(int, closed)), kind
         shown = page.locator("table data").all_inner_texts()
         pages = PdfReader(io.BytesIO(page.pdf(format="A4"))).pages
         printed = AMOUNT.findall(" ".join(each.extract_text() for each in pages))
@@ -44,6 +64,8 @@ def test_statements_print_whole_say_whose_they_are_and_warn_before_closing(serve
 
     go(page, f"{statement}&for=team:Research")
     expect(page.locator("table")).not_to_contain_text("alance")
+    go(page, f"{statement}&for=account:")
+    expect(page.locator("table")).to_contain_text("All of The org itself")
     press(page, "Close the month")
     expect(page.get_by_role("dialog")).to_contain_text(
         re.compile("for the whole org default.*requests with no price: 1")

@@ -2,6 +2,7 @@
 
 import subprocess
 from contextlib import closing
+from itertools import product
 
 import pytest
 
@@ -21,6 +22,10 @@ EVENTS = [
     call("failing", MAY, model="dear", output_tokens=10**10),
     call("dead", "2099-01-01T00:00:00Z"),
 ]
+CLOSED = ("2026-02", "2026-03")
+# The release gave a whole month to the last team, and a month with none to the next one.
+MOVES = [("ana", "red", "01-01"), ("ana", "blue", "03-20"), ("bo", "red", "01-01")]
+MOVES += [("bo", "", "02-20"), ("bo", "green", "04-10")]
 WAITING = [call("waiting", MAY, output_tokens=4_000), call("units", MAY, revision=1)]
 
 
@@ -30,6 +35,10 @@ def answers_of(server):
         *(server.get("/ui/explanation", event_id=name) for name in ("archived", "kept")),
         *(server.requests(), server.entries()),
         server.get("/v1/statement", month="2026-03", basis="occurred") | {"meta": None},
+        *(
+            server.get("/v1/statement", month=m, basis="occurred", by="team")["lines"]
+            for m in CLOSED
+        ),
         server.get("/v1/stats/activity", start="2026-05-02", end="2026-05-04")["series"],
     ]
 
@@ -48,6 +57,11 @@ def test_events_that_wait_failed_or_were_imported_go_on(release, settings, open_
         was.price(model="dear", output="1000000")
         was.collect(*EVENTS)
         was.collect(call("kept", MAY, output_tokens=21))
+        for who, team, day in MOVES:
+            entries = [{"kind": "account", "id": who, "team": team}]
+            was.post("/v1/directory", entries=entries, since=f"2026-{day}")
+        for who, month in product(("ana", "bo"), CLOSED):
+            was.collect(call(who + month, f"{month}-02T10:00:00Z", account_id=who, output_tokens=9))
         subprocess.run([*command, "archive", "--before", "2026-05-01"], env=env, check=True)
         was.post("/v1/statement/close", month="2026-03")
         was.collect(*WAITING)
@@ -65,7 +79,7 @@ def test_events_that_wait_failed_or_were_imported_go_on(release, settings, open_
     books.now_ms += HOUR_MS
     books.send(call("new", MAY, output_tokens=50_000))
     assert pick(books.diagnostics(), counts) == (0, 0, 1, 2)
-    assert books.amount() == 10 + 200 + 10_000 + 40_000 + 500_000
+    assert books.amount() == 4 * 90 + 10 + 200 + 10_000 + 40_000 + 500_000
 
     undone = books.post(f"/v1/imports/{IMPORT}/undo", commit=True)
     assert pick(undone, "removed spend_delta_micros") == (2, -210)

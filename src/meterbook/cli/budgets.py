@@ -34,6 +34,7 @@ def set_(
     threshold: Annotated[
         list[int] | None, text("PERCENT", "Alert at these. Default: 80 and 100.")
     ] = None,
+    warn_below: Annotated[str | None, text("AMOUNT", "Alert when a balance is under it.")] = None,
     channel: Annotated[list[str] | None, text("ID", "Alert only these. Default: all.")] = None,
     unpriced: Annotated[
         Literal["refuse", "allow"], typer.Option(help="For a model with no price.")
@@ -65,6 +66,7 @@ def set_(
         each=each,
         overrides=dict(zip(overridden, limits.values(), strict=True)),
         thresholds=threshold,
+        warn_below_micros=None if warn_below is None else micros_in("--warn-below", warn_below),
         channels=channel,
         unpriced=unpriced,
         new=new,

@@ -87,6 +87,29 @@ def test_each_threshold_comes_once_in_each_period(books, look):
     assert spend("f", 15) == [50, 150]
 
 
+def test_a_low_balance_warns_once_after_each_top_up(books, look):
+    def spend(amount):
+        books.send(call(amount, books.now_ms, account_id="ana", billable_amount=amount))
+        return [alert["data"].get("balance_micros", "used up") for alert in look()]
+
+    low = {"action": "alert", "warn_below_micros": 3_000_000}
+    books.put("/v1/budgets/cash", period="balance", **low)
+    books.entry("first", "topup", 10_000_000, account_id="ana")
+
+    assert [spend(amount) for amount in ("7", "1", "0.5", "2")] == [
+        [],
+        [2_000_000],
+        [],
+        ["used up"],
+    ]
+    books.entry("second", "topup", 10_000_000, account_id="ana")
+    assert spend("8") == [1_500_000]
+    assert "ana is below 3.00 USD: 1.50 USD is left" in books.all("/v1/alerts")[0]["message"]
+    assert (
+        books.refusal("PUT", "/v1/budgets/b", low | {"period": "day", "limit_micros": 1})[0] == 400
+    )
+
+
 def test_a_threshold_comes_again_for_a_new_limit_and_names_whom_it_is_about(books, look):
     def budget(name, limit_micros=10, **fields):
         usual = {"period": "month", "action": "alert", "thresholds": [100]}

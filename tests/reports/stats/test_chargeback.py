@@ -180,3 +180,13 @@ def test_a_fixed_cost_that_makes_no_sense_is_refused(books):
         status, message = books.refusal("PUT", "/v1/fixed-costs/x", body)
         assert (status, message[: len(cause)]) == (400, cause)
     assert books.refusal("DELETE", "/v1/fixed-costs/x")[0] == 404
+
+
+def test_a_file_of_settings_sets_and_prunes_fixed_costs(books):
+    fixed(books, "old", 1, split_by="spend")
+    seat = {"id": "seat", "amount_micros": 5, "from_month": "2026-03", "account_id": "ana"}
+
+    for changes in (2, 0):
+        applied = books.post("/v1/apply", fixed_costs=[seat], commit=True, prune=True)
+        assert len(applied["differences"]) == changes
+    assert charged(books) == [("ana", "fixed", 5), (None, "total", 5)]

@@ -3,55 +3,60 @@ import type { Schema } from "../api/types";
 import { Trend } from "../charts/Trend";
 import { Card } from "../parts/Card";
 import { Caveats } from "../parts/Caveats";
+import { Switch } from "../parts/Choice";
 import { timeColumn } from "../parts/columns";
 import { Export } from "../parts/Export";
 import { Loaded } from "../parts/Loaded";
-import { Amount, Money, Spend } from "../parts/Money";
+import { Amount, Money } from "../parts/Money";
 import { Outcome } from "../parts/Outcome";
 import { Page } from "../parts/Page";
 import { Refused } from "../parts/Refused";
-import { Change, Stat } from "../parts/Stat";
+import { SpendStats } from "../parts/SpendStats";
+import { Stat } from "../parts/Stat";
 import { Table } from "../parts/Table";
 import { TopList } from "../parts/TopList";
 import { WhereItGoes } from "../parts/WhereItGoes";
 import { WhyItChanged } from "../parts/WhyItChanged";
+import { useChoice } from "../state/location";
 import { usePeriods } from "../state/periods";
 import { useSelection, useViewer } from "../state/viewer";
 import { t, word } from "../text/language";
-import { money } from "../text/money";
 import { compact, count, UNKNOWN } from "../text/numbers";
 import { Holds } from "./budgets/Holds";
 import { Keys } from "./budgets/Keys";
 import { Limits } from "./budgets/Limits";
+import { Statement } from "./ledger/Statement";
 import { SessionView } from "./sessions/Sessions";
+
+const TABS = { spend: "Spend", statement: "Statements" } as const;
 
 /** All that a user sees. */
 export function Mine() {
+  const tab = useChoice("tab", TABS, "spend");
+  return (
+    <Page
+      title={useViewer().account_name ?? t("Your spend")}
+      obeys={tab[0] === "spend" ? "both" : "neither"}
+      tabs={<Switch tabs label={t("View")} choices={TABS} state={tab} />}
+    >
+      {tab[0] === "spend" ? <OwnSpend /> : <Statement />}
+    </Page>
+  );
+}
+
+function OwnSpend() {
   const viewer = useViewer();
   const { query, change } = usePeriods();
   const before = change.error ? undefined : change.data?.previous;
   return (
-    <Page title={viewer.account_name ?? t("Your spend")}>
+    <>
       <Refused />
       <div className="card">
         <Loaded query={query}>
           {({ totals }) => (
             <>
               <div className="stats">
-                <Stat
-                  lead
-                  label={t("Spend")}
-                  value={<Spend of={totals} bare />}
-                  note={
-                    before && (
-                      <Change
-                        now={totals.amount_micros}
-                        before={before.totals.amount_micros}
-                        shown={money(before.totals.amount_micros)}
-                      />
-                    )
-                  }
-                />
+                <SpendStats totals={totals} before={before} />
                 {!viewer.key && <Balance />}
                 <Stat label={t("Requests")} value={count(totals.requests)} />
                 {totals.total_tokens !== undefined && (
@@ -79,7 +84,7 @@ export function Mine() {
       <SessionView />
       <RecentRequests />
       <Keys />
-    </Page>
+    </>
   );
 }
 

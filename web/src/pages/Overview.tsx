@@ -1,5 +1,5 @@
 import { useGet } from "../api/queries";
-import type { Measures, Schema } from "../api/types";
+import type { Schema } from "../api/types";
 import { colorAt } from "../charts/style";
 import { TimeChart } from "../charts/TimeChart";
 import { Trend } from "../charts/Trend";
@@ -8,8 +8,8 @@ import { Caveats } from "../parts/Caveats";
 import { Switch } from "../parts/Choice";
 import { DimensionSelect } from "../parts/DimensionSelect";
 import { Empty, Loaded } from "../parts/Loaded";
-import { Spend } from "../parts/Money";
 import { Page } from "../parts/Page";
+import { SpendStats } from "../parts/SpendStats";
 import { Change, Stat } from "../parts/Stat";
 import { TopList } from "../parts/TopList";
 import { WhereItGoes } from "../parts/WhereItGoes";
@@ -22,7 +22,6 @@ import { usePeriods } from "../state/periods";
 import { useDimensionChoice } from "../state/tags";
 import { useSelection, useViewer } from "../state/viewer";
 import { t } from "../text/language";
-import { money } from "../text/money";
 import { compact, count, percent, ratio } from "../text/numbers";
 import { PlanWindows } from "./performance/Quotas";
 
@@ -36,7 +35,7 @@ export function Overview() {
   return (
     <Page title={t("Overview")}>
       <div className="card">
-        <Loaded query={query}>{(now) => <Headline now={now} before={previous?.totals} />}</Loaded>
+        <Loaded query={query}>{(now) => <Headline now={now} previous={previous} />}</Loaded>
       </div>
       <Card
         title={t("Over time")}
@@ -72,8 +71,8 @@ export function Overview() {
   );
 }
 
-function Headline({ now, before }: { now: Schema["Overview"]; before?: Measures }) {
-  const { totals } = now;
+function Headline({ now, previous }: { now: Schema["Overview"]; previous?: Schema["Compared"] }) {
+  const [{ totals }, before] = [now, previous?.totals];
   const ended = (outcome: "failed" | "canceled") => (
     <a href={totals[outcome] ? narrowedTo({ outcome }, "requests") : undefined}>
       {t(outcome === "failed" ? "{n} failed" : "{n} canceled", { n: count(totals[outcome]) })}
@@ -82,20 +81,10 @@ function Headline({ now, before }: { now: Schema["Overview"]; before?: Measures 
   return (
     <>
       <div className="stats">
-        <Stat
-          lead
-          label={t("Spend")}
+        <SpendStats
+          totals={totals}
+          before={previous}
           link={linkTo({ match: "execution" }, "requests")}
-          value={<Spend of={totals} bare />}
-          note={
-            before && (
-              <Change
-                now={totals.amount_micros}
-                before={before.amount_micros}
-                shown={money(before.amount_micros)}
-              />
-            )
-          }
         />
         <Stat
           label={t("Requests")}

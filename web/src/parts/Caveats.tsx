@@ -47,7 +47,9 @@ export function Caveats({ totals, span }: Props) {
           className="badge"
           href={linkTo({ plan: "subscription", ...span }, isUser ? undefined : "overview")}
         >
-          {t("Includes {amount} on subscriptions, at API prices", { amount: money(onPlans) })}
+          {t("Charts and lists include {amount} on subscriptions, at API prices", {
+            amount: money(onPlans),
+          })}
         </a>
       )}
     </p>

@@ -22,7 +22,8 @@ export function Export(props: Props) {
 
 function ExportForm({ path, params, done }: Props & { done: () => void }) {
   const format = useState("csv");
-  const others: [string, string][] = [
+  const formats: [string, string][] = [
+    ["csv", "CSV"],
     ["jsonl", "JSON Lines"],
     ["parquet", "Parquet"],
   ];
@@ -38,7 +39,7 @@ function ExportForm({ path, params, done }: Props & { done: () => void }) {
       <Pick
         label={t("Format")}
         state={format}
-        options={[["csv", "CSV"], ...(path === "/v1/statement" ? [] : others)]}
+        options={formats.slice(0, path === "/v1/statement" ? 2 : 3)}
       />
     </Form>
   );

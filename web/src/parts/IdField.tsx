@@ -41,11 +41,12 @@ export function useKeyOwners(enabled = true) {
 }
 
 /** Also those that have only a name, a balance or an owner so far. */
-function useKnown(of: Dimension) {
-  const isUser = useViewer().role === "user";
+export function useKnown(of: Dimension) {
+  const { role, team } = useViewer();
+  const seesAll = role !== "user" && !team;
   const [seen, entries] = [useSeen(of), useDirectory().data ?? []];
   const balances = useBalances(of === "account").data ?? [];
-  const owners = useKeyOwners(!isUser && (of === "account" || of === "key")).data ?? [];
+  const owners = useKeyOwners(seesAll && (of === "account" || of === "key")).data ?? [];
   const more: Partial<Record<Dimension, string[]>> = {
     account: [...balances.filter((each) => each.balance_micros), ...owners].map(
       (each) => each.account_id,

@@ -20,6 +20,11 @@ export function unknownSpend(of: Measures) {
   return of.pending ? t("Pending") : undefined;
 }
 
+/** Without what subscriptions covered, where the answer tells that apart. */
+export function paid(of: Measures) {
+  return of.amount_micros - (of.subscription_micros ?? 0n);
+}
+
 function Roughly({ why }: { why: string }) {
   return (
     <abbr className="roughly" title={why || t("Approximate")}>
@@ -29,7 +34,7 @@ function Roughly({ why }: { why: string }) {
 }
 
 export function Spend({ of, bare }: { of: Measures; bare?: boolean }) {
-  const unknown = unknownSpend(of);
+  const [unknown, onPlans] = [unknownSpend(of), of.subscription_micros ?? 0n];
   if (unknown) return <span className="unknown">{unknown}</span>;
   return (
     <>
@@ -39,7 +44,10 @@ export function Spend({ of, bare }: { of: Measures; bare?: boolean }) {
       {!bare && !!of.approximate && (
         <Roughly why={t("{n} approximate", { n: count(of.approximate) })} />
       )}
-      <Money micros={of.amount_micros} />
+      {!!onPlans && (
+        <span className="badge">{t("+{amount} on plans", { amount: money(onPlans) })}</span>
+      )}{" "}
+      <Money micros={paid(of)} />
     </>
   );
 }

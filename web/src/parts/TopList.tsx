@@ -17,7 +17,12 @@ import { Spend, unknownSpend } from "./Money";
 export function TopList({ title, by }: { title: string; by: Dimension }) {
   const { selection } = useSelection();
   const isUser = useViewer().role === "user";
-  const query = useGet("/v1/stats/analysis", { ...selection, by, limit: isUser ? 20 : 8 });
+  const query = useGet("/v1/stats/analysis", {
+    ...selection,
+    by,
+    plans: "apart",
+    limit: isUser ? 20 : 8,
+  });
   const nameOf = useNames(query.data?.names);
   async function save() {
     const { rows } = await get("/v1/stats/analysis", { ...selection, by, limit: 10_000 });

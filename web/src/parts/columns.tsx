@@ -3,7 +3,7 @@ import type { Measures } from "../api/types";
 import { t } from "../text/language";
 import { compact, count, duration, percent } from "../text/numbers";
 import { when } from "../text/time";
-import { Money, Spend, unknownSpend } from "./Money";
+import { Money, paid, Spend, unknownSpend } from "./Money";
 import type { Column } from "./Table";
 
 type Known = number | null | undefined;
@@ -42,7 +42,7 @@ export function exactColumn<Row>(
 export function spendColumn<Row extends Measures>(): Column<Row> {
   return {
     title: t("Spend"),
-    value: (row) => (unknownSpend(row) ? null : row.amount_micros),
+    value: (row) => (unknownSpend(row) ? null : paid(row)),
     cell: (row) => <Spend of={row} />,
     numeric: true,
   };

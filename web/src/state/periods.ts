@@ -17,5 +17,5 @@ export function usePeriods() {
 /** Totals alone. Any breakdown gives them, and a user may not ask for the one by plan. */
 export function useTotals(params: Params, enabled = true) {
   const by = useViewer().role === "user" ? "key" : "plan";
-  return useGet("/v1/stats/analysis", { ...params, by, limit: 1 }, { enabled });
+  return useGet("/v1/stats/analysis", { ...params, by, limit: 1, plans: "apart" }, { enabled });
 }

@@ -52,6 +52,11 @@ export function sentenceOf({ type, data }: Alert) {
   );
   const { name, value } = values;
   const whom = name && value ? `${name} (${value})` : name || value;
+  if (data.warn_below_micros)
+    return t("The balance of {value} is low: {balance_micros} is left.", {
+      ...values,
+      value: whom || t("The org itself"),
+    });
   if (data.period === "balance")
     return t("The balance of {value} is used up.", { value: whom || t("The org itself") });
   if (data.models)

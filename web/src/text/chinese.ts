@@ -32,6 +32,50 @@ export const chinese = {
   Booked: "入账时间",
   Breakdown: "分组明细",
   By: "分组",
+  "Charts and lists include {amount} on subscriptions, at API prices":
+    "图表和列表含订阅用量 {amount}（按 API 价格折算）",
+  "+{amount} on plans": "另有订阅 {amount}",
+  "On subscriptions": "订阅用量",
+  "At API prices. It was not spent.": "按 API 价格折算，并非实际支出。",
+  "It belongs to no call. To pass it on, make it a fixed cost.":
+    "它不属于任何调用。如需分摊，请设为固定费用。",
+  "Pass it on": "分摊",
+  "A call counts under the team that its person had at the time.":
+    "每次调用计入此人当时所在的团队。",
+  "In this team since": "加入该团队的日期",
+  "Left empty, a move takes effect now. Closed months keep their teams.":
+    "留空则立即生效。已结账月份的团队不变。",
+  "Name the org": "设置组织名称",
+  "Moved a person to another team": "调整了人员的团队",
+  "Removed a fixed cost": "移除了固定费用",
+  "Set a fixed cost": "设置了固定费用",
+  "Fixed cost": "固定费用",
+  "Fixed costs": "固定费用",
+  "Balance that changed teams": "随人员转移的余额",
+  "Warn below, in {currency}": "余额低于此数时提醒（{currency}）",
+  "The balance of {value} is low: {balance_micros} is left.":
+    "{value} 的余额不足，仅剩 {balance_micros}。",
+  "One person, as a seat": "个人（席位）",
+  "Shared, by tokens": "按 Token 分摊",
+  "Shared, by spend": "按支出分摊",
+  "Costs more than it saves": "费用高于所省",
+  Idle: "闲置",
+  "Remove the fixed cost": "移除固定费用",
+  "It leaves every month that is open. To end it instead, give it a last month.":
+    "它将从所有未结账的月份中移除。如只想停止计费，请设置结束月份。",
+  "Beside a seat is what its calls of {month} would have cost at API prices.":
+    "席位旁显示其 {month} 的调用按 API 价格折算的金额。",
+  "Add a fixed cost": "添加固定费用",
+  "Add seats and shared costs, and they go on each month's statements.":
+    "添加席位和共享费用后，它们会列入月账单。",
+  "Charged to": "承担方",
+  "First month": "起始月份",
+  "Final month": "结束月份",
+  "At API prices": "按 API 价格",
+  "{currency} each month": "每月金额（{currency}）",
+  "Closed months keep what they had.": "已结账的月份保持不变。",
+  "on a subscription, at API prices": "订阅用量，按 API 价格折算",
+  "{kind}, tokens": "{kind} Token",
   "By booking time.": "按入账时间统计。",
   "By day": "每日分布",
   "By hour of the week": "一周内的时段分布",
@@ -108,7 +152,6 @@ export const chinese = {
   "In force from": "生效日期",
   "In {currency}, for a million tokens. Cache rates left empty follow the input's.":
     "单位：{currency} / 百万 Token。缓存价格留空则按输入价格计算。",
-  "Includes {amount} on subscriptions, at API prices": "含订阅用量 {amount}（按 API 价格折算）",
   Inconsistent: "数据不一致",
   Input: "输入",
   "Invalid request": "请求无效",
@@ -285,7 +328,6 @@ export const chinese = {
   State: "状态",
   "Statement for {month}": "{month} 账单",
   Statements: "月账单",
-  "Statements of past months keep the team of their time.": "往月账单仍按当时的团队统计。",
   "Still unpriced": "仍未定价",
   Subscription: "订阅",
   Succeeded: "成功",
@@ -305,10 +347,8 @@ export const chinese = {
   "The last day is before the first.": "结束日期早于开始日期。",
   "The month after": "下个月",
   "The month before": "上个月",
-  "It is not final yet.": "尚未定稿。",
   "Something was booked at {time}, ahead of the clock, so no statement is final. Check the clock, then run: meterbook ledger set-back":
     "有记录的入账时间为 {time}，超前于当前时钟，因此所有对账单都未定稿。请先校准时钟，再运行：meterbook ledger set-back",
-  "The month is over, so this will not change.": "该月已结束，账单不会再变。",
   "The new token": "新令牌",
   "The operator sets prices. Once there is one, you can settle.":
     "价格由运维人员设置，设置后即可结算。",
@@ -492,8 +532,6 @@ export const chinese = {
   "A discount": "折扣",
   "A surcharge": "附加费",
   "A fee": "其他费用",
-  "It belongs to no call. To pass it on, post an adjustment.":
-    "它不属于任何调用。如需分摊，请记一笔调整。",
   "Set a price and settle, under Data quality.": "在“数据质量”中设置价格并结算。",
   "Set a price that covers these calls, then reprice the month.":
     "设置能覆盖这些调用的价格，再对本月重新计价。",

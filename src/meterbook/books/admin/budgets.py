@@ -194,5 +194,7 @@ def _check(budget: Budget) -> None:
             raise BadInput("limit_micros: a balance has no limit; top the account up instead")
     elif budget.limit_micros is None:
         raise BadInput("limit_micros: is required")
+    elif budget.warn_below_micros is not None:
+        raise BadInput("warn_below_micros: is for a balance; other budgets have thresholds")
     if budget.overrides and budget.each is None:
         raise BadInput("overrides: need `each`, whose values they name")

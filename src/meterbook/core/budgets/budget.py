@@ -29,7 +29,7 @@ Where = Annotated[
 class Budget(Struct, kw_only=True, forbid_unknown_fields=True):
     """`each` gives every value of a dimension its own limit. `thresholds` are percentages.
 
-    Without `channels`, its alerts go to all the org's.
+    Without `channels`, its alerts go to all the org's. `warn_below_micros` is for a balance.
     """
 
     period: Period
@@ -43,6 +43,7 @@ class Budget(Struct, kw_only=True, forbid_unknown_fields=True):
     )
     channels: Annotated[list[Id], Meta(max_length=100)] | None = None
     unpriced: Literal["refuse", "allow"] = "refuse"
+    warn_below_micros: Micros | None = None
 
     @property
     def divided_by(self) -> str | None:

@@ -71,6 +71,8 @@ _KINDS: dict[AlertType, tuple[str, Data]] = {
     ),
 }
 _BALANCE = "The balance of {whom} is used up, under the budget {budget_id}."
+_LOW = "The balance of {whom} is below {warn_below_micros}: {balance_micros} is left."
+_ON_PLANS = " Apart from that, subscriptions covered {subscription_micros} at API prices."
 _MORE_UNPRICED = (
     "More models have no price, so their cost is in no total. The most used of the {models} is "
     "{model}. No other is named today."
@@ -93,7 +95,9 @@ def sentence_of(kind: AlertType, data: Data, currency: str) -> str:
 
     values = {name: shown(name, value) for name, value in data.items()}
     pattern = _BALANCE if data.get("period") == "balance" else _KINDS[kind][0]
+    pattern = _LOW if "warn_below_micros" in data else pattern
     pattern = _MORE_UNPRICED if "models" in data else pattern
+    pattern += _ON_PLANS * ("subscription_micros" in data)
     named = [values[field] for field in ("name", "value") if data.get(field)]
     whom = "{} ({})".format(*named) if len(named) == 2 else "".join(named)
     return "This is a test. " * bool(data.get("is_test")) + pattern.format(

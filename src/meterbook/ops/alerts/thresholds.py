@@ -18,6 +18,9 @@ from meterbook.storage.database import Database
 from meterbook.storage.ledger import last_top_up
 from meterbook.storage.transaction import Transaction
 
+# The threshold of a balance that is low, and not yet used up.
+_LOW = 0
+
 
 @dataclass
 class _Followed:
@@ -76,7 +79,7 @@ def _findings(
         for pool in pools
         for since, threshold in _reached(tx, org_id, pool, spend.micros[pool.id])
     }
-    of_limit = {first: (*first, pool.limit_micros) for first, (pool, _) in reached.items()}
+    of_limit = {first: (*first, _level(*each)) for first, each in reached.items()}
     stored = stored_alerts(tx, org_id, "budget.threshold", [*reached, *of_limit.values()])
     for first, (pool, threshold) in reached.items():
         # An alert that an earlier version stored has its limit in its data, and not in its id.
@@ -91,14 +94,25 @@ def _findings(
             "spent_micros": spend.micros[pool.id],
             **party_of(tx, org_id, pool, now_ms),
         } | ({"period": "balance"} if pool.budget.period == "balance" else {})
+        if threshold == _LOW:
+            data |= {
+                "warn_below_micros": _level(pool, _LOW),
+                "balance_micros": -spend.micros[pool.id],
+            }
         yield Finding("budget.threshold", of_limit[first], data, pool.budget.channels)
 
 
+def _level(pool: Pool, threshold: int) -> int | None:
+    return pool.budget.warn_below_micros if threshold == _LOW else pool.limit_micros
+
+
 def _reached(tx: Transaction, org_id: str, pool: Pool, spent: int) -> Iterator[tuple[int, int]]:
-    """Each threshold, after what it counts from. A balance has one, from its last top-up."""
+    """Each threshold, after what it counts from. A balance counts from its last top-up."""
     if pool.budget.period == "balance":
         if spent >= 0 and pool.budget.thresholds:
             yield last_top_up(tx, org_id, pool.value or ""), 100
+        elif (low := pool.budget.warn_below_micros) and -spent < low:
+            yield last_top_up(tx, org_id, pool.value or ""), _LOW
         return
     for threshold in sorted(set(pool.budget.thresholds)):
         if spent > 0 and spent * 100 >= pool.limit_micros * threshold:

@@ -47,6 +47,10 @@ def _sums(tx: Transaction, query: Query, within: tuple[int, int], *by: str) -> d
     return {key[1:]: sums for key, sums in table.sums.items()}
 
 
+def _of_money(query: Query) -> Query:
+    return replace(query, filters={"plan": ["api"]})
+
+
 def _last(query: Query, span_ms: int) -> tuple[int, int]:
     return query.now_ms - span_ms, query.now_ms + 1
 
@@ -56,7 +60,7 @@ def _today(query: Query) -> int:
 
 
 def _spike(tx: Transaction, query: Query) -> Iterator[Finding]:
-    hour = _last(query, HOUR_MS)
+    hour, query = _last(query, HOUR_MS), _of_money(query)
     if (spent := total_of(_sums(tx, query, hour).values()).amount_micros) < _SPIKE_MICROS_MIN:
         return
     end_ms = query.calendar.floor("hour", hour[0])
@@ -135,14 +139,20 @@ def _digest(tx: Transaction, query: Query) -> Iterator[Finding]:
     week = period_at("week", query.calendar, monday_ms - 1)
     if models := _sums(tx, query, week, "model"):
         total, before = total_of(models.values()), period_at("week", query.calendar, week[0] - 1)
+        spent, earlier = (
+            total_of(_sums(tx, _of_money(query), each).values()).amount_micros
+            for each in (week, before)
+        )
         data = {
             "week": str(query.calendar.local(week[0]).date()),
-            "spent_micros": total.amount_micros,
+            "spent_micros": spent,
             "requests": total.requests,
-            "previous_micros": total_of(_sums(tx, query, before).values()).amount_micros,
+            "previous_micros": earlier,
             "model": max(models, key=lambda key: models[key].amount_micros)[0],
             "unpriced": total.unpriced,
         }
+        if on_plans := total.amount_micros - spent:
+            data["subscription_micros"] = on_plans
         yield Finding("digest.weekly", (data["week"],), data)
 
 

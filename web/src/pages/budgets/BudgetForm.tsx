@@ -72,6 +72,7 @@ export function BudgetForm({ id, budget, done }: Props) {
       ]),
       each: isBalance ? null : each[0] || null,
       thresholds: isBalance ? [100] : (field("thresholds").match(/\d+/g) ?? []).map(Number),
+      warn_below_micros: isBalance && field("warn") ? parseMicros(field("warn")) : null,
       unpriced: field("unpriced") ? ("allow" as const) : ("refuse" as const),
     };
     const isNew = { new: !!field("new") };
@@ -145,6 +146,14 @@ export function BudgetForm({ id, budget, done }: Props) {
             ["alert", t("Only alert")],
           ]}
         />
+        {isBalance && (
+          <Field
+            {...DECIMAL}
+            label={t("Warn below, in {currency}", { currency: books.currency })}
+            name="warn"
+            defaultValue={plainDecimal(budget?.warn_below_micros)}
+          />
+        )}
         {!isBalance && (
           <Field
             label={t("Alert at, in percent")}

@@ -10,7 +10,7 @@ import { DimensionSelect } from "../../parts/DimensionSelect";
 import { Export } from "../../parts/Export";
 import { isUsed } from "../../parts/IdField";
 import { Empty, Loaded } from "../../parts/Loaded";
-import { Spend } from "../../parts/Money";
+import { paid, Spend } from "../../parts/Money";
 import { Table } from "../../parts/Table";
 import type { Dimension, Measure } from "../../state/dimensions";
 import { dimensionName, MEASURES, unitOf, valueIn } from "../../state/dimensions";
@@ -34,7 +34,12 @@ export function Breakdown() {
   const measure = useChoice("measure", MEASURES, "amount_micros");
   const by = second[0] === "none" || second[0] === first[0] ? [first[0]] : [first[0], second[0]];
   const params = { ...useSelection().selection, by: by.join() };
-  const query = useGet("/v1/stats/analysis", { ...params, sort: measure[0], limit: ROWS_MAX });
+  const query = useGet("/v1/stats/analysis", {
+    ...params,
+    plans: "apart",
+    sort: measure[0],
+    limit: ROWS_MAX,
+  });
   return (
     <>
       <Card
@@ -158,10 +163,7 @@ function Rows({
           spendColumn(),
           rateColumn(
             t("Share"),
-            (row) =>
-              row.amount_micros
-                ? ratio(Number(row.amount_micros), Number(totals.amount_micros))
-                : null,
+            (row) => (paid(row) ? ratio(Number(paid(row)), Number(paid(totals))) : null),
             true,
           ),
           linkedColumn(t("Requests"), (row) => row.requests, requests()),

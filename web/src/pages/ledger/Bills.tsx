@@ -21,6 +21,7 @@ import type { Text } from "../../text/language";
 import { t } from "../../text/language";
 import { count, percent } from "../../text/numbers";
 import { addDays, when } from "../../text/time";
+import { FixedCostForm } from "./FixedCosts";
 import { MonthSteps, useMonth } from "./Months";
 
 type Result = Schema["Reconciliation"];
@@ -33,7 +34,7 @@ const CAUSES: Record<Cause, [name: Text, remedy?: Text]> = {
   rounding: ["Rounding"],
   discount: ["A discount", ON_TERMS],
   surcharge: ["A surcharge", ON_TERMS],
-  fee: ["A fee", "It belongs to no call. To pass it on, post an adjustment."],
+  fee: ["A fee", "It belongs to no call. To pass it on, make it a fixed cost."],
   unpriced: ["Unpriced", "Set a price and settle, under Data quality."],
   approximate: ["Approximate", "Set a price that covers these calls, then reprice the month."],
   unmeasured: [
@@ -152,7 +153,14 @@ function Differences({ answer }: { answer: Result }) {
             {
               title: t("What to do"),
               value: (row) => remedy(row.cause),
-              cell: (row) => <span className="wrapping">{remedy(row.cause)}</span>,
+              cell: ({ cause, difference_micros }) => (
+                <span className="wrapping">
+                  {remedy(cause)}{" "}
+                  {cause === "fee" && difference_micros > 0n && (
+                    <PassOn of={answer} micros={difference_micros} />
+                  )}
+                </span>
+              ),
             },
             { title: t("Difference"), value: (row) => row.difference_micros, numeric: true },
           ]}
@@ -175,6 +183,16 @@ function Differences({ answer }: { answer: Result }) {
         />
       </AsTable>
     </>
+  );
+}
+
+function PassOn({ of: { month, provider }, micros }: { of: Result; micros: bigint }) {
+  const cost = { amount_micros: micros, from_month: month, to_month: month };
+  const where = { provider: [provider] };
+  return (
+    <Opener label={t("Pass it on")} kind="quiet">
+      {(close) => <FixedCostForm cost={{ ...cost, split_by: "spend", where }} done={close} />}
+    </Opener>
   );
 }
 

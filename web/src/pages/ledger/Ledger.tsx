@@ -6,12 +6,14 @@ import { t } from "../../text/language";
 import { Balances } from "./Balances";
 import { Bills } from "./Bills";
 import { Entries } from "./Entries";
+import { FixedCosts } from "./FixedCosts";
 import { Imports } from "./Imports";
 import { Statement } from "./Statement";
 
 const OF_A_TEAM = { balances: "Balances", entries: "Entries", statement: "Statements" } as const;
 const TABS = {
   ...OF_A_TEAM,
+  fixed: "Fixed costs",
   bills: "Bills",
   imports: "Imports",
 } as const;
@@ -23,6 +25,7 @@ export function Ledger() {
     balances: Balances,
     entries: Entries,
     statement: Statement,
+    fixed: FixedCosts,
     bills: Bills,
     imports: Imports,
   }[tab[0]];

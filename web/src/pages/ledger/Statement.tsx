@@ -8,10 +8,8 @@ import { Opener } from "../../parts/Dialog";
 import { DimensionSelect } from "../../parts/DimensionSelect";
 import { Export } from "../../parts/Export";
 import { Form } from "../../parts/Form";
-import { useSeen } from "../../parts/IdField";
+import { useKnown } from "../../parts/IdField";
 import { Loaded } from "../../parts/Loaded";
-import { Money } from "../../parts/Money";
-import { type Column, Table } from "../../parts/Table";
 import { useDiagnostics } from "../../state/diagnostics";
 import type { Dimension } from "../../state/dimensions";
 import { dimensionName } from "../../state/dimensions";
@@ -20,27 +18,25 @@ import { useNames } from "../../state/names";
 import { useTotals } from "../../state/periods";
 import { useDimensionChoice } from "../../state/tags";
 import { useOrg, useViewer } from "../../state/viewer";
-import { t, word } from "../../text/language";
+import { t } from "../../text/language";
 import { count } from "../../text/numbers";
 import { when } from "../../text/time";
 import { MonthSteps, useMonth } from "./Months";
+import { StatementLines } from "./StatementLines";
 
-type Line = Schema["Line"];
-
-const BY: Dimension[] = ["account", "team", "project"];
+const USERS_BY: Dimension[] = ["model", "project"];
+const BY: Dimension[] = ["account", "team", ...USERS_BY];
 
 const BASES = { occurred: "When it was used", booked: "When it was booked" } as const;
 
 const BALANCES = { shown: "With balances", hidden: "Spend only" } as const;
 
-const isOfUsage = (line: Line) => line.spend_micros != null;
-/** Where nobody prepays, a balance is only all past spend again, with its sign changed. */
-const isOfPrepaid = (line: Line) =>
-  !isOfUsage(line) && (line.balance_micros > 0n || !line.kind.endsWith("_balance"));
-
 export function Statement() {
   const [month, org_id, nameOf] = [useMonth(0), useOrg(), useNames()];
-  const [by, basis] = [useDimensionChoice("by", "account"), useChoice("basis", BASES, "occurred")];
+  const { team, role } = useViewer();
+  const isUser = role === "user";
+  const by = useDimensionChoice("by", isUser ? "model" : "account");
+  const basis = useChoice("basis", BASES, "occurred");
   const [kind, id] =
     /^(account|team|tag\.[a-z0-9_-]+):(.*)$/s
       .exec(useLocation().params.get("for") ?? "")
@@ -48,21 +44,20 @@ export function Statement() {
   const params = { org_id, month, by: by[0], basis: basis[0], ...(kind && { [kind]: id }) };
   const query = useGet("/v1/statement", params);
   const answer = query.data;
-  const { team } = useViewer();
-  const party = kind ? nameOf(kind as Dimension, id) : team;
-  const lines = answer?.lines ?? [];
-  const balances = useChoice("balances", BALANCES, lines.some(isOfPrepaid) ? "shown" : "hidden");
-  const mayClose =
-    answer?.basis === "occurred" && !answer.is_final && Date.parse(answer.end) <= Date.now();
+  const account = answer?.account_name || answer?.account;
+  const party = account || (kind ? nameOf(kind as Dimension, id) : team);
+  const issuer = answer?.org_name || org_id;
+  const balances = useChoice("balances", BALANCES, answer?.has_prepaid ? "shown" : "hidden");
+  const mayClose = !isUser && answer && !answer.is_final && Date.parse(answer.end) <= Date.now();
   return (
     <Card
-      title={`${t("Statement for {month}", { month })} · ${party || org_id}`}
+      title={[issuer, t("Statement for {month}", { month }), party].filter(Boolean).join(" · ")}
       note={`${answer ? stateOf(answer) : ""} ${t("Spend is in cents, rounded so that the lines add up.")}`}
       actions={
         <>
           <MonthSteps month={month} />
-          <PartyPicker by={by[0]} />
-          <DimensionSelect label={t("By")} among={BY} state={by} />
+          {!isUser && <PartyPicker by={by[0]} />}
+          <DimensionSelect label={t("By")} among={isUser ? USERS_BY : BY} state={by} />
           <Select label={t("Month by")} choices={BASES} state={basis} />
           <Select label={t("Balances")} choices={BALANCES} state={balances} />
           <Export path="/v1/statement" params={params} />
@@ -79,26 +74,18 @@ export function Statement() {
     >
       <Loaded query={query} tall>
         {(answer) => (
-          <Lines
-            lines={answer.lines.filter((line) => balances[0] === "shown" || isOfUsage(line))}
-            by={answer.by as Dimension}
-            party={party}
-            hasBalances={balances[0] === "shown"}
-          />
+          <StatementLines of={answer} party={party} hasBalances={balances[0] === "shown"} />
         )}
       </Loaded>
     </Card>
   );
 }
 
-function stateOf({ basis, is_final, closed_at }: Schema["Statement"]) {
-  if (closed_at)
-    return t("Closed on {date}, so this will not change.", { date: when(closed_at, "date") });
-  if (basis === "occurred") return t("The month is open, so late usage can still change this.");
-  const state = is_final
-    ? t("The month is over, so this will not change.")
-    : t("It is not final yet.");
-  return `${t("By booking time.")} ${state}`;
+function stateOf({ basis, closed_at }: Schema["Statement"]) {
+  const state = closed_at
+    ? t("Closed on {date}, so this will not change.", { date: when(closed_at, "date") })
+    : t("The month is open, so late usage can still change this.");
+  return basis === "booked" ? `${t("By booking time.")} ${state}` : state;
 }
 
 function PartyPicker({ by }: { by: Dimension }) {
@@ -106,9 +93,9 @@ function PartyPicker({ by }: { by: Dimension }) {
   const { team } = useViewer();
   const tag = by.startsWith("tag.") ? by : "team";
   const parties = new Map<Dimension, string[]>([
-    ["team", useSeen("team")],
-    ["account", useSeen("account")],
-    [tag, useSeen(tag)],
+    [tag, useKnown(tag)],
+    ["team", [...useKnown("team"), ...(team ? [] : [""])]],
+    ["account", [...useKnown("account"), ...(team ? [] : [""])]],
   ]);
   return (
     <select
@@ -180,75 +167,5 @@ function Closing({
     <Loaded query={ofMonth}>
       {(usage) => <Loaded query={ofBooks}>{(state) => form(unsettled(usage, state))}</Loaded>}
     </Loaded>
-  );
-}
-
-interface LinesProps {
-  lines: Line[];
-  by: Dimension;
-  /** Whose statement it is, unless it is the whole org's. */
-  party: string;
-  hasBalances: boolean;
-}
-
-function Lines({ lines, by, party, hasBalances }: LinesProps) {
-  const nameOf = useNames();
-  const firsts = new Set(lines.filter((line, place) => line.group !== lines[place - 1]?.group));
-  const whole = party ? t("All of {party}", { party }) : t("The whole org");
-  const groupOf = (line: Line) => (line.group === null ? whole : nameOf(by, line.group));
-  const counted = (
-    title: string,
-    name: "requests" | "unpriced" | "approximate" | "unmeasured",
-  ): Column<Line> => ({
-    title,
-    value: (line) => line[name],
-    cell: (line) => (line[name] ? count(line[name]) : ""),
-    numeric: true,
-    minor: true,
-  });
-  const what = (line: Line) =>
-    [
-      word(line.kind),
-      line.kind === "other_month" && line.month,
-      line.plan === "subscription" && word(line.plan),
-    ]
-      .filter(Boolean)
-      .join(" · ");
-  const spend = ({ spend_cents, spend_micros, unpriced }: Line) => {
-    if (!spend_micros && (unpriced ?? 0) > 0)
-      return <span className="unknown">{t("Unpriced")}</span>;
-    if (spend_cents == null || spend_micros == null) return "";
-    return <Money micros={spend_cents ? spend_cents * 10_000n : spend_micros} />;
-  };
-  return (
-    <Table<Line>
-      label={t("Statements")}
-      whole
-      rows={lines}
-      rowClass={(line) =>
-        `${firsts.has(line) ? "opens" : "continues"} ${line.group === null ? "whole" : ""}`
-      }
-      columns={[
-        {
-          title: dimensionName(by),
-          value: groupOf,
-          cell: (line) => (firsts.has(line) ? groupOf(line) : ""),
-        },
-        { title: t("Line"), value: what },
-        counted(t("Requests"), "requests"),
-        counted(t("Unpriced"), "unpriced"),
-        counted(t("Approximate"), "approximate"),
-        counted(t("Not measured"), "unmeasured"),
-        {
-          title: t("Spend"),
-          value: (line) => line.spend_micros,
-          cell: spend,
-          numeric: true,
-        },
-        ...(hasBalances
-          ? [{ title: t("Balance"), value: (line: Line) => line.balance_micros, numeric: true }]
-          : []),
-      ]}
-    />
   );
 }

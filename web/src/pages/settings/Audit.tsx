@@ -17,12 +17,15 @@ type Row = Schema["AuditItem"];
 const ACTIONS = new Map<string, Text>(
   Object.entries({
     "account.erase": "Erased a person",
+    "account.move": "Moved a person to another team",
     "account.offboard": "Offboarded a person",
     "account.restore": "Restored a person",
     "budget.remove": "Removed a budget",
     "budget.set": "Set a budget",
     "channel.remove": "Removed a channel",
     "channel.set": "Set a channel",
+    "fixed_cost.remove": "Removed a fixed cost",
+    "fixed_cost.set": "Set a fixed cost",
     "hold.release": "Released a hold",
     "key.assign": "Assigned a key",
     "key.create": "Issued a key",

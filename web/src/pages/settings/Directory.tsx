@@ -38,6 +38,8 @@ export function Directory() {
     limit: 10_000,
   });
   const [owners, nameOf] = [useKeyOwners(kind === "key" || kind === "account").data, useNames()];
+  const unnamed: Entry = { ...NOBODY, kind: "org", id: useOrg() };
+  const org = directory.data?.find((entry) => entry.kind === "org") ?? unnamed;
   const used = seen.data?.rows.filter(isUsed) ?? [];
   const billed = Map.groupBy(used, (row) => row.key);
   const owned = new Map(owners?.map((each) => [each.key, [each.account_id]]));
@@ -82,6 +84,9 @@ export function Directory() {
       actions={
         <>
           <Switch label={t("Kind")} choices={KINDS} state={choice} />
+          <Opener label={t("Name the org")}>
+            {(close) => <EntryForm entry={org} done={close} />}
+          </Opener>
           {kind === "account" && (
             <Opener label={t("Add a person")}>
               {(close) => <EntryForm entry={NOBODY} done={close} />}
@@ -135,6 +140,7 @@ function EntryForm({
       throw new Error(t("Someone has this id already."));
     return post("/v1/directory", {
       org_id,
+      since: field("since") || undefined,
       entries: [
         {
           kind,
@@ -160,7 +166,15 @@ function EntryForm({
           label={t("Team")}
           name="team"
           initial={team ? [team] : []}
-          hint={t("Statements of past months keep the team of their time.")}
+          hint={t("A call counts under the team that its person had at the time.")}
+        />
+      )}
+      {kind === "account" && id && (
+        <Field
+          type="date"
+          label={t("In this team since")}
+          name="since"
+          hint={t("Left empty, a move takes effect now. Closed months keep their teams.")}
         />
       )}
       {deleted && kind !== "account" && (
