@@ -7,6 +7,7 @@ from bench.plan import Plan
 
 PARTS = {
     "sqlite": one_machine.sqlite,
+    "growth": one_machine.growth,
     "keeper": one_machine.beside_keeper,
     "logs": one_machine.coding_tools,
     "imports": one_machine.imports,
@@ -15,7 +16,6 @@ PARTS = {
     "release": in_front.beside_the_release,
     "budgets": in_front.admission,
     "postgresql": larger.postgresql,
-    "projectors": larger.side_by_side,
     "clickhouse": larger.in_clickhouse,
 }
 

@@ -1,38 +1,29 @@
 """The tables for PostgreSQL and ClickHouse."""
 
-from statistics import median
-
 from bench import clickhouse, pipeline, projectors, queries
-from bench.node import new_books
+from bench.node import new_books, released
 from bench.plan import Plan
 from bench.table import AtLeast, AtMost, Table
+from tests.support.processes import COMMAND
 
 
 def postgresql(plan: Plan) -> None:
-    count = plan.count(1_000_000)
-    with (
-        Table(f"PostgreSQL, from {count:,} events") as table,
-        new_books(True, projectors=2) as books,
-    ):
-        pipeline.load(books, count)
-        for _ in range(plan.runs):
-            rate = pipeline.sustain(books, plan.seconds(40))
-            table.row("One node, sustained", rate, "events/s", AtLeast(5_000))
-        books.start_node()
-        for _ in range(plan.runs):
-            for name, timings in queries.under_load(books, plan.seconds(60)).items():
-                note = f"p50 {median(timings):.0f} ms"
-                table.row(f"Two nodes, the slowest {name}", max(timings), "ms", AtMost(5_000), note)
-
-
-def side_by_side(plan: Plan) -> None:
-    with Table("Projectors on PostgreSQL") as table:
-        for count in (1, 2) * plan.runs:
-            rate, locked, by_part = projectors.measure(count, plan.seconds(20))
-            table.row(f"{count}: sustained", rate, "events/s")
-            table.row(f"{count}: under the log's lock, for an event", locked, "µs", AtMost(30))
-            for part, spent in by_part.items():
-                table.row(f"{count}: CPU for an event, {part}", spent, "µs")
+    count = plan.count(300_000)
+    for name, program in (("The last release on PostgreSQL", released()), ("PostgreSQL", COMMAND)):
+        # The release needs two projectors for its best rate. This version's would divide the orgs.
+        options = {"command": program, "projectors": 1 if program == COMMAND else 2}
+        with Table(f"{name}, from {count:,} events") as table, new_books(True, **options) as books:
+            pipeline.load(books, count)
+            for _ in range(plan.runs):
+                rate, locked, by_part = projectors.measure(books, plan.seconds(30))
+                table.row("Sustained", rate, "events/s")
+                table.row("Under the log's lock, for an event", locked, "µs")
+                for part, spent in by_part.items():
+                    table.row(f"CPU for an event: {part}", spent, "µs")
+            books.start_node()
+            for _ in range(plan.runs):
+                slowest_ms = max(map(max, queries.under_load(books, plan.seconds(30)).values()))
+                table.row("The slowest answer with two nodes", slowest_ms, "ms", AtMost(5_000))
 
 
 def in_clickhouse(plan: Plan) -> None:

@@ -17,6 +17,7 @@ import msgspec
 
 from bench import traffic
 from meterbook.core.system.settings import Settings
+from tests.releases.installing import RELEASES, installed
 from tests.support.harness import SERVICE_TOKEN
 from tests.support.postgres import Postgres
 from tests.support.processes import COMMAND, Server, environment, wait_until
@@ -26,11 +27,16 @@ def now_ms() -> int:
     return time.time_ns() // 10**6
 
 
-def peak_mib(pid: int) -> float:
+def peak_mib(pid: int, figure: str = "VmHWM") -> float:
     """The peaks of a process and of its children, added up as if they had come at once."""
     status = Path(f"/proc/{pid}/status").read_text()
-    own = int(re.search(r"VmHWM:\s+(\d+)", status)[1]) / 1024
-    return own + sum(map(peak_mib, children_of(pid)))
+    own = int(re.search(rf"{figure}:\s+(\d+)", status)[1]) / 1024
+    return own + sum(peak_mib(child, figure) for child in children_of(pid))
+
+
+def released() -> list[str]:
+    """The command of the last release."""
+    return [str(installed(RELEASES[-1]) / ".venv/bin/meterbook")]
 
 
 def cpu_seconds(pid: int, with_children: bool = False) -> float:
@@ -52,22 +58,23 @@ def children_of(pid: int) -> list[int]:
 class Books:
     """One set of books and its nodes. Requests go to each node in turn."""
 
-    def __init__(self, folder: Path, **settings) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, program: list[str] = COMMAND, **settings) -> None:
+        self.folder, self.program = folder, program
         self.settings = Settings(data=str(folder / "data"), catalogue_url="none", **settings)
         self.nodes: list[Server] = []
         self.postgres: Postgres | None = None
         self.events = self.amount_micros = 0
+        self.retries = False
         self._turns, self._counting, self._connections = count(), threading.Lock(), {}
 
-    def start_node(self, command: list[str] = COMMAND, **variables: str) -> None:
+    def start_node(self, **variables: str) -> None:
         arguments = ["serve", "--listen", "127.0.0.1:0", "--timezone", traffic.ZONE]
         env = (
             environment(self.settings, METERBOOK_PROJECTORS=str(self.settings.projectors))
             | variables
         )
         out = self.folder / f"out-{time.time_ns()}"
-        self.nodes.append(Server(out, arguments, env, command, cold=True))
+        self.nodes.append(Server(out, arguments, env, self.program, cold=True))
         self.nodes[-1].ready()
 
     def close(self) -> None:
@@ -79,7 +86,7 @@ class Books:
     @contextmanager
     def copied(self):
         """Of stopped books on SQLite."""
-        with closing(Books(self.folder / "copy")) as copy:
+        with closing(Books(self.folder / "copy", self.program)) as copy:
             shutil.copytree(self.settings.data, copy.settings.data)
             os.sync()
             copy.events, copy.amount_micros = self.events, self.amount_micros
@@ -88,7 +95,7 @@ class Books:
 
     def command(self, *arguments: str) -> subprocess.Popen:
         env = environment(self.settings)
-        return subprocess.Popen([*COMMAND, *arguments], env=env, stdout=subprocess.DEVNULL)
+        return subprocess.Popen([*self.program, *arguments], env=env, stdout=subprocess.DEVNULL)
 
     def get(self, path: str, **params):
         return msgspec.json.decode(self.request(f"{path}?{urlencode(params, doseq=True)}"))
@@ -115,6 +122,9 @@ class Books:
             connection.request("POST" if body else "GET", target, body, headers)
             response = connection.getresponse()
         answer = response.read()
+        if response.status == 503 and self.retries:
+            time.sleep(1)
+            return self.request(target, body)
         if response.status != 200:
             raise SystemExit(f"{target} answered {response.status}: {answer!r}")
         return answer
@@ -126,6 +136,13 @@ class Books:
 
     def catch_up(self) -> None:
         wait_until(lambda: not self.waiting(), seconds=600, every=0.1)
+
+    def upgrade(self) -> float:
+        """Of stopped books, to this version. Returns the seconds that it took."""
+        self.program, started = COMMAND, time.monotonic()
+        if self.command("ledger", "balances").wait():
+            raise SystemExit("the upgrade failed")
+        return time.monotonic() - started
 
     def check(self) -> None:
         """Every event that was sent is in the totals once, at its price."""
@@ -142,8 +159,8 @@ def new_books(postgresql: bool = False, command: list[str] = COMMAND, **settings
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="meterbook-bench-")))
         postgres = stack.enter_context(Postgres(durable=True)) if postgresql else None
         url = postgres and postgres.new_database()
-        books = stack.enter_context(closing(Books(folder, database=url, **settings)))
+        books = stack.enter_context(closing(Books(folder, command, database=url, **settings)))
         books.postgres = postgres
-        books.start_node(command)
+        books.start_node()
         books.nodes[0].post("/v1/prices", prices=traffic.PRICES)
         yield books

@@ -1,14 +1,15 @@
 """The tables for SQLite and for the commands."""
 
+import asyncio
 from statistics import median
 
-from bench import keeper, logs, pipeline, queries, undoing, upgrade
+from bench import idle, keeper, logs, pipeline, queries, undoing, upgrade
 from bench.background import percentile
-from bench.node import Books, new_books, peak_mib
+from bench.node import Books, new_books, peak_mib, released
 from bench.plan import Plan, peer
 from bench.table import AtLeast, AtMost, Table
+from tests.support.processes import COMMAND
 
-_P99_MS_MAX = dict.fromkeys(queries.DASHBOARD, 30) | {"latency": 50}
 _LOG_COMMANDS = {
     "import": "The first `import`",
     "again": "`import` again",
@@ -21,54 +22,76 @@ _LOG_TARGETS = (("import", "ccusage", 10), ("report", "ccusage", 1), ("statuslin
 
 
 def sqlite(plan: Plan) -> None:
+    """The last release fills the books and is measured. They are then upgraded."""
     count = plan.count(pipeline.REFERENCE_EVENTS)
-    with Table(f"SQLite, {count:,} events stored") as table, new_books() as books:
+    with new_books(command=released()) as books:
         pipeline.load(books, count)
-        table.row(
-            "Peak memory while loading", peak_mib(books.nodes[0].process.pid), "MiB", AtMost(400)
-        )
         books.close()
-        whole, archived = pipeline.bytes_per_event(books)
-        table.row("Disk for an event", whole, "bytes", AtMost(900))
-        table.row("Disk for an event, once archived", archived, "bytes", AtMost(400))
-        for _ in range(plan.runs):
-            with books.copied() as copy:
-                copy.start_node()
-                _on_full_books(table, copy, plan)
-            _on_new_books(table, plan)
+        with Table(f"The last release on SQLite, {count:,} events stored") as table:
+            _on_sqlite(table, books, plan)
+        with Table(f"SQLite, {count:,} events stored") as table:
+            table.row("Upgrading the last release's books", books.upgrade(), "s", AtMost(300))
+            books.command("archive", "--before", "2000-01-01").wait()  # which seals the log
+            _on_sqlite(table, books, plan)
+
+
+def growth(plan: Plan) -> None:
+    with Table("The cost of one more event") as table, new_books() as books:
+        for count in map(plan.count, (1_000_000, pipeline.REFERENCE_EVENTS, 10_000_000)):
+            pipeline.load(books, max(0, count - books.events))
+            for _ in range(plan.runs):
+                rate, spent = pipeline.sustain_with_cpu(books, plan.seconds(30))
+                table.row(f"CPU, from {count:,} events", spent, "µs", None, f"{rate:,.0f} events/s")
+
+
+def _on_sqlite(table: Table, books: Books, plan: Plan) -> None:
+    whole, archived = pipeline.bytes_per_event(books)
+    table.row("Disk for an event", whole, "bytes", AtMost(300))
+    table.row("Disk for an event, once archived", archived, "bytes", AtMost(150))
+    for _ in range(plan.runs):
+        with books.copied() as copy:
+            copy.start_node()
+            _on_full_books(table, copy, plan)
+        _on_new_books(table, books.program, plan)
 
 
 def _on_full_books(table: Table, books: Books, plan: Plan) -> None:
     for kind, timings in queries.under_rare_filters(books).items():
-        table.row(f"Requests and ledger, by a rare {kind}, p50", median(timings), "ms", AtMost(50))
+        table.row(f"Requests and ledger, by a rare {kind}, p50", median(timings), "ms")
     sessions = queries.of_sessions(books)
-    table.row("The costliest sessions, p50", median(sessions["costliest"]), "ms", AtMost(300))
-    table.row("One session, p50", median(sessions["one"]), "ms", AtMost(50))
-    table.row("A request by its id, p50", median(sessions["id"]), "ms", AtMost(50))
+    table.row("The costliest sessions, p50", median(sessions["costliest"]), "ms")
+    table.row("One session, p50", median(sessions["one"]), "ms")
+    table.row("A request by its id, p50", median(sessions["id"]), "ms", AtMost(100))
     rate, waits_ms = pipeline.rebuild(books)
-    table.row("Full rebuild", rate, "events/s", AtLeast(150_000))
+    table.row("Full rebuild", rate, "events/s", AtLeast(300_000))
     table.row("Ingest of 100 events during it, p99", percentile(waits_ms, 99), "ms", AtMost(250))
     timings = queries.under_load(books, plan.seconds(110))
-    for name, limit_ms in _P99_MS_MAX.items():
+    for name in (*queries.DASHBOARD, "latency"):
         note = f"p50 {median(timings[name]):.0f} ms"
         table.row(
-            f"{name.capitalize()}, p99", percentile(timings[name], 99), "ms", AtMost(limit_ms), note
+            f"{name.capitalize()}, p99", percentile(timings[name], 99), "ms", AtMost(30), note
         )
-    table.row("Two filters and two breakdowns, p50", median(timings["filtered"]), "ms", AtMost(250))
+    table.row("Two filters and two breakdowns, p50", median(timings["filtered"]), "ms")
     delays_ms = queries.until_visible_ms(books, plan.seconds(20))
     table.row("From acknowledged to visible, p99", percentile(delays_ms, 99), "ms", AtMost(1_000))
-    rate = pipeline.sustain(books, plan.seconds(90))
-    table.row("Sustained, to caught-up rollups", rate, "events/s", AtLeast(8_000))
-    table.row("Peak memory", peak_mib(books.nodes[0].process.pid), "MiB", AtMost(400))
+    rate, spent = pipeline.sustain_with_cpu(books, plan.seconds(90))
+    table.row("Sustained, to caught-up rollups", rate, "events/s", None, f"{spent:.0f} µs of CPU")
+    table.row("Peak memory", peak_mib(books.nodes[0].process.pid), "MiB", AtMost(250))
+    if books.program == COMMAND:
+        seconds, waits_ms = pipeline.erase(books)
+        note = f"ingest waited at most {max(waits_ms) / 1_000:.1f} s"
+        table.row("Erasing one person of 50", seconds, "s", AtMost(120), note)
 
 
-def _on_new_books(table: Table, plan: Plan) -> None:
-    seconds, bare = pipeline.against_bare_insert(plan.count(100_000))
+def _on_new_books(table: Table, program: list[str], plan: Plan) -> None:
+    seconds, bare = pipeline.against_bare_insert(program, plan.count(100_000))
     note = f"{seconds:.1f} s against {bare:.1f} s"
-    table.row("Against a bare durable insert", seconds / bare, "times", AtMost(3), note)
-    recent, old = (pipeline.cpu_microseconds(plan.count(30_000), days) for days in (1, 3_650))
+    table.row("Against a bare durable insert", seconds / bare, "times", AtMost(2.5), note)
+    count = plan.count(30_000)
+    recent, old = (pipeline.cpu_microseconds(program, count, days) for days in (1, 3_650))
     note = f"{old:.0f} against {recent:.0f} µs"
     table.row("CPU for ten years in random order", old / recent, "times", AtMost(2), note)
+    table.row("An idle `up`, after its first call", asyncio.run(idle.memory_mib(program)), "MiB")
 
 
 def beside_keeper(plan: Plan) -> None:

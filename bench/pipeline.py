@@ -31,7 +31,7 @@ def send_all(books: Books, batches: Iterable[traffic.Batch]) -> None:
 
 
 def load(books: Books, count: int) -> None:
-    send_all(books, traffic.batches(traffic.history(count, now_ms()), 2 * BATCH_SIZE))
+    send_all(books, traffic.batches(traffic.history(count, now_ms(), books.events), 2 * BATCH_SIZE))
     books.check()
 
 
@@ -43,12 +43,12 @@ def seconds_to_catch_up(books: Books, batches: list[traffic.Batch]) -> float:
     return time.perf_counter() - started
 
 
-def cpu_microseconds(count: int, days: int) -> float:
+def cpu_microseconds(program: list[str], count: int, days: int) -> float:
     """For an event in new books, when they come in random order from so many days."""
     rng, end_ms = random.Random(1), now_ms()
     times = (end_ms - rng.randrange(days * traffic.DAY_MS) for _ in range(count))
     batches = list(traffic.batches((traffic.event(rng, at_ms) for at_ms in times), BATCH_SIZE))
-    with new_books() as books:
+    with new_books(command=program) as books:
         load(books, 1_000)  # so that its processes have loaded
         before = cpu_seconds(pid := books.nodes[0].process.pid, True)
         seconds_to_catch_up(books, batches)
@@ -57,12 +57,12 @@ def cpu_microseconds(count: int, days: int) -> float:
     return 1e6 * spent / count
 
 
-def against_bare_insert(count: int) -> tuple[float, float]:
+def against_bare_insert(program: list[str], count: int) -> tuple[float, float]:
     """The seconds that new books take, and one SQLite table, for the same events."""
     events = list(islice(traffic.history(REFERENCE_EVENTS, now_ms()), count))
     rows = [(event["event_id"], msgspec.json.encode(event).decode()) for event in events]
     batches = list(traffic.batches(iter(events), BATCH_SIZE))
-    with new_books() as books:
+    with new_books(command=program) as books:
         time.sleep(3)  # the pipeline's processes are still loading
         before = _bare_insert(rows)
         seconds = seconds_to_catch_up(books, batches)
@@ -112,6 +112,25 @@ def rebuild(books: Books) -> tuple[float, list[float]]:
         seconds = time.perf_counter() - started
     books.check()
     return count / seconds, waits_ms
+
+
+def sustain_with_cpu(books: Books, seconds: float) -> tuple[float, float]:
+    """Events a second, and the server's microseconds of CPU for each."""
+    pid, stored = books.nodes[0].process.pid, books.events
+    before, rate = cpu_seconds(pid, True), sustain(books, seconds)
+    return rate, 1e6 * (cpu_seconds(pid, True) - before) / (books.events - stored)
+
+
+def erase(books: Books) -> tuple[float, list[float]]:
+    """The seconds to erase one person, and the milliseconds of each ingest request meanwhile."""
+    live, books.retries = traffic.Live(now_ms()), True
+    with every(0.1, lambda: timed_ms(books.send, live.batch(100, now_ms()))) as waits_ms:
+        started = time.perf_counter()
+        if books.command("erase", "user-020", "--commit").wait():
+            raise SystemExit("the erasure failed")
+        seconds = time.perf_counter() - started
+    books.check()
+    return seconds, waits_ms
 
 
 def bytes_per_event(books: Books) -> tuple[float, float]:

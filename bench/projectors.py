@@ -5,7 +5,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from bench import pipeline
-from bench.node import Books, cpu_seconds, new_books
+from bench.node import Books, cpu_seconds
 
 
 class Costs(NamedTuple):
@@ -15,13 +15,11 @@ class Costs(NamedTuple):
     by_part: dict[str, float]
 
 
-def measure(projectors: int, seconds: float) -> Costs:
-    with new_books(postgresql=True, projectors=projectors) as books:
-        pipeline.load(books, 20_000)
-        before, stored = _seconds_so_far(books), books.events
-        rate = pipeline.sustain(books, seconds)
-        spent = _seconds_so_far(books) - before
-        each = {part: 1e6 * total / (books.events - stored) for part, total in spent.items()}
+def measure(books: Books, seconds: float) -> Costs:
+    before, stored = _seconds_so_far(books), books.events
+    rate = pipeline.sustain(books, seconds)
+    spent = _seconds_so_far(books) - before
+    each = {part: 1e6 * total / (books.events - stored) for part, total in spent.items()}
     return Costs(rate, each.pop("locked"), each)
 
 

@@ -104,9 +104,9 @@ def event(rng: random.Random, at_ms: int) -> dict:
     }
 
 
-def history(count: int, end_ms: int):
+def history(count: int, end_ms: int, seed: int = 0):
     """`count` events over the 90 days before `end_ms`, in the order of their times."""
-    rng, recent = random.Random(20260806), round(count * _SHARE_OF_LAST_30_DAYS)
+    rng, recent = random.Random(20260806 + seed), round(count * _SHARE_OF_LAST_30_DAYS)
     for days_ago, days, events in ((90, 60, count - recent), (30, 30, recent)):
         starts = [end_ms - days_ago * DAY_MS + n * HOUR_MS for n in range(days * 24)]
         weights = list(accumulate((_weight(rng, start_ms) for start_ms in starts), initial=0))

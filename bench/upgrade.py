@@ -1,7 +1,5 @@
 """Times the upgrade of books that a released version wrote."""
 
-import subprocess
-import time
 from pathlib import Path
 
 from bench import pipeline
@@ -16,10 +14,7 @@ def measure(count: int, load_seconds: float) -> tuple[float, float]:
         pipeline.load(books, count)
         rate = pipeline.sustain(books, load_seconds)
         books.close()
-        started = time.monotonic()
-        if books.command("ledger", "balances").wait():
-            raise subprocess.SubprocessError("the upgrade failed")
-        seconds = time.monotonic() - started
+        seconds = books.upgrade()
         books.start_node()
         books.check()
     return rate, seconds
