@@ -4,7 +4,9 @@ import re
 import shlex
 
 import pytest
+from typer.main import get_command
 
+from meterbook.cli.main import app
 from tests.support.harness import SERVICE_TOKEN, call
 
 MARCH = "--start 2026-03-01 --end 2026-04-01"
@@ -28,6 +30,8 @@ CHANGES = {
     "budgets set 'R&D é?' --limit 5 --where team='R&D'": "Set the budget",
     "channels set hook --webhook http://127.0.0.1:9/ --alert budget.threshold": "whsec_",
     "bills load bill.csv --provider acme": "Stored 0.010000",
+    "markups set m --multiplier 2 --effective-from 2026-04-01 --where account=Ana": "markup",
+    "fixed-costs set seat --amount 20 --from-month 2026-03 --account Ana": "seat",
     "dead-letters replay": "Replayed 0",
     "close --month 2026-03": "Closed 2026-03",
     "offboard bo": "Ended 1 key",
@@ -39,6 +43,7 @@ READINGS = [
         for what in ["budgets", "channels", "bills", "directory", "prices", "holds", "imports"]
     ),
     *(f"{what} list" for what in ["reviews", "dead-letters", "sign-ins", "tokens", "keys"]),
+    *("markups list", "fixed-costs list"),
     *(f"report {MARCH} {view}" for view in ("", "--by team,model", "--kinds", "--compare")),
     f"report {MARCH} --by day --tz Asia/Tokyo --where 'account=(the org)' --where account=Ana",
     *("report --forecast", "keys list --issued", "ledger balances", "ledger entries --limit 2"),
@@ -70,6 +75,7 @@ def test_commands_reach_a_server(serve, cli, tmp_path, monkeypatch):
         assert said in timeless(remote(line)), line
     server.catch_up()
     files = [f"export ledger {MARCH} --basis occurred", "statement --month 2026-03 --csv"]
+    files.append("export ledger --after 0 -o feed.csv")
     for line in (*READINGS, *(f"{line} --json" for line in READINGS), *files, "ledger explain a"):
         assert timeless(remote(line)) == timeless(cli(*shlex.split(line))), line
     key_id = next(key["id"] for key in server.all("/v1/keys") if key["account_id"] == "ana")
@@ -88,3 +94,15 @@ def test_commands_reach_a_server(serve, cli, tmp_path, monkeypatch):
     assert "needs --token" in cli("audit").err
     monkeypatch.setenv("METERBOOK_TOKEN", own)
     assert "403" in cli("audit").err
+
+
+def test_only_commands_that_need_the_books_themselves_cannot_name_a_server():
+    top = get_command(app).commands.values()
+    commands = [c for each in top for c in getattr(each, "commands", {"": each}).values()]
+
+    local = {c.name for c in commands if not {"to", "token"} <= {each.name for each in c.params}}
+
+    assert local == {
+        *("up", "demo", "serve", "proxy"),
+        *("verify", "rebuild", "archive", "backup", "restore"),
+    }

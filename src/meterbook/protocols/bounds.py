@@ -205,10 +205,11 @@ def _other_models(fields: dict[str, Raw]) -> list[str]:
 
 
 def _largest(fields: dict[str, Raw], paths: Iterable[str]) -> int:
-    numbers = [value_at(fields, path) for path in paths]
-    return max(
-        [int(min(n, _COUNT_MAX)) for n in numbers if type(n) in (int, Decimal) and n > 0], default=0
-    )
+    largest = 0
+    for path in paths:
+        if type(number := value_at(fields, path)) in (int, Decimal) and number > largest:
+            largest = int(min(number, _COUNT_MAX))
+    return largest
 
 
 def _is_number(raw: Raw) -> bool:

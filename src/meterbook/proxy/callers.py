@@ -159,11 +159,11 @@ def _evidence_for(digest: str) -> PlanEvidence:
 
 def _offered_keys(request: BaseRequest) -> list[str]:
     offered = []
-    for name in AUTH_HEADERS:
+    for name in filter(request.headers.__contains__, AUTH_HEADERS):
         if value := request.headers.get(name):
             is_bearer = name == "authorization" and value[:7].lower() == "bearer "
             offered.append(value[7:] if is_bearer else access_key_in(value) or value)
-    for name in AUTH_PARAMETERS:
+    for name in AUTH_PARAMETERS if "?" in request.raw_path else ():
         if f"{name}=" in request.raw_path:
             offered.append(request.query.get(name, ""))
     return [key for key in map(str.strip, offered) if key]

@@ -53,9 +53,8 @@ def end_to_end(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
     for named in kept.popall("connection", ()):
         for name in named.split(","):
             kept.popall(name.strip(), None)
-    for name in _HOP_BY_HOP:
-        if name in kept:
-            del kept[name]
+    for name in filter(kept.__contains__, _HOP_BY_HOP):
+        del kept[name]
     return kept
 
 

@@ -35,6 +35,8 @@ class Share:
         return wanted <= self._counted or not others or others + wanted <= memory.bytes_max
 
     def try_to_hold(self, size: int) -> bool:
+        if size <= UNCOUNTED_BYTES and not self._counted:
+            return True
         if fits := self.would_fit(size):
             self._count(size)
         return fits
@@ -50,7 +52,8 @@ class Share:
             await memory.freed.wait()
 
     def release(self) -> None:
-        self._count(0)
+        if self._counted:
+            self._count(0)
 
     def _count(self, size: int) -> None:
         memory, before = self._memory, self._counted

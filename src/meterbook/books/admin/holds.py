@@ -10,8 +10,8 @@ from meterbook.storage.holds import mark_released
 from meterbook.storage.log.head import lock_head
 
 
-def release_hold(db: Database, scope: Scope, org_id: str | None, hold_id: str, now_ms: int) -> int:
-    """Return what it held, or 0 if it had been released. Usage that comes later is still booked."""
+def release_hold(db: Database, scope: Scope, org_id: str | None, hold_id: str, now_ms: int) -> None:
+    """It is safe to repeat. Usage that comes later is still booked."""
     org_id = scope.administered(org_id)
     with db.write() as tx:
         # A revision replaces the hold's row under this lock, which would undo a release.
@@ -22,4 +22,3 @@ def release_hold(db: Database, scope: Scope, org_id: str | None, hold_id: str, n
             raise NotFound(f"id: there is no hold {hold_id!r}; its call may have been measured")
         if micros:
             record_change(tx, scope, org_id, "hold.release", hold_id, held_micros=micros)
-    return micros
