@@ -14,6 +14,7 @@ PAGES = (
     " live requests requests?event=big ledger ledger?tab=entries ledger?tab=statement quality"
     " ledger?tab=fixed"
     " ledger?tab=bills ledger?tab=imports settings settings?tab=tokens settings?tab=prices"
+    " settings?tab=markups"
     " budgets budgets?tab=keys budgets?tab=alerts settings?tab=sign-ins settings?tab=audit"
     " sessions sessions?session=run"
 )

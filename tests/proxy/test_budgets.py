@@ -264,6 +264,24 @@ def test_a_reservation_takes_the_tier_and_the_long_context_rates(books):
     assert worst("long", 5_000, max_tokens=100) >= 6_000 * 8 + 100 * 30
 
 
+def test_the_proxy_counts_and_reserves_the_amount_that_the_books_will_charge(books):
+    entries = [{"kind": "account", "id": "ana", "team": "red"}]
+    books.post("/v1/directory", entries=entries, since="2026-01-01")
+    books.put(
+        "/v1/markups/x", multiplier="1.5", effective_from="2026-01-01", where={"team": ["red"]}
+    )
+    cap(books, 1)
+    rules = rules_of(policy_for(books.db, SERVICE, None))
+    sent = call("e", books.now_ms, account_id="ana", input_tokens=100, output_tokens=20)
+    own = rules.dimensions_of(event := UsageEvent(**sent))
+    (bounds,) = WORST_CHAT(json.dumps({"max_tokens": 100}).ljust(500).encode())
+
+    books.send(sent)
+
+    assert rules.amount_micros(event, own) == books.amount() == 600
+    assert worst_micros(rules.rates(event, own, bounds), bounds, "m") == 10_500
+
+
 def test_a_policy_that_has_not_changed_is_not_sent_again(books):
     version = books.get("/v1/proxy/policy")["version"]
     books.send(call("a", output_tokens=1))

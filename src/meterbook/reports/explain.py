@@ -9,7 +9,7 @@ from msgspec import Raw, Struct
 from meterbook.books.owners.teams import read_teams
 from meterbook.books.prices.price_book import PriceBook
 from meterbook.core.dimensions import TEAM
-from meterbook.core.execution import Exclusion, Execution
+from meterbook.core.execution import Exclusion, Execution, Review
 from meterbook.core.money import EXACT, plain
 from meterbook.core.prices.rates import work_out
 from meterbook.core.scope import READERS, Scope
@@ -64,6 +64,7 @@ class ExplainedExecution(Struct):
     exchange_rate: Decimal | None
     markup: Decimal | None
     cost_micros: int
+    review: Review
 
 
 class Explanation(Struct):
@@ -148,4 +149,5 @@ def _explained(
         Decimal(execution.exchange_rate) if execution.priced_by == "converted" else None,
         Decimal(execution.markup) if execution.markup else None,
         execution.settled_micros - execution.markup_micros,
+        execution.review,
     )

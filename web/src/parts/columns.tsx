@@ -1,7 +1,7 @@
 /** Columns that several tables share. */
 import type { Measures } from "../api/types";
 import { t } from "../text/language";
-import { compact, count, duration, percent } from "../text/numbers";
+import { compact, count, duration, percent, UNKNOWN } from "../text/numbers";
 import { when } from "../text/time";
 import { Money, paid, Spend, unknownSpend } from "./Money";
 import type { Column } from "./Table";
@@ -46,6 +46,20 @@ export function spendColumn<Row extends Measures>(): Column<Row> {
     cell: (row) => <Spend of={row} />,
     numeric: true,
   };
+}
+
+/** Like spend, they leave out what subscriptions covered. */
+export function marginColumns<Row extends Measures>(): Column<Row>[] {
+  const margin = (row: Row) => (row.margin_micros ?? 0n) - (row.subscription_margin_micros ?? 0n);
+  const column = (title: string, of: (row: Row) => bigint, minor: boolean): Column<Row> => ({
+    title,
+    value: (row) => (unknownSpend(row) && !of(row) ? null : of(row)),
+    cell: (row) => (unknownSpend(row) && !of(row) ? UNKNOWN : <Money micros={of(row)} />),
+    numeric: true,
+    minor,
+  });
+  const cost = (row: Row) => paid(row) - margin(row);
+  return [column(t("Cost"), cost, true), column(t("Margin"), margin, false)];
 }
 
 /** A count that leads to the requests behind it. */

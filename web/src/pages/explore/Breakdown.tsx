@@ -5,7 +5,13 @@ import { colorAt } from "../../charts/style";
 import { Card } from "../../parts/Card";
 import { Caveats } from "../../parts/Caveats";
 import { Switch } from "../../parts/Choice";
-import { linkedColumn, rateColumn, spendColumn, tokenColumn } from "../../parts/columns";
+import {
+  linkedColumn,
+  marginColumns,
+  rateColumn,
+  spendColumn,
+  tokenColumn,
+} from "../../parts/columns";
 import { DimensionSelect } from "../../parts/DimensionSelect";
 import { Export } from "../../parts/Export";
 import { isUsed } from "../../parts/IdField";
@@ -17,7 +23,7 @@ import { dimensionName, MEASURES, unitOf, valueIn } from "../../state/dimensions
 import { linkTo, useChoice } from "../../state/location";
 import { filterFor, useNames } from "../../state/names";
 import { useDimensionChoice } from "../../state/tags";
-import { useSelection } from "../../state/viewer";
+import { useSelection, useViewer } from "../../state/viewer";
 import { t } from "../../text/language";
 import { count, ratio } from "../../text/numbers";
 import { type Figure, plus } from "../../text/units";
@@ -135,6 +141,7 @@ function Rows({
   by: Dimension[];
 }) {
   const [nameOf, linkFor] = [useNames(), useRowLink(by)];
+  const { shows_margin } = useViewer();
   const idsOf = (row: Row) => by.map((group) => valueIn(row, group));
   const requests = (more?: Params) => (row: Row) => linkFor(idsOf(row), "requests", more);
   const prompt = (row: Row) => (row.total_tokens ?? 0) - (row.output_tokens ?? 0);
@@ -161,6 +168,7 @@ function Rows({
             value: (row: Row) => nameOf(group, valueIn(row, group)),
           })),
           spendColumn(),
+          ...(shows_margin ? marginColumns<Row>() : []),
           rateColumn(
             t("Share"),
             (row) => (paid(row) ? ratio(Number(paid(row)), Number(paid(totals))) : null),

@@ -8,7 +8,7 @@ import { Loaded } from "../../parts/Loaded";
 import { Table } from "../../parts/Table";
 import { linkTo, useChoice } from "../../state/location";
 import { useNames } from "../../state/names";
-import { useSelection } from "../../state/viewer";
+import { useSelection, useViewer } from "../../state/viewer";
 import { t, word } from "../../text/language";
 
 const BASES = { booked: "Booked", occurred: "Occurred" } as const;
@@ -30,6 +30,12 @@ export function Entries() {
     kind: kind[0] === "all" ? undefined : kind[0],
   };
   const [{ query, paging }, nameOf] = [usePage("/v1/ledger/entries", params), useNames()];
+  const { shows_margin } = useViewer();
+  const cost = exactColumn<Schema["EntryItem"]>(
+    t("Cost"),
+    (entry) => entry.cost_micros ?? 0n,
+    true,
+  );
   const other = basis[0] === "booked" ? "occurred" : "booked";
   return (
     <Card
@@ -49,7 +55,7 @@ export function Entries() {
             rows={items}
             paging={paging}
             link={(entry) =>
-              linkTo(entry.event_id ? { event: entry.event_id } : { account: entry.account_id })
+              linkTo(entry.event_id ? { event: entry.entry_id } : { account: entry.account_id })
             }
             columns={[
               timeColumn(t(BASES[basis[0]]), (entry) => entry[`${basis[0]}_at`]),
@@ -61,6 +67,7 @@ export function Entries() {
               },
               { title: t("Reason"), value: (entry) => entry.reason, minor: true },
               exactColumn(t("Spend"), (entry) => entry.spend_delta_micros, true),
+              ...(shows_margin ? [cost] : []),
               exactColumn(t("Change in balance"), (entry) => entry.balance_delta_micros),
             ]}
           />

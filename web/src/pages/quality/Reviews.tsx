@@ -64,17 +64,20 @@ export function Reviews() {
   );
 }
 
-function Resolution({ of, done }: { of: Review; done: () => void }) {
-  const [nameOf, fullName] = [useNames(), useFullName()];
+type Needed = "event_id" | "event_time" | "model" | "key" | "settled_micros" | "completion_source";
+type Doubtful = { [Name in Needed]: Review[Name] } & Partial<Review>;
+
+export function Resolution({ of, done }: { of: Doubtful; done: () => void }) {
+  const [nameOf, fullName, org_id] = [useNames(), useFullName(), useOrg()];
   const to = useState<Schema["Resolution"]["to"]>("account");
   async function resolve(field: Fields) {
     await post("/v1/reviews/resolve", {
-      org_id: of.org_id,
+      org_id,
       event_id: of.event_id,
       to: to[0],
       account_id: field("account").trim() || null,
       reason: field("reason"),
-      only_if_open: true,
+      only_if_open: of.state === "open",
     });
     if (to[0] !== "dismissed")
       return t("Billed to {party}.", { party: fullName(field("account")) });
@@ -114,7 +117,7 @@ function Resolution({ of, done }: { of: Review; done: () => void }) {
   );
 }
 
-function reasonOf({ completion_source }: Review) {
+function reasonOf({ completion_source }: Doubtful) {
   if (completion_source === "no_virtual_key") return t("The call names no key");
   const isUnowned = completion_source === "no_control_event";
   return t(

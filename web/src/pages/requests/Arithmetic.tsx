@@ -15,10 +15,29 @@ function tierRates(_: string, tier: string) {
   return `, ${tier === "standard" ? t("standard rates") : t("{tier} rates", { tier })}`;
 }
 
-/** How an attempt's amount came about. Decimals are shifted as text, so no digit is lost. */
+/** How an attempt's amount came about. */
 export function Arithmetic({ of }: { of: Schema["ExplainedExecution"] }) {
+  return (
+    <>
+      <Cost of={of} />
+      {of.cost_micros !== of.settled_micros && (
+        <p className="sum">
+          {of.markup
+            ? t("That is the cost. With the markup of × {markup}, the amount is", {
+                markup: of.markup,
+              })
+            : t("That is the cost. The imported file gives the amount as")}{" "}
+          <strong>{exactMoney(of.settled_micros)}</strong>
+        </p>
+      )}
+    </>
+  );
+}
+
+/** Decimals are shifted as text, so no digit is lost. */
+function Cost({ of }: { of: Schema["ExplainedExecution"] }) {
   const { arithmetic, priced_by } = of;
-  const amount = exactMoney(of.settled_micros);
+  const amount = exactMoney(of.cost_micros);
   if (priced_by === "unpriced")
     return <p className="muted">{t("No price is known for this model, so nothing was booked.")}</p>;
   if (priced_by === "reported")

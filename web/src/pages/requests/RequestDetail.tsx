@@ -21,6 +21,7 @@ import { decimalOf, exactMoney, parseMicros } from "../../text/money";
 import { count, duration, quantity, UNKNOWN } from "../../text/numbers";
 import { when } from "../../text/time";
 import { unitName } from "../../text/unitNames";
+import { Resolution } from "../quality/Reviews";
 import { Arithmetic } from "./Arithmetic";
 import { arePasses } from "./RequestTable";
 
@@ -97,9 +98,21 @@ function Attempt({ of, number, isPass }: AttemptProps) {
           {call.quality !== "measured" && <span className="badge warn">{word(call.quality)}</span>}
           {of.excluded_as && <span className="badge warn">{word(of.excluded_as)}</span>}
         </h3>
-        {call.amount_micros > 0n && (
-          <Opener label={t("Refund")}>{(close) => <Refund of={call} done={close} />}</Opener>
-        )}
+        <div className="controls">
+          {(of.review || call.anomaly_type !== "valid") && of.excluded_as !== "undone" && (
+            <Opener label={t(of.review === "open" ? "Resolve" : "Change who pays")}>
+              {(close) => (
+                <Resolution
+                  of={{ ...call, settled_micros: of.settled_micros, state: of.review || undefined }}
+                  done={close}
+                />
+              )}
+            </Opener>
+          )}
+          {call.amount_micros > 0n && (
+            <Opener label={t("Refund")}>{(close) => <Refund of={call} done={close} />}</Opener>
+          )}
+        </div>
       </div>
       <Facts
         facts={[

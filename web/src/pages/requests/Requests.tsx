@@ -1,14 +1,14 @@
-import { usePage } from "../../api/queries";
+import { useGet, usePage } from "../../api/queries";
 import { Card } from "../../parts/Card";
 import { Select } from "../../parts/Choice";
 import { Export } from "../../parts/Export";
-import { Loaded } from "../../parts/Loaded";
+import { Empty, Loaded } from "../../parts/Loaded";
 import { Spend } from "../../parts/Money";
 import { Page } from "../../parts/Page";
 import { go, linkTo, useChoice, useLocation } from "../../state/location";
 import { useTotals } from "../../state/periods";
 import { useOrg, useSelection } from "../../state/viewer";
-import { t } from "../../text/language";
+import { t, word } from "../../text/language";
 import { count } from "../../text/numbers";
 import { RequestTable } from "./RequestTable";
 
@@ -61,16 +61,36 @@ export function Requests() {
       >
         {!id && <Total flaw={flaw} match={hasFilters ? match[0] : undefined} />}
         <Loaded query={query} tall>
-          {({ items }) => (
-            <RequestTable
-              rows={items}
-              paging={paging}
-              empty={id ? t("No request in the totals has this id.") : undefined}
-            />
-          )}
+          {({ items }) =>
+            id && !items.length ? (
+              <SetAside id={id} />
+            ) : (
+              <RequestTable rows={items} paging={paging} />
+            )
+          }
         </Loaded>
       </Card>
     </Page>
+  );
+}
+
+/** A call that is held or dismissed is in no list of requests. */
+function SetAside({ id }: { id: string }) {
+  const query = useGet(
+    "/ui/explanation",
+    { org_id: useOrg(), event_id: id },
+    { refetchInterval: false },
+  );
+  const why = query.data?.executions[0]?.excluded_as;
+  return (
+    <Empty>
+      {t("No request in the totals has this id.")}{" "}
+      {why && (
+        <button type="button" onClick={() => go(linkTo({ event: id }))}>
+          {t("Open the call ({why})", { why: word(why) })}
+        </button>
+      )}
+    </Empty>
   );
 }
 

@@ -5,11 +5,12 @@ import { useViewer } from "../../state/viewer";
 import { t } from "../../text/language";
 import { Audit } from "./Audit";
 import { Directory } from "./Directory";
+import { Markups } from "./Markups";
 import { Prices } from "./Prices";
 import { SignIns } from "./SignIns";
 import { Tokens } from "./Tokens";
 
-const READ = { names: "Names and teams", audit: "Audit trail" } as const;
+const READ = { names: "Names and teams", markups: "Markups", audit: "Audit trail" } as const;
 const OF_ONE_ORG = { ...READ, tokens: "Access tokens", "sign-ins": "Sign-ins" } as const;
 const TABS = { ...OF_ONE_ORG, prices: "Prices" } as const;
 
@@ -19,6 +20,7 @@ export function Settings() {
   const tab = useChoice("tab", tabs, "names");
   const View = {
     names: Directory,
+    markups: Markups,
     audit: Audit,
     tokens: Tokens,
     "sign-ins": SignIns,
