@@ -16,6 +16,7 @@ from urllib.parse import urlencode, urlsplit
 import msgspec
 
 from bench import traffic
+from bench.background import every
 from meterbook.core.system.settings import Settings
 from tests.releases.installing import RELEASES, installed
 from tests.support.harness import SERVICE_TOKEN
@@ -137,12 +138,15 @@ class Books:
     def catch_up(self) -> None:
         wait_until(lambda: not self.waiting(), seconds=600, every=0.1)
 
-    def upgrade(self) -> float:
-        """Of stopped books, to this version. Returns the seconds that it took."""
-        self.program, started = COMMAND, time.monotonic()
-        if self.command("ledger", "balances").wait():
-            raise SystemExit("the upgrade failed")
-        return time.monotonic() - started
+    def upgrade(self) -> tuple[float, float]:
+        """Of stopped books, to this version. Returns its seconds, and the free disk that it needed,
+        as a part of the books' size."""
+        self.program, started, data = COMMAND, time.monotonic(), Path(self.settings.data)
+        size, free = bytes_in(data), shutil.disk_usage(data).free
+        with every(0.2, lambda: free - shutil.disk_usage(data).free) as needed:
+            if self.command("ledger", "balances").wait():
+                raise SystemExit("the upgrade failed")
+        return time.monotonic() - started, max(needed, default=0) / size
 
     def check(self) -> None:
         """Every event that was sent is in the totals once, at its price."""

@@ -30,7 +30,9 @@ def sqlite(plan: Plan) -> None:
         with Table(f"The last release on SQLite, {count:,} events stored") as table:
             _on_sqlite(table, books, plan)
         with Table(f"SQLite, {count:,} events stored") as table:
-            table.row("Upgrading the last release's books", books.upgrade(), "s", AtMost(300))
+            seconds, disk = books.upgrade()
+            table.row("Upgrading the last release's books", seconds, "s", AtMost(300))
+            table.row("Free disk for that, against their size", disk, "times", AtMost(1))
             books.command("archive", "--before", "2000-01-01").wait()  # which seals the log
             _on_sqlite(table, books, plan)
 

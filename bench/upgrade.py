@@ -14,7 +14,7 @@ def measure(count: int, load_seconds: float) -> tuple[float, float]:
         pipeline.load(books, count)
         rate = pipeline.sustain(books, load_seconds)
         books.close()
-        seconds = books.upgrade()
+        seconds, _ = books.upgrade()
         books.start_node()
         books.check()
     return rate, seconds
