@@ -81,6 +81,10 @@ def test_old_history_has_only_days_and_still_answers_for_any_part_of_one(books):
     hours = {"2025-06-26T10:00:00Z": 20, "2025-06-26T23:00:00Z": 40, "2025-06-27T00:00:00Z": 80}
     days = {(1, "2025-06-26"), (1, "2025-06-27")}
     assert (grains(), answers()) == (days | {(2, "2025-06-27"), (3, "2025-06-27")}, (hours, 3, 280))
+    both_days = {"start": "2025-06-26", "end": "2025-06-28"}
+    for by in ("model", "upstream", "provider", "alias"):
+        assert books.get("/v1/stats/analysis", by=by, **both_days)["totals"]["amount_micros"] == 310
+    assert books.get("/v1/stats/latency", model="m", **both_days)["samples"] == 5
 
     books.now_ms += 86_400_000
     books.rebuild(within=(ms("2025-06-27"), ms("2025-06-28")))

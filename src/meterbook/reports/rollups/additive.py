@@ -57,14 +57,16 @@ class Additive(Rollup):
             if only not in (None, grouping.basis):
                 continue
             distinct, at = distinct_values(lines.labels, grouping.columns)
+            own_grid = grouping.grid_for(lines, grid)
             for grain in grouping.grains:
-                bucket_at, labels_at, figures = lines.summed(grid, grain, grouping.basis)
+                bucket_at, labels_at, figures = lines.summed(own_grid, grain, grouping.basis)
                 if own := {name: figures[name] for name in self.measures if name in figures}:
                     cells = add_up(Cells(bucket_at, at[labels_at], own))
                     nothing = np.zeros_like(cells.bucket_at)
                     rows = np.stack([cells.figures.get(m, nothing) for m in self.measures], axis=1)
                     kept = (rows != 0).any(axis=1)
-                    starts = lines.buckets(grid, grain, grouping.basis)[0][cells.bucket_at[kept]]
+                    starts = lines.buckets(own_grid, grain, grouping.basis)[0]
+                    starts = starts[cells.bucket_at[kept]]
                     values = map(distinct.__getitem__, cells.values_at[kept].tolist())
                     yield (
                         grouping,

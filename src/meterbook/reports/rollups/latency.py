@@ -26,7 +26,7 @@ from meterbook.storage.transaction import Row, Transaction
 
 POINT_COLUMNS = ("sample_rank", "fact_id", "occurred_ms", "ttft_ms", "latency_ms")
 # The samples to draw have rows of their own, so that percentiles can be read without them.
-POINTS = Grouping(100, (), grains=("day",))
+POINTS = Grouping(100, (), grains=("day",), has_old_days=True)
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Latency(Rollup):
         for grouping in (*self.groupings, POINTS):
             distinct, at = distinct_values(lines.labels, grouping.columns)
             for grain in grouping.grains:
-                starts, bucket_at = lines.buckets(grid, grain, "occurred")
+                starts, bucket_at = lines.buckets(grouping.grid_for(lines, grid), grain, "occurred")
                 buckets, which, group_at = distinct_pairs(bucket_at[sampled], at[labels_at])
                 if grouping is POINTS:
                     texts = map(encode_points, _lowest(group_at, points))

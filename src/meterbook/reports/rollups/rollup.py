@@ -18,7 +18,7 @@ from meterbook.storage.transaction import Row, Transaction
 
 # Coarsest first. The numbers are stored.
 GRAINS: dict[Grain, int] = {"day": 1, "hour": 2, "minute": 3}
-# An older call gets no rows by the hour or the minute. The log answers for part of such a day.
+# An older call gets only a few rows, by the day. The log answers whatever else is asked about it.
 FINE_DAYS = 400
 # A row is its primary key, the values that the key's digest stands for, then the figures.
 GROUPING_AT = 2
@@ -41,6 +41,15 @@ class Grouping(NamedTuple):
     columns: tuple[str, ...]
     basis: Basis = "occurred"
     grains: tuple[Grain, ...] = ("day", "hour")
+    # Whether it has the days before the grid's hours begin. If not, the log answers for those.
+    has_old_days: bool = False
+
+    def grid_for(self, lines: Lines, grid: Grid) -> Grid:
+        """Groupings that get the same one share their sums."""
+        times = lines.columns[f"{self.basis}_ms"]
+        if self.has_old_days or times.min(initial=grid.hours_from_ms) >= grid.hours_from_ms:
+            return grid
+        return grid._replace(days_from_ms=grid.hours_from_ms)
 
 
 @dataclass(frozen=True)
@@ -48,9 +57,8 @@ class Rollup(ABC):
     name: str
     version: int
     table: Table
-    groupings: tuple[
-        Grouping, ...
-    ]  # smallest first; a query takes the first that has all its columns
+    # The smallest is first. A query takes the first that has all its columns.
+    groupings: tuple[Grouping, ...]
 
     def fold(
         self, lines: Lines, grid: Grid, generation: int, basis: Basis | None = None
@@ -71,7 +79,7 @@ class Rollup(ABC):
             )
             for grouping, grain, groups in self._fold(lines, grid, basis)
             for start_ms, values, figures in groups
-            if start_ms >= grid.first_ms(grain)
+            if start_ms >= grid.hours_from_ms or (grain == "day" and grouping.has_old_days)
         )
 
     def prepare(self, tx: Transaction, rows: list[Row]) -> list[Row]:

@@ -260,7 +260,7 @@ def _cover(
     # A stored bucket serves another zone only where it falls inside one of that zone's.
     pieces = pairwise(edges if query.calendar.name != stored.name else (edges[0], edges[-1]))
     cover: Cover = {}
-    days: list[Grain] = ["day"] if "day" in grains else []
+    days: list[Grain] = ["day"] if "day" in grains and grouping.has_old_days else []
     for start_ms, end_ms in cut_at(pieces, *moves):
         _split(cover, stored, days, start_ms, min(end_ms, hours_from_ms))
         _split(cover, stored, grains, max(start_ms, hours_from_ms), end_ms)

@@ -34,9 +34,10 @@ class Grid(NamedTuple):
 
     calendar: Calendar
     hours_from_ms: int
+    days_from_ms: int = 0
 
     def first_ms(self, grain: Grain) -> int:
-        return 0 if grain == "day" else self.hours_from_ms
+        return self.days_from_ms if grain == "day" else self.hours_from_ms
 
 
 class Lines:
