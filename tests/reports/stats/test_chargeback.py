@@ -7,8 +7,13 @@ import re
 import shlex
 from urllib.parse import unquote
 
+import msgspec
 import pytest
 
+from meterbook.core.budgets.budget import Matcher
+from meterbook.core.budgets.policy import OrgPolicy
+from meterbook.core.calendar import calendar_for
+from meterbook.ops.proxies.policy import blocking_policies
 from tests.support.harness import call, ms, pick
 from tests.support.manual import ROOT
 
@@ -102,6 +107,12 @@ def test_a_move_takes_only_later_calls_with_it(books):
         assert blue.request("GET", "/v1/exports/executions", **MARCH).text.count("\n") == 2
         assert charged(blue, account=who)[-1] == (None, "total", 1_000_000)
         books.archive("2026-04-01")
+    with books.db.read() as tx:
+        sent = msgspec.json.encode(blocking_policies(tx, None)["default"])
+    policy = msgspec.json.decode(sent, type=OrgPolicy)
+    at_the_proxy = Matcher(policy.budgets, policy.all_teams, calendar_for("UTC"))
+    pools = [at_the_proxy.pools((who, "api"), ms(moved) + step) for step in (-1, 0)]
+    assert [pool.value for (pool,) in pools] == ["red", "blue"]
     first = red.requests()[-1]["executions"][0]["event_id"]
     assert blue.refusal("GET", "/ui/explanation", event_id=first)[0] == 403
     moves = [entry for entry in books.all("/v1/audit") if entry["action"] == "account.move"]

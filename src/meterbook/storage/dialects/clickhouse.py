@@ -63,8 +63,6 @@ class ClickHouse:
     def rows(self, sql: str) -> Sequence[Sequence[Any]]:
         settings = _WHOLE_ANSWERS | {
             "max_query_size": 2**26,
-            "max_ast_elements": 2**24,
-            "max_expanded_ast_elements": 2**24,
             "max_execution_time": int(self._read_seconds_max) + 1,
             # ClickHouse Cloud spreads calls over its replicas. With this, each catches up first.
             "select_sequential_consistency": int(not self.cluster),

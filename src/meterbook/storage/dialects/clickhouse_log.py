@@ -17,7 +17,7 @@ from meterbook.storage.labels import AllBut, crossings_in, on_labels
 from meterbook.storage.log.loads import Loaded
 from meterbook.storage.log.scan import Range, Scan, span_of, within
 from meterbook.storage.log.shape import MOVE_COUNT, Shape, expression_of, first_of_bin
-from meterbook.storage.moves import Moves, count_as_sql, cut_at
+from meterbook.storage.moves import Moves, cut_at
 from meterbook.storage.schema import LINE_NUMBERS, LINE_TEXTS
 
 # Every zone's hours and days begin on a quarter of an hour.
@@ -59,6 +59,7 @@ _PROJECTIONS = [
 _OF_SAMPLES = (
     "org_id, sample_rank, samples, fact_id, occurred_ms, slot_ms, load_no, ttft_ms, latency_ms"
 )
+_CUTS_MAX = 100
 _BUCKET = re.compile(r"occurred_ms - occurred_ms % (\d+)")
 
 
@@ -225,8 +226,16 @@ def _has_low_rank(table: str, scan: Scan, wanted: int, conditions: list[str]) ->
 
 
 def _count(moves: Moves, is_by_slot: bool) -> str:
-    time = "slot_ms" if is_by_slot else "occurred_ms"
-    return count_as_sql(moves, "account", time, lambda id_: literal([id_]))
+    """Each account's first move is looked up, then its second, and so on.
+
+    The nested CASE that the other engines get took over 30 s here, with 3,000 accounts.
+    """
+    time, passed = "slot_ms" if is_by_slot else "occurred_ms", []
+    for n in range(max(map(len, moves.values()))):
+        own = {account: times[n] for account, times in moves.items() if n < len(times)}
+        at = f"transform(account, array{literal(list(own))}, {list(own.values())}, {2**62})"
+        passed.append(f"({time} >= {at})")
+    return f"({' + '.join(passed)})"
 
 
 def _parts(scan: Scan, shape: Shape, *moves: Moves) -> list[tuple[bool, Sequence[Range] | None]]:
@@ -245,8 +254,10 @@ def _parts(scan: Scan, shape: Shape, *moves: Moves) -> list[tuple[bool, Sequence
         return [(False, scan.ranges)]
     if scan.ranges is None:
         return [(not any(moves), None)]
+    if len(pieces := cut_at(scan.ranges, *moves)) > len(scan.ranges) + _CUTS_MAX:
+        return [(False, scan.ranges)]
     whole, ragged = list[Range](), list[Range]()
-    for start_ms, end_ms in cut_at(scan.ranges, *moves):
+    for start_ms, end_ms in pieces:
         first_ms = min(end_ms, -(-start_ms // SLOT_MS) * SLOT_MS)
         last_ms = max(first_ms, end_ms - end_ms % SLOT_MS)
         whole += [(first_ms, last_ms)] * (first_ms < last_ms)
