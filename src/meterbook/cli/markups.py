@@ -9,7 +9,7 @@ from meterbook.cli.options import Json, Limit, New, Org, group, pairs, text
 
 MarkupId = Annotated[str, typer.Argument(metavar="ID", help="A name of your choice.")]
 
-app = group("What accounts are charged for a call, as a multiple of its cost.")
+app = group("What a call is charged, as a multiple of its cost.")
 
 
 @app.command("set")

@@ -25,7 +25,7 @@ def test_a_clock_that_was_a_year_ahead_shows_and_can_be_mended(books, is_archive
     assert "ahead of the clock" in books.client.get("/health").json()["problem"]
     assert ["set-back" in breach for breach in list(find_breaches(books.db, books.clock))] == [True]
     assert books.diagnostics()["booked_ahead_at"] == "2027-08-05T00:00:00Z"
-    assert statement(books, "2026-07")[0] is False
+    assert books.refusal("POST", "/v1/statement/close", {"month": "2026-07"})[0] == 409
     assert books.as_("admin").refusal("POST", "/v1/ledger/set-back", {})[0] == 403
     preview = books.post("/v1/ledger/set-back")
     assert pick(preview, "committed spend_micros") == (False, 2_500_000)
@@ -39,6 +39,7 @@ def test_a_clock_that_was_a_year_ahead_shows_and_can_be_mended(books, is_archive
     assert books.post("/v1/ledger/set-back", commit=True)["ahead_at"] is None
     assert (books.amount(), books.balances()) == (6_500_000, {"": -6_500_000, "ana": 7})
     books.now_ms = ms("2027-09-02")
+    books.post("/v1/statement/close", month="2026-08")
     assert statement(books, "2026-08") == (
         True,
         [("total", 3, -6_500_000), ("adjustment", None, 7)],

@@ -201,3 +201,5 @@ def test_a_file_of_settings_sets_and_prunes_fixed_costs(books):
         applied = books.post("/v1/apply", fixed_costs=[seat], commit=True, prune=True)
         assert len(applied["differences"]) == changes
     assert charged(books) == [("ana", "fixed", 5), (None, "total", 5)]
+    books.post("/v1/accounts/erase", account_id="ana", commit=True)
+    assert ('"ana"' in books.stored_text(), charged(books)[-1]) == (False, (None, "total", 5))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from difflib import get_close_matches
+from json import loads
 from typing import Literal
 from unicodedata import normalize
 
@@ -12,7 +13,14 @@ from sqlalchemy import select, union
 from meterbook.books.owners.directory import Change, names_of_kind
 from meterbook.core.dimensions import TEAM
 from meterbook.core.errors import BadInput, Conflict
-from meterbook.storage.schema import balances, control_events, directory, label_sets, tokens
+from meterbook.storage.schema import (
+    balances,
+    control_events,
+    directory,
+    fixed_costs,
+    label_sets,
+    tokens,
+)
 from meterbook.storage.transaction import Transaction
 
 # Text that begins with this is an id, and never a display name.
@@ -131,7 +139,12 @@ def _ids(tx: Transaction, org_id: str, kind: str) -> set[str]:
     used = [select(column).where(column.table.c.org_id == org_id) for column in columns]
     if kind == "account":
         used.append(select(tokens.c.account_id).where(tokens.c.account_org == org_id))
-    return set(tx.values(union(listed, *used))) - {""}
+    # Someone can have a seat and nothing else.
+    costs = select(fixed_costs.c.cost_json).where(fixed_costs.c.org_id == org_id).distinct()
+    seats = (
+        (loads(cost)["account_id"] or "" for cost in tx.values(costs)) if kind == "account" else ()
+    )
+    return {*tx.values(union(listed, *used)), *seats} - {""}
 
 
 def _folded(text: str) -> str:
