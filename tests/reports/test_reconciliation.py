@@ -196,3 +196,14 @@ def test_anthropics_priority_tier_may_be_billed_apart(books, load):
         (12_000_000, "match"),
     ]
     assert answer["explained_per_mille"] == 1_000
+
+
+def test_a_misspelt_provider_is_refused_unless_it_is_new(books, cli, tmp_path):
+    books.send(call("a", provider_code="openai"))
+    (tmp_path / "bill.csv").write_text("day,model,amount\n2026-03-01,m,1\n")
+
+    def load(*provider):
+        return cli("bills", "load", tmp_path / "bill.csv", "--provider", *provider)
+
+    assert "did you mean 'openai'" in load("opnai").err
+    assert [load("OpenAI").code, load("groq").code, load("opnai", "--new").code] == [0, 0, 0]

@@ -11,6 +11,7 @@ from meterbook.cli.options import (
     DecimalMark,
     Json,
     Month,
+    New,
     Org,
     checked,
     group,
@@ -36,10 +37,12 @@ def load(
     org: Org = None,
     date_order: DateOrder = None,
     decimal_mark: DecimalMark = None,
+    new: New = False,
 ) -> None:
     """Store a bill. Its days replace those of an earlier copy. No total changes."""
     from meterbook.ingest.sources.bills.files import read_bill
 
+    provider = api.id(org, "provider", provider, new, introduces=True)
     _store(api, read_bill(file, provider, date_order, decimal_mark), name, org)
 
 

@@ -7,10 +7,11 @@ from msgspec import UNSET, structs
 
 from meterbook.cli.api import Api
 from meterbook.cli.output import amount, label, print_note, print_table
+from meterbook.core.calendar import calendar_for
 from meterbook.reports.insights.change import Compared, SpendChange
 from meterbook.reports.insights.forecast import Forecast
 from meterbook.reports.insights.kinds import Kinds
-from meterbook.reports.insights.sessions import SessionCalls
+from meterbook.reports.insights.sessions import SessionCall, SessionCalls
 from meterbook.server.api.read_routes import get_analysis
 
 _CAUSES = ("Number of calls", "Mix of models", "Size of calls", "Cache use", "Prices", "Refunds")
@@ -91,26 +92,17 @@ def print_forecast(answer: Forecast) -> None:
 
 
 def print_session(answer: SessionCalls) -> None:
-    rows = (
-        (
-            *(call.at, call.agent, call.model),
-            *(
-                None if each is UNSET else each
-                for each in (
-                    call.prompt_tokens,
-                    call.cache_read_tokens,
-                    call.output_tokens,
-                    call.cache_lost,
-                )
-            ),
+    def cells(call: SessionCall) -> tuple[str, ...]:
+        counts = (call.prompt_tokens, call.cache_read_tokens, call.output_tokens)
+        context, cached, output = ("" if each is UNSET else f"{each:,}" for each in counts)
+        return (
+            f"{call.at.astimezone(calendar_for(answer.meta.timezone).zone):%m-%d %H:%M}",
+            f"{call.model} ({call.agent})" if call.agent else call.model,
+            *(context, f"lost: {call.cache_lost}" if call.cache_lost else cached, output),
             amount(call.amount_micros) if call.is_known else "unknown",
         )
-        for call in answer.calls
-    )
-    print_table(
-        f"Time|Agent~|Model~|Context>|Cached>|Output>|Cache lost|Cost ({answer.meta.currency})>",
-        rows,
-        gap=2,
-    )
+
+    titles = f"Time|Model (agent)~|Context>|Cached>|Output>|Cost ({answer.meta.currency})>"
+    print_table(titles, map(cells, answer.calls), gap=2)
     if answer.is_cut:
         print("There are more calls. Give a later --start for them.")

@@ -61,6 +61,8 @@ def _id_of(known: Names, text: str, printed: Printed) -> str:
     refused: tuple[Finding, ...] = ("variant",)
     if known.kind in _PARTIES:
         refused = IF_MISSPELT if printed.introduces else UNLESS_KNOWN
+    elif known.kind == "provider" and printed.introduces:
+        refused = ("near",)  # a bill's provider is taken in any case
     return known.id_of(text, refused, "" if printed.new is None else IF_NEW)
 
 
