@@ -180,12 +180,12 @@ def test_a_typed_name_is_checked_before_anything_is_stored(server, visit):
     expect(page.get_by_role("checkbox")).to_have_count(0)
     press(page, "Sam · s2")
     press(page, "Book the entry")
-    expect(page.locator(".notice")).to_have_text("Booked: Top-up of $1.00.")
+    expect(page.locator(".notice")).to_have_text("Booked: Top-up of $1.00 for Sam (s2).")
     open_form("2")
     top_up("Anna", "Ana · ana")
     page.get_by_label("Anna is a new person").check()
     press(page, "Book the entry")
-    expect(page.locator(".notice")).to_have_text("Booked: Top-up of $2.00.")
+    expect(page.locator(".notice")).to_have_text("Booked: Top-up of $2.00 for Anna.")
     assert server.balances() == {
         "ana": 8_499_988,
         "bo": -3_000_000,

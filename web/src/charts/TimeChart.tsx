@@ -26,22 +26,27 @@ interface Props {
   only?: Params;
 }
 
-/** A whole month or day leads to itself. Anything shorter or narrower leads to its requests. */
-function useBucketLink(span?: Span) {
+/** A month or a day leads to itself. A shorter bar, or one of `only` some calls, to its requests. */
+function useBucketLink(span?: Span, only?: Params) {
   const [isUser, { range }] = [useViewer().role === "user", useSelection()];
-  return (start: string, grain: Grain, only?: Params) =>
+  return (start: string, grain: Grain, part?: Params) =>
     ((grain === "day" || grain === "month") && !only) || isUser
-      ? linkTo(bucketParams(start, grain, range.span))
+      ? linkTo({ ...bucketParams(start, grain, range.span), ...part })
       : linkTo(
-          { ...bucketParams(start, grain, span ?? range.span), match: "execution", ...only },
+          {
+            ...bucketParams(start, grain, span ?? range.span),
+            match: "execution",
+            ...only,
+            ...part,
+          },
           "requests",
         );
 }
 
 export function TimeChart({ starts, grain, buckets, span, only, ...chart }: Props) {
   const { label, series, unit } = chart;
-  const bucketLink = useBucketLink(span);
-  const linkAt = (point: number) => bucketLink(starts[point] ?? "", grain, only);
+  const bucketLink = useBucketLink(span, only);
+  const linkAt = (point: number) => bucketLink(starts[point] ?? "", grain);
   const isOneDay = starts[0]?.slice(0, 10) === starts.at(-1)?.slice(0, 10);
   const style = grain === "hour" && isOneDay ? "minute" : grain === "month" ? "date" : grain;
   const leftOut = (
@@ -84,7 +89,7 @@ export function TimeChart({ starts, grain, buckets, span, only, ...chart }: Prop
       <Stacked
         {...chart}
         categories={starts.map((start) => when(start, style))}
-        link={(part, point) => bucketLink(starts[point] ?? "", grain, series[part]?.only ?? only)}
+        link={(part, point) => bucketLink(starts[point] ?? "", grain, series[part]?.only)}
         wholeLink={linkAt}
         remarks={(point) =>
           leftOut

@@ -22,11 +22,11 @@ const KINDS = Object.keys(ALERTS) as Kind[];
 export function Channels() {
   const [org_id, isOperator] = [useOrg(), useViewer().role === "service"];
   const { query, paging } = usePage("/v1/channels", { org_id });
-  const actions = ({ id, alerts }: Row) => (
+  const actions = ({ id, kind, alerts }: Row) => (
     <>
       {isOperator && (
         <Opener label={t("Edit")} title={id} kind="quiet">
-          {(close) => <ChannelForm id={id} alerts={alerts} done={close} />}
+          {(close) => <ChannelForm id={id} kind={kind} alerts={alerts} done={close} />}
         </Opener>
       )}
       <Opener label={t("Test")} title={id} kind="quiet">
@@ -115,15 +115,16 @@ function Trial({ id, done }: { id: string; done: () => void }) {
 }
 
 interface FormProps {
-  /** The channel that is edited, and its alerts. */
+  /** The channel that is edited, its kind and its alerts. */
   id?: string;
+  kind?: string;
   alerts?: Row["alerts"];
   taken?: string[];
   done: () => void;
 }
 
-function ChannelForm({ id: edited, alerts, taken, done }: FormProps) {
-  const [org_id, way] = [useOrg(), useState("apprise")];
+function ChannelForm({ id: edited, kind = "apprise", alerts, taken, done }: FormProps) {
+  const [org_id, way] = [useOrg(), useState(kind)];
   const [secret, setSecret] = useState<string>();
   async function save(field: Fields) {
     const [id, chosen] = [edited ?? field("id").trim(), KINDS.filter(field)];
