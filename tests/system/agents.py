@@ -130,6 +130,12 @@ def agents(programs, home):
             laptop.put(f".config/{tool}/{tool}.json", {"provider": {"m": mock}})
             offline = {f"{tool.upper()}_DISABLE_MODELS_FETCH": 1}
             laptop.use(tool, tool, "run", "--pure", "-m", "m/gpt-5", PROMPT, **offline)
+        mock = {"baseUrl": f"{url}/v1", "api": "openai-completions", "apiKey": "k"}
+        mock["models"] = [{"id": "gpt-5", "name": "m", "contextWindow": 200_000}]
+        chosen = {"model": {"primary": "m/gpt-5"}, "workspace": str(laptop.folder)}
+        claw = {"models": {"providers": {"m": mock}}, "agents": {"defaults": chosen}}
+        laptop.put(".openclaw/openclaw.json", claw)
+        laptop.use("openclaw", "openclaw", "agent", "--local", "--agent", "main", "-m", PROMPT)
         own = {"COPILOT_PROVIDER_BASE_URL": f"{url}/v1", "COPILOT_MODEL": "gpt-5"}
         for again in ([], ["--continue"]):
             laptop.use(

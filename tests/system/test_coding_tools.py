@@ -54,7 +54,7 @@ def test_real_coding_tools_count_once_through_the_proxy_and_their_logs(tmp_path)
 
 
 def test_the_other_real_tools_logs_have_the_tokens_that_they_were_served(tmp_path):
-    needs = ("gemini", "opencode", "kilo", "qwen", "pi", "copilot", "ccusage")
+    needs = ("gemini", "opencode", "kilo", "qwen", "pi", "copilot", "openclaw", "ccusage")
     found = run_offline("agents", tmp_path, needs)
 
     served, booked, theirs = found["served"], found["booked"], found["ccusage"]

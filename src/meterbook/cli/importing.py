@@ -24,7 +24,16 @@ from meterbook.cli.options import (
 from meterbook.core.errors import BadInput
 
 Tool = Literal[
-    "claude-code", "codex", "gemini-cli", "opencode", "qwen-code", "pi", "copilot-cli", "kilo"
+    "claude-code",
+    "codex",
+    "gemini-cli",
+    "opencode",
+    "qwen-code",
+    "pi",
+    "copilot-cli",
+    "kilo",
+    "openclaw",
+    "amp",
 ]
 Format = Literal["table", "cpa", "keeper", Tool]
 
@@ -136,6 +145,7 @@ def _check_file(path: Path, is_format_given: bool) -> None:
     for format_, markers in {
         "kilo": [b"SQLite format 3\x00"] if path.name.startswith("kilo") else [],
         "opencode": [b"SQLite format 3\x00"] if path.name.startswith("opencode") else [],
+        "openclaw": [b"SQLite format 3\x00"] if path.name.startswith("openclaw") else [],
         "keeper": [b"SQLite format 3\x00"],
         "cpa": [b'"auth_index"', b'"tokens"'],
         "qwen-code": [b'"parentUuid"', b'"sessionId"', b'"parts"'],
@@ -143,6 +153,7 @@ def _check_file(path: Path, is_format_given: bool) -> None:
         "codex": [b'"session_meta"', b'"payload"'],
         "gemini-cli": [b'"projectHash"', b'"sessionId"'],
         "copilot-cli": [b'"session.start"', b'"copilotVersion"'],
+        "amp": [b'"T-', b'"messages"'] if path.name.startswith("T-") else [],
         "pi": [b'{"type":"session"', b'"cwd"'],
     }.items():
         if markers and all(marker in start for marker in markers):

@@ -397,3 +397,53 @@ def test_opencode_while_it_runs_after_a_fork_and_beside_its_older_files(scan, tm
         assert [note.partition(".db, ")[2] for note in scan.notes] == [
             "row 4: is not JSON in UTF-8"
         ]
+
+
+def test_amp_in_both_of_its_formats_and_after_a_fork(scan, tmp_path):
+    def said(second, **counts):
+        usage = {"model": "m", "timestamp": at(second), "cacheReadInputTokens": 400} | counts
+        return {"role": "assistant", "messageId": second, "usage": usage}
+
+    first = said(1, inputTokens=10, outputTokens=178, cacheCreationInputTokens=986)
+    write(tmp_path / "T-a.json", {"id": "T-a", "messages": [{"role": "user"}, first]})
+    write(tmp_path / "T-b.json", {"id": "T-b", "messages": [first, said(2, outputTokens=5)]})
+    entry = {"model": "m", "timestamp": at(4), "tokens": {"input": 7, "output": 8}}
+    ledger = {"events": [entry | {"toMessageId": 3}, entry]}
+    write(tmp_path / "T-c.json", {"id": "T-c", "messages": [said(3)], "usageLedger": ledger})
+
+    events = scan("amp")
+
+    assert [each[:4] for each in buckets(events)] == [
+        *[(0, 400, 0, 5), (7, 0, 0, 8)],
+        *[(7, 400, 0, 8), (10, 400, 986, 178)],
+    ]
+    assert (events[0].session_id, scan.notes) == ("T-a", [])
+
+
+def test_openclaw_as_it_grows_compressed_and_beside_its_older_file(scan, tmp_path):
+    def said(name, output):
+        message = {"role": "assistant", "model": "m", "usage": {"input": 10, "output": output}}
+        return {"type": "message", "id": name, "timestamp": at(output), "message": message}
+
+    def add(seq, entry, is_packed=False):
+        text = json.dumps(entry)
+        stored = (None, zstandard.compress(text.encode())) if is_packed else (text, None)
+        db.execute(
+            "INSERT INTO transcript_events VALUES ('s', ?, ?, ?, ?)", (seq, seq * 10**8, *stored)
+        )
+
+    header = {"type": "session", "id": "s", "cwd": "/home/ana/shop"}
+    write(tmp_path / "s.jsonl.reset.2026-03-01T10-00-00.000Z", header, said("a", 1), said("z", 9))
+    with closing(sqlite3.connect(tmp_path / "openclaw-agent.sqlite", isolation_level=None)) as db:
+        db.execute("PRAGMA journal_mode=WAL")
+        db.execute(
+            "CREATE TABLE transcript_events (session_id, seq, created_at, event_json, event_zstd)"
+        )
+        add(0, header)
+        add(1, said("a", 1))
+        first = scan("openclaw")
+        add(2, said("b", 2), is_packed=True)
+        [later] = scan("openclaw")
+
+    assert (counts(first), scan.notes) == ([(10, 1), (10, 9)], [])
+    assert (later.output_tokens, later.client, later.project) == (2, "openclaw", "shop")

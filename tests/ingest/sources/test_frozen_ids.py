@@ -6,6 +6,7 @@ from datetime import UTC
 from meterbook.ingest.sources import litellm
 from meterbook.ingest.sources.coding_tools.claude_code import ClaudeCode
 from meterbook.ingest.sources.coding_tools.codex import Codex
+from meterbook.ingest.sources.coding_tools.tools import TOOLS
 from meterbook.ingest.sources.cpa.record import Converter
 from tests.ingest.sources.coding_tools import item, reply, session, totals
 from tests.ingest.sources.cpa import record
@@ -43,4 +44,27 @@ def test_the_recipes_are_frozen():
         "codex-c1254ace67c6485df9b04a8fc223772c",
         "codex-225e953b27189b606ca2c34891705cff",
         "codex-79d2a76f9070ed0f2462141f4e4a7472",
+    ]
+
+
+def test_the_other_coding_tools_recipes_are_frozen():
+    named, counts = {"id": "a", "timestamp": "2026-03-01T10:00:00.000Z"}, {"input": 1}
+    used = {"usage": {"inputTokens": 1} | named}
+    lines = {
+        "gemini-cli": named | {"type": "gemini", "tokens": counts},
+        "opencode": named | {"time": {"created": 1_772_359_200_000}, "tokens": counts},
+        "qwen-code": named
+        | {"type": "assistant", "uuid": "a", "usageMetadata": {"promptTokenCount": 1}},
+        "pi": named | {"usage": counts},
+        "copilot-cli": named | {"type": "session.usage_record", "data": used},
+        "amp": {"messages": [used]},
+    }
+
+    assert [last_id(TOOLS[tool].reader(), line) for tool, line in lines.items()] == [
+        "gemini-854e165a88df5d07e2560ee0e44dedb1",
+        "opencode-815da58a828f5ee7a784ca918c587e76",
+        "qwen-854e165a88df5d07e2560ee0e44dedb1",
+        "pi-854e165a88df5d07e2560ee0e44dedb1",
+        "copilot-854e165a88df5d07e2560ee0e44dedb1",
+        "amp-6a22f555b8bff31af84c726209f41917",
     ]

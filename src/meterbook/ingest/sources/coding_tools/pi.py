@@ -1,9 +1,18 @@
-"""pi writes each reply once. A fork copies entries with their ids and times."""
+"""pi writes each reply once. A fork copies entries with their ids and times.
 
+OpenClaw is built on it. Its newer versions keep the entries in SQLite, some of them compressed.
+"""
+
+import sqlite3
 from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import ClassVar
 
+import zstandard
 from msgspec import Struct, field
 
+from meterbook.core.times import HOUR_MS
 from meterbook.ingest.sources.coding_tools.logged_call import LoggedCall, Reader, logged_event
 from meterbook.ingest.sources.fields import Tokens, derived_id, reader_of
 from meterbook.protocols.usage import ReportedUsage
@@ -15,6 +24,11 @@ _PLANS = {
     "google-gemini-cli": "google",
     "google-antigravity": None,
 }
+_CHANGED_SESSIONS = """
+SELECT * FROM transcript_events WHERE session_id IN (
+    SELECT session_id FROM transcript_events WHERE created_at >= ?
+) ORDER BY session_id, seq
+"""
 
 
 class _Usage(Struct, rename="camel"):
@@ -49,6 +63,8 @@ _read_entry = reader_of(_Entry)
 
 
 class Pi(Reader):
+    CLIENT: ClassVar[str] = "pi"
+
     session: str | None = None
     folder: str = ""
     provider: str | None = None
@@ -88,5 +104,21 @@ class Pi(Reader):
                 session=self.session,
                 response_id=used.response_id,
             )
-            event.subscription = provider in _PLANS or None
+            event.client, event.subscription = self.CLIENT, provider in _PLANS or None
             yield LoggedCall(event, self.folder)
+
+
+class OpenClaw(Pi):
+    CLIENT: ClassVar[str] = "openclaw"
+
+    reached_ms: int = 0
+
+    def rows(self, database: Path) -> Iterator[bytes]:
+        uri, unzipper = f"{database.absolute().as_uri()}?mode=ro", zstandard.ZstdDecompressor()
+        with closing(sqlite3.connect(uri, uri=True)) as db:
+            db.text_factory, db.row_factory = bytes, sqlite3.Row
+            for row in db.execute(_CHANGED_SESSIONS, (self.reached_ms - HOUR_MS,)):
+                self.reached_ms = max(self.reached_ms, row["created_at"])
+                if (entry := row["event_json"]) is None:
+                    entry = unzipper.decompressobj().decompress(row["event_zstd"])
+                yield entry

@@ -57,7 +57,7 @@ class Scan:
     def _look_at(self, place: Place, path: Path) -> None:
         status, key = path.stat(), _key_of(place.tool, os.fsencode(path))
         stamp = f"{status.st_size} {status.st_mtime_ns}"
-        if path.suffix == ".db":
+        if path.suffix in (".db", ".sqlite"):
             with suppress(FileNotFoundError):  # SQLite writes here first
                 if (ahead := Path(f"{path}-wal").stat()).st_size:
                     stamp += f" {ahead.st_size} {ahead.st_mtime_ns}"

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from meterbook.ingest.sources.coding_tools import claude_code, gemini_cli
+from meterbook.ingest.sources.coding_tools.amp import Amp
 from meterbook.ingest.sources.coding_tools.codex import Codex
 from meterbook.ingest.sources.coding_tools.copilot_cli import CopilotCli
 from meterbook.ingest.sources.coding_tools.logged_call import Reader
 from meterbook.ingest.sources.coding_tools.opencode import Kilo, OpenCode
-from meterbook.ingest.sources.coding_tools.pi import Pi
+from meterbook.ingest.sources.coding_tools.pi import OpenClaw, Pi
 from meterbook.ingest.sources.coding_tools.qwen_code import QwenCode
 
 
@@ -87,10 +88,20 @@ TOOLS = {
         r"/kilo[^/]*\.db",
         _BESIDE_MESSAGES,
     ),
+    "openclaw": Tool(
+        OpenClaw,
+        (
+            "$OPENCLAW_DIR/agents",
+            "$OPENCLAW_STATE_DIR/agents",
+            "~/.openclaw/agents|~/.clawdbot/agents|~/.moltbot/agents",
+        ),
+        r"/openclaw-agent\.sqlite|(?<!\.trajectory)\.jsonl(\.(deleted|reset)\.[^/]*|\.zst)?",
+        "/codex-home",
+    ),
+    "amp": Tool(Amp, ("$AMP_DATA_DIR/threads", "~/.local/share/amp/threads"), r"\.json"),
 }
 # The tools whose logs we can find, and cannot read.
 _UNREAD = {
-    "Amp": ("$AMP_DATA_DIR", "~/.local/share/amp"),
     "Antigravity": ("$ANTIGRAVITY_DATA_DIR", "~/.gemini/antigravity|~/.gemini/antigravity-cli"),
     "Codebuff": ("$CODEBUFF_DATA_DIR", "~/.config/manicode"),
     "Droid": ("$DROID_SESSIONS_DIR", "~/.factory/sessions"),
@@ -101,7 +112,6 @@ _UNREAD = {
     "Grok Build": ("$GROK_HOME", "~/.grok"),
     "Hermes": ("$HERMES_HOME", "~/.hermes"),
     "Kimi": ("$KIMI_DATA_DIR", "~/.kimi|~/.kimi-code"),
-    "OpenClaw": ("$OPENCLAW_DIR", "~/.openclaw|~/.clawdbot|~/.moltbot"),
     "ZCode": ("$ZCODE_HOME", "~/.zcode"),
 }
 _VARIABLE = re.compile(r"\$(\w+)")
