@@ -78,6 +78,8 @@ def test_commands_reach_a_server(serve, cli, tmp_path, monkeypatch):
     files.append("export ledger --after 0 -o feed.csv")
     for line in (*READINGS, *(f"{line} --json" for line in READINGS), *files, "ledger explain a"):
         assert timeless(remote(line)) == timeless(cli(*shlex.split(line))), line
+    feed = "export ledger --after 1 -o feed.csv"
+    assert int(remote(feed).out) == int(cli(*feed.split()).out) > 1
     key_id = next(key["id"] for key in server.all("/v1/keys") if key["account_id"] == "ana")
     for line in (f"keys edit {key_id} --clear cap", f"keys rotate {key_id} --overlap 1h"):
         assert remote(line).code == 0, line

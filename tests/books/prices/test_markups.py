@@ -102,3 +102,7 @@ def test_verify_checks_the_cost_and_erasure_scrubs_a_markup(open_with, cli):
     books.unlock_rows()
     books.sql("UPDATE book_rows SET markup_micros = 999 WHERE markup_micros = 1000")
     assert "amounts: default/a has a cost of 1001" in cli("verify").out
+    books.sql("UPDATE book_rows SET markup_micros = 1000 WHERE markup_micros = 999")
+    books.entry("r", "refund", 5, event_id="a")
+    books.sql("UPDATE book_rows SET markup_micros = 0 WHERE given_id = 'r'")
+    assert "the entries of default/a do not add up to its cost" in cli("verify").out

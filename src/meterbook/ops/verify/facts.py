@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from sqlalchemy import exists, func, or_, select, union_all
+from sqlalchemy import case, exists, func, or_, select, union_all
 
 from meterbook.core.errors import MeterbookError
 from meterbook.core.events.decoding import decode_checked
@@ -116,8 +116,8 @@ def _without_keys(tx: Transaction, raws: dict[int, str]) -> Iterator[str]:
 def entries_equal_net_spend(tx: Transaction) -> Iterator[str]:
     entries, payer = book_rows.alias(), label_sets.alias()
 
-    def total(*conditions: Any) -> Any:
-        summed = select(func.coalesce(func.sum(entries.c.amount_micros), 0))
+    def total(*conditions: Any, of: Any = entries.c.amount_micros) -> Any:
+        summed = select(func.coalesce(func.sum(of), 0))
         own = (entries.c.fact_id == _row.fact_id, entries.c.entry_no != 0)
         return summed.where(*own, *conditions).correlate(book_rows, label_sets).scalar_subquery()
 
@@ -133,6 +133,12 @@ def entries_equal_net_spend(tx: Transaction) -> Iterator[str]:
             f"ledger: the entries of {org_id}/{event_id} add up to {booked} micros "
             f"({on_its_account} on its account), but its net spend is {net}"
         )
+
+    cost = case((_row.exclusion == "", _row.amount_micros - _row.markup_micros), else_=0)
+    booked_cost = total(of=entries.c.amount_micros - entries.c.markup_micros)
+    named = select(org_id_of(book_rows), _row.event_id).where(IS_CURRENT, booked_cost != cost)
+    for org_id, event_id in tx.each(named):
+        yield f"ledger: the entries of {org_id}/{event_id} do not add up to its cost"
 
     is_posted = _row.kind.in_([KINDS.index("topup"), KINDS.index("adjustment")])
     has_execution = exists().where(entries.c.fact_id == _row.fact_id, entries.c.is_current != 0)

@@ -62,7 +62,7 @@ class TableFile:
         self.has_sums = (
             self.layout.has_sums if self.layout else "request_count" in (*given, *self._fixed)
         )
-        self.may_end_in_total = totals.may_end_in_total(path)
+        self.may_end_in_total = self.layout is not EXECUTIONS and totals.may_end_in_total(path)
         # Once it has been read: what an export's rows are grouped by.
         self.grouping = ""
 

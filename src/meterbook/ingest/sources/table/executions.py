@@ -35,6 +35,8 @@ class ExecutionRows:
         self._cells = cell_reader
 
     def fields_of(self, row: dict[str, str]) -> Fields:
+        row = {"_".join(column.lower().split()): text for column, text in row.items()}
+        marks = self._cells.options.decimal_mark, self._cells.usual_mark
         fields: Fields = {
             "input_includes_cache": False,
             "subscription": row.get("plan") == "subscription",
@@ -43,11 +45,14 @@ class ExecutionRows:
             if text := decode_text(row.get(column, ""), column):
                 fields[field or column] = text if self._cells.is_typed else _GUARD.sub("", text)
         try:
+            cells.check_id(row[column := "event_id"])
             for column in ("event_time", "occurred_at"):
-                fields[column] = cells.read_time(row[column], None)
+                fields[column] = cells.read_time(row[column], self._cells.options.date_order)
             for column, _, field in (each.partition(":") for each in _COUNTS.split()):
                 if row.get(column):
-                    fields[field or column] = int(row[column])
+                    fields[field or column] = cells.read_count(
+                        row[column], *marks, self._cells.is_typed
+                    )
             for column, prefix in (("tags", "tag"), ("units", "units")):
                 text = row.get(column) or "{}"
                 own = _decode_object(text if self._cells.is_typed else _GUARD.sub("", text))
