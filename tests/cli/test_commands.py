@@ -169,6 +169,17 @@ def test_a_mistyped_folder_is_pointed_out(cli, tmp_path):
     assert told[1] == ""
 
 
+@pytest.mark.parametrize("engine", ["sqlite"])
+def test_a_forgotten_server_gets_no_key_from_new_books(cli, monkeypatch, tmp_path):
+    monkeypatch.delenv("METERBOOK_DATA")
+    monkeypatch.setattr("meterbook.core.system.settings.user_data_dir", lambda *_, **__: "own")
+
+    ran = cli("keys", "create", "--account", "ana")
+
+    assert (ran.code, "give --to" in ran.err, (tmp_path / "own").exists()) == (1, True, False)
+    assert "were begun" in cli("keys", "create", "--account", "ana", "--data", "there").err
+
+
 def test_commands_about_what_is_there_fail_where_there_are_no_books(cli):
     for command in ("verify", "budgets list", "export ledger", "keys revoke k", "rebuild"):
         ran = cli(*command.split())

@@ -14,7 +14,7 @@ app = group("Where alerts go.")
 
 
 @app.command("set")
-@routed(begins=True)
+@routed(begins="if named")
 def set_(
     api: Api,
     channel_id: ChannelId,

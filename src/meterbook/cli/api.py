@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import cached_property, wraps
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
 from meterbook.cli.options import Data, Database, To, Token, books, checked, pairs
 from meterbook.core.errors import BadInput, Forbidden
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 Answer = TypeVar("Answer")
 Item = TypeVar("Item")
 Command = Callable[..., None]
+Begins = bool | Literal["if named"]
 
 _PLACE = [
     inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=option)
@@ -28,10 +29,11 @@ _PLACE = [
 ]
 
 
-def routed(begins: bool = False) -> Callable[[Command], Command]:
+def routed(begins: Begins = False) -> Callable[[Command], Command]:
     """Give a command the options that say where the books are, and pass it an `Api` first.
 
-    Where there are no books, only a command that `begins` them goes on.
+    Where there are no books, only a command that `begins` them goes on. One that is of use only
+    to a server does so `if named`: not in the default folder, where `--to` was likely forgotten.
     """
 
     def add_options(command: Command) -> Command:
@@ -59,7 +61,7 @@ class Api(ExitStack):
     """A route is named by its handler. Nothing is opened before the first call."""
 
     def __init__(
-        self, begins: bool, to: str | None, token: str | None, data: str | None, url: str | None
+        self, begins: Begins, to: str | None, token: str | None, data: str | None, url: str | None
     ) -> None:
         super().__init__()
         self.to, self.data, self.database = server_named(to, data, url), data, url
@@ -77,12 +79,15 @@ class Api(ExitStack):
     def here(self) -> "Context":
         """The books on this machine, for what a command does beside its route when `to` is None."""
         from meterbook.core.scope import SERVICE
+        from meterbook.core.system.settings import default_folder
         from meterbook.core.times import now_ms
         from meterbook.ops.opening import NoBooks
         from meterbook.server.api.node import Context, Node
 
+        is_named = self.settings.database or self.settings.data != default_folder()
+        may_begin = bool(is_named if self._begins == "if named" else self._begins)
         try:
-            db = self.enter_context(books(self.data, self.database, self._begins))
+            db = self.enter_context(books(self.data, self.database, may_begin))
         except NoBooks as error:
             raise NoBooks(f"{error}. For a server's books, give --to") from None
         return Context(Node(db, self.settings, now_ms), SERVICE)

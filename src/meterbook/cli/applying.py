@@ -10,7 +10,7 @@ from meterbook.cli.options import Json, New, Org
 from meterbook.core.errors import BadInput
 
 
-@routed(begins=True)
+@routed(begins="if named")
 def apply(
     api: Api,
     file: Annotated[Path, typer.Argument(help="YAML. ${NAME} is read from the environment.")],

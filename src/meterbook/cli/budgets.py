@@ -15,7 +15,7 @@ app = group("Limits on spend, and alerts as they near.")
 
 
 @app.command("set")
-@routed(begins=True)
+@routed(begins="if named")
 def set_(
     api: Api,
     budget_id: BudgetId,

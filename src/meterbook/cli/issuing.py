@@ -60,7 +60,7 @@ _FIELDS = {
 }
 
 
-@routed(begins=True)
+@routed(begins="if named")
 def create(
     api: Api,
     context: typer.Context,

@@ -26,7 +26,7 @@ app = group("Tokens for the API, and links to the dashboard.")
 
 
 @app.command()
-@routed(begins=True)
+@routed(begins="if named")
 def create(
     api: Api,
     role: Annotated[

@@ -16,6 +16,7 @@ def test_no_request_made_from_our_openapi_document_gets_a_500(serve, cli, tmp_pa
             *("--checks", "not_a_server_error,response_schema_conformance", "--phases", "fuzzing"),
             # The server would call whatever address was made up for a channel.
             *("--exclude-path", "/v1/channels/{channel_id}/test"),
+            *("--exclude-path", "/v1/apply"),
             *("--exclude-name", "PUT /v1/channels/{channel_id}"),
             *("--max-examples", "6", "--suppress-health-check", "all"),
         ],

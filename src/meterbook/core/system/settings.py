@@ -106,13 +106,18 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         return roles
 
 
+def default_folder() -> str:
+    return user_data_dir("meterbook", appauthor=False)
+
+
 def load_settings(*, in_working_folder: bool = True, **flags: object) -> Settings:
     given = _from_environment() | {name: v for name, v in flags.items() if v is not None}
-    default_folder = user_data_dir("meterbook", appauthor=False)
-    data_folder = Path(str(given.get("data", default_folder))).expanduser()
+    data_folder = Path(str(given.get("data", default_folder()))).expanduser()
     from_file = _from_file([Path(), data_folder] if in_working_folder else [data_folder])
     # At a terminal, routine log lines would bury the links and addresses that are printed there.
-    defaults = {"data": default_folder} | ({"log_level": "warning"} if sys.stderr.isatty() else {})
+    defaults = {"data": default_folder()} | (
+        {"log_level": "warning"} if sys.stderr.isatty() else {}
+    )
     try:
         settings = convert_settings(defaults | from_file | given, Settings)
     except BadInput as error:
