@@ -61,7 +61,7 @@ def measure(size_wanted: int, runs: int, ccusage: str | None) -> Iterator[dict[s
         for run in range(runs):
             env = {"PATH": os.environ["PATH"], "HOME": home, "METERBOOK_DATA": f"{home}/{run}"}
             ran = {what: _timed([*COMMAND, "import"], env) for what in ("import", "again")}
-            write(log, _compact(reply(100, str(run))), mode="a")
+            write(log, _compact(reply(100, f"msg-{run}", f"req-{run}")), mode="a")
             calls += 1
             report = [*COMMAND, "report", "--start", "2026-03-01", "--end", "2026-04-01"]
             ran["report"] = _timed([*report, "--by", "day", "--json"], env)

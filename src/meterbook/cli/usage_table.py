@@ -31,6 +31,7 @@ Line = tuple[list[str], list[Any]]
 Columns = dict[str, tuple[str, ...]]
 
 _GAP = 2
+_SIGNS_OF_USE = ("requests", "executions", "amount_micros")
 # A longer label is continued on the next line. An indented UUID is this long.
 _LABEL_WIDTH = 38
 _CACHE = ("cache_read_tokens", "cache_write_tokens")
@@ -107,16 +108,18 @@ def _lines(answer: Analysis, by: Sequence[str]) -> tuple[list[str], list[Line]]:
         value = getattr(row, field_of(name))
         return printable(answer.names.get(name, {}).get(value) or label(name, value))
 
+    # A row is left at zero when its calls have been undone, or another source's count instead.
+    used = [row for row in answer.rows if any(_sum([row], each) for each in _SIGNS_OF_USE)]
     titles, lines = [name.capitalize() for name in by], list[Line]()
     if period := next((name for name in by if name in PERIODS), None):
         others = [name for name in by if name != period]
         titles = [", ".join([period.capitalize(), *others])]
-        for _, group in groupby(answer.rows, lambda row: to_ms(getattr(row, period))):
+        for _, group in groupby(used, lambda row: to_ms(getattr(row, period))):
             rows = list(group)
             lines.append(([_period(answer, period, getattr(rows[0], period))], rows))
             lines += [([f"  {named(row, name)}"], [row]) for name in others for row in rows]
     else:
-        lines = [([named(row, name) for name in by], [row]) for row in answer.rows]
+        lines = [([named(row, name) for name in by], [row]) for row in used]
     if _sum([answer.other], "requests", "executions") or answer.other.amount_micros:
         rest: Line = (["(all others)", ""][: len(titles)], [answer.other])
         lines.insert(0 if period else len(lines), rest)

@@ -376,3 +376,5 @@ def test_telemetry_a_log_and_the_proxy_count_a_call_once_in_any_order(books, cli
     export_logs(books, *(log_record("codex.sse_event", conversation__id=s, **counts) for s in "cd"))
     assert [books.totals(client="codex", session=s)["requests"] for s in "cd"] == [1, 1]
     assert cli("verify").code == 0
+    shown = cli("report", "--start", "2026-03-01", "--by", "source", "--where", "session=c").out
+    assert ("codex" in shown, "otel-logs" in shown) == (True, False)
