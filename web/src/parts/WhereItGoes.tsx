@@ -59,7 +59,8 @@ function Forecast() {
   const { unranged, range } = useSelection();
   // It is about this month, so it stands only beside a range that reaches today.
   const enabled = !range.span.end || range.span.end > dateAt(Date.now());
-  const { data, error } = useGet("/v1/stats/forecast", unranged, { enabled });
+  // What subscriptions cover is not money, so it is forecast only if it is asked for.
+  const { data, error } = useGet("/v1/stats/forecast", { plan: "api", ...unranged }, { enabled });
   if (!enabled || error || data?.expected_micros == null) return null;
   const [expected, low, high] = [data.expected_micros, data.low_micros, data.high_micros].map(
     (micros) => money(micros ?? 0n),
