@@ -58,7 +58,7 @@ class BookRow(Struct, gc=False):
     # This is 0 in a row that is no entry.
     entry_no: int = 0
     kind: int = 0
-    # It is 1 while the row is its execution's latest state. No other number ever changes.
+    # It is 1 while the row is its execution's latest state. No figure ever changes.
     is_current: int = 0
     # A row that is no state has the latest number given, so that entries are indexed in order.
     request_no: int = 0

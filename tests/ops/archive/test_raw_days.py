@@ -46,3 +46,15 @@ def test_an_event_that_is_not_in_the_books_yet_is_kept_however_old(books):
     books.project()
 
     assert books.amount() == 30
+
+
+def test_an_undo_that_needs_a_deleted_event_changes_nothing(books):
+    own = {"import_id": "imp-0123456789ab", "output_tokens": 1}
+    books.send(call("a", **own), call("b", **own), call("b", revision=1, **own))
+    file_all(books, raw_days=1)
+
+    body = {"commit": True, "limit": 1}
+    status, message = books.refusal("POST", f"/v1/imports/{own['import_id']}/undo", body)
+
+    assert (status, "raw_days" in message) == (409, True)
+    assert (books.all("/v1/imports")[0]["state"], books.amount()) == ("standing", 20)

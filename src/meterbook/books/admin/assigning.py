@@ -13,7 +13,6 @@ from sqlalchemy import select
 
 from meterbook.books.admin.caps import handing_over
 from meterbook.books.admin.entries import Reason
-from meterbook.books.owners.controls import load_controls
 from meterbook.books.projector.context import load_for
 from meterbook.books.projector.decide import exclusion_of
 from meterbook.core.execution import Execution
@@ -33,6 +32,7 @@ from meterbook.core.times import Clock, to_datetime
 from meterbook.ingest.collector.control import ControlEvent, store_control_event
 from meterbook.storage import lookup
 from meterbook.storage.audit import record_change
+from meterbook.storage.controls import load_controls
 from meterbook.storage.database import Database
 from meterbook.storage.installation import note_new_policy, read_installation
 from meterbook.storage.log.head import begin_booking, lock_head, read_head

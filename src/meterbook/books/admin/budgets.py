@@ -18,6 +18,7 @@ from meterbook.core.tags import is_tag
 from meterbook.core.text import Name, check_name, describe
 from meterbook.storage.audit import record_change
 from meterbook.storage.database import Database
+from meterbook.storage.erasures import refuse_erased
 from meterbook.storage.installation import note_new_policy
 from meterbook.storage.issued_keys import keys_sharing
 from meterbook.storage.schema import budgets, channels
@@ -79,6 +80,8 @@ def store_budget(
         budget = structs.replace(budget, where=budget.where | {"key": counted})
     check_struct(budget)
     _check(budget)
+    own_limits = budget.overrides if budget.each == "account" else ()
+    refuse_erased(tx, org_id, [*budget.where.get("account", ()), *own_limits])
     tx.replace(budgets, [(org_id, budget_id, msgspec.json.encode(budget).decode())])
     record_change(tx, scope, org_id, "budget.set", budget_id, **structs.asdict(budget))
     return budget

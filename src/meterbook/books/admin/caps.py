@@ -8,12 +8,12 @@ from msgspec.structs import replace
 from sqlalchemy import select, update
 
 from meterbook.books.admin.budgets import CAP_PREFIX, delete_budget, read_budgets, store_budget
-from meterbook.books.owners.controls import load_controls
 from meterbook.books.owners.keys import keys_of, owners_of
 from meterbook.core.budgets.budget import Budget
 from meterbook.core.ownership import owning
 from meterbook.core.scope import Scope
 from meterbook.core.times import LAST_MS
+from meterbook.storage.controls import load_controls
 from meterbook.storage.installation import note_new_policy
 from meterbook.storage.issued_keys import (
     is_live,

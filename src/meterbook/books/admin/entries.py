@@ -16,6 +16,7 @@ from meterbook.storage import lookup
 from meterbook.storage.appending import post_entries
 from meterbook.storage.audit import record_change
 from meterbook.storage.database import Database
+from meterbook.storage.erasures import refuse_erased
 from meterbook.storage.ledger import (
     GENERATED_ID_PREFIX,
     Entry,
@@ -47,6 +48,7 @@ def post_entry(db: Database, scope: Scope, request: EntryRequest, clock: Clock) 
     _check(request)
     with db.write() as tx:
         head = begin_booking(tx, clock)
+        refuse_erased(tx, org_id, [request.account_id or ""])
         if booked := _already_booked(tx, org_id, request):
             return booked
         record_change(

@@ -14,7 +14,7 @@ from meterbook.core.scope import Scope
 from meterbook.core.text import Name, check_name
 from meterbook.storage.audit import record_change
 from meterbook.storage.database import Database
-from meterbook.storage.erasures import anonymous_ids
+from meterbook.storage.erasures import refuse_erased
 from meterbook.storage.log.head import lock_head
 from meterbook.storage.schema import fixed_costs
 from meterbook.storage.transaction import Transaction
@@ -62,8 +62,7 @@ def set_fixed_cost(
     with db.write() as tx:
         # Under the log's lock, a change falls wholly before or after a closing.
         lock_head(tx)
-        if anonymous_ids(tx, org_id, [cost.account_id or "", *cost.where.get("account", ())]):
-            raise Conflict("account_id: this account has been erased")
+        refuse_erased(tx, org_id, [cost.account_id or "", *cost.where.get("account", ())])
         tx.replace(fixed_costs, [(org_id, "", cost_id, msgspec.json.encode(cost).decode())])
         if tx.value(select(func.count()).where(*_of(org_id))) > FIXED_COSTS_MAX:
             raise Conflict(f"an org has at most {FIXED_COSTS_MAX:,} fixed costs")

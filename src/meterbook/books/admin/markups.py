@@ -13,6 +13,7 @@ from meterbook.core.tags import TAG_PREFIX, is_tag
 from meterbook.core.text import Name, check_name
 from meterbook.storage.audit import record_change
 from meterbook.storage.database import Database
+from meterbook.storage.erasures import refuse_erased
 from meterbook.storage.installation import note_new_policy, read_installation
 from meterbook.storage.log.head import lock_head
 from meterbook.storage.transaction import Transaction
@@ -38,6 +39,7 @@ def set_markup(db: Database, scope: Scope, markup_id: str, request: MarkupReques
         # Under the log's lock, a markup falls wholly before or after each page of the projector.
         lock_head(tx)
         note_new_policy(tx)
+        refuse_erased(tx, org_id, request.where.get("account", ()))
         from_ms = read_installation(tx).calendar.parse("effective_from", request.effective_from)
         markup = Markup(
             multiplier=plain(request.multiplier), effective_from=from_ms, where=request.where

@@ -14,6 +14,7 @@ from meterbook.core.text import Id, Name, check_name
 from meterbook.core.times import Clock
 from meterbook.storage.audit import record_change
 from meterbook.storage.database import Database
+from meterbook.storage.erasures import refuse_erased
 from meterbook.storage.installation import note_new_policy
 from meterbook.storage.issued_keys import is_live, keys_with_ids
 from meterbook.storage.transaction import Transaction
@@ -45,6 +46,7 @@ def offboard(db: Database, scope: Scope, request: Offboarding, clock: Clock) -> 
     org_id, person = scope.administered(request.org_id), request.account_id
     check_name("account_id", person)
     with db.write() as tx:
+        refuse_erased(tx, org_id, [person])
         known = Names(tx, org_id, "account")
         if person not in known and not request.new:
             raise known.refusal(person, [each.id for each in known.match(person).nearest], IF_NEW)

@@ -9,7 +9,6 @@ import msgspec
 from msgspec import Struct
 
 from meterbook.books.admin.entries import Reason
-from meterbook.books.owners.controls import load_controls
 from meterbook.books.projector.calls import whole_calls
 from meterbook.books.projector.context import load_for
 from meterbook.books.projector.decide import billed_account, exclusion_of, take_decision
@@ -23,7 +22,9 @@ from meterbook.core.text import Id, Name, check_name, check_storable
 from meterbook.core.times import Clock, to_datetime
 from meterbook.storage import lookup
 from meterbook.storage.audit import record_change
+from meterbook.storage.controls import load_controls
 from meterbook.storage.database import Database
+from meterbook.storage.erasures import refuse_erased
 from meterbook.storage.installation import read_installation
 from meterbook.storage.log.head import begin_booking
 from meterbook.storage.searching import open_reviews
@@ -90,6 +91,7 @@ def resolve_review(db: Database, scope: Scope, decision: Resolution, clock: Cloc
     check_storable("reason", decision.reason)
     with db.write() as tx:
         head = begin_booking(tx, clock)
+        refuse_erased(tx, org_id, [decision.account_id or ""])
         old = lookup.one_by_event(tx, org_id, decision.event_id)
         (call,) = whole_calls(tx, [old])
         if all(e.verdict.anomaly_type == "valid" and not e.review for e in call):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct, structs
-from sqlalchemy import delete, select, update
+from sqlalchemy import ColumnElement, delete, select, update
 
 from meterbook.books.admin.entries import Reason
 from meterbook.books.projector.context import Loaded, load_for
@@ -30,7 +30,14 @@ from meterbook.storage.holds import store_holds
 from meterbook.storage.imports import holders_of
 from meterbook.storage.log.head import Head, begin_booking, read_head
 from meterbook.storage.raw_events import remove_events, stored_events
-from meterbook.storage.schema import conflicts, event_keys, import_rows, imports, undone_events
+from meterbook.storage.schema import (
+    conflicts,
+    event_keys,
+    import_rows,
+    imports,
+    installation,
+    undone_events,
+)
 from meterbook.storage.transaction import Transaction
 
 _PAGE_SIZE = 2_000
@@ -77,6 +84,8 @@ def undo_import(
     org_id, result = scope.org_or_all(request.org_id), Undone(request.commit)
     these = [imports.c.import_id == check_name("id", import_id)]
     these += [imports.c.org_id == org_id] if org_id else []
+    if request.commit and not request.cursor:
+        _check_whole(db, these)
     with db.write() if request.commit else db.read() as tx:
         found = tx.rows(
             select(imports.c.import_no, imports.c.org_id).where(*these).order_by("import_no")
@@ -112,6 +121,18 @@ def undo_import(
             result.next_cursor = cursor_of(after)
             break
     return result
+
+
+def _check_whole(db: Database, these: Sequence[ColumnElement[bool]]) -> None:
+    """If an event that it needs has been deleted, fail before a part has been undone."""
+    with db.read() as tx:
+        if tx.value(select(installation.c.deleted_events)):
+            for import_no, org_id in tx.rows(
+                select(imports.c.import_no, imports.c.org_id).where(*these)
+            ):
+                ods_ids = [0]
+                while ods_ids := _load(tx, org_id, import_no, ods_ids[-1], _PAGE_SIZE).ods_ids:
+                    pass
 
 
 def take_back(

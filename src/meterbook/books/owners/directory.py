@@ -15,7 +15,7 @@ from meterbook.core.text import Name, check_storable
 from meterbook.core.times import Clock, to_datetime
 from meterbook.storage.audit import record_change
 from meterbook.storage.database import Database
-from meterbook.storage.erasures import allow_again, anonymous_ids
+from meterbook.storage.erasures import allow_again, anonymous_ids, refuse_erased
 from meterbook.storage.installation import read_installation
 from meterbook.storage.log.head import lock_head
 from meterbook.storage.schema import directory
@@ -154,10 +154,7 @@ def is_deleted(tx: Transaction, org_id: str, account_id: str) -> bool:
 
 
 def refuse_offboarded(tx: Transaction, org_id: str, account_id: str) -> None:
-    if anonymous_ids(tx, org_id, [account_id]):
-        raise Conflict(
-            f"account_id: {account_id!r} was erased; to use the id anew, an admin must restore it"
-        )
+    refuse_erased(tx, org_id, [account_id])
     if account_id and is_deleted(tx, org_id, account_id):
         raise Conflict(
             f"account_id: {account_id!r} is offboarded; an admin must restore them first"

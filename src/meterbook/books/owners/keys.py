@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterator
 
 from sqlalchemy import select, union
 
-from meterbook.books.owners.controls import load_controls
 from meterbook.core.dimensions import ORG_ACCOUNT
 from meterbook.core.ownership import owning
+from meterbook.storage.controls import load_controls
 from meterbook.storage.schema import control_events, key_digests, label_sets
 from meterbook.storage.searching import uses_of_key
 from meterbook.storage.transaction import Transaction

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from meterbook.books.ledger.change_set import RequestName
-from meterbook.books.owners.controls import load_controls
 from meterbook.books.prices.price_book import PriceBook
 from meterbook.books.projector.calls import Calls
 from meterbook.books.projector.decide import Labeller, first_projection
@@ -12,6 +11,7 @@ from meterbook.core.errors import Conflict
 from meterbook.core.events.event import UsageEvent, source_of, times_of
 from meterbook.core.execution import Execution
 from meterbook.core.prices.finder import OwnPrice
+from meterbook.storage.controls import load_controls
 from meterbook.storage.installation import read_installation
 from meterbook.storage.log.head import Head
 from meterbook.storage.responses import Reply

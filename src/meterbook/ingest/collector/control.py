@@ -13,6 +13,7 @@ from meterbook.core.scope import SERVICE, Scope
 from meterbook.core.text import Id, Name, check_name, redact
 from meterbook.core.times import parse_time
 from meterbook.storage.database import Database
+from meterbook.storage.erasures import anonymous_ids, has_erasures
 from meterbook.storage.schema import control_events
 from meterbook.storage.transaction import Row, Transaction
 
@@ -36,7 +37,7 @@ class ControlEvent(Struct, kw_only=True):
 
 _decode = msgspec.json.Decoder(ControlEvent).decode
 _COLUMNS = control_events.columns.keys()[1:-1]
-_ORG, _KEY = map(_COLUMNS.index, ("org_id", "virtual_key_id"))
+_ORG, _KEY, _ACCOUNT = map(_COLUMNS.index, ("org_id", "virtual_key_id", "account_id"))
 
 
 def ingest_control_events(
@@ -57,13 +58,20 @@ def ingest_control_events(
             receipt.reject(index, error)
     keys = {(str(row[_ORG]), str(row[_KEY])) for row in rows}
     with db.write() as tx, around(tx, keys):
-        receipt.accepted = _store(tx, rows)
+        kept = [row for row in rows if not _is_erased(tx, row)] if has_erasures(tx) else rows
+        receipt.accepted = _store(tx, kept)
     receipt.duplicated = len(rows) - receipt.accepted
     return receipt
 
 
 def store_control_event(tx: Transaction, raw: bytes) -> None:
     _store(tx, [_row(SERVICE, raw)])
+
+
+def _is_erased(tx: Transaction, row: Row) -> bool:
+    """One about an erased person counts as a duplicate, so that it brings no name back."""
+    kind, id_ = ("account", row[_ACCOUNT]) if row[_ACCOUNT] else ("key", row[_KEY])
+    return bool(anonymous_ids(tx, str(row[_ORG]), [str(id_)], kind))
 
 
 def _store(tx: Transaction, rows: list[Row]) -> int:

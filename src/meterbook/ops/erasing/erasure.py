@@ -10,7 +10,7 @@ from pathlib import Path
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import delete, select
+from sqlalchemy import select
 
 from meterbook.books.access.tokens import TokenItem
 from meterbook.books.admin.offboarding import end_access
@@ -35,7 +35,7 @@ from meterbook.storage.archived import stored_files
 from meterbook.storage.audit import record_change
 from meterbook.storage.database import Database
 from meterbook.storage.erasures import anonymous_ids
-from meterbook.storage.event_keys import hidden_id, mark_erased
+from meterbook.storage.event_keys import ERASED, hidden_id, keys_of, mark_erased
 from meterbook.storage.log.head import stop_older_work
 from meterbook.storage.log.loading import drop_forgotten
 from meterbook.storage.parquet import read_rows
@@ -43,6 +43,7 @@ from meterbook.storage.transaction import Transaction
 
 # In the data folder, what imports and the status line remember. Neither needs it.
 _CACHES = ("imports", "status")
+_KEYS_PER_STEP = 5_000
 
 
 class Erasure(Struct, forbid_unknown_fields=True):
@@ -76,6 +77,7 @@ class _Owner(Struct, gc=False):
     org_id: str
     account_id: str | None = None
     session_id: object = None
+    virtual_key_id: str | None = None
 
 
 _decode_owner = msgspec.json.Decoder(_Owner).decode
@@ -140,16 +142,28 @@ def _begin(
 
 def _erase_raw_events(db: Database, scrubber: Scrubber) -> None:
     traces = scrubber.traces
-    sessions = traces.values["session"]
+    sessions, named_keys, deleted = traces.values["session"], traces.values["key"], set[int]()
+    digests = [erased_digest(traces.org_id, "key", key) for key in named_keys]
+    with db.write() as tx:
+        tx.keep_writers_out([schema.erasures])
+        rows = [(digest, traces.org_id, scrubber.anonymous_id, False) for digest in digests]
+        tx.insert_new(schema.erasures, rows)
 
     def judge(ods_id: int, json: str, is_projected: bool) -> str | None:
         if (owner := _decode_owner(json)).org_id != traces.org_id:
             return json
         has_session = isinstance(owner.session_id, str) and owner.session_id in sessions
-        if ods_id in traces.ods_ids or owner.account_id == traces.account_id or has_session:
+        account, key = owner.account_id or "", owner.virtual_key_id or ""
+        is_on_their_key = key in traces.keys and account in ("", key, scrubber.anonymous_id)
+        if (
+            ods_id in traces.ods_ids
+            or account == traces.account_id
+            or has_session
+            or (is_on_their_key and (key in named_keys or not is_projected))
+        ):
             # One that has not been projected is money that is not in the books yet.
-            named = scrubber.anonymous_id if owner.account_id else None
-            return None if is_projected else anonymous_copy(decode_checked(json), named)
+            named = (scrubber.anonymous_id if account else None, scrubber.values.get(key))
+            return None if is_projected else anonymous_copy(decode_checked(json), *named)
         if (new := scrubber.raw_event(json)) is json:
             return json
         if (event_id := decode_checked(json).event_id) == decode_checked(new).event_id:
@@ -160,12 +174,17 @@ def _erase_raw_events(db: Database, scrubber: Scrubber) -> None:
         ).decode()
 
     def on_delete(tx: Transaction, events: Mapping[int, UsageEvent]) -> None:
-        mark_erased(tx, [((e.org_id, e.event_id), e.revision or 0) for e in events.values()])
-        # No undo may free their keys, or the same file would bring the person back.
-        tx.execute(delete(schema.import_rows).where(tx.one_of(schema.import_rows.c.ods_id, events)))
+        found = keys_of(tx, {(e.org_id, e.event_id) for e in events.values()})
+        mark_erased(tx, [key for own in found.values() for key in own if key.ods_id in events])
+        deleted.update(events)
 
     for _ in sweep(db, judge, on_delete):
         pass
+    # These are of events that `raw_days` deleted earlier, or that still wait.
+    rest = [k for k in traces.event_keys if k.ods_id not in deleted and k.fingerprint != ERASED]
+    for first in range(0, len(rest), _KEYS_PER_STEP):
+        with db.write(background=True) as tx:
+            mark_erased(tx, rest[first : first + _KEYS_PER_STEP])
     with db.write() as tx:
         copies = tx.rows(select(schema.conflicts).where(schema.conflicts.c.org_id == traces.org_id))
         naming = (
@@ -177,7 +196,7 @@ def _erase_raw_events(db: Database, scrubber: Scrubber) -> None:
 def _remove_caches(settings: Settings, scrubber: Scrubber) -> None:
     for path in (path for name in _CACHES for path in (settings.folder / name).glob("*")):
         with suppress(OSError):
-            text = path.read_bytes().decode("latin-1")
+            text = path.read_bytes().decode(errors="replace")
             words = set(re.findall(r"[\w-]{8,}", text))
             if scrubber.text(text) != text or not words.isdisjoint(scrubber.values):
                 path.unlink()

@@ -2,6 +2,7 @@
 
 import re
 import secrets
+from ast import literal_eval
 from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any
@@ -11,14 +12,16 @@ import msgspec
 from meterbook.core.events.event import UsageEvent
 from meterbook.core.tags import is_tag
 from meterbook.ops.erasing.traces import FREE_LABELS, Traces
+from meterbook.storage.erasures import anonymous_key
 
 # In JSON, what stands under these names is one of our own words, or decides a price or a rule.
 _FIXED = """org_id model requested_model alias provider provider_code protocol protocol_type tier
     service_tier plan outcome request_status source currency team period action each unpriced type
-    kind role format alerts secret"""
+    kind role format alerts secret multiplier"""
 _FIXED_NAMES = frozenset(_FIXED.split())
 # The names in these objects are the sender's or an admin's own.
 _WITH_FREE_NAMES = ("overrides", "tags")
+_QUOTED = re.compile(r"""(['"])(?:\\.|(?!\1)[^\\])*\1""")
 
 _decode = msgspec.json.Decoder(float_hook=Decimal).decode
 _encode = msgspec.json.Encoder(decimal_format="number").encode
@@ -33,6 +36,9 @@ class Scrubber:
         self.traces, self.anonymous_id, person = traces, anonymous_id, traces.account_id
         own = (value for values in traces.values.values() for value in values)
         self.values = {value: new_anonymous_id() for value in own}
+        self.values |= {key: anonymous_key(anonymous_id, key) for key in traces.values["key"]}
+        if person in self.values:
+            self.values[person] = anonymous_id
         # An id like `42` or `search` can occur in others' calls by chance, where it is not theirs.
         self.words = [word for word in (person, *traces.names) if _is_distinctive(word)]
         self._words = _pattern(self.words, traces.others)
@@ -60,7 +66,7 @@ class Scrubber:
 
     def text(self, text: str) -> str:
         """Something that was written about them or their calls."""
-        return self.values.get(text) or self._all_words.sub(self._replaced, text)
+        return self.values.get(text) or self._all_words.sub(self._replaced, self.account(text))
 
     def in_own_id(self, text: str) -> str:
         """An id that may have been made of theirs. It comes out the same at every run."""
@@ -70,14 +76,29 @@ class Scrubber:
         """As `in_own_id`, where two names must not become one."""
         return text if self.in_own_id(text) == text else new_anonymous_id()
 
-    def fixed_cost(self, json: str) -> str:
-        """Each value changes exactly as it does in the calls, so that the same calls match."""
-        cost = _decode(json)
-        cost["account_id"] = cost["account_id"] and self.account(cost["account_id"])
-        for name, values in cost["where"].items():
-            if name == "account" or name in FREE_LABELS or is_tag(name):
-                values[:] = map(self.account if name == "account" else self.label, values)
-        return _encode(cost).decode()
+    def rule(self, json: str) -> str:
+        """A budget, a markup or a fixed cost. It goes on matching the same calls."""
+        rule = _decode(json)
+        for name, values in rule.get("where", {}).items():
+            values[:] = (self._value_of(name, value) for value in values)
+        if rule.get("account_id"):
+            rule["account_id"] = self.account(rule["account_id"])
+        if limits := rule.get("overrides"):
+            rule["overrides"] = {self._value_of(rule["each"], v): n for v, n in limits.items()}
+        if rule.get("channels"):
+            rule["channels"] = list(map(self.in_own_id, rule["channels"]))
+        return _encode(rule).decode()
+
+    def claim(self, json: str) -> str:
+        """It changes as the control events do, by which it may be judged again."""
+        account, *rest = old = _decode(json)
+        new = [self.account(account), *map(self.label, rest[:3]), *rest[3:]]
+        return json if new == old else _encode(new).decode()
+
+    def quoted(self, text: str) -> str:
+        """Why an owner is in doubt. It quotes the values that differ."""
+        scrub = self.account if text.startswith("account_id ") else self.label
+        return _QUOTED.sub(lambda found: repr(scrub(literal_eval(found[0]))), text)
 
     def json(self, json: str) -> str:
         return self._in_json(json, self.text)
@@ -87,6 +108,11 @@ class Scrubber:
         text = (_encode(_decode(json)).decode() if "\\" in json else json).lower()
         is_named = any(word.lower() in text for word in self.words)
         return self._in_json(json, self.mentions, is_event=True) if is_named else json
+
+    def _value_of(self, dimension: str, value: str) -> str:
+        if dimension == "account":
+            return self.account(value)
+        return self.label(value) if dimension in FREE_LABELS or is_tag(dimension) else value
 
     def _replaced(self, match: re.Match[str]) -> str:
         return match[0] if match["kept"] else self.values.get(match[0], self.anonymous_id)
@@ -126,6 +152,7 @@ def _pattern(words: Iterable[str], others: Iterable[str]) -> re.Pattern[str]:
     def any_of(texts: Iterable[str]) -> str:
         return "|".join(map(re.escape, sorted(texts, key=len, reverse=True))) or "(?!)"
 
-    own = re.compile(f"(?i:{any_of(words)})")
+    # A small number is in many a text, where it is not the account of that id.
+    own = re.compile(f"(?i:{any_of(w for w in words if len(w) > 4 or not w.isdigit())})")
     kept = any_of(other for other in others if own.search(other))
     return re.compile(f"(?<![A-Za-z0-9])(?:(?P<kept>{kept})|{own.pattern})(?![A-Za-z0-9])")

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Table, delete, func, or_, select, update
+from sqlalchemy import ColumnElement, Table, case, delete, func, or_, select, update
 
-from meterbook.core.digests import digest64, erased_digest
+from meterbook.core.digests import digest64
 from meterbook.core.tags import as_text, tags_in
 from meterbook.ops.erasing.scrubbing import Scrubber
 from meterbook.ops.erasing.traces import FREE_LABELS
@@ -14,6 +14,7 @@ from meterbook.reports.rollups.rollup import FIGURES_AT, KEY_SIZE
 from meterbook.storage import id_runs, lookup, schema
 from meterbook.storage.database import Database
 from meterbook.storage.event_keys import hidden_id
+from meterbook.storage.execution_rows import HAS_LABELS
 from meterbook.storage.installation import note_new_policy
 from meterbook.storage.interning import digest_of
 from meterbook.storage.ledger import add_to_balances
@@ -55,6 +56,7 @@ def scrub_rows(db: Database, scrubber: Scrubber) -> None:
     named = named.add_columns(schema.tag_sets.c.session).outerjoin(
         schema.tag_sets, schema.tag_sets.c.tag_no == _row.tag_no + 0
     )
+    named = named.add_columns(schema.label_sets.c.account).outerjoin(schema.label_sets, HAS_LABELS)
     for condition in list(steps(tx)) if org_no else ():
         with db.read() as tx:
             rows = tx.rows(named.where(condition))
@@ -77,8 +79,11 @@ def _texts_of(row: Any, scrubber: Scrubber) -> dict[str, str]:
     new = {name: in_id(getattr(row, name)) for name in _TEXTS[:4]}
     if new["event_id"] != row.event_id:
         new["event_id"] = hidden_id(scrubber.traces.org_id, row.event_id)
-    new |= {"claim_json": scrubber.json(row.claim_json), "reason": scrubber.text(row.reason)}
-    new["given_id"] = scrubber.in_own_id(row.given_id)
+    new["claim_json"] = row.claim_json and scrubber.claim(row.claim_json)
+    if is_theirs or row.account == scrubber.traces.account_id:
+        new |= {"reason": scrubber.text(row.reason), "given_id": scrubber.in_own_id(row.given_id)}
+    else:
+        new |= {name: scrubber.mentions(getattr(row, name)) for name in ("reason", "given_id")}
     return {name: text for name, text in new.items() if text != getattr(row, name)}
 
 
@@ -117,8 +122,6 @@ def scrub_tables(tx: Transaction, scrubber: Scrubber) -> None:
     for table, column in ((schema.sessions, "grant_json"), (schema.proxy_holdings, "holding_json")):
         found = [row for row in tx.rows(select(table)) if _names(row, column, scrubber)]
         tx.delete(table, [row[: len(table.primary_key)] for row in found])
-    keys = [erased_digest(org_id, "key", key) for key in traces.values["key"]]
-    tx.insert_new(schema.erasures, [(key, org_id, scrubber.anonymous_id, False) for key in keys])
     # These are copies, which spell the labels out. They are made again.
     tx.execute(delete(schema.segments))
     forget_loads(tx)
@@ -150,10 +153,10 @@ def _scrubs_by_table(scrubber: Scrubber) -> dict[Table, Scrubs]:
             "label": scrubber.mentions,
         },
         schema.key_digests: {"key": label},
-        schema.budgets: {"budget_id": scrubber.in_own_id, "budget_json": json},
-        schema.fixed_costs: {"cost_id": scrubber.own_name, "cost_json": scrubber.fixed_cost},
-        schema.markups: {"markup_id": scrubber.in_own_id, "markup_json": json},
-        schema.channels: {"channel_id": scrubber.in_own_id, "channel_json": json},
+        schema.budgets: {"budget_id": scrubber.in_own_id, "budget_json": scrubber.rule},
+        schema.fixed_costs: {"cost_id": scrubber.own_name, "cost_json": scrubber.rule},
+        schema.markups: {"markup_id": scrubber.in_own_id, "markup_json": scrubber.rule},
+        schema.channels: {"channel_id": scrubber.in_own_id, "channel_json": scrubber.raw_event},
         schema.deliveries: {"channel_id": scrubber.in_own_id, "problem": text},
         schema.alerts: {"data_json": json},
         schema.audit: {"actor": text, "subject": text, "details_json": json},
@@ -221,7 +224,8 @@ def _scrub_sets(tx: Transaction, scrubber: Scrubber) -> None:
 
     org_id, attributes = scrubber.traces.org_id, schema.attribute_sets
     of_labels = {"account": scrubber.account, **dict.fromkeys(FREE_LABELS, scrubber.label)}
-    of_attributes = {"reported_account": scrubber.account, "control_event_id": scrubber.in_own_id}
+    of_attributes = {"reported_account": scrubber.account, "anomaly_reason": scrubber.quoted}
+    of_attributes["control_event_id"] = scrubber.in_own_id
     for table, changed in {
         schema.label_sets: _changed(
             tx, schema.label_sets, of_labels, schema.label_sets.c.org_id == org_id
@@ -239,6 +243,21 @@ def _scrub_sets(tx: Transaction, scrubber: Scrubber) -> None:
             rows.append((new[0], f"{digest}:{new[0]}" if digest in taken else digest, *new[2:]))
             taken.add(digest)
         tx.replace(table, rows)
+        if table is not schema.label_sets:
+            _keep_for_other_orgs(tx, table, org_id, {old[0]: old for old, _ in changed})
+
+
+def _keep_for_other_orgs(tx: Transaction, table: Table, org_id: str, old: dict[Any, Row]) -> None:
+    """All orgs share these sets. The others' rows move to copies that read as before."""
+    number = _row[table.columns[0].name]
+    others = tx.values(select(schema.orgs.c.org_no).where(schema.orgs.c.org_id != org_id))
+    theirs = (tx.one_of(_row.org_no, others), tx.one_of(number + 0, old))
+    if old and others and (used := tx.values(select(number).where(*theirs).distinct())):
+        first = tx.value(select(func.max(table.columns[0]))) + 1
+        copies = {was: new for new, was in enumerate(used, first)}
+        tx.insert(table, [(new, *old[was][1:]) for was, new in copies.items()])
+        moved = {number: case(copies, value=number)}
+        tx.execute(update(schema.book_rows).where(*theirs).values(moved))
 
 
 def _scrub_rollups(tx: Transaction, scrubber: Scrubber) -> None:

@@ -12,6 +12,7 @@ from meterbook.core.execution import Execution
 from meterbook.core.tags import tags_in
 from meterbook.storage import event_keys, lookup
 from meterbook.storage.database import Database
+from meterbook.storage.event_keys import Key
 from meterbook.storage.schema import directory, issued_keys, label_sets, tag_sets, tokens
 from meterbook.storage.searching import fact_ids_of_account, only_used_by, sets_used_by
 from meterbook.storage.transaction import Transaction
@@ -28,6 +29,7 @@ class Traces:
     account_id: str
     fact_ids: set[int] = field(default_factory=set)
     ods_ids: set[int] = field(default_factory=set)
+    event_keys: list[Key] = field(default_factory=list)
     executions: int = 0
     amount_micros: int = 0
     # Their display names, and the names of their keys and tokens.
@@ -67,7 +69,9 @@ def _add_calls(tx: Transaction, traces: Traces, own: list[Execution]) -> None:
     traces.amount_micros += sum(e.net_micros for e in own)
     standing = [(e.org_id, e.event_id) for e in own if e.set_aside != "undone"]
     traces.ods_ids.update(e.fact_id for e in own)
-    traces.ods_ids.update(k.ods_id for ks in event_keys.keys_of(tx, standing).values() for k in ks)
+    keys = [key for own in event_keys.keys_of(tx, standing).values() for key in own]
+    traces.event_keys += keys
+    traces.ods_ids.update(key.ods_id for key in keys)
 
 
 def _add_names(tx: Transaction, traces: Traces, now_ms: int) -> None:
@@ -104,16 +108,17 @@ def _add_values(tx: Transaction, traces: Traces, labels: Counter[int], tags: Cou
     for row in tx.each(select(tag_sets).where(tx.one_of(tag_sets.c.tag_no, own_tags))):
         values["session"].add(row.session)
         values["tag"].update(tags_in(row.tags).values())
-    candidates = values["session"] | values["tag"] | values["project"] | values["seat"]
-    shared.update(candidates.intersection(_texts_of_tags(tx, own_tags)))
     issued = set(
         tx.values(select(issued_keys.c.key_id).where(issued_keys.c.org_id == traces.org_id))
     )
     # An issued key's id is random, and a provider's key is known by a digest. Any other is a name.
     values["key"] = {key for key in traces.keys - issued if not _is_digest(key)}
+    candidates = traces.key_names.union(*values.values())
+    shared.update(candidates.intersection(_texts_of_tags(tx, own_tags)))
+    traces.key_names -= shared
     for own in (traces.names, traces.key_names, traces.others):
         own -= {"", traces.account_id}
-    traces.values = {name: own - shared - {"", traces.account_id} for name, own in values.items()}
+    traces.values = {name: own - shared - traces.others - {""} for name, own in values.items()}
 
 
 def _texts_of_tags(tx: Transaction, but: Iterable[int]) -> Iterator[str]:

@@ -7,7 +7,6 @@ import msgspec
 from sqlalchemy import func, select, union
 
 from meterbook.books.admin.budgets import budgets_by_org
-from meterbook.books.owners.controls import load_controls
 from meterbook.books.owners.directory import offboarded_in
 from meterbook.books.owners.keys import owners_of
 from meterbook.books.prices.markups import markups_of, teams_of_markups
@@ -22,6 +21,7 @@ from meterbook.core.prices.own_price import check_price
 from meterbook.core.scope import Scope
 from meterbook.core.times import now_ms
 from meterbook.reports.budgets.spend import teams_for
+from meterbook.storage.controls import load_controls
 from meterbook.storage.database import Database
 from meterbook.storage.erasures import erased_in
 from meterbook.storage.installation import read_installation

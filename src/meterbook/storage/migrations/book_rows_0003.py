@@ -23,8 +23,9 @@ _NUMBERS = """event_seq line_no org_no label_no tag_no booked_ms fact_id request
     summed_calls prompt_tokens_each"""
 _TEXTS = """exclusion review event_id request_id response_id error_code claim_json units_json
     kinds_json given_id reason"""
-# The first is cleared by a later state. The others are text that an erasure may have to remove.
-_MUTABLE = "is_current event_id request_id response_id error_code claim_json given_id reason"
+# The first is cleared by a later state. The others are, or name, text that an erasure may remove.
+_MUTABLE = """is_current tag_no attribute_no event_id request_id response_id error_code claim_json
+    given_id reason"""
 _INDEXES = {
     "rows_by_execution": ("fact_id", ""),
     "rows_by_time": ("org_no request_ms request_no", ""),
