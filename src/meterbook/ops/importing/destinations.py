@@ -43,8 +43,11 @@ class Books:
         if receipt.errors:  # each event has been checked, so the import itself was undone
             raise Conflict(receipt.errors[0].message)
         project_all(self.db, self._clock)
-        fold_all(self.db, self._clock)
         return receipt.accepted
+
+    def fold(self) -> None:
+        """Answers are right without this. It is quicker once than after each batch."""
+        fold_all(self.db, self._clock)
 
     def describe(self, description: Description) -> Findings:
         return describe_import(self.db, SERVICE, description)

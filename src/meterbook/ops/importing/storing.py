@@ -13,7 +13,7 @@ from meterbook.core.events.usage import usage_of
 from meterbook.core.tags import TAG_PREFIX, TAGS_MAX
 from meterbook.core.times import DAY_MS
 from meterbook.ingest.sources.records import Note, Record, check_event
-from meterbook.ops.importing.destinations import Destination
+from meterbook.ops.importing.destinations import Books, Destination
 from meterbook.ops.importing.history import USES_MAX, Use
 from meterbook.ops.importing.summary import Sampler
 from meterbook.storage.log.scan import Range
@@ -85,6 +85,8 @@ def import_checked(
         for event in batch:
             event.import_id = import_id
         result.added += destination.store(batch) if destination else 0
+    if result.first_ms and isinstance(destination, Books):
+        destination.fold()
     return result
 
 
