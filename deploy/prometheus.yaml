@@ -8,6 +8,7 @@ scrape_configs:
   # Every node gives the same figures, so name only one address here.
   - job_name: meterbook-spend
     scrape_interval: 1m
+    scrape_timeout: 1m
     metrics_path: /v1/stats/prometheus
     authorization: {credentials_file: viewer-token}
     static_configs:

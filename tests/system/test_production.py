@@ -85,7 +85,7 @@ def test_from_nothing_to_a_grafana_panel(settings, tmp_path):
     at = {usual: f"http://127.0.0.1:{port}" for usual, port in ports.items()}
     replacements = {f":{usual}": f":{port}" for usual, port in ports.items()}
     replacements["postgresql://meterbook:PASSWORD@db.example.com/meterbook"] = settings.database
-    replacements |= {"interval: 15s": "interval: 200ms", "interval: 1m": "interval: 1s"}
+    replacements |= {"interval: 15s": "interval: 1s", ": 1m": ": 2s"}
     shutil.copytree(ROOT / "deploy", tmp_path / "deploy")
     with ExitStack() as stack:
         provider = stack.enter_context(closing(Provider()))
@@ -114,6 +114,7 @@ def test_from_nothing_to_a_grafana_panel(settings, tmp_path):
         shell.follow("A first call")
 
         wait_until(lambda: query("sum(meterbook_spend)") == [0.00009], every=0.3)
+        wait_until(lambda: query("sum(proxy_calls_total)") == [2], every=0.3)
         panels = json.loads((ROOT / "deploy/grafana.json").read_text())["panels"]
         shown = {
             panel["title"]: [
