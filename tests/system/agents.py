@@ -132,7 +132,8 @@ def agents(programs, home):
             laptop.use(tool, tool, "run", "--pure", "-m", "m/gpt-5", PROMPT, **offline)
         mock = {"baseUrl": f"{url}/v1", "api": "openai-completions", "apiKey": "k"}
         mock["models"] = [{"id": "gpt-5", "name": "m", "contextWindow": 200_000}]
-        chosen = {"model": {"primary": "m/gpt-5"}, "workspace": str(laptop.folder)}
+        # OpenClaw makes a repository of its workspace, unless it is one.
+        chosen = {"model": {"primary": "m/gpt-5"}, "workspace": str(home / "shop")}
         claw = {"models": {"providers": {"m": mock}}, "agents": {"defaults": chosen}}
         laptop.put(".openclaw/openclaw.json", claw)
         laptop.use("openclaw", "openclaw", "agent", "--local", "--agent", "main", "-m", PROMPT)
