@@ -9,11 +9,11 @@ import struct
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import Select, delete, select
+from sqlalchemy import Select, select
 
 from meterbook.core.digests import digest128
 from meterbook.storage.hints import IS_REVISION
-from meterbook.storage.schema import event_keys, import_rows
+from meterbook.storage.schema import event_keys
 from meterbook.storage.transaction import Row, Transaction
 
 # An org, and an event's id.
@@ -94,9 +94,6 @@ def ids_under(tx: Transaction, names: Collection[EventName]) -> Select[int]:
 
 
 def mark_erased(tx: Transaction, keys: Collection[Key]) -> None:
-    """No undo may free them from now on, or the same file would bring the person back."""
-    ods_ids = [key.ods_id for key in keys]
-    tx.execute(delete(import_rows).where(tx.one_of(import_rows.c.ods_id, ods_ids)))
     tx.replace(event_keys, [key._replace(fingerprint=ERASED) for key in keys])
 
 

@@ -52,7 +52,8 @@ def fill(books):
     entries = [{"kind": "account", "id": id_, "name": name, "team": "red"} for id_, name in people]
     books.post("/v1/directory", entries=entries)
     books.control(control("c", "zq-key-7", account_id=HER))
-    books.post("/v1/keys", account_id=HER, name="quill-laptop", cap_micros=5_000_000)
+    terms = {"project": "novel-zq-draft", "tags": {"topic": "zq-topic"}}
+    books.post("/v1/keys", account_id=HER, name="quill-laptop", cap_micros=5_000_000, **terms)
     limit = {"period": "total", "action": "block", "limit_micros": 1_000}
     books.put("/v1/budgets/all", **limit, where={"account": [HER]})
     books.send(*CALLS)

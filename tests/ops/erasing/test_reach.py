@@ -94,3 +94,23 @@ def test_no_doubt_and_no_old_script_keeps_her_id(books):
         assert "was erased" in books.refusal(method, path, body)[1]
     assert books.entry("t", "topup", 5, account_id=HER).status_code == 409
     assert found_in(books, [HER]) == {}
+
+
+@pytest.mark.parametrize("event_id", ["", f"{HER}:1"])
+def test_her_import_can_be_repeated_corrected_and_undone(books, cli, tmp_path, event_id):
+    def load(output_tokens, *options):
+        row = f"{event_id},2026-04-01,m,novel-zq,{output_tokens}"
+        (tmp_path / "calls.csv").write_text(
+            f"event_id,event_time,model,project,output_tokens\n{row}\n"
+        )
+        assert cli("import", "calls.csv", "--set", f"account_id={HER}", *options).code == 0
+        return books.amount()
+
+    load(5)
+    books.send(call("bo's", request_path=f"/{HER}/chat", requested_model="for Zora Quill"))
+    books.post("/v1/directory", entries=[{"kind": "account", "id": HER, "name": "Zora Quill"}])
+    erase(books, HER)
+
+    assert (load(5), load(6, "--replace"), found_in(books, [HER, "novel-zq"])) == (50, 60, {})
+    books.post(f"/v1/imports/{books.all('/v1/imports')[0]['id']}/undo", commit=True)
+    assert books.amount() == 0

@@ -1,6 +1,7 @@
 """Takes back what earlier imports booked of the rows that a new import holds again."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -15,6 +16,7 @@ from meterbook.core.times import DAY_MS, HOUR_MS, LAST_MS, MINUTE_MS, Clock
 from meterbook.storage import lookup
 from meterbook.storage.audit import record_change
 from meterbook.storage.database import Database
+from meterbook.storage.erasures import anonymous_ids
 from meterbook.storage.event_keys import keys_of
 from meterbook.storage.log.head import begin_booking, read_head
 from meterbook.storage.schema import event_keys
@@ -83,19 +85,21 @@ def _heirs(tx: Transaction, org_id: str, request: Replacement) -> dict[str, str]
     margin_ms = DAY_MS if request.regrouped else HOUR_MS
     near = lookup.by_id(tx, imported_in(tx, org_id, min(times) - margin_ms, max(times) + margin_ms))
     tables = [e for e in near if e.dimensions.source in ("table", "export")]
-    heirs |= _paired([e for e in tables if e.event_id not in heirs], new)
-    heirs |= _paired(
-        [e for e in tables if e.event_id not in heirs and e.import_id in request.alike], known
-    )
+    erased = anonymous_ids(tx, org_id, {row.account for row in request.rows})
+    heirs |= _paired([e for e in tables if e.event_id not in heirs], new, erased)
+    alike = [e for e in tables if e.event_id not in heirs and e.import_id in request.alike]
+    heirs |= _paired(alike, known, erased)
     days = {at_ms // DAY_MS for at_ms in times}
     regrouped = (e for e in near if e.import_id in request.regrouped)
     return {e.event_id: e.event_id for e in regrouped if e.event_time // DAY_MS in days} | heirs
 
 
-def _paired(stored: Sequence[Execution], new: Sequence[Row]) -> dict[str, str]:
+def _paired(
+    stored: Sequence[Execution], new: Sequence[Row], erased: dict[str, str]
+) -> dict[str, str]:
     """Rows with the same counts, and then rows that alone have their time and labels."""
     heirs: dict[str, str] = {}
-    for likeness, must_be_alone in ((_by_counts, False), (_by_labels, True)):
+    for likeness, must_be_alone in ((_by_counts, False), (partial(_by_labels, erased), True)):
         taken = set(heirs.values())
         old = _grouped([_row_in(e) for e in stored if e.event_id not in heirs], likeness)
         for alike, rows in _grouped([r for r in new if r.event_id not in taken], likeness).items():
@@ -111,7 +115,9 @@ def _by_counts(row: Row) -> object:
     return any(counts) and (row.event_ms // MINUTE_MS, row.model, counts)
 
 
-def _by_labels(row: Row) -> object:
+def _by_labels(erased: dict[str, str], row: Row) -> object:
+    if (account := erased.get(row.account, row.account)) in erased.values():
+        return row.event_ms, row.model, account
     return row.event_ms, row.model, row.account, row.key, row.project
 
 

@@ -189,11 +189,13 @@ def _load_events(
         for key in own
         if freed.get(event_id) and key not in freed[event_id] and key.ods_id not in unprojected
     ]
+    # An erasure may have hidden the id that was asked for, so each is found by its key.
+    names = {key.ods_id: event_id for event_id, own in keys.items() for key in own}
     others: dict[str, list[tuple[int, UsageEvent]]] = {}
     for ods_id, event in sorted(_events(tx, staying).items()):
-        others.setdefault(event.event_id, []).append((ods_id, event))
+        others.setdefault(names[ods_id], []).append((ods_id, event))
     stored = lookup.by_event(tx, {(org_id, event_id) for event_id, own in freed.items() if own})
-    return _Page([], {e.event_id: e for e in stored}, freed, others, unprojected)
+    return _Page([], {names[e.fact_id]: e for e in stored}, freed, others, unprojected)
 
 
 def _keep_passes_together(ods_ids: list[int], firsts: dict[int, Execution], is_full: bool) -> None:

@@ -215,7 +215,7 @@ def _store(
             (first.ods_id, import_nos.get(arrival.place, 0))
             for _, n, arrival in numbered
             if (first := firsts[arrival.key]).ods_id != n
-            and first.fingerprint == arrival.fingerprint
+            and first.fingerprint in (ERASED, arrival.fingerprint)
         ]
         numbered = [(place, n, a) for place, n, a in numbered if firsts[a.key].ods_id == n]
     store_batches(tx, [(place, n, a.event_time, a.json) for place, n, a in numbered], now_ms)

@@ -4,13 +4,14 @@ The labels say what is the person's, so they change last of all that the databas
 """
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import select
+from sqlalchemy import delete, select
 
 from meterbook.books.access.tokens import TokenItem
 from meterbook.books.admin.offboarding import end_access
@@ -148,6 +149,12 @@ def _erase_raw_events(db: Database, scrubber: Scrubber) -> None:
         tx.keep_writers_out([schema.erasures])
         rows = [(digest, traces.org_id, scrubber.anonymous_id, False) for digest in digests]
         tx.insert_new(schema.erasures, rows)
+        # To undo a revised call takes its raw events, so it leaves its imports, and stays.
+        revisions = Counter(key[:2] for key in traces.event_keys)
+        revised = [key.ods_id for key in traces.event_keys if revisions[key[:2]] > 1]
+        tx.execute(
+            delete(schema.import_rows).where(tx.one_of(schema.import_rows.c.ods_id, revised))
+        )
 
     def judge(ods_id: int, json: str, is_projected: bool) -> str | None:
         if (owner := _decode_owner(json)).org_id != traces.org_id:

@@ -104,7 +104,7 @@ class Scrubber:
         return self._in_json(json, self.text)
 
     def raw_event(self, json: str) -> str:
-        """Someone else's event, which may mention them."""
+        """Someone else's event, key or channel, which may mention them."""
         text = (_encode(_decode(json)).decode() if "\\" in json else json).lower()
         is_named = any(word.lower() in text for word in self.words)
         return self._in_json(json, self.mentions, is_event=True) if is_named else json

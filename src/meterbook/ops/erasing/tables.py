@@ -119,6 +119,9 @@ def scrub_tables(tx: Transaction, scrubber: Scrubber) -> None:
         # The trail of the whole installation, and its tokens, are of no org.
         in_org = [table.c.org_id.in_([org_id, ""])] if "org_id" in table.c else []
         _rewrite(tx, table, scrubs, *in_org)
+    admitted = schema.dimension_values.c
+    is_free = (admitted.org_id == org_id, admitted.dimension.in_(FREE_LABELS))
+    _rewrite(tx, schema.dimension_values, {"value": scrubber.label}, *is_free)
     for table, column in ((schema.sessions, "grant_json"), (schema.proxy_holdings, "holding_json")):
         found = [row for row in tx.rows(select(table)) if _names(row, column, scrubber)]
         tx.delete(table, [row[: len(table.primary_key)] for row in found])
@@ -145,7 +148,11 @@ def _scrubs_by_table(scrubber: Scrubber) -> dict[Table, Scrubs]:
             "account_id": account,
             "raw_event_json": json,
         },
-        schema.issued_keys: {"account_id": account, "name": scrubber.mentions},
+        schema.issued_keys: {
+            "account_id": account,
+            "name": scrubber.mentions,
+            "terms_json": scrubber.raw_event,
+        },
         schema.tokens: {
             "account_id": account,
             "made_by": account,
@@ -162,7 +169,6 @@ def _scrubs_by_table(scrubber: Scrubber) -> dict[Table, Scrubs]:
         schema.audit: {"actor": text, "subject": text, "details_json": json},
         schema.imports: {"summary_json": json},
         schema.provider_objects: {"object_json": json},
-        schema.dimension_values: {"value": label},
         schema.failures: {"event_id": scrubber.in_own_id, "error_message": text},
         schema.projector_tasks: {"last_error_message": text},
         schema.senders: {"source_id": scrubber.mentions},
@@ -186,7 +192,7 @@ def _blank_names(tx: Transaction, scrubber: Scrubber) -> None:
         update(schema.directory).where(entry.org_id == traces.org_id, is_theirs).values(name="")
     )
     own_keys = (key.org_id == traces.org_id, tx.one_of(key.key_id, traces.keys))
-    tx.execute(update(schema.issued_keys).where(*own_keys).values(name=""))
+    tx.execute(update(schema.issued_keys).where(*own_keys).values(name="", terms_json="{}"))
     own_tokens = (token.account_org == traces.org_id, token.account_id == traces.account_id)
     tx.execute(update(schema.tokens).where(*own_tokens).values(label=""))
 

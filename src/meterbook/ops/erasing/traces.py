@@ -18,7 +18,7 @@ from meterbook.storage.searching import fact_ids_of_account, only_used_by, sets_
 from meterbook.storage.transaction import Transaction
 
 # Senders choose the values of these, so they can name someone. No amount depends on them.
-FREE_LABELS = ("seat", "key", "project", "upstream", "client")
+FREE_LABELS = ("seat", "key", "project", "upstream", "client", "endpoint")
 
 _PAGE_SIZE = 5_000
 

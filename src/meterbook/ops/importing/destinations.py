@@ -20,6 +20,7 @@ from meterbook.ingest.sources.fields import derived_id
 from meterbook.ops.importing.history import Description, Findings, describe_import
 from meterbook.ops.pipeline.folding import fold_all
 from meterbook.storage.database import Database
+from meterbook.storage.erasures import anonymous_ids
 from meterbook.storage.event_queue import is_projected
 from meterbook.storage.schema import installation
 from meterbook.transport import remote
@@ -48,6 +49,10 @@ class Books:
     def fold(self) -> None:
         """Answers are right without this. It is quicker once than after each batch."""
         fold_all(self.db, self._clock)
+
+    def has_erased(self, org_id: str, account_id: str) -> bool:
+        with self.db.read() as tx:
+            return bool(anonymous_ids(tx, org_id, [account_id]))
 
     def describe(self, description: Description) -> Findings:
         return describe_import(self.db, SERVICE, description)

@@ -1,10 +1,11 @@
 """The list of imports, and what the books already hold of one that is about to be made."""
 
+import re
 from datetime import datetime
 from typing import Annotated, Any
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 from sqlalchemy import func, select, update
 
 from meterbook.books.prices.providers import Providers
@@ -18,6 +19,7 @@ from meterbook.core.times import DAY_MS, now_ms, to_datetime, to_datetime_or_non
 from meterbook.ops.importing.summary import Summary, Time, likeness
 from meterbook.reports.reconciling.booked import by_utc_day
 from meterbook.storage.database import Database
+from meterbook.storage.erasures import anonymous_ids
 from meterbook.storage.imports import State
 from meterbook.storage.schema import imports
 from meterbook.storage.searching import has_released_rows
@@ -26,6 +28,7 @@ from meterbook.storage.transaction import Transaction
 USES_MAX = 20_000
 QUOTAS_MAX = 32
 _COMPARED_MAX = 5_000
+_SET_ACCOUNT = re.compile("--set account_id=(.+?)(?= --set |$)")
 
 
 class ImportItem(Struct):
@@ -115,6 +118,12 @@ def describe_import(db: Database, scope: Scope, given: Description) -> Findings:
         own += [] if scope.role == "service" else [imports.c.org_id == org_id]
         as_json = msgspec.json.encode(given.summary).decode()
         with db.write() as tx:
+            named = _SET_ACCOUNT.findall(given.summary.options)
+            for account_id, anonymous_id in anonymous_ids(tx, org_id, named).items():
+                options = f"--set account_id={anonymous_id}"
+                name = given.summary.name.replace(account_id, anonymous_id)
+                summary = structs.replace(given.summary, name=name, options=options)
+                as_json = msgspec.json.encode(summary).decode()
             tx.execute(update(imports).where(*own).values(summary_json=as_json))
     with db.read() as tx:
         of_org = (imports.c.org_id == org_id, imports.c.state != "standing")

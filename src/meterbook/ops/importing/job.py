@@ -128,7 +128,11 @@ class Job:
             uses = {structs.replace(use, is_sum=False) for use in result.uses}
             self.overlaps.check(replace(result, uses=uses), summary, "", False, True)
         self.overlaps.record(self.id, result, summary)
-        if isinstance(destination, Books) and self.within[1] == ALL_TIME[1]:
+        if (
+            isinstance(destination, Books)
+            and self.within[1] == ALL_TIME[1]
+            and not destination.has_erased(self.org_id, str(fixed["account_id"]))
+        ):
             tools = {place.tool for place in present}
             kept = [place for place in places if place.tool in tools]
             follow(
