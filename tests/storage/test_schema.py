@@ -1,10 +1,13 @@
+import ast
 from contextlib import closing
+from pathlib import Path
 from unittest.mock import patch
 
 import msgspec
 import pytest
 from sqlalchemy import text
 
+import meterbook
 from meterbook.core.errors import Conflict
 from meterbook.storage.database import database_of
 from meterbook.storage.migrate import migrate
@@ -124,3 +127,17 @@ def test_a_read_is_one_snapshot_and_a_commit_is_synced(books, engine):
         books.price(model="new")
         assert tx.value(count) == before
         assert tx.value(text(setting)) in (2, "on")
+
+
+def test_the_tables_that_hold_a_call_are_known_only_to_storage_and_to_upkeep():
+    """Any other table belongs to the one feature that uses it."""
+    tables = """book_rows label_sets tag_sets attribute_sets orgs balances bookings id_runs log_head
+        event_keys raw_batches raw_archives failures segments installation"""
+    upkeep = ("verify", "upgrading", "erasing", "backups", "archive")
+    for path in (root := Path(meterbook.__file__).parent).rglob("*.py"):
+        if {"storage", *upkeep}.isdisjoint(path.relative_to(root).parts):
+            tree = ast.parse(path.read_text())
+            imports = (node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom))
+            names = {(n.module, alias.name) for n in imports for alias in n.names}
+            closed = {("meterbook.storage.schema", table) for table in tables.split()}
+            assert names.isdisjoint({*closed, ("meterbook.storage", "schema")}), path

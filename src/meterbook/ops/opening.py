@@ -1,12 +1,10 @@
 """Opens the books. It makes them on the first start, and upgrades those of an older version."""
 
 import re
-import secrets
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from sqlalchemy import select, update
 from tzlocal import get_localzone_name
 
 from meterbook.core.calendar import Calendar, calendar_for
@@ -16,12 +14,14 @@ from meterbook.ops.upgrading.upgrade import upgrade
 from meterbook.reports.rollups.kinds import ROLLUPS
 from meterbook.storage.archived import stored_files
 from meterbook.storage.database import Database, database_of
-from meterbook.storage.installation import read_installation
+from meterbook.storage.installation import (
+    begin_books,
+    change_installation,
+    has_begun,
+    read_installation,
+)
 from meterbook.storage.schema import (
     checkpoints,
-    installation,
-    log_head,
-    projector_tasks,
 )
 
 
@@ -42,7 +42,7 @@ def open_books(settings: Settings, may_begin: bool = True) -> Iterator[Database]
     with closing(database_of(settings)) as db:
         upgrade(db)
         with db.read() as tx:
-            is_new = tx.row(select(installation)) is None
+            is_new = not has_begun(tx)
         if is_new and not may_begin:
             raise NoBooks("there are no books in that database")
         if is_new:
@@ -62,13 +62,13 @@ def first_calendar(settings: Settings) -> Calendar:
 def store_unknown_keys(db: Database, policy: UnknownKeys) -> None:
     """Store the policy, so that an import beside the server decides owners as the server does."""
     with db.write() as tx:
-        tx.execute(update(installation).values(unknown_keys=policy))
+        change_installation(tx, unknown_keys=policy)
 
 
 def store_segment_folder(db: Database) -> None:
     """Record where the server keeps its Parquet files, for `check_segment_folder`."""
     with db.write() as tx:
-        tx.execute(update(installation).values(segment_folder=str(db.archive)))
+        change_installation(tx, segment_folder=str(db.archive))
 
 
 def check_segment_folder(db: Database, settings: Settings) -> None:
@@ -77,7 +77,7 @@ def check_segment_folder(db: Database, settings: Settings) -> None:
     A database URL does not say where the files are, and it is easy to forget `--data`.
     """
     with db.read() as tx:
-        served = tx.value(select(installation.c.segment_folder))
+        served = read_installation(tx).segment_folder
     is_same = not served or Path(served).resolve() == db.archive.folder.resolve()
     if settings.database and not settings.archive_dir and not is_same:
         raise Conflict(
@@ -99,17 +99,7 @@ def check_archive_is_here(db: Database, settings: Settings) -> None:
 
 def _begin(db: Database, settings: Settings) -> None:
     with db.write() as tx:
-        tx.insert_once(
-            installation,
-            id=1,
-            books_id=secrets.token_hex(16),
-            currency=(settings.currency or "USD").upper(),
-            timezone=first_calendar(settings).name,
-            unknown_keys="trust",
-            catalogue_multiplier="1",
-        )
-        tx.insert_once(log_head, id=1)
-        tx.insert_once(projector_tasks, task_name="default")
+        begin_books(tx, (settings.currency or "USD").upper(), first_calendar(settings).name)
         for rollup in ROLLUPS:
             tx.insert_once(checkpoints, name=rollup.name, version=rollup.version)
 

@@ -99,3 +99,12 @@ def mark_erased(tx: Transaction, keys: Collection[Key]) -> None:
 
 def free_keys(tx: Transaction, keys: Collection[Key]) -> None:
     tx.delete(event_keys, [key[:3] for key in keys])
+
+
+def has_keys(tx: Transaction) -> bool:
+    return tx.row(_SELECT.limit(1)) is not None
+
+
+def keep_collectors_out(tx: Transaction) -> None:
+    """No event is stored until this transaction ends."""
+    tx.keep_writers_out([event_keys])

@@ -175,14 +175,15 @@ def try_again(tx: Transaction, ods_ids: Collection[int]) -> None:
 
 
 def with_status(
-    status: Status, after_id: int = 0, org_id: str | None = None
+    status: Status, after_id: int = 0, org_id: str | None = None, event_id: str | None = None
 ) -> Select[*tuple[Any, ...]]:
     """The failures that have one status, in the order that their events were stored."""
     # With an equality, PostgreSQL would walk the primary key, past those of the other status.
     order = (_failure.status, _failure.ods_id)
     within = (tuple_(*order) > (status, after_id), _failure.status <= status)
     of_org = [] if org_id is None else [_failure.org_id == org_id]
-    return select(failures).where(*within, *of_org).order_by(*order)
+    of_event = [] if event_id is None else [_failure.event_id == event_id]
+    return select(failures).where(*within, *of_org, *of_event).order_by(*order)
 
 
 def count_unprojected(tx: Transaction, org_id: str | None = None) -> Counter[str]:

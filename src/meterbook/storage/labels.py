@@ -13,7 +13,7 @@ from meterbook.storage.dialects.json_text import JsonText
 from meterbook.storage.hints import unindexed, unplanned
 from meterbook.storage.moves import Absences, Moves, count_of_moves
 from meterbook.storage.schema import label_sets, tag_sets
-from meterbook.storage.transaction import Transaction
+from meterbook.storage.transaction import Row, Transaction
 
 
 @dataclass(frozen=True)
@@ -103,3 +103,22 @@ def both(a: Values, b: Values) -> Values:
     if not isinstance(a, AllBut):
         return [value for value in a if value in b]
     return AllBut(a.excluded | b.excluded) if isinstance(b, AllBut) else both(b, a)
+
+
+def numbered_labels(tx: Transaction, label_nos: Iterable[int]) -> dict[int, Row]:
+    """Each set begins with its org."""
+    found = tx.rows(select(label_sets).where(tx.one_of(label_sets.c.label_no, label_nos)))
+    return {row[0]: row[2:] for row in found}
+
+
+def numbered_tags(tx: Transaction, tag_nos: Iterable[int]) -> dict[int, Row]:
+    found = tx.rows(select(tag_sets).where(tx.one_of(tag_sets.c.tag_no, tag_nos)))
+    return {row[0]: row[2:] for row in found}
+
+
+def values_used(tx: Transaction, org_id: str, *names: str, **having: Iterable[str]) -> list[Row]:
+    """The distinct values of some labels, among an org's rows that have any of some others."""
+    label = label_sets.c
+    among = (tx.one_of(label[name], values) for name, values in having.items())
+    used = select(*(label[name] for name in names)).where(label.org_id == org_id, *among)
+    return list(map(tuple, tx.rows(used.distinct())))

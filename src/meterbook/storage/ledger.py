@@ -11,7 +11,7 @@ from meterbook.core.errors import Conflict
 from meterbook.core.times import LAST_MS, to_datetime
 from meterbook.storage.execution_rows import HAS_LABELS, is_current
 from meterbook.storage.hints import HAS_GIVEN_ID, unindexed, unplanned
-from meterbook.storage.labels import Filters, holds, matching, on_labels, present, with_tags
+from meterbook.storage.labels import Filters, Values, holds, matching, on_labels, present, with_tags
 from meterbook.storage.log.scan import Basis, Range
 from meterbook.storage.narrow_filters import few_executions
 from meterbook.storage.orgs import is_of
@@ -235,6 +235,17 @@ def note_bookings(tx: Transaction, entries: Sequence[BookRow]) -> None:
 def read_balances(tx: Transaction, accounts: Collection[Account]) -> dict[Account, int]:
     key = [balances.c.org_id, balances.c.account_id]
     return {row[:2]: row[2] for row in tx.rows(select(balances).where(tx.among(key, accounts)))}
+
+
+def balances_in(
+    tx: Transaction, org_id: str, *among: Values, after: str | None = None, limit: int | None = None
+) -> list[tuple[str, int]]:
+    """By account, of those that are in each of `among`."""
+    account = balances.c.account_id
+    wanted = [holds(account, values) for values in among]
+    wanted += [] if after is None else [account > after]
+    found = select(account, balances.c.balance_micros).where(balances.c.org_id == org_id, *wanted)
+    return list(map(tuple, tx.rows(found.order_by(account).limit(limit))))
 
 
 def add_to_balance(known: dict[Account, int], account: Account, micros: int) -> None:

@@ -1,6 +1,6 @@
 """Finds stored executions."""
 
-from collections.abc import Collection, Set
+from collections.abc import Collection, Iterator, Set
 from typing import NamedTuple
 
 from sqlalchemy import Select, select, tuple_
@@ -10,6 +10,7 @@ from meterbook.core.execution import Execution
 from meterbook.core.text import check_name
 from meterbook.storage.event_keys import EventName, digest_of_name, ids_under, keys_of
 from meterbook.storage.execution_rows import IS_CURRENT, SELECT_EXECUTIONS, from_row
+from meterbook.storage.orgs import is_of
 from meterbook.storage.schema import book_rows, orgs
 from meterbook.storage.transaction import Transaction
 
@@ -64,6 +65,14 @@ def by_request(
         for execution in load(tx, SELECT_EXECUTIONS.where(wanted)):
             found[request_of(execution)].append(execution)
     return found
+
+
+def pages_in(tx: Transaction, org_id: str, start_ms: int, end_ms: int) -> Iterator[list[Execution]]:
+    """The executions of the requests in a range of time, request by request."""
+    row = book_rows.c
+    within = (is_of(row.org_no, [org_id]), row.request_ms.between(start_ms, end_ms - 1))
+    for page in tx.pages(SELECT_EXECUTIONS.where(*within).order_by(*REQUEST_COLUMNS)):
+        yield [from_row(row) for row in page]
 
 
 def event_ids_of(tx: Transaction, fact_ids: Collection[int]) -> dict[int, str]:

@@ -1,6 +1,6 @@
 """Raw events: their JSON as it arrived, compressed in batches, and later in the archive."""
 
-from collections.abc import Collection, Generator, Iterable, Mapping
+from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -29,6 +29,10 @@ class Batch(NamedTuple):
     count_stored: int
     # By `ods_id`. It is empty if the batch is damaged.
     events: dict[int, str]
+
+
+def take_ids(tx: Transaction, count: int) -> Sequence[int]:
+    return tx.next_ids(raw_batches, count)
 
 
 def store_batches(

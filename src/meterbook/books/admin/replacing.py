@@ -17,9 +17,8 @@ from meterbook.storage import lookup
 from meterbook.storage.audit import record_change
 from meterbook.storage.database import Database
 from meterbook.storage.erasures import anonymous_ids
-from meterbook.storage.event_keys import keys_of
+from meterbook.storage.event_keys import keep_collectors_out, keys_of
 from meterbook.storage.log.head import begin_booking, read_head
-from meterbook.storage.schema import event_keys
 from meterbook.storage.searching import imported_in
 from meterbook.storage.transaction import Transaction
 
@@ -65,7 +64,7 @@ def replace_rows(db: Database, scope: Scope, request: Replacement, clock: Clock)
     with db.write(background=True) if request.commit else db.read() as tx:
         head = begin_booking(tx, clock) if request.commit else read_head(tx)
         if request.commit:  # or a copy could be acknowledged just as its key is freed
-            tx.keep_writers_out([event_keys])
+            keep_collectors_out(tx)
         result = take_back(tx, head, org_id, _heirs(tx, org_id, request), request.commit)
         if request.commit and (executions := result.removed + result.reverted):
             changed = {"executions": executions, "amount_micros": result.spend_delta_micros}

@@ -11,11 +11,9 @@ from datetime import datetime
 from itertools import groupby, islice
 
 from msgspec import Struct
-from sqlalchemy import select
 
 from meterbook.books.ledger.booking import load_change_set
 from meterbook.books.ledger.delta import Delta
-from meterbook.core.dimensions import LABELS
 from meterbook.core.measures import COUNT_MEASURES, MEASURES
 from meterbook.core.scope import Scope
 from meterbook.core.times import LAST_MS, Clock, to_datetime
@@ -23,12 +21,12 @@ from meterbook.storage import lookup
 from meterbook.storage.appending import NOW, post_entries
 from meterbook.storage.audit import record_change
 from meterbook.storage.database import Database
+from meterbook.storage.labels import numbered_labels, numbered_tags
 from meterbook.storage.ledger import Entry, posted_after, spend_booked_after
 from meterbook.storage.log.head import Head, lock_head, read_head, store_head
 from meterbook.storage.log.reading import read_rows
 from meterbook.storage.log.scan import Scan
 from meterbook.storage.log.shape import Shape
-from meterbook.storage.schema import label_sets, tag_sets
 from meterbook.storage.transaction import Row, Transaction
 
 _REASON = "booked while the clock was ahead"
@@ -78,11 +76,8 @@ def _move_usage(tx: Transaction, head: Head) -> None:
 
 def _move_page(tx: Transaction, head: Head, lines: dict[int, list[Row]]) -> None:
     """Money moves with its entries. Counts have no entries, so their lines are moved directly."""
-    wanted = tx.one_of(label_sets.c.label_no, {line[2] for own in lines.values() for line in own})
-    named = select(*(label_sets.c[name] for name in ("label_no", "org_id", *LABELS)))
-    labels = {row[0]: row[1:] for row in tx.rows(named.where(wanted))}
-    used = tx.one_of(tag_sets.c.tag_no, {line[3] for own in lines.values() for line in own})
-    tags = {row[0]: row[2:] for row in tx.rows(select(tag_sets).where(used))}
+    labels = numbered_labels(tx, {line[2] for own in lines.values() for line in own})
+    tags = numbered_tags(tx, {line[3] for own in lines.values() for line in own})
     executions = lookup.by_id(tx, lines)
     change_set = load_change_set(tx, head, executions)
     for execution in executions:

@@ -24,18 +24,17 @@ from meterbook.core.times import Clock
 from meterbook.storage import lookup
 from meterbook.storage.audit import record_change
 from meterbook.storage.database import Database
-from meterbook.storage.event_keys import Key, free_keys, keys_of
+from meterbook.storage.event_keys import Key, free_keys, keep_collectors_out, keys_of
 from meterbook.storage.event_queue import discard, unprojected_among
 from meterbook.storage.holds import store_holds
 from meterbook.storage.imports import holders_of
+from meterbook.storage.installation import read_installation
 from meterbook.storage.log.head import Head, begin_booking, read_head
 from meterbook.storage.raw_events import remove_events, stored_events
 from meterbook.storage.schema import (
     conflicts,
-    event_keys,
     import_rows,
     imports,
-    installation,
     undone_events,
 )
 from meterbook.storage.transaction import Transaction
@@ -108,7 +107,7 @@ def undo_import(
             with db.write(background=True) if request.commit else db.read() as tx:
                 head = begin_booking(tx, clock) if request.commit else read_head(tx)
                 if request.commit:  # or a copy could be acknowledged just as its key is freed
-                    tx.keep_writers_out([event_keys])
+                    keep_collectors_out(tx)
                 page = _load(tx, own_org, *after, min(left, _PAGE_SIZE))
                 loaded, holds = _decide(tx, head, page, {}, reason, result)
                 if request.commit:
@@ -126,7 +125,7 @@ def undo_import(
 def _check_whole(db: Database, these: Sequence[ColumnElement[bool]]) -> None:
     """If an event that it needs has been deleted, fail before a part has been undone."""
     with db.read() as tx:
-        if tx.value(select(installation.c.deleted_events)):
+        if read_installation(tx).has_deleted_events:
             for import_no, org_id in tx.rows(
                 select(imports.c.import_no, imports.c.org_id).where(*these)
             ):

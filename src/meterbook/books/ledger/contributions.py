@@ -4,18 +4,13 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement
-
 from meterbook.books.ledger.delta import Delta
 from meterbook.books.ledger.kinds import split_of
 from meterbook.books.rate_cards import load_cards
 from meterbook.core.execution import Execution
 from meterbook.core.prices.rates import RateCard
 from meterbook.storage import lookup
-from meterbook.storage.execution_rows import SELECT_EXECUTIONS, from_row
 from meterbook.storage.ledger import Entry, entries_by_fact
-from meterbook.storage.orgs import is_of
-from meterbook.storage.schema import book_rows
 from meterbook.storage.transaction import Transaction
 
 
@@ -28,8 +23,7 @@ def contributions(
     tx: Transaction, org_id: str, start_ms: int, end_ms: int, with_kinds: bool = True
 ) -> Iterator[Contribution]:
     """One for each request in a range of time, in bounded memory."""
-    within = book_rows.c.request_ms.between(start_ms, end_ms - 1)
-    stored = _with_entries(tx, is_of(book_rows.c.org_no, [org_id]), within)
+    stored = _with_entries(tx, lookup.pages_in(tx, org_id, start_ms, end_ms))
     cards: dict[int, RateCard] = {}
     for _, of_request in groupby(stored, key=lambda pair: pair[0].request_no):
         request = Contribution([], Delta())
@@ -44,9 +38,8 @@ def contributions(
 
 
 def _with_entries(
-    tx: Transaction, *conditions: ColumnElement[bool]
+    tx: Transaction, pages: Iterator[list[Execution]]
 ) -> Iterator[tuple[Execution, list[Entry]]]:
-    for page in tx.pages(SELECT_EXECUTIONS.where(*conditions).order_by(*lookup.REQUEST_COLUMNS)):
-        executions = [from_row(row) for row in page]
+    for executions in pages:
         entries = entries_by_fact(tx, [e.fact_id for e in executions])
         yield from ((execution, entries[execution.fact_id]) for execution in executions)

@@ -2,16 +2,17 @@
 
 from collections.abc import Collection, Iterator
 
-from sqlalchemy import select, union
+from sqlalchemy import select
 
 from meterbook.core.dimensions import ORG_ACCOUNT
 from meterbook.core.ownership import owning
 from meterbook.storage.controls import load_controls
-from meterbook.storage.schema import control_events, key_digests, label_sets
+from meterbook.storage.labels import values_used
+from meterbook.storage.schema import control_events, key_digests
 from meterbook.storage.searching import uses_of_key
 from meterbook.storage.transaction import Transaction
 
-_labels, _controls = label_sets.c, control_events.c
+_controls = control_events.c
 
 
 def owners_of(tx: Transaction, org_id: str, keys: Collection[str], at_ms: int) -> dict[str, str]:
@@ -37,23 +38,20 @@ def owner_of(tx: Transaction, org_id: str, key: str, at_ms: int) -> str | None:
 
 def keys_of(tx: Transaction, org_id: str, accounts: Collection[str], at_ms: int) -> set[str]:
     """The keys that these accounts own, revoked ones included."""
-    ever_theirs = union(
-        select(_controls.virtual_key_id).where(
-            _controls.org_id == org_id, tx.one_of(_controls.account_id, accounts)
-        ),
-        select(_labels.key).where(_labels.org_id == org_id, tx.one_of(_labels.account, accounts)),
+    given = select(_controls.virtual_key_id).where(
+        _controls.org_id == org_id, tx.one_of(_controls.account_id, accounts)
     )
-    owners, wanted = owners_of(tx, org_id, tx.values(ever_theirs), at_ms), set(accounts)
+    used = (key for (key,) in values_used(tx, org_id, "key", account=accounts))
+    owners, wanted = owners_of(tx, org_id, {*tx.values(given), *used}, at_ms), set(accounts)
     return {key for key, owner in owners.items() if owner in wanted}
 
 
 def _named_by_calls(tx: Transaction, org_id: str, keys: set[str]) -> Iterator[tuple[str, str]]:
     """A key that serves several accounts is nobody's, unless a proxy's file has handed it on."""
-    used = select(_labels.key, _labels.account).distinct()
-    used = used.where(_labels.org_id == org_id, _labels.account != ORG_ACCOUNT)
     accounts: dict[str, list[str]] = {}
-    for key, account in tx.rows(used.where(tx.one_of(_labels.key, keys))):
-        accounts.setdefault(key, []).append(account)
+    for key, account in values_used(tx, org_id, "key", "account", key=keys):
+        if account != ORG_ACCOUNT:
+            accounts.setdefault(key, []).append(account)
     yield from ((key, named[0]) for key, named in accounts.items() if len(named) == 1)
     if shared := [key for key, named in accounts.items() if len(named) > 1]:
         in_files = select(key_digests.c.key).where(key_digests.c.org_id == org_id)

@@ -13,12 +13,12 @@ from sqlalchemy import select, union
 from meterbook.books.owners.directory import Change, names_of_kind
 from meterbook.core.dimensions import TEAM
 from meterbook.core.errors import BadInput, Conflict
+from meterbook.storage.labels import values_used
+from meterbook.storage.ledger import balances_in
 from meterbook.storage.schema import (
-    balances,
     control_events,
     directory,
     fixed_costs,
-    label_sets,
     tokens,
 )
 from meterbook.storage.transaction import Transaction
@@ -132,19 +132,21 @@ def refuse_variants(tx: Transaction, org_id: str, changes: Sequence[Change]) -> 
 def _ids(tx: Transaction, org_id: str, kind: str) -> set[str]:
     columns = {
         TEAM: [directory.c.team],
-        "account": [balances.c.account_id, control_events.c.account_id],
+        "account": [control_events.c.account_id],
         "key": [control_events.c.virtual_key_id],
-    }.get(kind, []) + ([] if kind in (TEAM, "org") else [label_sets.c[kind]])
+    }.get(kind, [])
+    in_books = [] if kind in (TEAM, "org") else values_used(tx, org_id, kind)
     listed = select(directory.c.id).where(directory.c.org_id == org_id, directory.c.kind == kind)
     used = [select(column).where(column.table.c.org_id == org_id) for column in columns]
     if kind == "account":
         used.append(select(tokens.c.account_id).where(tokens.c.account_org == org_id))
+        in_books += balances_in(tx, org_id)
     # Someone can have a seat and nothing else.
     costs = select(fixed_costs.c.cost_json).where(fixed_costs.c.org_id == org_id).distinct()
     seats = (
         (loads(cost)["account_id"] or "" for cost in tx.values(costs)) if kind == "account" else ()
     )
-    return {*tx.values(union(listed, *used)), *seats} - {""}
+    return {*tx.values(union(listed, *used)), *seats, *(row[0] for row in in_books)} - {""}
 
 
 def _folded(text: str) -> str:

@@ -22,9 +22,13 @@ from meterbook.core.text import decode_text
 from meterbook.core.times import to_datetime
 from meterbook.storage.audit import record_change
 from meterbook.storage.database import Database
-from meterbook.storage.installation import Installation, read_installation
+from meterbook.storage.installation import (
+    Installation,
+    change_installation,
+    read_installation,
+)
 from meterbook.storage.log.head import lock_head
-from meterbook.storage.schema import catalogues, installation
+from meterbook.storage.schema import catalogues
 from meterbook.storage.transaction import Transaction
 from meterbook.transport.fetching import fetch
 
@@ -73,7 +77,7 @@ def store_catalogue(db: Database, scope: Scope, content: bytes, now_ms: int) -> 
             tx.execute(update(catalogues).values(content=""))
             rows = {file_digest: "", digest: merged}.items()
             tx.replace(catalogues, [(*row, now_ms, now_ms) for row in rows])
-            tx.execute(update(installation).values(catalogue_sha256=digest))
+            change_installation(tx, catalogue_sha256=digest)
             record_change(tx, scope, "", "price.update", _name(digest, now_ms))
         tx.execute(
             update(catalogues).where(catalogues.c.sha256 == digest).values(checked_ms=now_ms)

@@ -5,7 +5,6 @@ from typing import Annotated
 
 import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
-from sqlalchemy import update
 
 from meterbook.core.errors import BadInput
 from meterbook.core.money import check_decimal, plain
@@ -13,8 +12,7 @@ from meterbook.core.prices.own_price import DECIMAL_PLACES_MAX, MULTIPLIER_MAX, 
 from meterbook.core.scope import Scope
 from meterbook.storage.audit import record_change
 from meterbook.storage.database import Database
-from meterbook.storage.installation import read_installation
-from meterbook.storage.schema import installation
+from meterbook.storage.installation import change_installation, read_installation
 from meterbook.storage.transaction import Transaction
 
 
@@ -59,7 +57,7 @@ def set_catalogue_terms(db: Database, scope: Scope, terms: CatalogueTerms) -> Ca
             multipliers = _by_catalogue_id(tx, terms.providers)
             changes["provider_multipliers_json"] = msgspec.json.encode(multipliers).decode()
     with db.write() as tx:
-        tx.execute(update(installation).values(changes))
+        change_installation(tx, **changes)
         record_change(tx, scope, "", "price.terms", "", **changes)
     return catalogue_terms(db, scope)
 

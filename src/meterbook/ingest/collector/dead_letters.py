@@ -18,7 +18,7 @@ from meterbook.storage.database import Database
 from meterbook.storage.event_queue import try_again, with_status
 from meterbook.storage.log.head import lock_head
 from meterbook.storage.raw_events import json_of
-from meterbook.storage.schema import conflicts, failures
+from meterbook.storage.schema import conflicts
 
 
 class DeadLetter(Struct):
@@ -86,14 +86,13 @@ def replay_dead_letters(
 ) -> Replayed:
     """Give dead letters back to the projector, with their count of failures at zero."""
     scope.require("admin")
-    org_id, chosen = scope.org_or_all(request.org_id), []
-    if request.event_id:
-        chosen.append(failures.c.event_id == check_name("event_id", request.event_id))
+    org_id = scope.org_or_all(request.org_id)
+    event_id = check_name("event_id", request.event_id) if request.event_id else None
     result, after = Replayed(), 0
     while True:
         with db.write(background=True) as tx:
             lock_head(tx)
-            dead = with_status("dead_letter", after, org_id).where(*chosen)
+            dead = with_status("dead_letter", after, org_id, event_id)
             ods_ids = tx.values(dead.limit(PAGE_SIZE_MAX))
             raws = json_of(tx, ods_ids)
             fit = [n for n in ods_ids if request.force or _is_fit(raws.get(n, ""), now_ms)]

@@ -32,8 +32,8 @@ from meterbook.storage.event_keys import ERASED, Key, add_keys, keys_of
 from meterbook.storage.event_queue import Failure, enqueue, has_pending, store_failures
 from meterbook.storage.imports import ImportName, note_holders, open_imports
 from meterbook.storage.installation import read_installation
-from meterbook.storage.raw_events import store_batches
-from meterbook.storage.schema import conflicts, raw_batches
+from meterbook.storage.raw_events import store_batches, take_ids
+from meterbook.storage.schema import conflicts
 from meterbook.storage.transaction import Row, Transaction
 from meterbook.storage.unread import Unread, count_unread
 
@@ -203,7 +203,7 @@ def _store(
     """Return those that are new."""
     for place, json in anonymous_copies(tx, [arrival.event for arrival in arrivals]).items():
         arrivals[place].json, arrivals[place].event_id = json, decode_checked(json).event_id
-    ids = tx.next_ids(raw_batches, len(arrivals))
+    ids = take_ids(tx, len(arrivals))
     numbered = list(zip(range(len(ids)), ids, arrivals, strict=True))
     keys = [((a.org_id, a.event_id), a.revision, n, a.fingerprint) for _, n, a in numbered]
     copies = []

@@ -6,7 +6,7 @@ Each step commits alone. The keys stay, so a resend is still a duplicate.
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import delete, select, update
+from sqlalchemy import delete, select
 
 from meterbook.core.errors import Conflict, Unavailable
 from meterbook.core.events.decoding import decode_checked
@@ -15,12 +15,11 @@ from meterbook.core.times import LAST_MS
 from meterbook.ops.archive.archiving import shrink, write_file
 from meterbook.storage.database import Database
 from meterbook.storage.event_queue import unprojected_among
-from meterbook.storage.installation import read_installation
+from meterbook.storage.installation import add_to_count, read_installation
 from meterbook.storage.parquet import read_rows
 from meterbook.storage.raw_events import DAMAGED, change_events, note_earliest, read_batches
 from meterbook.storage.schema import (
     conflicts,
-    installation,
     raw_archives,
     raw_batches,
     reported_amounts,
@@ -132,9 +131,7 @@ def _note_deleted(tx: Transaction, jsons: Mapping[int, str], on_delete: OnDelete
 
 def _count_deleted(tx: Transaction, count: int) -> None:
     if count:
-        tx.execute(
-            update(installation).values(deleted_events=installation.c.deleted_events + count)
-        )
+        add_to_count(tx, "deleted_events", count)
 
 
 def _time_of(json: str) -> int:

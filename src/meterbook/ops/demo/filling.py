@@ -5,7 +5,6 @@ from itertools import pairwise
 
 import msgspec
 from msgspec.structs import replace
-from sqlalchemy import select, update
 
 from meterbook.books.admin.entries import EntryRequest, post_entry
 from meterbook.books.owners.directory import Change, Changes, change_directory
@@ -24,9 +23,9 @@ from meterbook.ops.demo import budgets, company, month_end, traffic
 from meterbook.ops.pipeline.folding import fold_all
 from meterbook.storage import lookup
 from meterbook.storage.database import Database
-from meterbook.storage.installation import read_installation
+from meterbook.storage.event_keys import has_keys
+from meterbook.storage.installation import change_installation, read_installation
 from meterbook.storage.log.head import read_head
-from meterbook.storage.schema import event_keys, installation
 
 DAYS = 60
 _TOP_UP_MICROS = 150_000_000
@@ -70,11 +69,11 @@ def _claim(db: Database, now_ms: int) -> tuple[Calendar, int, int]:
     """The books' calendar, when the demo was first run, and the last booking."""
     with db.write() as tx:
         head, stored = read_head(tx), read_installation(tx)
-        if not stored.is_demo:
-            if head.entry_no or tx.row(select(event_keys).limit(1)):
+        if stored.demo_began_ms is None:
+            if head.entry_no or has_keys(tx):
                 raise Conflict("these books are in use; give the demo a folder of its own")
-            tx.execute(update(installation).values(demo_began_ms=now_ms))
-        return stored.calendar, tx.value(select(installation.c.demo_began_ms)), head.booked_ms
+            change_installation(tx, demo_began_ms=now_ms)
+        return stored.calendar, stored.demo_began_ms or now_ms, head.booked_ms
 
 
 def _name_things(db: Database, since_ms: int) -> None:

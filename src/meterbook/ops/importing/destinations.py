@@ -5,7 +5,6 @@ from pathlib import Path
 from urllib.parse import quote
 
 import msgspec
-from sqlalchemy import select
 
 from meterbook.books.admin.replacing import Replacement, replace_rows
 from meterbook.books.admin.undoing import Undone, UndoRequest, undo_import
@@ -22,7 +21,7 @@ from meterbook.ops.pipeline.folding import fold_all
 from meterbook.storage.database import Database
 from meterbook.storage.erasures import anonymous_ids
 from meterbook.storage.event_queue import is_projected
-from meterbook.storage.schema import installation
+from meterbook.storage.installation import read_installation
 from meterbook.transport import remote
 from meterbook.transport.outbox.collector import HttpCollector
 from meterbook.transport.outbox.event_queue import Limits
@@ -35,7 +34,7 @@ class Books:
     def __init__(self, db: Database, clock: Clock) -> None:
         self.db, self._clock = db, clock
         with db.read() as tx:
-            self.name: str = tx.value(select(installation.c.books_id))
+            self.name = read_installation(tx).books_id
 
     def store(self, events: Sequence[UsageEvent]) -> int:
         """Return how many events were new, once the books show them."""

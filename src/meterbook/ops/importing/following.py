@@ -9,7 +9,6 @@ import msgspec
 from filelock import FileLock, Timeout
 from msgspec import Struct
 from msgspec.structs import replace
-from sqlalchemy import select
 
 from meterbook.core.errors import MeterbookError
 from meterbook.core.system.settings import Settings
@@ -20,8 +19,8 @@ from meterbook.ingest.sources.coding_tools.tools import Place
 from meterbook.ingest.sources.fields import derived_id
 from meterbook.ingest.sources.records import Note
 from meterbook.storage.database import Database
+from meterbook.storage.installation import read_installation
 from meterbook.storage.log.scan import Range
-from meterbook.storage.schema import installation
 
 ALL_TIME = (0, LAST_MS)
 FOLDER = "imports"
@@ -50,7 +49,7 @@ def read_new_logs(db: Database, settings: Settings, note: Note) -> int:
     """
     folder, added = settings.folder / FOLDER, 0
     with db.read() as tx:
-        books_id = tx.value(select(installation.c.books_id))
+        books_id = read_installation(tx).books_id
     for terms, places in _followed(folder, books_id).items():
         try:
             path = state_path(folder, books_id, terms.org_id, terms.within)

@@ -3,17 +3,15 @@
 import logging
 from collections.abc import Iterator
 
-from sqlalchemy import select
-
 from meterbook.core.system.settings import Settings
 from meterbook.core.text import describe
 from meterbook.core.times import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS, Clock
 from meterbook.ops.archive.archiving import archive_raw_events
 from meterbook.ops.archive.deleting import delete_old_events
 from meterbook.ops.pipeline.worker import Worker
+from meterbook.storage.archived import stored_files
 from meterbook.storage.database import Database
 from meterbook.storage.log.sealing import seal_lost_again, seal_next
-from meterbook.storage.schema import segments
 
 _SEAL_EVERY_MS = 2 * SECOND_MS
 _MEND_EVERY_MS = 10 * MINUTE_MS
@@ -54,7 +52,7 @@ class Filing(Worker):
             return archive_raw_events(db, before_ms - before_ms % DAY_MS)
         if self._is_due("mend", _MEND_EVERY_MS):
             with db.read() as tx:
-                sealed = tx.rows(select(segments))
+                sealed = set(stored_files(tx)) - set(stored_files(tx, only_copies=True))
             if db.archive.lost_among(sealed):
                 seal_lost_again(db)
         return None

@@ -24,13 +24,12 @@ from meterbook.reports.budgets.spend import teams_for
 from meterbook.storage.controls import load_controls
 from meterbook.storage.database import Database
 from meterbook.storage.erasures import erased_in
-from meterbook.storage.installation import read_installation
+from meterbook.storage.installation import read_installation, terms_for_proxies
 from meterbook.storage.issued_keys import limits_of
 from meterbook.storage.schema import (
     catalogues,
     control_events,
     directory,
-    installation,
     issued_keys,
     prices,
 )
@@ -52,8 +51,7 @@ def _version_at(tx: Transaction, org_id: str | None, at_ms: int) -> str:
         *(select(func.max(number)).scalar_subquery() for number in numbers),
         *(select(func.max(time)).where(time <= at_ms).scalar_subquery() for time in times),
     )
-    own = (column for column in installation.c if column.name not in ("probes", "deleted_events"))
-    row = tx.row(select(*own, *last))
+    row = (*terms_for_proxies(tx), *tx.row(select(*last)))
     return f"{digest64((org_id, *row)) % 2**64:016x}"
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
-from sqlalchemy import select
 
 from meterbook.books.owners.teams import read_teams
 from meterbook.core.budgets.budget import (
@@ -29,13 +28,12 @@ from meterbook.reports.stats.planner import aggregate
 from meterbook.reports.stats.query import Query, RangeSelection, make_query
 from meterbook.storage.holds import sums_of_holds
 from meterbook.storage.installation import read_installation
-from meterbook.storage.ledger import balance_changes
+from meterbook.storage.ledger import balance_changes, balances_in
 from meterbook.storage.log.head import read_head
 from meterbook.storage.log.reading import read_rows
 from meterbook.storage.log.scan import Scan
 from meterbook.storage.log.shape import Shape
 from meterbook.storage.overflow import OTHER
-from meterbook.storage.schema import balances
 from meterbook.storage.transaction import Transaction
 
 # Every zone's days begin on a quarter of an hour.
@@ -99,8 +97,7 @@ class OrgBudgets:
                 for values, micros in _by_labels(tx, part, _columns(matcher), self._teams):
                     spend.add(matcher.pools(values[:count], at_ms, *values[count:]), micros)
         if self._of_balances.names and not only:
-            stored = select(balances.c.account_id, balances.c.balance_micros)
-            self._add_balances(spend, tx.each(stored.where(balances.c.org_id == self.org_id)))
+            self._add_balances(spend, balances_in(tx, self.org_id))
         return spend
 
     def since(self, tx: Transaction, position: Position) -> Spend:

@@ -8,7 +8,7 @@ from meterbook.core.calendar import Grain
 from meterbook.reports.rollups.additive import Additive
 from meterbook.reports.rollups.latency import Latency
 from meterbook.reports.rollups.rollup import Grouping, Rollup
-from meterbook.storage import schema
+from meterbook.storage.schema import activity, identity, latency, money_overview, request_health
 
 _DOWN_TO_MINUTES: tuple[Grain, ...] = ("day", "hour", "minute")
 # An hour has nearly as many rows of a wide grouping as it has calls. The log serves part of a day.
@@ -17,7 +17,7 @@ _DAYS: tuple[Grain, ...] = ("day",)
 MONEY_OVERVIEW = Additive(
     "money_overview",
     version=1,
-    table=schema.money_overview,
+    table=money_overview,
     groupings=(
         Grouping(0, (), grains=_DOWN_TO_MINUTES, has_old_days=True),
         Grouping(1, ("plan", "outcome", "tier"), has_old_days=True),
@@ -40,7 +40,7 @@ MONEY_OVERVIEW = Additive(
 REQUEST_HEALTH = Additive(
     "request_health",
     version=1,
-    table=schema.request_health,
+    table=request_health,
     groupings=(
         Grouping(0, ("provider", "outcome", "error_class", "http_status")),
         Grouping(1, ("model", "outcome", "error_class", "http_status"), grains=_DAYS),
@@ -50,14 +50,14 @@ REQUEST_HEALTH = Additive(
 ACTIVITY = Additive(
     "activity",
     version=1,
-    table=schema.activity,
+    table=activity,
     # Activity by the hour or the day is read from `money_overview`.
     groupings=(Grouping(0, (), grains=("minute",)),),
 )
 LATENCY = Latency(
     "latency",
     version=1,
-    table=schema.latency,
+    table=latency,
     groupings=(
         Grouping(0, (), has_old_days=True),
         Grouping(1, ("model",), grains=_DAYS),
@@ -67,7 +67,7 @@ LATENCY = Latency(
 IDENTITY = Additive(
     "identity",
     version=1,
-    table=schema.identity,
+    table=identity,
     groupings=(
         Grouping(0, ("provider",)),
         Grouping(1, ("model",), grains=_DAYS),

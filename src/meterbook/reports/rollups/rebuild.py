@@ -18,11 +18,11 @@ from meterbook.reports.rollups.kinds import ROLLUPS
 from meterbook.reports.rollups.rollup import KEY_SIZE, Rollup, grid_at
 from meterbook.reports.rollups.runner import read_checkpoint
 from meterbook.storage.database import Database
-from meterbook.storage.installation import read_installation
+from meterbook.storage.installation import change_installation, read_installation
 from meterbook.storage.log.head import read_head
 from meterbook.storage.log.lines import Grid, pages_of_lines, read_lines
 from meterbook.storage.log.scan import Range, Scan
-from meterbook.storage.schema import checkpoints, installation
+from meterbook.storage.schema import checkpoints
 from meterbook.storage.transaction import Row, Transaction
 
 # A rebuild that has written nothing for this long has died.
@@ -156,7 +156,7 @@ class Rebuild:
                     .values(last_success_ms=self._clock(), last_error=None)
                     .values(hours_from_ms=shadow.grid.hours_from_ms)
                 )
-            tx.execute(update(installation).values(timezone=self._calendar.name))
+            change_installation(tx, timezone=self._calendar.name)
 
 
 def _lock(tx: Transaction, rollups: Sequence[Rollup]) -> dict[str, Any]:

@@ -16,16 +16,16 @@ from meterbook.reports.rollups.rebuild import SILENCE_MS_MAX
 from meterbook.reports.stats.figures import total_of
 from meterbook.reports.stats.planner import aggregate
 from meterbook.reports.stats.query import AnswerMeta, Query, RangeSelection, make_query, meta_of
+from meterbook.storage.archived import stored_files
 from meterbook.storage.database import Database
 from meterbook.storage.event_queue import count_unprojected
 from meterbook.storage.log.loads import is_load_due, last_outcomes, loaded_through
+from meterbook.storage.log.scan import sealed_through
 from meterbook.storage.orgs import all_org_ids
 from meterbook.storage.schema import (
     checkpoints,
     conflicts,
     projector_tasks,
-    raw_archives,
-    segments,
 )
 from meterbook.storage.searching import count_set_aside
 from meterbook.storage.transaction import Transaction
@@ -175,13 +175,12 @@ def _quality(
 
 
 def _segments(tx: Transaction, head_seq: int) -> Segments:
-    of_log = tx.rows(select(segments))
-    files = [*of_log, *tx.rows(select(raw_archives))]
+    files, archived = stored_files(tx), len(stored_files(tx, only_copies=True))
     return Segments(
-        sealed=len(of_log),
-        archived=len(files) - len(of_log),
+        sealed=len(files) - archived,
+        archived=archived,
         size_bytes=sum(file.size_bytes for file in files),
-        unsealed_events=head_seq - max((segment.last_seq for segment in of_log), default=0),
+        unsealed_events=head_seq - sealed_through(tx),
         missing_files=len(tx.archive.lost_among(files)),
     )
 

@@ -1,7 +1,6 @@
 """Reading the ledger and the balances."""
 
 from msgspec import Struct, field
-from sqlalchemy import select
 
 from meterbook.books.owners.teams import read_teams
 from meterbook.core.calendar import calendar_for
@@ -20,15 +19,15 @@ from meterbook.reports.stats.query import (
     with_teams_resolved,
 )
 from meterbook.storage.database import Database
-from meterbook.storage.labels import holds, on_labels
+from meterbook.storage.labels import on_labels
 from meterbook.storage.ledger import (
     EntryItem,
+    balances_in,
     entries_before,
     entry_item,
 )
 from meterbook.storage.log.scan import Basis
 from meterbook.storage.row import Kind
-from meterbook.storage.schema import balances
 from meterbook.storage.transaction import Transaction
 
 
@@ -90,22 +89,16 @@ def list_balances(
     if selection.tz is not None:
         calendar_for(selection.tz)
     paging = Paging(selection.limit, selection.cursor)
-    statement = (
-        select(balances.c.account_id, balances.c.balance_micros)
-        .where(balances.c.org_id == scope.org(selection.org_id))
-        .order_by(balances.c.account_id)
-        .limit(paging.limit + 1)
-    )
+    org_id = scope.org(selection.org_id)
     asked_for = scoped_filters(scope, selection.filters)
     if others := asked_for.keys() - {"account", TEAM}:
         raise BadInput(f"{min(others)}: balances can be filtered by account or team only")
-    if after := paging.after(tuple[str]):
-        statement = statement.where(balances.c.account_id > after[0])
+    (after,) = paging.after(tuple[str]) or (None,)
     with db.read() as tx:
-        teams = read_teams(tx, scope.org(selection.org_id)) if TEAM in asked_for else Teams()
+        teams = read_teams(tx, org_id) if TEAM in asked_for else Teams()
         teams = teams.during(now_ms, now_ms + 1)
         check_accounts(scope, teams, asked_for.get("account", ()))
-        for values in on_labels(with_teams_resolved(asked_for, teams)).values():
-            statement = statement.where(holds(balances.c.account_id, values))
-        rows, cursor = paging.take(tx.rows(statement), lambda row: (row.account_id,))
+        among = on_labels(with_teams_resolved(asked_for, teams)).values()
+        found = balances_in(tx, org_id, *among, after=after, limit=paging.limit + 1)
+    rows, cursor = paging.take(found, lambda row: row[:1])
     return Page([Balance(*row) for row in rows], cursor)

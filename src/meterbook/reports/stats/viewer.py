@@ -1,7 +1,6 @@
 """What the dashboard must know before it asks anything else."""
 
 from msgspec import Struct
-from sqlalchemy import select
 
 from meterbook.books.owners.directory import names_for
 from meterbook.core.dimensions import CANARY
@@ -10,7 +9,7 @@ from meterbook.core.system.settings import Settings
 from meterbook.storage.database import Database
 from meterbook.storage.execution_rows import has_markups
 from meterbook.storage.installation import read_installation
-from meterbook.storage.schema import orgs
+from meterbook.storage.orgs import all_org_ids
 from meterbook.storage.searching import orgs_with_calls
 
 _ORGS_MAX = 1_000
@@ -44,11 +43,10 @@ def describe_viewer(
     keyed: dict[str, bool],
 ) -> Viewer:
     scope.require(*READERS, "user")
-    readable = select(orgs.c.org_id).where(orgs.c.org_id != CANARY).order_by(orgs.c.org_id)
-    if org_id := scope.org_or_all(None):
-        readable = readable.where(orgs.c.org_id == org_id)
+    own = scope.org_or_all(None)
     with db.read() as tx:
-        installation, org_ids = read_installation(tx), list(tx.values(readable.limit(_ORGS_MAX)))
+        readable = [each for each in all_org_ids(tx) if each != CANARY and own in (None, "", each)]
+        installation, org_ids = read_installation(tx), readable[:_ORGS_MAX]
         with_calls = list(orgs_with_calls(tx, org_ids))
         kind, named = ("account", scope.account_id) if scope.account_id else ("key", scope.key)
         names = names_for(tx, scope.org(None), [kind], [(named,)])

@@ -12,7 +12,7 @@ from prometheus_client.core import (
     Metric,
     SummaryMetricFamily,
 )
-from sqlalchemy import select, update
+from sqlalchemy import select
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -26,8 +26,9 @@ from meterbook.server.api.answers import error_response, json_response
 from meterbook.server.api.node import Node
 from meterbook.storage.archived import stored_files
 from meterbook.storage.event_queue import count_unprojected, oldest_pending
+from meterbook.storage.installation import add_to_count
 from meterbook.storage.log.head import Head, read_head
-from meterbook.storage.schema import installation, projector_tasks
+from meterbook.storage.schema import projector_tasks
 
 _SILENCE_MS_MAX = 6 * HEARTBEAT_MS
 
@@ -112,7 +113,7 @@ def _probe_storage(node: Node) -> None:
             is_replica = tx.is_read_only()
         if not is_replica:
             with node.db.write() as tx:
-                tx.execute(update(installation).values(probes=installation.c.probes + 1))
+                add_to_count(tx, "probes")
 
 
 def metrics(node: Node) -> Response:

@@ -12,7 +12,7 @@ from meterbook.core.calendar import Calendar, Grain
 from meterbook.core.dimensions import LABELS
 from meterbook.core.measures import BOOKED_MEASURES, LAST_USED, MEASURES
 from meterbook.core.times import MINUTE_MS
-from meterbook.storage.labels import column_of
+from meterbook.storage.labels import column_of, numbered_labels
 from meterbook.storage.log.cells import Array, Cells, add_up
 from meterbook.storage.log.head import read_head
 from meterbook.storage.log.reading import from_clickhouse, query_of_files, query_of_table
@@ -20,7 +20,7 @@ from meterbook.storage.log.scan import Basis, Scan, TableSlice, locate
 from meterbook.storage.log.shape import Shape
 from meterbook.storage.overflow import with_other
 from meterbook.storage.row import SOURCE_OF
-from meterbook.storage.schema import book_rows, label_sets, tag_sets
+from meterbook.storage.schema import book_rows, tag_sets
 from meterbook.storage.transaction import Row, Transaction
 
 _COLUMNS = ("label_no", "occurred_ms", "booked_ms", "fact_id", "sample_rank", *MEASURES)
@@ -86,8 +86,7 @@ class Lines:
 def read_labels(tx: Transaction, label_nos: Array) -> tuple[list[Row], Array]:
     """Each distinct org with its labels, and which one each of the numbers names."""
     distinct, at = np.unique(label_nos, return_inverse=True)
-    wanted = select(label_sets).where(tx.one_of(label_sets.c.label_no, distinct.tolist()))
-    found = {row[0]: row[2:] for row in tx.rows(wanted)}
+    found = numbered_labels(tx, distinct.tolist())
     return [found[number] for number in distinct.tolist()], at
 
 
