@@ -92,11 +92,34 @@ def test_logs_of_proxied_calls_add_nothing_and_come_back_after_an_undo(books, cl
     assert books.amount() == 1_110
 
 
-def test_old_codex_logs_warn_where_the_proxy_saw_codex_too(books, cli, tmp_path):
-    write(tmp_path / "a.jsonl", *session("s"), totals(1_000, 100))
-    books.send(call("p", source="proxy", client="codex", output_tokens=1))
+def test_a_log_with_no_response_ids_counts_once_beside_the_proxy(books, cli, tmp_path):
+    def logged(day):
+        said = {"type": "gemini", "model": "m", "tokens": {"input": 10, "output": 100}}
+        lines = [said | {"id": n, "timestamp": f"{day}T10:0{n}:00Z"} for n in "0123456"]
+        log = write(tmp_path / f"{day}.jsonl", {"sessionId": day}, *lines)
+        assert "twice" not in cli("import", log, "--format", "gemini-cli").err
 
-    assert "count twice" in cli("import", tmp_path / "a.jsonl", "--format", "codex").err
+    def proxied(day):
+        same = {"source": "proxy", "client": "gemini-cli", "input_tokens": 10, "output_tokens": 100}
+        # The first is the log's first. Each of the others differs from the log's in one way.
+        changes = [{}, {"client": "codex"}, {"session_id": "other"}, {"model": "x"}]
+        changes += [{"output_tokens": 99}, {"input_tokens": 9, "cache_read_input_tokens": 1}]
+        changes += [{"at": f"{day}T10:06:30Z", "occurred_at": f"{day}T10:06:11Z"}]
+        for n, change in enumerate(changes):
+            times = {"at": f"{day}T10:0{n}:20Z", "occurred_at": f"{day}T10:0{n}:01Z"}
+            books.send(call(f"{day}-{n}", response_id=f"{day}-{n}", **same | times | change))
+
+    for day, order in {"2026-03-02": (logged, proxied), "2026-03-03": (proxied, logged)}.items():
+        for report in order:
+            report(day)
+        assert books.totals(day)["requests"] == 13
+        assert books.totals(day, source="proxy", session=day)["requests"] == 1
+
+    write(tmp_path / "a.jsonl", *session("s"), totals(1_000, 100))
+    counts = {"input_tokens": 1_000, "output_tokens": 100, "response_id": "r"}
+    books.send(call("p", source="proxy", client="codex", session_id="s", **counts))
+    cli("import", tmp_path / "a.jsonl", "--format", "codex")
+    assert books.totals("2026-03-01")["requests"] == 1
 
 
 def test_an_import_to_a_server_is_undone_there_by_an_admin(serve, cli, load, tmp_path):

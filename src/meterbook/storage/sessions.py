@@ -16,7 +16,7 @@ from meterbook.storage.schema import book_rows, label_sets, tag_sets
 from meterbook.storage.transaction import Transaction
 
 _LATEST_MAX = 5_000
-_row, _sets = book_rows.c, tag_sets.alias()
+_row, _sets, _labels = book_rows.c, tag_sets.alias(), label_sets.alias()
 
 
 def of_sessions(filters: Filters) -> list[ColumnElement[bool]]:
@@ -60,20 +60,31 @@ def session_spans(
 
 
 def with_prompt_sizes(
-    tx: Transaction, sessions: Collection[str], sizes: Collection[int]
+    tx: Transaction,
+    sizes: Collection[int],
+    sessions: Collection[str],
+    clients: Collection[str],
+    times_ms: Collection[int],
 ) -> list[Execution]:
-    """These sessions' executions with so many tokens of input and cache, in the totals or not."""
-    if not sessions:
-        return []
-    numbers = select(_sets.c.tag_no).where(tx.one_of(_sets.c.session, sessions))
+    """Executions with so many tokens of input and cache, in the totals or not.
+
+    They are those of the sessions, and those of the clients from the first to the last time.
+    """
     size = _row.input_tokens + _row.cache_read_tokens + _row.cache_write_tokens
-    wanted = HAS_TAGS, _row.tag_no.in_(numbers), unplanned(tx.one_of(size, sizes))
-    return load(tx, SELECT_EXECUTIONS.where(*wanted))
+    sized, found = SELECT_EXECUTIONS.where(unplanned(tx.one_of(size, sizes))), []
+    if sessions:
+        numbers = select(_sets.c.tag_no).where(tx.one_of(_sets.c.session, sessions))
+        found += load(tx, sized.where(HAS_TAGS, _row.tag_no.in_(numbers)))
+    if clients:
+        numbers = select(_labels.c.label_no).where(tx.one_of(_labels.c.client, clients))
+        in_range = _row.request_ms.between(min(times_ms), max(times_ms))
+        found += load(tx, sized.where(_row.label_no.in_(numbers), in_range))
+    return list({e.fact_id: e for e in found}.values())
 
 
-def has_source(tx: Transaction, source: str) -> bool:
-    found = select(label_sets.c.label_no).where(label_sets.c.source == source)
-    return tx.row(found.limit(1)) is not None
+def sources_of_clients(tx: Transaction, clients: Collection[str]) -> set[tuple[str, str]]:
+    pairs = select(_labels.c.client, _labels.c.source).where(tx.one_of(_labels.c.client, clients))
+    return set(map(tuple, tx.rows(pairs.distinct())))
 
 
 def tag_names(tx: Transaction, org_id: str, filters: Filters, within: Range) -> list[str]:

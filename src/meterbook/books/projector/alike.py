@@ -1,7 +1,7 @@
-"""Finds the other witnesses of a call in a coding tool's telemetry, which has no response id.
+"""Finds the other witnesses of a call in a coding tool's telemetry or log that has no response id.
 
-They have its session and its counts. Whichever of two lacks the id gets it from the other, and
-from then on they are witnesses like any others.
+They have its counts, and its session or else its moment. Whichever of two lacks the id gets it
+from the other, and from then on they are witnesses like any others.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,19 +12,27 @@ from meterbook.core.events.event import UsageEvent, source_of, times_of
 from meterbook.core.events.usage import Usage, usage_of
 from meterbook.core.execution import Execution
 from meterbook.core.times import HOUR_MS
-from meterbook.storage.sessions import has_source, with_prompt_sizes
+from meterbook.storage.sessions import sources_of_clients, with_prompt_sizes
 from meterbook.storage.transaction import Transaction
 
 _TELEMETRY = "otel-logs"
-_CLIENTS = frozenset(("claude-code", "codex", "gemini-cli"))
+# The logs that can lack the id. Kilo's have the source `opencode`.
+LOGS = frozenset(("codex", "gemini-cli", "opencode", "amp"))
+_CLIENTS = LOGS | {"claude-code", "kilo"}
 # Among calls with equal counts, each is compared with so many of those that follow it in time.
 _NEIGHBOURS = 16
+# With no session to go by, a log's time must be this close to the time that the call was under way.
+_SLACK_MS = 10_000
 
 
 @dataclass(slots=True)
 class _Sighting:
     source: str
+    client: str
+    session: str
+    models: set[str | None]
     at_ms: int
+    began_ms: int
     request_id: str
     response_id: str
     usage: Usage
@@ -35,13 +43,14 @@ def link_alike(
     tx: Transaction, events: Sequence[UsageEvent], earlier: Sequence[Execution]
 ) -> list[tuple[Execution, str]]:
     """Give events their response ids, and return the stored executions that are to get one."""
-    events = [e for e in events if e.client in _CLIENTS and e.session_id]
-    if not events or not (
-        any(e.source == _TELEMETRY for e in events) or has_source(tx, _TELEMETRY)
-    ):
+    if not (events := [e for e in events if e.client in _CLIENTS]):
         return []
+    seen = {(e.client or "", source_of(e)) for e in events}
+    seen |= sources_of_clients(tx, {client for client, _ in seen})
+    logged = {client for client, source in seen if source in LOGS}
+    clients = {c for c, s in seen if s == _TELEMETRY or (c in logged and s not in LOGS)}
     linked = []
-    for alike in _groups(tx, events, earlier):
+    for alike in _groups(tx, [e for e in events if e.client in clients], earlier):
         for sighting in _linked(alike):
             if isinstance(sighting.of, Execution):
                 linked.append((sighting.of, sighting.response_id))
@@ -53,7 +62,7 @@ def link_alike(
 def _groups(
     tx: Transaction, events: Sequence[UsageEvent], earlier: Sequence[Execution]
 ) -> list[list[_Sighting]]:
-    """Each has the calls of one session with one size of prompt, each at its latest revision."""
+    """Each has the calls with one size of prompt, each at its latest revision."""
     stored = {(e.org_id, e.event_id): e for e in earlier}
     latest = {
         name: e
@@ -61,36 +70,48 @@ def _groups(
         if (name := (e.org_id, e.event_id)) not in stored
         or (e.revision or 0) > stored[name].revision
     }
-    groups: dict[tuple[str, str, int], list[_Sighting]] = {}
+    groups: dict[tuple[str, int], list[_Sighting]] = {}
     for name, event in latest.items():
         if (usage := usage_of(event)).prompt_tokens and not usage.summed_calls:
             known = stored[name].response_id if name in stored else ""
+            who = source_of(event), event.client or "", event.session_id or ""
+            models = {event.model, event.requested_model}
             ids = event.request_id or "", known or event.response_id or ""
-            group = groups.setdefault((name[0], event.session_id or "", usage.prompt_tokens), [])
-            group.append(_Sighting(source_of(event), times_of(event)[0], *ids, usage, event))
-    for e in with_prompt_sizes(tx, {key[1] for key in groups}, {key[2] for key in groups}):
+            seen = _Sighting(*who, models, *times_of(event), *ids, usage, event)
+            groups.setdefault((name[0], usage.prompt_tokens), []).append(seen)
+    new = [each for group in groups.values() for each in group]
+    sessions = {each.session for each in new} - {""}
+    timed = [e for e in new if not e.session or (e.source in LOGS and not e.response_id)]
+    times = [ms for each in timed for ms in (each.began_ms - HOUR_MS, each.at_ms + _SLACK_MS)]
+    clients, sizes = {each.client for each in timed}, {size for _, size in groups}
+    for e in with_prompt_sizes(tx, sizes, sessions, clients, times):
         if e.set_aside in ("", "duplicate") and (e.org_id, e.event_id) not in latest:
-            seen = _Sighting(
-                e.dimensions.source, e.event_time, e.request_id, e.response_id, e.usage, e
-            )
-            groups.get((e.org_id, e.session, e.usage.prompt_tokens), []).append(seen)
+            who = e.dimensions.source, e.dimensions.client, e.session
+            models = {e.dimensions.model, e.dimensions.alias}
+            ids = e.request_id, e.response_id
+            seen = _Sighting(*who, models, e.event_time, e.occurred_ms, *ids, e.usage, e)
+            groups.get((e.org_id, e.usage.prompt_tokens), []).append(seen)
     return [group for group in groups.values() if len(group) > 1]
 
 
 def _linked(alike: list[_Sighting]) -> Iterator[_Sighting]:
     """Those that get an id. A witness that has one goes first, and then the closest in time."""
     alike.sort(key=lambda each: (each.at_ms, each.of.event_id))
+    of_session: dict[str, list[_Sighting]] = {}
+    for each in alike:
+        of_session.setdefault(each.session, []).append(each)
     pairs = [
-        (a, b) if a.source == _TELEMETRY else (b, a)
-        for place, a in enumerate(alike, 1)
-        for b in alike[place : place + _NEIGHBOURS]
-        if (a.source == _TELEMETRY) != (b.source == _TELEMETRY) and b.at_ms - a.at_ms <= HOUR_MS
+        (told, other)
+        for line in (*of_session.values(), alike)
+        for place, a in enumerate(line, 1)
+        for b in line[place : place + _NEIGHBOURS]
+        if a.source != b.source and not (a.response_id and b.response_id)
+        for told, other in ((a, b), (b, a))
+        if _is_one_call(told, other)
     ]
-    pairs.sort(key=lambda pair: (not pair[1].response_id, abs(pair[0].at_ms - pair[1].at_ms)))
+    pairs.sort(key=lambda p: (not any(e.response_id for e in p), abs(p[0].at_ms - p[1].at_ms)))
     taken = {(each.source, each.response_id) for each in alike}
     for told, other in pairs:
-        if (told.response_id and other.response_id) or not _is_one_call(told, other):
-            continue
         made_up = f"alike-{digest64(told.of.event_id) % 2**64:016x}"
         response_id = told.response_id or other.response_id or made_up
         lacking = [each for each in (told, other) if not each.response_id]
@@ -102,7 +123,21 @@ def _linked(alike: list[_Sighting]) -> Iterator[_Sighting]:
 
 
 def _is_one_call(told: _Sighting, other: _Sighting) -> bool:
-    """Claude Code puts the provider's request id in both, and its log can miss the last count."""
+    is_log = told.source in LOGS and told.client == other.client and other.source != _TELEMETRY
+    if not (other.source and (is_log or told.source == _TELEMETRY)):
+        return False
+    if not other.session:
+        # Gemini CLI tells the provider no session.
+        return (
+            is_log
+            and not told.response_id
+            and told.usage[:4] == other.usage[:4]
+            and bool(told.models & other.models - {None, ""})
+            and other.began_ms - _SLACK_MS <= told.at_ms <= other.at_ms + _SLACK_MS
+        )
+    if told.session != other.session or abs(told.at_ms - other.at_ms) > HOUR_MS:
+        return False
+    # Claude Code puts the provider's request id in both, and its log can miss the last count.
     if other.source == "claude-code" and told.request_id:
         return told.request_id == other.request_id
-    return bool(other.source) and told.usage.output_tokens == other.usage.output_tokens
+    return told.usage.output_tokens == other.usage.output_tokens

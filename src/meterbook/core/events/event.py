@@ -37,6 +37,7 @@ SOURCES = (
     "qwen-code",
     "pi",
     "copilot-cli",
+    "amp",
     "otel-logs",
 )
 

@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any
 
 from meterbook.books.admin.replacing import Row, row_of
+from meterbook.books.projector.alike import LOGS
 from meterbook.core.errors import BadInput
 from meterbook.core.events.event import YEAR_2000_MS, UsageEvent, times_of
 from meterbook.core.events.usage import usage_of
@@ -122,7 +123,8 @@ def _counted(events: Iterable[UsageEvent], within: Range, result: Imported) -> I
         if event.currency and event.billable_amount is not None:
             result.currencies[event.currency.upper()] += 1
         is_sum = bool(usage.summed_calls or event.is_sum)
-        if (is_sum or (event.client and not event.response_id)) and len(result.uses) < USES_MAX:
+        is_unknown = event.client and not event.response_id and event.source not in LOGS
+        if (is_sum or is_unknown) and len(result.uses) < USES_MAX:
             names = (event.provider_code or "", event.model or "", event.client or "")
             result.uses.add(Use(event_ms - event_ms % DAY_MS, *names, is_sum))
         result.first_ms = min(result.first_ms or event_ms, event_ms)
