@@ -6,6 +6,7 @@ from meterbook.ops.alerts.channels import channels_of
 from tests.support.harness import call, pick
 
 FILE = """
+x-monthly: &monthly {period: month, action: block}
 people:
   - {id: 007, name: James, team: field}
 prices:
@@ -18,8 +19,7 @@ fixed_costs:
   - {id: seat, amount_micros: 20_000_000, from_month: 2026-01, account_id: 007}
 budgets:
   - id: field
-    period: month
-    action: block
+    <<: *monthly
     limit_micros: 5_000_000
     where: {team: [field]}
     channels: [hook]
@@ -47,6 +47,7 @@ def test_a_preview_a_commit_and_a_second_commit(books, apply, monkeypatch):
 
     assert books.stored_text() == empty
     assert "This would make 6 changes" in preview.out
+    assert '"1.5"\n    effective_from: "2026-01-01T00:00:00+00:00"' in preview.out
     assert "s3cret" not in preview.out
     assert "whsec_" not in preview.out
     assert "shown this once: whsec_" in apply(FILE, "--commit").out

@@ -36,7 +36,8 @@ def apply(
         content, mistake = parse_yaml(file, keeps_blanks=True)
         if mistake or not isinstance(content, dict):
             raise BadInput(mistake or "must have sections, such as `budgets:`")
-        content = {name: [] if items is None else items for name, items in content.items()}
+        names = [name for name in content if not str(name).startswith("x-")]
+        content = {name: [] if content[name] is None else content[name] for name in names}
         sections = structs.asdict(convert_settings(content, SettingsFile, expand_variables))
         check_struct(
             request := Application(org_id=org, commit=commit, prune=prune, new=new, **sections)

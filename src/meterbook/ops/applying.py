@@ -20,7 +20,7 @@ from meterbook.core.errors import BadInput, Conflict, Forbidden
 from meterbook.core.prices.own_price import Price
 from meterbook.core.scope import Scope
 from meterbook.core.text import Id, Name
-from meterbook.core.times import Clock
+from meterbook.core.times import Clock, to_datetime
 from meterbook.ops.alerts import channels
 from meterbook.storage.database import Database
 from meterbook.storage.log.head import lock_head
@@ -214,13 +214,18 @@ class _Step(NamedTuple):
         was, now = to_builtins(old) or {}, to_builtins(new) or {}
         fields = {}
         for name in was | now:
-            pair = was.get(name), now.get(name)
+            pair = _shown(name, was.get(name)), _shown(name, now.get(name))
             is_blank = not (old and new) and not any(each or type(each) is int for each in pair)
             if pair[0] != pair[1] and name not in ("id", "kind") and not is_blank:
                 hidden = (pair[0] and "(hidden)", pair[1] and "(hidden)")
                 fields[name] = hidden if name in _SECRETS else pair
         action: Any = "change" if old and new else "add" if new else "remove"
         return Difference(self.name, self.org_id * (self.name != "prices"), id_, action, fields)
+
+
+def _shown(name: str, value: Any) -> Any:
+    is_time = name == "effective_from" and type(value) is int
+    return to_datetime(value).isoformat() if is_time else value
 
 
 def _id_of(item: Any) -> str:
