@@ -1,3 +1,4 @@
+import json
 import re
 import time
 from contextlib import closing
@@ -80,6 +81,25 @@ def test_a_key_is_edited_and_rotated_and_its_user_cannot_widen_it(serve, visit):
     page.get_by_label("Monthly cap in").fill("81")
     press(page, "Save")
     expect(page.get_by_role("alert")).to_have_text("Only an admin can widen what a key may do.")
+
+
+def test_the_key_dialog_names_the_upstream_that_has_no_provider_key(serve, visit, tmp_path):
+    mock = {"protocol": "openai", "base_url": "http://127.0.0.1:9"}
+    upstreams = [mock | {"name": n, "api_key_env": n.upper()} for n in ("keyed", "bare")]
+    (file := tmp_path / "proxy.yaml").write_text(json.dumps({"upstreams": upstreams}))
+    up = serve("--config", file, "--proxy-listen", "127.0.0.1:0", command="up", KEYED="k")
+    page = visit(up, "/#/budgets?tab=keys")
+    warning = page.get_by_text("has no provider key")
+    press(page, "Issue a key")
+    page.get_by_label("Person").fill("ana")
+    expect(warning).to_have_count(0)
+
+    page.get_by_text("More", exact=True).click()
+    page.get_by_label("Only these upstreams").fill("keyed, bare")
+    press(page, "Issue the key")
+
+    expect(page.get_by_label("The new key")).to_be_visible()
+    expect(warning).to_contain_text("for bare, so")
 
 
 def test_someone_with_no_call_is_offboarded_skipped_and_restored(server, visit, tmp_path):

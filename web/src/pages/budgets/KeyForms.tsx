@@ -39,10 +39,10 @@ export function NewKey() {
   }
   if (made)
     return (
-      <>
+      <div className="form">
         {warning}
         <ShownOnce label={t("The new key")} value={made} />
-      </>
+      </div>
     );
   return (
     <Form submit={t("Issue the key")} action={issue}>
