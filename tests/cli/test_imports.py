@@ -122,6 +122,15 @@ def test_a_log_with_no_response_ids_counts_once_beside_the_proxy(books, cli, tmp
     assert books.totals("2026-03-01")["requests"] == 1
 
 
+def test_a_sessions_totals_warn_where_the_proxy_saw_that_tool_too(books, cli, tmp_path):
+    used = {"m": {"usage": {"inputTokens": 10, "outputTokens": 1}, "requests": {"count": 2}}}
+    ended = {"type": "session.shutdown", "timestamp": "2026-03-01T10:00:00Z"}
+    log = write(tmp_path / "events.jsonl", ended | {"id": "e", "data": {"modelMetrics": used}})
+    books.send(call("p", source="proxy", client="copilot-cli", output_tokens=1))
+
+    assert "count twice" in cli("import", log, "--format", "copilot-cli").err
+
+
 def test_an_import_to_a_server_is_undone_there_by_an_admin(serve, cli, load, tmp_path):
     server = serve()
     server.price()
