@@ -1,5 +1,6 @@
 import atexit
 import gc
+import os
 import sys
 
 
@@ -8,6 +9,8 @@ def main() -> None:
     # time looking for cycles in the modules that it loads, at its start and again at its exit.
     gc.set_threshold(2_000_000 if sys.argv[1:2] in (["report"], ["quotas"]) else 50_000)
     atexit.register(gc.freeze)
+    # NumPy would start a spinning thread on each core, for matrices that we never multiply.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Claude Code runs the status line after every message, and Typer alone takes longer than it.
     if sys.argv[1:2] == ["statusline"]:
         from meterbook.cli import statusline

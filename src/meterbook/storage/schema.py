@@ -6,6 +6,7 @@ Times are UTC milliseconds. Rows are written in bulk as tuples, in the order of 
 from typing import Any
 
 from sqlalchemy import Column, Index, MetaData, PrimaryKeyConstraint, Table, text
+from sqlalchemy.event import listen
 from sqlalchemy.schema import SchemaItem
 from sqlalchemy.types import TypeEngine
 
@@ -58,9 +59,13 @@ def _interned(name: str, number: str, *columns: Column[Any]) -> Table:
 
 
 def _partial(name: str, *columns: str, where: str, unique: bool = False) -> Index:
-    return Index(
-        name, *columns, unique=unique, sqlite_where=text(where), postgresql_where=text(where)
-    )
+    def add_condition(*_: object, **__: object) -> None:
+        """Not sooner, or every command on SQLite would load PostgreSQL's dialect."""
+        index.dialect_options["postgresql"]["where"] = text(where)
+
+    index = Index(name, *columns, unique=unique, sqlite_where=text(where))
+    listen(metadata, "before_create", add_condition)
+    return index
 
 
 def _rollup(name: str, *figures: Column[Any]) -> Table:

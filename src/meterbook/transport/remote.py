@@ -1,19 +1,20 @@
 """The API of a server, as a command calls it with `--to`."""
 
 from collections.abc import Iterator
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
-from urllib3 import PoolManager, Timeout
 
 from meterbook.core import errors
 from meterbook.core.text import clean_message
-from meterbook.transport.fetching import Streamed, stream
+
+if TYPE_CHECKING:
+    from meterbook.transport.fetching import Streamed
 
 Answer = TypeVar("Answer")
 
 # Erasing a person, or writing a year as Parquet, is silent for a long time.
-_PATIENCE = Timeout(connect=10, read=3_600)
+_SILENCE_SECONDS_MAX = 3_600
 _ERRORS = {400: errors.BadInput, 403: errors.Forbidden, 404: errors.NotFound, 409: errors.Conflict}
 _HINT = "is --to the address of a Meterbook server?"
 
@@ -27,10 +28,14 @@ class Remote:
         method, content = ("POST", msgspec.json.encode(body)) if body else ("GET", None)
         return decoded(self.send(method, path, content).chunks, answer_type)
 
-    def send(self, method: str, path: str, body: bytes | None) -> Streamed:
+    def send(self, method: str, path: str, body: bytes | None) -> "Streamed":
         """Raise what the server refuses, or return its answer as it comes."""
-        direct = PoolManager()
-        answer = stream(method, self.url + path, self._headers, body, _PATIENCE, direct)
+        from urllib3 import PoolManager, Timeout
+
+        from meterbook.transport.fetching import stream
+
+        direct, patience = PoolManager(), Timeout(connect=10, read=_SILENCE_SECONDS_MAX)
+        answer = stream(method, self.url + path, self._headers, body, patience, direct)
         # Whatever else answers at that address, such as a sign-in page, must not pass for a file.
         is_page = "html" in answer.headers.get("content-type", "")
         if answer.status == 204 or (answer.status == 200 and not is_page):

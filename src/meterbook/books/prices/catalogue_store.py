@@ -30,7 +30,6 @@ from meterbook.storage.installation import (
 from meterbook.storage.log.head import lock_head
 from meterbook.storage.schema import catalogues
 from meterbook.storage.transaction import Transaction
-from meterbook.transport.fetching import fetch
 
 BYTES_MAX = 32 * 2**20
 _TIMEOUT_SECONDS = 20
@@ -94,6 +93,8 @@ def store_catalogue(db: Database, scope: Scope, content: bytes, now_ms: int) -> 
 
 
 def download(url: str) -> bytes:
+    from meterbook.transport.fetching import fetch
+
     try:
         status, content = fetch(url, {}, seconds=_TIMEOUT_SECONDS, redirects=10)
         if status != 200:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 import msgspec
@@ -23,9 +24,9 @@ from meterbook.storage.erasures import anonymous_ids
 from meterbook.storage.event_queue import is_projected
 from meterbook.storage.installation import read_installation
 from meterbook.transport import remote
-from meterbook.transport.outbox.collector import HttpCollector
-from meterbook.transport.outbox.event_queue import Limits
-from meterbook.transport.outbox.outbox import Outbox
+
+if TYPE_CHECKING:
+    from meterbook.transport.outbox.collector import HttpCollector
 
 
 class Books:
@@ -89,7 +90,10 @@ class Remote(remote.Remote):
 class Server(Remote):
     """A server, reached through an outbox. What cannot be delivered now goes with the next run."""
 
-    def __init__(self, collector: HttpCollector, folder: Path) -> None:
+    def __init__(self, collector: "HttpCollector", folder: Path) -> None:
+        from meterbook.transport.outbox.event_queue import Limits
+        from meterbook.transport.outbox.outbox import Outbox
+
         # The token is part of the name, so a new token sends all the logs again. The old one may
         # have had its events rejected, or may have belonged to books that are gone.
         self.name = derived_id("server", collector.url, collector.token)

@@ -64,7 +64,7 @@ class Lines:
             times = np.maximum(self.columns[f"{basis}_ms"], grid.first_ms(grain) - 1)
             starts, end_ms = [], 0
             # Since 2000 every zone's buckets have begun on a whole minute.
-            for minute in np.unique(times // MINUTE_MS).tolist():
+            for minute in sorted(set((times // MINUTE_MS).tolist())):
                 if minute * MINUTE_MS >= end_ms:
                     start_ms, end_ms = grid.calendar.bucket(grain, minute * MINUTE_MS)
                     starts.append(start_ms)
