@@ -24,11 +24,13 @@ from meterbook.core.scope import Scope
 from meterbook.core.text import Name, check_storable
 from meterbook.core.times import LAST_MS, Clock
 from meterbook.ingest.collector.raw import events_of
-from meterbook.storage import lookup, schema
+from meterbook.storage import lookup
 from meterbook.storage.audit import record_change
 from meterbook.storage.database import Database
 from meterbook.storage.installation import read_installation
 from meterbook.storage.log.head import begin_booking, read_head
+from meterbook.storage.schema import markups as markup_table
+from meterbook.storage.schema import prices as price_table
 from meterbook.storage.searching import Position, priced_in
 from meterbook.storage.transaction import Transaction
 
@@ -136,8 +138,8 @@ def _run(
 
 
 def _prices_version(tx: Transaction) -> str:
-    books, last_no = read_installation(tx), tx.value(select(func.max(schema.prices.c.price_no)))
-    markups = tx.rows(select(schema.markups).order_by(*schema.markups.primary_key))
+    books, last_no = read_installation(tx), tx.value(select(func.max(price_table.c.price_no)))
+    markups = tx.rows(select(markup_table).order_by(*markup_table.primary_key))
     parts = (last_no, terms_of(books), books.catalogue_sha256, list(map(tuple, markups)))
     return f"{digest64(parts) % 2**64:016x}"
 

@@ -15,13 +15,12 @@ from meterbook.core.paging import Page, Paging
 from meterbook.core.scope import Scope
 from meterbook.core.text import Id, Name, check_storable
 from meterbook.core.times import DAY_MS, MINUTE_MS, to_datetime, to_ms
-from meterbook.storage import schema
 from meterbook.storage.database import Database
 from meterbook.storage.log.head import lock_head
 from meterbook.storage.log.scan import Range
+from meterbook.storage.schema import latest_quotas as _latest
+from meterbook.storage.schema import quota_history as _history
 from meterbook.storage.transaction import Row, Transaction
-
-_history, _latest = schema.quota_history, schema.latest_quotas
 
 
 class Snapshot(State, kw_only=True):
