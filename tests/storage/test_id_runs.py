@@ -48,3 +48,15 @@ def test_ids_are_found_in_runs_that_have_been_merged_or_are_full(books, monkeypa
         ["e0", "retry 0"],
     ]
     assert (books.totals()["requests"], books.diagnostics()["duplicates"]) == (11, 1)
+
+
+def test_many_names_of_sources_share_their_runs_and_still_witness_each_other(books):
+    def told(name, response):
+        return call(f"{name} {response}", source=name, response_id=response, output_tokens=1)
+
+    books.send(*(told(f"app-{n}", f"a{n}") for n in range(100)))
+    books.send(told("app-98", "a99"), told("app-97", "a0"), told("proxy", "a50"))
+    books.send(told("app-96", "a96") | {"event_id": "another call"})
+
+    assert books.sql("SELECT count(DISTINCT source) FROM id_runs WHERE source != ''") == [(34,)]
+    assert (books.amount(), books.diagnostics()["duplicates"]) == (1_010, 3)

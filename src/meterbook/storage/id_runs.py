@@ -16,6 +16,7 @@ import numpy as np
 from sqlalchemy import delete, select
 
 from meterbook.core.digests import digest64
+from meterbook.core.events.event import SOURCES
 from meterbook.core.times import HOUR_MS
 from meterbook.storage.log.cells import Array
 from meterbook.storage.log.scan import Range
@@ -24,7 +25,10 @@ from meterbook.storage.transaction import Transaction
 
 # The runs of requests. Those of responses are kept apart for each source, under its name.
 REQUESTS = ""
+# Senders choose the names, so after `_NAMES_MAX` the new ones share these runs.
+MIXED = "(other)"
 
+_NAMES_MAX = 32
 _KEYS_PER_REQUEST_ID = 2**24
 _HOURS = 2**20
 _RUN_SIZE_MAX = 2**18
@@ -77,7 +81,13 @@ class NewIds:
         """The caller holds the log's lock."""
         runs = tx.rows(_HEADS) if self._added else ()
         last_no = runs[-1].run_no if runs else 0
-        for run_no, (source, added) in enumerate(self._added.items(), last_no + 1):
+        names, filed = {run.source for run in runs}, dict[str, list[tuple[int, int, int]]]()
+        for source, added in self._added.items():
+            is_full = MIXED in names or len(names) >= _NAMES_MAX
+            is_apart = not is_full or source in names or source in (REQUESTS, *SOURCES)
+            names.add(name := source if is_apart else MIXED)
+            filed.setdefault(name, []).extend(added)
+        for run_no, (source, added) in enumerate(filed.items(), last_no + 1):
             earlier = [run for run in runs if run.source == source]
             _store_run(tx, run_no, source, earlier, *map(np.array, zip(*added, strict=True)))
 

@@ -1,7 +1,7 @@
 """Finds the executions that share a response's id."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import combinations, compress
+from itertools import compress
 
 import numpy as np
 from msgspec import Struct
@@ -9,7 +9,7 @@ from msgspec import Struct
 from meterbook.core.execution import Execution
 from meterbook.core.times import LAST_MS
 from meterbook.storage import id_runs, lookup
-from meterbook.storage.id_runs import hour_of, response_key
+from meterbook.storage.id_runs import MIXED, hour_of, response_key
 from meterbook.storage.log.cells import Array
 from meterbook.storage.log.scan import Range
 from meterbook.storage.transaction import Transaction
@@ -36,7 +36,7 @@ def with_rivals(tx: Transaction, replies: Sequence[Reply], reach_ms: int) -> set
     times, sources = [reply.event_ms for reply in replies], {reply.source for reply in replies}
     runs = id_runs.runs_of_responses(tx, (min(times) - reach_ms, max(times) + reach_ms))
     # Most books have one source, and then there is nothing to look for.
-    if not (runs := [run for run in runs if sources != {run.source}]):
+    if not (runs := [run for run in runs if sources != {run.source} or run.source == MIXED]):
         return set()
     spans = [
         _span((r.org_id, r.response_id), (r.event_ms - reach_ms, r.event_ms + reach_ms))
@@ -46,7 +46,7 @@ def with_rivals(tx: Transaction, replies: Sequence[Reply], reach_ms: int) -> set
         (reply.org_id, reply.response_id)
         for run in runs
         for reply in compress(replies, id_runs.holds_any(tx, run, spans).tolist())
-        if reply.source != run.source
+        if reply.source != run.source or run.source == MIXED
     }
 
 
@@ -71,14 +71,17 @@ def of_response_id(tx: Transaction, org_id: str, response_id: str) -> list[Execu
 
 def shared_responses(tx: Transaction) -> Iterator[list[Execution]]:
     """In pages, all the executions of each response that several sources may have reported."""
-    if len({run.source for run in id_runs.runs_of_responses(tx, _ALWAYS)}) < 2:
+    sources = {run.source for run in id_runs.runs_of_responses(tx, _ALWAYS)}
+    if len(sources) < 2 and MIXED not in sources:
         return
     last_hour, of_source = hour_of(LAST_MS), dict[str, list[Array]]()
     for source, keys, _ in id_runs.read_runs(tx):
         if source != id_runs.REQUESTS and keys is not None:
             of_source.setdefault(source, []).append(keys & ~last_hour)
-    pairs = combinations([np.concatenate(parts) for parts in of_source.values()], 2)
-    shared = sorted({key for pair in pairs for key in np.intersect1d(*pair).tolist()})
+    mixed = of_source.pop(MIXED, [])
+    apart = [np.unique(np.concatenate(parts)) for parts in of_source.values()]
+    keys = np.sort(np.concatenate([np.empty(0, np.int64), *mixed, *apart]))
+    shared = np.unique(keys[1:][keys[1:] == keys[:-1]]).tolist()
     for first in range(0, len(shared), 1_000):
         spans = [(key, key + last_hour) for key in shared[first : first + 1_000]]
         yield lookup.by_id(tx, id_runs.with_response_keys(tx, spans, _ALWAYS, keep=True))

@@ -6,7 +6,7 @@ Pure. The answer depends only on the executions, and never on the order in which
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from copy import copy
 from heapq import heapify, heappop, heappush
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 from meterbook.books.projector.decide import exclusion_of, take_decision
 from meterbook.core.events.event import SOURCES
@@ -40,8 +40,8 @@ def judged(executions: Collection[Execution]) -> Iterator[Execution]:
 def calls_among(executions: Iterable[Execution]) -> list[list[Witness]]:
     """Source by source, from the nearest. A call has the time of its nearest witness."""
     witnesses, calls = _witnesses(list(filter(_takes_part, executions))), list[list[Witness]]()
-    for source in sorted({witness[0].dimensions.source for witness in witnesses}, key=_distance):
-        own = [witness for witness in witnesses if witness[0].dimensions.source == source]
+    for _, of_source in groupby(sorted(witnesses, key=_distance), _distance):
+        own = list(of_source)
         pairs = _closest_pairs([call[0] for call in calls], own) if calls else {}
         for place, witness in enumerate(own):
             if place in pairs:
@@ -133,10 +133,11 @@ def _rank(witness: Witness) -> tuple[object, ...]:
     is_final = bool(qualities - {"unmeasured"}) and "partial" not in qualities
     has_amount = any(e.has_price for e in witness)
     lacks_a_price = any(e.priced_by == "unpriced" for e in witness)
-    return not has_amount, not is_final, lacks_a_price, _distance(witness[0].dimensions.source)
+    return not has_amount, not is_final, lacks_a_price, _distance(witness)
 
 
-def _distance(source: str) -> tuple[int, str]:
+def _distance(witness: Witness) -> tuple[int, str]:
+    source = witness[0].dimensions.source
     return SOURCES.index(source if source in SOURCES else "api"), source
 
 

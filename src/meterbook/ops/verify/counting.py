@@ -43,7 +43,7 @@ def ids_can_be_found(tx: Transaction) -> Iterator[str]:
         wanted.where(_row.response_id != "")
     ):
         key = id_runs.response_key(org_id, response_id) + id_runs.hour_of(at_ms)
-        gaps[source] -= hash((key, fact_id))
+        gaps[source if source in gaps else id_runs.MIXED] -= hash((key, fact_id))
     if any(gaps.values()):
         yield "ids: the index of responses differs from the executions"
     with_id = select(_row.request_no).where(IS_CURRENT, _row.request_id != "", _row.request_no != 0)
