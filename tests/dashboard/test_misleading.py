@@ -187,3 +187,25 @@ def test_look_alikes_parts_and_empty_channels_are_told_apart(server, visit):
     expect(page.get_by_role("dialog")).to_have_count(0)
     [stored] = server.all("/v1/channels")
     assert (stored["where"], stored["alerts"]) == ("127.0.0.1", ["digest.weekly"])
+
+
+def test_no_page_adds_a_subscription_to_money(server, visit):
+    now, run = datetime.now(UTC).isoformat(), {"session_id": "run", "account_id": "ana"}
+    server.collect(call("plan", now, billable_amount="100", subscription=True, **run))
+    server.catch_up()
+    page = visit(server)
+    user = visit(server, token=server.as_("user", account_id="ana").headers["Authorization"][7:])
+
+    paths = ("overview", "overview?stack=none", "explore?by=account", "explore?tab=rankings")
+    paths += ("explore?tab=activity", "live", "sessions", "sessions?session=run")
+    for shown, path in [*((page, path) for path in paths), (user, "")]:
+        go(shown, path)
+        expect(shown.locator("main")).to_contain_text("$100.00")
+        assert not re.search(r"\$10[14]\.5", shown.locator("main").text_content()), path
+    expect(user.locator("main")).to_contain_text("Subscriptions took $100.00")
+    go(page, "overview")
+    expect(card(page, "Where it goes")).not_to_contain_text("$100.00")
+    page.get_by_role("link", name="Charts of spend leave out $100.00").click()
+    expect(card(page, "Where it goes")).to_contain_text("$100.00")
+    go(page, "ledger")
+    expect(page.get_by_role("row").filter(has_text="Ana")).to_contain_text("-$91.50$100.00")

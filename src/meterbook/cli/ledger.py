@@ -80,11 +80,22 @@ def balances(
 ) -> None:
     """Show each account's balance."""
     from meterbook.cli.output import account, amount, print_page
-    from meterbook.server.api.read_routes import list_balances
+    from meterbook.server.api.read_routes import get_analysis, list_balances
 
     page = api.collect(list_balances, limit, org_id=org)
+    plans = {"filters": {"plan": ["subscription"]}, "start": "1970-01-01", "limit": 10_000}
+    rows = [] if json else api.call(get_analysis, by="account", org_id=org, **plans).rows
+    apart = {row.account: [amount(row.amount_micros)] for row in rows}
+    other = [""] * bool(apart)
     print_page(
-        page, json, "Account|Balance>", lambda b: (account(b.account_id), amount(b.balance_micros))
+        page,
+        json,
+        "Account|Balance>" + "|Taken by subscriptions>" * bool(apart),
+        lambda b: (
+            account(b.account_id),
+            amount(b.balance_micros),
+            *apart.get(b.account_id, other),
+        ),
     )
 
 

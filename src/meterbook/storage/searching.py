@@ -179,6 +179,11 @@ def orgs_with_calls(tx: Transaction, org_ids: Collection[str]) -> Sequence[str]:
     return tx.values(found.order_by(orgs.c.org_id))
 
 
+def has_subscriptions(tx: Transaction, org_ids: Collection[str]) -> bool:
+    wanted = (tx.one_of(label_sets.c.org_id, org_ids), label_sets.c.plan == "subscription")
+    return tx.row(select(label_sets.c.label_no).where(*wanted).limit(1)) is not None
+
+
 def uses_of_key(tx: Transaction, org_id: str, key: str) -> list[tuple[int, int, str]]:
     """For each set of labels with the key: its first and last times, and its account."""
     labels = label_sets.c

@@ -2,7 +2,7 @@ import { useGet } from "../api/queries";
 import type { Schema } from "../api/types";
 import { Empty } from "../parts/Loaded";
 import { MEASURES, type Measure, unitOf } from "../state/dimensions";
-import { useSelection } from "../state/viewer";
+import { useSelectionOf } from "../state/periods";
 import { t } from "../text/language";
 import type { Series } from "./Stacked";
 import { TimeChart } from "./TimeChart";
@@ -15,7 +15,7 @@ interface Props {
 
 export function Trend({ now, previous, measure }: Props) {
   const [{ unranged }, { start, end } = { start: undefined, end: undefined }] = [
-    useSelection(),
+    useSelectionOf(measure),
     previous,
   ];
   const asked = { ...unranged, start, end, grain: now.grain };

@@ -9,7 +9,7 @@ import { Spend } from "../parts/Money";
 import { Page } from "../parts/Page";
 import { Stat } from "../parts/Stat";
 import { linkTo, useChoice } from "../state/location";
-import { useSelection } from "../state/viewer";
+import { useSelection, useViewer } from "../state/viewer";
 import { t, word } from "../text/language";
 import { compact, count, percent, ratio } from "../text/numbers";
 import { RequestTable } from "./requests/RequestTable";
@@ -18,13 +18,17 @@ const PACES = { "3": "Every 3 seconds", "30": "Every 30 seconds", paused: "Pause
 const OUTCOMES = ["success", "failed", "canceled", "rejected"] as const;
 
 export function Live() {
-  const { unranged } = useSelection();
+  const { unranged, filters } = useSelection();
   const pace = useChoice("every", PACES, "3");
   const polling = {
     refetchInterval: pace[0] !== "paused" && Number(pace[0]) * 1_000,
     waitMs: 8_000,
   };
   const query = useGet("/v1/stats/realtime", { ...unranged, minutes: 15 }, polling);
+  const enabled = useViewer().has_plans && (filters.plan?.includes("subscription") ?? true);
+  const ofPlans = { ...unranged, minutes: 15, plan: "subscription" };
+  const onPlans = useGet("/v1/stats/realtime", ofPlans, { ...polling, enabled }).data?.totals;
+  const subscription_micros = enabled ? onPlans?.amount_micros : undefined;
   const start = query.data?.start;
   const latest = useGet("/v1/stats/events", { ...unranged, limit: 20 }, polling);
   const span = start ? { start, end: undefined } : undefined;
@@ -40,7 +44,7 @@ export function Live() {
                 <Stat
                   lead
                   label={t("Spend")}
-                  value={<Spend of={totals} bare />}
+                  value={<Spend of={{ ...totals, subscription_micros }} bare />}
                   link={requests("execution")}
                 />
                 <Stat label={t("Requests")} value={count(totals.requests)} link={requests()} />

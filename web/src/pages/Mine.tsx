@@ -18,9 +18,11 @@ import { TopList } from "../parts/TopList";
 import { WhereItGoes } from "../parts/WhereItGoes";
 import { WhyItChanged } from "../parts/WhyItChanged";
 import { useChoice } from "../state/location";
-import { usePeriods } from "../state/periods";
+import { usePeriods, useTotals } from "../state/periods";
+import { ALL_TIME } from "../state/range";
 import { useSelection, useViewer } from "../state/viewer";
 import { t, word } from "../text/language";
+import { money } from "../text/money";
 import { compact, count, UNKNOWN } from "../text/numbers";
 import { Holds } from "./budgets/Holds";
 import { Keys } from "./budgets/Keys";
@@ -47,6 +49,7 @@ export function Mine() {
 function OwnSpend() {
   const viewer = useViewer();
   const { query, change } = usePeriods();
+  const drawn = usePeriods("amount_micros").query;
   const before = change.error ? undefined : change.data?.previous;
   return (
     <>
@@ -63,7 +66,7 @@ function OwnSpend() {
                   <Stat label={t("Tokens")} value={compact(totals.total_tokens)} />
                 )}
               </div>
-              <Caveats totals={totals} />
+              <Caveats totals={totals} withCharts />
             </>
           )}
         </Loaded>
@@ -71,12 +74,12 @@ function OwnSpend() {
       <Limits />
       <Holds />
       <Card title={t("Over time")}>
-        <Loaded query={query} tall>
+        <Loaded query={drawn} tall>
           {(now) => <Trend now={now} previous={before} measure="amount_micros" />}
         </Loaded>
       </Card>
       <div className="halves">
-        <WhyItChanged query={change} />
+        <WhyItChanged />
         <WhereItGoes />
         <TopList title={t("Models")} by="model" />
         <TopList title={t("Protocols")} by="protocol" />
@@ -90,11 +93,15 @@ function OwnSpend() {
 
 function Balance() {
   const { data, error } = useGet("/v1/ledger/balances", {});
+  const onPlans = useTotals(ALL_TIME, useViewer().has_plans).data?.totals.subscription_micros;
+  const note = onPlans
+    ? t("Subscriptions took {amount} of it, at API prices", { amount: money(onPlans) })
+    : t("Top-ups less spend, over all time");
   return (
     <Stat
       label={t("Balance")}
       value={data && !error ? <Money micros={data.items[0]?.balance_micros ?? 0n} /> : UNKNOWN}
-      note={error?.message ?? t("Top-ups less spend, over all time")}
+      note={error?.message ?? note}
     />
   );
 }
@@ -145,6 +152,7 @@ function Marked({ of }: { of: Schema["RequestItem"] }) {
   return (
     <>
       {of.outcome !== "success" && <span className="badge on-phones">{word(of.outcome)}</span>}{" "}
+      {of.plan === "subscription" && <span className="badge">{word(of.plan)}</span>}{" "}
       {isMarked && (
         <span className={isPending ? "badge warn" : "badge"}>{word(of.accounting)}</span>
       )}{" "}

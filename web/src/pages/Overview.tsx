@@ -18,9 +18,9 @@ import type { Dimension, Measure } from "../state/dimensions";
 import { MEASURES, unitOf } from "../state/dimensions";
 import { linkTo, narrowedTo, useChoice } from "../state/location";
 import { filterFor, useDirectory, useNames } from "../state/names";
-import { usePeriods } from "../state/periods";
+import { usePeriods, useSelectionOf } from "../state/periods";
 import { useDimensionChoice } from "../state/tags";
-import { useSelection, useViewer } from "../state/viewer";
+import { useViewer } from "../state/viewer";
 import { t } from "../text/language";
 import { compact, count, percent, ratio } from "../text/numbers";
 import { PlanWindows } from "./performance/Quotas";
@@ -28,6 +28,7 @@ import { PlanWindows } from "./performance/Quotas";
 export function Overview() {
   const { query, change } = usePeriods();
   const measure = useChoice("measure", MEASURES, "amount_micros");
+  const drawn = usePeriods(measure[0]).query;
   const stack = useDimensionChoice("stack", "model", "none");
   const [[by], previous] = [stack, change.error ? undefined : change.data?.previous];
   const { team } = useViewer();
@@ -47,16 +48,16 @@ export function Overview() {
         }
       >
         {by === "none" ? (
-          <Loaded query={query} tall>
+          <Loaded query={drawn} tall>
             {(now) => <Trend now={now} previous={previous} measure={measure[0]} />}
           </Loaded>
         ) : (
-          <Stacks key={by + measure[0]} by={by} measure={measure[0]} buckets={query.data?.series} />
+          <Stacks key={by + measure[0]} by={by} measure={measure[0]} buckets={drawn.data?.series} />
         )}
       </Card>
       {!team && <PlanWindows />}
       <div className="halves">
-        <WhyItChanged query={change} />
+        <WhyItChanged />
         <WhereItGoes />
         <TopList title={t("Models")} by="model" />
         <TopList title={t("People")} by="account" />
@@ -124,7 +125,7 @@ function Headline({ now, previous }: { now: Schema["Overview"]; previous?: Schem
           note={t("{n} read from cache", { n: compact(totals.cache_read_tokens) })}
         />
       </div>
-      <Caveats totals={totals} />
+      <Caveats totals={totals} withCharts />
     </>
   );
 }
@@ -136,7 +137,7 @@ interface StackProps {
 }
 
 function Stacks({ by, measure, buckets }: StackProps) {
-  const { selection, range } = useSelection();
+  const { selection, range } = useSelectionOf(measure);
   const query = useGet("/ui/stacks", { ...selection, grain: range.grain, by, measure });
   const nameOf = useNames();
   const unit = unitOf(measure);

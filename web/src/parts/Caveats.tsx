@@ -1,7 +1,6 @@
 import type { Measures } from "../api/types";
 import { linkTo } from "../state/location";
-import { useTotals } from "../state/periods";
-import { useSelection, useViewer } from "../state/viewer";
+import { useDrawnPlan } from "../state/periods";
 import { t } from "../text/language";
 import { money } from "../text/money";
 import { count } from "../text/numbers";
@@ -9,16 +8,11 @@ import { count } from "../text/numbers";
 interface Props {
   totals: Measures;
   span?: { start: string; end?: string };
+  withCharts?: boolean;
 }
 
-/** What a total leaves out, and what in it was never paid by the call. */
-export function Caveats({ totals, span }: Props) {
-  const { unranged, range, filters } = useSelection();
-  const isUser = useViewer().role === "user";
-  const within = span ?? range.span;
-  const hasPlans = filters.plan?.includes("subscription") ?? true;
-  const ofPlans = useTotals({ ...unranged, ...within, plan: "subscription" }, hasPlans);
-  const onPlans = hasPlans && ofPlans.data?.totals.amount_micros;
+/** What a total leaves out. */
+export function Caveats({ totals, span, withCharts }: Props) {
   const requests = (only: string) => linkTo({ only, ...span }, "requests");
   return (
     <p className="caveats">
@@ -42,16 +36,20 @@ export function Caveats({ totals, span }: Props) {
           {t("{n} pending: the amount may still change", { n: count(totals.pending) })}
         </span>
       )}
-      {!!onPlans && (
-        <a
-          className="badge"
-          href={linkTo({ plan: "subscription", ...span }, isUser ? undefined : "overview")}
-        >
-          {t("Charts and lists include {amount} on subscriptions, at API prices", {
-            amount: money(onPlans),
-          })}
-        </a>
-      )}
+      {withCharts && <DrawnPlan />}
     </p>
+  );
+}
+
+export function DrawnPlan() {
+  const { plan, onPlans } = useDrawnPlan();
+  if (!onPlans) return null;
+  const amount = money(onPlans);
+  return plan === "api" ? (
+    <a className="badge" href={linkTo({ plan: "subscription" })}>
+      {t("Charts of spend leave out {amount} on subscriptions", { amount })}
+    </a>
+  ) : (
+    <span className="badge">{t("Charts of spend show subscriptions, at API prices")}</span>
   );
 }

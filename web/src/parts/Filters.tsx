@@ -85,6 +85,7 @@ function Values({ of, span, state: [chosen, setChosen] }: ValuesProps) {
     ...(span ?? range.span),
     [of]: undefined,
     by: of,
+    plans: "apart",
     limit: 10_000,
   });
   const nameOf = useNames(query.data?.names);

@@ -1,37 +1,39 @@
 import { get } from "../api/client";
 import { saveCsv } from "../api/files";
 import { useGet } from "../api/queries";
+import type { Measures } from "../api/types";
 import type { Dimension } from "../state/dimensions";
 import { dimensionName, valueIn } from "../state/dimensions";
 import { linkTo } from "../state/location";
 import { filterFor, useNames } from "../state/names";
+import { useDrawnPlan } from "../state/periods";
 import { useSelection, useViewer } from "../state/viewer";
 import { t } from "../text/language";
 import { count } from "../text/numbers";
 import { Card } from "./Card";
 import { isUsed } from "./IdField";
 import { Empty, Loaded } from "./Loaded";
-import { Spend, unknownSpend } from "./Money";
+import { paid, Spend, unknownSpend } from "./Money";
 
 /** The largest values of one dimension, and all the rest, so that the list adds up. */
 export function TopList({ title, by }: { title: string; by: Dimension }) {
   const { selection } = useSelection();
   const isUser = useViewer().role === "user";
-  const query = useGet("/v1/stats/analysis", {
-    ...selection,
-    by,
-    plans: "apart",
-    limit: isUser ? 20 : 8,
-  });
+  const params = { ...selection, by, plans: "apart" };
+  const query = useGet("/v1/stats/analysis", { ...params, limit: isUser ? 20 : 8 });
+  const { plan, onPlans } = useDrawnPlan();
+  const sizeOf = (row: Measures) => Number(plan === "api" ? paid(row) : row.amount_micros);
   const nameOf = useNames(query.data?.names);
   async function save() {
-    const { rows } = await get("/v1/stats/analysis", { ...selection, by, limit: 10_000 });
+    const { rows } = await get("/v1/stats/analysis", { ...params, limit: 10_000 });
     const cells = rows.map((row) => [
       nameOf(by, valueIn(row, by)),
       row.requests,
-      unknownSpend(row) ? null : row.amount_micros,
+      unknownSpend(row) ? null : paid(row),
+      ...(onPlans ? [row.subscription_micros] : []),
     ]);
-    saveCsv(by, [[dimensionName(by), t("Requests"), t("Spend")], ...cells]);
+    const apart = onPlans ? [t("On subscriptions")] : [];
+    saveCsv(by, [[dimensionName(by), t("Requests"), t("Spend"), ...apart], ...cells]);
   }
   const more = isUser ? (
     <button type="button" className="quiet" onClick={save}>
@@ -45,7 +47,8 @@ export function TopList({ title, by }: { title: string; by: Dimension }) {
       <Loaded query={query}>
         {({ rows, other }) => {
           if (!rows.length) return <Empty />;
-          const most = Number(rows[0]?.amount_micros) || 1;
+          const listed = rows.filter(isUsed).sort((a, b) => sizeOf(b) - sizeOf(a));
+          const most = Math.max(1, ...listed.map(sizeOf));
           return (
             <ul className="top-list">
               <li className="muted" aria-hidden>
@@ -53,12 +56,12 @@ export function TopList({ title, by }: { title: string; by: Dimension }) {
                 <span>{t("Requests")}</span>
                 <span>{t("Spend")}</span>
               </li>
-              {rows.filter(isUsed).map((row) => {
+              {listed.map((row) => {
                 const [name, filter] = [
                   nameOf(by, valueIn(row, by)),
                   filterFor(by, valueIn(row, by)),
                 ];
-                const width = `${Math.max(0, (100 * Number(row.amount_micros)) / most)}%`;
+                const width = `${Math.max(0, (100 * sizeOf(row)) / most)}%`;
                 return (
                   <li key={valueIn(row, by)}>
                     <a className="bar" href={filter && linkTo(filter)} title={name}>

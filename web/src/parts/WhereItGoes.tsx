@@ -1,4 +1,5 @@
 import { useGet } from "../api/queries";
+import { useSelectionOf } from "../state/periods";
 import { useSelection } from "../state/viewer";
 import { t, word } from "../text/language";
 import { money } from "../text/money";
@@ -12,7 +13,7 @@ import { Money } from "./Money";
 const BUCKETS = ["input", "cache_read", "cache_write", "output"];
 
 export function WhereItGoes() {
-  const query = useGet("/v1/stats/kinds", useSelection().selection);
+  const query = useGet("/v1/stats/kinds", useSelectionOf("amount_micros").selection);
   const nameOf = (kind: string) =>
     kind === "reported"
       ? t("As senders reported it")

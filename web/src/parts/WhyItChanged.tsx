@@ -1,9 +1,9 @@
-import type { UseQueryResult } from "@tanstack/react-query";
 import type { Schema } from "../api/types";
 import type { Dimension } from "../state/dimensions";
 import { dimensionName } from "../state/dimensions";
 import { go, linkTo, useLocation } from "../state/location";
 import { useNames } from "../state/names";
+import { usePeriods } from "../state/periods";
 import type { Text } from "../text/language";
 import { t } from "../text/language";
 import { exactMoney, money } from "../text/money";
@@ -26,7 +26,8 @@ const CAUSES: Record<keyof Schema["Causes"], [Text, Text]> = {
 
 const sizeOf = (micros: bigint) => (micros < 0n ? -micros : micros);
 
-export function WhyItChanged({ query }: { query: UseQueryResult<Answer> }) {
+export function WhyItChanged() {
+  const query = usePeriods("amount_micros").change;
   const previous = query.data?.previous;
   const isChosen = useLocation().params.has("against");
   const choose = (

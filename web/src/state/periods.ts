@@ -1,17 +1,36 @@
 import { useGet } from "../api/queries";
 import type { Params } from "../api/types";
+import type { Measure } from "./dimensions";
 import { useLocation } from "./location";
 import { useSelection, useViewer } from "./viewer";
 
 /** The chosen range over time, and how it differs from the period before. */
-export function usePeriods() {
-  const [{ selection, range }, { params }] = [useSelection(), useLocation()];
+export function usePeriods(measure?: Measure) {
+  const [{ selection, range }, { params }] = [useSelectionOf(measure), useLocation()];
   const query = useGet("/v1/stats/overview", { ...selection, grain: range.grain });
   const [previous_start, previous_end] = params.get("against")?.split("_") ?? [];
   return {
     query,
     change: useGet("/v1/stats/change", { ...selection, previous_start, previous_end }),
   };
+}
+
+/** Money is never drawn with subscriptions added to it. They are drawn if nothing was paid. */
+export function useDrawnPlan() {
+  const { selection, filters } = useSelection();
+  const { has_plans } = useViewer();
+  const totals = useTotals(selection, has_plans).data?.totals;
+  const onPlans = totals?.subscription_micros;
+  const usual = onPlans && onPlans === totals?.amount_micros ? "subscription" : "api";
+  const plan = filters.plan?.length === 1 ? filters.plan[0] : has_plans ? usual : undefined;
+  return { plan, onPlans };
+}
+
+/** The selection for a chart or a card of one measure. */
+export function useSelectionOf(measure: Measure | undefined) {
+  const [all, { plan }] = [useSelection(), useDrawnPlan()];
+  if (!plan || measure !== "amount_micros") return all;
+  return { ...all, unranged: { ...all.unranged, plan }, selection: { ...all.selection, plan } };
 }
 
 /** Totals alone. Any breakdown gives them, and a user may not ask for the one by plan. */

@@ -32,8 +32,12 @@ export const chinese = {
   Booked: "入账时间",
   Breakdown: "分组明细",
   By: "分组",
-  "Charts and lists include {amount} on subscriptions, at API prices":
-    "图表和列表含订阅用量 {amount}（按 API 价格折算）",
+  "Charts of spend leave out {amount} on subscriptions": "费用图表不含订阅用量 {amount}",
+  "Charts of spend show subscriptions, at API prices":
+    "费用图表显示的是订阅用量（按 API 价格折算）",
+  "Subscriptions took {amount} of it, at API prices":
+    "其中订阅用量扣除了 {amount}（按 API 价格折算）",
+  "Taken by subscriptions": "订阅用量扣除",
   "+{amount} on plans": "另有订阅 {amount}",
   "On subscriptions": "订阅用量",
   "At API prices. It was not spent.": "按 API 价格折算，并非实际支出。",

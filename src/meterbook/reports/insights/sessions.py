@@ -10,10 +10,11 @@ from msgspec.structs import replace
 from meterbook.books.owners.directory import Names, names_for
 from meterbook.core.errors import BadInput
 from meterbook.core.execution import Execution
+from meterbook.core.measures import Sums
 from meterbook.core.scope import Scope
 from meterbook.core.tags import AGENT_TAG, SESSION, tags_in
 from meterbook.core.times import LAST_MS, MINUTE_MS, to_datetime
-from meterbook.reports.stats.analysis import largest
+from meterbook.reports.stats.analysis import largest, sums_on_plans
 from meterbook.reports.stats.figures import Figure, Measures, measures_of, shown
 from meterbook.reports.stats.query import AnswerMeta, RangeSelection, make_query, meta_of
 from meterbook.storage import lookup
@@ -89,6 +90,8 @@ def costliest_sessions(
         ranked, lag, _ = largest(tx, query, [SESSION], figures, "amount_micros", SESSIONS_MAX)
         sums = {session: each for (session,), each in ranked[:SESSIONS_MAX]}
         org_id, listed = query.org_ids[0], {**query.filters, SESSION: list(sums)}
+        of_listed = replace(query, filters=listed)
+        on_plans = sums_on_plans(tx, of_listed, [SESSION], {}, ranked[:SESSIONS_MAX], Sums())
         spans = {
             n: times
             for n, *times in session_spans(tx, org_id, listed, (query.start_ms, query.end_ms))
@@ -110,6 +113,9 @@ def costliest_sessions(
         for session, each in sums.items()
         if (e := firsts.get(session))
     ]
+    apart = dict(zip(sums, on_plans, strict=False))
+    for row in rows:
+        row.subscription_micros = apart[row.session].amount_micros
     return Sessions(rows, names, meta_of(query, lag))
 
 

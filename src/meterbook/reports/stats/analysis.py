@@ -54,6 +54,7 @@ _SUMS = {
     "total_tokens": "input_tokens + cache_read_tokens + cache_write_tokens + output_tokens",
 }
 
+Apart = Annotated[Literal["apart"], Meta(description="Adds `subscription_micros`")]
 RowLimit = Annotated[int, Meta(ge=1, le=ROWS_MAX)]
 Sort = Annotated[str, Meta(description="A measure; rows descend by it")]
 AnalysisRow: Any = defstruct(
@@ -80,7 +81,7 @@ class AnalysisSelection(RangeSelection, kw_only=True):
     sort: Sort = "amount_micros"
     basis: Basis = "occurred"
     compare: Compare | None = None
-    plans: Annotated[Literal["apart"], Meta(description="Adds `subscription_micros`")] | None = None
+    plans: Apart | None = None
 
 
 class Analysis(Struct, kw_only=True):
@@ -117,7 +118,7 @@ def analysis(db: Database, scope: Scope, selection: AnalysisSelection, now_ms: i
             listed.sort(key=lambda row: row[0][place])
         names = names_for(tx, query.org_ids[0], by, [values for values, _ in listed])
         total = _total(tx, query, figures) if few else total_of(sums for _, sums in ranked)
-        on_plans = _on_plans(tx, query, by, few, listed, total) if selection.plans else None
+        on_plans = sums_on_plans(tx, query, by, few, listed, total) if selection.plans else None
         has_margin = on_plans and scope.sees_cost and has_markups(tx)
         earlier: dict[Row, Sums] = {}
         if selection.compare:
@@ -162,7 +163,7 @@ def analysis(db: Database, scope: Scope, selection: AnalysisSelection, now_ms: i
     return answer
 
 
-def _on_plans(
+def sums_on_plans(
     tx: Transaction,
     query: Query,
     by: Sequence[str],

@@ -9,7 +9,7 @@ from meterbook.books.owners.directory import names_for
 from meterbook.core.scope import READERS, Scope
 from meterbook.core.times import to_datetime_or_none
 from meterbook.reports.rollups.kinds import IDENTITY
-from meterbook.reports.stats.analysis import RowLimit, Sort, check_sort
+from meterbook.reports.stats.analysis import Apart, RowLimit, Sort, check_sort, sums_on_plans
 from meterbook.reports.stats.figures import (
     Measures,
     Rate,
@@ -17,6 +17,7 @@ from meterbook.reports.stats.figures import (
     measures_of,
     ratio,
     shown,
+    total_of,
 )
 from meterbook.reports.stats.planner import aggregate
 from meterbook.reports.stats.query import AnswerMeta, RangeSelection, make_query, meta_of
@@ -27,6 +28,7 @@ class RankingSelection(RangeSelection, kw_only=True):
     by: Literal["account", "key", "model", "upstream", "provider"] = "account"
     limit: RowLimit = 50
     sort: Sort = "amount_micros"
+    plans: Apart | None = None
 
 
 class Ranked(Measures, kw_only=True):
@@ -58,7 +60,10 @@ def rankings(db: Database, scope: Scope, selection: RankingSelection, now_ms: in
             table.sums.items(), key=lambda row: (-getattr(row[1], figures[selection.sort]), row[0])
         )
         top = top[: selection.limit]
-        names = names_for(tx, query.org_ids[0], [selection.by], [key[1:] for key, _ in top])
+        by, listed = [selection.by], [(key[1:], sums) for key, sums in top]
+        names = names_for(tx, query.org_ids[0], by, [values for values, _ in listed])
+        total = total_of(table.sums.values())
+        on_plans = sums_on_plans(tx, query, by, {}, listed, total) if selection.plans else []
     measures = measures_of(figures)
     rows = [
         Ranked(
@@ -75,4 +80,6 @@ def rankings(db: Database, scope: Scope, selection: RankingSelection, now_ms: in
         )
         for key, sums in top
     ]
+    for row, sums in zip(rows, on_plans, strict=False):
+        row.subscription_micros = sums.amount_micros
     return Rankings(rows, len(table.sums), meta_of(query, table.lag))

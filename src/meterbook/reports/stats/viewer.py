@@ -10,7 +10,7 @@ from meterbook.storage.database import Database
 from meterbook.storage.execution_rows import has_markups
 from meterbook.storage.installation import read_installation
 from meterbook.storage.orgs import all_org_ids
-from meterbook.storage.searching import orgs_with_calls
+from meterbook.storage.searching import has_subscriptions, orgs_with_calls
 
 _ORGS_MAX = 1_000
 
@@ -33,6 +33,7 @@ class Viewer(Struct):
     proxy_urls: dict[str, str]
     has_provider_key: dict[str, bool]
     shows_margin: bool
+    has_plans: bool
 
 
 def describe_viewer(
@@ -51,6 +52,7 @@ def describe_viewer(
         kind, named = ("account", scope.account_id) if scope.account_id else ("key", scope.key)
         names = names_for(tx, scope.org(None), [kind], [(named,)])
         shows_margin = scope.sees_cost and has_markups(tx)
+        has_plans = has_subscriptions(tx, org_ids)
     return Viewer(
         role=scope.role,
         org_id=scope.org(None),
@@ -67,4 +69,5 @@ def describe_viewer(
         proxy_urls=proxy_urls,
         has_provider_key=keyed if scope.role in ("service", "admin") else {},
         shows_margin=shows_margin,
+        has_plans=has_plans,
     )

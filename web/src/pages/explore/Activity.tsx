@@ -2,12 +2,13 @@ import { useGet } from "../../api/queries";
 import type { Schema } from "../../api/types";
 import { Heatmap, type Square, weekdayName } from "../../charts/Heatmap";
 import { Card } from "../../parts/Card";
+import { DrawnPlan } from "../../parts/Caveats";
 import { Switch } from "../../parts/Choice";
 import { Empty, Loaded } from "../../parts/Loaded";
 import { MEASURES, type Measure, unitOf } from "../../state/dimensions";
 import { linkTo, useChoice } from "../../state/location";
+import { useSelectionOf } from "../../state/periods";
 import { bucketParams } from "../../state/range";
-import { useSelection } from "../../state/viewer";
 import { t } from "../../text/language";
 import { addDays, dateAt, weekdayOf, when } from "../../text/time";
 import { plus } from "../../text/units";
@@ -15,9 +16,9 @@ import { plus } from "../../text/units";
 const HOURLY_DAYS_MAX = 91;
 
 export function Activity() {
-  const { unranged, selection, range } = useSelection();
   const choice = useChoice("measure", MEASURES, "amount_micros");
   const [measure, today] = [choice[0], dateAt(Date.now())];
+  const { unranged, selection, range } = useSelectionOf(measure);
   const isCut = range.days > HOURLY_DAYS_MAX;
   const end = [range.span.end?.slice(0, 10) ?? "9", addDays(today, 1)].sort()[0] ?? today;
   const lastPart = isCut ? { start: addDays(end, -HOURLY_DAYS_MAX), end } : {};
@@ -29,6 +30,9 @@ export function Activity() {
   });
   return (
     <>
+      <p className="caveats">
+        <DrawnPlan />
+      </p>
       <Card
         title={t("By hour of the week")}
         note={

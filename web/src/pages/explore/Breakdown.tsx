@@ -22,6 +22,7 @@ import type { Dimension, Measure } from "../../state/dimensions";
 import { dimensionName, MEASURES, unitOf, valueIn } from "../../state/dimensions";
 import { linkTo, useChoice } from "../../state/location";
 import { filterFor, useNames } from "../../state/names";
+import { useDrawnPlan } from "../../state/periods";
 import { useDimensionChoice } from "../../state/tags";
 import { useSelection, useViewer } from "../../state/viewer";
 import { t } from "../../text/language";
@@ -84,8 +85,9 @@ function useRowLink(by: Dimension[]) {
 function Bars({ rows, by, measure }: { rows: Row[]; by: Dimension[]; measure: Measure }) {
   const [nameOf, linkFor] = [useNames(), useRowLink(by)];
   const [first = "model", second] = by;
+  const isPaid = useDrawnPlan().plan === "api" && measure === "amount_micros";
   const sum = (some: Row[]) =>
-    some.reduce<Figure>((total, row) => plus(total, row[measure] ?? null), null);
+    some.reduce<Figure>((all, row) => plus(all, isPaid ? paid(row) : (row[measure] ?? null)), null);
   const largest = (group: Dimension, most: number) =>
     [...Map.groupBy(rows, (row) => valueIn(row, group))]
       .map(([id, own]) => ({ id, own, size: Number(sum(own)) }))
@@ -155,7 +157,7 @@ function Rows({
         {!!other.requests &&
           t("Only the first {n} rows are listed; the export has them all.", { n: count(ROWS_MAX) })}
       </p>
-      <Caveats totals={totals} />
+      <Caveats totals={totals} withCharts />
       <Table<Row>
         sortable
         label={t("Every row")}

@@ -35,7 +35,8 @@ export function Rankings() {
 
 function Ranking({ by }: { by: keyof typeof RANKED }) {
   const nameOf = useNames();
-  const query = useGet("/v1/stats/rankings", { ...useSelection().selection, by, limit: 10_000 });
+  const params = { ...useSelection().selection, by, plans: "apart", limit: 10_000 };
+  const query = useGet("/v1/stats/rankings", params);
   return (
     <Loaded query={query} tall>
       {({ rows }) => (

@@ -1,5 +1,6 @@
 import { useState } from "react";
 import { bookEntry } from "../../api/entries";
+import { useGet } from "../../api/queries";
 import type { Schema } from "../../api/types";
 import { Card } from "../../parts/Card";
 import { Opener } from "../../parts/Dialog";
@@ -10,7 +11,7 @@ import { Table } from "../../parts/Table";
 import { freshLinkTo } from "../../state/location";
 import { useDirectory, useFullName, useNames } from "../../state/names";
 import { ALL_TIME } from "../../state/range";
-import { useOrg } from "../../state/viewer";
+import { useOrg, useViewer } from "../../state/viewer";
 import { books } from "../../text/books";
 import { t, word } from "../../text/language";
 import { parseMicros } from "../../text/money";
@@ -20,6 +21,15 @@ export function Balances() {
   const accounts = useDirectory().data?.filter((entry) => entry.kind === "account");
   const teams = new Map(accounts?.map((entry) => [entry.id, entry.team]));
   const [query, seen] = [useBalances(), new Set(useSeen("account"))];
+  const plans = { org_id: useOrg(), ...ALL_TIME, plan: "subscription", limit: 10_000 };
+  const enabled = useViewer().has_plans;
+  const used = useGet("/v1/stats/analysis", { ...plans, by: "account" }, { enabled }).data;
+  const onPlans = new Map(used?.rows.map((row) => [row.account, row.amount_micros]));
+  const apart = {
+    title: t("Taken by subscriptions"),
+    value: (row: Schema["Balance"]) => onPlans.get(row.account_id),
+    numeric: true,
+  };
   // An undone import leaves accounts that have nothing.
   const isReal = ({ account_id, balance_micros }: Schema["Balance"]) =>
     balance_micros || seen.has(account_id) || teams.has(account_id);
@@ -48,6 +58,7 @@ export function Balances() {
               { title: t("Person"), value: (row) => nameOf("account", row.account_id) },
               { title: t("Team"), value: (row) => teams.get(row.account_id), minor: true },
               { title: t("Balance"), value: (row) => row.balance_micros, numeric: true },
+              ...(onPlans.size ? [apart] : []),
               {
                 title: t("Actions"),
                 cell: ({ account_id }) => (

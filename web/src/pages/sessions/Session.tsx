@@ -26,9 +26,10 @@ const LOSSES = {
 
 export function Session({ id }: { id: string }) {
   const [{ selection, unranged }, isUser] = [useSelection(), useViewer().role === "user"];
-  const agents = useGet("/v1/stats/analysis", { ...selection, by: "tag.agent", limit: 100 });
+  const apart = { ...unranged, plans: "apart", limit: 100 };
+  const agents = useGet("/v1/stats/analysis", { ...apart, ...selection, by: "tag.agent" });
   const query = useGet("/v1/stats/session", selection);
-  const whole = useGet("/v1/stats/analysis", { ...unranged, ...ALL_TIME, by: "session" }).data;
+  const whole = useGet("/v1/stats/analysis", { ...apart, ...ALL_TIME, by: "session" }).data;
   const losses = query.data?.calls.filter((call) => call.cache_lost).length;
   return (
     <>
