@@ -73,6 +73,14 @@ def test_a_likely_repeat_names_the_earlier_import_and_can_replace_it(books, load
     assert (books.amount(), "Warning" in replaced.err) == (3_000, False)
 
 
+def test_a_correction_of_one_row_does_not_advise_undoing_all_the_others(books, load):
+    load(ROWS)
+
+    ran = load(ROWS.partition("2026-03-02")[0], "--set", "account=ana", "--replace")
+
+    assert (books.balances(), "Warning" in ran.err) == ({"": -2_000, "ana": -1_000}, False)
+
+
 def test_a_file_that_has_only_grown_gives_no_warning(load):
     load(ROWS)
 

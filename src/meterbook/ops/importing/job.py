@@ -65,7 +65,7 @@ class Job:
         self.org_id = str(fixed_fields(self.options).get("org_id", DEFAULT_ORG))
         # Under --watch, an unreadable file comes up in every scan. Report it only once.
         self._note_once, self._has_begun = lru_cache(maxsize=1_000)(self.note), False
-        self.overlaps = Overlaps(self.destination, self.org_id, self._note_once)
+        self.overlaps = Overlaps(self.destination, self.org_id, self._note_once, self.replaces)
         self._held = Held() if self.replaces else None
 
     def load_file(self, format_: str, path: Path, progress: Progress) -> Imported:

@@ -23,6 +23,8 @@ class Overlaps:
     destination: Destination | None
     org_id: str
     note: Note
+    # If so, an earlier import that is alike has only the rows left that this one does not hold.
+    is_replacing: bool
 
     def count_undone(self) -> int | None:
         """None if that cannot be known now."""
@@ -52,7 +54,7 @@ class Overlaps:
         """Afterwards: keep the summary, and name any import that this one seems to repeat."""
         described = Description(summary_of(result, summary), import_id, self.org_id)
         findings = self._try(described) if result.first_ms else None
-        for each in findings.alike if findings else ():
+        for each in findings.alike if findings and not self.is_replacing else ():
             if not each.has_same_ids:
                 problem = "so its rows may now count twice"
             elif not each.has_same_options:
