@@ -331,3 +331,25 @@ def test_a_killed_worker_comes_back_and_the_wal_of_a_dropped_one_is_delivered(se
     start_proxy(server.url)
 
     wait_until(lambda: server.amount() == 20 * CALL_MICROS)
+
+
+def test_caps_go_by_the_amount_and_a_move_leaves_the_spend_with_the_old_team(server, start):
+    def move(team):
+        server.post("/v1/directory", entries=[{"kind": "account", "id": "ana", "team": team}])
+
+    move("old")
+    server.put(
+        "/v1/markups/old", multiplier="2.5", effective_from="2020-01-01", where={"team": ["old"]}
+    )
+    cap(server, 2_500, each="team")
+    token, proxy = issue(server, cap_micros=4_000), start()
+
+    assert until_refused(proxy, token) == 3
+    move("new")
+    wait_until(lambda: ask(proxy, token).status_code == 200)
+    # The key has spent 3,400, and a call is now 400.
+    assert until_refused(proxy, token) == 2
+
+    wait_until(lambda: server.amount() == 4_200)
+    assert [server.amount(team=team) for team in ("old", "new")] == [3_000, 1_200]
+    assert server.totals()["cost_micros"] == 6 * CALL_MICROS
