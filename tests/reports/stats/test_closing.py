@@ -3,6 +3,7 @@
 import json
 
 from meterbook.core.calendar import calendar_for
+from meterbook.ops.upgrading.closed_teams import keep_closed_teams
 from tests.support.harness import call, ms, pick
 
 
@@ -105,3 +106,33 @@ def test_one_partys_statement_holds_nothing_of_anyone_elses(books):
                 answer = books.get("/v1/statement", month=month, basis=basis, by=by, **party)
                 assert not any(word in json.dumps(answer) for word in ("OTHER", "777"))
             assert statement(books, "2026-03", by=by, **party)["lines"][-1]["balance_micros"] == -10
+
+
+def test_months_that_the_last_release_closed_keep_its_teams(books):
+    def on(day, *calls, **teams):
+        books.now_ms = ms(f"2026-{day}T12:00Z")
+        for who, team in teams.items():
+            books.post("/v1/directory", entries=[{"kind": "account", "id": who, "team": team}])
+        for who, at, tokens in calls:
+            books.send(call(who + at, f"2026-{at}T10:00Z", account_id=who, output_tokens=tokens))
+
+    on("02-01", ana="red", cy="")
+    on("03-01")
+    books.post("/v1/statement/close", month="2026-02")
+    on("03-10", ("ana", "02-05", 1), ("bo", "02-05", 10), ("cy", "03-05", 100), ana="blue", bo="x")
+    on("04-02", cy="y")
+    books.post("/v1/statement/close", month="2026-03")
+    books.sql("UPDATE closings SET hides_moves = 1")
+    with books.db.write() as tx:
+        keep_closed_teams(tx)
+
+    assert spend(statement(books, "2026-03", by="team")) == [
+        ("", "other_month", "2026-02", 100),
+        ("red", "other_month", "2026-02", 10),
+        ("y", "usage", "2026-03", 1_000),
+    ]
+    assert spend(statement(books, "2026-03", by="team", basis="booked")) == [
+        ("", "usage", "2026-03", 1_000),
+        ("blue", "other_month", "2026-02", 10),
+        ("x", "other_month", "2026-02", 100),
+    ]

@@ -10,6 +10,15 @@ from meterbook.storage.schema import directory
 from meterbook.storage.transaction import Transaction
 
 
+def teams_before(tx: Transaction, closing: Closing, end_ms: int) -> Teams:
+    """The team that each account had been given by a time, for all time."""
+    entry = directory.c
+    changes = select(entry.id, entry.team).where(entry.org_id == closing.org_id)
+    known = (entry.change_no <= closing.directory_no, entry.changed_ms < end_ms)
+    rows = tx.each(changes.where(entry.kind == "account", *known).order_by(entry.change_no))
+    return Teams({account: team for account, team in rows})
+
+
 def read_teams(tx: Transaction, org_id: str, as_of: Closing | None = None) -> Teams:
     """A move that is dated back stops at the months which were closed when it was made."""
     closings, entry = read_closings(tx, org_id), directory.c

@@ -14,6 +14,7 @@ def keep_closed_teams(tx: Transaction) -> None:
     entry = directory.c
     for org_id in tx.values(select(closings.c.org_id).distinct()):
         closed, teamless_ms = read_closings(tx, org_id), dict[str, int]()
+        had_one = set[str]()
         changes = (
             select(entry.change_no, entry.id, entry.team, entry.changed_ms)
             .where(entry.org_id == org_id, entry.kind == "account")
@@ -27,9 +28,10 @@ def keep_closed_teams(tx: Transaction) -> None:
                 ends = [each.end_ms for each in closed if each.end_ms <= changed_ms]
                 # After a change of zone, a month begins where the closed one ended.
                 from_ms = ends[-1] if ends and month_ms - ends[-1] < 2 * DAY_MS else month_ms
-                if not team:
+                if not team and account in had_one:
                     teamless_ms[account] = min(from_ms, teamless_ms.get(account, from_ms))
             if team:
+                had_one.add(account)
                 # Any later team, and not only the first, covered a closed month that had none.
                 from_ms = min(from_ms, teamless_ms.pop(account, from_ms))
             if from_ms != changed_ms:

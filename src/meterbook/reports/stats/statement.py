@@ -7,14 +7,14 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
-from itertools import groupby
+from itertools import groupby, product
 from operator import attrgetter
 from typing import TYPE_CHECKING, Literal, get_args
 
 from msgspec import UNSET, Struct, UnsetType, structs
 
 from meterbook.books.owners.directory import names_of_kind
-from meterbook.books.owners.teams import read_teams
+from meterbook.books.owners.teams import read_teams, teams_before
 from meterbook.core.calendar import first_day, month_after
 from meterbook.core.dimensions import PLANS, TEAM
 from meterbook.core.measures import MONEY_MEASURES
@@ -35,7 +35,7 @@ from meterbook.reports.stats.query import (
     make_query,
 )
 from meterbook.reports.stats.statement_balances import Balances, Posted, balances_of
-from meterbook.storage.closings import read_closings
+from meterbook.storage.closings import Closing, read_closings
 from meterbook.storage.database import Database
 from meterbook.storage.log.scan import Basis
 from meterbook.storage.log.shape import Shape
@@ -135,10 +135,13 @@ def statement(db: Database, scope: Scope, selection: StatementSelection, now_ms:
         period = period_of(month, query.calendar, query.head, read_closings(tx, org_id))
         teams = read_teams(tx, org_id, period.closing)
         check_accounts(scope, teams, parties.wanted.get("account", ()))
-        charges, spent = _usage(tx, query, month, period, parties, teams)
+        parts = [(part, teams) for part in (period.own, *period.others)]
+        if period.closing and period.closing.hides_moves and parties.by_team:
+            parts = _as_released(tx, query, period, period.closing, teams)
+        charges, spent = _usage(tx, query, month, parts, parties)
         balances = Balances({})
         if parties.has_balances:
-            balances = balances_of(tx, query, period, parties, teams, spent)
+            balances = balances_of(tx, query, period, parties, parts[0][1], spent)
         if not parties.of_key:
             shares = fixed_shares(tx, query, month, period, parties, teams)
             charges += [_Charge(k, month, PLANS[0], id_, spend_micros=n) for k, id_, n in shares]
@@ -177,15 +180,32 @@ def hidden_from(scope: Scope) -> tuple[str, ...]:
     return doubts if scope.sees_tokens else (*doubts, *TOKEN_BUCKETS)
 
 
+def _as_released(
+    tx: Transaction, query: Query, period: Period, closing: Closing, teams: Teams
+) -> list[tuple[Part, Teams]]:
+    """The teams of a month that an earlier release closed.
+
+    All that was booked in it went by its end. Late usage went by the closing of its own month.
+    """
+    if query.basis == "booked":
+        return [(period.own, teams_before(tx, closing, period.own.times[1]))]
+    parts, start_ms = [(period.own, teams)], 0
+    for late, earlier in product(period.others, read_closings(tx, closing.org_id)):
+        if earlier.end_ms <= late.times[1]:
+            part = late._replace(times=(start_ms, start_ms := earlier.end_ms))
+            parts.append((part, read_teams(tx, closing.org_id, earlier)))
+    return parts
+
+
 def _usage(
-    tx: Transaction, query: Query, month: str, period: Period, parties: Parties, teams: Teams
+    tx: Transaction, query: Query, month: str, parts: list[tuple[Part, Teams]], parties: Parties
 ) -> tuple[list[_Charge], Counter[tuple[str, str]]]:
     """Every party's usage; and, if teams matter, each account's spend in each team."""
     sums = [f"sum({name})" for name in (*_COUNTED[:-1], "user_pending", " + ".join(MONEY_MEASURES))]
     found: dict[tuple[Key, str, str], _Charge] = {}
     spent = Counter[tuple[str, str]]()
-    for part in (period.own, *period.others):
-        is_all_own = part is period.own and query.basis == "occurred"
+    for place, (part, teams) in enumerate(parts):
+        is_all_own = place == 0 and query.basis == "occurred"
         of_month = f"'{month}' || ''" if is_all_own else _month_of_usage(part)
         for row in grouped_rows(
             tx,
