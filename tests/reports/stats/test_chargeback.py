@@ -203,3 +203,21 @@ def test_a_file_of_settings_sets_and_prunes_fixed_costs(books):
     assert charged(books) == [("ana", "fixed", 5), (None, "total", 5)]
     books.post("/v1/accounts/erase", account_id="ana", commit=True)
     assert ('"ana"' in books.stored_text(), charged(books)[-1]) == (False, (None, "total", 5))
+
+
+def test_rankings_sessions_and_an_exported_breakdown_tell_subscriptions_apart(books):
+    def used(who, tokens, **more):
+        at, own = "2026-07-30T10:00Z", {"account_id": who, "session_id": who}
+        return call(f"{who}{tokens}", at, output_tokens=tokens, **own, **more)
+
+    books.send(used("ana", 100), used("ana", 20, subscription=True), used("bo", 3))
+    asked = {"by": "account", "plans": "apart"}
+    exported = books.request("GET", "/v1/exports/breakdown", format="jsonl", **asked).text
+
+    for rows in (
+        books.get("/v1/stats/rankings", **asked)["rows"],
+        books.get("/ui/sessions")["rows"],
+        map(json.loads, exported.splitlines()),
+    ):
+        found = [pick(row, "amount_micros subscription_micros") for row in rows]
+        assert found == [(1_200, 200), (30, 0)]

@@ -16,7 +16,7 @@ def teams_before(tx: Transaction, closing: Closing, end_ms: int) -> Teams:
     changes = select(entry.id, entry.team).where(entry.org_id == closing.org_id)
     known = (entry.change_no <= closing.directory_no, entry.changed_ms < end_ms)
     rows = tx.each(changes.where(entry.kind == "account", *known).order_by(entry.change_no))
-    return Teams({account: team for account, team in rows})
+    return Teams(dict(rows))
 
 
 def read_teams(tx: Transaction, org_id: str, as_of: Closing | None = None) -> Teams:

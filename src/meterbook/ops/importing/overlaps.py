@@ -24,7 +24,7 @@ class Overlaps:
     org_id: str
     note: Note
     # If so, an earlier import that is alike has only the rows left that this one does not hold.
-    is_replacing: bool
+    is_replacing: bool = False
 
     def count_undone(self) -> int | None:
         """None if that cannot be known now."""

@@ -25,8 +25,8 @@ from meterbook.core.times import DAY_MS, HOUR_MS, to_ms
 from meterbook.reports.exports.feed import ENTRY_COLUMNS, feed_sheet
 from meterbook.reports.exports.focus import focus_sheet
 from meterbook.reports.exports.formats import NEXT_SEQ, File, Format, Sheet, write_file
-from meterbook.reports.stats.analysis import break_down, breakdowns
-from meterbook.reports.stats.figures import TOKEN_BUCKETS, TOKENS, shown
+from meterbook.reports.stats.analysis import Apart, break_down, breakdowns, sums_on_plans
+from meterbook.reports.stats.figures import TOKEN_BUCKETS, TOKENS, shown, total_of
 from meterbook.reports.stats.ledger import entry_page
 from meterbook.reports.stats.query import Query, make_query
 from meterbook.reports.stats.requests import RequestChoice, request_page
@@ -69,6 +69,8 @@ _APPENDED = (
     "margin_micros",
     "margin",
     "currency",
+    "subscription_micros",
+    "subscription",
 )
 _AFTER = f"For the ledger: all that is new since 0, or since an earlier answer's {NEXT_SEQ} header"
 _encode_numbers = msgspec.json.Encoder(decimal_format="number").encode
@@ -77,6 +79,7 @@ _encode_numbers = msgspec.json.Encoder(decimal_format="number").encode
 class ExportSelection(RequestChoice, kw_only=True):
     format: Format = "csv"
     by: str | None = None
+    plans: Apart | None = None
     basis: Basis | None = None
     kind: list[Kind] = field(default_factory=list)
     after: Annotated[int, Meta(ge=0, le=2**63 - 1, description=_AFTER)] | None = None
@@ -96,6 +99,7 @@ def export(
     for name, fits in (
         ("kind", what == "ledger"),
         ("basis", what in ("ledger", "breakdown")),
+        ("plans", what == "breakdown"),
         ("only", of_calls),
         ("id", of_calls),
     ):
@@ -124,7 +128,7 @@ def export(
         scope.require(*READERS)
         sheet = focus_sheet(db, query)
     elif what == "breakdown":
-        sheet = _breakdown(db, scope, query, selection.by or "")
+        sheet = _breakdown(db, scope, query, selection)
     else:
         sheet = (_requests if what == "requests" else _executions)(db, scope, query, selection)
     return write_file(f"meterbook-{what}", sheet, selection.format)
@@ -201,11 +205,13 @@ def _executions(db: Database, scope: Scope, query: Query, choice: RequestChoice)
     return _finished(Sheet(columns, rows))
 
 
-def _breakdown(db: Database, scope: Scope, query: Query, asked_by: str) -> Sheet:
-    by, figures = breakdowns(scope, asked_by), shown(scope, query.basis)
+def _breakdown(db: Database, scope: Scope, query: Query, asked: ExportSelection) -> Sheet:
+    by, figures = breakdowns(scope, asked.by or ""), shown(scope, query.basis)
     with db.read() as tx:
         groups, _ = break_down(tx, query, by, figures, "amount_micros")
         names = names_for(tx, query.org_ids[0], by, [values for values, _ in groups])
+        total = total_of(sums for _, sums in groups)
+        on_plans = sums_on_plans(tx, query, by, {}, groups, total) if asked.plans else []
     named = [(place, name) for place, name in enumerate(by) if name in KINDS]
     columns: dict[str, type] = dict.fromkeys((*by, *(f"{name}_name" for _, name in named)), str)
     rows = (
@@ -213,10 +219,12 @@ def _breakdown(db: Database, scope: Scope, query: Query, asked_by: str) -> Sheet
             *values,
             *(names.get(name, {}).get(values[place]) for place, name in named),
             *(getattr(sums, source) for source in figures.values()),
+            *(each.amount_micros for each in on_plans[number : number + 1]),
         )
-        for values, sums in groups
+        for number, (values, sums) in enumerate(groups)
     )
-    return _finished(Sheet(columns | dict.fromkeys(figures, int), rows), keep=by)
+    columns |= dict.fromkeys([*figures, *["subscription_micros"] * bool(on_plans)], int)
+    return _finished(Sheet(columns, rows), keep=by)
 
 
 def _cost_for(scope: Scope) -> dict[str, type]:

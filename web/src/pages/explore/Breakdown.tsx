@@ -40,10 +40,9 @@ export function Breakdown() {
   const second = useDimensionChoice("then", "none", "none");
   const measure = useChoice("measure", MEASURES, "amount_micros");
   const by = second[0] === "none" || second[0] === first[0] ? [first[0]] : [first[0], second[0]];
-  const params = { ...useSelection().selection, by: by.join() };
+  const params = { ...useSelection().selection, by: by.join(), plans: "apart" };
   const query = useGet("/v1/stats/analysis", {
     ...params,
-    plans: "apart",
     sort: measure[0],
     limit: ROWS_MAX,
   });
