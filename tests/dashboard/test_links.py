@@ -68,7 +68,7 @@ def test_every_kind_of_link(server, visit):
             expect(total.first, selector).to_be_visible()
             expect(page.locator("tbody tr"), selector).to_have_count(int(figure))
 
-    go(page, "overview")
+    go(page, "overview?model=m")
     card(page, "Over time").locator(".chart path[fill^='#']").first.click(force=True)
     expect_spend(page, 250_000)
     on_plans = page.locator(".stat", has_text="On subscriptions")
