@@ -40,7 +40,13 @@ export function SpendStats({ totals, before, link }: Props) {
         lead
         label={t("Spend")}
         link={link}
-        value={onPlans === undefined ? "…" : <Spend of={{ ...totals, amount_micros }} bare />}
+        value={
+          onPlans === undefined ? (
+            <span aria-busy>…</span>
+          ) : (
+            <Spend of={{ ...totals, amount_micros }} bare />
+          )
+        }
         note={
           earlier !== undefined &&
           onPlansBefore !== undefined && (
