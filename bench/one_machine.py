@@ -76,7 +76,7 @@ def _on_full_books(table: Table, books: Books, plan: Plan) -> None:
     table.row("Two filters and two breakdowns, p50", median(timings["filtered"]), "ms")
     delays_ms = queries.until_visible_ms(books, plan.seconds(20))
     table.row("From acknowledged to visible, p99", percentile(delays_ms, 99), "ms", AtMost(1_000))
-    rate, spent = pipeline.sustain_with_cpu(books, plan.seconds(90))
+    rate, spent = pipeline.sustain_with_cpu(books, plan.seconds(60))
     table.row("Sustained, to caught-up rollups", rate, "events/s", None, f"{spent:.0f} µs of CPU")
     table.row("Peak memory", peak_mib(books.nodes[0].process.pid), "MiB", AtMost(250))
     if books.program == COMMAND:

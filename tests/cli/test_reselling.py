@@ -28,10 +28,11 @@ def test_the_manuals_month(books, cli):
 
     assert "The books explain 100.0% of this bill" in printed["reconcile"]
     page = (ROOT / "docs/reselling.md").read_text()
-    rows = re.findall(r"^\| (\D+) \| ([\d.]+) \| ([\d.]+) \| ([\d.]+) \|$", page, re.MULTILINE)
+    rows = re.findall(r"^\| ([^|\n]+) \| ([\d.]+) \| ([\d.]+) \| ([\d.]+) \|$", page, re.MULTILINE)
     assert len(rows) == 2
     for name, *figures in rows:
-        assert re.search(f"{name} .* " + " +".join(f"{n}0000" for n in figures), printed["report"])
+        row = f"{re.escape(name)} .* " + " +".join(f"{n}0000" for n in figures)
+        assert re.search(row, printed["report"])
     assert ("480.00" in printed["statement"], "400" in printed["statement"]) == (True, False)
     focus = cli("export", "focus", "--start", "2026-11-01", "--format", "jsonl").out.splitlines()
     costs = [pick(json.loads(line), "BilledCost ListCost") for line in focus]

@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 
 from tests.dashboard.team import card, expect_spend, go, press
 from tests.support.harness import call
+from tests.support.processes import wait_until
 
 DAY_MS = 86_400_000
 COUNT, MONEY = "count", "money"
@@ -69,7 +70,10 @@ def test_every_kind_of_link(server, visit):
             expect(page.locator("tbody tr"), selector).to_have_count(int(figure))
 
     go(page, "overview?model=m")
-    card(page, "Over time").locator(".chart path[fill^='#']").first.click(force=True)
+    (chart := card(page, "Over time").locator(".chart")).scroll_into_view_if_needed()
+    # By its place, since the chart may be drawn again meanwhile.
+    bar = wait_until(chart.locator("path[fill^='#']").first.bounding_box)
+    page.mouse.click(bar["x"] + bar["width"] / 2, bar["y"] + bar["height"] / 2)
     expect_spend(page, 250_000)
     on_plans = page.locator(".stat", has_text="On subscriptions")
     expect(on_plans).to_contain_text("$7.00")

@@ -42,6 +42,9 @@ def export(
         Literal["unpriced", "unmeasured", "approximate"] | None,
         typer.Option(help="For requests or executions."),
     ] = None,
+    plans: Annotated[
+        Literal["apart"] | None, typer.Option(help="Gives a breakdown's subscriptions a column.")
+    ] = None,
     id_: Annotated[str | None, text("ID", "Only the request that has this id.", "--id")] = None,
     after: Annotated[
         int | None, text("SEQ", "The ledger since 0, or since the SEQ that the last run printed.")
@@ -71,6 +74,7 @@ def export(
         basis=basis,
         id=id_,
         only=only,
+        plans=plans,
         after=after,
         format=format_ or ending or None,
     )

@@ -46,6 +46,7 @@ def test_a_call_is_one_row_that_three_views_show(books):
         "output_tokens": 3,
         "charge_micros": 30,
         "refund_micros": -4,
+        "markup_micros": -4,  # a refund lowers the amount, and not the cost
         "output_micros": 26,
         "ttft_ms": 5,
         "latency_ms": 9,
