@@ -322,7 +322,7 @@ class History:
             org, event_id = pick(event, "org_id event_id")
             if (org, event_id) in self.model.executions:
                 row = [event_id, event["event_time"], "", 0, 0, "", "", ""]
-                taken = self.books.post("/v1/imports/replace", org_id=org, rows=[row], commit=True)
+                taken = self.take_back(org_id=org, rows=[row])
                 expected = self.model.take_back(org, event_id, self.books.now_ms)
                 assert taken["spend_delta_micros"] == expected
                 standing = self.books.all("/v1/imports")
@@ -330,6 +330,9 @@ class History:
                 self.imports = [each for each in self.imports if each not in undone]
                 self.imports += [f"imp-{self.rng.getrandbits(48):012x}"]
                 self.deliver([event | {"import_id": self.imports[-1], "account_id": "bo"}])
+
+    def take_back(self, **rows):
+        return self.books.post("/v1/imports/replace", **rows, commit=True)
 
     def issue(self, names_accounts):
         key = self.books.post("/v1/keys", account_id="ana", names_accounts=names_accounts)["id"]

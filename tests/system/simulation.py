@@ -90,6 +90,12 @@ class Simulation(History):
         assert (receipt["accepted"], receipt["duplicated"]) == told[-1]
         self.books.project(self.rng.choice([1, 2, 5, 1_000]))
 
+    def take_back(self, **rows):
+        """After a lost reply nothing is left to take back, so the preview stands for the answer."""
+        preview = self.books.post("/v1/imports/replace", **rows)
+        super().take_back(**rows)
+        return preview
+
     def price_again(self):
         """A lost reply takes its page's sum with it, so only the books can be compared."""
         org, within, how = "default", self.range(), self.rng.choice(["settle", "reprice"])
