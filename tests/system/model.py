@@ -543,7 +543,6 @@ class Model:
         self._follow_sale(x)
         states = [(y, y.state()) for y in others]
         for y in (x, *others):
-            y.was_aside = y.aside
             y.aside, y.labels = y.aside.replace("duplicate", ""), y.own_labels()
         for call in calls_among([y for y in (x, *others) if not (y.aside or y.ignored())]):
             winner = min(call, key=nearness)
@@ -556,7 +555,7 @@ class Model:
         self._book(x, before, kind, now_ms)
         for y, state in states:
             self._book(y, state, "correction", now_ms)
-        for y in (x, *(y for y, state in states if y.was_aside != y.aside)):
+        for y in (x, *sorted(others, key=lambda y: (y.time, y.event_id))):
             for will in [w for w in self.wills if w.org == y.org and y.aside != "undone"]:
                 is_witness = y.response == will.response != "" and y.source != will.source
                 is_witness = is_witness and abs(y.time - will.time) <= HOUR_MS and not y.aside

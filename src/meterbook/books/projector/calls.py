@@ -83,7 +83,9 @@ class Calls:
         self.change_set.change(old, new, cause, reason=reason)
         self._book(others := [each for each in others if each is not new])
         if self._givers:
-            self._hand_on([new, *others])
+            if members and new.set_aside == "undone":  # its heir may have been counting all along
+                others = [self._latest[fact_id] for fact_id in members]
+            self._hand_on([new, *sorted(others, key=lambda e: (e.event_time, e.event_id))])
 
     def undo(self, old: Execution, heir_id: str, reason: str) -> None:
         """Its refund and its decision go to another witness, or to the event with that id."""
@@ -130,7 +132,7 @@ class Calls:
             self._givers.setdefault((giver.org_id, giver.response_id), []).append(giver.fact_id)
 
     def _hand_on(self, changed: Sequence[Execution]) -> None:
-        for e in changed:
+        for e in (self._latest[each.fact_id] for each in changed):
             givers = list(self._givers.get(digest_of_name((e.org_id, e.event_id)), ()))
             for fact_id in self._givers.get((e.org_id, e.response_id), ()):
                 other = self._latest[fact_id]
