@@ -4,7 +4,7 @@ from itertools import permutations
 
 import pytest
 
-from tests.support.harness import call, ms, pick
+from tests.support.harness import call, control, ms, pick
 
 AT = ms("2026-03-01T10:00Z")
 
@@ -138,3 +138,19 @@ def test_a_refund_that_names_a_witness_set_aside_can_be_sent_again(books):
     answers = [books.entry("r", "refund", 60, event_id="otel0").json() for _ in range(2)]
 
     assert ([each["event_id"] for each in answers], books.amount()) == (["proxy0"] * 2, 40)
+
+
+def test_an_undone_witness_leaves_no_decision_for_another_call_with_its_id(books):
+    def witness(event_id, at, **fields):
+        return call(event_id, f"2026-03-01T{at}:00Z", response_id="r", **fields)
+
+    books.control(control("c", credential_id="up"))
+    held = {"virtual_key_id": "k", "credential_id": "elsewhere", "import_id": "imp-0123456789ab"}
+    books.send(witness("row", "10:00", source="table", output_tokens=1, **held))
+    books.post("/v1/reviews/resolve", event_id="row", to="account", account_id="bo")
+    books.send(witness("relayed", "10:50", source="proxy", account_id="ana", output_tokens=1))
+    books.post("/v1/imports/imp-0123456789ab/undo", commit=True)
+
+    books.send(witness("another", "09:10", source="my-app", account_id="cy", output_tokens=2))
+
+    assert (books.amount(account="bo"), books.amount(account="cy")) == (10, 20)
