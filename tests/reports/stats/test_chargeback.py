@@ -221,3 +221,17 @@ def test_rankings_sessions_and_an_exported_breakdown_tell_subscriptions_apart(bo
     ):
         found = [pick(row, "amount_micros subscription_micros") for row in rows]
         assert found == [(1_200, 200), (30, 0)]
+
+
+def test_a_new_fixed_cost_that_no_open_month_would_have_is_refused(books):
+    books.send(call("a", account_id="ana", output_tokens=1))
+    seat = {"amount_micros": 5, "from_month": "2026-03", "account_id": "ana"}
+    books.put("/v1/fixed-costs/old", **seat)
+    books.post("/v1/statement/close", month="2026-03")
+    seat["to_month"] = "2026-03"
+
+    assert books.put("/v1/fixed-costs/old", **seat)["to_month"] == "2026-03"
+    assert books.refusal("PUT", "/v1/fixed-costs/new", seat) == (
+        409,
+        "to_month: 2026-03 is closed, so nobody would be charged this cost",
+    )

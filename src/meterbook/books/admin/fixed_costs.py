@@ -13,6 +13,7 @@ from meterbook.core.errors import BadInput, Conflict, NotFound
 from meterbook.core.scope import Scope
 from meterbook.core.text import Name, check_name
 from meterbook.storage.audit import record_change
+from meterbook.storage.closings import read_closings
 from meterbook.storage.database import Database
 from meterbook.storage.erasures import refuse_erased
 from meterbook.storage.log.head import lock_head
@@ -63,6 +64,10 @@ def set_fixed_cost(
         # Under the log's lock, a change falls wholly before or after a closing.
         lock_head(tx)
         refuse_erased(tx, org_id, [cost.account_id or "", *cost.where.get("account", ())])
+        closed = max((closing.month for closing in read_closings(tx, org_id)), default="")
+        is_it = select(fixed_costs).where(*_of(org_id), fixed_costs.c.cost_id == cost_id)
+        if cost.to_month and cost.to_month <= closed and tx.row(is_it) is None:
+            raise Conflict(f"to_month: {closed} is closed, so nobody would be charged this cost")
         tx.replace(fixed_costs, [(org_id, "", cost_id, msgspec.json.encode(cost).decode())])
         if tx.value(select(func.count()).where(*_of(org_id))) > FIXED_COSTS_MAX:
             raise Conflict(f"an org has at most {FIXED_COSTS_MAX:,} fixed costs")
