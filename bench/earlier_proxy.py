@@ -8,9 +8,8 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from typing import NamedTuple
 
 from bench.load import KEY, Provider, call_for
-from bench.node import children_of, cpu_seconds, new_books
+from bench.node import children_of, cpu_seconds, new_books, released
 from bench.proxy import CONNECTIONS, start_proxy
-from tests.releases.installing import RELEASES, installed
 
 # Short turns, since a machine's speed drifts by more than the two differ.
 TURN_SECONDS, TURNS = 0.5, 10
@@ -41,10 +40,9 @@ async def compared(rounds: int) -> dict[str, list[tuple[Use, Use]]]:
     """By the kind of key, each round's plain calls through this proxy and the release's."""
     mock = await asyncio.start_server(Provider().answer, "127.0.0.1", 0, backlog=2048)
     mock_url = f"http://127.0.0.1:{mock.sockets[0].getsockname()[1]}"
-    released = {"command": [str(installed(RELEASES[-1]) / ".venv/bin/meterbook")]}
     with ExitStack() as stack:
         sides = []
-        for options in ({}, released):
+        for options in ({}, {"command": released()}):
             books = stack.enter_context(new_books(**options))
             issued = books.nodes[0].post("/v1/keys", account_id="ana")["token"]
             keys = {"a provider's key": KEY, "an issued key": issued, CAPPED: issued, ALONE: issued}

@@ -64,10 +64,8 @@ def set_fixed_cost(
         # Under the log's lock, a change falls wholly before or after a closing.
         lock_head(tx)
         refuse_erased(tx, org_id, [cost.account_id or "", *cost.where.get("account", ())])
-        closed = max((closing.month for closing in read_closings(tx, org_id)), default="")
-        is_it = select(fixed_costs).where(*_of(org_id), fixed_costs.c.cost_id == cost_id)
-        if cost.to_month and cost.to_month <= closed and tx.row(is_it) is None:
-            raise Conflict(f"to_month: {closed} is closed, so nobody would be charged this cost")
+        if cost.to_month:
+            _refuse_if_new_and_closed(tx, org_id, cost_id, cost.to_month)
         tx.replace(fixed_costs, [(org_id, "", cost_id, msgspec.json.encode(cost).decode())])
         if tx.value(select(func.count()).where(*_of(org_id))) > FIXED_COSTS_MAX:
             raise Conflict(f"an org has at most {FIXED_COSTS_MAX:,} fixed costs")
@@ -106,6 +104,13 @@ def keep_fixed_costs(tx: Transaction, org_id: str, closed_month: str) -> None:
 
 def _of(org_id: str, closed_month: str = "") -> list[ColumnElement[bool]]:
     return [fixed_costs.c.org_id == org_id, fixed_costs.c.closed_month == closed_month]
+
+
+def _refuse_if_new_and_closed(tx: Transaction, org_id: str, cost_id: str, to_month: str) -> None:
+    closed = max((closing.month for closing in read_closings(tx, org_id)), default="")
+    stored = select(fixed_costs).where(*_of(org_id), fixed_costs.c.cost_id == cost_id)
+    if to_month <= closed and tx.row(stored) is None:
+        raise Conflict(f"to_month: {closed} is closed, so nobody would be charged this cost")
 
 
 def _check(cost: FixedCost) -> None:

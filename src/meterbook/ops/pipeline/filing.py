@@ -9,7 +9,7 @@ from meterbook.core.times import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS, Clock
 from meterbook.ops.archive.archiving import archive_raw_events
 from meterbook.ops.archive.deleting import delete_old_events
 from meterbook.ops.pipeline.worker import Worker
-from meterbook.storage.archived import stored_files
+from meterbook.storage.archived import sealed_files
 from meterbook.storage.database import Database
 from meterbook.storage.log.sealing import seal_lost_again, seal_next
 
@@ -52,7 +52,7 @@ class Filing(Worker):
             return archive_raw_events(db, before_ms - before_ms % DAY_MS)
         if self._is_due("mend", _MEND_EVERY_MS):
             with db.read() as tx:
-                sealed = set(stored_files(tx)) - set(stored_files(tx, only_copies=True))
+                sealed = sealed_files(tx)
             if db.archive.lost_among(sealed):
                 seal_lost_again(db)
         return None
