@@ -100,6 +100,16 @@ def test_a_damaged_backup_is_refused_before_anything_is_written(books, cli, tmp_
     assert (len(names), (tmp_path / "new").exists()) == (3, False)
 
 
+def test_a_restore_does_not_replace_books_that_have_only_a_budget(books, cli):
+    cli("backup", "backup")
+    cli("budgets", "set", "all", "--limit", "5")
+
+    assert "these books are in use" in cli("restore", "backup").err
+    assert [each["id"] for each in json.loads(cli("budgets", "list", "--json").out)["items"]] == [
+        "all"
+    ]
+
+
 def test_scheduled_backups_keep_the_last_few_that_are_sound(open_with):
     books = open_with(backup_dir="backups", backup_every="1h", backup_keep=2)
     worker, folder = (

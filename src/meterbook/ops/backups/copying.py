@@ -38,6 +38,11 @@ _SIGNS_OF_USE = (
     schema.control_events,
     schema.prices,
     schema.directory,
+    schema.budgets,
+    schema.markups,
+    schema.fixed_costs,
+    schema.channels,
+    schema.bill_lines,
 )
 
 
