@@ -9,8 +9,9 @@ from meterbook.storage.schema import orgs
 from meterbook.storage.transaction import Transaction
 
 
-def all_org_ids(tx: Transaction) -> tuple[str, ...]:
-    return tuple(tx.values(select(orgs.c.org_id).order_by(orgs.c.org_id)))
+def all_org_ids(tx: Transaction, only: str | None = None) -> tuple[str, ...]:
+    listed = select(orgs.c.org_id).order_by(orgs.c.org_id)
+    return tuple(tx.values(listed.where(orgs.c.org_id == only) if only else listed))
 
 
 def is_of(org_no: ColumnElement[int], org_ids: Sequence[str]) -> ColumnElement[bool]:

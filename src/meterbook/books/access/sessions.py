@@ -20,7 +20,7 @@ from meterbook.books.access.tokens import (
     seeing,
     stored_token,
 )
-from meterbook.books.owners.directory import is_deleted
+from meterbook.books.owners.directory import is_offboarded
 from meterbook.books.owners.keys import owner_of
 from meterbook.core.digests import secret_digest
 from meterbook.core.errors import Forbidden, NotFound, Unauthorized
@@ -97,7 +97,7 @@ def sign_in_by_link(db: Database, code: str, now_ms: int) -> str:
     secret = secrets.token_urlsafe(32)
     with db.write() as tx:
         grant = _find(tx, code, "link", now_ms)
-        if grant is None or _is_offboarded(tx, grant, now_ms) or not _forget(tx, code):
+        if grant is None or _has_left(tx, grant, now_ms) or not _forget(tx, code):
             raise Unauthorized("the link has been used, or has expired")
         _store(tx, secret, "session", grant, now_ms)
     return secret
@@ -201,7 +201,7 @@ def sign_in_by_key(db: Database, holder: Scope, key: str, now_ms: int) -> str:
     with db.write() as tx:
         digest = secret_digest(key) if issued_key_with(tx, secret_digest(key), now_ms) else ""
         grant = _Grant(holder, is_by_key=True, key_digest=digest)
-        if _is_offboarded(tx, grant, now_ms):
+        if _has_left(tx, grant, now_ms):
             raise Unauthorized("the token is unknown or revoked")
         _store(tx, secret, "session", grant, now_ms)
     return secret
@@ -231,17 +231,17 @@ def _scope_now(
         )
     else:
         holds = grant.proof in ("", secret_digest(secret + (settings.service_token or "")))
-    if not holds or _is_offboarded(tx, grant, now_ms):
+    if not holds or _has_left(tx, grant, now_ms):
         return None
     return replace(grant.scope, person=grant.person)
 
 
-def _is_offboarded(tx: Transaction, grant: _Grant, now_ms: int) -> bool:
+def _has_left(tx: Transaction, grant: _Grant, now_ms: int) -> bool:
     org_id, person = grant.person
     if grant.is_by_key:
         org_id = grant.scope.org_id
         person = owner_of(tx, org_id, grant.scope.key, now_ms) or ""
-    return bool(person) and is_deleted(tx, org_id, person)
+    return bool(person) and is_offboarded(tx, org_id, person)
 
 
 def _check_role(scope: Scope) -> None:

@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 from msgspec.structs import replace
 from sqlalchemy import func, select, update
 
-from meterbook.books.owners.directory import is_deleted, refuse_offboarded
+from meterbook.books.owners.directory import is_offboarded, refuse_offboarded
 from meterbook.books.owners.keys import owner_of
 from meterbook.core.digests import secret_digest
 from meterbook.core.errors import BadInput, Forbidden, NotFound, Unauthorized
@@ -82,7 +82,7 @@ def scope_in_force(tx: Transaction, row: Any) -> Scope | None:
         return None
     named = ((row.account_org, row.account_id), (row.made_by_org, row.made_by))
     people = [person for person in named if person[1]]
-    if row.role not in SENDING_ROLES and any(is_deleted(tx, *person) for person in people):
+    if row.role not in SENDING_ROLES and any(is_offboarded(tx, *person) for person in people):
         return None
     return Scope(
         row.role,

@@ -5,7 +5,7 @@ from msgspec import Struct, structs
 from meterbook.books.access.sessions import end_sign_ins_of
 from meterbook.books.access.tokens import TokenItem, end_tokens_of
 from meterbook.books.admin.issuing import revoke
-from meterbook.books.owners.directory import Change, Changes, is_deleted, store_changes
+from meterbook.books.owners.directory import Change, Changes, is_offboarded, store_changes
 from meterbook.books.owners.keys import keys_of
 from meterbook.books.owners.names import IF_NEW, Names
 from meterbook.core.errors import Conflict
@@ -51,7 +51,7 @@ def offboard(db: Database, scope: Scope, request: Offboarding, clock: Clock) -> 
         if person not in known and not request.new:
             raise known.refusal(person, [each.id for each in known.match(person).nearest], IF_NEW)
         ended = end_access(tx, scope, org_id, person, clock)
-        variants = [id_ for id_ in known.variants_of(person) if not is_deleted(tx, org_id, id_)]
+        variants = [id_ for id_ in known.variants_of(person) if not is_offboarded(tx, org_id, id_)]
         if variants and not (request.new or any(structs.astuple(ended))):
             raise Conflict(
                 f"account: {person!r} has nothing to end; did you mean {variants[0]!r}? If not, "

@@ -148,14 +148,19 @@ def entries_in(tx: Transaction, org_id: str) -> list[DirectoryEntry]:
     return _entries(tx, _latest(directory.c.org_id == org_id).order_by(*_KEY))
 
 
-def is_deleted(tx: Transaction, org_id: str, account_id: str) -> bool:
+def is_offboarded(tx: Transaction, org_id: str, account_id: str) -> bool:
+    """Whoever has been erased is offboarded too."""
+    return _is_deleted(tx, org_id, account_id) or bool(anonymous_ids(tx, org_id, [account_id]))
+
+
+def _is_deleted(tx: Transaction, org_id: str, account_id: str) -> bool:
     entries = _entries(tx, _latest(_of_ids(tx, org_id, [("account", account_id)])))
-    return any(each.deleted for each in entries) or bool(anonymous_ids(tx, org_id, [account_id]))
+    return any(each.deleted for each in entries)
 
 
 def refuse_offboarded(tx: Transaction, org_id: str, account_id: str) -> None:
     refuse_erased(tx, org_id, [account_id])
-    if account_id and is_deleted(tx, org_id, account_id):
+    if account_id and _is_deleted(tx, org_id, account_id):
         raise Conflict(
             f"account_id: {account_id!r} is offboarded; an admin must restore them first"
         )

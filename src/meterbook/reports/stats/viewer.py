@@ -46,8 +46,8 @@ def describe_viewer(
     scope.require(*READERS, "user")
     own = scope.org_or_all(None)
     with db.read() as tx:
-        readable = [each for each in all_org_ids(tx) if each != CANARY and own in (None, "", each)]
-        installation, org_ids = read_installation(tx), readable[:_ORGS_MAX]
+        installation = read_installation(tx)
+        org_ids = [each for each in all_org_ids(tx, only=own) if each != CANARY][:_ORGS_MAX]
         with_calls = list(orgs_with_calls(tx, org_ids))
         kind, named = ("account", scope.account_id) if scope.account_id else ("key", scope.key)
         names = names_for(tx, scope.org(None), [kind], [(named,)])

@@ -14,7 +14,7 @@ from starlette.responses import RedirectResponse, Response
 
 from meterbook.books.access import sessions
 from meterbook.books.access.sso import Person, check_sso_settings, has_left, person_in
-from meterbook.books.owners.directory import Change, Changes, is_deleted, store_changes
+from meterbook.books.owners.directory import Change, Changes, is_offboarded, store_changes
 from meterbook.books.owners.teams import read_teams
 from meterbook.core.errors import BadInput, Conflict, Forbidden
 from meterbook.core.scope import Scope
@@ -102,7 +102,7 @@ class SingleSignOn:
         person = person_in(self._claims(given["code"], flow[1], flow[2], home), node.settings)
         with node.db.write() as tx:
             spellings = {person.account_id, person.as_written}
-            if any(is_deleted(tx, node.settings.oidc_org, each) for each in spellings):
+            if any(is_offboarded(tx, node.settings.oidc_org, each) for each in spellings):
                 raise Forbidden("no_role")
             self._update_directory(tx, person)
         if person.scope is None:
