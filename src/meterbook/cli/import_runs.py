@@ -73,7 +73,7 @@ def open_destination(
         folder = settings.folder / FOLDER / derived_id("wal", collector.url)
         server = stack.enter_context(closing(Server(collector, folder)))
         return server, first_calendar(settings)
-    if url or (is_dry and not settings.database and not settings.sqlite_path.exists()):
+    if url or (is_dry and not settings.may_have_books):
         return None, first_calendar(settings)
     db = stack.enter_context(open_books(settings))
     if settings.unknown_keys and not is_dry:
@@ -88,8 +88,9 @@ def open_previewed(
 ) -> Books | Remote | None:
     if url:
         return Remote(url, token or "")
-    has_books = settings.database or settings.sqlite_path.exists()
-    return Books(stack.enter_context(open_books(settings)), now_ms) if has_books else None
+    if not settings.may_have_books:
+        return None
+    return Books(stack.enter_context(open_books(settings)), now_ms)
 
 
 class Run:

@@ -41,9 +41,10 @@ def demo(
 
     usual = load_settings(listen=listen, timezone=timezone, data=data)
     # Every other setting is about the real books.
+    folder = Settings(data=data or str(usual.folder / "demo"))
     settings = Settings(
-        data=data or str(usual.folder / "demo"),
-        database=database,
+        data=folder.data,
+        database=database or folder.database_url,
         listen=usual.listen,
         timezone=usual.timezone,
         service_token=usual.service_token,

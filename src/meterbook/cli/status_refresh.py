@@ -148,7 +148,7 @@ def refresh(
 ) -> None:
     settings = load_settings(in_working_folder=False, data=data, database=database)
     files = StatusFiles(settings, org, to, token)
-    if settings.database or settings.sqlite_path.exists():
+    if settings.may_have_books:
         _refresh(files.books, partial(_from_logs, settings, files, session), "books")
     if to:
         _refresh(files.server, partial(_from_server, to, token, org, session), "server")

@@ -17,7 +17,7 @@ from typing import Any
 from meterbook.cli import status_files
 from meterbook.cli.status_files import Budget, Figures, Limit, Limits, Spend, StatusFiles
 from meterbook.core.money import from_micros, to_micros
-from meterbook.core.system.settings import Settings, load_settings
+from meterbook.core.system.settings import load_settings
 from meterbook.core.times import DAY_MS, MINUTE_MS, SECOND_MS, now_ms
 
 _INPUT_SECONDS, _INPUT_BYTES_MAX = 0.5, 2**20
@@ -54,8 +54,8 @@ def print_line(
             limits = _newest(files.limits, limits)
         here = status_files.read(files.books, Figures)
         there = status_files.read(files.server, Figures) if to else None
-        line = _line(status, limits, here, there, _has_books(settings) or bool(to), now)
-        fresh = [there] * bool(to) + [here] * _has_books(settings)
+        line = _line(status, limits, here, there, settings.may_have_books or bool(to), now)
+        fresh = [there] * bool(to) + [here] * settings.may_have_books
         if fresh and _is_due(files, fresh, active_ms, now):
             job = {"data": data, "database": database, "org": org, "to": to, "token": token}
             with suppress(OSError):
@@ -66,10 +66,6 @@ def print_line(
     with suppress(OSError):
         shown = "".join(each if each.isprintable() else " " for each in line)
         os.write(sys.stdout.fileno(), f"{shown[:300]}\n".encode())
-
-
-def _has_books(settings: Settings) -> bool:
-    return bool(settings.database) or settings.sqlite_path.exists()
 
 
 def _read_input() -> object:

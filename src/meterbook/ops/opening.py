@@ -1,5 +1,6 @@
 """Opens the books. It makes them on the first start, and upgrades those of an older version."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -36,7 +37,12 @@ def open_books(settings: Settings, may_begin: bool = True) -> Iterator[Database]
         calendar_for(settings.timezone, "timezone")
     if settings.currency and not re.fullmatch("[A-Za-z]{3}", settings.currency):
         raise BadInput("currency: must be a three-letter code such as USD")
-    if not (may_begin or settings.database or settings.sqlite_path.exists()):
+    if os.environ.get("DATABASE_DSN") and not settings.may_have_books:
+        raise Conflict(
+            "DATABASE_DSN is set, and is not read. If it names your books, rename it to "
+            "METERBOOK_DATABASE. To begin new books in SQLite, unset it"
+        )
+    if not (may_begin or settings.may_have_books):
         raise NoBooks(f"there are no books in {settings.folder}; give --data or --database")
     settings.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with closing(database_of(settings)) as db:

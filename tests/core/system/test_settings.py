@@ -2,9 +2,10 @@ import os
 
 import pytest
 
-from meterbook.core.errors import BadInput
+from meterbook.core.errors import BadInput, Conflict
 from meterbook.core.system.settings import load_settings, split_address
 from meterbook.core.times import duration_seconds
+from meterbook.ops.opening import open_books
 
 
 @pytest.fixture(autouse=True)
@@ -22,14 +23,21 @@ def test_a_flag_beats_the_environment_which_beats_the_file(tmp_path):
     assert load_settings(listen="g:4").listen == "g:4"
 
 
-def test_other_programs_variables_are_not_read(monkeypatch, caplog):
-    monkeypatch.setattr("meterbook.core.system.settings.configure_logging", str)
+def test_other_programs_variables_are_not_read():
     usual = load_settings()
 
     os.environ |= {"LOG_LEVEL": "trace", "LISTEN_ADDR": ":80", "DATABASE_DSN": "postgresql://x"}
 
     assert load_settings() == usual
-    assert "set METERBOOK_DATABASE" in caplog.text
+
+
+def test_no_books_are_begun_while_database_dsn_may_name_others(tmp_path):
+    settings = load_settings(data="books")
+    os.environ["DATABASE_DSN"] = "postgresql://x"
+
+    with pytest.raises(Conflict, match="rename it to METERBOOK_DATABASE"), open_books(settings):
+        pass
+    assert not (tmp_path / "books").exists()
 
 
 def test_the_file_is_also_found_in_the_data_folder(tmp_path):

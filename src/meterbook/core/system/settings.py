@@ -1,6 +1,5 @@
 """A setting comes from a flag, the environment, meterbook.toml or its default, in that order."""
 
-import logging
 import os
 import sys
 import tomllib
@@ -14,7 +13,6 @@ from platformdirs import user_data_dir
 from meterbook.core.converting import convert_settings
 from meterbook.core.dimensions import DEFAULT_ORG
 from meterbook.core.errors import BadInput
-from meterbook.core.system.json_logging import configure_logging
 from meterbook.core.text import Id
 from meterbook.core.times import Duration, duration_seconds
 
@@ -22,8 +20,6 @@ ROLES = ("collector", "pipeline", "query")
 UnknownKeys = Literal["trust", "review"]
 
 _FILE_NAME = "meterbook.toml"
-
-_log = logging.getLogger(__name__)
 
 
 class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -98,6 +94,11 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def database_url(self) -> str:
         return self.database or f"sqlite:///{self.sqlite_path}"
 
+    @property
+    def may_have_books(self) -> bool:
+        """Only opening it can tell whether a database that is named holds any."""
+        return bool(self.database) or self.sqlite_path.exists()
+
     def node_roles(self) -> frozenset[str]:
         names = self.roles.split(",") if isinstance(self.roles, str) else self.roles
         roles = frozenset(name.strip() for name in names)
@@ -119,13 +120,9 @@ def load_settings(*, in_working_folder: bool = True, **flags: object) -> Setting
         {"log_level": "warning"} if sys.stderr.isatty() else {}
     )
     try:
-        settings = convert_settings(defaults | from_file | given, Settings)
+        return convert_settings(defaults | from_file | given, Settings)
     except BadInput as error:
         raise BadInput(f"settings: {error}") from None
-    if os.environ.get("DATABASE_DSN") and not (settings.database or settings.sqlite_path.exists()):
-        configure_logging(settings.log_level)
-        _log.warning("DATABASE_DSN is not read; if it names your books, set METERBOOK_DATABASE")
-    return settings
 
 
 def _from_environment() -> dict[str, object]:
