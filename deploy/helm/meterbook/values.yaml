@@ -1,5 +1,5 @@
 # Build it from the Dockerfile, and push it to a registry of your own.
-image: meterbook:0.1.0
+image: meterbook:0.2.0
 imagePullSecrets: []
 
 # false: one pod runs the server and the proxy, on SQLite.
