@@ -5,10 +5,9 @@ from typing import Annotated
 import typer
 
 from meterbook.cli.api import Api, routed
-from meterbook.cli.options import Json, Limit, Org, group, text
+from meterbook.cli.options import Json, Limit, Org, OwnId, group, text
+from meterbook.cli.output import print_page
 from meterbook.core.errors import Conflict
-
-ChannelId = Annotated[str, typer.Argument(metavar="ID", help="A name of your choice.")]
 
 app = group("Where alerts go.")
 
@@ -17,7 +16,7 @@ app = group("Where alerts go.")
 @routed(begins="if named")
 def set_(
     api: Api,
-    channel_id: ChannelId,
+    channel_id: OwnId,
     webhook: Annotated[str | None, text("URL", "Post signed JSON there.")] = None,
     secret: Annotated[str | None, text("whsec_...", "To sign with. Default: a new one.")] = None,
     apprise: Annotated[
@@ -43,14 +42,8 @@ def set_(
 
 @app.command("list")
 @routed()
-def list_(
-    api: Api,
-    org: Org = None,
-    limit: Limit = 1_000,
-    json: Json = False,
-) -> None:
+def list_(api: Api, org: Org = None, limit: Limit = 1_000, json: Json = False) -> None:
     """Show the channels, and how their last deliveries went."""
-    from meterbook.cli.output import print_page
     from meterbook.server.api.control_routes import list_channels
 
     page = api.collect(list_channels, limit, org_id=org)
@@ -66,7 +59,7 @@ def list_(
 @routed()
 def try_(
     api: Api,
-    channel_id: ChannelId,
+    channel_id: OwnId,
     kind: Annotated[str, typer.Option("--type", help="The kind of alert.")] = "budget.threshold",
     org: Org = None,
 ) -> None:
@@ -80,11 +73,7 @@ def try_(
 
 @app.command()
 @routed()
-def remove(
-    api: Api,
-    channel_id: ChannelId,
-    org: Org = None,
-) -> None:
+def remove(api: Api, channel_id: OwnId, org: Org = None) -> None:
     """Remove a channel, and what waits for it."""
     from meterbook.server.api.control_routes import remove_channel
 
@@ -93,14 +82,8 @@ def remove(
 
 
 @routed()
-def alerts(
-    api: Api,
-    org: Org = None,
-    limit: Limit = 50,
-    json: Json = False,
-) -> None:
+def alerts(api: Api, org: Org = None, limit: Limit = 50, json: Json = False) -> None:
     """Show the latest alerts, and whether they were delivered."""
-    from meterbook.cli.output import print_page
     from meterbook.server.api.control_routes import list_alerts
 
     page = api.collect(list_alerts, limit, org_id=org)

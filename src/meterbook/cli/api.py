@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
 from meterbook.cli.options import Data, Database, To, Token, books, checked, pairs
 from meterbook.core.errors import BadInput, Forbidden
+from meterbook.core.paging import PAGE_SIZE_MAX, Page
+from meterbook.core.scope import SERVICE
+from meterbook.core.times import now_ms
 
 if TYPE_CHECKING:
     from meterbook.books.owners.directory import Change
-    from meterbook.core.paging import Page
     from meterbook.core.system.settings import Settings
     from meterbook.server.api.node import Context
     from meterbook.server.api.routing import Route
@@ -78,9 +80,7 @@ class Api(ExitStack):
     @cached_property
     def here(self) -> "Context":
         """The books on this machine, for what a command does beside its route when `to` is None."""
-        from meterbook.core.scope import SERVICE
         from meterbook.core.system.settings import default_folder
-        from meterbook.core.times import now_ms
         from meterbook.ops.opening import NoBooks
         from meterbook.server.api.node import Context, Node
 
@@ -136,10 +136,9 @@ class Api(ExitStack):
                 return
 
     def collect(
-        self, handler: Callable[..., "Page[Item]"], limit: int, **fields: object
-    ) -> "Page[Item]":
+        self, handler: Callable[..., Page[Item]], limit: int, **fields: object
+    ) -> Page[Item]:
         """Up to `limit` items of a list, from as many pages as that takes."""
-        from meterbook.core.paging import PAGE_SIZE_MAX
 
         whole = self.call(handler, limit=min(limit, PAGE_SIZE_MAX), **fields)
         while whole.next_cursor and (wanted := min(limit - len(whole.items), PAGE_SIZE_MAX)) > 0:
@@ -167,8 +166,10 @@ class Api(ExitStack):
     ) -> str | None:
         return text and self.ids(org, kind, [text], new, **how)[0]
 
-    def filters(self, org: str | None, where: list[str] | None) -> dict[str, list[str]]:
-        return {name: self.ids(org, name, texts) for name, texts in pairs("--where", where).items()}
+    def filters(
+        self, org: str | None, where: list[str] | None, new: bool | None = None
+    ) -> dict[str, list[str]]:
+        return {name: self.ids(org, name, of, new) for name, of in pairs("--where", where).items()}
 
     def rows_with_ids(self, org: str | None, rows: "list[Change]", new: bool) -> "list[Change]":
         """The rows of a file of names and teams hold ids, and never display names."""

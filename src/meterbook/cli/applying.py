@@ -7,6 +7,7 @@ import typer
 
 from meterbook.cli.api import Api, routed
 from meterbook.cli.options import Json, New, Org
+from meterbook.cli.output import count, print_json, printable
 from meterbook.core.errors import BadInput
 
 
@@ -26,7 +27,6 @@ def apply(
     from msgspec import structs
     from msgspec.json import encode
 
-    from meterbook.cli.output import count, print_json, printable
     from meterbook.core.converting import check_struct, convert_settings
     from meterbook.core.system.yaml_file import expand_variables, parse_yaml
     from meterbook.ops.applying import Application, SettingsFile

@@ -17,6 +17,7 @@ from meterbook.cli.options import (
     group,
     text,
 )
+from meterbook.cli.output import amount, count, print_json, print_page, print_table, printable
 
 if TYPE_CHECKING:
     from meterbook.ingest.sources.bills.bill import Bill
@@ -67,13 +68,8 @@ def fetch(
 
 @app.command("list")
 @routed()
-def list_(
-    api: Api,
-    org: Org = None,
-    json: Json = False,
-) -> None:
+def list_(api: Api, org: Org = None, json: Json = False) -> None:
     """Show the bills that are stored."""
-    from meterbook.cli.output import amount, print_page
     from meterbook.server.api.month_end_routes import list_bills
 
     page = api.collect(list_bills, 10_000, org_id=org)
@@ -87,12 +83,7 @@ def list_(
 
 @app.command()
 @routed()
-def remove(
-    api: Api,
-    provider: Provider,
-    name: BillName = "",
-    org: Org = None,
-) -> None:
+def remove(api: Api, provider: Provider, name: BillName = "", org: Org = None) -> None:
     """Forget all the days of a provider's bill under one name."""
     from meterbook.server.api.month_end_routes import remove_bill
 
@@ -109,7 +100,6 @@ def reconcile(
     json: Json = False,
 ) -> None:
     """Check the books against a provider's bill."""
-    from meterbook.cli.output import amount, count, print_json, print_table, printable
     from meterbook.reports.reconciling.causes import EXPLAINED
     from meterbook.server.api.month_end_routes import get_reconciliation
 
@@ -150,7 +140,6 @@ def reconcile(
 
 
 def _store(api: Api, bill: "Bill", name: str, org: str | None) -> None:
-    from meterbook.cli.output import amount, count, printable
     from meterbook.server.api.month_end_routes import store_bill
 
     lines = [(*place, *charge) for place, charge in bill.charges.items()]

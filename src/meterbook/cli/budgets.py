@@ -1,4 +1,4 @@
-"""`budgets`."""
+"""`budgets` and `holds`."""
 
 import sys
 from typing import Annotated, Literal
@@ -6,19 +6,19 @@ from typing import Annotated, Literal
 import typer
 
 from meterbook.cli.api import Api, routed
-from meterbook.cli.options import Limit, New, Org, Where, group, micros_in, pairs, text
-from meterbook.core.errors import BadInput
-
-BudgetId = Annotated[str, typer.Argument(metavar="ID", help="A name of your choice.")]
+from meterbook.cli.options import Json, Limit, New, Org, OwnId, Where, group, micros_in, pairs, text
+from meterbook.cli.output import amount, label, print_page, printable
+from meterbook.core.errors import BadInput, NotFound
 
 app = group("Limits on spend, and alerts as they near.")
+holds = group("What budgets keep back for calls whose cost is not known.")
 
 
 @app.command("set")
 @routed(begins="if named")
 def set_(
     api: Api,
-    budget_id: BudgetId,
+    budget_id: OwnId,
     limit: Annotated[str | None, text("AMOUNT", "For each period. A balance has none.")] = None,
     period: Annotated[
         Literal["day", "week", "month", "total", "balance"], typer.Option(help="When it resets.")
@@ -43,7 +43,6 @@ def set_(
     org: Org = None,
 ) -> None:
     """Make a budget, or replace it whole."""
-    from meterbook.cli.output import printable
     from meterbook.server.api.control_routes import set_budget
 
     if limit is None and period != "balance":
@@ -87,7 +86,6 @@ def list_(
     """Show what each budget has spent, holds and has left."""
     import msgspec
 
-    from meterbook.cli.output import amount, print_page, printable
     from meterbook.reports.budgets.status import BudgetItem
     from meterbook.server.api.control_routes import list_budgets
 
@@ -117,9 +115,55 @@ def list_(
 
 @app.command()
 @routed()
-def remove(api: Api, budget_id: BudgetId, org: Org = None) -> None:
+def remove(api: Api, budget_id: OwnId, org: Org = None) -> None:
     """Remove a budget."""
     from meterbook.server.api.control_routes import remove_budget
 
     api.call(remove_budget, budget_id, org_id=org)
     print("Removed it.")
+
+
+@holds.command("list")
+@routed()
+def list_held(api: Api, org: Org = None, limit: Limit = 100, json: Json = False) -> None:
+    """Show the holds that count under a budget now, the latest first."""
+    from meterbook.server.api.control_routes import list_holds
+
+    page = api.collect(list_holds, limit, org_id=org)
+    print_page(
+        page,
+        json,
+        "Id|Time|Account|Key|Model|Endpoint|Held>",
+        lambda h: (
+            h.id,
+            h.occurred_at,
+            label("account", h.account_id),
+            label("key", h.key),
+            h.model,
+            h.endpoint,
+            amount(h.held_micros),
+        ),
+    )
+
+
+@holds.command()
+@routed()
+def release(
+    api: Api,
+    hold_ids: Annotated[
+        list[str], typer.Argument(metavar="ID...", help="As `holds list` shows them.")
+    ],
+    org: Org = None,
+) -> None:
+    """Stop counting the worst case of some calls. Usage that comes later is still booked."""
+    from meterbook.server.api.control_routes import release_hold
+
+    missing = []
+    for hold_id in hold_ids:
+        try:
+            api.call(release_hold, hold_id, org_id=org)
+            print(f"Released {hold_id}.")
+        except NotFound as error:
+            missing.append(str(error))
+    if missing:
+        raise NotFound(". ".join(missing))

@@ -8,20 +8,16 @@ import typer
 
 from meterbook.cli.api import Api, routed
 from meterbook.cli.options import AnyOrg, Json, Limit, checked, group
+from meterbook.cli.output import count, print_page
+from meterbook.core.errors import NotFound
 
 app = group("Stored events that are in no total, and why.")
 
 
 @app.command("list")
 @routed()
-def list_(
-    api: Api,
-    org: AnyOrg = None,
-    limit: Limit = 100,
-    json: Json = False,
-) -> None:
+def list_(api: Api, org: AnyOrg = None, limit: Limit = 100, json: Json = False) -> None:
     """Show the dead letters, oldest first."""
-    from meterbook.cli.output import print_page
     from meterbook.ops.importing.local_collector import list_rejected
     from meterbook.server.api.admin_routes import list_dead_letters
 
@@ -50,8 +46,6 @@ def replay(
     ] = False,
 ) -> None:
     """Try dead letters again."""
-    from meterbook.cli.output import count
-    from meterbook.core.errors import NotFound
     from meterbook.ingest.collector.dead_letters import Replayed, ReplayRequest
     from meterbook.ops.importing.local_collector import replay_rejected
     from meterbook.server.api.admin_routes import replay_dead_letters

@@ -8,6 +8,7 @@ import typer
 
 from meterbook.cli.api import Api, routed
 from meterbook.cli.options import Json, Limit, New, Org, checked, group, text
+from meterbook.cli.output import print_page, printable
 
 if TYPE_CHECKING:
     from meterbook.books.owners.directory import Change
@@ -58,7 +59,6 @@ def load(
     org: Org = None,
 ) -> None:
     """Change many entries, all or none."""
-    from meterbook.cli.output import printable
     from meterbook.ops.importing.directory_file import read_directory_file
 
     changes = read_directory_file(file, lambda message: print(printable(message), file=sys.stderr))
@@ -67,14 +67,8 @@ def load(
 
 @app.command("list")
 @routed()
-def list_(
-    api: Api,
-    org: Org = None,
-    limit: Limit = 1_000,
-    json: Json = False,
-) -> None:
+def list_(api: Api, org: Org = None, limit: Limit = 1_000, json: Json = False) -> None:
     """Show the entries."""
-    from meterbook.cli.output import print_page
     from meterbook.server.api.admin_routes import list_directory
 
     page = api.collect(list_directory, limit, org_id=org)

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from meterbook.cli.api import Api, routed
-from meterbook.cli.options import Json, Limit, New, Org, Where, group, micros_in, pairs, text
+from meterbook.cli.options import Json, Limit, New, Org, Where, group, micros_in, text
+from meterbook.cli.output import amount, print_page, printable
 
 if TYPE_CHECKING:
     from meterbook.reports.stats.fixed_costs import FixedCostItem
@@ -32,7 +33,6 @@ def set_(
     org: Org = None,
 ) -> None:
     """Make a fixed cost, or replace it whole. Closed months keep what they had."""
-    from meterbook.cli.output import printable
     from meterbook.server.api.month_end_routes import set_fixed_cost
 
     api.call(
@@ -44,7 +44,7 @@ def set_(
         to_month=to_month,
         account_id=api.id(org, "account", account, new),
         split_by=split_by,
-        where={name: api.ids(org, name, of, new) for name, of in pairs("--where", where).items()},
+        where=api.filters(org, where, new),
     )
     print(printable(f"Set the fixed cost {cost_id}, in the months that are still open."))
 
@@ -59,7 +59,6 @@ def list_(
     json: Json = False,
 ) -> None:
     """Show the fixed costs, and each seat's use at API prices."""
-    from meterbook.cli.output import amount, print_page
     from meterbook.server.api.month_end_routes import get_fixed_costs
 
     def row(c: "FixedCostItem") -> tuple[object, ...]:

@@ -21,6 +21,7 @@ from meterbook.cli.options import (
     pairs,
     text,
 )
+from meterbook.cli.output import printable
 from meterbook.core.errors import BadInput
 
 Tool = Literal[
@@ -78,7 +79,6 @@ def import_(
 ) -> None:
     """Load calls from logs or a file. Running it again adds nothing."""
     from meterbook.cli import import_runs
-    from meterbook.cli.output import printable
     from meterbook.cli.status_files import StatusFiles
     from meterbook.cli.status_refresh import leave_figures
     from meterbook.core.system.settings import load_settings

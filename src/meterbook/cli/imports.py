@@ -13,21 +13,17 @@ from meterbook.cli.options import (
     checked,
     group,
 )
+from meterbook.cli.output import amount, count, print_json, print_page
+from meterbook.core.times import now_ms
 
 app = group("What has been imported, and undoing it.")
 
 
 @app.command("list")
 @routed()
-def list_(
-    api: Api,
-    org: AnyOrg = None,
-    limit: Limit = 100,
-    json: Json = False,
-) -> None:
+def list_(api: Api, org: AnyOrg = None, limit: Limit = 100, json: Json = False) -> None:
     """Show the imports, newest first."""
 
-    from meterbook.cli.output import print_page
     from meterbook.server.api.month_end_routes import list_imports
 
     page = api.collect(list_imports, limit, org_id=org)
@@ -61,8 +57,6 @@ def undo(
 ) -> None:
     """Take an import out of every total, by corrections. Shows a preview."""
     from meterbook.books.admin.undoing import UndoRequest
-    from meterbook.cli.output import amount, count, print_json
-    from meterbook.core.times import now_ms
     from meterbook.ops.importing.destinations import Books, Remote, undo_whole
 
     request = checked(UndoRequest, org_id=org, commit=commit, reason=reason)

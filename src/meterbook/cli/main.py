@@ -16,34 +16,30 @@ from meterbook.cli import (
     budgets,
     dead_letters,
     directory,
-    erasing,
     exporting,
     fixed_costs,
-    holds,
     importing,
     imports,
-    issuing,
     keys,
+    leaving,
     ledger,
     maintenance,
     markups,
     prices,
-    proxying,
     quotas,
     report,
     reviews,
     running,
     statements,
-    tokens,
 )
 from meterbook.cli.options import group
 from meterbook.core.errors import MeterbookError
 
 app = group("What your LLM calls cost, who made them and how they went.")
-app.command()(proxying.up)
+app.command()(running.up)
 app.command()(running.demo)
 app.command()(running.serve)
-app.command()(proxying.proxy)
+app.command()(running.proxy)
 app.command("import")(importing.import_)
 app.command()(report.report)
 app.command()(quotas.quotas)
@@ -53,11 +49,11 @@ app.command()(statements.close)
 app.command()(bills.reconcile)
 app.command()(exporting.export)
 app.command()(applying.apply)
-app.command()(issuing.offboard)
-app.command()(erasing.erase)
+app.command()(leaving.offboard)
+app.command()(leaving.erase)
 app.command()(alerts.alerts)
 app.command()(access.audit)
-app.command()(running.verify)
+app.command()(maintenance.verify)
 app.command()(maintenance.rebuild)
 app.command()(maintenance.archive)
 app.command()(maintenance.backup)
@@ -71,10 +67,10 @@ app.add_typer(directory.app, name="directory")
 app.add_typer(keys.app, name="keys")
 app.add_typer(budgets.app, name="budgets")
 app.add_typer(fixed_costs.app, name="fixed-costs")
-app.add_typer(holds.app, name="holds")
+app.add_typer(budgets.holds, name="holds")
 app.add_typer(alerts.app, name="channels")
-app.add_typer(access.app, name="sign-ins")
-app.add_typer(tokens.app, name="tokens")
+app.add_typer(access.sign_ins, name="sign-ins")
+app.add_typer(access.tokens, name="tokens")
 app.add_typer(reviews.app, name="reviews")
 app.add_typer(dead_letters.app, name="dead-letters")
 

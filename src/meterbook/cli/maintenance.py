@@ -1,13 +1,41 @@
-"""`rebuild`, `archive`, `backup` and `restore`."""
+"""`verify`, `rebuild`, `archive`, `backup` and `restore`."""
 
 import sys
+from itertools import islice
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from meterbook.cli.options import Data, Database, End, Start, text
+from meterbook.cli.options import Data, Database, End, Start, books, text
+from meterbook.cli.output import count, printable, progress_bar
 from meterbook.core.errors import BadInput, Conflict
+from meterbook.core.scope import SERVICE
+from meterbook.core.times import DAY_MS, LAST_MS, now_ms
+
+_BREACHES_SHOWN_MAX = 1_000
+
+
+def verify(data: Data = None, database: Database = None) -> None:
+    """Check that the books add up. Exits 1 and names each breach if not."""
+    from meterbook.ops.verify.invariants import find_breaches
+    from meterbook.reports.stats.diagnostics import diagnostics
+    from meterbook.reports.stats.query import RangeSelection
+
+    with books(data, database, may_begin=False) as db:
+        breaches = list(islice(find_breaches(db), _BREACHES_SHOWN_MAX))
+        state = diagnostics(db, SERVICE, RangeSelection(), now_ms())
+    for breach in breaches:
+        print(printable(breach))
+    if breaches:
+        more = " or more" if len(breaches) == _BREACHES_SHOWN_MAX else ""
+        print(f"error: the books do not add up: {len(breaches):,}{more} found", file=sys.stderr)
+        raise typer.Exit(1)
+    print(
+        f"The books add up: {count(state.head_seq, 'projection event')} checked, "
+        f"{count(state.pending_events, 'event')} waiting, "
+        f"{count(state.dead_letters, 'dead letter')}."
+    )
 
 
 def rebuild(
@@ -21,10 +49,8 @@ def rebuild(
     """Make the statistics again from the log. The server can keep running."""
     from msgspec.structs import replace
 
-    from meterbook.cli.output import progress_bar
     from meterbook.core.calendar import calendar_for
     from meterbook.core.system.settings import load_settings
-    from meterbook.core.times import LAST_MS, now_ms
     from meterbook.ops.opening import open_books
     from meterbook.ops.pipeline.folding import fold_all
     from meterbook.reports.rollups.kinds import ROLLUPS
@@ -62,9 +88,7 @@ def archive(
 ) -> None:
     """Move old raw events into Parquet files. Every answer stays the same."""
     from meterbook.books.projector.worker import project_all
-    from meterbook.cli.output import count
     from meterbook.core.system.settings import load_settings
-    from meterbook.core.times import DAY_MS, now_ms
     from meterbook.ops.archive.archiving import archive_raw_events
     from meterbook.ops.archive.deleting import delete_old_events
     from meterbook.ops.opening import check_segment_folder, open_books
@@ -96,9 +120,7 @@ def backup(
     database: Database = None,
 ) -> None:
     """Copy the books and their archive, and verify the copy. The server can keep running."""
-    from meterbook.cli.output import count
     from meterbook.core.system.settings import load_settings
-    from meterbook.core.times import now_ms
     from meterbook.ops.backups.copying import make_backup, note_backup
     from meterbook.ops.backups.manifest import read_manifest
     from meterbook.ops.opening import check_archive_is_here, open_books
@@ -147,7 +169,6 @@ def _refuse(failures: list[str]) -> None:
 
 
 def _report(done: str, breach: str | None) -> None:
-    from meterbook.cli.output import printable
 
     if breach:
         raise Conflict(f"{done}, but the books do not add up: {printable(breach)}")

@@ -2,12 +2,9 @@
 
 from typing import Annotated
 
-import typer
-
 from meterbook.cli.api import Api, routed
-from meterbook.cli.options import Json, Limit, New, Org, group, pairs, text
-
-MarkupId = Annotated[str, typer.Argument(metavar="ID", help="A name of your choice.")]
+from meterbook.cli.options import Json, Limit, New, Org, OwnId, group, text
+from meterbook.cli.output import print_page, printable
 
 app = group("What a call is charged, as a multiple of its cost.")
 
@@ -16,7 +13,7 @@ app = group("What a call is charged, as a multiple of its cost.")
 @routed(begins=True)
 def set_(
     api: Api,
-    markup_id: MarkupId,
+    markup_id: OwnId,
     multiplier: Annotated[str, text("DECIMAL", "1.25 adds a quarter to the cost.")],
     effective_from: Annotated[str, text("TIME", "For the calls from this date or time on.")],
     where: Annotated[
@@ -27,12 +24,10 @@ def set_(
     org: Org = None,
 ) -> None:
     """Make a markup, or replace it whole. Amounts already settled do not change."""
-    from meterbook.cli.output import printable
     from meterbook.server.api.admin_routes import set_markup
 
-    named = {name: api.ids(org, name, of, new) for name, of in pairs("--where", where).items()}
-    given = {"multiplier": multiplier, "effective_from": effective_from, "where": named}
-    api.call(set_markup, markup_id, org_id=org, **given)
+    given = {"multiplier": multiplier, "effective_from": effective_from}
+    api.call(set_markup, markup_id, org_id=org, where=api.filters(org, where, new), **given)
     print(printable(f"Set the markup {markup_id}."))
     print("For calls that are already booked, run: meterbook ledger reprice")
 
@@ -41,7 +36,6 @@ def set_(
 @routed()
 def list_(api: Api, org: Org = None, limit: Limit = 1_000, json: Json = False) -> None:
     """Show the markups."""
-    from meterbook.cli.output import print_page
     from meterbook.server.api.admin_routes import list_markups
 
     print_page(
@@ -57,7 +51,7 @@ def list_(api: Api, org: Org = None, limit: Limit = 1_000, json: Json = False) -
 
 @app.command()
 @routed()
-def remove(api: Api, markup_id: MarkupId, org: Org = None) -> None:
+def remove(api: Api, markup_id: OwnId, org: Org = None) -> None:
     """Remove a markup. Amounts already settled do not change."""
     from meterbook.server.api.admin_routes import remove_markup
 

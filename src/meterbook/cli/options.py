@@ -10,6 +10,8 @@ import typer
 
 from meterbook.core.dimensions import DIMENSIONS
 from meterbook.core.errors import BadInput
+from meterbook.core.money import to_micros
+from meterbook.core.text import check_storable
 
 if TYPE_CHECKING:
     from meterbook.storage.database import Database as Books
@@ -29,13 +31,7 @@ Listen = Annotated[str | None, text("HOST:PORT", "Default: 127.0.0.1:27300.")]
 Timezone = Annotated[str | None, text("ZONE", "The zone of new books. Default: this machine's.")]
 Org = Annotated[str | None, text("ID", "The org. Default: default.")]
 AnyOrg = Annotated[str | None, text("ID", "The org. Default: all.")]
-Start = Annotated[
-    str | None,
-    text(
-        "TIME",
-        "From a time, a date, today, yesterday, 5h or 7d.",
-    ),
-]
+Start = Annotated[str | None, text("TIME", "From a time, a date, today, yesterday, 5h or 7d.")]
 End = Annotated[str | None, text("TIME", "Up to, but not including, this. Written like --start.")]
 Where = Annotated[list[str] | None, text("DIMENSION=VALUE", "Only what matches. Can be repeated.")]
 BREAKDOWNS = f"{', '.join(DIMENSIONS)}, team, session or tag.NAME"
@@ -51,6 +47,7 @@ DateOrder = Annotated[
 DecimalMark = Annotated[
     Literal[".", ","] | None, typer.Option(help="How to read a number like 1,234.")
 ]
+OwnId = Annotated[str, typer.Argument(metavar="ID", help="A name of your choice.")]
 Reason = Annotated[str | None, text("TEXT", "Kept with each ledger entry made.")]
 Limit = Annotated[int, typer.Option(min=1, metavar="N", help="At most this many.")]
 New = Annotated[
@@ -108,7 +105,6 @@ def pairs(option: str, given: list[str] | None) -> dict[str, list[str]]:
 def checked(kind: type[Checked], /, **fields: object) -> Checked:
     """A request built from options, held to the same limits as one sent to the API."""
     from meterbook.core.converting import convert
-    from meterbook.core.text import check_storable
 
     for name, value in fields.items():
         check_storable(name, value)
@@ -117,8 +113,6 @@ def checked(kind: type[Checked], /, **fields: object) -> Checked:
 
 def micros_in(option: str, given: str) -> int:
     from decimal import Decimal
-
-    from meterbook.core.money import to_micros
 
     if not re.fullmatch(r"[+-]?[0-9]{1,15}(\.[0-9]{1,6})?", given):
         raise BadInput(f"{option}: {given!r} is not a decimal like 12.50, with at most six places")

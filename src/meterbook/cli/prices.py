@@ -7,7 +7,10 @@ import typer
 
 from meterbook.cli.api import Api, routed
 from meterbook.cli.options import Json, Limit, group, text
+from meterbook.cli.output import count, print_json, print_page, printable
 from meterbook.core.errors import BadInput
+from meterbook.core.scope import SERVICE
+from meterbook.core.times import now_ms
 
 app = group("Your own prices, and your terms for the catalogue's.")
 
@@ -20,7 +23,6 @@ def load(
 ) -> None:
     """Add dated prices. Amounts already settled do not change."""
     from meterbook.books.prices.operator_prices import PriceList, read_price_file
-    from meterbook.cli.output import count
     from meterbook.server.api.admin_routes import add_prices
 
     given = read_price_file(file)
@@ -37,7 +39,6 @@ def list_(
     json: Json = False,
 ) -> None:
     """Show your prices, per million tokens."""
-    from meterbook.cli.output import print_page
     from meterbook.server.api.admin_routes import list_prices
 
     page = api.collect(list_prices, limit, model=model)
@@ -68,9 +69,6 @@ def update(
 ) -> None:
     """Store a newer catalogue. Amounts already settled do not change."""
     from meterbook.books.prices.catalogue_store import BYTES_MAX, download, store_catalogue
-    from meterbook.cli.output import count, print_json, printable
-    from meterbook.core.scope import SERVICE
-    from meterbook.core.times import now_ms
     from meterbook.server.api.admin_routes import update_catalogue
 
     if from_ is None:

@@ -4,11 +4,13 @@ from typing import TYPE_CHECKING, Annotated
 
 from meterbook.cli.api import Api, routed
 from meterbook.cli.options import Data, Database, Json, Limit, Org, To, text
+from meterbook.cli.output import print_json, print_note, print_table
+from meterbook.core.paging import Page
+from meterbook.core.times import MINUTE_MS, now_ms, to_ms
 
 if TYPE_CHECKING:
     from meterbook.books.quotas.snapshots import Snapshot
     from meterbook.books.quotas.state import Window
-    from meterbook.core.paging import Page
 
 _NAMED_BY_LENGTH = ("primary", "secondary", "five_hour", "seven_day", "unified-5h", "unified-7d")
 
@@ -34,14 +36,8 @@ def statusline(
 
 
 @routed(begins=True)
-def quotas(
-    api: Api,
-    org: Org = None,
-    limit: Limit = 1_000,
-    json: Json = False,
-) -> None:
+def quotas(api: Api, org: Org = None, limit: Limit = 1_000, json: Json = False) -> None:
     """Show how much of each plan and upstream is used."""
-    from meterbook.cli.output import print_json
     from meterbook.cli.status_files import StatusFiles
     from meterbook.cli.status_refresh import catch_up, store_limits
     from meterbook.server.api.admin_routes import list_quotas
@@ -54,8 +50,6 @@ def quotas(
 
 
 def _print_quotas(page: "Page[Snapshot]") -> None:
-    from meterbook.cli.output import print_note, print_table
-    from meterbook.core.times import now_ms, to_ms
 
     if not page.items:
         print_note(
@@ -77,7 +71,6 @@ def _print_quotas(page: "Page[Snapshot]") -> None:
 
 def _cells(window: "Window", now: int) -> tuple[str, str, str]:
     """What was used of a window that has since ended says nothing about the present one."""
-    from meterbook.core.times import MINUTE_MS, to_ms
 
     name = window.name
     if window.minutes and name in _NAMED_BY_LENGTH:

@@ -14,6 +14,7 @@ from meterbook.cli.options import (
     Where,
     text,
 )
+from meterbook.cli.output import print_json, print_note
 from meterbook.core.dimensions import DEFAULT_ORG
 from meterbook.core.errors import BadInput
 
@@ -72,7 +73,6 @@ def print_usage(
     api: Api, given: dict[str, Any], by: str | None, limit: int | None, json: bool
 ) -> None:
     from meterbook.cli import usage_table
-    from meterbook.cli.output import print_json, print_note
     from meterbook.server.api.read_routes import get_analysis, get_overview
 
     org = given["org_id"]
@@ -100,7 +100,6 @@ def _print_insight(
     api: Api, view: str, given: dict[str, Any], against: tuple[str, str] | None, json: bool
 ) -> None:
     from meterbook.cli import insights
-    from meterbook.cli.output import print_json
     from meterbook.server.api.read_routes import get_change, get_forecast, get_kinds, get_session
 
     if view == "--forecast" and (given["start"] or given["end"]):

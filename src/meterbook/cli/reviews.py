@@ -14,6 +14,7 @@ from meterbook.cli.options import (
     group,
     text,
 )
+from meterbook.cli.output import account, amount, count, print_page, printable
 from meterbook.core.errors import BadInput
 
 app = group("Executions whose owner is in doubt.")
@@ -21,14 +22,8 @@ app = group("Executions whose owner is in doubt.")
 
 @app.command("list")
 @routed()
-def list_(
-    api: Api,
-    org: Org = None,
-    limit: Limit = 100,
-    json: Json = False,
-) -> None:
+def list_(api: Api, org: Org = None, limit: Limit = 100, json: Json = False) -> None:
     """Show the open reviews, oldest first."""
-    from meterbook.cli.output import amount, print_page
     from meterbook.server.api.admin_routes import list_reviews
 
     page = api.collect(list_reviews, limit, org_id=org)
@@ -57,7 +52,6 @@ def resolve(
     new: New = False,
 ) -> None:
     """Decide who pays for an execution. Money moves by corrections."""
-    from meterbook.cli.output import account, amount, printable
     from meterbook.server.api.admin_routes import resolve_review
 
     chosen = [
@@ -83,7 +77,6 @@ def rejudge(
     org: Org = None,
 ) -> None:
     """Judge a key's open reviews again. Use it after its control events have arrived."""
-    from meterbook.cli.output import count
     from meterbook.server.api.admin_routes import rejudge_key
 
     result = api.call(rejudge_key, key=api.id(org, "key", key), org_id=org)

@@ -1,14 +1,18 @@
-"""`serve`, `demo` and `verify`."""
+"""`serve`, `demo`, `up` and `proxy`."""
 
 import sys
-from itertools import islice
+from contextlib import suppress
 from typing import Annotated
 
 import typer
 
-from meterbook.cli.options import Data, Database, Listen, Timezone, books, say, text
+from meterbook.cli.options import Data, Database, Listen, Timezone, say, text
+from meterbook.cli.output import progress_bar
 
-_BREACHES_SHOWN_MAX = 1_000
+ConfigFile = Annotated[
+    str | None, text("FILE", "The proxy's YAML. Default: pass calls through, with their own keys.")
+]
+ProxyListen = Annotated[str | None, text("HOST:PORT", "Default: 127.0.0.1:27200.")]
 
 
 def serve(
@@ -35,7 +39,6 @@ def demo(
     database: Database = None,
 ) -> None:
     """Serve the dashboard on sample data. It is kept apart from your books."""
-    from meterbook.cli.output import progress_bar
     from meterbook.core.system.settings import Settings, load_settings
     from meterbook.server.demo import prepare, serve_demo
 
@@ -56,26 +59,77 @@ def demo(
     serve_demo(settings, say)
 
 
-def verify(data: Data = None, database: Database = None) -> None:
-    """Check that the books add up. Exits 1 and names each breach if not."""
-    from meterbook.cli.output import count, printable
-    from meterbook.core.scope import SERVICE
-    from meterbook.core.times import now_ms
-    from meterbook.ops.verify.invariants import find_breaches
-    from meterbook.reports.stats.diagnostics import diagnostics
-    from meterbook.reports.stats.query import RangeSelection
+def up(
+    listen: Listen = None,
+    proxy_listen: ProxyListen = None,
+    config: ConfigFile = None,
+    timezone: Timezone = None,
+    data: Data = None,
+    database: Database = None,
+) -> None:
+    """Run the server and the proxy together."""
+    from meterbook.core.system.settings import load_settings
+    from meterbook.server import up as together
 
-    with books(data, database, may_begin=False) as db:
-        breaches = list(islice(find_breaches(db), _BREACHES_SHOWN_MAX))
-        state = diagnostics(db, SERVICE, RangeSelection(), now_ms())
-    for breach in breaches:
-        print(printable(breach))
-    if breaches:
-        more = " or more" if len(breaches) == _BREACHES_SHOWN_MAX else ""
-        print(f"error: the books do not add up: {len(breaches):,}{more} found", file=sys.stderr)
-        raise typer.Exit(1)
-    print(
-        f"The books add up: {count(state.head_seq, 'projection event')} checked, "
-        f"{count(state.pending_events, 'event')} waiting, "
-        f"{count(state.dead_letters, 'dead letter')}."
+    settings = load_settings(
+        listen=listen,
+        proxy_listen=proxy_listen,
+        config=config,
+        timezone=timezone,
+        data=data,
+        database=database,
     )
+    together.up(settings, _say_if_possible)
+
+
+def proxy(
+    config: ConfigFile = None,
+    listen: ProxyListen = None,
+    replay_dead_letters: Annotated[
+        bool, typer.Option("--replay-dead-letters", help="Send rejected events again, and exit.")
+    ] = False,
+    data: Data = None,
+) -> None:
+    """Relay calls to LLM providers, and report each to the server."""
+    import signal
+    from pathlib import Path
+
+    from meterbook.core.system.json_logging import configure_logging
+    from meterbook.core.system.settings import load_settings
+    from meterbook.proxy.launch import Launch, collector_of
+    from meterbook.proxy.server import Proxy
+    from meterbook.proxy.workers import folders_from
+    from meterbook.server.processes.proxy_workers import proxy_workers
+    from meterbook.transport.outbox import dead_letters
+
+    settings = load_settings(data=data, config=config, proxy_listen=listen)
+    configure_logging(settings.log_level)
+    launch = Launch(settings)
+    loaded = launch.load()
+    if replay_dead_letters:
+        counts = [
+            dead_letters.replay_dead_letters(collector_of(loaded.events), folder)
+            for folder in (Path(loaded.events.wal_dir), *folders_from(loaded.events.wal_dir, 1))
+        ]
+        taken, rejected = map(sum, zip(*counts, strict=True))
+        print(f"The collector took {taken:,} and rejected {rejected:,}.")
+        raise typer.Exit(1 if rejected else 0)
+    running = Proxy(launch.load, launch.path)
+    signal.signal(signal.SIGINT, running.stop.on_signal)
+    if loaded.workers == 1:
+        return running.run(_say_listening)
+    signal.signal(signal.SIGTERM, running.stop.on_signal)
+    with proxy_workers(launch, loaded, running.stop) as url:
+        _say_listening(url)
+        running.stop.asked.wait()
+    return None
+
+
+def _say_listening(url: str) -> None:
+    _say_if_possible(f"The proxy is listening on {url}")
+
+
+def _say_if_possible(line: str) -> None:
+    """Standard output may be a file on a full disk, and calls must be relayed all the same."""
+    with suppress(OSError):
+        say(line)

@@ -8,6 +8,7 @@ import typer
 
 from meterbook.cli.api import Api, routed
 from meterbook.cli.options import Json, Month, Org, text
+from meterbook.cli.output import amount, label, print_table, printable
 from meterbook.core.errors import BadInput
 
 if TYPE_CHECKING:
@@ -22,11 +23,7 @@ _TOKENS = {
 
 
 @routed()
-def close(
-    api: Api,
-    month: Month,
-    org: Org = None,
-) -> None:
+def close(api: Api, month: Month, org: Org = None) -> None:
     """Make the statements final, up to this month. It cannot be undone."""
     from meterbook.server.api.month_end_routes import close_month
 
@@ -84,8 +81,6 @@ def statement(
 
 def _print_statement(answer: "Statement") -> None:
     from decimal import Decimal
-
-    from meterbook.cli.output import amount, label, print_table, printable
 
     rows, last = [], None
     for line in answer.lines:

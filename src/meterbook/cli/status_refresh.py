@@ -11,10 +11,9 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlencode
 
 from filelock import FileLock, Timeout
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from meterbook.books.quotas.snapshots import Snapshot, Snapshots, add_snapshots
 from meterbook.books.quotas.state import Window
@@ -23,7 +22,7 @@ from meterbook.cli.output import printable
 from meterbook.cli.status_files import TOOL, Budget, Figures, Limits, Spend, StatusFiles
 from meterbook.core.calendar import calendar_for
 from meterbook.core.errors import BadInput, MeterbookError
-from meterbook.core.paging import PAGE_SIZE_MAX, Page
+from meterbook.core.paging import PAGE_SIZE_MAX
 from meterbook.core.scope import SERVICE
 from meterbook.core.system.settings import Settings, load_settings
 from meterbook.core.times import PLAN_WINDOW_MS, now_ms, to_datetime, to_datetime_or_none, to_ms
@@ -111,21 +110,17 @@ def _from_logs(settings: Settings, files: StatusFiles, session: str) -> Figures:
 
 
 def _from_server(url: str, token: str, org: str | None, session: str) -> Figures:
-    from meterbook.ops.importing.destinations import Remote
-    from meterbook.reports.budgets.status import BudgetItem
+    from meterbook.cli.api import Api
+    from meterbook.server.api.control_routes import list_budgets
+    from meterbook.server.api.read_routes import get_analysis
 
-    if not token:
-        raise BadInput("--to needs --token")
-    server, of_org = Remote(url, token), {"org_id": org} if org else {}
+    server = Api(False, url, token, None, None)
 
     def ask(selection: AnalysisSelection) -> Analysis:
-        given = {name: getattr(selection, name) for name in ("by", "start", "limit", "plans")}
-        params = {name: value for name, value in given.items() if value} | selection.filters
-        return server.call(f"/v1/stats/analysis?{urlencode(params | of_org, True)}", None, Analysis)
+        return server.call(get_analysis, **asdict(selection) | {"org_id": org})
 
     figures = _figures(ask, session, now_ms())
-    path = f"/v1/budgets?{urlencode({'limit': PAGE_SIZE_MAX, **of_org})}"
-    if items := server.call(path, None, Page[BudgetItem]).items:
+    if items := server.collect(list_budgets, PAGE_SIZE_MAX, org_id=org).items:
         first = min(items, key=lambda each: (each.action != "block", each.left_micros))
         resets_ms = to_ms(first.resets_at) if first.resets_at else None
         figures.budget = Budget(first.left_micros, first.limit_micros, resets_ms)

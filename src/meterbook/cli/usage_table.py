@@ -26,7 +26,7 @@ from meterbook.reports.stats.timeline import PERIODS
 from meterbook.storage.database import Database
 
 # Its labels, and the figures that it adds up.
-Line = tuple[list[str], list[Any]]
+TableRow = tuple[list[str], list[Any]]
 # By their titles, the measures that they add up.
 Columns = dict[str, tuple[str, ...]]
 
@@ -101,7 +101,7 @@ def _sum(figures: Sequence[Any], *names: str) -> int:
     return sum(getattr(each, name) or 0 for each in figures for name in names)
 
 
-def _lines(answer: Analysis, by: Sequence[str]) -> tuple[list[str], list[Line]]:
+def _lines(answer: Analysis, by: Sequence[str]) -> tuple[list[str], list[TableRow]]:
     """The titles of the labels, and the lines. A period's parts are indented below its sum."""
 
     def named(row: Any, name: str) -> str:
@@ -110,7 +110,7 @@ def _lines(answer: Analysis, by: Sequence[str]) -> tuple[list[str], list[Line]]:
 
     # A row is left at zero when its calls have been undone, or another source's count instead.
     used = [row for row in answer.rows if any(_sum([row], each) for each in _SIGNS_OF_USE)]
-    titles, lines = [name.capitalize() for name in by], list[Line]()
+    titles, lines = [name.capitalize() for name in by], list[TableRow]()
     if period := next((name for name in by if name in PERIODS), None):
         others = [name for name in by if name != period]
         titles = [", ".join([period.capitalize(), *others])]
@@ -121,7 +121,7 @@ def _lines(answer: Analysis, by: Sequence[str]) -> tuple[list[str], list[Line]]:
     else:
         lines = [([named(row, name) for name in by], [row]) for row in used]
     if _sum([answer.other], "requests", "executions") or answer.other.amount_micros:
-        rest: Line = (["(all others)", ""][: len(titles)], [answer.other])
+        rest: TableRow = (["(all others)", ""][: len(titles)], [answer.other])
         lines.insert(0 if period else len(lines), rest)
     return titles, lines
 

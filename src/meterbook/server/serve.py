@@ -13,7 +13,7 @@ import uvicorn
 from msgspec.structs import replace
 from starlette.types import Receive, Scope, Send
 
-from meterbook.books.access.sessions import create_link
+from meterbook.books.access.sign_ins import create_link
 from meterbook.books.access.tokens import TokenRequest, create_first_service_token
 from meterbook.core.errors import Unavailable
 from meterbook.core.system.disk import Startup

@@ -23,10 +23,8 @@ class Remote:
     def __init__(self, url: str, token: str) -> None:
         self.url, self._headers = url.rstrip("/"), {"Authorization": f"Bearer {token}"}
 
-    def call(self, path: str, body: object, answer_type: type[Answer]) -> Answer:
-        """A POST if there is a body, and otherwise a GET."""
-        method, content = ("POST", msgspec.json.encode(body)) if body else ("GET", None)
-        return decoded(self.send(method, path, content).chunks, answer_type)
+    def post(self, path: str, body: object, answer_type: type[Answer]) -> Answer:
+        return decoded(self.send("POST", path, msgspec.json.encode(body)).chunks, answer_type)
 
     def send(self, method: str, path: str, body: bytes | None) -> "Streamed":
         """Raise what the server refuses, or return its answer as it comes."""

@@ -51,7 +51,7 @@ def test_only_calls_to_the_outside_go_through_the_http_proxy(
     for host in ("127.0.0.1", "LOCALHOST", "127.0.0.2"):
         assert fetch(server.url.replace("127.0.0.1", host), TOKEN).status == 200
     assert HttpCollector(named, "secret")([b"{}"]) == []
-    assert Remote(named, "secret").call("/v1/imports", None, dict) == {"accepted": 1}
+    assert Remote(named, "secret").post("/v1/imports", {}, dict) == {"accepted": 1}
     assert http_proxy.seen == []
 
     assert fetch(f"{named}/hook", {}, b"{}") == (200, b"{}")

@@ -8,7 +8,7 @@ from sqlalchemy import delete, func, select, tuple_
 
 from meterbook.books.prices.providers import Providers
 from meterbook.core.errors import BadInput, NotFound
-from meterbook.core.money import EXACT
+from meterbook.core.money import EXACT, MICROS_PER_UNIT
 from meterbook.core.paging import Page, Paging
 from meterbook.core.scope import Scope
 from meterbook.core.text import check_name
@@ -19,7 +19,6 @@ from meterbook.storage.installation import read_installation
 from meterbook.storage.log.head import lock_head
 from meterbook.storage.schema import bill_lines
 
-_MICROS = 1_000_000
 _lines = bill_lines.c
 
 
@@ -52,8 +51,8 @@ def store_bill(
         line = lines.setdefault(
             (providers.named(check_name("provider", provider)), day_ms, label), [0, 0]
         )
-        line[0] += round(EXACT.multiply(charge.amount, rate * _MICROS))
-        line[1] += round(charge.rows * half_a_step * rate * _MICROS) + bool(charge.rows)
+        line[0] += round(EXACT.multiply(charge.amount, rate * MICROS_PER_UNIT))
+        line[1] += round(charge.rows * half_a_step * rate * MICROS_PER_UNIT) + bool(charge.rows)
     days = {(org_id, provider, name, day_ms) for provider, day_ms, _ in lines}
     with db.write() as tx:
         lock_head(tx)  # so that two copies of a day cannot mix

@@ -1,4 +1,4 @@
-"""Stores budgets. Their spend is never stored: it is read from the books."""
+"""Stores budgets, and releases holds. A budget's spend is never stored, but read from the books."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -16,11 +16,14 @@ from meterbook.core.errors import BadInput, Conflict, NotFound
 from meterbook.core.scope import Scope
 from meterbook.core.tags import is_tag
 from meterbook.core.text import Name, check_name, describe
+from meterbook.storage import lookup
 from meterbook.storage.audit import record_change
 from meterbook.storage.database import Database
 from meterbook.storage.erasures import refuse_erased
+from meterbook.storage.holds import mark_released
 from meterbook.storage.installation import note_new_policy
 from meterbook.storage.issued_keys import keys_sharing
+from meterbook.storage.log.head import lock_head
 from meterbook.storage.schema import budgets, channels
 from meterbook.storage.transaction import Transaction
 
@@ -201,3 +204,17 @@ def _check(budget: Budget) -> None:
         raise BadInput("warn_below_micros: is for a balance; other budgets have thresholds")
     if budget.overrides and budget.each is None:
         raise BadInput("overrides: need `each`, whose values they name")
+
+
+def release_hold(db: Database, scope: Scope, org_id: str | None, hold_id: str, now_ms: int) -> None:
+    """It is safe to repeat. Usage that comes later is still booked."""
+    org_id = scope.administered(org_id)
+    with db.write() as tx:
+        # A revision replaces the hold's row under this lock, which would undo a release.
+        lock_head(tx)
+        calls = lookup.by_event(tx, {(org_id, check_name("id", hold_id))})
+        micros = mark_released(tx, calls[0].fact_id, now_ms) if calls else None
+        if micros is None:
+            raise NotFound(f"id: there is no hold {hold_id!r}; its call may have been measured")
+        if micros:
+            record_change(tx, scope, org_id, "hold.release", hold_id, held_micros=micros)

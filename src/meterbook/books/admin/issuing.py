@@ -30,6 +30,7 @@ from meterbook.core.budgets.keys import KEY_PREFIX, KeyTerms, Limits, widened, w
 from meterbook.core.converting import check_struct
 from meterbook.core.digests import secret_digest
 from meterbook.core.errors import BadInput, Conflict, Forbidden, NotFound
+from meterbook.core.events.event import YEAR_2000_MS
 from meterbook.core.ownership import ISSUED, NAMES_ACCOUNTS, REVOKED
 from meterbook.core.scope import Scope
 from meterbook.core.tags import TAG_NAME
@@ -55,7 +56,7 @@ from meterbook.storage.transaction import Transaction
 USERS_KEYS_MAX = 20
 OVERLAP_DAYS_MAX = 366
 # A key's first control event is in force from the earliest time that an event can have.
-_ALWAYS_MS = 946_684_800_000
+_ALWAYS_MS = YEAR_2000_MS
 # A call that began before its key was revoked ends within this time, by any reasonable clock.
 _LAST_CALL_MS = HOUR_MS
 _keys = issued_keys.c

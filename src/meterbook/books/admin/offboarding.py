@@ -2,7 +2,7 @@
 
 from msgspec import Struct, structs
 
-from meterbook.books.access.sessions import end_sign_ins_of
+from meterbook.books.access.sign_ins import end_sign_ins_of
 from meterbook.books.access.tokens import TokenItem, end_tokens_of
 from meterbook.books.admin.issuing import revoke
 from meterbook.books.owners.directory import Change, Changes, is_offboarded, store_changes

@@ -1,6 +1,6 @@
 """Stores and reads names and teams. Every change is appended, and the latest stands."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, structs
@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Select, func, select, tuple_
 from meterbook.books.owners.teams import read_teams
 from meterbook.core.errors import BadInput, Conflict
 from meterbook.core.paging import Page, Paging
-from meterbook.core.scope import READERS, Scope
+from meterbook.core.scope import READERS, SERVICE, Scope
 from meterbook.core.teams import Teams
 from meterbook.core.text import Name, check_storable
 from meterbook.core.times import Clock, to_datetime
@@ -25,7 +25,7 @@ Kind = Literal["account", "key", "upstream", "provider", "org"]
 # Those that are dimensions. The org's name is for its statements.
 KINDS: tuple[Kind, ...] = ("account", "key", "upstream", "provider")
 # By dimension, then by id. An id with no name is left out.
-Names = dict[str, dict[str, str]]
+DisplayNames = dict[str, dict[str, str]]
 
 CHANGES_MAX = 20_000
 # As the number of the last change to be heeded. A closed statement gives an earlier one.
@@ -171,10 +171,10 @@ def offboarded_in(tx: Transaction, org_id: str) -> frozenset[str]:
     return frozenset(entry.id for entry in tx.rows(accounts.where(directory.c.deleted)))
 
 
-def names_for(tx: Transaction, org_id: str, by: Sequence[str], rows: Iterable[Row]) -> Names:
+def names_for(tx: Transaction, org_id: str, by: Sequence[str], rows: Iterable[Row]) -> DisplayNames:
     """The names of the values in some rows, whose columns are the dimensions `by`."""
     ids = {pair for row in rows for pair in zip(by, row, strict=True) if pair[0] in KINDS}
-    names: Names = {}
+    names: DisplayNames = {}
     for entry in _entries(tx, _latest(_of_ids(tx, org_id, ids))) if ids else ():
         if entry.name:
             names.setdefault(entry.kind, {})[entry.id] = entry.name
@@ -201,3 +201,11 @@ def _latest(condition: ColumnElement[bool]) -> Select[Any]:
 
 def _entries(tx: Transaction, statement: Select[Any]) -> list[DirectoryEntry]:
     return [DirectoryEntry(*row) for row in tx.rows(statement)]
+
+
+def name_upstreams(db: Database, org_id: str, names: Mapping[str, str], clock: Clock) -> None:
+    """For CLIProxyAPI's, whose ids are only digits. A name that is already set is kept."""
+    with db.read() as tx:
+        known = names_of_kind(tx, org_id, "upstream")
+    if new := [Change("upstream", id_, name) for id_, name in names.items() if id_ not in known]:
+        change_directory(db, SERVICE, Changes(new, org_id), clock)

@@ -112,7 +112,7 @@ class Use(Struct, array_like=True):
     is_busy: bool
 
     @property
-    def claim(self) -> int:
+    def stake(self) -> int:
         return max(self.allowance, self.used)
 
 

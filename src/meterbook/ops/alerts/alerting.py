@@ -25,7 +25,7 @@ _WATCH_EVERY_MS = 30 * SECOND_MS
 # After these, a delivery is tried every hour until it gets through.
 _RETRY_SECONDS = (2, 5, 15, 60, 300, 900, 3_600)
 # A node that takes a delivery has this long before another may.
-_CLAIM_MS = 30 * SECOND_MS
+_TAKEN_MS = 30 * SECOND_MS
 
 _log = logging.getLogger(__name__)
 _stored = deliveries.c
@@ -79,16 +79,14 @@ class Alerting(Worker):
                 first = (
                     select(func.min(_stored.alert_no)).where(*own, *self._due()).scalar_subquery()
                 )
-                claim = update(deliveries).where(*own, *self._due(), _stored.alert_no == first)
-                claim = claim.values(next_ms=self._clock() + _CLAIM_MS, tries=_stored.tries + 1)
-                if not (claimed := tx.rows(claim.returning(_stored.alert_no, _stored.tries))):
+                taking = update(deliveries).where(*own, *self._due(), _stored.alert_no == first)
+                taking = taking.values(next_ms=self._clock() + _TAKEN_MS, tries=_stored.tries + 1)
+                if not (taken := tx.rows(taking.returning(_stored.alert_no, _stored.tries))):
                     return
-                number, tries = claimed[0]
+                number, tries = taken[0]
                 row = tx.row(select(alerts).where(alerts.c.alert_no == number))
-                channel, currency = (
-                    channels_of(tx, org_id)[channel_id],
-                    read_installation(tx).currency,
-                )
+                channel = channels_of(tx, org_id)[channel_id]
+                currency = read_installation(tx).currency
             alert = Alert(
                 row.alert_id, row.type, msgspec.json.decode(row.data_json), row.created_ms
             )

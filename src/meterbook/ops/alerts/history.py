@@ -166,10 +166,8 @@ def _is_for(finding: Finding, name: str, channel: Channel) -> bool:
 
 def _insert(tx: Transaction, org_id: str, alert: Alert) -> int | None:
     """Its number, or None if another node has just stored it."""
-    (number,), data = (
-        tx.next_ids(alerts, 1),
-        msgspec.json.encode({"org_id": org_id, **alert.data}).decode(),
-    )
+    (number,) = tx.next_ids(alerts, 1)
+    data = msgspec.json.encode({"org_id": org_id, **alert.data}).decode()
     return (
         number
         if tx.insert_new(

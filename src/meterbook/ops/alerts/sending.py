@@ -28,10 +28,8 @@ def send_alert(channel: Channel, alert: Alert, currency: str, now_ms: int) -> st
             at = to_datetime(alert.created_ms)
             body = msgspec.json.encode({"type": alert.type, "timestamp": at, "data": alert.data})
             return call_webhook(channel, alert.id, body, now_ms)
-        text, service = (
-            sentence_of(alert.type, alert.data, currency),
-            apprise_for(channel.apprise or ""),
-        )
+        text = sentence_of(alert.type, alert.data, currency)
+        service = apprise_for(channel.apprise or "")
         import apprise
 
         is_sent = apprise.Apprise(service).notify(text, "Meterbook", body_format="text")

@@ -19,7 +19,7 @@ from meterbook.core.scope import SERVICE
 from meterbook.core.times import DAY_MS, HOUR_MS, MINUTE_MS, to_datetime
 from meterbook.ingest.collector.control import ControlEvent, ingest_control_events
 from meterbook.ingest.collector.ingest import ingest
-from meterbook.ops.demo import budgets, company, month_end, traffic
+from meterbook.ops.demo import admin, company, traffic
 from meterbook.ops.pipeline.folding import fold_all
 from meterbook.storage import lookup
 from meterbook.storage.database import Database
@@ -33,7 +33,7 @@ _TOP_UP_MICROS = 150_000_000
 
 def fill(db: Database, now_ms: int, progress: Callable[[float], None]) -> None:
     """Run again, it goes on from where it stopped."""
-    calendar, began_ms, filled_ms = _claim(db, now_ms)
+    calendar, began_ms, filled_ms = _begin(db, now_ms)
     days = calendar.edges("day", max(filled_ms, now_ms - DAYS * DAY_MS), now_ms + 1)
     _name_things(db, days[0])
     for number, (start_ms, end_ms) in enumerate(pairwise(days), 1):
@@ -47,11 +47,11 @@ def fill(db: Database, now_ms: int, progress: Callable[[float], None]) -> None:
         progress(number / len(days))
     send(db, traffic.trickle(now_ms - 15 * MINUTE_MS, now_ms), now_ms)
     if not filled_ms:
-        send(db, month_end.imported_calls(began_ms), now_ms)
+        send(db, admin.imported_calls(began_ms), now_ms)
     _make_trouble(db, began_ms, now_ms)
     if not filled_ms:
-        month_end.end_months(db, began_ms)
-        budgets.set_up(db, now_ms)
+        admin.end_months(db, began_ms)
+        admin.set_budgets(db, now_ms)
     _report_quotas(db, now_ms)
     fold_all(db, _stopped_at(now_ms))
 
@@ -65,7 +65,7 @@ def _stopped_at(now_ms: int) -> Callable[[], int]:
     return lambda: now_ms
 
 
-def _claim(db: Database, now_ms: int) -> tuple[Calendar, int, int]:
+def _begin(db: Database, now_ms: int) -> tuple[Calendar, int, int]:
     """The books' calendar, when the demo was first run, and the last booking."""
     with db.write() as tx:
         head, stored = read_head(tx), read_installation(tx)

@@ -78,13 +78,13 @@ class Remote(remote.Remote):
     """The routes of a server that an import calls."""
 
     def describe(self, description: Description) -> Findings:
-        return self.call("/v1/imports/describe", description, Findings)
+        return self.post("/v1/imports/describe", description, Findings)
 
     def undo(self, import_id: str, request: UndoRequest) -> Undone:
-        return self.call(f"/v1/imports/{quote(import_id, '')}/undo", request, Undone)
+        return self.post(f"/v1/imports/{quote(import_id, '')}/undo", request, Undone)
 
     def replace(self, request: Replacement) -> Undone:
-        return self.call("/v1/imports/replace", request, Undone)
+        return self.post("/v1/imports/replace", request, Undone)
 
 
 class Server(Remote):

@@ -12,6 +12,7 @@ from pathlib import Path
 from filelock import FileLock
 from msgspec import structs
 
+from meterbook.books.owners.directory import name_upstreams
 from meterbook.core.dimensions import DEFAULT_ORG
 from meterbook.core.errors import BadInput
 from meterbook.core.events.event import UsageEvent
@@ -35,7 +36,6 @@ from meterbook.ops.importing.logs import forget_if_lost, load_logs, login_name
 from meterbook.ops.importing.overlaps import Overlaps, replace_earlier, summary_of
 from meterbook.ops.importing.storing import Held, Imported, import_records, setter_of
 from meterbook.ops.importing.summary import Summary
-from meterbook.ops.importing.upstream_names import name_upstreams
 from meterbook.storage.files import checksum_of
 from meterbook.storage.log.scan import Range
 
@@ -98,7 +98,7 @@ class Job:
                 self._prepare(self._look(read), summary)
             result = self._load(read, summary, progress)
             if names and isinstance(self.destination, Books):
-                name_upstreams(self.destination.db, self.org_id, names)
+                name_upstreams(self.destination.db, self.org_id, names, now_ms)
             return result
 
     def load_logs(self, places: Sequence[Place], folder: Path, progress: Progress) -> Imported:

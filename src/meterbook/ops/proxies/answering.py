@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from sqlalchemy import select
 
 from meterbook.core.budgets.policy import Grant, OrgReport, OrgSpend, Report
-from meterbook.core.budgets.sharing import Claims, divide, heard, present
+from meterbook.core.budgets.sharing import Stake, divide, heard, present
 from meterbook.core.calendar import calendar_for
 from meterbook.core.errors import BadInput
 from meterbook.core.scope import Scope
@@ -21,7 +21,7 @@ from meterbook.storage.schema import proxy_holdings
 from meterbook.storage.transaction import Transaction
 
 _HEARTBEAT_MS = 2 * SECOND_MS
-_decode = msgspec.json.Decoder(Claims).decode
+_decode = msgspec.json.Decoder(Stake).decode
 _stored = proxy_holdings.c
 
 # By a policy's version, its budgets made ready. A node keeps a few.
@@ -51,9 +51,9 @@ def answer_report(
             org_id: _spend(tx, budgets[org_id], own, report.now_ms)
             for org_id, own in report.orgs.items()
         }
-        claims = {org_id: _claims(tx, org_id) for org_id in report.orgs}
+        stakes = {org_id: _stakes(tx, org_id) for org_id in report.orgs}
     for org_id, answer in answers.items():
-        answer.grant = _grant(db, org_id, report, answer, claims[org_id], now_ms)
+        answer.grant = _grant(db, org_id, report, answer, stakes[org_id], now_ms)
     return answers
 
 
@@ -104,17 +104,17 @@ def _grant(
     org_id: str,
     report: Report,
     answer: OrgSpend,
-    seen: dict[str, Claims],
+    seen: dict[str, Stake],
     now_ms: int,
 ) -> Grant:
     """`seen` is from the snapshot of the answer's figures."""
 
-    def divided(claims: dict[str, Claims]) -> tuple[dict[str, Claims], Grant]:
-        own = heard(claims.get(report.proxy_id), now_ms)
+    def divided(stakes: dict[str, Stake]) -> tuple[dict[str, Stake], Grant]:
+        own = heard(stakes.get(report.proxy_id), now_ms)
         others = present(
-            own, {name: each for name, each in claims.items() if name != report.proxy_id}
+            own, {name: each for name, each in stakes.items() if name != report.proxy_id}
         )
-        figures = answer if claims == seen and not answer.is_whole else None
+        figures = answer if stakes == seen and not answer.is_whole else None
         own, grant = divide(report.proxy_id, own, others, report.orgs[org_id], figures)
         return others | {report.proxy_id: own}, grant
 
@@ -129,8 +129,8 @@ def _grant(
     ):
         return grant
     with db.write_alone() as tx:
-        after, grant = divided(claims := _claims(tx, org_id))
-        tx.delete(proxy_holdings, [(org_id, name) for name in claims.keys() - after.keys()])
+        after, grant = divided(stakes := _stakes(tx, org_id))
+        tx.delete(proxy_holdings, [(org_id, name) for name in stakes.keys() - after.keys()])
         tx.replace(
             proxy_holdings,
             [(org_id, report.proxy_id, msgspec.json.encode(after[report.proxy_id]).decode())],
@@ -138,6 +138,6 @@ def _grant(
     return grant
 
 
-def _claims(tx: Transaction, org_id: str) -> dict[str, Claims]:
+def _stakes(tx: Transaction, org_id: str) -> dict[str, Stake]:
     rows = tx.rows(select(_stored.proxy_id, _stored.holding_json).where(_stored.org_id == org_id))
     return {name: _decode(as_json) for name, as_json in rows}

@@ -31,7 +31,7 @@ from meterbook.storage.installation import read_installation
 from meterbook.storage.ledger import balance_changes, balances_in
 from meterbook.storage.log.head import read_head
 from meterbook.storage.log.reading import read_rows
-from meterbook.storage.log.scan import Scan
+from meterbook.storage.log.scan import Range, Scan
 from meterbook.storage.log.shape import Shape
 from meterbook.storage.overflow import OTHER
 from meterbook.storage.transaction import Transaction
@@ -39,8 +39,6 @@ from meterbook.storage.transaction import Transaction
 # Every zone's days begin on a quarter of an hour.
 _SLOT = "occurred_ms - occurred_ms % 900000"
 _AMOUNT = f"CAST(sum({' + '.join(MONEY_MEASURES)}) AS bigint)"
-
-Window = tuple[int, int]
 
 
 class Spend:
@@ -82,7 +80,7 @@ class OrgBudgets:
             for is_balance in (False, True)
         )
 
-    def whole(self, tx: Transaction, times_ms: Iterable[int], only: Window | None = None) -> Spend:
+    def whole(self, tx: Transaction, times_ms: Iterable[int], only: Range | None = None) -> Spend:
         """In the periods that hold these times. With `only`, just the usage in that range."""
         spend, times_ms = Spend(), list(times_ms)
         query = make_query(tx, SERVICE, RangeSelection(org_id=self.org_id), times_ms[0])

@@ -25,7 +25,7 @@ class Causes(Struct):
     refunds_micros: int
 
 
-class _Call(NamedTuple):
+class _MeanCall(NamedTuple):
     """A model's mean call. A rate is None where there was nothing to charge it on."""
 
     prompt: Fraction
@@ -82,11 +82,11 @@ def _calls(sums: Sums) -> int:
     return max(1, sums.executions - sums.requests + sums.rejected)
 
 
-def _flat_call(s: Sums) -> _Call:
-    return _Call(Fraction(), Fraction(), Fraction(s.amount_micros, _calls(s)), *[None] * 4)
+def _flat_call(s: Sums) -> _MeanCall:
+    return _MeanCall(Fraction(), Fraction(), Fraction(s.amount_micros, _calls(s)), *[None] * 4)
 
 
-def _mean_call(s: Sums) -> _Call:
+def _mean_call(s: Sums) -> _MeanCall:
     def per(micros: int, count: int) -> Fraction | None:
         return Fraction(micros, count) if count else None
 
@@ -94,7 +94,7 @@ def _mean_call(s: Sums) -> _Call:
     paid = s.input_micros + s.cache_read_micros + s.cache_write_micros
     reported = s.amount_micros - paid - s.output_micros - s.unit_micros
     other = s.unit_micros + (0 if s.total_tokens else reported)
-    return _Call(
+    return _MeanCall(
         Fraction(prompt, calls),
         Fraction(s.output_tokens, calls),
         Fraction(other, calls),
@@ -105,7 +105,7 @@ def _mean_call(s: Sums) -> _Call:
     )
 
 
-def _cost(new: _Call, old: _Call, changed: int) -> Fraction:
+def _cost(new: _MeanCall, old: _MeanCall, changed: int) -> Fraction:
     pairs = [
         (a, b) if n < changed else (b, a) for n, (a, b) in enumerate(zip(new, old, strict=True))
     ]

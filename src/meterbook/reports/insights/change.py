@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from msgspec import Struct
 from msgspec.structs import replace
 
-from meterbook.books.owners.directory import Names, names_for
+from meterbook.books.owners.directory import DisplayNames, names_for
 from meterbook.core.calendar import LAST_BUCKET_MS, Calendar
 from meterbook.core.errors import BadInput
 from meterbook.core.measures import MONEY_MEASURES, Sums
@@ -56,7 +56,7 @@ class SpendChange(Struct):
     difference_micros: int
     causes: Causes
     movers: dict[str, list[Mover]]
-    names: Names
+    names: DisplayNames
     meta: AnswerMeta
 
 

@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
 
-from meterbook.books.owners.directory import Names, names_for
+from meterbook.books.owners.directory import DisplayNames, names_for
 from meterbook.core.errors import BadInput
 from meterbook.core.execution import Execution
 from meterbook.core.measures import Sums
@@ -42,7 +42,7 @@ class SessionRow(Measures, kw_only=True):
 
 class Sessions(Struct):
     rows: list[SessionRow]
-    names: Names
+    names: DisplayNames
     meta: AnswerMeta
 
 
@@ -149,10 +149,8 @@ def _calls(scope: Scope, executions: Sequence[Execution]) -> Iterator[SessionCal
         if scope.sees_tokens and usage.quality != "unmeasured":
             call.output_tokens = usage.output_tokens
         if scope.sees_tokens and usage.prompt_tokens:
-            call.prompt_tokens, call.cache_read_tokens = (
-                usage.prompt_tokens,
-                usage.cache_read_tokens,
-            )
+            call.prompt_tokens = usage.prompt_tokens
+            call.cache_read_tokens = usage.cache_read_tokens
             call.cache_lost = _loss(last.get((agent, model)), e) or UNSET
             last[agent, model] = e
         yield call

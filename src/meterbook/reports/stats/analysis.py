@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from msgspec import UNSET, Meta, Struct, UnsetType, defstruct
 from msgspec.structs import astuple, replace
 
-from meterbook.books.owners.directory import Names, names_for
+from meterbook.books.owners.directory import DisplayNames, names_for
 from meterbook.core.dimensions import BOUNDED, USERS_MAY_GROUP_BY
 from meterbook.core.errors import BadInput, Forbidden
 from meterbook.core.measures import BOOKED_MEASURES, MONEY_MEASURES, Sums
@@ -88,7 +88,7 @@ class Analysis(Struct, kw_only=True):
     totals: Measures
     rows: list[AnalysisRow]
     other: Measures
-    names: Names
+    names: DisplayNames
     cache_hit_rate: Rate | UnsetType = UNSET
     previous: Measures | UnsetType = UNSET
     meta: AnswerMeta

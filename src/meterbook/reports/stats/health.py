@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from msgspec import UNSET, Struct, UnsetType
 
-from meterbook.books.owners.directory import Names, names_for
+from meterbook.books.owners.directory import DisplayNames, names_for
 from meterbook.core.dimensions import OUTCOMES
 from meterbook.core.measures import Sums
 from meterbook.core.scope import READERS, Scope
@@ -65,13 +65,13 @@ class HealthAnswer(Struct):
     totals: RequestHealth
     series: list[RequestHealth]
     rows: list[RequestHealth]
-    names: Names
+    names: DisplayNames
     meta: AnswerMeta
 
 
 def health(db: Database, scope: Scope, selection: HealthSelection, now_ms: int) -> HealthAnswer:
     scope.require(*READERS)
-    rows, names = list[RequestHealth](), Names()
+    rows, names = list[RequestHealth](), DisplayNames()
     with db.read() as tx:
         query = make_query(tx, scope, selection, now_ms)
 

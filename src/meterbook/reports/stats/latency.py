@@ -11,7 +11,7 @@ import numpy as np
 from msgspec import UNSET, Struct, UnsetType
 from sqlalchemy import select
 
-from meterbook.books.owners.directory import Names, names_for
+from meterbook.books.owners.directory import DisplayNames, names_for
 from meterbook.core.calendar import Grain
 from meterbook.core.dimensions import LABELS
 from meterbook.core.scope import READERS, Scope
@@ -92,13 +92,13 @@ class LatencyAnswer(Timings, kw_only=True):
     points: list[Sample]
     series: list[Timings]
     rows: list[Timings]
-    names: Names
+    names: DisplayNames
     meta: AnswerMeta
 
 
 def latency(db: Database, scope: Scope, selection: LatencySelection, now_ms: int) -> LatencyAnswer:
     scope.require(*READERS)
-    rows, names = list[Timings](), Names()
+    rows, names = list[Timings](), DisplayNames()
     with db.read() as tx:
         query = make_query(tx, scope, selection, now_ms)
         plan, by_bucket = _sketches(tx, query, selection.grain, ())

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType, defstruct
 
-from meterbook.books.owners.directory import KINDS, Names, names_for
+from meterbook.books.owners.directory import KINDS, DisplayNames, names_for
 from meterbook.core.dimensions import DIMENSIONS, HIDDEN_FROM_USERS, TEAM
 from meterbook.core.doubts import joined
 from meterbook.core.errors import Forbidden
@@ -132,7 +132,7 @@ class RequestItem(_Described, kw_only=True):  # type: ignore[misc, call-arg]
 class RequestPage(Struct):
     items: list[RequestItem]
     next_cursor: str | None
-    names: Names
+    names: DisplayNames
     meta: AnswerMeta
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
-from meterbook.books.owners.directory import Names, names_for
+from meterbook.books.owners.directory import DisplayNames, names_for
 from meterbook.core.errors import BadInput
 from meterbook.core.scope import READERS, Scope
 from meterbook.reports.rollups.kinds import MONEY_OVERVIEW
@@ -46,7 +46,7 @@ class Stack(Struct):
 class Stacks(Struct):
     starts: list[datetime]
     stacks: list[Stack]
-    names: Names
+    names: DisplayNames
     meta: AnswerMeta
 
 

@@ -49,7 +49,7 @@ _DOUBTS = ("unpriced", "unmeasured", "approximate")
 _COUNTED = ("requests", *_DOUBTS, *TOKEN_BUCKETS, "pending")
 
 
-class Line(Struct, kw_only=True):
+class StatementLine(Struct, kw_only=True):
     """`other_month` is what this month booked for usage of another, which `month` names.
 
     Counts are changes too: a request that was settled this month is -1 unpriced. `spend_cents` is
@@ -79,9 +79,9 @@ class Line(Struct, kw_only=True):
 
 
 if TYPE_CHECKING:
-    Lines = Iterable[Line]
+    StatementLines = Iterable[StatementLine]
 else:  # what a caller receives, for the OpenAPI document
-    Lines = list[Line]
+    StatementLines = list[StatementLine]
 
 
 class Statement(Struct):
@@ -91,7 +91,7 @@ class Statement(Struct):
     start: datetime
     end: datetime
     is_final: bool
-    lines: Lines
+    lines: StatementLines
     meta: AnswerMeta
     basis: Basis
     account: str | None
@@ -246,11 +246,11 @@ def _lines(
     charges: list[_Charge],
     balances: Mapping[str, Counter[str]],
     names: Mapping[str, str],
-) -> Iterator[Line]:
-    def line_of(group: str | None, kind: LineKind, plan: str, of: list[_Charge]) -> Line:
+) -> Iterator[StatementLine]:
+    def line_of(group: str | None, kind: LineKind, plan: str, of: list[_Charge]) -> StatementLine:
         summed = ("spend_micros", "spend_cents", *_COUNTED * (kind != "fixed"))
         balance_micros = -sum(each.spend_micros for each in of if not each.fixed_cost)
-        line = Line(group=group, kind=kind, plan=plan, balance_micros=balance_micros)
+        line = StatementLine(group=group, kind=kind, plan=plan, balance_micros=balance_micros)
         return structs.replace(line, **{name: sum(map(attrgetter(name), of)) for name in summed})
 
     by_group = {group: list(own) for group, own in groupby(charges, lambda each: each.key[-1])}
@@ -277,12 +277,19 @@ def _lines(
     yield from _with_balances(None, totals, whole) if parties.has_balances else totals
 
 
-def _with_balances(group: str | None, charges: list[Line], balance: Counter[str]) -> list[Line]:
+def _with_balances(
+    group: str | None, charges: list[StatementLine], balance: Counter[str]
+) -> list[StatementLine]:
     posted = (kind for kind in get_args(Posted) if balance[kind])
     lines = [
-        Line(group=group, kind="opening_balance", balance_micros=balance["opening_balance"]),
+        StatementLine(
+            group=group, kind="opening_balance", balance_micros=balance["opening_balance"]
+        ),
         *charges,
-        *(Line(group=group, kind=kind, balance_micros=balance[kind]) for kind in posted),
+        *(StatementLine(group=group, kind=kind, balance_micros=balance[kind]) for kind in posted),
     ]
     closing_micros = sum(line.balance_micros for line in lines)
-    return [*lines, Line(group=group, kind="closing_balance", balance_micros=closing_micros)]
+    return [
+        *lines,
+        StatementLine(group=group, kind="closing_balance", balance_micros=closing_micros),
+    ]

@@ -11,8 +11,7 @@ from meterbook.core.scope import READERS
 from meterbook.ingest.collector import dead_letters
 from meterbook.ops import keys
 from meterbook.reports.stats.query import RangeSelection, When, make_query
-from meterbook.server.api.control_routes import InOrg
-from meterbook.server.api.inputs import Listing, OrgListing
+from meterbook.server.api.inputs import InOrg, Listing, OrgListing
 from meterbook.server.api.node import Context
 from meterbook.server.api.routing import Router
 from meterbook.storage.ledger import EntryItem

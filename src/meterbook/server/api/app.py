@@ -74,18 +74,15 @@ def create_app(node: Node) -> Starlette:
         by_path.setdefault(route.path, {})[route.method] = endpoint
     if "query" in node.settings.node_roles():
         sign_in = SignIn(node, bodies)
-        by_path["/ui/session"] = {
-            "GET": sign_in.check,
-            "POST": sign_in.begin,
-            "DELETE": sign_in.end,
-        }
         sso = SingleSignOn(node)
         by_path |= {
+            "/ui/session": {"GET": sign_in.check, "POST": sign_in.begin, "DELETE": sign_in.end},
             "/ui/sso": {"GET": sso.begin},
             "/ui/sso/callback": {"GET": sso.finish},
             "/ui/sso/offered": {"GET": sso.is_offered},
+            "/": {"GET": pages.index},
+            "/assets/{name}": {"GET": pages.asset},
         }
-        by_path |= {"/": {"GET": pages.index}, "/assets/{name}": {"GET": pages.asset}}
     public = [route for route in served if route.path.startswith("/v1/")]
     document = cache(partial(openapi_document, public))
     app = Starlette(

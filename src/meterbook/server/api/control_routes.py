@@ -2,17 +2,15 @@
 
 from typing import Annotated
 
-from msgspec import Meta, Struct, structs
+from msgspec import Meta, structs
 
-from meterbook.books.access import sessions
+from meterbook.books.access import sign_ins
 from meterbook.books.admin import budgets, issuing, offboarding
-from meterbook.books.admin import holds as releasing
 from meterbook.books.owners.directory import CHANGES_MAX, Change, check_change
 from meterbook.core.budgets.budget import Micros
 from meterbook.core.errors import Forbidden
 from meterbook.core.paging import Page
 from meterbook.core.scope import READERS, Scope
-from meterbook.core.text import Name
 from meterbook.core.times import Duration
 from meterbook.ops import applying
 from meterbook.ops.alerts import channels, history
@@ -20,16 +18,12 @@ from meterbook.ops.erasing import erasure
 from meterbook.ops.importing.directory_file import read_directory_file
 from meterbook.reports.budgets import holds, status
 from meterbook.reports.stats import issued_keys
-from meterbook.server.api.inputs import OrgListing, as_file, read_body
+from meterbook.server.api.inputs import InOrg, OrgListing, as_file, read_body
 from meterbook.server.api.node import Context
 from meterbook.server.api.routing import Router
 from meterbook.storage import audit
 
 router = Router("query")
-
-
-class InOrg(Struct):
-    org_id: Name | None = None
 
 
 class StaffOptions(InOrg):
@@ -185,9 +179,9 @@ def list_alerts(context: Context, params: OrgListing) -> Page[history.AlertItem]
 
 
 @router.route("GET", "/v1/sign-ins", "admin")
-def list_sign_ins(context: Context, params: OrgListing) -> Page[sessions.SignInItem]:
+def list_sign_ins(context: Context, params: OrgListing) -> Page[sign_ins.SignInItem]:
     """Who is signed in to the dashboard."""
-    return sessions.list_sign_ins(
+    return sign_ins.list_sign_ins(
         context.db, context.scope, params.org_id, params.paging, context.now_ms
     )
 
@@ -195,17 +189,13 @@ def list_sign_ins(context: Context, params: OrgListing) -> Page[sessions.SignInI
 @router.route("DELETE", "/v1/sign-ins/{sign_in_id}", "admin", status=204)
 def end_sign_in(context: Context, sign_in_id: str) -> None:
     """Sign someone out."""
-    sessions.end_sign_in(context.db, context.scope, sign_in_id, context.now_ms)
+    sign_ins.end_sign_in(context.db, context.scope, sign_in_id, context.now_ms)
 
 
 @router.route("GET", "/v1/audit", "admin", "viewer")
 def list_changes(context: Context, params: OrgListing) -> Page[audit.AuditItem]:
     """Who changed a key, a budget, a price, a token, a channel or the ledger. Newest first."""
     return audit.list_changes(context.db, context.scope, params.org_id, params.paging)
-
-
-class HoldsOrg(Struct):
-    org_id: Name | None = None
 
 
 @router.route("GET", "/v1/holds", *READERS, "user")
@@ -215,6 +205,6 @@ def list_holds(context: Context, params: OrgListing) -> Page[holds.HoldItem]:
 
 
 @router.route("DELETE", "/v1/holds/{hold_id}", "admin", status=204)
-def release_hold(context: Context, hold_id: str, params: HoldsOrg) -> None:
+def release_hold(context: Context, hold_id: str, params: InOrg) -> None:
     """Stop counting a call's worst case. It is safe to repeat."""
-    releasing.release_hold(context.db, context.scope, params.org_id, hold_id, context.now_ms)
+    budgets.release_hold(context.db, context.scope, params.org_id, hold_id, context.now_ms)

@@ -10,11 +10,11 @@ from meterbook.books.admin.caps import handing_over
 from meterbook.core.events.batch import BATCH_EVENTS_MAX, Receipt, split_batch
 from meterbook.core.events.event import UsageEvent
 from meterbook.core.scope import SENDERS
-from meterbook.core.text import Name
 from meterbook.ingest.collector import completeness
 from meterbook.ingest.collector.control import ControlEvent, ingest_control_events
 from meterbook.ingest.collector.ingest import check_backlog, ingest
 from meterbook.ops.importing import history
+from meterbook.server.api.inputs import InOrg
 from meterbook.server.api.node import Context
 from meterbook.server.api.routing import Router
 
@@ -25,10 +25,6 @@ _SIZE = Meta(min_length=1, max_length=BATCH_EVENTS_MAX)
 class UsageBatch(Struct):
     events: Annotated[list[UsageEvent], _SIZE]
     allocated_seq: Annotated[int, Meta(ge=0)] | None = None
-
-
-class OfOrg(Struct):
-    org_id: Name | None = None
 
 
 class ControlBatch(Struct):
@@ -59,7 +55,7 @@ def send_control_events(context: Context, body: bytes) -> Receipt:
 
 
 @router.route("GET", "/v1/diagnostics/completeness", *SENDERS)
-def get_completeness(context: Context, params: OfOrg) -> completeness.Completeness:
+def get_completeness(context: Context, params: InOrg) -> completeness.Completeness:
     """Each sender that numbers its events, and whether any is missing."""
     return completeness.completeness(context.db, context.scope, params.org_id, context.now_ms)
 

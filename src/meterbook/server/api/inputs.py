@@ -18,8 +18,12 @@ from meterbook.core.errors import BadInput
 from meterbook.core.events.decoding import explain
 from meterbook.core.paging import PAGE_SIZE, Limit, Paging
 from meterbook.core.tags import is_tag
-from meterbook.core.text import check_storable
+from meterbook.core.text import Name, check_storable
 from meterbook.reports.stats.query import NAMES
+
+
+class InOrg(Struct):
+    org_id: Name | None = None
 
 
 class Listing(Struct, kw_only=True):

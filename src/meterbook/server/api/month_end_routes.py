@@ -17,8 +17,7 @@ from meterbook.ingest.sources.bills.files import read_bill
 from meterbook.ops.importing import history
 from meterbook.reports.reconciling import reconciliation
 from meterbook.reports.stats.fixed_costs import FixedCostItem, list_fixed_costs
-from meterbook.server.api.control_routes import InOrg
-from meterbook.server.api.inputs import OrgListing, as_file
+from meterbook.server.api.inputs import InOrg, OrgListing, as_file
 from meterbook.server.api.node import Context
 from meterbook.server.api.routing import Router
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 from starlette.requests import Request
 from starlette.responses import Response
 
-from meterbook.books.access import sessions
+from meterbook.books.access import sign_ins
 from meterbook.books.access.tokens import authenticate
 from meterbook.core.errors import BadInput, Forbidden, TooManyAttempts, Unauthorized
 from meterbook.core.scope import Scope
@@ -37,7 +37,7 @@ def scope_of(node: Node, request: Request) -> Scope:
     secret = request.cookies.get(_cookie_name(request))
     if secret and "authorization" not in request.headers:
         _require_own_page(request)
-        return sessions.session_scope(node.db, node.settings, secret, node.clock())
+        return sign_ins.signed_in_scope(node.db, node.settings, secret, node.clock())
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not token.strip():
         raise Unauthorized("send a token as Authorization: Bearer TOKEN")
@@ -77,7 +77,7 @@ class SignIn:
         try:
             _require_own_page(request)
             if secret := request.cookies.get(_cookie_name(request)):
-                await to_thread.run_sync(sessions.sign_out, self._node.db, secret)
+                await to_thread.run_sync(sign_ins.sign_out, self._node.db, secret)
         except Exception as error:
             return error_response(error, request.url.path)
         return _with_cookie(request, "")
@@ -85,18 +85,18 @@ class SignIn:
     def _admit(self, given: Credentials) -> str:
         node = self._node
         if given.code:
-            return sessions.sign_in_by_link(node.db, given.code, node.clock())
+            return sign_ins.sign_in_by_link(node.db, given.code, node.clock())
         if given.token:
             token = given.token.strip()
             try:
-                return sessions.sign_in_by_token(node.db, node.settings, token, node.clock())
+                return sign_ins.sign_in_by_token(node.db, node.settings, token, node.clock())
             except Unauthorized:
                 if not (
                     node.settings.key_sign_in
                     and (holder := holder_of(node.db, token, node.clock()))
                 ):
                     raise
-                return sessions.sign_in_by_key(node.db, holder, token, node.clock())
+                return sign_ins.sign_in_by_key(node.db, holder, token, node.clock())
         raise BadInput("token: is required")
 
     @contextmanager
@@ -131,17 +131,13 @@ def _cookie_name(request: Request) -> str:
 def _with_cookie(request: Request, secret: str) -> Response:
     response = json_response(None)
     # The page's own origin tells of TLS even when that ends at a proxy in front.
-    set_session(
-        response,
-        request,
-        secret,
-        request.headers.get("origin", request.url.scheme).startswith("https"),
-    )
+    is_secure = request.headers.get("origin", request.url.scheme).startswith("https")
+    set_cookie(response, request, secret, is_secure)
     return response
 
 
-def set_session(response: Response, request: Request, secret: str, is_secure: bool) -> None:
-    seconds = sessions.SESSION_MS // SECOND_MS if secret else 0
+def set_cookie(response: Response, request: Request, secret: str, is_secure: bool) -> None:
+    seconds = sign_ins.SIGN_IN_MS // SECOND_MS if secret else 0
     response.set_cookie(
         _cookie_name(request), secret, seconds, secure=is_secure, httponly=True, samesite="strict"
     )

@@ -12,7 +12,7 @@ from anyio import to_thread
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from meterbook.books.access import sessions
+from meterbook.books.access import sign_ins
 from meterbook.books.access.sso import Person, check_sso_settings, has_left, person_in
 from meterbook.books.owners.directory import Change, Changes, is_offboarded, store_changes
 from meterbook.books.owners.teams import read_teams
@@ -21,7 +21,7 @@ from meterbook.core.scope import Scope
 from meterbook.core.text import describe
 from meterbook.server.api.answers import json_response
 from meterbook.server.api.node import Node
-from meterbook.server.api.sign_in import set_session
+from meterbook.server.api.sign_in import set_cookie
 from meterbook.storage.transaction import Transaction
 from meterbook.transport.fetching import fetch
 
@@ -88,11 +88,9 @@ class SingleSignOn:
         return response
 
     def _finish(self, request: Request, home: str) -> Response:
-        node, given, flow = (
-            self._node,
-            request.query_params,
-            request.cookies.get(_COOKIE, "").split("."),
-        )
+        node = self._node
+        given = request.query_params
+        flow = request.cookies.get(_COOKIE, "").split(".")
         if len(flow) != 3 or not secrets.compare_digest(
             flow[0].encode(), given.get("state", "").encode()
         ):
@@ -107,11 +105,11 @@ class SingleSignOn:
             self._update_directory(tx, person)
         if person.scope is None:
             raise Forbidden("no_role")
-        secret = sessions.sign_in_as(
+        secret = sign_ins.sign_in_as(
             node.db, person.scope, node.settings.oidc_org, person.account_id, node.clock()
         )
         response = RedirectResponse(f"{home}/", 303)
-        set_session(response, request, secret, is_secure=home.startswith("https"))
+        set_cookie(response, request, secret, is_secure=home.startswith("https"))
         return response
 
     def _update_directory(self, tx: Transaction, person: Person) -> None:

@@ -81,10 +81,8 @@ def health(node: Node) -> Response:
     elif state.head.is_ahead(node.clock()):
         answer.status, answer.problem = "degraded", "the booking time is ahead of the clock"
     elif any(checkpoint.last_error for checkpoint in state.checkpoints):
-        answer.status, answer.problem = (
-            "degraded",
-            "ClickHouse is failing" if node.db.clickhouse else "a rollup is failing",
-        )
+        answer.status = "degraded"
+        answer.problem = "ClickHouse is failing" if node.db.clickhouse else "a rollup is failing"
     return json_response(answer, 503 if answer.status == "down" else 200)
 
 

@@ -9,17 +9,18 @@ from contextlib import closing
 
 from msgspec.structs import replace
 
+from meterbook.books.owners.directory import name_upstreams
 from meterbook.core.errors import BadInput, Unavailable
 from meterbook.core.events.batch import Rejection
 from meterbook.core.events.event import UsageEvent
 from meterbook.core.system.json_logging import configure_logging
 from meterbook.core.system.settings import Settings
+from meterbook.core.times import now_ms
 from meterbook.ingest.collector.senders import Link, SenderId, Senders, lock_senders
 from meterbook.ingest.sources.cpa.feed import Feed
 from meterbook.ingest.sources.cpa.management import Management
 from meterbook.ingest.sources.cpa.record import SOURCE_ID, Converter
 from meterbook.ops.importing.local_collector import store_locally
-from meterbook.ops.importing.upstream_names import name_upstreams
 from meterbook.server.processes.child import run_child, watch_parent
 from meterbook.server.processes.supervisor import WorkerOrders
 from meterbook.storage.database import Database, database_of
@@ -106,7 +107,7 @@ class Intake:
 
     def _name_upstreams(self) -> None:
         if (names := self._converter.upstream_names.copy()) != self._named:
-            name_upstreams(self._db, self._id.org_id, names)
+            name_upstreams(self._db, self._id.org_id, names, now_ms)
             self._named = names
 
     def _report(self) -> None:

@@ -57,7 +57,7 @@ class Outbox:
         self._wal = Wal(folder, limits.wal_bytes_max, now_ms)
         self._queue = EventQueue(limits.queue_capacity)
         self._reserve = Reserve(folder)
-        self._numbering = Streams(folder, sender) if sender else None
+        self._streams = Streams(folder, sender) if sender else None
         self.uploader = Uploader(self._wal, self._queue, collector, limits, self.metrics)
         self._sync_problem: str | None = None
         self.is_hurried: Callable[[], bool] = lambda: False
@@ -99,14 +99,14 @@ class Outbox:
         self.close()
 
     def close(self) -> None:
-        if self._numbering:
-            self._numbering.save()
+        if self._streams:
+            self._streams.save()
         self._wal.close()
 
     def put(self, event: UsageEvent) -> None:
         self.metrics.generated.inc()
-        if self._numbering:
-            self._numbering.number(event)  # first, so that an event which is dropped leaves a gap
+        if self._streams:
+            self._streams.number(event)  # first, so that an event which is dropped leaves a gap
         (self.metrics.enqueued if self._queue.put(event) else self.metrics.dropped).inc()
         if not self._woken.is_set():
             self._woken.set()
@@ -116,8 +116,8 @@ class Outbox:
         return self._queue.is_under_half_full()
 
     def stream_of(self, org_id: str) -> str:
-        assert self._numbering is not None
-        return self._numbering.stream_of(org_id).source_id
+        assert self._streams is not None
+        return self._streams.stream_of(org_id).source_id
 
     def streams(self) -> dict[str, set[str]]:
         """By org, those of which an event is still here."""
@@ -155,9 +155,9 @@ class Outbox:
 
         Raises Unavailable if neither could be done. The caller must then store them again.
         """
-        if self._numbering:
+        if self._streams:
             for event in events:
-                self._numbering.number(event)
+                self._streams.number(event)
         try:
             self._append(events)
             self._wal.sync()
@@ -165,8 +165,8 @@ class Outbox:
             try:
                 self.uploader.send_directly(events)
             except Unavailable as error:
-                if self._numbering:
-                    self._numbering.take_back(events)
+                if self._streams:
+                    self._streams.take_back(events)
                 raise Unavailable(
                     f"the WAL cannot be written ({disk_error.strerror}), and {error}"
                 ) from None

@@ -34,18 +34,18 @@ from meterbook.storage.issued_keys import issued_key_with
 from meterbook.storage.schema import sessions, tokens
 from meterbook.storage.transaction import Transaction
 
-SESSION_MS = 7 * DAY_MS
+SIGN_IN_MS = 7 * DAY_MS
 LINK_MS = 15 * MINUTE_MS
 
 _Kind = Literal["link", "session"]
 
 
 class _Grant(Struct, omit_defaults=True):
-    """A session lasts only as long as the token that began it, if one did."""
+    """A sign-in lasts only as long as the token that began it, if one did."""
 
     scope: Scope
     token_id: str = ""
-    # Set if the service token of the settings began the session. That token may be weak, so its
+    # Set if the service token of the settings began the sign-in. That token may be weak, so its
     # digest is salted with the cookie.
     proof: str = ""
     is_by_key: bool = False
@@ -93,7 +93,7 @@ def create_link(db: Database, request: TokenRequest, now_ms: int) -> str:
 
 
 def sign_in_by_link(db: Database, code: str, now_ms: int) -> str:
-    """Return the new session's secret."""
+    """Return the new sign-in's secret."""
     secret = secrets.token_urlsafe(32)
     with db.write() as tx:
         grant = _find(tx, code, "link", now_ms)
@@ -104,7 +104,7 @@ def sign_in_by_link(db: Database, code: str, now_ms: int) -> str:
 
 
 def sign_in_by_token(db: Database, settings: Settings, token: str, now_ms: int) -> str:
-    """Return the new session's secret."""
+    """Return the new sign-in's secret."""
     secret = secrets.token_urlsafe(32)
     if is_service_setting(settings, token):
         grant = _Grant(SERVICE_SETTING, proof=secret_digest(secret + token))
@@ -118,7 +118,7 @@ def sign_in_by_token(db: Database, settings: Settings, token: str, now_ms: int) 
 
 
 def sign_in_as(db: Database, scope: Scope, org_id: str, account_id: str, now_ms: int) -> str:
-    """For someone whom single sign-on has vouched for. Return the new session's secret."""
+    """For someone whom single sign-on has vouched for. Return the new sign-in's secret."""
     secret = secrets.token_urlsafe(32)
     with db.write() as tx:
         _store(tx, secret, "session", _Grant(scope, org_id=org_id, account_id=account_id), now_ms)
@@ -189,14 +189,14 @@ def _sign_ins(
                 grant.person[1],
                 grant.scope.team,
                 next((way for way, is_it in ways.items() if is_it), "link"),
-                to_datetime(row.expires_ms - SESSION_MS),
+                to_datetime(row.expires_ms - SIGN_IN_MS),
                 to_datetime(row.expires_ms),
                 labels.get(grant.token_id) or grant.token_id,
             )
 
 
 def sign_in_by_key(db: Database, holder: Scope, key: str, now_ms: int) -> str:
-    """Return the new session's secret."""
+    """Return the new sign-in's secret."""
     secret = secrets.token_urlsafe(32)
     with db.write() as tx:
         digest = secret_digest(key) if issued_key_with(tx, secret_digest(key), now_ms) else ""
@@ -212,7 +212,7 @@ def sign_out(db: Database, secret: str) -> None:
         _forget(tx, secret)
 
 
-def session_scope(db: Database, settings: Settings, secret: str, now_ms: int) -> Scope:
+def signed_in_scope(db: Database, settings: Settings, secret: str, now_ms: int) -> Scope:
     with db.read() as tx:
         grant = _find(tx, secret, "session", now_ms)
         if grant is None or (scope := _scope_now(tx, settings, secret, grant, now_ms)) is None:
@@ -254,7 +254,7 @@ def _store(tx: Transaction, secret: str, kind: _Kind, grant: _Grant, now_ms: int
     # Rows that another sign-in is removing are left to it, so that the two cannot deadlock.
     unclaimed = expired.with_for_update(skip_locked=True)
     tx.execute(delete(sessions).where(sessions.c.secret_sha256.in_(unclaimed)))
-    expires_ms = now_ms + (LINK_MS if kind == "link" else SESSION_MS)
+    expires_ms = now_ms + (LINK_MS if kind == "link" else SIGN_IN_MS)
     tx.insert(
         sessions, [(secret_digest(secret), kind, msgspec.json.encode(grant).decode(), expires_ms)]
     )

@@ -2,7 +2,7 @@ from hashlib import sha256
 
 import pytest
 
-from meterbook.books.access.sessions import create_link
+from meterbook.books.access.sign_ins import create_link
 from meterbook.books.access.tokens import TokenRequest
 from tests.support.harness import SERVICE_TOKEN, call
 
