@@ -6,6 +6,7 @@ runs a range of seeds, even ones on SQLite and odd ones on PostgreSQL. A failure
 seed, since the clock and every choice come from it.
 """
 
+import gc
 import logging
 import random
 import sys
@@ -18,6 +19,8 @@ from meterbook.core.errors import Unavailable
 from meterbook.core.system.settings import Settings
 from tests.support.harness import SERVICE_TOKEN, opener
 from tests.support.postgres import Postgres
+from tests.support.statement_cache import share_compiled_statements
+from tests.support.templates import Templates
 from tests.system.history import History, span
 
 STEPS = 45
@@ -105,13 +108,21 @@ class Simulation(History):
 
 
 def main(first, last):
+    share_compiled_statements()
     failed, faults = [], Counter()
-    with Postgres() as postgres:
+    with Postgres() as postgres, tempfile.TemporaryDirectory() as shared:
+        templates = Templates(shared)
         for seed in range(first, last + 1):
             url = postgres.new_database() if seed % 2 else None
             with ExitStack() as stack:
                 folder = stack.enter_context(tempfile.TemporaryDirectory())
-                settings = Settings(data=folder, database=url, service_token=SERVICE_TOKEN)
+                settings = Settings(
+                    data=folder, database=url, service_token=SERVICE_TOKEN, catalogue_url="none"
+                )
+                if url:
+                    templates.copy_to_postgres(postgres, url)
+                else:
+                    templates.copy_to_sqlite(settings)
                 simulation = Simulation(seed, opener(stack, settings))
                 try:
                     simulation.run()
@@ -121,10 +132,14 @@ def main(first, last):
                 faults += simulation.faults
             if url:
                 postgres.drop_database(url)
+            del simulation
+            gc.collect()
+            gc.freeze()
     print(f"{last - first + 1} seeds, with faults {dict(faults)}; failed: {failed or 'none'}")
     return 1 if failed else 0
 
 
 if __name__ == "__main__":
     logging.disable()
+    gc.set_threshold(20_000)
     sys.exit(main(*map(int, sys.argv[1:])))
