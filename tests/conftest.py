@@ -20,6 +20,7 @@ pytest.register_assert_rewrite(
 
 from tests.support.clickhouse import CLUSTER, ClickHouse, clickhouse_server  # noqa: E402
 from tests.support.harness import SERVICE_TOKEN, opener  # noqa: E402
+from tests.support.leaks import collect_leaks, watch_sockets  # noqa: E402
 from tests.support.postgres import Postgres  # noqa: E402
 from tests.support.processes import Server, environment  # noqa: E402
 from tests.support.services import pgbouncer  # noqa: E402
@@ -29,12 +30,20 @@ from tests.support.templates import Templates  # noqa: E402
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")
 share_compiled_statements()
+watch_sockets()
 
 
 def pytest_collection_finish():
     """Keeps the garbage collector from walking every imported SDK again and again."""
     gc.freeze()
     gc.set_threshold(20_000)
+
+
+@pytest.fixture(autouse=True)
+def _closes_what_it_opens(request):
+    yield
+    request.node.funcargs.clear()
+    assert collect_leaks() == []
 
 
 @pytest.fixture(scope="session")

@@ -4,6 +4,7 @@ import base64
 import json
 import struct
 import zlib
+from contextlib import closing
 from hashlib import sha256
 
 import pytest
@@ -116,8 +117,8 @@ def test_the_four_routes(start, upstream, booked):
     for model in (MODEL, "m"):
         aws.invoke_model(modelId=model, body="{}")["body"].read()
         list(aws.invoke_model_with_response_stream(modelId=model, body="{}")["body"])
-    with pytest.raises(ClientError):
-        list(aws.converse_stream(**ASKED)["stream"])
+    with closing(aws.converse_stream(**ASKED)["stream"]) as events, pytest.raises(ClientError):
+        list(events)
 
     # 3 and 15, with reads at 0.3 and one-hour writes at 6.
     requests = booked(proxy).requests(account=sha256(b"ANA").hexdigest())[::-1]

@@ -141,7 +141,7 @@ def _import_everything():
 
 def _serve(address):
     """Returns only in a new process, with the request that it is to run."""
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    signal.signal(signal.SIGCHLD, _reap)
     with socket.create_server(address, family=socket.AF_UNIX) as listener:
         print("ready", flush=True)
         while sys.stdin not in select.select([listener, sys.stdin], [], [])[0]:
@@ -150,6 +150,13 @@ def _serve(address):
                     listener.close()
                     return _fork_and_report(connection)
     os._exit(0)
+
+
+def _reap(*_):
+    """Ignoring the signal would also do, but `time` would then miss all that the children used."""
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
 
 
 def _fork_and_report(connection):

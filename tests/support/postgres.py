@@ -1,11 +1,13 @@
 """A throwaway PostgreSQL server. Run as a module, it exits 1 if the programs are missing."""
 
+import atexit
 import os
 import shutil
 import socket
 import subprocess
 import sys
 import tempfile
+from contextlib import ExitStack, suppress
 from itertools import count
 from pathlib import Path
 
@@ -27,8 +29,18 @@ def find_programs():
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """A port that stays free: the kernel hands out only higher ones, to listeners and to clients.
+
+    Holding the same number for UDP keeps other test processes from choosing it.
+    """
+    for port in range(10_000, 27_000):
+        with suppress(OSError), ExitStack() as stack:
+            claim = stack.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+            claim.bind(("127.0.0.1", port))
+            socket.create_server(("127.0.0.1", port)).close()
+            atexit.register(stack.pop_all().close)
+            return port
+    raise RuntimeError("no port is free")
 
 
 class Postgres:
