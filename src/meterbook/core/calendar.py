@@ -81,9 +81,8 @@ class Calendar:
         if grain == "month":
             first = self.local(self._day(instant_ms)[0]).date().replace(day=1)
             last = first.replace(day=monthrange(first.year, first.month)[1])
-            return self.start_of(first), self.start_of(
-                min(last, date(9999, 12, 29)) + timedelta(days=1)
-            )
+            after = min(last, date(9999, 12, 29)) + timedelta(days=1)
+            return self.start_of(first), self.start_of(after)
         if grain == "hour":
             return self._hour(instant_ms)
         start_ms = instant_ms - instant_ms % MINUTE_MS

@@ -1,7 +1,7 @@
 """Pages of a list. A cursor is the sort key of the last item seen, so no page slows with depth."""
 
 from base64 import urlsafe_b64decode, urlsafe_b64encode
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Annotated, Generic, TypeVar
 
 import msgspec
@@ -42,6 +42,11 @@ class Paging(Struct, frozen=True):
         if len(rows) <= self.limit:
             return rows, None
         return rows[: self.limit], cursor_of(key_of(rows[self.limit - 1]))
+
+    def take_ids(self, ids: Iterable[str]) -> tuple[Sequence[str], str | None]:
+        """For a list that is held whole, and goes by id."""
+        (after,) = self.after(tuple[str]) or ("",)
+        return self.take(sorted(each for each in ids if each > after), lambda each: (each,))
 
 
 def cursor_of(key: tuple[object, ...]) -> str:

@@ -13,7 +13,7 @@ from msgspec import Meta, Struct, structs, to_builtins
 
 from meterbook.books.admin import budgets, fixed_costs, markups
 from meterbook.books.owners import directory
-from meterbook.books.owners.names import IF_NEW, Names, refuse_variants
+from meterbook.books.owners.names import Names, refuse_variants
 from meterbook.books.prices import operator_prices
 from meterbook.books.prices.markups import markups_of
 from meterbook.core.errors import BadInput, Conflict, Forbidden
@@ -207,8 +207,7 @@ class _Step(NamedTuple):
         for kind, texts in (("account", accounts), ("team", where.get("team", ()))):
             for text in filter(None, texts):
                 names = known[kind] = known.get(kind) or Names(self.tx, self.org_id, kind)
-                if text not in names and (variants := names.variants_of(text)):
-                    raise names.refusal(text, variants, IF_NEW)
+                names.refuse_variant(text)
 
     def _difference(self, id_: str, old: Struct | None, new: Struct | None) -> Difference:
         was, now = to_builtins(old) or {}, to_builtins(new) or {}

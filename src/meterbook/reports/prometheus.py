@@ -17,12 +17,12 @@ from meterbook.reports.stats.figures import shown
 from meterbook.reports.stats.query import RangeSelection, make_query
 from meterbook.storage.database import Database
 from meterbook.storage.installation import read_installation
+from meterbook.storage.overflow import OTHER
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 GROUPS_MAX, TEAMS_MAX, BUDGETS_MAX = 200, 50, 200
 
 _BY = ("team", "provider", "model")
-_OTHER = "(other)"
 _EVERY_BUDGET = Paging(limit=10**9)
 # By name, what each metric means. Those with `{}` are money, in that currency.
 _MEANINGS = {
@@ -62,10 +62,8 @@ def _of_usage(groups: Mapping[tuple[str, ...], Sums]) -> Iterator[Sample]:
     apart = set(list(dict.fromkeys(key[:3] for key in groups))[:GROUPS_MAX])
     teams = set(list(dict.fromkeys(key[0] for key in groups))[:TEAMS_MAX])
     for key, sums in groups.items():
-        team = key[0] if key[0] in teams else _OTHER
-        labels = tuple(
-            zip(_BY, key[:3] if key[:3] in apart else (team, _OTHER, _OTHER), strict=True)
-        )
+        team = key[0] if key[0] in teams else OTHER
+        labels = tuple(zip(_BY, key[:3] if key[:3] in apart else (team, OTHER, OTHER), strict=True))
         is_money = key[3] != "subscription"
         yield "spend", labels, sums.amount_micros if is_money else 0
         yield "requests", labels, sums.requests

@@ -129,11 +129,10 @@ def list_sign_ins(
     db: Database, scope: Scope, org_id: str | None, paging: Paging, now_ms: int
 ) -> Page[SignInItem]:
     """Those that began in the last 7 days and have not been ended, by id."""
-    (after,) = paging.after(tuple[str]) or ("",)
     with db.read() as tx:
-        found = [item for item in _sign_ins(tx, scope, org_id, now_ms) if item.id > after]
-    items, cursor = paging.take(found[: paging.limit + 1], lambda item: (item.id,))
-    return Page(list(items), cursor)
+        found = {item.id: item for item in _sign_ins(tx, scope, org_id, now_ms)}
+    ids, cursor = paging.take_ids(found)
+    return Page([found[each] for each in ids], cursor)
 
 
 def end_sign_in(db: Database, scope: Scope, sign_in_id: str, now_ms: int) -> None:

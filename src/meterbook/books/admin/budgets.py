@@ -178,11 +178,10 @@ def _check_dimension(field: str, name: str) -> None:
 
 
 def _check(budget: Budget) -> None:
-    named = [("where", name) for name in budget.where] + [("each", budget.each)] * (
-        budget.each is not None
-    )
+    named = [("where", name) for name in budget.where]
+    named += [] if budget.each is None else [("each", budget.each)]
     for field, name in named:
-        _check_dimension(field, name or "")
+        _check_dimension(field, name)
         if budget.action == "block" and name in KNOWN_AFTERWARDS:
             hint = "; use alias, the requested model" * (name == "model")
             raise BadInput(

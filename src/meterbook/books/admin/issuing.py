@@ -355,10 +355,8 @@ def _find(
 ) -> tuple[Any, str]:
     """The key's row and its owner, if the caller may manage it."""
     scope.require("admin", "user")
-    org_id, row = (
-        scope.org_or_all(org_id),
-        tx.row(select(issued_keys).where(_keys.key_id == check_name("id", key_id))),
-    )
+    org_id = scope.org_or_all(org_id)
+    row = tx.row(select(issued_keys).where(_keys.key_id == check_name("id", key_id)))
     if row is None or org_id not in (None, row.org_id):
         raise NotFound("id: no key with it has been issued")
     owner = owner_of(tx, row.org_id, key_id, now_ms) or row.account_id

@@ -74,11 +74,10 @@ def get_markup(db: Database, scope: Scope, org_id: str | None, markup_id: str) -
 def list_markups(
     db: Database, scope: Scope, org_id: str | None, paging: Paging
 ) -> Page[StoredMarkup]:
-    org_id, (after,) = scope.viewed(org_id), paging.after(tuple[str]) or ("",)
+    org_id = scope.viewed(org_id)
     with db.read() as tx:
         stored = markups_of(tx, org_id)
-        later = sorted(each for each in stored if each > after)[: paging.limit + 1]
-        ids, cursor = paging.take(later, lambda each: (each,))
+        ids, cursor = paging.take_ids(stored)
         return Page([_item(tx, org_id, each, stored[each]) for each in ids], cursor)
 
 

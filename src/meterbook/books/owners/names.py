@@ -77,6 +77,10 @@ class Names:
         folded = _folded(id_)
         return sorted(v for v in self._by_fold.get(folded, ()) if v != id_ and _folded(v) == folded)
 
+    def refuse_variant(self, id_: str) -> None:
+        if id_ not in self and (variants := self.variants_of(id_)):
+            raise self.refusal(id_, variants, IF_NEW)
+
     def match(self, typed: str) -> Match:
         text = typed if typed in self else typed.removeprefix(AS_ID)
         alike = self._by_fold.get(_folded(text), set())
@@ -124,8 +128,7 @@ def refuse_variants(tx: Transaction, org_id: str, changes: Sequence[Change]) -> 
     typed = [(c.kind, c.id) for c in changes] + [(TEAM, c.team) for c in changes if c.team]
     known = {kind: Names(tx, org_id, kind) for kind in {kind for kind, _ in typed}}
     for kind, id_ in typed:
-        if id_ not in known[kind] and (variants := known[kind].variants_of(id_)):
-            raise known[kind].refusal(id_, variants, IF_NEW)
+        known[kind].refuse_variant(id_)
         known[kind].add(id_)
 
 

@@ -54,8 +54,7 @@ def _id_of(known: Names, text: str, printed: Printed) -> str:
         return text
     if printed.in_file:
         # Many of a file's ids are new and many are alike. Its own earlier rows count too.
-        if text not in known and (variants := known.variants_of(text)):
-            raise known.refusal(text, variants, IF_NEW)
+        known.refuse_variant(text)
         known.add(text)
         return text
     refused: tuple[Finding, ...] = ("variant",)

@@ -52,9 +52,8 @@ def state_from_headers(headers: Mapping[str, str], observed_ms: int) -> State | 
         if found := next(filter(None, (pattern.fullmatch(header) for pattern in _HEADERS)), None):
             name = clean_name(found["window"] or "requests")
             with suppress(ValueError, OverflowError, msgspec.ValidationError):
-                fields = windows.get(name, {"name": name, "minutes": _MINUTES.get(name)}) | _field(
-                    found["field"], text, observed_ms
-                )
+                known = windows.get(name, {"name": name, "minutes": _MINUTES.get(name)})
+                fields = known | _field(found["field"], text, observed_ms)
                 msgspec.convert(fields, Window)
                 windows[name] = fields
     plan = clean_name(lowered.get("x-codex-plan-type", "")) or None

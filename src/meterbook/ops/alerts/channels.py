@@ -106,11 +106,10 @@ def list_channels(
     db: Database, scope: Scope, org_id: str | None, paging: Paging
 ) -> Page[ChannelItem]:
     org_id, items = scope.administered(org_id), []
-    (after,) = paging.after(tuple[str]) or ("",)
     with db.read() as tx:
-        later = sorted(each for each in channels_of(tx, org_id).items() if each[0] > after)
-        page, cursor = paging.take(later[: paging.limit + 1], lambda each: each[:1])
-        for name, channel in page:
+        ids, cursor = paging.take_ids(stored := channels_of(tx, org_id))
+        for name in ids:
+            channel = stored[name]
             own = select(deliveries).where(
                 deliveries.c.org_id == org_id, deliveries.c.channel_id == name
             )
@@ -118,17 +117,8 @@ def list_channels(
             waiting = tx.value(select(func.count()).where(*_waiting_for(org_id, name)))
             tried = to_datetime_or_none((last and last.tried_ms) or None)
             kind: Literal["webhook", "apprise"] = "webhook" if channel.webhook else "apprise"
-            items.append(
-                ChannelItem(
-                    name,
-                    kind,
-                    _where(channel),
-                    channel.alerts,
-                    waiting,
-                    tried,
-                    (last and last.problem) or None,
-                )
-            )
+            problem, where = (last and last.problem) or None, _where(channel)
+            items.append(ChannelItem(name, kind, where, channel.alerts, waiting, tried, problem))
     return Page(items, cursor)
 
 

@@ -105,21 +105,8 @@ def send_sample(
     problem = send_alert(channel, alert, currency, now_ms)
     delivery = Delivery(channel_id, "failed" if problem else "delivered", 1, problem or None)
     with db.write() as tx:
-        tx.insert(
-            deliveries,
-            [
-                (
-                    _insert(tx, org_id, alert),
-                    channel_id,
-                    org_id,
-                    delivery.state,
-                    problem,
-                    1,
-                    now_ms,
-                    0,
-                )
-            ],
-        )
+        number = _insert(tx, org_id, alert)
+        tx.insert(deliveries, [(number, channel_id, org_id, delivery.state, problem, 1, now_ms, 0)])
     return delivery
 
 
@@ -168,10 +155,5 @@ def _insert(tx: Transaction, org_id: str, alert: Alert) -> int | None:
     """Its number, or None if another node has just stored it."""
     (number,) = tx.next_ids(alerts, 1)
     data = msgspec.json.encode({"org_id": org_id, **alert.data}).decode()
-    return (
-        number
-        if tx.insert_new(
-            alerts, [(number, org_id, alert.id, alert.type, data, alert.created_ms)], ["alert_id"]
-        )
-        else None
-    )
+    row = (number, org_id, alert.id, alert.type, data, alert.created_ms)
+    return number if tx.insert_new(alerts, [row], ["alert_id"]) else None

@@ -91,13 +91,9 @@ def usage_view(
         ),
         key=lambda row: (0 if view.by_day else -row[1].total_tokens, row[0]),
     )
-    limit = (
-        view.limit
-        if selection.limit is None
-        else None
-        if selection.limit == "all"
-        else int(selection.limit)
-    )
+    limit = view.limit
+    if selection.limit:
+        limit = None if selection.limit == "all" else int(selection.limit)
     rows = []
     for (start_ms, *values), sums in found[selection.offset :][:limit]:
         row = _row(sums, query.installation.currency)

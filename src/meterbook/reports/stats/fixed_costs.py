@@ -41,7 +41,7 @@ class FixedCostItem(StoredFixedCost, kw_only=True):
 def list_fixed_costs(
     db: Database, scope: Scope, org_id: str | None, month: Month | None, paging: Paging, now_ms: int
 ) -> Page[FixedCostItem]:
-    org_id, (after,) = scope.viewed(org_id), paging.after(tuple[str]) or ("",)
+    org_id = scope.viewed(org_id)
     on_plans = RangeSelection(org_id=org_id, filters={"plan": ["subscription"]})
     with db.read() as tx:
         costs, query = read_fixed_costs(tx, org_id), make_query(tx, scope, on_plans, now_ms)
@@ -51,8 +51,7 @@ def list_fixed_costs(
         has_seats = any(cost.account_id for cost in costs.values())
         table = aggregate(tx, query, MONEY_OVERVIEW, None, ["account"]).sums if has_seats else {}
     used = {account: sums for (_, account), sums in table.items()}
-    later = sorted(each for each in costs if each > after)[: paging.limit + 1]
-    ids, cursor = paging.take(later, lambda each: (each,))
+    ids, cursor = paging.take_ids(costs)
     items = [
         FixedCostItem(id=i, org_id=org_id, month=month, **structs.asdict(costs[i])) for i in ids
     ]

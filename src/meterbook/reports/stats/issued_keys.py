@@ -91,16 +91,13 @@ def _items(tx: Transaction, query: Query, rows: Sequence[Any]) -> list[KeyItem]:
     for row in rows:
         own, owner = limits[row.key_id], owners.get(row.key_id, row.account_id)
         overlaps = row.old_token_ends_ms > now_ms and not row.revoked_ms
+        has_expired = own.has_expired(now_ms)
         item = KeyItem(
             id=row.key_id,
             org_id=org_id,
             account_id=owner,
             name=row.name,
-            state="revoked"
-            if row.revoked_ms
-            else "expired"
-            if own.has_expired(now_ms)
-            else "active",
+            state="revoked" if row.revoked_ms else "expired" if has_expired else "active",
             created_at=to_datetime(row.created_ms),
             expires_at=to_datetime_or_none(own.expires_ms),
             revoked_at=to_datetime_or_none(row.revoked_ms or None),
