@@ -32,6 +32,15 @@ from subprocess import PIPE, Popen
 
 # Python, or a library as it is imported, reads these. A fork would miss a change to them.
 _READ_AT_START = ("PYTHON", "SSL_", "LANG", "LC_")
+_IMPORTED_LATE = (
+    "alembic.command",
+    "anyio._backends._asyncio",
+    "sqlalchemy.dialects.postgresql",
+    "sqlalchemy.dialects.sqlite",
+    "uvicorn.lifespan.off",
+    "uvicorn.protocols.http.h11_impl",
+    "uvloop",
+)
 _NUMBER_BYTES = 16
 _CRASH = Path(__file__).with_name("crash.py")
 
@@ -41,17 +50,17 @@ def start(command, **options):
     return _start(_running_server, command, **options)
 
 
-def _start(get_address, command, **options):
+def _start(get_address, command, pass_fds=(), **options):
     program, *arguments = (str(word) for word in command if word != "-P")
     can_fork = (
         sys.platform == "linux"
         and program == sys.executable
         and " ".join(arguments).startswith(("-m meterbook", str(_CRASH)))
-        and options.keys() <= {"stdin", "stdout", "stderr", "env", "cwd", "bufsize"}
+        and not pass_fds
         and _read_at_start(options.get("env") or os.environ) == _FIRST_SETTINGS
     )
     if not can_fork:
-        return Popen(command, **options)
+        return Popen(command, pass_fds=pass_fds, **options)
     return Forked(get_address(), arguments, **options)
 
 
@@ -67,6 +76,8 @@ class Forked:
     """The part of `subprocess.Popen` that the tests and the supervisor use."""
 
     def __init__(self, address, argv, env=None, cwd=None, bufsize=-1, **streams):
+        # Falling back on a new interpreter would hide that the tests had become slow.
+        assert streams.keys() <= {"stdin", "stdout", "stderr"}, "a fork lacks this option"
         self.args, self.returncode, self._lock = argv, None, threading.Lock()
         self._socket = socket.socket(socket.AF_UNIX)
         self._socket.connect(address)
@@ -135,6 +146,8 @@ def _import_everything():
     for module in pkgutil.walk_packages(meterbook.__path__, "meterbook."):
         if "__main__" not in module.name and ".migrations." not in module.name:
             import_module(module.name)
+    for name in _IMPORTED_LATE:
+        import_module(name)
     bundled_catalogue()
     gc.freeze()
 

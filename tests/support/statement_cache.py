@@ -4,7 +4,7 @@ SQLAlchemy keeps them for each engine. A server has one engine and compiles a st
 each test opens a new engine and would compile hundreds again.
 """
 
-from sqlalchemy import Engine, event
+from sqlalchemy import Engine
 
 
 class _ByKindOfDatabase(dict):
@@ -18,8 +18,7 @@ class _ByKindOfDatabase(dict):
 
 
 def share_compiled_statements():
-    cache = _ByKindOfDatabase()
-
-    @event.listens_for(Engine, "engine_connect")
-    def use_the_cache(connection):
-        connection.execution_options(compiled_cache=cache)
+    """This sets the default of every engine. A listener would do too, but slows each statement."""
+    Engine._execution_options = Engine._execution_options.union(
+        {"compiled_cache": _ByKindOfDatabase()}
+    )
