@@ -1,11 +1,9 @@
 """Installs a released version, with the dependencies that it had locked."""
 
-import io
 import os
 import shutil
 import subprocess
 import sys
-import tarfile
 from pathlib import Path
 
 from filelock import FileLock
@@ -29,8 +27,8 @@ def _install(commit, folder):
     source = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
     if source.returncode:
         raise LookupError(f"the commit {commit} is not in this checkout")
-    with tarfile.open(fileobj=io.BytesIO(source.stdout)) as files:
-        files.extractall(folder, filter="data")
+    folder.mkdir(exist_ok=True)
+    subprocess.run(["tar", "-x"], input=source.stdout, cwd=folder, check=True)
     uv = shutil.which("uv") or ROOT / ".tools" / "bin" / "uv"
     options = ["--quiet", "--frozen", "--no-dev", "--no-editable", "--compile-bytecode"]
     # With no npm on the path, its dashboard is not built.

@@ -18,7 +18,7 @@ def test_no_request_made_from_our_openapi_document_gets_a_500(serve, cli, tmp_pa
             *("--exclude-path", "/v1/channels/{channel_id}/test"),
             *("--exclude-path", "/v1/apply"),
             *("--exclude-name", "PUT /v1/channels/{channel_id}"),
-            *("--max-examples", "6", "--suppress-health-check", "all"),
+            *("--max-examples", "12", "--suppress-health-check", "all"),
         ],
         cwd=tmp_path,
         capture_output=True,
