@@ -2,8 +2,9 @@
 
 import re
 from functools import lru_cache
-from typing import NamedTuple
 from urllib.parse import unquote
+
+from msgspec import Struct
 
 from meterbook.core.text import clean_name
 from meterbook.protocols.protocol import Route
@@ -33,7 +34,7 @@ _DEPLOYMENT = re.compile("/(?:deployments|engines)/([^/]+)(?=/)", re.IGNORECASE)
 _PLAIN_PATH = re.compile(r"(?:/(?:[\w.~:@+=,-]|%3[Aa]|%[24]0|%2[Ff])+)*", re.ASCII)
 
 
-class Address(NamedTuple):
+class Address(Struct, frozen=True):
     """What a call's method and path say."""
 
     route: Route

@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from decimal import Decimal
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from meterbook.core.errors import BadInput
 from meterbook.protocols.body import Body, is_form, read_form, text_of
@@ -36,7 +37,7 @@ _LONGEST_REPLIES = [
 _HIDES_REASONING = re.compile(r"\b(?:o\d|gpt-[5-9]|codex|gemini-(?!1|2\.0)|grok|claude)")
 
 
-class Bounds(NamedTuple):
+class Bounds(Struct, frozen=True, array_like=True):
     """The most that one call, or many of a batch, can use of one model."""
 
     # It is empty for the model that the call asks for.
@@ -78,27 +79,25 @@ def generation(*limits: str, counts: Iterable[str] = (), replies_per: str = "") 
 
     `limits` and `counts` are dotted paths. `replies_per` is a list with a prompt in each item.
     """
+    rates = ("service_tier", "serviceTier", "speed", "inference_geo")
+    steering = {path.partition(".")[0] for path in (*counts, replies_per, *rates)}
 
     def worst(body: Body) -> list[Bounds]:
         fields = _decode_fields(body) or {}
-        replies = _largest(fields, counts) or 1
-        if (prompts := _decode_list(fields.get(replies_per, NULL))) and not _is_number(prompts[0]):
-            replies *= len(prompts)
+        replies, tier, region = 1, "", ""
+        if not steering.isdisjoint(fields):
+            replies = _largest(fields, counts) or 1
+            prompts = _decode_list(fields.get(replies_per, NULL))
+            replies *= len(prompts) if prompts and not _is_number(prompts[0]) else 1
+            asked = value_at(fields, "service_tier") or value_at(fields, "serviceTier")
+            is_fast = value_at(fields, "speed") == "fast"
+            tier = "fast" if is_fast else name_in(at(asked, "type") or asked)
+            region = "us" if value_at(fields, "inference_geo") == "us" else ""
         limit, prompt = _largest(fields, limits), len(body) + _PREAMBLE_TOKENS
-        tier = value_at(fields, "service_tier") or value_at(fields, "serviceTier")
-        tier = name_in(at(tier, "type") or tier)
-        own = Bounds(
-            "",
-            prompt,
-            prompt,
-            limit * replies,
-            0 if limit else replies,
-            replies,
-            len(body) // AUDIO_BYTES_A_SECOND + 1,
-            "fast" if value_at(fields, "speed") == "fast" else tier,
-            "us" if value_at(fields, "inference_geo") == "us" else "",
-        )
-        return [own, *(own._replace(model=model) for model in _other_models(fields))]
+        seconds, unlimited = len(body) // AUDIO_BYTES_A_SECOND + 1, 0 if limit else replies
+        own = Bounds("", prompt, prompt, limit * replies, unlimited, replies, seconds, tier, region)
+        others = _other_models(fields)
+        return [own, *(replace(own, model=model) for model in others)] if others else [own]
 
     return worst
 
@@ -128,7 +127,7 @@ def predictions(body: Body) -> list[Bounds]:
     count = instances * (
         _largest(fields, ["parameters.sampleCount", "parameters.sample_count"]) or 4
     )
-    return [input_only(body)[0]._replace(replies=count)]
+    return [replace(input_only(body)[0], replies=count)]
 
 
 def speech(body: Body) -> list[Bounds]:
@@ -161,7 +160,8 @@ def added_up(calls: Iterable[Bounds]) -> list[Bounds]:
     sums: dict[tuple[str, str], Bounds] = {}
     for b in calls:
         was = sums.get((b.model, b.region)) or Bounds(b.model, replies=0, tier="batch")
-        sums[b.model, b.region] = was._replace(
+        sums[b.model, b.region] = replace(
+            was,
             prompt_tokens=was.prompt_tokens + b.prompt_tokens,
             longest_prompt=max(was.longest_prompt, b.longest_prompt),
             output_tokens=min(was.output_tokens + b.output_tokens, _COUNT_MAX**2 // 100),
@@ -177,7 +177,7 @@ def in_batch(worst: Worst, body: Body) -> list[Bounds]:
     """One request of a batch, which must name its model."""
     if not (model := name_in((_decode_named(body) or _Named()).model)):
         raise BadInput("a request of the batch names no model")
-    return [b._replace(model=b.model or model) for b in worst(body) or ()]
+    return [replace(b, model=b.model or model) for b in worst(body) or ()]
 
 
 def hides_reasoning(model: str) -> bool:

@@ -37,7 +37,9 @@ class Counts(dict[str, Quantity]):
         for name, value in fields.items():
             if not value or (unit := table.get(path := prefix + name)) == "":
                 continue
-            if unit:
+            if unit and type(value) is int and self.get(unit, 0) < value <= COUNT_MAX:
+                self[unit] = value
+            elif unit:
                 quantity = value if type(value) is int else as_number(value)
                 is_count = quantity is not None and 0 <= quantity <= COUNT_MAX
                 if quantity is None or not is_count or (quantity % 1 and "seconds" not in unit):

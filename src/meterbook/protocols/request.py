@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec import Struct
 
@@ -12,7 +12,7 @@ from meterbook.protocols.bounds import Bounds
 from meterbook.protocols.lenient import lenient_decoder, name_in
 
 
-class RequestFields(NamedTuple):
+class RequestFields(Struct, frozen=True):
     model: str = ""
     tier: str = ""
     is_background: bool = False

@@ -3,7 +3,8 @@
 import random
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from meterbook.core.times import now_ms
 from meterbook.proxy.request import RequestInfo
@@ -11,8 +12,7 @@ from meterbook.proxy.routing import Target
 from meterbook.proxy.tap import Tap
 
 
-@dataclass(slots=True, eq=False)
-class Attempt:
+class Attempt(Struct, eq=False):
     info: RequestInfo
     target: Target
     request_id: str

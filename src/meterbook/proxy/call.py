@@ -48,14 +48,9 @@ class Call:
         self._task: asyncio.Task[object] | None = None
         self._deadline: asyncio.TimerHandle | None = None
 
-    def start(self, targets: list[Target]) -> asyncio.Task[web.StreamResponse]:
-        """Run as a task of its own, which can go on after the client has left."""
-        self._task = task = asyncio.create_task(self.run(targets))
-        return task
-
     def client_left(self) -> None:
         """Report what is known so far, and close the upstream when the time to drain it is over."""
-        if self._client.has_left or self._task is None or self._task.done():
+        if self._client.has_left or self._task is None:
             return
         self._client.has_left = True
         self._deadline = asyncio.get_running_loop().call_later(
@@ -97,7 +92,7 @@ class Call:
             self._body = b""
             self._share.release()
             # The client refers back to this call. Without that, both are freed at once.
-            client.on_leaving = None
+            client.on_leaving = self._task = None
 
     async def _try(self, attempt: Attempt, later: list[Target]) -> list[Target]:
         """Return the targets that are still to be tried."""

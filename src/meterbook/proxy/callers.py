@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
 
 from aiohttp.web import BaseRequest
+from msgspec import Struct
+from msgspec.structs import replace
 
 from meterbook.core.budgets.keys import KEY_PREFIX, KeyTerms
 from meterbook.core.budgets.policy import NOBODY, Access
@@ -50,7 +51,7 @@ class PlanEvidence:
         return self.is_plan
 
 
-class Caller(NamedTuple):
+class Caller(Struct, frozen=True):
     key: Key
     digest: str | None
     # The account that its events name, and the one whose call it is once assignments are counted.
@@ -87,7 +88,7 @@ class Callers:
             caller = Caller(key, digest, key.account_id, key.account_id, is_ours=True)
             field = f"key {key.id}: expires_at"
             self._keys[digest] = (
-                caller._replace(terms=None if terms == KeyTerms() else terms),
+                replace(caller, terms=None if terms == KeyTerms() else terms),
                 LAST_MS if key.expires_at is None else parse_time(field, key.expires_at),
             )
 
@@ -97,7 +98,7 @@ class Callers:
             return caller
         people = access.people.get(caller.key.org_id, NOBODY) if access else NOBODY
         if caller.key.id in people.controls:
-            caller = caller._replace(owner=people.owner_of(caller.key.id, caller.owner, now_ms()))
+            caller = replace(caller, owner=people.owner_of(caller.key.id, caller.owner, now_ms()))
         # A provider's key that is passed through may have been assigned to someone too.
         lender = people.owner_of(caller.own_digest or "", "", now_ms()) if people.controls else ""
         has_left = people.has_left(caller.key.org_id, caller.owner, caller.key.id)
@@ -112,7 +113,7 @@ class Callers:
             return refusals.BAD_ACCOUNT
         if people.has_left(caller.key.org_id, account_id):
             return refusals.ACCOUNT_OFFBOARDED
-        return caller._replace(account_id=account_id, owner=account_id)
+        return replace(caller, account_id=account_id, owner=account_id)
 
     def _by_keys(self, request: BaseRequest, access: Access | None) -> Caller | Refusal:
         offered, named = _offered_keys(request), request.headers.get(_KEY_HEADER)
@@ -125,7 +126,7 @@ class Callers:
         plan = _evidence_for(own) if own and offered[0].startswith(PLAN_KEY_PREFIXES) else None
         if named is not None and not has_issued:
             if caller := self._ours(named, access):
-                passing = caller._replace(own_digest=own, has_signed=has_signed, plan=plan)
+                passing = replace(caller, own_digest=own, has_signed=has_signed, plan=plan)
                 return passing if own else refusals.NO_CREDENTIAL
         elif not (self._needs_keys or has_issued):
             key = Key(own or "", account_id=own or "")

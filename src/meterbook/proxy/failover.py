@@ -2,6 +2,8 @@
 
 from zlib import crc32
 
+from msgspec.structs import replace
+
 from meterbook.proxy.provider_keys import RESTING_STATUSES
 from meterbook.proxy.request import RequestInfo
 from meterbook.proxy.routing import Routing, Target
@@ -43,10 +45,10 @@ def with_keys(upstreams: list[Target], info: RequestInfo, mark: str = "") -> lis
             keys = ring.awake(crc32(info.caller.owner.encode(errors="replace")))
         else:
             keys = ring.awake()
-        targets += [target._replace(key=key) for key in keys]
+        targets += [replace(target, key=key) for key in keys]
     # One caller's 429 must not shut everyone out, so a call is tried even if all keys rest.
     if not targets and (ring := upstreams[0].keyring):
-        return [upstreams[0]._replace(key=ring.first_to_wake())]
+        return [replace(upstreams[0], key=ring.first_to_wake())]
     return targets
 
 

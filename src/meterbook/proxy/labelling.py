@@ -2,8 +2,11 @@
 
 from collections.abc import Callable, Mapping
 from functools import lru_cache
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, TypedDict
 from urllib.parse import unquote
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from meterbook.core.errors import BadInput
 from meterbook.core.events.event import UsageEvent
@@ -24,7 +27,7 @@ _SESSION_HEADERS = (
 )
 
 
-class Labels(NamedTuple):
+class Labels(Struct, frozen=True):
     project: str | None = None
     session: str | None = None
     client: str | None = None
@@ -73,7 +76,7 @@ def with_body_tags(labels: Labels, body: Body, paths: Mapping[str, str]) -> Labe
             tags[name] = clean_name(redact(text))
     if len(tags := tags | (labels.tags or {})) > TAGS_MAX:
         raise BadInput(f"a call has at most {TAGS_MAX} tags, with those from its body")
-    return labels._replace(tags=tags or None)
+    return replace(labels, tags=tags or None)
 
 
 @lru_cache(maxsize=8)

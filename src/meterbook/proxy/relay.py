@@ -1,11 +1,13 @@
 """Takes each request: finds its upstream and its caller, reads it, and hands it to a Call."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from aiohttp import web
+from msgspec.structs import replace
 
 from meterbook.core.errors import Unavailable
 from meterbook.protocols.bounds import Bounds
@@ -45,8 +47,9 @@ class Relay:
         self._session = upstream.new_session()
         self.fetcher = Fetcher(self._session, owners.store, meter, lambda: self.routing)
         self._guard = Guard(owners, self.fetcher)
-        # The tasks of the calls under way. One that may outlast its client has a second.
+        # The tasks of the calls under way, and by connection what to do if its client leaves.
         self.calls: set[asyncio.Task[Any]] = set()
+        self._on_leaving: dict[web.RequestHandler, Callable[[], object]] = {}
 
     async def close(self) -> None:
         for task in self.calls:
@@ -55,7 +58,21 @@ class Relay:
         await self._session.close()
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        self._keep(asyncio.current_task())
+        if (task := asyncio.current_task()) is None or request.transport is None:
+            return web.Response(status=499)
+        self.calls.add(task)
+        self._on_leaving[request.protocol] = task.cancel
+        try:
+            return await self._handle(request)
+        finally:
+            self.calls.discard(task)
+            self._on_leaving.pop(request.protocol, None)
+
+    def client_left(self, connection: web.RequestHandler) -> None:
+        if act := self._on_leaving.pop(connection, None):
+            act()
+
+    async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         routing = self.routing
         name = request.raw_path.partition("?")[0][1:].partition("/")[0]
         target = routing.targets.get(name) if request.raw_path.startswith("/") else None
@@ -96,7 +113,7 @@ class Relay:
                 ticket = Ticket(self._gate, info, [] if is_unnamed_socket else bounds, targets)
                 refusal, targets = await self._gate.admit(ticket), ticket.targets
                 if not info.route.session:
-                    received = received._replace(info=info._replace(admitted_ms=ticket.at_ms))
+                    info.admitted_ms = ticket.at_ms
             if info.route.lists and info.is_guarded and not refusal:
                 share.release()
                 return await self._list(request, info, target, ticket)
@@ -126,25 +143,19 @@ class Relay:
             socket = SocketCall(
                 self._meter, self._gate, request, received, share, drain_seconds, identify
             )
-            return await self._apart(asyncio.create_task(socket.run(self._session, targets)))
+            self._on_leaving.pop(request.protocol, None)  # the socket sees that by itself
+            return await socket.run(self._session, targets)
         call = Call(
             self._session, self._meter, request, request_id, received, share, drain_seconds, ticket
         )
         del received  # the call frees the body once the upstream has answered
-        if not drain_seconds:
-            try:
-                return await call.run(targets)
-            finally:
-                if ticket:
-                    ticket.release()
-        task = call.start(targets)
-        if ticket:
-            task.add_done_callback(ticket.release)
+        if drain_seconds:
+            self._on_leaving[request.protocol] = call.client_left
         try:
-            return await self._apart(task)
-        except asyncio.CancelledError:  # aiohttp cancels the handler of a client that has left
-            call.client_left()
-            raise
+            return await call.run(targets)
+        finally:
+            if ticket:
+                ticket.release()
 
     def _identify(self, request: web.BaseRequest) -> Caller | Refusal:
         return self.routing.callers.identify(request, self._gate.access)
@@ -159,7 +170,7 @@ class Relay:
         )
         for name in _TIER_HEADERS:
             if bounds and (tier := request.headers.get(name)):
-                bounds = [each._replace(tier=tier[:64]) for each in bounds]
+                bounds = [replace(each, tier=tier[:64]) for each in bounds]
         return bounds
 
     async def _list(
@@ -187,15 +198,6 @@ class Relay:
         relink = info.route.relink
         body = relink(called_url(request), listed) if relink else listed
         return web.Response(body=body, content_type="application/json")
-
-    async def _apart(self, task: asyncio.Task[web.StreamResponse]) -> web.StreamResponse:
-        self._keep(task)
-        return await asyncio.shield(task)
-
-    def _keep(self, task: asyncio.Task[Any] | None) -> None:
-        assert task
-        self.calls.add(task)
-        task.add_done_callback(self.calls.discard)
 
 
 async def _refuse(request: web.BaseRequest, refusal: Refusal, protocol: str) -> web.Response:

@@ -5,10 +5,11 @@ import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from ipaddress import ip_address
-from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote
 
 from aiohttp import web
+from msgspec import Struct
+from msgspec.structs import replace
 
 from meterbook.core.errors import BadInput
 from meterbook.core.tags import TAGS_MAX
@@ -41,7 +42,7 @@ _METERING = re.compile(
 )
 
 
-class RequestInfo(NamedTuple):
+class RequestInfo(Struct):
     """What is kept of a request once it has been sent."""
 
     caller: Caller
@@ -80,7 +81,7 @@ class RequestInfo(NamedTuple):
         return self.is_on_orgs_key and not self.is_opened
 
 
-class Received(NamedTuple):
+class Received(Struct):
     info: RequestInfo
     body: Body
     # How much memory the body takes until it has been answered.
@@ -137,9 +138,9 @@ async def receive(
         refusal = refusals.MEMORY_FULL
     if route.model_in == "query":
         named = request.query.get("model") or request.query.get("deployment", "")
-        fields = fields._replace(model=clean_name(named))
+        fields = replace(fields, model=clean_name(named))
     elif address.model or (route.model_in == "path" and is_on_orgs_key):
-        fields = fields._replace(model=address.model)
+        fields = replace(fields, model=address.model)
     if fields.batch_path and is_on_orgs_key and not is_opened:
         refusal = refusal or _check_batch_path(target, fields.batch_path)
     try:
@@ -151,8 +152,7 @@ async def receive(
         caller, address, route, labels, fields, rest, method, is_on_orgs_key, is_opened, is_on_plan
     )
     if route.makes:
-        needed = {name: request.headers[name] for name in _FOLLOW_UP if name in request.headers}
-        info = info._replace(follow_up=needed)
+        info.follow_up = {n: request.headers[n] for n in _FOLLOW_UP if n in request.headers}
     return Received(info, b"" if refusal else body, held_bytes, refusal)
 
 
@@ -208,7 +208,7 @@ def _labels_of(
     # The key's own labels come first, or a header would be a way round a budget.
     if len(tags := {**(labels.tags or {}), **(terms.tags or {})}) > TAGS_MAX:
         raise BadInput(f"a call has at most {TAGS_MAX} tags, with its key's")
-    return labels._replace(project=terms.project or labels.project, tags=tags or None)
+    return replace(labels, project=terms.project or labels.project, tags=tags or None)
 
 
 async def _read_into(

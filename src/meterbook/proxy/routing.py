@@ -4,9 +4,10 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import NamedTuple
 
 from aiohttp import ClientTimeout
+from msgspec import Struct
+from msgspec.structs import replace
 from yarl import URL
 
 from meterbook.core.budgets.keys import KEY_PREFIX
@@ -28,7 +29,7 @@ _GOOGLE_API_KEYS = ("AIza", "AQ.")
 _PROMPT_FIELDS = ("messages", "input", "prompt", "system", "instructions", "contents", "query")
 
 
-class Target(NamedTuple):
+class Target(Struct, frozen=True):
     upstream: Upstream
     base_url: str
     base_path: str
@@ -56,7 +57,7 @@ class Target(NamedTuple):
         return self.keyring is not None and self.keyring.has_several
 
     def under_each_key(self) -> "list[Target]":
-        return [self._replace(key=key) for key in self.keyring.every()] if self.keyring else [self]
+        return [replace(self, key=key) for key in self.keyring.every()] if self.keyring else [self]
 
     def note_answer(self, status: int, headers: Mapping[str, str]) -> None:
         if self.keyring and self.key:
@@ -158,7 +159,7 @@ def _target(upstream: Upstream) -> Target:
 
 def _with_keys(target: Target, sources: Sequence[ProviderKey | KeyFile]) -> Target:
     only = sources[0] if len(sources) == 1 and isinstance(sources[0], ProviderKey) else None
-    return target._replace(keyring=Keyring(target.upstream.name, sources), key=only)
+    return replace(target, keyring=Keyring(target.upstream.name, sources), key=only)
 
 
 def _for_listed_keys(target: Target) -> Target:
@@ -187,6 +188,7 @@ def _for_issued_keys(target: Target) -> Target:
             return _with_keys(target, [provider_key(variable, secret)])
     if not variables:
         return target
-    return target._replace(
-        lacks_key=f"sets {'its api_key_env' if named else variables[-1]} to the provider's key"
+    return replace(
+        target,
+        lacks_key=f"sets {'its api_key_env' if named else variables[-1]} to the provider's key",
     )

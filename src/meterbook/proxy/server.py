@@ -102,7 +102,7 @@ class Proxy:
         )
         works = (fetching, self._owners.run(), self._meter.under_way.run(), self._watch_file())
         tasks = [asyncio.create_task(work) for work in works]
-        listener = Listener(sock, tls, self._handle, self.stop)
+        listener = Listener(sock, tls, self._handle, self._relay.client_left, self.stop)
         try:
             await self._follower.catch_up(_FIRST_POLICY_SECONDS, rounds=1)
             await listener.open()

@@ -9,6 +9,7 @@ from typing import Literal
 
 from aiohttp import ClientSession, ClientWebSocketResponse, WSCloseCode, WSMsgType, web
 from aiohttp.http_websocket import WSMessageNoDecodeText
+from msgspec.structs import replace
 
 from meterbook.core.errors import BadInput
 from meterbook.protocols.body import check_json
@@ -139,7 +140,7 @@ class SocketCall:
                 await _close(near, WSCloseCode.POLICY_VIOLATION, "Meterbook proxy: not allowed")
                 return
             if refusal := await self._judge(message.data):
-                info = self._info._replace(fields=self._session.request)
+                info = replace(self._info, fields=self._session.request)
                 refused = Attempt(
                     info, self._target, new_request_id(), 1, http_status=refusal.status
                 )
@@ -218,7 +219,7 @@ class SocketCall:
 
     def _ticket_for(self, fields: RequestFields, message: bytes) -> Ticket:
         assert self._info.route.worst
-        info, bounds = self._info._replace(fields=fields), self._info.route.worst(message)
+        info, bounds = replace(self._info, fields=fields), self._info.route.worst(message)
         return Ticket(self._gate, info, bounds, [self._target])
 
     def _release_spare(self) -> None:

@@ -40,25 +40,36 @@ class Stop:
         return self.asked.is_set() or self.forced.is_set()
 
 
+class _Server(web.Server):
+    """It tells of a client that has left. aiohttp could only cancel that client's call."""
+
+    on_leaving: Callable[[web.RequestHandler], None]
+
+    def connection_lost(self, handler: web.RequestHandler, exc: Any = None) -> None:
+        super().connection_lost(handler, exc)
+        self.on_leaving(handler)
+
+
 class Listener:
     def __init__(
         self,
         sock: socket,
         tls: ssl.SSLContext | None,
         handle: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]],
+        on_leaving: Callable[[web.RequestHandler], None],
         stop: Stop,
     ) -> None:
         self._sock, self._tls, self._stop = sock, tls, stop
         self._loop = asyncio.get_running_loop()
-        self._server = web.Server(
+        self._server = _Server(
             handle,
             request_factory=self._request_of,
-            handler_cancellation=True,
             auto_decompress=False,
             access_log=None,
             max_line_size=HEADER_BYTES_MAX,
             max_field_size=HEADER_BYTES_MAX,
         )
+        self._server.on_leaving = on_leaving
 
     async def open(self) -> None:
         self._accepting = await self._loop.create_server(

@@ -20,7 +20,7 @@ from meterbook.proxy.attempt import Attempt
 from meterbook.proxy.objects.jobs import is_job
 from meterbook.transport.outbox.outbox import Outbox
 
-_FILE = "under-way.jsonl"
+_FILE, _EARLIER = "under-way.jsonl", "under-way.old"
 _TICK_SECONDS, _AGE_SECONDS = 0.25, 0.5
 
 _log = logging.getLogger(__name__)
@@ -32,8 +32,8 @@ class UnderWay:
         self._file: BinaryIO | None = None
         self._young: dict[Attempt, None] = {}
         self._lines: dict[Attempt, bytes] = {}
-        # A call that has ended stays for one more tick, by when its event is in the WAL.
-        self._ended: list[bytes] = []
+        # A call that has ended stays in the earlier file for a tick, by when the WAL has its event.
+        self._renewals_due = 0
 
     def begin(self, attempt: Attempt) -> None:
         self._young[attempt] = None
@@ -46,26 +46,24 @@ class UnderWay:
 
     def end(self, attempt: Attempt) -> None:
         self._young.pop(attempt, None)
-        if line := self._lines.pop(attempt, None):
-            self._ended.append(line)
+        if self._lines.pop(attempt, None):
+            self._renewals_due = 2
 
     async def run(self) -> None:
-        has_ended = False
         while True:
             await asyncio.sleep(_TICK_SECONDS)
             latest = time.monotonic() - _AGE_SECONDS
             for attempt in [each for each in self._young if each.started_at < latest]:
                 del self._young[attempt]
                 self._write(attempt)
-            if has_ended or self._ended:
-                has_ended, ended, self._ended = bool(self._ended), self._ended, []
-                self._rewrite(b"".join([*ended, *self._lines.values()]))
+            if self._renewals_due:
+                self._renew()
 
     def close(self) -> None:
         """For when every call has been reported, and its event written."""
         self._close_file()
         with suppress(OSError):
-            self._path.unlink()
+            _remove_files(self._path.parent)
 
     def _write(self, attempt: Attempt) -> None:
         try:
@@ -77,11 +75,16 @@ class UnderWay:
         except Exception:
             _log.exception("a call under way could not be noted")
 
-    def _rewrite(self, content: bytes) -> None:
+    def _renew(self) -> None:
+        """No file is renamed over another, since ext4 would then write it out at once."""
         with suppress(OSError):
-            (new := self._path.with_suffix(".new")).write_bytes(content)
+            (new := self._path.with_suffix(".new")).write_bytes(b"".join(self._lines.values()))
             self._close_file()
-            new.replace(self._path)
+            (earlier := self._path.with_name(_EARLIER)).unlink(missing_ok=True)
+            with suppress(FileNotFoundError):
+                self._path.rename(earlier)
+            new.rename(self._path)
+            self._renewals_due -= 1
 
     def _close_file(self) -> None:
         if self._file:
@@ -93,7 +96,8 @@ def report_interrupted(folder: Path, outbox: Outbox) -> None:
     """Report the calls that were under way when this folder's proxy was killed."""
     events: dict[str | None, UsageEvent] = {}
     with suppress(OSError, Unavailable):
-        for line in (folder / _FILE).read_bytes().splitlines():
+        paths = filter(Path.exists, (folder / _EARLIER, folder / _FILE))
+        for line in b"".join(map(Path.read_bytes, paths)).splitlines():
             with suppress(ValueError, msgspec.DecodeError):  # a torn line
                 event = msgspec.json.decode(line, type=UsageEvent)
                 events[event.request_id] = event
@@ -108,4 +112,9 @@ def report_interrupted(folder: Path, outbox: Outbox) -> None:
                     del events[later.request_id]
         if events:
             outbox.store(list(events.values()))
-        (folder / _FILE).unlink()
+        _remove_files(folder)
+
+
+def _remove_files(folder: Path) -> None:
+    for name in (_EARLIER, _FILE):
+        (folder / name).unlink(missing_ok=True)

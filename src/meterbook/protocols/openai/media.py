@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from meterbook.protocols.body import Body
 from meterbook.protocols.bounds import wav_seconds
@@ -117,7 +118,7 @@ class SpeechReader(UsageReader):
 
 
 def read_transcript_request(body: Body) -> RequestFields:
-    return read_model(body)._replace(quantity=wav_seconds(body))
+    return replace(read_model(body), quantity=wav_seconds(body))
 
 
 def _bills_tokens(request: RequestFields) -> bool:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Hashable, Iterable
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from meterbook.core.budgets.budget import Pool
 from meterbook.core.budgets.keys import KeyTerms
 from meterbook.core.budgets.policy import Access
@@ -33,7 +35,7 @@ _PARALLEL_WAIT_SECONDS = 0.25
 _REVISABLE_MAX = 10_000
 
 
-class _Outlook(NamedTuple):
+class _Outlook(Struct, frozen=True):
     """What is known of a call before it goes out, and the rates found for it so far."""
 
     event: UsageEvent
@@ -275,10 +277,12 @@ class Gate:
         """Calls that are alike share one for up to a second. Periods begin on whole seconds."""
         if (basis := (rules, ticket.at_ms // SECOND_MS)) != self._outlooks_basis:
             self._outlooks_basis, self._outlooks = basis, {}
-        info, tags = ticket.info, tuple((ticket.info.labels.tags or {}).items())
+        info, labels = ticket.info, ticket.info.labels
+        tags = tuple(labels.tags.items()) if labels.tags else ()
         who = (info.caller.digest, info.caller.account_id, info.is_on_plan)
         asked = (info.address.endpoint, info.fields.model, info.fields.price_context)
-        alike = (who, target.upstream.name, info.labels[:3], tags, asked)
+        named = (labels.project, labels.session, labels.client, tags)
+        alike = (who, target.upstream.name, asked, named)
         if (found := self._outlooks.get(alike)) is None:
             call = rules.dimensions_of(event := event_before(info, target, ticket.at_ms))
             found = self._outlooks[alike] = _Outlook(event, call, rules.pools(event, call), {})

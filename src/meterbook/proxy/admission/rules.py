@@ -6,6 +6,9 @@ from functools import cached_property, partial
 from math import ceil
 from typing import TYPE_CHECKING, NamedTuple
 
+from msgspec import Struct
+from msgspec.structs import astuple, replace
+
 from meterbook.core import units
 from meterbook.core.budgets.budget import Matcher, Pool, pool_of
 from meterbook.core.budgets.policy import NOBODY, Policy
@@ -39,15 +42,11 @@ class Dearest(NamedTuple):
 
 
 def worst_micros(bands: list[Dearest], bounds: Bounds, model: str) -> int:
-    output = bounds.output_at_most(model)
-    worst = max(
-        bounds.prompt_tokens * band.per_prompt_token
-        + bounds.audio_seconds * band.per_second
-        + output * band.per_output_token
-        + bounds.replies * band.per_reply
-        for band in bands
-        if band.above_tokens <= bounds.longest_prompt
-    )
+    output, worst = bounds.output_at_most(model), 0
+    for above_tokens, per_prompt_token, per_second, per_output_token, per_reply in bands:
+        if above_tokens <= bounds.longest_prompt:
+            sent = bounds.prompt_tokens * per_prompt_token + bounds.audio_seconds * per_second
+            worst = max(worst, sent + output * per_output_token + bounds.replies * per_reply)
     return min(-(-worst // units.MILLION), AMOUNT_MICROS_MAX)
 
 
@@ -152,16 +151,20 @@ def _value(event: UsageEvent, call: Dimensions, name: str) -> str:
     return value
 
 
-class Part(NamedTuple):
-    """What a call can use of one model, and at what rates."""
+class Part(Struct, gc=False):
+    """What a call can use of one model, at what rates, and the most that this can cost."""
 
     model: str
     bounds: Bounds
     bands: list[Dearest]
+    micros: int = 0
+
+    def __post_init__(self) -> None:
+        self.micros = worst_micros(self.bands, self.bounds, self.model)
 
 
 def reservation_micros(parts: list[Part]) -> int:
-    return min(sum([worst_micros(p.bands, p.bounds, p.model) for p in parts]), AMOUNT_MICROS_MAX)
+    return min(sum([part.micros for part in parts]), AMOUNT_MICROS_MAX)
 
 
 def hold_micros(parts: list[Part], attempt: Attempt) -> int:
@@ -175,11 +178,11 @@ def hold_micros(parts: list[Part], attempt: Attempt) -> int:
     if reader.is_final if usage else reader.error_code and not reader.has_output:
         return 0
     narrowed, shown = [], tap.most_output_tokens()
-    for model, bounds, bands in parts:
+    for model, bounds, bands, _ in map(astuple, parts):
         output = bounds.output_at_most(model)
         output = output if shown is None else min(output, shown)
         if usage and not bounds.model:
-            bounds = bounds._replace(prompt_tokens=0, audio_seconds=0)
+            bounds = replace(bounds, prompt_tokens=0, audio_seconds=0)
             output = max(0, output - usage.output_tokens)
-        narrowed.append(Part(model, bounds._replace(output_tokens=output, unlimited=0), bands))
+        narrowed.append(Part(model, replace(bounds, output_tokens=output, unlimited=0), bands))
     return reservation_micros(narrowed)

@@ -7,6 +7,7 @@ from urllib.parse import parse_qsl, urlencode
 import msgspec
 from aiohttp import ClientSession, web
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 from multidict import CIMultiDictProxy
 
 from meterbook.protocols.lenient import lenient_decoder, name_in
@@ -62,7 +63,7 @@ async def list_own(
     for _ in range(_PAGES_MAX):
         asked = [pair for pair in pairs if pair[0] not in paging]
         asked += [("limit", str(max(wanted, _PAGE_SIZE))), *cursor.items()]
-        of_page = info._replace(rest=f"{path}?{urlencode(asked)}", method="GET")
+        of_page = replace(info, rest=f"{path}?{urlencode(asked)}", method="GET")
         async with await upstream.send(
             session, of_page, CIMultiDictProxy(headers), b"", target
         ) as reply:
