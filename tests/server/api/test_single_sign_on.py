@@ -13,9 +13,6 @@ import httpx2
 import pytest
 import trustme
 
-from meterbook.books.access.sso import person_in
-from meterbook.core.errors import Forbidden
-from meterbook.core.system.settings import Settings
 from tests.support.harness import pick
 
 PAGE = {"X-Meterbook-Page": "1"}
@@ -104,22 +101,40 @@ def test_nobody_else_gets_in(open_with, issuer, given, problem):
     assert books.all("/v1/sign-ins") == []
 
 
-def test_entra_ids_claims():
+def test_a_role_outlasts_its_group_by_an_hour_at_most(open_with, issuer):
+    books = open_with(oidc_issuer=issuer, **SETTINGS)
+
+    def role_after(minutes):
+        books.now_ms += minutes * 60_000
+        role = books.client.get("/ui/viewer", headers=PAGE).json().get("role")
+        return role, len(books.all("/v1/sign-ins"))
+
+    sign_in(books.client, issuer, groups=["ops", "staff"])
+    assert [role_after(59), role_after(1)] == [("admin", 1), (None, 0)]
+    sign_in(books.client, issuer, groups=["staff"])
+    assert role_after(0) == ("user", 1)
+
+
+def test_entra_ids_claims(open_with, issuer):
     def person(claim="email", roles="*=user,ops=admin", **claims):
-        found = person_in(claims, Settings(data="", oidc_account_claim=claim, oidc_roles=roles))
-        return found.account_id, found.scope.role
+        own = {"oidc_account_claim": claim, "oidc_roles": roles, "oidc_teams": ""}
+        books = open_with(oidc_issuer=issuer, **SETTINGS | own)
+        went = sign_in(books.client, issuer, email_verified=None, **claims).headers["location"]
+        if problem := went.partition("problem=")[2]:
+            return problem
+        return pick(books.client.get("/ui/viewer", headers=PAGE).json(), "role account_id")
 
-    verified = {"email": "Ana@example.com", "xms_edov": True}
-    overage = verified | {"_claim_names": {"groups": "src1"}}
+    overage = {
+        "xms_edov": True,
+        "_claim_names": {"groups": "src1"},
+        "_claim_sources": {"src1": {"endpoint": f"{issuer}/getMemberObjects"}},
+    }
 
-    assert person(**verified, groups=["ops"]) == ("ana@example.com", "admin")
-    assert person("preferred_username", preferred_username="Ana@X.com") == ("ana@x.com", "user")
-    assert person("sub", sub="AbC") == ("AbC", "user")
-    assert person(roles="*=user", **overage) == ("ana@example.com", "user")
-    with pytest.raises(Forbidden, match="too_many_groups"):
-        person(**overage)
-    with pytest.raises(Forbidden, match="unverified"):
-        person(**verified | {"xms_edov": False})
+    assert person(xms_edov=True, groups=["ops"]) == ("admin", "")
+    assert person("preferred_username", preferred_username="Ana@X.com") == ("user", "ana@x.com")
+    assert person("oid", oid="AbC") == ("user", "AbC")
+    assert person(roles="*=user", **overage) == ("user", "ana@example.com")
+    assert [person(**overage), person(xms_edov=False)] == ["too_many_groups", "unverified"]
 
 
 def test_leaving_a_group_clears_its_team_but_not_one_that_an_admin_chose(open_with, issuer):

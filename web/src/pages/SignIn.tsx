@@ -24,6 +24,15 @@ const PROBLEMS = new Map<string | null, Text>([
   ],
 ]);
 
+/** A company sign-in lasts an hour. One that ends sooner was ended by someone, and stays so. */
+const [COMPANY_SINCE, COMPANY_MS] = ["meterbook.company-since", 3_600_000];
+
+/** A browser carries the page's address through the provider's redirects. */
+function goToCompany() {
+  localStorage.setItem(COMPANY_SINCE, String(Date.now()));
+  location.assign(`./ui/sso${location.hash.startsWith("#/sign-in") ? "" : location.hash}`);
+}
+
 export function SignIn() {
   const { page, params } = useLocation();
   const code = page === "sign-in" ? params.get("code") : null;
@@ -52,6 +61,10 @@ export function SignIn() {
     document.title = "Meterbook";
     if (code) follow(code);
   }, [code, follow]);
+  useEffect(() => {
+    const since = Number(localStorage.getItem(COMPANY_SINCE));
+    if (hasSso && session.hasEnded && since && Date.now() - since >= COMPANY_MS) goToCompany();
+  }, [hasSso]);
   if (code)
     return (
       <main className="gate" aria-busy={!failure}>
@@ -75,7 +88,7 @@ export function SignIn() {
           </p>
         )}
         {hasSso && (
-          <button type="button" className="primary" onClick={() => location.assign("./ui/sso")}>
+          <button type="button" className="primary" onClick={goToCompany}>
             {t("Sign in with your company account")}
           </button>
         )}
@@ -119,6 +132,7 @@ async function signIn(credentials: { code: string } | { token: string }, ifUnkno
     throw error instanceof ApiError && error.status === 401 ? new Error(t(ifUnknown)) : error;
   });
   session.hasEnded = false;
+  localStorage.removeItem(COMPANY_SINCE);
   forgetSession();
   await queries.refetchQueries({ queryKey: SESSION });
   if (location.hash.startsWith("#/sign-in")) location.replace("#/");

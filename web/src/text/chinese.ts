@@ -752,7 +752,8 @@ export const chinese = {
   "They are signed out at once. A token or a key that they hold still works.":
     "对方会立即退出登录，但其持有的令牌或密钥仍然有效。",
   "Sign-ins": "登录会话",
-  "Each ends by itself after 7 days.": "每次登录在 7 天后自动失效。",
+  "Each ends by itself after 7 days, or a company sign-in after an hour.":
+    "每次登录在 7 天后自动失效，公司账号登录在 1 小时后失效。",
   Began: "开始时间",
   "Viewer: reads, and changes nothing": "只读成员：可查看，不能修改",
   "Proxy: reports calls, and follows keys and budgets": "代理：上报调用，并同步密钥和预算",

@@ -27,7 +27,7 @@ from meterbook.core.errors import Forbidden, NotFound, Unauthorized
 from meterbook.core.paging import Page, Paging
 from meterbook.core.scope import SERVICE, Role, Scope
 from meterbook.core.system.settings import Settings
-from meterbook.core.times import DAY_MS, MINUTE_MS, to_datetime
+from meterbook.core.times import DAY_MS, HOUR_MS, MINUTE_MS, to_datetime
 from meterbook.storage.audit import record_change
 from meterbook.storage.database import Database
 from meterbook.storage.issued_keys import issued_key_with
@@ -35,6 +35,8 @@ from meterbook.storage.schema import sessions, tokens
 from meterbook.storage.transaction import Transaction
 
 SIGN_IN_MS = 7 * DAY_MS
+# After this, the provider of single sign-on must say again which groups the person is in.
+_VOUCHED_MS = HOUR_MS
 LINK_MS = 15 * MINUTE_MS
 
 _Kind = Literal["link", "session"]
@@ -54,6 +56,9 @@ class _Grant(Struct, omit_defaults=True):
     # Who signed in through single sign-on.
     org_id: str = ""
     account_id: str = ""
+
+    def ends_ms(self, kept_until_ms: int) -> int:
+        return kept_until_ms - (SIGN_IN_MS - _VOUCHED_MS if self.account_id else 0)
 
     @property
     def person(self) -> tuple[str, str]:
@@ -175,6 +180,8 @@ def _sign_ins(
     labels = {row[0]: row[1] for row in tx.rows(select(tokens.c.token_id, tokens.c.label))}
     for row in tx.rows(live.order_by(sessions.c.secret_sha256)):
         grant = _decode(row.grant_json)
+        if (ends_ms := grant.ends_ms(row.expires_ms)) <= now_ms:
+            continue
         if (org_id is None or grant.scope.org_id in seen_orgs) and grant.token_id not in revoked:
             ways = {
                 "sso": grant.account_id,
@@ -189,7 +196,7 @@ def _sign_ins(
                 grant.scope.team,
                 next((way for way, is_it in ways.items() if is_it), "link"),
                 to_datetime(row.expires_ms - SIGN_IN_MS),
-                to_datetime(row.expires_ms),
+                to_datetime(ends_ms),
                 labels.get(grant.token_id) or grant.token_id,
             )
 
@@ -260,12 +267,11 @@ def _store(tx: Transaction, secret: str, kind: _Kind, grant: _Grant, now_ms: int
 
 
 def _find(tx: Transaction, secret: str, kind: _Kind, now_ms: int) -> _Grant | None:
-    found = tx.value(
-        select(sessions.c.grant_json)
-        .where(sessions.c.secret_sha256 == secret_digest(secret), sessions.c.kind == kind)
-        .where(sessions.c.expires_ms > now_ms)
-    )
-    return None if found is None else _decode(found)
+    own = (sessions.c.secret_sha256 == secret_digest(secret), sessions.c.kind == kind)
+    for row in tx.rows(select(sessions).where(*own)):
+        if (grant := _decode(row.grant_json)).ends_ms(row.expires_ms) > now_ms:
+            return grant
+    return None
 
 
 def _forget(tx: Transaction, secret: str) -> bool:
