@@ -1,4 +1,5 @@
 import re
+import time
 
 from playwright.sync_api import expect
 
@@ -39,6 +40,27 @@ def test_a_user_sees_their_own_money_and_nothing_else(server, visit):
     page.get_by_label("Range").select_option("7d")
     expect(page.get_by_label("Token")).to_be_visible()
     expect(page.get_by_role("alert")).to_contain_text("Your sign-in has expired, or was ended")
+
+
+def test_a_company_sign_in_is_renewed_after_its_hour_on_the_same_page(server, visit):
+    def provider(route):
+        page.request.post("/ui/session", data={"token": SERVICE_TOKEN}, headers=own)
+        route.fulfill(status=303, headers={"Location": "/"})
+
+    page, own = visit(server, "/#/requests", None, [401]), {"X-Meterbook-Page": "1"}
+    page.route("**/ui/sso/offered", lambda route: route.fulfill(body="true"))
+    page.route("**/ui/sso", provider)
+    page.reload()
+    press(page, "Sign in with your company account")
+    expect(page.get_by_label("Range")).to_be_visible()
+
+    page.clock.set_system_time(time.time() + 3_601)
+    page.context.clear_cookies()
+    with page.expect_request("**/ui/sso"):
+        page.get_by_label("Range").select_option("7d")
+
+    expect(page.get_by_label("Range")).to_have_value("7d")
+    assert "#/requests" in page.url
 
 
 def test_a_used_link_strands_nobody_and_another_tabs_sign_in_is_followed(server, visit, cli):

@@ -133,3 +133,28 @@ def test_a_file_of_requests_is_bounded_by_model_or_not_at_all():
         bounds_of(limited, '{"url": "/v1/responses", "body": {"model": "a", "model": "b"}}') is None
     )
     assert bounds_of(limited, "not JSON") is None
+
+
+@pytest.mark.parametrize(
+    ("field", "is_added"),
+    [
+        ('"conversation": {"id": "conv_1"}', True),
+        ('"previous_respons\\u0065_id": "resp_1"', True),
+        ('"cachedContent": "cachedContents/1"', True),
+        ('"input": [{"type": "input_file", "file_id": "file-1"}]', True),
+        ('"contents": [{"parts": [{"fileData": {"fileUri": "gs://a/b"}}]}]', True),
+        ('"messages": [{"content": [{"image_url": {"url": "https://example.com/a"}}]}]', True),
+        ('"tools": [{"type": "web_search_20250305"}]', True),
+        ('"tools": [{"googleSearch": {}}]', True),
+        ('"previous_response_id": null', False),
+        ('"messages": [{"content": [{"image_url": {"url": "data:image/png;base64,AA"}}]}]', False),
+        ('"tools": [{"name": "web_search", "parameters": {"url": {"type": "string"}}}]', False),
+        ('"input": "{\\"file_id\\": \\"quoted\\"}"', False),
+    ],
+)
+def test_input_that_the_provider_adds_is_in_the_worst_case(field, is_added):
+    route = address_of("POST", "/v1/responses", "openai").route
+
+    (bounds,) = route.worst(f'{{"model": "m", {field}}}'.encode())
+
+    assert bounds.added_tokens == (1_100_000 if is_added else 0)

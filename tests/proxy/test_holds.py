@@ -1,9 +1,11 @@
 """How much a call holds, by what the proxy saw of it. The model `m` costs 2 to 4 in, and 10 out."""
 
 import json
+from contextlib import suppress
 from functools import partial
 
 import pytest
+from httpx2 import RemoteProtocolError
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
@@ -14,6 +16,7 @@ from tests.support.processes import wait_until
 from tests.support.upstream import CUT, Reply, config_for, plain, sse
 
 CHAT, MESSAGES = "/openai/v1/chat/completions", "/anthropic/v1/messages"
+RESPONSES = "/openai/v1/responses"
 BODY = json.dumps({"model": "m", "max_tokens": 4_000}).ljust(100)
 # 100 bytes and 1,000 more, at the rate of a one-hour cache write.
 INPUT_MICROS = 1_100 * 4
@@ -54,10 +57,15 @@ def test_a_hold_is_narrowed_by_all_that_was_seen(start, upstream):
         (MESSAGES, Reply(sse(begun, CUT)), 3_999 * 10),
     ]
 
+    # With a stored conversation, the provider may have read 1,100,000 tokens more.
+    cases.append((RESPONSES, CUT, INPUT_MICROS + 1_100_000 * 4 + 4_000 * 10))
+    later = json.dumps({"model": "m", "max_output_tokens": 4_000, "previous_response_id": "r"})
+
     for path, reply, _ in cases:
+        body = later.ljust(100) if path == RESPONSES else BODY
         upstream.replies += [reply] if reply else []
-        with proxy.client.stream("POST", path, content=BODY, headers=key) as response:
-            next(response.iter_raw())
+        with suppress(RemoteProtocolError):  # the stream that is cut
+            proxy.client.post(path, content=body, headers=key)
 
     holds = [micros for *_, micros in cases]
     assert [event.get("hold_micros") for event in proxy.events(len(cases))] == holds

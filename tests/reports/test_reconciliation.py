@@ -198,6 +198,18 @@ def test_anthropics_priority_tier_may_be_billed_apart(books, load):
     assert answer["explained_per_mille"] == 1_000
 
 
+@pytest.mark.parametrize("engine", ["sqlite"])
+def test_a_gap_beside_the_priority_tier_keeps_its_own_cause(books, load):
+    books.send(spent(13, "m", "5"), spent(13, "m", "7", service_tier="priority"))
+
+    load(ANTHROPIC + "2026-03-13,m,w,input,9.00,token\n")
+
+    assert [pick(row, "difference_micros cause") for row in reconciled(books)["rows"]] == [
+        (4_000_000, "not_metered"),
+        (-7_000_000, "billed_apart"),
+    ]
+
+
 def test_a_misspelt_provider_is_refused_unless_it_is_new(books, cli, tmp_path):
     books.send(call("a", provider_code="openai"))
     (tmp_path / "bill.csv").write_text("day,model,amount\n2026-03-01,m,1\n")

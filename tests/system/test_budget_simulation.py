@@ -27,13 +27,16 @@ def test_budgets_hold_both_bounds_and_leak_nothing(seed, books, tmp_path):
 
 
 @pytest.mark.parametrize("engine", ["sqlite"])
-def test_a_proxy_whose_token_is_refused_leaves_its_allowance_to_the_others(books, tmp_path):
+@pytest.mark.parametrize("policy", [None, b'{"version": "unreadable", "keys": {}}'])
+def test_a_proxy_that_the_server_cannot_hear_leaves_it_its_allowance(books, tmp_path, policy):
     simulation = BudgetSimulation(1, books, tmp_path)
     refused, other = simulation.proxies
 
     class Refusing:
         async def policy(self, _):
-            raise Forbidden("the server answered 401")
+            if policy is None:
+                raise Forbidden("the server answered 401")
+            return policy
 
     async def run():
         await simulation.rounds(4)

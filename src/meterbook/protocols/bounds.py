@@ -34,6 +34,17 @@ _LONGEST_REPLIES = [
         "": 400_000,
     }.items()
 ]
+# With these the provider adds input of its own: what it has stored or can fetch, or a tool's finds.
+_ADDS_INPUT = re.compile(
+    rb'"(?=[cfgimprtu])(?:(?:conversation|prompt)"\s*:\s*\{'
+    rb"|(?:previous_\w+_id|conversation|cached_?[cC]ontent|file_id|(?:file_?|image_)?[uU]r[il])"
+    rb'"\s*:\s*"(?!data:|none"|auto")'
+    rb'|(?:(?:google|file)_?[sS]earch\w*|url_?[cC]ontext|code_?[eE]xecution|retrieval)"\s*:'
+    rb'|type"\s*:\s*"(?:web_|file_search|code_|google_|url_context|mcp|item_reference))'
+)
+# No encoder escapes a letter, so this can only hide one of those.
+_ESCAPED_LETTER = re.compile(rb"\\u00[4-7]")
+_CONTEXT_TOKENS = 1_100_000
 _HIDES_REASONING = re.compile(r"\b(?:o\d|gpt-[5-9]|codex|gemini-(?!1|2\.0)|grok|claude)")
 
 
@@ -51,6 +62,8 @@ class Bounds(Struct, frozen=True, array_like=True):
     audio_seconds: int = 0
     tier: str = ""
     region: str = ""
+    # What the provider may add to the prompt. A batch, which must fit whole, leaves it out.
+    added_tokens: int = 0
 
     def output_at_most(self, model: str) -> int:
         return self.output_tokens + self.unlimited * _longest_reply(model)
@@ -96,6 +109,8 @@ def generation(*limits: str, counts: Iterable[str] = (), replies_per: str = "") 
         limit, prompt = _largest(fields, limits), len(body) + _PREAMBLE_TOKENS
         seconds, unlimited = len(body) // AUDIO_BYTES_A_SECOND + 1, 0 if limit else replies
         own = Bounds("", prompt, prompt, limit * replies, unlimited, replies, seconds, tier, region)
+        if _ADDS_INPUT.search(body) or _ESCAPED_LETTER.search(body):
+            own = replace(own, added_tokens=_CONTEXT_TOKENS)
         others = _other_models(fields)
         return [own, *(replace(own, model=model) for model in others)] if others else [own]
 

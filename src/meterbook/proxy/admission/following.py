@@ -162,10 +162,11 @@ class Follower:
 
     async def step(self, server: Server) -> float:
         """Return how long to wait for the next."""
+        is_unreadable = False
         try:
             await self._fetch_policy(server)
             access, policy = self._saved.access, self._saved.policy
-            if access and (policy is None or policy.version != access.version):
+            if is_unreadable := bool(access and (not policy or policy.version != access.version)):
                 raise Unavailable("the server's budgets cannot be read; see the log")
             if policy and (policy.orgs or self.gate.rules):
                 await self._fetch_spend(server, policy)
@@ -174,8 +175,9 @@ class Follower:
             if self.gate.access and not self.problem:
                 _log.warning("keys and budgets cannot be renewed", extra={"cause": cause})
             self.problem = cause
-            # A server that refuses the token is there, and so may be hearing other proxies.
-            for spending in self.gate.spendings.values() if isinstance(error, Forbidden) else ():
+            # A server that has answered is there, and so may be hearing other proxies.
+            is_unheard = is_unreadable or isinstance(error, Forbidden)
+            for spending in self.gate.spendings.values() if is_unheard else ():
                 spending.give_up_allowances()
             self.is_unoffered = isinstance(error, Forbidden) and not self.gate.access
             return _UNOFFERED_SECONDS if self.is_unoffered else 2 * _ROUND_SECONDS

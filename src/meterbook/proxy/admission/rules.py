@@ -43,9 +43,10 @@ class Dearest(NamedTuple):
 
 def worst_micros(bands: list[Dearest], bounds: Bounds, model: str) -> int:
     output, worst = bounds.output_at_most(model), 0
+    prompt = bounds.prompt_tokens + bounds.added_tokens
     for above_tokens, per_prompt_token, per_second, per_output_token, per_reply in bands:
-        if above_tokens <= bounds.longest_prompt:
-            sent = bounds.prompt_tokens * per_prompt_token + bounds.audio_seconds * per_second
+        if above_tokens <= bounds.longest_prompt + bounds.added_tokens:
+            sent = prompt * per_prompt_token + bounds.audio_seconds * per_second
             worst = max(worst, sent + output * per_output_token + bounds.replies * per_reply)
     return min(-(-worst // units.MILLION), AMOUNT_MICROS_MAX)
 
@@ -182,7 +183,9 @@ def hold_micros(parts: list[Part], attempt: Attempt) -> int:
         output = bounds.output_at_most(model)
         output = output if shown is None else min(output, shown)
         if usage and not bounds.model:
-            bounds = replace(bounds, prompt_tokens=0, audio_seconds=0)
+            longest = bounds.longest_prompt + bounds.added_tokens
+            bounds = replace(bounds, prompt_tokens=0, added_tokens=0, audio_seconds=0)
+            bounds = replace(bounds, longest_prompt=longest)
             output = max(0, output - usage.output_tokens)
         narrowed.append(Part(model, replace(bounds, output_tokens=output, unlimited=0), bands))
     return reservation_micros(narrowed)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Literal
 
@@ -56,10 +56,11 @@ class Pair:
 
 
 def place_tiers(pairs: Sequence[Pair]) -> None:
-    """Move a pair's calls from `apart` to `booked` if the bill is nearer to including them."""
+    """Move a pair's calls from `apart` to `booked` only if the bill then agrees."""
     for pair in pairs:
-        if not pair.apart.micros or 2 * pair.difference > pair.apart.micros:
-            pair.booked, pair.apart = pair.booked.plus(pair.apart), Booked()
+        whole = replace(pair, booked=pair.booked.plus(pair.apart))
+        if not pair.apart.micros or abs(whole.difference) <= whole.slack:
+            pair.booked, pair.apart = whole.booked, Booked()
 
 
 def steady_ratio(pairs: Sequence[Pair]) -> Fraction | None:
