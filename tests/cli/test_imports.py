@@ -2,6 +2,7 @@
 
 import json
 from contextlib import closing
+from hashlib import sha256
 
 import pytest
 
@@ -63,14 +64,38 @@ def test_what_another_import_holds_stays_and_what_was_only_revised_goes_back(boo
 @pytest.mark.parametrize(
     "again", [[ROWS, "--set", "project=search"], [ROWS.replace(":07", "").replace(":09", "")]]
 )
-def test_a_likely_repeat_names_the_earlier_import_and_can_replace_it(books, load, again):
+def test_a_repeat_under_other_ids_is_refused_and_can_replace_the_earlier_one(books, load, again):
     earlier = load(ROWS).out.split()[-1]
 
-    warned = load(*again)
-    assert (earlier in warned.err, "--replace" in warned.err) == (True, True)
+    refused = load(*again)
+    assert (refused.code, earlier in refused.err, books.amount()) == (1, True, 3_000)
     replaced = load(*again, "--replace")
 
     assert (books.amount(), "Warning" in replaced.err) == (3_000, False)
+
+
+@pytest.mark.parametrize("engine", ["sqlite"])
+def test_what_only_looks_like_a_repeat_is_booked(books, load):
+    load(ROWS, "--until", "2026-03-02")
+    load(ROWS, "--since", "2026-03-02")
+    for more in (["--anyway"], []):
+        assert load(ROWS, "--set", "account=bo", *more).code == 0
+    for cost in "12":
+        load(f"event_time,billable_amount\n2026-03-01,{cost}\n")
+
+    assert books.amount() == 3_000 + 3_000 + 3_000_000
+
+
+@pytest.mark.parametrize("engine", ["sqlite"])
+def test_a_row_whose_ok_was_taken_for_a_failure_is_the_same_row(books, load):
+    row = b'{"event_time":1772323200000,"model":"m","output_tokens":100,"request_status":"ok"}'
+    as_released = {"status": "ok", "source": "table", "output_tokens": 100}
+    books.send(call(f"row-{sha256(row).hexdigest()[:24]}-1", "2026-03-01T00:00Z", **as_released))
+
+    load("event_time,model,output_tokens,outcome\n2026-03-01,m,100,ok\n2026-03-02,m,1,ok\n")
+
+    assert pick(books.totals(), "requests failed amount_micros") == (2, 1, 1_010)
+    assert (books.diagnostics()["conflicts"], books.breaches()) == (0, [])
 
 
 def test_a_correction_of_one_row_does_not_advise_undoing_all_the_others(books, load):
@@ -130,13 +155,16 @@ def test_a_log_with_no_response_ids_counts_once_beside_the_proxy(books, cli, tmp
     assert books.totals("2026-03-01")["requests"] == 1
 
 
-def test_a_sessions_totals_warn_where_the_proxy_saw_that_tool_too(books, cli, tmp_path):
+def test_a_sessions_totals_are_approximate_where_the_proxy_saw_their_model(books, cli, tmp_path):
     used = {"m": {"usage": {"inputTokens": 10, "outputTokens": 1}, "requests": {"count": 2}}}
-    ended = {"type": "session.shutdown", "timestamp": "2026-03-01T10:00:00Z"}
-    log = write(tmp_path / "events.jsonl", ended | {"id": "e", "data": {"modelMetrics": used}})
-    books.send(call("p", source="proxy", client="copilot-cli", output_tokens=1))
+    ended, days = {"type": "session.shutdown", "data": {"modelMetrics": used}}, ("01", "02")
+    books.send(call("p", source="proxy", client="openai-node", output_tokens=1))
 
-    assert "count twice" in cli("import", log, "--format", "copilot-cli").err
+    for day in days:
+        log = write(tmp_path / f"{day}.jsonl", ended | {"timestamp": f"2026-03-{day}T10:00:00Z"})
+        cli("import", log, "--format", "copilot-cli")
+
+    assert [books.totals(f"2026-03-{day}")["approximate"] for day in days] == [2, 0]
 
 
 def test_an_import_to_a_server_is_undone_there_by_an_admin(serve, cli, load, tmp_path):

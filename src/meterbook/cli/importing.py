@@ -23,20 +23,9 @@ from meterbook.cli.options import (
 )
 from meterbook.cli.output import printable
 from meterbook.core.errors import BadInput
+from meterbook.core.events.event import CODING_TOOLS, CodingTool
 
-Tool = Literal[
-    "claude-code",
-    "codex",
-    "gemini-cli",
-    "opencode",
-    "qwen-code",
-    "pi",
-    "copilot-cli",
-    "kilo",
-    "openclaw",
-    "amp",
-]
-Format = Literal["table", "cpa", "keeper", Tool]
+Format = Literal["table", "cpa", "keeper", CodingTool]
 
 
 def import_(
@@ -68,7 +57,7 @@ def import_(
         bool, typer.Option("--replace", help="First take back these rows from earlier imports.")
     ] = False,
     anyway: Annotated[
-        bool, typer.Option("--anyway", help="Book sums although another source has their days.")
+        bool, typer.Option("--anyway", help="Book rows that the books seem to have.")
     ] = False,
     watch: Annotated[bool, typer.Option("--watch", help="Go on as the logs grow.")] = False,
     to: To = None,
@@ -92,7 +81,7 @@ def import_(
         print(printable(line), file=sys.stderr)
 
     to = server_named(to, data, database)
-    is_logs = format_ in get_args(Tool) or (path is None and format_ is None)
+    is_logs = format_ in CODING_TOOLS or (path is None and format_ is None)
     if path:
         path.stat()
     for is_wrong, problem in (
@@ -137,7 +126,7 @@ def import_(
 def _check_file(path: Path, is_format_given: bool) -> None:
     """Refuse a log that has no `--format`. Read as a table, it would lose or repeat counts."""
     if path.is_dir():
-        raise BadInput(f"{path}: is a folder; for logs, add --format {', '.join(get_args(Tool))}")
+        raise BadInput(f"{path}: is a folder; for logs, add --format {', '.join(CODING_TOOLS)}")
     if is_format_given or not path.is_file():
         return
     with path.open("rb") as file:

@@ -51,6 +51,7 @@ def list_(
             *(p.cache_read, p.cache_write, p.cache_write_1h, p.web_search, p.multiplier),
             ", ".join(
                 [f"same as {p.same_as}"] * bool(p.same_as)
+                + [f"org {p.org_id}"] * bool(p.org_id)
                 + [f"{unit} {rate}" for unit, rate in p.units.items()]
                 + [f">{band.above_input_tokens:,}" for band in p.long_context]
             ),

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Literal
 
+from meterbook.core.events.event import TEXT_LENGTH_MAX, UsageEvent
+
 Reason = Literal[
     # The books find these.
     "unit_without_rate",
@@ -17,6 +19,11 @@ Reason = Literal[
     "malformed_usage",
     "unread_usage",
     "assumed_model",
+    # Importers report these.
+    "unknown_cache",
+    "unknown_cache_writes",
+    "unknown_plan",
+    "may_repeat",
 ]
 
 # Under this name, an event's `price_context` holds the doubt of its sender.
@@ -26,6 +33,12 @@ _SEPARATOR = "; "
 
 def doubt(reason: Reason, detail: str = "") -> str:
     return f"{reason}: {detail.replace(_SEPARATOR, ' ')}" if detail else reason
+
+
+def mark(event: UsageEvent, reason: Reason) -> None:
+    context = event.price_context or {}
+    doubts = joined([context.get(SENDERS_DOUBT, ""), reason])
+    event.price_context = context | {SENDERS_DOUBT: doubts[:TEXT_LENGTH_MAX]}
 
 
 def joined(doubts: Iterable[str]) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from sqlalchemy import ColumnElement, func, select
+from sqlalchemy import ColumnElement, Text, func, select
 
 from meterbook.core.execution import Execution
 from meterbook.core.tags import SESSION, tags_in
@@ -80,6 +80,16 @@ def with_prompt_sizes(
         in_range = _row.request_ms.between(min(times_ms), max(times_ms))
         found += load(tx, sized.where(_row.label_no.in_(numbers), in_range))
     return list({e.fact_id: e for e in found}.values())
+
+
+def of_traces(tx: Transaction, org_id: str, traces: Collection[str], at: Range) -> list[Execution]:
+    """The calls that were booked from these traces' spans, and began from one time to the other."""
+    of_trace = tx.one_of(
+        func.substr(_row.event_id, 1, 37, type_=Text), {f"otel-{each}" for each in traces}
+    )
+    in_range = is_of(_row.org_no, [org_id]), _row.request_ms.between(*at)
+    found = load(tx, SELECT_EXECUTIONS.where(*in_range, unplanned(of_trace)))
+    return [e for e in found if e.exclusion != "non_generation"]
 
 
 def sources_of_clients(tx: Transaction, clients: Collection[str]) -> set[tuple[str, str]]:

@@ -159,8 +159,16 @@ def test_a_name_that_only_resembles_one_is_in_doubt():
 
 def test_a_later_peak_rate_does_not_rewrite_history():
     assert cost("deepseek", "deepseek-v4-flash", at="2026-07-01T02:00Z") == 140_000
-    assert cost("deepseek", "deepseek-v4-flash", at="2026-10-01T02:00Z") == 300_000
-    assert cost("deepseek", "deepseek-v4-flash", at="2026-10-01T04:00Z") == 150_000
+    assert cost("deepseek", "deepseek-v4-flash", at="2026-10-08T02:00Z") == 300_000
+    assert cost("deepseek", "deepseek-v4-flash", at="2026-10-08T04:00Z") == 150_000
+
+
+def test_a_public_holiday_is_off_peak_and_a_year_without_its_dates_is_in_doubt():
+    assert cost("deepseek", "deepseek-v4-flash", at="2026-10-07T02:00Z") == 150_000
+    times = ("2027-12-01T02:00Z", "2028-03-01T02:00Z", "2028-03-01T04:00Z")
+    assert [card("deepseek", "deepseek-v4-flash", at=at).doubts for at in times] == [
+        *[(), ("no_rates_for: holidays=2028",), ()]
+    ]
 
 
 def test_an_empty_price_is_no_price():

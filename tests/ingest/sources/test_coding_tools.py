@@ -1,4 +1,5 @@
 import json
+import os
 import sqlite3
 from contextlib import closing
 from itertools import permutations
@@ -36,6 +37,10 @@ def scan(tmp_path):
 
 def counts(events):
     return sorted((event.input_tokens, event.output_tokens) for event in events)
+
+
+def doubts(events):
+    return [(event.price_context or {}).get("doubt") for event in events]
 
 
 def test_claude_codes_compaction_is_charged_as_the_proxy_charges_it(scan, books, tmp_path):
@@ -118,6 +123,45 @@ def test_what_one_reply_of_claude_code_says(scan, tmp_path):
     assert (advisor.model, advisor.output_tokens, advisor.request_id) == ("big", 8, main.request_id)
 
 
+@pytest.mark.parametrize("keys", [[], ["its end"]])
+def test_a_plan_goes_by_the_log_and_else_by_the_sign_in_since_it_began(scan, tmp_path, keys):
+    def route(kind):
+        return f'{{"type":"api-request-route","provider":"firstParty","credential":"{kind}"}}\n'
+
+    account = {"billingType": "stripe_subscription", "subscriptionCreatedAt": at(5)}
+    config = {"oauthAccount": account, "customApiKeyResponses": {"approved": keys}}
+    write(tmp_path / ".claude.json", config)
+    logs = tmp_path / ".claude/projects"
+    write(logs / "a.jsonl", route("key"), reply(1, "a", second=9), route("login"), reply(2, "b"))
+    write(logs / "a/subagents/agent-x.jsonl", reply(3, "c", second=9))
+    write(logs / "old.jsonl", reply(4, "d"), reply(5, "msg_bdrk_1", second=9), reply(6, second=9))
+
+    events = sorted(scan("claude-code", logs), key=lambda e: e.output_tokens)
+
+    assert [e.output_tokens for e in events if e.subscription] == [2, 6]
+    assert doubts(events) == [None] * 5 + ["unknown_plan" if keys else None]
+
+
+def test_gemini_clis_plan_is_in_doubt_from_before_its_settings_changed(scan, tmp_path):
+    settings = write(tmp_path / "settings.json", {"selectedAuthType": "oauth-personal"})
+    os.utime(settings, (0, 1_772_359_205))  # 10:00:05
+    said = {"type": "gemini", "tokens": {"input": 1}}
+    write(tmp_path / "tmp/a.jsonl", *(said | {"timestamp": at(second)} for second in (0, 9)))
+
+    assert doubts(scan("gemini-cli", tmp_path / "tmp")) == ["unknown_plan", None]
+
+
+@pytest.mark.parametrize("engine", ["sqlite"])
+def test_qwen_code_is_approximate_where_cache_writes_have_a_rate(scan, books, tmp_path):
+    said = {"type": "assistant", "timestamp": at(0), "usageMetadata": {"promptTokenCount": 9}}
+    models = ("claude-sonnet-4-5", "gpt-4o")
+    write(tmp_path / "a.jsonl", *(said | {"uuid": m, "model": m} for m in models))
+
+    books.send(*msgspec.to_builtins(scan("qwen-code")))
+
+    assert [books.totals(model=model)["approximate"] for model in models] == [1, 0]
+
+
 def test_a_log_that_grows_is_torn_or_is_rewritten(scan, tmp_path):
     path, second = tmp_path / "a.jsonl", json.dumps(reply(2, "msg_2"))
     write(path, "\ufeff", json.dumps(reply(1)), "\r\n\r\nnot json\r\n", second[:40])
@@ -150,7 +194,7 @@ def test_codex_forks_add_only_their_own_in_whatever_order_they_come(scan, tmp_pa
     events = [e for n in order for e in scan("codex", write(tmp_path / f"{n}.jsonl", *files[n]))]
 
     assert counts(events) == [(100, 10), (500, 50), (1_000, 100), (1_500, 200)]
-    assert bool(scan.notes) == (order[0] != 0)
+    assert ("may_repeat" in doubts(events)) == (order[0] != 0)
 
 
 def test_codex_copies_count_once_but_equal_calls_of_other_sessions_each(scan, tmp_path):
@@ -188,7 +232,7 @@ def test_codex_markers_compactions_tiers_and_plans(scan, tmp_path):
 
     events = scan("codex")
 
-    assert counts(events) == [(9, 0), (20, 1), (30, 1)]
+    assert (counts(events), doubts(events)) == ([(9, 0), (20, 1), (30, 1)], [None] * 3)
     said = (events[-1].service_tier, events[-1].subscription, events[-1].project)
     assert (usage_of(events[-1])[:2], said) == ((5, 4), ("priority", True, "shop"))
 

@@ -6,7 +6,7 @@ from hashlib import sha256
 import pytest
 
 from tests.ingest.sources.cpa import record
-from tests.support.harness import pick
+from tests.support.harness import call, pick
 
 COLUMNS = (
     "id INTEGER PRIMARY KEY, timestamp DATETIME, request_id, api_group_key, provider, endpoint,"
@@ -64,6 +64,8 @@ def test_calls_names_and_prices_come_over_once(books, cli, tmp_path):
     assert ("row 6: input_tokens" in first.err, "rule on endpoint" in first.err) == (True, True)
     # (40 x 1.1 + 60 x 0.1 + 10 x 4) x 2; (100 x 1.1 + 10 x 4) x 2 x 2; the price set here for m.
     assert [books.amount(model=model) for model in "kxm"] == [180, 600, 900]
+    books.send(call("elsewhere", org_id="acme", model="k", input_tokens=1))
+    assert books.totals(org_id="acme")["unpriced"] == 1
     assert pick(books.totals(account=""), "requests failed") == (1, 1)
     names = {(entry["id"], entry["name"]) for entry in books.all("/v1/directory")}
     assert names == {(sha256(b"sk-client-secret").hexdigest(), "Ana"), ("u1", "relay")}

@@ -378,3 +378,66 @@ def test_telemetry_a_log_and_the_proxy_count_a_call_once_in_any_order(books, cli
     assert cli("verify").code == 0
     shown = cli("report", "--start", "2026-03-01", "--by", "source", "--where", "session=c").out
     assert ("codex" in shown, "otel-logs" in shown) == (True, False)
+
+
+def test_claude_code_is_on_a_plan_when_it_says_so(books):
+    signed_in = {"user__account_uuid": "u", "input_tokens": 1}
+    newer = signed_in | {"anthropic__provider": "firstParty"}
+    cases = {
+        "plan": newer | {"anthropic__plan": "max"},
+        "metered": newer | {"anthropic__plan": "enterprise", "anthropic__seat_type": "usage_based"},
+        "console": newer,
+        "older": signed_in,
+    }
+
+    export_logs(books, *(log_record("api_request", session__id=n, **c) for n, c in cases.items()))
+
+    assert [n for n in cases if books.amount(session=n, plan="subscription")] == ["plan"]
+    assert [n for n in cases if books.totals(session=n)["approximate"]] == ["older"]
+
+
+def test_a_tools_reports_count_once_beside_a_gateway_with_no_session_or_id(books, cli, tmp_path):
+    def told(day):
+        said = {"session__id": day, "request_id": day, "event__timestamp": f"{day}T10:00:40Z"}
+        export_logs(books, log_record("api_request", input_tokens=10, output_tokens=100, **said))
+
+    def logged(day):
+        line = logs.reply(100, f"msg-{day}", day, sessionId=day, timestamp=f"{day}T10:00:40Z")
+        cli("import", logs.write(tmp_path / f"{day}.jsonl", line), "--format", "claude-code")
+
+    def relayed(day):
+        own = {"source": "cliproxyapi", "client": "claude-code", "latency_ms": 40_000}
+        own |= {"input_tokens": 10, "output_tokens": 100}
+        books.send(*(call(day + at, f"{day}T10:{at}Z", **own) for at in ("00", "05")))
+
+    orders = [*permutations((told, relayed)), *permutations((logged, relayed))]
+    for number, order in enumerate([*orders, (logged, told, relayed), (relayed, told, logged)], 1):
+        for report in order:
+            report(day := f"2026-03-0{number}")
+        assert (number, books.totals(day)["requests"]) == (number, 2)
+    assert books.breaches() == []
+
+
+def test_a_subagent_of_codex_counts_once_under_a_session_of_its_own(books, cli, tmp_path):
+    spawned = {"subagent": {"thread_spawn": {"parent_thread_id": "root"}}}
+    for name, tokens in (("a", 1), ("b", 2)):
+        logs.write(tmp_path / name, *logs.session(name, source=spawned), logs.totals(tokens, 1))
+    counts = {"output_token_count": 1}
+
+    cli("import", tmp_path / "a", "--format", "codex")
+    for name, tokens in (("a", 1), ("b", 2)):
+        counts |= {"conversation__id": name, "input_token_count": tokens}
+        export_logs(books, log_record("codex.sse_event", **counts))
+    cli("import", tmp_path / "b", "--format", "codex")
+
+    assert pick(books.totals(), "requests input_tokens") == (2, 3)
+
+
+@pytest.mark.parametrize("engine", ["sqlite", "postgresql"])
+def test_a_parent_that_comes_after_a_restart_does_not_repeat_its_child(books):
+    export(books, span(1, chat() | {"gen_ai.response.id": "a"}, parent=2))
+    books.node._memories.clear()
+
+    export(books, span(2, chat()), span(3, chat() | {"gen_ai.response.id": "b"}), span(4, chat(7)))
+
+    assert pick(books.totals(), "requests input_tokens") == (3, 207)

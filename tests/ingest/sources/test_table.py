@@ -171,10 +171,34 @@ def test_neither_a_clear_key_nor_a_reply_is_taken(read):
     assert (event.completion, read.notes) == (None, ["Columns not used: 'completion'"])
 
 
-def test_an_unknown_outcome_is_named(read):
-    read("timestamp,outcome\n2026-03-14,OK\n2026-03-14,error\n2026-03-14,200\n2026-03-14,ok")
+def test_an_outcome_is_read_in_its_usual_words_and_no_other(read):
+    words = ["OK", "200", "Completed", "server_error", "429", "aborted", "no error", "pending"]
 
-    assert read.notes == ["These outcomes are not 'success', and count as failed: '200', 'ok'"]
+    *events, negated, odd = read("timestamp,outcome" + "".join(f"\n2026-03-14,{w}" for w in words))
+
+    assert [(e.request_status, e.http_status_code) for e in events] == [
+        *[("success", None)] * 3,
+        *[("failed", None), ("failed", 429), ("canceled", None)],
+    ]
+    assert "'no error' is not an outcome" in negated
+    assert odd.startswith("line 9: outcome: 'pending' is not an outcome; write")
+
+
+@pytest.mark.parametrize(
+    ("rows", "fixed", "doubtful"),
+    [
+        ("100,40,\n100,0,\n100,40,100\n100,40,140", {}, [True, False, False, False]),
+        ("100,40,", {"input_includes_cache": "false"}, [False]),
+        ("100,40,\n3,900,", {}, [False, False]),
+    ],
+)
+def test_an_input_that_may_include_the_cache_is_in_doubt(read, rows, fixed, doubtful):
+    header = "input_tokens,cache_read_tokens,total_tokens\n"
+
+    events = read(header + rows, fixed=fixed | {"event_time": "2026-03-14"})
+
+    assert [e.price_context == {"doubt": "unknown_cache"} for e in events] == doubtful
+    assert bool(read.notes) == any(doubtful)
 
 
 def test_a_bad_cell_fails_its_row_in_any_column_that_is_read(read):

@@ -537,6 +537,13 @@ export const chinese = {
   Client: "客户端",
   "It is a sum of calls, some of which may have had a long context.":
     "这是多次调用的合计，其中一些可能使用了长上下文。",
+  "Its row does not say whether the input includes the cached tokens.":
+    "该行没有说明输入是否包含缓存的 token。",
+  "Its log leaves out what was written to the cache.": "日志没有记录写入缓存的用量。",
+  "It is not known whether this call was on a subscription.": "无法确定这次调用是否属于订阅。",
+  "The books may have this call a second time, from another log or source.":
+    "账本中可能还有来自另一份日志或另一来源的同一次调用。",
+  "Only for the org {org}": "仅适用于组织 {org}",
   "Counted from another source": "已按另一来源计入",
   Undone: "已撤销",
   "Partly undone": "已部分撤销",

@@ -15,6 +15,10 @@ const REASONS = new Map<string, Text>(
     inconsistent_usage: "Its counts contradict each other.",
     unread_usage: "Its usage has a count that is not known: {detail}.",
     assumed_model: "The reply does not say which model did this part.",
+    unknown_cache: "Its row does not say whether the input includes the cached tokens.",
+    unknown_cache_writes: "Its log leaves out what was written to the cache.",
+    unknown_plan: "It is not known whether this call was on a subscription.",
+    may_repeat: "The books may have this call a second time, from another log or source.",
   } as const),
 );
 

@@ -56,15 +56,15 @@ def add_prices(db: Database, scope: Scope, given: Sequence[Price], now_ms: int) 
             .where(tx.one_of(prices.c.model, {price.model for price in given}))
             .order_by(prices.c.price_no)
         )
-        latest = {row[1:5]: decode_price(row.price_json) for row in stored}
+        latest = {(row[1:5], p.org_id): p for row in stored for p in [decode_price(row.price_json)]}
         first_no = (tx.value(select(func.max(prices.c.price_no))) or 0) + 1
         rows: list[tuple[object, ...]] = []
         for index, price in enumerate(given):
             from_ms = calendar.parse(f"prices[{index}].effective_from", price.effective_from)
             price = msgspec.structs.replace(price, effective_from=from_ms)
             place = (price.model, price.provider or "", price.tier or "", from_ms)
-            if latest.get(place) != price:
-                latest[place] = price
+            if latest.get((place, price.org_id)) != price:
+                latest[place, price.org_id] = price
                 as_json = msgspec.json.encode(price).decode()
                 rows.append((first_no + len(rows), *place, now_ms, as_json))
         tx.insert(prices, rows)
@@ -97,6 +97,7 @@ def list_prices(db: Database, scope: Scope, model: str | None, paging: Paging) -
 def place_of(price: Price) -> str:
     """A later price in the same place replaces an earlier one."""
     named = {"provider": price.provider, "tier": price.tier, "from": price.effective_from}
+    named["org"] = price.org_id
     return ", ".join([price.model, *(f"{name} {value}" for name, value in named.items() if value)])
 
 

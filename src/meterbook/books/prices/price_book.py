@@ -54,8 +54,8 @@ class PriceBook:
         )
         self.registry = self._finder.registry
 
-    def find(self, call: Dimensions, context: Context, event_ms: int) -> Priced | None:
-        if priced := self._finder.find(call, context, event_ms):
+    def find(self, org_id: str, call: Dimensions, context: Context, at_ms: int) -> Priced | None:
+        if priced := self._finder.find(org_id, call, context, at_ms):
             self._found[priced.card_id] = self.cards[priced.card_id] = priced.card
         return priced
 

@@ -1,38 +1,47 @@
-"""Finds the other witnesses of a call in a coding tool's telemetry or log that has no response id.
+"""Finds the witnesses of a coding tool's call, where one of two has no response id.
 
-They have its counts, and its session or else its moment. Whichever of two lacks the id gets it
-from the other, and from then on they are witnesses like any others.
+They have the same counts, and the same session or else the same moment. Whichever lacks the id
+gets it from the other, and from then on they are witnesses like any others.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from meterbook.core.digests import digest64
-from meterbook.core.events.event import UsageEvent, source_of, times_of
+from meterbook.core.events.event import GATEWAYS, UsageEvent, source_of, times_of
 from meterbook.core.events.usage import Usage, usage_of
 from meterbook.core.execution import Execution
+from meterbook.core.tags import AGENT_TAG, tags_in
 from meterbook.core.times import HOUR_MS
 from meterbook.storage.sessions import sources_of_clients, with_prompt_sizes
 from meterbook.storage.transaction import Transaction
 
 _TELEMETRY = "otel-logs"
 # The logs that can lack the id. Kilo's have the source `opencode`.
-LOGS = frozenset(("codex", "gemini-cli", "opencode", "amp"))
-_CLIENTS = LOGS | {"claude-code", "kilo"}
+_LOGS = frozenset(("codex", "gemini-cli", "opencode", "amp"))
+# The others have it, and are matched only with a source that has none.
+MATCHED = _LOGS | {"claude-code", "qwen-code"}
+_WITHOUT_IDS = (_TELEMETRY, "cliproxyapi")
+_CLIENTS = MATCHED | {"kilo"}
+_MADE_UP = "alike-"
 # Among calls with equal counts, each is compared with so many of those that follow it in time.
 _NEIGHBOURS = 16
 # With no session to go by, a log's time must be this close to the time that the call was under way.
 _SLACK_MS = 10_000
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Sighting:
     source: str
     client: str
     session: str
+    # A subagent of Codex reports under this, in place of the session that it works for.
+    agent: str
     models: set[str | None]
     at_ms: int
     began_ms: int
+    ended_ms: int
     request_id: str
     response_id: str
     usage: Usage
@@ -47,8 +56,9 @@ def link_alike(
         return []
     seen = {(e.client or "", source_of(e)) for e in events}
     seen |= sources_of_clients(tx, {client for client, _ in seen})
-    logged = {client for client, source in seen if source in LOGS}
-    clients = {c for c, s in seen if s == _TELEMETRY or (c in logged and s not in LOGS)}
+    logged = {client for client, source in seen if source in _LOGS}
+    told = {client for client, source in seen if source in MATCHED or source == _TELEMETRY}
+    clients = {c for c, s in seen if s in _WITHOUT_IDS or (c in logged and s not in _LOGS)} & told
     linked = []
     for alike in _groups(tx, [e for e in events if e.client in clients], earlier):
         for sighting in _linked(alike):
@@ -74,22 +84,24 @@ def _groups(
     for name, event in latest.items():
         if (usage := usage_of(event)).prompt_tokens and not usage.summed_calls:
             known = stored[name].response_id if name in stored else ""
-            who = source_of(event), event.client or "", event.session_id or ""
+            agent, (at_ms, began_ms) = (event.tags or {}).get(AGENT_TAG, ""), times_of(event)
+            who = source_of(event), event.client or "", event.session_id or "", agent
             models = {event.model, event.requested_model}
+            when = at_ms, began_ms, max(at_ms, began_ms + int(event.latency_ms or 0))
             ids = event.request_id or "", known or event.response_id or ""
-            seen = _Sighting(*who, models, *times_of(event), *ids, usage, event)
+            seen = _Sighting(*who, models, *when, *ids, usage, event)
             groups.setdefault((name[0], usage.prompt_tokens), []).append(seen)
     new = [each for group in groups.values() for each in group]
-    sessions = {each.session for each in new} - {""}
-    timed = [e for e in new if not e.session or (e.source in LOGS and not e.response_id)]
-    times = [ms for each in timed for ms in (each.began_ms - HOUR_MS, each.at_ms + _SLACK_MS)]
-    clients, sizes = {each.client for each in timed}, {size for _, size in groups}
+    sessions = {name for each in new for name in (each.session, each.agent)} - {""}
+    times = [ms for each in new for ms in (each.began_ms - HOUR_MS, each.ended_ms + _SLACK_MS)]
+    clients, sizes = {each.client for each in new}, {size for _, size in groups}
     for e in with_prompt_sizes(tx, sizes, sessions, clients, times):
         if e.set_aside in ("", "duplicate") and (e.org_id, e.event_id) not in latest:
-            who = e.dimensions.source, e.dimensions.client, e.session
+            agent = tags_in(e.tags).get(AGENT_TAG, "")
+            who = e.dimensions.source, e.dimensions.client, e.session, agent
             models = {e.dimensions.model, e.dimensions.alias}
-            ids = e.request_id, e.response_id
-            seen = _Sighting(*who, models, e.event_time, e.occurred_ms, *ids, e.usage, e)
+            when = e.event_time, e.occurred_ms, max(e.event_time, e.occurred_ms + e.latency_ms)
+            seen = _Sighting(*who, models, *when, e.request_id, e.response_id, e.usage, e)
             groups.get((e.org_id, e.usage.prompt_tokens), []).append(seen)
     return [group for group in groups.values() if len(group) > 1]
 
@@ -105,37 +117,49 @@ def _linked(alike: list[_Sighting]) -> Iterator[_Sighting]:
         for line in (*of_session.values(), alike)
         for place, a in enumerate(line, 1)
         for b in line[place : place + _NEIGHBOURS]
-        if a.source != b.source and not (a.response_id and b.response_id)
+        if a.source != b.source and _lacking(a, b)
         for told, other in ((a, b), (b, a))
         if _is_one_call(told, other)
     ]
     pairs.sort(key=lambda p: (not any(e.response_id for e in p), abs(p[0].at_ms - p[1].at_ms)))
     taken = {(each.source, each.response_id) for each in alike}
+    shared = {id_ for id_, count in Counter(id_ for _, id_ in taken).items() if id_ and count > 1}
     for told, other in pairs:
-        made_up = f"alike-{digest64(told.of.event_id) % 2**64:016x}"
-        response_id = told.response_id or other.response_id or made_up
-        lacking = [each for each in (told, other) if not each.response_id]
+        lacking = _lacking(told, other)
+        if any(e.response_id in shared for e in lacking):
+            continue
+        made_up = f"{_MADE_UP}{digest64(told.of.event_id) % 2**64:016x}"
+        response_id = next((e.response_id for e in (told, other) if e not in lacking), made_up)
         if taken.isdisjoint(claimed := {(each.source, response_id) for each in lacking}):
             taken |= claimed
+            shared.add(response_id)
             for each in lacking:
                 each.response_id = response_id
                 yield each
 
 
+def _lacking(*two: _Sighting) -> list[_Sighting]:
+    """A stored id cannot change. So one that was made up takes the place of a new event's own."""
+    own = [each for each in two if not each.response_id.startswith(_MADE_UP)]
+    if len(own) == 1 and isinstance(own[0].of, UsageEvent) and all(e.response_id for e in two):
+        return own
+    return [each for each in two if not each.response_id]
+
+
 def _is_one_call(told: _Sighting, other: _Sighting) -> bool:
-    is_log = told.source in LOGS and told.client == other.client and other.source != _TELEMETRY
+    is_log = told.source in MATCHED and told.client == other.client and other.source != _TELEMETRY
     if not (other.source and (is_log or told.source == _TELEMETRY)):
         return False
-    if not other.session:
-        # Gemini CLI tells the provider no session.
+    if not told.session or told.session not in (other.session, other.agent):
+        # Gemini CLI tells the provider no session, and another gateway may name its own.
         return (
-            is_log
-            and not told.response_id
+            (not other.session or other.source in GATEWAYS[1:])
+            and told.client == other.client
             and told.usage[:4] == other.usage[:4]
             and bool(told.models & other.models - {None, ""})
-            and other.began_ms - _SLACK_MS <= told.at_ms <= other.at_ms + _SLACK_MS
+            and other.began_ms - _SLACK_MS <= told.at_ms <= other.ended_ms + _SLACK_MS
         )
-    if told.session != other.session or abs(told.at_ms - other.at_ms) > HOUR_MS:
+    if abs(told.at_ms - other.at_ms) > HOUR_MS:
         return False
     # Claude Code puts the provider's request id in both, and its log can miss the last count.
     if other.source == "claude-code" and told.request_id:

@@ -16,6 +16,7 @@ from meterbook.core.prices.amounts import CallCost, amount_of, cost_of_call, mar
 from meterbook.core.prices.price_rules import Context
 from meterbook.core.prices.rates import Priced
 from meterbook.core.tags import tags_in
+from meterbook.core.units import CACHE_WRITE
 
 _STATED = ("reported", "converted")
 
@@ -41,12 +42,17 @@ def settle(
     def find_rates() -> Priced | None:
         if card_id:
             return Priced(card_id, prices.card(card_id))
-        return prices.find(e.dimensions, context, e.event_time)
+        return prices.find(e.org_id, e.dimensions, context, e.event_time)
 
     rate = Decimal(e.exchange_rate) if e.exchange_rate else prices.exchange_rate
     cost = cost_of_call(event, e.usage, prices.currency, rate, find_rates, prices.registry)
+    is_about_writes = senders_doubt == "unknown_cache_writes"
+    if is_about_writes and cost.rates and CACHE_WRITE not in cost.rates.card.bands[0].rates:
+        senders_doubt = ""
     charged_micros = charged_elsewhere(event) if cost.priced_by in _STATED else None
-    doubts = [*cost.doubts, senders_doubt] if cost.rates or charged_micros is not None else []
+    # A stated amount leaves no doubt of the price, but its call may still be another source's.
+    is_open = cost.rates or charged_micros is not None or "may_repeat" in senders_doubt
+    doubts = [*cost.doubts, senders_doubt] if is_open and cost.priced_by != "unpriced" else []
     if e.usage.quality == "inconsistent" and cost.priced_by != "unpriced":
         doubts.append(doubt("inconsistent_usage"))
     if cost.priced_by == "converted":
@@ -73,7 +79,8 @@ def repriced(old: Execution, event: UsageEvent | None, prices: PriceBook) -> Exe
             _mark_up_again(new, prices)
         return None if new == old else new
     new.exchange_rate = "" if prices.exchange_rate else old.exchange_rate
-    found = prices.find(old.dimensions, _context_in(old.price_context)[0], old.event_time)
+    context = _context_in(old.price_context)[0]
+    found = prices.find(old.org_id, old.dimensions, context, old.event_time)
     if found and not (old.card_id and found.card.prices_as(prices.card(old.card_id))):
         new.card_id = found.card_id
     settle(new, event, prices, anew=True)

@@ -56,7 +56,7 @@ class Repeats:
         if dimensions.outcome == "rejected":
             return False
         prices, org_id, markup = self._loaded.prices, event.org_id, ""
-        priced = prices.find(dimensions, (), event_ms) if is_measured else None
+        priced = prices.find(org_id, dimensions, (), event_ms) if is_measured else None
         if priced and self._has_markups:
             named = prices.named_markup(org_id, dimensions, event.tags, occurred_ms)
             markup = markup_on(priced.card, named, prices.catalogue_markup)

@@ -3,7 +3,7 @@
 import re
 from decimal import Decimal
 from functools import lru_cache
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct
 
@@ -21,15 +21,7 @@ TEXT_LENGTH_MAX = 100
 CONTEXT_PAIRS_MAX = 8
 UNKNOWN_FIELDS_MAX = 16
 IMPORT_ID = re.compile("^imp-[0-9a-f]{12}$")
-# From the nearest witness of a call to the farthest. Any other name ranks as `api`.
-SOURCES = (
-    "proxy",
-    "cliproxyapi",
-    "litellm",
-    "api",
-    "otel",
-    "export",
-    "table",
+CodingTool = Literal[
     "claude-code",
     "codex",
     "gemini-cli",
@@ -37,9 +29,14 @@ SOURCES = (
     "qwen-code",
     "pi",
     "copilot-cli",
+    "kilo",
+    "openclaw",
     "amp",
-    "otel-logs",
-)
+]
+CODING_TOOLS: tuple[str, ...] = get_args(CodingTool)
+GATEWAYS = ("proxy", "cliproxyapi", "litellm")
+# From the nearest witness of a call to the farthest. Any other name ranks as `api`.
+SOURCES = (*GATEWAYS, "api", "otel", "export", "table", *CODING_TOOLS, "otel-logs")
 
 Count = Annotated[int, Meta(ge=0, le=COUNT_MAX)]
 Sequence = Annotated[int, Meta(ge=0, le=2**63 - 1)]

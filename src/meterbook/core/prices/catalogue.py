@@ -27,7 +27,7 @@ from genai_prices.units import UnitDef, UnitRegistry
 from meterbook.core.doubts import doubt
 from meterbook.core.money import EXACT, plain
 from meterbook.core.prices.matching import Match, find_model, hosts_of
-from meterbook.core.prices.price_rules import MORE_UNITS, Context, Rule, rules_for, with_rules
+from meterbook.core.prices.price_rules import MORE_UNITS, Context, rules_for, with_rules
 from meterbook.core.prices.rates import Band, Priced, Rate, RateCard, with_id
 from meterbook.core.times import DAY_MS, MINUTE_MS, to_datetime
 from meterbook.core.units import INPUT, OUTPUT, Registry
@@ -89,7 +89,7 @@ class Catalogue:
             facts["tier"] = word
         rules = rules_for(found.provider.id, found.model.id, facts, at.date())
         at = min([at, *(datetime.combine(r.priced_as_of, time(12), UTC) for r in rules)])
-        model = _without_peak_rates(found.model, at, rules)
+        model = _without_peak_rates(found.model, at, any(rule.is_off_peak(at) for rule in rules))
         # A reseller's entry falls back on the maker's standard rates, but not on its tiers.
         if not any(own is found.model for own in found.provider.models):
             model = replace(model, price_variants=None)
@@ -100,6 +100,10 @@ class Catalogue:
         rules = [rule for rule in rules if not rule.when.keys() & in_catalogue]
         known = in_catalogue.union(*(rule.when for rule in rules))
         doubts = [doubt("no_rates_for", f"{n}={v}") for n, v in facts.items() if n not in known]
+        if any(rule.holidays and rule.holidays[-1][1].year < at.year for rule in rules):
+            off_peak = _without_peak_rates(model, at, is_off_peak=True)
+            if model.get_prices(at) != off_peak.get_prices(at):
+                doubts.append(doubt("no_rates_for", f"holidays={at.year}"))
         doubts += [doubt("loose_match", model.id)] * found.is_loose
         if not is_chosen and self._is_disputed(provider, name, found.model, at):
             doubts.append(doubt("unknown_provider", found.provider.id))
@@ -180,7 +184,7 @@ def _in_ratio(
     return rates
 
 
-def _without_peak_rates(model: ModelInfo, at: datetime, rules: list[Rule]) -> ModelInfo:
+def _without_peak_rates(model: ModelInfo, at: datetime, is_off_peak: bool) -> ModelInfo:
     """Time-of-day rates carry no date, and belong to the latest dated price alone."""
     if not isinstance(model.prices, list):
         return model
@@ -188,7 +192,7 @@ def _without_peak_rates(model: ModelInfo, at: datetime, rules: list[Rule]) -> Mo
     is_earlier = any(
         isinstance(c, StartDateConstraint) and c.start_date > at.date() for c in limits
     )
-    if is_earlier or any(rule.is_off_peak(at) for rule in rules):
+    if is_earlier or is_off_peak:
         dated = [p for p in model.prices if not isinstance(p.constraint, TimeOfDateConstraint)]
         return replace(model, prices=dated)
     return model

@@ -55,10 +55,10 @@ class RateFinder:
             self._globs += [each] if is_glob(each.price.model) else []
         self._globs_for = lru_cache(maxsize=1_000)(self._match_globs)
 
-    def find(self, call: Dimensions, context: Context, event_ms: int) -> Priced | None:
-        priced = self._for_model(call.model or call.alias, call, context, event_ms)
+    def find(self, org_id: str, call: Dimensions, context: Context, at_ms: int) -> Priced | None:
+        priced = self._for_model(org_id, call.model or call.alias, call, context, at_ms)
         if priced is None and call.model and call.alias and call.alias != call.model:
-            return self._for_model(call.alias, call, context, event_ms)
+            return self._for_model(org_id, call.alias, call, context, at_ms)
         return priced
 
     def registry(self) -> Registry:
@@ -70,15 +70,15 @@ class RateFinder:
         return self._load_catalogue()
 
     def _for_model(
-        self, model: str, call: Dimensions, context: Context, at_ms: int
+        self, org_id: str, model: str, call: Dimensions, context: Context, at_ms: int
     ) -> Priced | None:
         times = _ONE
         for step in range(STEPS_MAX + 1):
-            own = _in_force(self._own.get(model, ()), call, at_ms)
-            own = own or _in_force(self._own.get(without_date(model), ()), call, at_ms)
+            own = _in_force(self._own.get(model, ()), org_id, call, at_ms)
+            own = own or _in_force(self._own.get(without_date(model), ()), org_id, call, at_ms)
             # A name that `same_as` gave is meant as it stands, and may fit the glob that led to it.
             if own is None and self._globs and not step:
-                own = _in_force(self._globs_for(model), call, at_ms)
+                own = _in_force(self._globs_for(model), org_id, call, at_ms)
             if own is None:
                 if call.alias and (router := router_in(call.alias)):
                     context = (*context, ("router", router))
@@ -123,12 +123,15 @@ class RateFinder:
         )
 
 
-def _in_force(ranked: Iterable[OwnPrice], call: Dimensions, at_ms: int) -> OwnPrice | None:
+def _in_force(
+    ranked: Iterable[OwnPrice], org_id: str, call: Dimensions, at_ms: int
+) -> OwnPrice | None:
     for own in ranked:
         price = own.price
         if (
             int(price.effective_from) <= at_ms
             and (price.provider or call.provider) == call.provider
+            and (price.org_id or org_id) == org_id
             and (price.tier or call.tier) == call.tier
         ):
             return own

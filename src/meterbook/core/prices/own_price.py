@@ -60,6 +60,7 @@ class Price(Rates, kw_only=True):
     effective_from: int | str
     provider: Name | None = None
     tier: Name | None = None
+    org_id: Name | None = None
     multiplier: Decimal | None = None
     web_search: Decimal | None = None
     long_context: Annotated[list[LongContext], Meta(max_length=20)] = []

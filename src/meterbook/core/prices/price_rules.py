@@ -35,10 +35,12 @@ class Rule(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     minimums: dict[str, int] = {}
     priced_as_of: date = date.max
     off_peak_days: list[int] = []
+    holidays: list[tuple[date, date]] = []
     zone: str = "UTC"
 
     def is_off_peak(self, at: datetime) -> bool:
-        return at.astimezone(ZoneInfo(self.zone)).weekday() in self.off_peak_days
+        day = at.astimezone(ZoneInfo(self.zone)).date()
+        return day.weekday() in self.off_peak_days or any(a <= day <= b for a, b in self.holidays)
 
 
 class _File(Struct, forbid_unknown_fields=True):

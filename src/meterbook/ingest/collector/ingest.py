@@ -3,7 +3,7 @@
 import collections
 from collections.abc import Sequence
 
-from msgspec import UNSET, Raw, Struct
+from msgspec import UNSET, Raw, Struct, structs
 from prometheus_client import Counter
 
 from meterbook.core.digests import digest64
@@ -238,6 +238,11 @@ def _count_conflicts(
         first, fingerprint = firsts[arrival.key], arrival.fingerprint
         if first.ignores_extras and fingerprint != first.fingerprint:
             fingerprint = _fingerprint(decode_checked(arrival.json), currency, with_extras=False)
+        if first.fingerprint != fingerprint and arrival.event_id.startswith("row-"):
+            # The id holds the table's word for the outcome. The releases took `ok` for a failure.
+            failed = structs.replace(arrival.event, request_status="failed")
+            if first.fingerprint == _fingerprint(failed, currency, not first.ignores_extras):
+                arrival.fingerprint = fingerprint = first.fingerprint
         if first.fingerprint not in (ERASED, fingerprint, *arrival.released_fingerprints):
             copies.setdefault((first.ods_id, arrival.fingerprint), []).append(arrival)
     rows = [

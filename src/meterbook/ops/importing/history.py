@@ -11,8 +11,9 @@ from sqlalchemy import func, select, update
 from meterbook.books.prices.providers import Providers
 from meterbook.books.quotas.snapshots import Snapshot, Snapshots, add_snapshots
 from meterbook.core.errors import BadInput
-from meterbook.core.events.event import IMPORT_ID
+from meterbook.core.events.event import GATEWAYS, IMPORT_ID
 from meterbook.core.paging import Page, Paging
+from meterbook.core.prices.model_names import without_date
 from meterbook.core.scope import SERVICE, Scope
 from meterbook.core.text import Name, check_storable
 from meterbook.core.times import DAY_MS, now_ms, to_datetime, to_datetime_or_none
@@ -76,6 +77,7 @@ class Earlier(Struct):
     # It is an export of the same days, added up in another way.
     is_regrouped: bool
     is_same_file: bool
+    is_table: bool
 
 
 class Findings(Struct):
@@ -83,9 +85,10 @@ class Findings(Struct):
     # The sources that hold a provider's calls on the days of the sums.
     sources: list[str]
     has_released_rows: bool
-    # Whether a proxy or a gateway reported the same client on the days of the calls without an id.
-    is_proxied: bool
+    # The uses on whose day a gateway reported the same client, or for a sum the same model.
+    proxied: list[Use]
     undone_imports: int
+    standing_imports: int
 
 
 def list_imports(
@@ -126,9 +129,10 @@ def describe_import(db: Database, scope: Scope, given: Description) -> Findings:
                 as_json = msgspec.json.encode(summary).decode()
             tx.execute(update(imports).where(*own).values(summary_json=as_json))
     with db.read() as tx:
-        of_org = (imports.c.org_id == org_id, imports.c.state != "standing")
-        undone = tx.value(select(func.count()).where(*of_org))
-        return Findings(_alike(tx, org_id, given), *_held(tx, org_id, given.uses), undone)
+        counted = select(func.count()).where(imports.c.org_id == org_id)
+        standing = imports.c.state == "standing"
+        counts = (tx.value(counted.where(each)) for each in (~standing, standing))
+        return Findings(_alike(tx, org_id, given), *_held(tx, org_id, given.uses), *counts)
 
 
 def is_undone(db: Database, org_id: str, import_id: str) -> bool:
@@ -156,30 +160,34 @@ def _alike(tx: Transaction, org_id: str, given: Description) -> list[Earlier]:
         if is_alike or is_regrouped:
             began_at, same = to_datetime(row.began_ms), old.options == new.options
             is_same_file = bool(new.file_sha256) and old.file_sha256 == new.file_sha256
-            found.append(
-                Earlier(row.import_id, began_at, has_same_ids, same, is_regrouped, is_same_file)
-            )
+            facts = has_same_ids, same, is_regrouped, is_same_file, old.format == "table"
+            found.append(Earlier(row.import_id, began_at, *facts))
     return found
 
 
-def _held(tx: Transaction, org_id: str, uses: list[Use]) -> tuple[list[str], bool, bool]:
+def _held(tx: Transaction, org_id: str, uses: list[Use]) -> tuple[list[str], bool, list[Use]]:
     if not uses:
-        return [], False, False
+        return [], False, []
     within = min(use.day_ms for use in uses), max(use.day_ms for use in uses) + DAY_MS
     providers = Providers(tx)
     summed = {(u.day_ms, providers.of_call(u.provider, u.model)) for u in uses if u.is_sum}
-    unnamed = {(use.day_ms, use.client) for use in uses if not use.is_sum}
-    sources, is_proxied = set[str](), False
+    sources, relayed = set[str](), set[tuple[int, str]]()
     by = ("source", "plan", "client", "provider", "model")
     for (day_ms, source, plan, client, *call), _ in by_utc_day(tx, org_id, within, by):
         if plan == "api" and (day_ms, providers.of_call(*call)) in summed:
             sources.add(source)
-        is_proxied |= source in ("proxy", "cliproxyapi", "litellm") and (day_ms, client) in unnamed
+        if source in GATEWAYS:
+            relayed |= {(day_ms, name) for name in (client, without_date(call[1])) if name}
     models = {use.model for use in uses if use.is_sum}
     return (
         sorted(sources),
         "" in sources and has_released_rows(tx, org_id, within, models),
-        is_proxied,
+        [
+            use
+            for use in uses
+            if (use.day_ms, use.client) in relayed
+            or (use.is_sum and (use.day_ms, without_date(use.model)) in relayed)
+        ],
     )
 
 

@@ -10,7 +10,6 @@ from functools import lru_cache
 from pathlib import Path
 
 from filelock import FileLock
-from msgspec import structs
 
 from meterbook.books.owners.directory import name_upstreams
 from meterbook.core.dimensions import DEFAULT_ORG
@@ -65,7 +64,9 @@ class Job:
         self.org_id = str(fixed_fields(self.options).get("org_id", DEFAULT_ORG))
         # Under --watch, an unreadable file comes up in every scan. Report it only once.
         self._note_once, self._has_begun = lru_cache(maxsize=1_000)(self.note), False
-        self.overlaps = Overlaps(self.destination, self.org_id, self._note_once, self.replaces)
+        self.overlaps = Overlaps(
+            self.destination, self.org_id, self._note_once, self.replaces, self.books_anyway
+        )
         self._held = Held() if self.replaces else None
 
     def load_file(self, format_: str, path: Path, progress: Progress) -> Imported:
@@ -123,10 +124,6 @@ class Job:
             result = load_logs(destination, terms, scan, progress)
             if scan.logs:
                 state.save()
-        if result.uses:
-            # A tool's own totals are no provider's export, which is all that a sum is refused as.
-            uses = {structs.replace(use, is_sum=False) for use in result.uses}
-            self.overlaps.check(replace(result, uses=uses), summary, "", False, True)
         self.overlaps.record(self.id, result, summary)
         if (
             isinstance(destination, Books)
@@ -164,7 +161,7 @@ class Job:
 
     def _load_table(self, table: TableFile, summary: Summary, progress: Progress) -> Imported:
         summary.format = table.layout.name if table.layout else "table"
-        if self.replaces or table.has_sums or table.may_end_in_total:
+        if self.replaces or table.has_sums or table.may_end_in_total or self.overlaps.may_repeat():
             seen = self._look(table.records)
             summary.grouping = table.grouping if table.layout and table.has_sums else None
             self._prepare(seen, summary, "export" if table.layout else "table")
@@ -175,7 +172,7 @@ class Job:
         return import_records(self._held, read(_ignore, _ignore), self.within, _ignore, self.id)
 
     def _prepare(self, seen: Imported, summary: Summary, source: str = "") -> None:
-        self.overlaps.check(seen, summary, source, self.replaces, self.books_anyway)
+        self.overlaps.check(seen, summary, source)
         if self._held and (books := self.destination or self.previewed):
             described = Description(summary_of(seen, summary), org_id=self.org_id)
             is_whole, commit = not seen.out_of_range, bool(self.destination)
@@ -190,7 +187,9 @@ class Job:
 
     def _summary(self, name: str, format_: str) -> Summary:
         field_map, fixed = self.options.fields, fixed_fields(self.options)
-        options = [f"--map {name}={column}" for name, column in sorted(field_map.mapped.items())]
+        marks = {"date-order": self.options.date_order, "decimal-mark": self.options.decimal_mark}
+        options = [f"--{name} {value}" for name, value in marks.items() if value]
+        options += [f"--map {name}={column}" for name, column in sorted(field_map.mapped.items())]
         options += [f"--set {n}={value}" for n, value in sorted(fixed.items()) if n != "org_id"]
         return Summary(
             name=clean_name(name),

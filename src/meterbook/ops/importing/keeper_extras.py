@@ -4,10 +4,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal, InvalidOperation
 
 from msgspec.structs import replace
-from sqlalchemy import select
 
 from meterbook.books.owners.directory import Change, Changes, change_directory, names_for
-from meterbook.books.prices.operator_prices import add_prices
+from meterbook.books.prices.operator_prices import add_prices, prices_by_place
 from meterbook.core.digests import secret_digest
 from meterbook.core.errors import BadInput
 from meterbook.core.events.event import YEAR_2000_MS
@@ -19,7 +18,6 @@ from meterbook.ingest.sources.fields import name
 from meterbook.ingest.sources.records import Note
 from meterbook.storage.database import Database
 from meterbook.storage.installation import read_installation
-from meterbook.storage.schema import prices
 
 _OAUTH = 1
 _TIER_RULES = ("service_tier", "response_service_tier")
@@ -29,7 +27,8 @@ Row = Mapping[str, object]
 
 def take_extras(db: Database, keeper: Keeper, org_id: str, now_ms: int, note: Note) -> None:
     with db.read() as tx:
-        currency, priced = read_installation(tx).currency, set(tx.values(select(prices.c.model)))
+        currency = read_installation(tx).currency
+        priced = {p.model for p in prices_by_place(tx).values() if p.org_id in (None, org_id)}
         # The feed names an upstream by its e-mail address, which gives way to Keeper's alias.
         usual = {row.get("identity"): row.get("name") for row in keeper.rows("usage_identities")}
         unnamed = []
@@ -39,7 +38,7 @@ def take_extras(db: Database, keeper: Keeper, org_id: str, now_ms: int, note: No
                 unnamed.append(change)
     settings, rules = keeper.rows("model_price_settings"), keeper.rows("model_price_rules")
     keepers_prices = _prices_from(settings, rules, keeper.aliases(), note)
-    new_prices = [price for price in keepers_prices if price.model not in priced]
+    new_prices = [replace(p, org_id=org_id) for p in keepers_prices if p.model not in priced]
     if new_prices and currency != "USD":
         note(f"Keeper's prices are in USD, so they are not imported into books in {currency}.")
     elif new_prices:

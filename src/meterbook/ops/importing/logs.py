@@ -24,7 +24,7 @@ from meterbook.ops.importing.summary import Summary
 def load_logs(
     destination: Destination | Held | None, terms: Terms, scan: Scan, progress: Progress
 ) -> Imported:
-    with closing(scan.events(progress)) as events:
+    with closing(scan.events(progress, "subscription" in dict(terms.fixed))) as events:
         given = map(setter_of(dict(terms.fixed)), events)
         result = import_checked(destination, given, terms.within, terms.import_id)
     if not isinstance(destination, Held | None) and (

@@ -25,39 +25,43 @@ class Overlaps:
     note: Note
     # If so, an earlier import that is alike has only the rows left that this one does not hold.
     is_replacing: bool = False
+    books_anyway: bool = False
 
     def count_undone(self) -> int | None:
         """None if that cannot be known now."""
         findings = self._try(Description(Summary(), org_id=self.org_id))
         return findings.undone_imports if findings else None
 
-    def check(
-        self, seen: Imported, summary: Summary, source: str, replaces: bool, books_anyway: bool
-    ) -> None:
+    def may_repeat(self) -> bool:
+        findings = self._try(Description(Summary(), org_id=self.org_id))
+        return bool(findings and findings.standing_imports)
+
+    def check(self, seen: Imported, summary: Summary, source: str) -> None:
         """Before anything is booked."""
-        if self.destination is None or not seen.first_ms:
+        if self.destination is None or not seen.first_ms or self.books_anyway:
             return
         asked = Description(summary_of(seen, summary), org_id=self.org_id, uses=list(seen.uses))
-        is_guarded = any(use.is_sum for use in seen.uses) and not books_anyway
-        findings = self.destination.describe(asked) if replaces or is_guarded else self._try(asked)
-        if findings is None:
-            return
-        if is_guarded:
-            _refuse_doubled_sums(findings, source, replaces)
-        if findings.is_proxied:
-            self.note(
-                "Warning: some of these calls have no response id, and a proxy reported the same "
-                "client on their days. Those that went through it will count twice."
-            )
+        findings = self.destination.describe(asked) if seen.uses else self._try(asked)
+        if findings and seen.uses:
+            _refuse_doubled_sums(findings, source, self.is_replacing)
+        for each in findings.alike if findings and not self.is_replacing else ():
+            if each.has_same_ids and each.is_same_file:
+                break  # any repeat of an older one was allowed then
+            if not each.has_same_ids and (each.is_same_file or each.is_table):
+                raise Conflict(
+                    f"nothing was booked, because the earlier import {each.id} has these rows, "
+                    "read in another way. To keep only this one, add --replace. If these are "
+                    "other calls, add --anyway"
+                )
 
     def record(self, import_id: str, result: Imported, summary: Summary) -> None:
         """Afterwards: keep the summary, and name any import that this one seems to repeat."""
         described = Description(summary_of(result, summary), import_id, self.org_id)
         findings = self._try(described) if result.first_ms else None
         for each in findings.alike if findings and not self.is_replacing else ():
-            if not each.has_same_ids:
+            if not (each.has_same_ids or self.books_anyway):
                 problem = "so its rows may now count twice"
-            elif not each.has_same_options:
+            elif each.has_same_ids and not each.has_same_options:
                 problem = "which had other options, and whose rows stand as they were"
             else:
                 continue

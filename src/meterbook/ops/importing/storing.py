@@ -2,21 +2,23 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
 from meterbook.books.admin.replacing import Row, row_of
-from meterbook.books.projector.alike import LOGS
-from meterbook.core.errors import BadInput
-from meterbook.core.events.event import YEAR_2000_MS, UsageEvent, times_of
+from meterbook.books.projector.alike import MATCHED
+from meterbook.core.doubts import mark
+from meterbook.core.errors import BadInput, MeterbookError
+from meterbook.core.events.event import GATEWAYS, YEAR_2000_MS, UsageEvent, times_of
 from meterbook.core.events.usage import usage_of
 from meterbook.core.tags import TAG_PREFIX, TAGS_MAX
 from meterbook.core.times import DAY_MS
 from meterbook.ingest.sources.records import Note, Record, check_event
 from meterbook.ops.importing.destinations import Books, Destination
-from meterbook.ops.importing.history import USES_MAX, Use
-from meterbook.ops.importing.summary import Sampler
+from meterbook.ops.importing.history import USES_MAX, Description, Use
+from meterbook.ops.importing.summary import Sampler, Summary
 from meterbook.storage.log.scan import Range
 
 _BATCH_SIZE = 5_000
@@ -32,6 +34,7 @@ class Imported:
     first_ms: int | None = None
     last_ms: int | None = None
     sampler: Sampler = field(default_factory=Sampler)
+    # Its sums.
     uses: set[Use] = field(default_factory=set)
     # How many events state an amount in each currency.
     currencies: Counter[str] = field(default_factory=Counter)
@@ -85,6 +88,8 @@ def import_checked(
     while batch := list(islice(counted, _BATCH_SIZE)):
         for event in batch:
             event.import_id = import_id
+        if destination and not isinstance(destination, Held):
+            _mark_proxied(destination, batch)
         result.added += destination.store(batch) if destination else 0
     if result.first_ms and isinstance(destination, Books):
         destination.fold()
@@ -110,6 +115,27 @@ def setter_of(fixed: Mapping[str, Any]) -> Callable[[UsageEvent], UsageEvent]:
     return with_fields
 
 
+def _mark_proxied(destination: Destination, events: list[UsageEvent]) -> None:
+    """These cannot be matched with a gateway's calls, which may be the same ones."""
+    of_org: dict[str, dict[Use, list[UsageEvent]]] = {}
+    for e in events:
+        is_known = e.response_id or e.source in MATCHED or e.source in GATEWAYS
+        if e.client and not is_known and e.charged_micros is None:
+            of_org.setdefault(e.org_id, {}).setdefault(_use_of(e), []).append(e)
+    for org_id, by_use in of_org.items():
+        with suppress(MeterbookError):  # the calls are kept for a server that is down
+            findings = destination.describe(Description(Summary(), None, org_id, list(by_use)))
+            for event in (e for use in findings.proxied for e in by_use[use]):
+                mark(event, "may_repeat")
+
+
+def _use_of(event: UsageEvent) -> Use:
+    event_ms, names = times_of(event)[0], (event.provider_code, event.model, event.client)
+    provider, model, client = (each or "" for each in names)
+    is_sum = bool(event.request_count or event.is_sum)
+    return Use(event_ms - event_ms % DAY_MS, provider, model, client, is_sum)
+
+
 def _counted(events: Iterable[UsageEvent], within: Range, result: Imported) -> Iterator[UsageEvent]:
     for event in events:
         result.read += 1
@@ -122,11 +148,8 @@ def _counted(events: Iterable[UsageEvent], within: Range, result: Imported) -> I
         result.sampler.add(event, event_ms)
         if event.currency and event.billable_amount is not None:
             result.currencies[event.currency.upper()] += 1
-        is_sum = bool(usage.summed_calls or event.is_sum)
-        is_unknown = event.client and not event.response_id and event.source not in LOGS
-        if (is_sum or is_unknown) and len(result.uses) < USES_MAX:
-            names = (event.provider_code or "", event.model or "", event.client or "")
-            result.uses.add(Use(event_ms - event_ms % DAY_MS, *names, is_sum))
+        if (usage.summed_calls or event.is_sum) and len(result.uses) < USES_MAX:
+            result.uses.add(_use_of(event))
         result.first_ms = min(result.first_ms or event_ms, event_ms)
         result.last_ms = max(result.last_ms or event_ms, event_ms)
         yield event

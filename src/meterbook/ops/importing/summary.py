@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 
 from meterbook.core.digests import digest64
 from meterbook.core.events.event import UsageEvent
+from meterbook.core.money import to_micros
 from meterbook.core.text import Name
 from meterbook.core.times import MINUTE_MS
 
@@ -36,7 +37,9 @@ class Sampler:
 
     def add(self, event: UsageEvent, event_ms: int) -> None:
         # An export's row is the same row after it has grown. Other ids can depend on the options.
-        row = (event_ms // MINUTE_MS, event.input_tokens or 0, event.output_tokens or 0)
+        row = [event_ms // MINUTE_MS, event.input_tokens or 0, event.output_tokens or 0]
+        if not any(row[1:]) and event.billable_amount:
+            row.append(to_micros(event.billable_amount))
         digest = digest64(event.event_id if event.source == "export" else row) % 2**52
         if digest < self._limit:
             own = digest64(event.event_id) % 2**52
@@ -63,4 +66,5 @@ def likeness(a: Summary, b: Summary) -> Likeness:
     is_same_file = bool(a.file_sha256) and a.file_sha256 == b.file_sha256
     is_alike = is_same_file or (bool(shared) and 2 * len(shared) >= min(len(ours), len(theirs)))
     same_ids = sum(ours[row] == theirs[row] for row in shared)
-    return Likeness(is_alike, 2 * same_ids > len(shared))
+    is_read_alike = is_same_file and (a.format, a.options) == (b.format, b.options)
+    return Likeness(is_alike, 2 * same_ids > len(shared) if shared else is_read_alike)

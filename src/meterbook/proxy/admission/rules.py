@@ -88,7 +88,8 @@ class Rules:
         usage, policy, finder = usage_of(event), self.policy, self.finder
         if event.request_status == "rejected" or usage.quality == "unmeasured":
             return 0
-        find = partial(finder.find, call, _context(event.price_context), int(event.event_time))
+        context = _context(event.price_context)
+        find = partial(finder.find, event.org_id, call, context, int(event.event_time))
         rate = policy.terms.dollar_rate
         cost = cost_of_call(event, usage, policy.currency, rate, find, finder.registry)
         markup = self._markup(event, call, cost.rates.card if cost.rates else None)
@@ -104,7 +105,8 @@ class Rules:
         models = markups.models_for(requested) if markups else {requested}
         # The provider may serve the standard tier in place of the one that is asked for.
         for tier in {bounds.tier} if bounds.tier == "batch" else {call.tier, bounds.tier}:
-            if priced := self.finder.find(call._replace(tier=tier), context, int(event.event_time)):
+            tiered = call._replace(tier=tier)
+            if priced := self.finder.find(event.org_id, tiered, context, int(event.event_time)):
                 for model in models:
                     markup = self._markup(event, call._replace(model=model), priced.card)
                     if (key := (priced.card_id, markup)) not in self._dearest:

@@ -17,6 +17,7 @@ from meterbook.server.api.answers import error_response
 from meterbook.server.api.ingest_routes import store_events
 from meterbook.server.api.node import Context
 from meterbook.server.api.routing import Router
+from meterbook.storage.sessions import of_traces
 from meterbook.storage.unread import Unread, count_unread
 
 router = Router("collector")
@@ -57,7 +58,9 @@ def _refuse_export(path: str, error: Exception, content_type: str) -> Response:
 def send_traces(context: Context, body: bytes) -> Response:
     """Store the GenAI spans of an OTLP/HTTP export, in protobuf or JSON, and answer in kind."""
     spans = wire.spans_in(body, wire.media_type(context.content_type))
-    taken = events_in(spans, context.scope.org(None), context.node.memory(SpanUsage))
+    org_id, seen = context.scope.org(None), context.node.memory(SpanUsage)
+    with context.db.read() as tx:
+        taken = events_in(spans, org_id, seen, partial(of_traces, tx, org_id))
     return _store_export(context, taken, "rejectedSpans")
 
 

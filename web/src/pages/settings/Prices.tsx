@@ -37,6 +37,7 @@ export function Prices() {
     [
       price.provider,
       price.tier,
+      price.org_id && t("Only for the org {org}", { org: price.org_id }),
       price.same_as && t("As {model}", { model: price.same_as }),
       ...Object.entries(price.units ?? {}).map(
         ([unit, rate]) => `${unitName(unit)} ${decimalMoney(rate)}`,
@@ -100,7 +101,7 @@ function statesOf(prices: Price[]) {
     (price: Price) => Date.parse(String(price.effective_from)),
   ];
   for (const alike of Map.groupBy(prices, (price) =>
-    toJson([price.model, price.provider, price.tier]),
+    toJson([price.model, price.provider, price.tier, price.org_id]),
   ).values()) {
     const inOrder = alike.toSorted((a, b) => startOf(a) - startOf(b) || a.id - b.id);
     for (const price of inOrder)

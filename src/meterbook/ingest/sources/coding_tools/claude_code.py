@@ -12,19 +12,23 @@ from msgspec import Raw, Struct
 
 from meterbook.core.digests import digest64
 from meterbook.core.dimensions import DEFAULT_ORG
+from meterbook.core.errors import BadInput
 from meterbook.core.events.event import YEAR_2000_MS, UsageEvent
 from meterbook.core.events.usage import usage_of
 from meterbook.core.tags import AGENT_TAG
-from meterbook.core.times import parse_time
-from meterbook.ingest.sources.coding_tools.logged_call import LoggedCall, Reader
+from meterbook.core.times import LAST_MS, parse_time
+from meterbook.ingest.sources.coding_tools.logged_call import LoggedCall, Plan, Reader
 from meterbook.ingest.sources.fields import derived_id, name, reader_of
 from meterbook.protocols import anthropic
 from meterbook.protocols.anthropic.usage import declines_in, parse_usage, refusal_in
 from meterbook.protocols.counts import as_number
-from meterbook.protocols.lenient import name_in
+from meterbook.protocols.lenient import at, name_in
 
 # Providers draw their ids at random. A relay may give every reply the same short word.
 _RANDOM_PART = re.compile(r"[A-Za-z0-9]{20,}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+
+_ROUTE = re.compile(rb'^\{"type":"api-request-route",.*"credential":"(\w+)"', re.MULTILINE)
+_CLOUDS = ("msg_bdrk_", "msg_vrtx_")
 
 _COUNTS_IN_ID = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
@@ -51,6 +55,8 @@ class _Line(Struct, rename="camel"):
     cost: Decimal | None = msgspec.field(name="costUSD", default=None)
     tool_use_result: Raw = Raw(b"")
     data: Raw = Raw(b"")
+    type: Any = None
+    credential: Any = None
 
 
 class _Progress(Struct):
@@ -59,10 +65,12 @@ class _Progress(Struct):
 
 class _Account(Struct, rename="camel"):
     billing_type: str | None = None
+    subscription_created_at: str | int | None = None
 
 
 class _Config(Struct, rename="camel"):
     oauth_account: _Account | None = None
+    custom_api_key_responses: Any = None
 
 
 _read_line, _read_progress = reader_of(_Line), reader_of(_Progress)
@@ -76,9 +84,20 @@ class ClaudeCode(Reader):
     reply_uuid: str | None = None
     # A digest of the last reply's line, without its text. Its next block often adds nothing.
     last_read: int = 0
+    # Newer versions note the kind of credential before they use it.
+    is_on_plan: bool | None = None
+
+    def begin(self, path: Path) -> None:
+        """A subagent has its session's credential."""
+        if path.parent.name == "subagents":
+            with suppress(OSError), Path(f"{path.parent.parent}.jsonl").open("rb") as file:
+                if found := _ROUTE.search(file.read(2**16)):
+                    self.is_on_plan = found[1] == b"login"
 
     def read(self, line: bytes) -> Iterator[LoggedCall]:
         entry = _read_line(line)
+        if entry.type == "api-request-route" and entry.credential:
+            self.is_on_plan = entry.credential == "login"
         # A command can change the folder. If the new one is inside the old, the project stays.
         if entry.cwd and entry.cwd != self.folder and not _is_inside(entry.cwd, self.folder):
             self.folder = entry.cwd
@@ -125,6 +144,7 @@ class ClaudeCode(Reader):
             protocol_type=anthropic.PROTOCOL.name,
             model=usage.model or name(message.model),
             service_tier=usage.tier or None,
+            subscription=False if (message.id or "").startswith(_CLOUDS) else self.is_on_plan,
         )
         usage.billable_amount = entry.cost or usage.billable_amount
         events = usage.events(main)
@@ -177,11 +197,16 @@ def _is_named(entry: _Line, message: _Message) -> bool:
     return bool(entry.request_id or (found and found[0].strip("0-")))
 
 
-def is_on_plan(place: Path) -> bool:
-    """The logs do not say, so we look at how Claude Code is signed in now."""
+def plan_at(place: Path) -> Plan | None:
+    """Older logs do not say, so we look at how Claude Code is signed in now."""
     for folder in place.absolute().parents[:2] if place.name == "projects" else ():
-        with suppress(OSError, ValueError, msgspec.DecodeError):
+        with suppress(OSError, ValueError, msgspec.DecodeError, BadInput):
             text = (folder / ".claude.json").read_bytes()
-            account = msgspec.json.decode(text, type=_Config).oauth_account
-            return "subscription" in ((account or _Account()).billing_type or "")
-    return False
+            config = msgspec.json.decode(text, type=_Config)
+            account = config.oauth_account or _Account()
+            if "subscription" not in (account.billing_type or ""):
+                return None
+            began_ms = parse_time("time", account.subscription_created_at or YEAR_2000_MS)
+            has_used_a_key = at(config.custom_api_key_responses, "approved")
+            return Plan(began_ms, LAST_MS if has_used_a_key else began_ms)
+    return None

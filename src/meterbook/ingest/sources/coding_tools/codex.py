@@ -10,7 +10,7 @@ from meterbook.core.dimensions import DEFAULT_ORG
 from meterbook.core.errors import BadInput
 from meterbook.core.events.event import UsageEvent
 from meterbook.core.tags import AGENT_TAG
-from meterbook.core.times import parse_time
+from meterbook.core.times import MINUTE_MS, parse_time
 from meterbook.ingest.sources.coding_tools.logged_call import LoggedCall, LoggedQuota, Reader
 from meterbook.ingest.sources.fields import derived_id, name, reader_of
 from meterbook.protocols import openai
@@ -150,6 +150,8 @@ class Codex(Reader):
     tier: str | None = None
     is_on_plan: bool = False
     is_replaying: bool = False
+    # A fork writes its copies at once. Newer versions also say where they end.
+    copying_until_ms: int = 0
     totals: Counts = _NOTHING
     # A compaction can be missing from the totals. Its lines come in any order.
     last_counted: Counts = _NOTHING
@@ -170,6 +172,8 @@ class Codex(Reader):
         # Only the first such line is this session's. Later ones were copied from a parent.
         elif kind == "session_meta" and self.session is None:
             self._begin(_read_payload(entry.payload))
+            if self.parent and entry.timestamp:
+                self.copying_until_ms = parse_time("timestamp", entry.timestamp) + MINUTE_MS
         elif kind in ("turn_context", "thread_settings_applied"):
             self._take_settings(_read_payload(entry.payload))
 
@@ -196,7 +200,7 @@ class Codex(Reader):
 
     def _note_thread(self, payload: _Payload) -> None:
         if payload.thread_id and self.parent:
-            self.is_replaying = payload.thread_id != self.session
+            self.is_replaying, self.copying_until_ms = payload.thread_id != self.session, 0
 
     def _count(self, payload: _Payload, timestamp: str | int) -> Iterator[LoggedCall]:
         limits, info = payload.rate_limits or _Limits(), payload.info or _Info()
@@ -224,9 +228,11 @@ class Codex(Reader):
         self.session = self.session or derived_id("session", timestamp, used)
         event = self._event(derived_id("codex", self.session, place), timestamp, used, response_id)
         if not self.is_replaying:
-            yield LoggedCall(
+            call = LoggedCall(
                 event, self.folder, 0, derived_id("at", place), self.session, self.parent
             )
+            call.may_be_copy = int(event.event_time) < self.copying_until_ms
+            yield call
 
     def _compaction(self, payload: _Payload, timestamp: str | int) -> Iterator[LoggedCall]:
         self._note_thread(payload)

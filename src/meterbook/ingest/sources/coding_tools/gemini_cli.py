@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec import Struct, field
 
 from meterbook.core.tags import AGENT_TAG
-from meterbook.ingest.sources.coding_tools.logged_call import LoggedCall, Reader, logged_event
+from meterbook.ingest.sources.coding_tools.logged_call import LoggedCall, Plan, Reader, logged_event
 from meterbook.ingest.sources.fields import Tokens, derived_id, name, reader_of
 from meterbook.protocols import gemini
 from meterbook.protocols.gemini.usage import parse_usage
@@ -87,12 +87,13 @@ class GeminiCli(Reader):
             yield LoggedCall(event, self.folder)
 
 
-def is_on_plan(place: Path) -> bool:
+def plan_at(place: Path) -> Plan | None:
     """The logs do not say, so we look whether Gemini CLI is now signed in with Google."""
     with suppress(OSError):
-        settings = _read_settings((place.absolute().parent / "settings.json").read_bytes())
+        settings = _read_settings((path := place.absolute().parent / "settings.json").read_bytes())
         chosen = at(settings, "security", "auth", "selectedType") or at(
             settings, "selectedAuthType"
         )
-        return bool(chosen == "oauth-personal")
-    return False
+        if chosen == "oauth-personal":
+            return Plan(0, path.stat().st_mtime_ns // 10**6)
+    return None

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from msgspec import Struct
 
@@ -33,6 +33,8 @@ class LoggedCall(Struct, array_like=True, gc=False):
     owner: str | None = None
     parent: str | None = None
     line: int = 0
+    # Whether it would count twice, if its parent's log were missing.
+    may_be_copy: bool = False
 
     def fullness(self) -> int:
         return self.rank << 48 | (self.event.revision or 0)
@@ -44,6 +46,14 @@ class LoggedQuota(Struct):
     name: str
     at_ms: int
     headers: dict[str, str]
+
+
+class Plan(NamedTuple):
+    """The plan that a tool is signed in to now, for the calls whose log does not say."""
+
+    began_ms: int
+    # Calls from before this may have been paid for in another way.
+    certain_ms: int
 
 
 class Reader(Struct):

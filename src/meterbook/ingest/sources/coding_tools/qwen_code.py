@@ -95,6 +95,9 @@ def _call(entry: _Line, noted: _Noted) -> Iterator[LoggedCall]:
         # Where the provider gives no figure, Qwen Code estimates one from the text.
         reasoning_tokens=min(thoughts, output),
     )
+    # It logs no cache writes, for which the Gemini API and its own plan do not charge.
+    if noted.auth_type not in ("gemini", "qwen-oauth"):
+        usage.add_doubt("unknown_cache_writes")
     if usage.has_tokens:
         event = logged_event(
             "qwen-code",

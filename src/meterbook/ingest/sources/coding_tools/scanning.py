@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from meterbook.core.doubts import mark
 from meterbook.core.errors import BadInput
 from meterbook.core.events.event import UsageEvent
 from meterbook.ingest.sources.coding_tools.logged_call import LoggedCall, LoggedQuota, by_event
@@ -38,21 +39,17 @@ class Scan:
                 except OSError as error:
                     self._fail(place, os.fsencode(path), str(error.strerror))
 
-    def events(self, progress: Progress) -> Generator[UsageEvent, None, None]:
+    def events(
+        self, progress: Progress, is_plan_given: bool = False
+    ) -> Generator[UsageEvent, None, None]:
         """They have been checked. Save the state once they are stored."""
         project_in = cache(partial(project_of, roots=self._state.roots))
-        orphans = set()
-        for call, *_ in by_event(self._calls(progress)):
+        for call, *_ in by_event(self._calls(progress, is_plan_given)):
             if self._state.take(call):
-                if call.owner and call.parent and not self._state.has_session(call.parent):
-                    orphans.add(call.owner)
+                if call.may_be_copy and call.parent and not self._state.has_session(call.parent):
+                    mark(call.event, "may_repeat")
                 call.event.project = project_in(call.folder)
                 yield call.event
-        if orphans:
-            self._note(
-                f"Forks whose parent's log is missing: {len(orphans):,}. "
-                "What they copied may count twice."
-            )
 
     def _look_at(self, place: Place, path: Path) -> None:
         status, key = path.stat(), _key_of(place.tool, os.fsencode(path))
@@ -61,15 +58,15 @@ class Scan:
             with suppress(FileNotFoundError):  # SQLite writes here first
                 if (ahead := Path(f"{path}-wal").stat()).st_size:
                     stamp += f" {ahead.st_size} {ahead.st_mtime_ns}"
-        mark = self._state.marks.get(key) or Mark()
-        if mark.stamp != stamp and key not in self._found:
+        last = self._state.marks.get(key) or Mark()
+        if last.stamp != stamp and key not in self._found:
             self._found[key] = place, stamp
-            new_bytes = 1 if mark.reader and not mark.offset else status.st_size - mark.offset
-            self.logs.append(Unread(place.tool, os.fsencode(path), mark, max(1, new_bytes)))
+            new_bytes = 1 if last.reader and not last.offset else status.st_size - last.offset
+            self.logs.append(Unread(place.tool, os.fsencode(path), last, max(1, new_bytes)))
 
-    def _calls(self, progress: Progress) -> Iterator[LoggedCall]:
+    def _calls(self, progress: Progress, is_plan_given: bool) -> Iterator[LoggedCall]:
         """Those that may be copies come last, when every original is known."""
-        is_on_plan = cache(lambda place: TOOLS[place.tool].is_on_plan(place.path))
+        plan_at = cache(lambda place: TOOLS[place.tool].plan_at(place.path))
         total, done, sizes = sum(log.new_bytes for log in self.logs), 0, []
         with (
             tempfile.SpooledTemporaryFile(_WAITING_IN_MEMORY_BYTES) as waiting,
@@ -77,9 +74,12 @@ class Scan:
         ):
             for log, piece in pieces:
                 self._take_in(log, piece)
-                if is_on_plan(self._found[_key_of(log.tool, log.path)][0]):
-                    for call in piece.calls:
-                        call.event.subscription = True
+                plan = plan_at(self._found[_key_of(log.tool, log.path)][0])
+                for event in (call.event for call in piece.calls):
+                    if plan and event.subscription is None and not is_plan_given:
+                        event.subscription = int(event.event_time) >= plan.began_ms
+                        if event.subscription and int(event.event_time) < plan.certain_ms:
+                            mark(event, "unknown_plan")
                 yield from (call for call in piece.calls if not call.parent)
                 if doubtful := [call for call in piece.calls if call.parent]:
                     sizes.append(waiting.write(msgspec.msgpack.encode(doubtful)))

@@ -10,7 +10,7 @@ from meterbook.ingest.sources.coding_tools import claude_code, gemini_cli
 from meterbook.ingest.sources.coding_tools.amp import Amp
 from meterbook.ingest.sources.coding_tools.codex import Codex
 from meterbook.ingest.sources.coding_tools.copilot_cli import CopilotCli
-from meterbook.ingest.sources.coding_tools.logged_call import Reader
+from meterbook.ingest.sources.coding_tools.logged_call import Plan, Reader
 from meterbook.ingest.sources.coding_tools.opencode import Kilo, OpenCode
 from meterbook.ingest.sources.coding_tools.pi import OpenClaw, Pi
 from meterbook.ingest.sources.coding_tools.qwen_code import QwenCode
@@ -24,7 +24,7 @@ class Tool(NamedTuple):
     # What the path of a log ends in, and that of a folder which is not searched.
     log: str = r"\.jsonl(\.zst)?"
     passed_over: str = "(?!)"
-    is_on_plan: Callable[[Path], bool] = lambda _: False
+    plan_at: Callable[[Path], Plan | None] = lambda _: None
 
 
 _BESIDE_MESSAGES = "/(snapshot|storage/part|bin|log|repos|worktree|tool-output)"
@@ -36,7 +36,7 @@ TOOLS = {
             "~/.claude/projects|$XDG_CONFIG_HOME/claude/projects",
             "~/.claude/projects|~/.config/claude/projects",
         ),
-        is_on_plan=claude_code.is_on_plan,
+        plan_at=claude_code.plan_at,
     ),
     "codex": Tool(
         Codex,
@@ -50,7 +50,7 @@ TOOLS = {
         ("$GEMINI_DATA_DIR", "$GEMINI_CLI_HOME/.gemini/tmp", "~/.gemini/tmp"),
         r"\.jsonl|/(chats/.*|session-[^/]*)\.json",
         "/(tool-outputs|checkpoints)",
-        gemini_cli.is_on_plan,
+        gemini_cli.plan_at,
     ),
     "opencode": Tool(
         OpenCode,

@@ -56,6 +56,9 @@ class Ancestry:
                     yield from map(_superseded, chain(*call.versions[:-1]))
                     yield from call.versions[-1]
 
+    def has_seen(self, org_id: str, trace_id: str, span_id: str) -> bool:
+        return (org_id, trace_id, span_id) in self._spans
+
     def first_events(self, org_id: str, span: Span, events: list[UsageEvent]) -> list[UsageEvent]:
         key = (org_id, span.trace_id, span.span_id)
         own, shared = labels_in(span.attributes), labels_in(span.resource)

@@ -25,9 +25,10 @@ _OTHER_CALLS = re.compile(
 _TAG = "meterbook.tag."
 _ACCOUNT = ("meterbook.account", "user.id", "enduser.id")
 _SESSION = ("meterbook.session", "gen_ai.conversation.id", "session.id")
+_PLAN = ("anthropic.plan", "anthropic.seat_type")
 # Codex has the last two only on the spans around a call.
 _LABELS = frozenset(
-    (*_ACCOUNT, *_SESSION, "service.name", "user.email", "conversation.id", "model")
+    (*_ACCOUNT, *_SESSION, *_PLAN, "service.name", "user.email", "conversation.id", "model")
 )
 _IDS = re.compile("[0-9a-f]{32}-[0-9a-f]{16}")
 
@@ -147,6 +148,8 @@ def labelled(event: UsageEvent, span: Span) -> UsageEvent:
 
 def is_on_plan(span: Span | LogRecord, otherwise: bool) -> bool | None:
     stated = (text_of(span, "meterbook.subscription") or "").lower()
+    if text_of(span, "anthropic.plan"):  # from Claude Code
+        otherwise = text_of(span, "anthropic.seat_type") != "usage_based"
     return {"true": True, "false": False}.get(stated, otherwise) or None
 
 

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from meterbook.core.doubts import mark
 from meterbook.core.errors import BadInput
 from meterbook.core.events.event import UsageEvent
 from meterbook.core.times import parse_time
@@ -155,4 +156,8 @@ def _event(record: LogRecord, tool: _Tool, org_id: str) -> UsageEvent | None:
         ttft_ms=float(ttft_ms) if ttft_ms else None,
     )
     usage.add_to(event)
+    # An older Claude Code says that it is signed in, and not whether to a plan or to the Console.
+    is_said = event.subscription or text_of(record, "anthropic.provider", "meterbook.subscription")
+    if tool.client == "claude-code" and text_of(record, "user.account_uuid") and not is_said:
+        mark(event, "unknown_plan")
     return event

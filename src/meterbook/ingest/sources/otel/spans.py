@@ -2,12 +2,14 @@
 
 import threading
 from collections import Counter, OrderedDict
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from operator import add
 from typing import NamedTuple
 
 from meterbook.core.errors import BadInput
 from meterbook.core.events.event import UsageEvent
+from meterbook.core.execution import Execution
+from meterbook.core.times import LAST_MS
 from meterbook.ingest.sources.otel.ancestry import Ancestry
 from meterbook.ingest.sources.otel.calls import (
     events_of,
@@ -91,18 +93,35 @@ class Taken(NamedTuple):
     passed_over: Counter[str]
 
 
-def events_in(spans: Iterable[Span], org_id: str, seen: SpanUsage) -> Taken:
+def events_in(
+    spans: Iterable[Span],
+    org_id: str,
+    seen: SpanUsage,
+    booked_in: Callable[[Collection[str], tuple[int, int]], list[Execution]],
+) -> Taken:
+    """`booked_in` gives the calls that the books have of some traces, between two times."""
     taken = Taken([], Counter())
     # Of two spans of one call, the one that ended first was nearer to the provider.
     by_end = sorted((s for s in spans if s.span_id or s.attributes), key=lambda s: -s.end_ns)
+    used = [s for s in by_end if has_ids(s) and s.start_ns and usage_of(s).has_tokens]
+    times = [min(ns // 10**6, LAST_MS) for s in used for ns in (s.start_ns, s.end_ns)]
+    booked = booked_in({s.trace_id for s in used}, (min(times), max(times))) if used else []
     with seen.lock:
         taken.events.extend(seen.ancestry.note(org_id, by_end))
+        # These went to another node, or came before a restart.
+        unseen: dict[str, list[Execution]] = {}
+        for e in booked:
+            trace_id, span_id = e.event_id[5:37], e.event_id[38:54]
+            if not seen.ancestry.has_seen(org_id, trace_id, span_id):
+                unseen.setdefault(trace_id, []).append(e)
         for span in _children_first(by_end):
             beneath, own, usage = seen.beneath(org_id, span), _Used(), usage_of(span)
             try:
                 events = events_of(span, usage, org_id, any(beneath))
                 if _repeats(usage, beneath):
                     pass
+                elif usage.has_tokens and _repeats(usage, _sum(beneath, _within(span, unseen))):
+                    taken.passed_over[operation_of(span) or "(no operation)"] += 1
                 elif events and not seen.has_twin(org_id, span, usage):
                     taken.events.extend(seen.ancestry.first_events(org_id, span, events))
                     own = _used_by(events[0])
@@ -119,6 +138,17 @@ def _used_by(event: UsageEvent) -> _Used:
     if event.generate:
         return _Used(event.input_tokens or 0, event.output_tokens or 0)
     return _Used(embedded_tokens=event.input_tokens or 0)
+
+
+def _within(span: Span, booked: dict[str, list[Execution]]) -> _Used:
+    """The tokens of its trace's calls that ran while it did, and are not of another reply."""
+    used, own_id = _Used(), response_id_of(span)
+    for e in booked.get(span.trace_id, ()):
+        is_inside = span.start_ns // 10**6 <= e.occurred_ms <= e.event_time <= span.end_ns // 10**6
+        if is_inside and (e.response_id or own_id) == (own_id or e.response_id):
+            counts = e.usage.prompt_tokens, e.usage.output_tokens
+            used = _sum(used, _Used(*counts) if e.generate else _Used(0, 0, counts[0]))
+    return used
 
 
 def _repeats(usage: ReportedUsage, beneath: _Used) -> bool:

@@ -21,6 +21,16 @@ _BOOLEANS = {
     **dict.fromkeys(("true", "t", "yes", "y", "1"), True),
     **dict.fromkeys(("false", "f", "no", "n", "0"), False),
 }
+_OUTCOMES = {
+    outcome: re.compile(words)
+    for outcome, words in {
+        "success": r"success(ful)?|succeeded|ok|completed?|done|2\d\d( [a-z ]+)?|成功",
+        "canceled": "cancell?ed|aborted|499",
+        "rejected": "rejected",
+        "failed": r"(?!no)([a-z]+[ _-])*(error(ed)?|fail(ed|ure)?|timed?[ _-]?out)"
+        r"|rate[ _-]?limited|[45]\d\d( [a-z ]+)?|失败",
+    }.items()
+}
 CURRENCIES = {"$": "usd", "us$": "usd", "€": "eur", "£": "gbp"}
 _SYMBOL = re.compile(r"(?:(?<=^)|(?<=^-))(?:US)?[$€£]|[$€£]$")
 _CREDIT = re.compile(r"\((.+)\)|(.+\d)-|[\u2212\u2013](.+)")
@@ -54,6 +64,13 @@ def read_boolean(text: str) -> bool:
     if text.lower() not in _BOOLEANS:
         raise BadInput("is not true or false")
     return _BOOLEANS[text.lower()]
+
+
+def read_outcome(word: str) -> str:
+    for outcome, words in _OUTCOMES.items():
+        if words.fullmatch(word[:100].lower()):
+            return outcome
+    raise BadInput(f"is not an outcome; write an HTTP status, or one of {', '.join(_OUTCOMES)}")
 
 
 def without_symbol(text: str) -> tuple[str, str | None]:

@@ -11,12 +11,14 @@ from pathlib import Path
 import msgspec
 
 from meterbook.core.dimensions import DEFAULT_ORG
+from meterbook.core.doubts import mark
 from meterbook.core.errors import BadInput
 from meterbook.core.events.event import UsageEvent
-from meterbook.core.text import clean_message
 from meterbook.ingest.sources.bills.layouts import bill_layout_of
+from meterbook.ingest.sources.fields import status_code
 from meterbook.ingest.sources.records import Copies, Note, Progress, Record
 from meterbook.ingest.sources.table import mapping, totals
+from meterbook.ingest.sources.table.cells import read_outcome
 from meterbook.ingest.sources.table.executions import ExecutionRows
 from meterbook.ingest.sources.table.exports import ExportRows
 from meterbook.ingest.sources.table.files import Table, date_order_of, open_table
@@ -30,8 +32,6 @@ from meterbook.ingest.sources.table.row_fields import (
     in_ms,
 )
 
-_OUTCOMES = ("success", "failed", "error", "canceled", "cancelled", "rejected")
-_ODD_OUTCOMES_NOTED_MAX = 10
 # Defaults are left out, so spelling one out changes no id. The org and the revision are left out
 # because they are already a part of the event's key.
 _NOT_IN_ID = {("request_status", "success"), ("subscription", False), ("generate", True)}
@@ -74,14 +74,19 @@ class TableFile:
             totals.check_total_column(first, unused)
             if unused:
                 note(f"Columns not used: {', '.join(repr(name[:40]) for name in unused[:30])}")
-            odd = set[str]()
+            # One row with more cached tokens than input shows that the input leaves them out.
+            events, doubtful = [e for _, e in first if isinstance(e, UsageEvent)], 0
+            is_shown = any(0 < (e.input_tokens or 0) < _cached(e) for e in events)
             for record in chain(first, records):
-                status = getattr(record.event, "request_status", "success")
-                if status not in _OUTCOMES and len(odd) < _ODD_OUTCOMES_NOTED_MAX:
-                    odd.add(clean_message(status, 40))
+                if not is_shown and isinstance(e := record.event, UsageEvent) and _may_include(e):
+                    mark(e, "unknown_cache")
+                    doubtful += 1
                 yield record
-        if odd:
-            note(f"These outcomes are not 'success', and count as failed: {str(sorted(odd))[1:-1]}")
+        if doubtful:
+            note(
+                f"Rows that do not say whether their input includes the cached tokens: {doubtful:,}"
+                ". To say, add --replace --set input_includes_cache=true, or false"
+            )
 
     def _open(self, progress: Progress) -> AbstractContextManager[Table]:
         def is_header(cells: list[str]) -> bool:
@@ -142,8 +147,22 @@ class TableFile:
             raise BadInput("event_time: is empty")
         if "event_id" not in fields:
             fields["event_id"] = _row_id(fields, copies)
+        if word := fields.get("request_status"):
+            fields["request_status"] = outcome = read_outcome(word)
+            if outcome == "failed":
+                fields.setdefault("http_status_code", status_code(word[:3]))
         fields["source"] = "table"
         return as_event(fields, self._options.zone)
+
+
+def _cached(e: UsageEvent) -> int:
+    read = e.cache_read_input_tokens or e.cached_input_tokens or 0
+    return read + (e.cache_creation_input_tokens or 0)
+
+
+def _may_include(e: UsageEvent) -> bool:
+    is_said = e.input_includes_cache is not None or e.total_tokens
+    return not is_said and 0 < _cached(e) <= (e.input_tokens or 0)
 
 
 def _row_id(fields: Fields, copies: Copies) -> str:

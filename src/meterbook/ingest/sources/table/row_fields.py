@@ -78,6 +78,8 @@ class CellReader:
                 if is_count
                 else cells.read_number(text, *marks)
             )
+        if field == "request_status":
+            cells.read_outcome(text)  # the word itself is a part of the row's id
         if field in _IDS:
             cells.check_id(text)
         if field in mapping.MAY_BE_KEYS and redact(text) == "[redacted]":
