@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 from tests.dashboard.team import SPEND, amounts, card, expect_spend, go, press
 from tests.dashboard.test_every_page import PAGES
 from tests.support.harness import call, control, pick
+from tests.support.processes import wait_until
 from tests.support.upstream import Upstream, plain
 
 
@@ -105,7 +106,7 @@ def test_the_key_dialog_names_the_upstream_that_has_no_provider_key(serve, visit
 def test_someone_with_no_call_is_offboarded_skipped_and_restored(server, visit, tmp_path):
     server.post("/v1/keys", account_id="cy")
     server.control(control("c", "cy-own", account_id="cy"))
-    page = visit(server, "/#/settings?tab=tokens", refusals=[400])
+    page = visit(server, "/#/settings?tab=tokens", refusals=[400, 503])
     press(page, "Make a token")
     page.get_by_label("Role").select_option("proxy")
     page.get_by_label("Person").fill("cy")
@@ -151,9 +152,13 @@ def test_someone_with_no_call_is_offboarded_skipped_and_restored(server, visit, 
     expect(page.get_by_role("dialog")).to_contain_text("This removes the id bo, their name")
     page.get_by_label("cannot be undone").check()
     spent = server.amount(account="bo")
+    page.route("**/v1/accounts/erase", lambda route: route.fulfill(status=503), times=1)
+    press(page, "Erase them for good")
+    expect(page.get_by_role("alert")).to_contain_text("may be unfinished. It is safe to repeat")
     press(page, "Erase them for good")
     expect(page.get_by_text("Their spend is now under erased-")).to_be_visible()
     expect(bo).to_have_count(0)
+    expect(page.locator("tr", has_text="erased-").get_by_role("button")).to_have_count(0)
     (anonymous,) = (e["id"] for e in server.all("/v1/directory") if e["deleted"])
     assert (server.amount(account="bo"), server.amount(account=anonymous)) == (0, spent)
 
@@ -264,7 +269,10 @@ def test_a_channel_is_added_and_tested(server, visit):
         server.delete("/v1/channels/hook")
 
 
-def test_viewers_are_refused_nothing_and_offered_no_change(server, visit):
+def test_viewers_are_refused_nothing_offered_no_change_and_shown_nothing_unused(server, visit):
+    server.put("/v1/markups/m", org_id="reseller", multiplier="2", effective_from="2026-01-01")
+    server.collect(call("sold", org_id="reseller", output_tokens=1))
+    wait_until(lambda: server.amount(org_id="reseller"))
     reading = {"Filter", "Export", "Export CSV", "More", "Print", "Compare with…"}
     for more, spend in ({}, SPEND), ({"team": "Research"}, 1_500_012):
         page = visit(
@@ -276,3 +284,6 @@ def test_viewers_are_refused_nothing_and_offered_no_change(server, visit):
             go(page, path)
             offered = page.locator("button:is(.primary, .quiet):not(.icon, header *)")
             assert set(offered.all_inner_texts()) <= reading, path
+            unused = r"(?i)margin|markup|\bplans?\b|subscription|fixed cost"
+            assert not re.search(unused, page.locator("body").inner_text()), path
+        expect(page.locator("h1")).to_have_text(" · ".join(["Sessions", *more.values()]))

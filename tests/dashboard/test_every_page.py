@@ -32,7 +32,9 @@ def faults_of(page):
     ]
     if page.evaluate("document.documentElement.scrollWidth > innerWidth"):
         faults.append("wider than the screen")
-    return faults
+    # An amount that is cut at a table's edge reads as another amount.
+    cut = "all => all.filter(t => t.offsetWidth > t.parentNode.clientWidth).map(t => t.innerText)"
+    return faults + page.locator("table").evaluate_all(cut)
 
 
 @pytest.mark.parametrize("screen", [{}, PHONE], ids=["desk", "phone"])

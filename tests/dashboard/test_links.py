@@ -3,7 +3,6 @@
 import re
 import time
 
-import pytest
 from playwright.sync_api import expect
 
 from tests.dashboard.team import card, expect_spend, go, press
@@ -32,11 +31,6 @@ LINKS = [
     ("sessions", "tbody td:first-child a", MONEY),
     ("sessions?session=run", ".stat.lead", MONEY),
 ]
-
-
-@pytest.fixture(params=["sqlite", "postgresql"])
-def engine(request):
-    return request.param
 
 
 def test_every_kind_of_link(server, visit):

@@ -21,6 +21,7 @@ def test_statements_print_whole_say_whose_they_are_and_warn_before_closing(serve
     at, statement = last_month.isoformat(), f"ledger?tab=statement&month={last_month:%Y-%m}"
     long = "a-name-with-no-spaces-that-is-wider-than-half-of-the-page@research.example.com"
     entries = [{"kind": "account", "id": long, "team": "Research"}]
+    entries += [{"kind": "account", "id": "cy", "name": "ANA"}]
     server.post("/v1/directory", entries=entries)
     server.collect(
         call("1", at, account_id=long, project=long, billable_amount="987654.32"),
@@ -62,6 +63,12 @@ def test_statements_print_whole_say_whose_they_are_and_warn_before_closing(serve
         assert page.evaluate("document.querySelector('table').getBoundingClientRect().right") <= 680
         page.emulate_media(media="null")
 
+    go(page, statement)
+    expect(page.locator("table")).to_contain_text(
+        re.compile(r"Ana \(ana\).*Subtotal\$200\.1[01].*ANA \(cy\)")
+    )
+    go(page, f"{statement}&for=account:cy")
+    expect(page.locator("h2")).to_contain_text("ANA (cy)")
     go(page, f"{statement}&for=team:Research")
     expect(page.locator("table")).not_to_contain_text("alance")
     go(page, f"{statement}&for=account:")
@@ -76,10 +83,14 @@ def test_statements_print_whole_say_whose_they_are_and_warn_before_closing(serve
     server.put("/v1/budgets/one", **red | {"where": {"account": ["ana"]}})
     lead = server.post("/v1/tokens", role="viewer", org_id="default", team="Research")["token"]
     page = visit(server, token=lead)
-    for path, labels in ((statement, "All of Research"), ("budgets", r"Anaone.*Researchteam")):
+    for path, labels in (
+        (statement, "All of Research"),
+        ("budgets", r"Person: Anaone.*Team: Researchteam"),
+    ):
         go(page, path)
         expect(page.locator("main")).to_contain_text(re.compile(labels))
         expect(page.locator("main")).not_to_contain_text("The whole org")
+    expect(page.locator("main > .problem")).to_contain_text("your team's budget is used up")
 
 
 def test_a_change_keeps_what_others_did_and_its_failure_outlives_its_row(server, visit):
@@ -100,7 +111,65 @@ def test_a_change_keeps_what_others_did_and_its_failure_outlives_its_row(server,
     server.delete("/v1/budgets/people")
     press(page, "Remove the budget")
     expect(page.get_by_role("dialog")).to_have_count(0)
-    expect(page.locator(".notice")).to_contain_text("Not done: Remove the budget. It was not found")
+    expect(page.locator(".notice")).to_contain_text(
+        "Not done: Remove the budget · people. It was not"
+    )
+
+
+def test_a_form_undoes_no_markup_fixed_cost_or_move_that_it_did_not_show(server, visit):
+    markup = {"multiplier": "2", "effective_from": "2026-01-01"}
+    seat = {"amount_micros": 5, "from_month": "2026-01", "account_id": "ana"}
+    page = visit(server, "/#/settings")
+    for tab, path, body, field, change in (
+        ("settings?tab=markups", "markups", markup, "Multiplier", {"where": {"team": ["Sales"]}}),
+        ("ledger?tab=fixed", "fixed-costs", seat, "USD each month", {"to_month": "2026-02"}),
+    ):
+        server.put(f"/v1/{path}/x", **body)
+        go(page, tab)
+        press(page, "Edit")
+        theirs = server.put(f"/v1/{path}/x", **body | change)
+        page.get_by_label(field).fill("3")
+        with page.expect_response(f"**/v1/{path}?*"):
+            press(page, "Save")
+        expect(page.get_by_role("alert")).to_contain_text("Someone has changed or removed this")
+        assert server.get(f"/v1/{path}/x") == theirs
+        page.keyboard.press("Escape")
+    expect(page.locator("tbody")).to_contain_text("2026-02")
+    press(page, "Edit")
+    page.get_by_label(field).fill("3")
+    press(page, "Save")
+    expect(page.locator(".notice")).to_have_text("Done: Save · x")
+
+    go(page, "settings")
+    press(ana := page.locator("tr", has_text=re.compile("^ana")), "Edit")
+    server.post("/v1/directory", entries=[{"kind": "account", "id": "ana", "team": "Sales"}])
+    page.get_by_label("Name", exact=True).fill("Anna")
+    press(page, "Save")
+    expect(ana).to_contain_text("AnnaSales")
+    press(ana, "Edit")
+    page.get_by_label("In this team since").fill("2026-03-01")
+    press(page, "Save")
+    expect(page.locator(".notice")).to_have_text(
+        "The calls of Anna (ana) count under Sales from Mar 1, 2026."
+    )
+
+
+def test_a_change_that_stops_halfway_says_that_a_part_is_booked(server, visit):
+    def in_two_parts(route):
+        if route.request.post_data_json.get("cursor"):
+            return route.fulfill(status=503)
+        answer = route.fetch().json()
+        return route.fulfill(json=answer | {"next_cursor": "more" if answer["committed"] else None})
+
+    server.price(model="in-house", input="1", output="2")
+    page = visit(server, "/#/quality", refusals=[503])
+    page.route("**/v1/ledger/settle", in_two_parts)
+    press(card(page, "Unpriced models"), "Settle")
+    press(page, "Settle now")
+
+    expect(page.locator(".notice")).to_contain_text("A part is booked. It is safe to send this")
+    expect(page.locator(".notice")).not_to_contain_text("Not done")
+    page.unroute_all(behavior="wait")
 
 
 def test_on_a_phone_a_good_link_survives_and_a_refused_person_learns_why(server, visit, cli):
@@ -124,6 +193,13 @@ def test_on_a_phone_a_good_link_survives_and_a_refused_person_learns_why(server,
     chart.tap(position={"x": 200, "y": 100})
     chart.get_by_role("link", name="Open").tap()
     expect(page).to_have_url(re.compile("start="))
+
+    key = server.post("/v1/keys", account_id="cy", name="Laptop", cap_micros=5)
+    page = visit(server, token=server.as_("user", account_id="cy").headers["Authorization"][7:])
+    expect(card(page, "Budgets")).to_contain_text("You · Key: Laptop")
+    server.delete(f"/v1/keys/{key['id']}")
+    page.reload()
+    expect(page.locator("main > .problem")).to_contain_text("each has expired or was revoked")
 
 
 def test_a_comparison_and_a_sort_stay_with_what_they_were_chosen_for(server, visit):

@@ -53,3 +53,5 @@ def test_a_markup_is_set_and_a_wrong_decision_is_changed(serve, visit):
     )
     go(page, "overview")
     expect(main).to_contain_text("Margin$12.00on a cost of $48.00")
+    page.locator(".stat", has_text="Margin").click()
+    expect(page.locator(".total")).to_contain_text("Margin $12.00")

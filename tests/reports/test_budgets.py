@@ -116,3 +116,6 @@ def test_a_person_is_told_which_spent_budgets_stop_them_and_none_of_their_figure
         {"whose": "org", "stops_all": False, "until": None},
     ]
     assert [each["whose"] for each in outsider.get("/ui/refusals")] == ["org"]
+    for team, causes in ("red", ["team", "org"]), ("blue", ["org"]):
+        told = books.as_("viewer", team=team).get("/ui/refusals")
+        assert [each["whose"] for each in told] == causes

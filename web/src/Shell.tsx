@@ -17,6 +17,7 @@ import { Sessions } from "./pages/sessions/Sessions";
 import { Settings } from "./pages/settings/Settings";
 import { Welcome } from "./pages/Welcome";
 import { Appearance } from "./parts/Appearance";
+import { Refused } from "./parts/Refused";
 import { useDiagnostics } from "./state/diagnostics";
 import { go, linkTo, useLocation } from "./state/location";
 import { announce } from "./state/session";
@@ -79,6 +80,7 @@ export function Shell() {
         </div>
       </header>
       <main ref={main} tabIndex={-1}>
+        {(isUser || viewer.team) && <Refused />}
         <View key={org} />
         {eventId && !isUser && <RequestDetail key={eventId} eventId={eventId} />}
       </main>

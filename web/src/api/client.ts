@@ -57,6 +57,21 @@ export async function post<Path extends PostPath>(path: Path, body: Body<Path>) 
   return fromJson(await (await send("POST", path, body)).text()) as Posted<Path>;
 }
 
+/** It is replaced whole, so it must still be as the form found it: `opened`, or not there. */
+export async function putUnlessChanged(
+  path: "/v1/markups" | "/v1/fixed-costs",
+  id: string,
+  opened: object | undefined,
+  body: { org_id: string } & Record<string, unknown>,
+) {
+  const now = (await getAll(path, { org_id: body.org_id })).find((each) => each.id === id);
+  if (now && !opened) throw new Error(t("This name is in use."));
+  const setIn = (of?: object) => toJson(Object.keys(body).map((name) => Object(of)[name]));
+  if (setIn(now) !== setIn(opened))
+    throw new Error(t("Someone has changed or removed this since it was shown. Open it again."));
+  await send("PUT", at(`${path}/{id}`, id), body);
+}
+
 /** A path with an id in it, such as `/v1/keys/{id}`. */
 export function at(path: string, id: string) {
   return path.replace(/\{.*\}/, () => encodeURIComponent(id));

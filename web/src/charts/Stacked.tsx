@@ -72,7 +72,7 @@ export function Stacked({
             <li key={each.color + each.name}>
               <a href={each.link} title={each.name}>
                 <i className={each.shape} style={{ color: `var(--${each.color})` }} />
-                <span className="cut">{each.name}</span>
+                <span>{each.name}</span>
               </a>
             </li>
           ))}

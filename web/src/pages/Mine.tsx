@@ -10,7 +10,6 @@ import { Loaded } from "../parts/Loaded";
 import { Amount, Money } from "../parts/Money";
 import { Outcome } from "../parts/Outcome";
 import { Page } from "../parts/Page";
-import { Refused } from "../parts/Refused";
 import { SpendStats } from "../parts/SpendStats";
 import { Stat } from "../parts/Stat";
 import { Table } from "../parts/Table";
@@ -24,6 +23,7 @@ import { useSelection, useViewer } from "../state/viewer";
 import { t, word } from "../text/language";
 import { money } from "../text/money";
 import { compact, count, UNKNOWN } from "../text/numbers";
+import { dateAt } from "../text/time";
 import { Holds } from "./budgets/Holds";
 import { Keys } from "./budgets/Keys";
 import { Limits } from "./budgets/Limits";
@@ -53,7 +53,6 @@ function OwnSpend() {
   const before = change.error ? undefined : change.data?.previous;
   return (
     <>
-      <Refused />
       <div className="card">
         <Loaded query={query}>
           {({ totals }) => (
@@ -94,6 +93,9 @@ function OwnSpend() {
 function Balance() {
   const { data, error } = useGet("/v1/ledger/balances", {});
   const onPlans = useTotals(ALL_TIME, useViewer().has_plans).data?.totals.subscription_micros;
+  const month = dateAt(Date.now()).slice(0, 7);
+  // For someone who never prepaid, it is only all their spend, and would read as a debt.
+  if (!useGet("/v1/statement", { month }).data?.has_prepaid) return null;
   const note = onPlans
     ? t("Subscriptions took {amount} of it, at API prices", { amount: money(onPlans) })
     : t("Top-ups less spend, over all time");

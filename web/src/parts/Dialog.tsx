@@ -9,9 +9,11 @@ interface Props {
   close: () => void;
   children: ReactNode;
   wide?: boolean;
+  /** What a message about its form is about. */
+  subject?: string;
 }
 
-export function Dialog({ title, close, children, wide }: Props) {
+export function Dialog({ title, close, children, wide, subject }: Props) {
   const [id, dialog] = [useId(), useRef<HTMLDialogElement>(null)];
   useEffect(() => {
     const opener = document.activeElement as HTMLElement | null;
@@ -34,6 +36,7 @@ export function Dialog({ title, close, children, wide }: Props) {
       ref={dialog}
       className={wide ? "drawer" : undefined}
       aria-labelledby={id}
+      data-subject={subject}
       onClose={(event) => event.target === dialog.current && closeByHand()}
       onClick={(event) => event.stopPropagation()}
     >
@@ -60,7 +63,7 @@ interface OpenerProps {
 
 /** A dialog keeps the content that it opened with, even if a refresh moves the rows beneath. */
 export function Opener({ label, title, kind, readOnly, children }: OpenerProps) {
-  const [open, setOpen] = useState<{ title: string; content: ReactNode }>();
+  const [open, setOpen] = useState<{ subject?: string; content: ReactNode }>();
   const close = () => setOpen(undefined);
   if (useViewer().role === "viewer" && !readOnly) return null;
   return (
@@ -68,12 +71,12 @@ export function Opener({ label, title, kind, readOnly, children }: OpenerProps) 
       <button
         type="button"
         className={kind}
-        onClick={() => setOpen({ title: title ?? label, content: children(close) })}
+        onClick={() => setOpen({ subject: title, content: children(close) })}
       >
         {label}
       </button>
       {open && (
-        <Dialog title={open.title} close={close}>
+        <Dialog title={open.subject ?? label} subject={open.subject} close={close}>
           {open.content}
         </Dialog>
       )}

@@ -43,6 +43,7 @@ export function Form({ submit, action, done, children, readOnly }: Props) {
   }, [life]);
   async function run(form: HTMLFormElement) {
     const [given, dialog] = [new FormData(form), form.closest("dialog")];
+    const what = [submit, dialog?.dataset.subject].filter(Boolean).join(" · ");
     life.onGone = () => {};
     setState({ busy: true });
     try {
@@ -53,12 +54,11 @@ export function Form({ submit, action, done, children, readOnly }: Props) {
       const result = await action((name) => texts.get(name) ?? String(given.get(name) ?? ""));
       setState({});
       done?.();
-      if (!readOnly)
-        notify(typeof result === "string" ? result : t("Done: {what}", { what: submit }));
+      if (!readOnly) notify(typeof result === "string" ? result : t("Done: {what}", { what }));
     } catch (error) {
       const problem = readOnly ? (error as Error) : asOutcome(error as Error);
       const isUnknown = problem instanceof Unanswered;
-      const told = { what: submit, why: problem.message };
+      const told = { what, why: problem.message };
       const say = () =>
         notify(t(isUnknown ? "{what}: {why}" : "Not done: {what}. {why}", told), true);
       setState({ problem });
@@ -82,7 +82,7 @@ export function Form({ submit, action, done, children, readOnly }: Props) {
       {state.problem && (
         <div className="problem" role="alert">
           {state.problem.message}
-          <Details of={state.problem} />
+          <Details open of={state.problem} />
           {state.problem instanceof ApiError && state.problem.mayBeNew && (
             <Check name="new" label={t("It is not a mistake. Go on.")} />
           )}

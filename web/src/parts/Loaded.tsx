@@ -35,11 +35,11 @@ export function Failure({ error, retry }: { error: Error; retry: () => void }) {
   );
 }
 
-export function Details({ of }: { of: Error | string }) {
+export function Details({ of, open }: { of: Error | string; open?: boolean }) {
   const said = typeof of === "string" ? of : of instanceof ApiError && of.details;
   if (!said) return null;
   return (
-    <details>
+    <details open={open}>
       <summary>{t("What the server said")}</summary>
       <code lang="en">{said}</code>
     </details>

@@ -25,6 +25,15 @@ export function paid(of: Measures) {
   return of.amount_micros - (of.subscription_micros ?? 0n);
 }
 
+export function marginOf(of: Measures) {
+  return (of.margin_micros ?? 0n) - (of.subscription_margin_micros ?? 0n);
+}
+
+/** The server ranks with subscriptions added in, which is not the figure that is shown. */
+export function byPaid(a: Measures, b: Measures) {
+  return Number(paid(b) - paid(a));
+}
+
 function Roughly({ why }: { why: string }) {
   return (
     <abbr className="roughly" title={why || t("Approximate")}>

@@ -3,6 +3,7 @@ import { type ReactNode, useEffect } from "react";
 import { queries, SESSION } from "../api/queries";
 import { useDiagnostics } from "../state/diagnostics";
 import type { Span } from "../state/range";
+import { useViewer } from "../state/viewer";
 import { books } from "../text/books";
 import { t } from "../text/language";
 import { count } from "../text/numbers";
@@ -21,6 +22,7 @@ interface Props {
 }
 
 export function Page({ title, children, tabs, obeys = "both", span }: Props) {
+  const { team } = useViewer();
   useEffect(() => {
     document.title = `${title} · Meterbook`;
   }, [title]);
@@ -28,7 +30,7 @@ export function Page({ title, children, tabs, obeys = "both", span }: Props) {
     <>
       <div className="page-head">
         <div>
-          <h1>{title}</h1>
+          <h1>{team ? `${title} · ${team}` : title}</h1>
           <Freshness />
         </div>
         <div className="controls">

@@ -1,6 +1,6 @@
 import { useQuery } from "@tanstack/react-query";
 import type { ReactNode } from "react";
-import { at, post, toJson } from "../api/client";
+import { at, post, toJson, Unanswered } from "../api/client";
 import type { Body, Posted, Schema } from "../api/types";
 import { t } from "../text/language";
 import { exactMoney } from "../text/money";
@@ -41,11 +41,17 @@ export function Previewed<P extends Path>({
   done,
   effect,
 }: Props<P>) {
-  async function run(more: object) {
+  async function run(more: { commit?: true; [name: string]: unknown }) {
     const parts: Posted<Path>[] = [];
     do {
       const part = { ...body, ...more, cursor: parts.at(-1)?.next_cursor } as Body<Path>;
-      parts.push(await post(at(path, id) as Path, part));
+      const answer = await post(at(path, id) as Path, part).catch((error: Error) => {
+        if (!(more.commit && parts.length)) throw error;
+        throw new Unanswered(
+          `${error.message} ${t("A part is booked. It is safe to send this again for the rest.")}`,
+        );
+      });
+      parts.push(answer);
     } while (parts.at(-1)?.next_cursor);
     return {
       ...effect(parts as Posted<P>[]),
@@ -53,7 +59,7 @@ export function Previewed<P extends Path>({
     };
   }
   async function commit(shown: Effect) {
-    const check = async (more: object) => {
+    const check = async (more: { with_price?: Schema["Price"] }) => {
       const now = await run(more);
       if (toJson([now.micros, now.facts]) === toJson([shown.micros, shown.facts]))
         return now.version;

@@ -1,5 +1,6 @@
 import { useGet } from "../api/queries";
 import type { Schema } from "../api/types";
+import { useViewer } from "../state/viewer";
 import { type Text, t } from "../text/language";
 import { when } from "../text/time";
 
@@ -11,9 +12,19 @@ const CAUSES: Record<Schema["Refusal"]["whose"], Text> = {
   org: "the org's budget is used up",
 };
 
-/** Why a person's calls are refused, and until when. */
+/** Why the calls of a user, or of a lead's team, are refused, and until when. */
 export function Refused() {
   const [first] = useGet("/ui/refusals", {}, { refetchInterval: 10_000 }).data ?? [];
+  const keys = useGet("/v1/keys", {}, { enabled: useViewer().role === "user" }).data;
+  const hasNoKeyLeft = !keys?.next_cursor && keys?.items.every((key) => key.state !== "active");
+  if (!first && keys?.items.length && hasNoKeyLeft)
+    return (
+      <p className="problem" role="status">
+        {t(
+          "Your keys are being refused until you get a new one, because each has expired or was revoked.",
+        )}
+      </p>
+    );
   if (!first) return null;
   const until = first.until
     ? t("until {time}", { time: when(first.until, "hour") })

@@ -54,7 +54,7 @@ export function SpendStats({ totals, before, link }: Props) {
           )
         }
       />
-      {shows_margin && onPlans !== undefined && (
+      {shows_margin && !!margin && onPlans !== undefined && (
         <Stat
           label={t("Margin")}
           link={linkTo({ by: "account" }, "explore")}

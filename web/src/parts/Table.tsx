@@ -35,6 +35,7 @@ interface Props<Row> {
 }
 
 const ROWS_AT_A_TIME = 100;
+const TIME = /^\d{4}-\d\d-\d\dT/;
 
 export function Table<Row>(props: Props<Row>) {
   const { label, columns, link, paging, csv } = props;
@@ -150,11 +151,10 @@ function TableRow<Row>({ row, columns, target, className }: RowProps<Row>) {
       {columns.map((column, place) => {
         const value = column.value?.(row);
         const content = column.cell ? column.cell(row) : plain(value);
-        const isLong = typeof value === "string" && value.length > 24;
-        // Two ids often differ only at their ends, so one that is too long wraps and is not cut.
-        const className = `${classOf(column)}${isLong && !value.includes(" ") ? " long" : ""}`;
+        // Two names often differ only at their ends, so one that is too long wraps and is not cut.
+        const isLong = typeof value === "string" && value.length > 24 && !TIME.test(value);
         return (
-          <td key={column.title} className={className} title={isLong ? value : undefined}>
+          <td key={column.title} className={`${classOf(column)}${isLong ? " long" : ""}`}>
             {target && place === 0 ? <a href={target}>{content}</a> : content}
           </td>
         );

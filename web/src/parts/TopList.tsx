@@ -66,7 +66,7 @@ export function TopList({ title, by }: { title: string; by: Dimension }) {
                   <li key={valueIn(row, by)}>
                     <a className="bar" href={filter && linkTo(filter)} title={name}>
                       <i style={{ width }} />
-                      <span className="cut">{name}</span>
+                      <span>{name}</span>
                     </a>
                     <a
                       className="muted"

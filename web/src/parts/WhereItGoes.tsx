@@ -35,7 +35,7 @@ export function WhereItGoes() {
                         width: `${(100 * Number(row.amount_micros)) / Number(rows[0]?.amount_micros)}%`,
                       }}
                     />
-                    <span className="cut">{nameOf(row.kind)}</span>
+                    <span>{nameOf(row.kind)}</span>
                   </span>
                   <span className="muted">
                     {percent(ratio(Number(row.amount_micros), Number(amount_micros)))}

@@ -3,7 +3,7 @@ import type { Measures } from "../api/types";
 import { t } from "../text/language";
 import { compact, count, duration, percent, UNKNOWN } from "../text/numbers";
 import { when } from "../text/time";
-import { Money, paid, Spend, unknownSpend } from "./Money";
+import { Money, marginOf, paid, Spend, unknownSpend } from "./Money";
 import type { Column } from "./Table";
 
 type Known = number | null | undefined;
@@ -50,7 +50,6 @@ export function spendColumn<Row extends Measures>(): Column<Row> {
 
 /** Like spend, they leave out what subscriptions covered. */
 export function marginColumns<Row extends Measures>(): Column<Row>[] {
-  const margin = (row: Row) => (row.margin_micros ?? 0n) - (row.subscription_margin_micros ?? 0n);
   const column = (title: string, of: (row: Row) => bigint, minor: boolean): Column<Row> => ({
     title,
     value: (row) => (unknownSpend(row) && !of(row) ? null : of(row)),
@@ -58,8 +57,8 @@ export function marginColumns<Row extends Measures>(): Column<Row>[] {
     numeric: true,
     minor,
   });
-  const cost = (row: Row) => paid(row) - margin(row);
-  return [column(t("Cost"), cost, true), column(t("Margin"), margin, false)];
+  const cost = (row: Row) => paid(row) - marginOf(row);
+  return [column(t("Cost"), cost, true), column(t("Margin"), marginOf, false)];
 }
 
 /** A count that leads to the requests behind it. */

@@ -3,7 +3,7 @@ import { useMemo } from "react";
 import { getAll } from "../api/client";
 import type { Names, Params } from "../api/types";
 import { t, word } from "../text/language";
-import type { Dimension } from "./dimensions";
+import { type Dimension, dimensionName } from "./dimensions";
 import { useOrg, useViewer } from "./viewer";
 
 export function useDirectory() {
@@ -24,7 +24,7 @@ export function useNames(names?: Names) {
   const { known, bearers } = useKnownNames(names);
   return (group: Dimension, id = "") => {
     const name = known.get(`${group}/${id}`);
-    const sharers = bearers.get(`${group}/${name || id}`.toLowerCase()) ?? [];
+    const sharers = bearers.get(folded(`${group}/${name || id}`)) ?? [];
     if (!sharers.some((each) => each !== `${group}/${id}`)) return name || unnamed(group, id);
     return name ? `${name} (${shortId(id)})` : `id:${shortId(id)}`;
   };
@@ -53,11 +53,21 @@ function useKnownNames(names?: Names) {
       for (const [id, name] of Object.entries(byId)) all.set(`${kind}/${id}`, name);
     }
     const named = [...all.keys()].filter((key) => all.get(key));
-    const bearers = Map.groupBy(named, (key) =>
-      `${key.split("/")[0]}/${all.get(key)}`.toLowerCase(),
-    );
+    const bearers = Map.groupBy(named, (key) => folded(`${key.split("/")[0]}/${all.get(key)}`));
     return { known: all, bearers };
   }, [entries, names]);
+}
+
+/** A reader overlooks case, spacing and the width of letters. */
+function folded(text: string) {
+  return text.normalize("NFKC").toLowerCase().replace(/\s/g, "");
+}
+
+/** A team and a project can have one name, so each condition says which it is. */
+export function conditionsIn(where: object | undefined, nameOf: ReturnType<typeof useNames>) {
+  return (Object.entries(where ?? {}) as [Dimension, string[]][]).map(
+    ([of, ids]) => `${dimensionName(of)}: ${ids.map((id) => nameOf(of, id)).join(", ")}`,
+  );
 }
 
 export function filterFor(dimension: Dimension, id = ""): Params {

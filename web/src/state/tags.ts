@@ -6,8 +6,10 @@ import { useOrg, useViewer } from "./viewer";
 
 /** The dimensions that can be chosen: the fixed ones, and the tags in use. */
 export function useDimensions(fixed?: Dimension[]) {
-  const [{ role }, names] = [useViewer(), useGet("/ui/tags", { org_id: useOrg() }).data ?? []];
-  const offered = fixed ?? (role === "user" ? USERS_DIMENSIONS : ALL_DIMENSIONS);
+  const { role, has_plans } = useViewer();
+  const names = useGet("/ui/tags", { org_id: useOrg() }).data ?? [];
+  const all = ALL_DIMENSIONS.filter((name) => name !== "plan" || has_plans);
+  const offered = fixed ?? (role === "user" ? USERS_DIMENSIONS : all);
   return [...offered, ...names.map((name): Dimension => `tag.${name}`)];
 }
 

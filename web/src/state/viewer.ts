@@ -1,4 +1,5 @@
 import { createContext, use } from "react";
+import { useGet } from "../api/queries";
 import type { Schema } from "../api/types";
 import { type Dimension, isDimension } from "./dimensions";
 import { useLocation } from "./location";
@@ -29,4 +30,12 @@ export function useSelection() {
   const range = rangeOf(params, Date.now());
   const unranged = { org_id: useOrg(), ...filters };
   return { range, filters, unranged, selection: { ...unranged, ...range.span } };
+}
+
+/** Whether a list's tab is of no use: a viewer can add nothing, and there is nothing to read. */
+export function useIsIdle(path: "/v1/markups" | "/v1/fixed-costs") {
+  const { role, team } = useViewer();
+  const enabled = role === "viewer" && !team;
+  const { data } = useGet(path, { org_id: useOrg(), limit: 1 }, { enabled });
+  return enabled && !data?.items.length;
 }

@@ -451,7 +451,6 @@ export const chinese = {
   "{price} each": "{price} / 次",
   "{share} of all requests": "占全部请求的 {share}",
   "Requests a minute": "每分钟请求",
-  "Spend is in cents, rounded so that the lines add up.": "费用按分取整，各行之和等于合计。",
   "No owner of this key was in force at the time": "调用发生时，该密钥没有有效的归属",
   "The call names no key": "该调用未注明密钥",
   Sources: "数据来源",
@@ -782,8 +781,6 @@ export const chinese = {
   "Keys that lose their names: {n}": "将失去名称的密钥：{n}",
   "Sessions, projects and tag values that nobody else has: {n}":
     "仅此人使用的会话、项目和标签值：{n}",
-  "Their spend of {amount} stays, under an anonymous id. No total changes.":
-    "其 {amount} 的费用将以匿名标识保留，所有合计均不变。",
   "Older backups and proxies' WALs still hold them.": "较早的备份和代理的 WAL 中仍有此人的数据。",
   "I know that this cannot be undone.": "我知道此操作无法撤销。",
   "It is no longer kept.": "已不再保留。",
@@ -1022,8 +1019,6 @@ export const chinese = {
   "Events that are not counted yet: {n}": "尚未统计的事件：{n}",
   "This closes {month} for the whole org {org}: every team and every person.":
     "这将为整个组织 {org} 关闭 {month} 的账，包括所有团队和成员。",
-  "These are not in its total. Settle them first, under Data quality, if they should be.":
-    "以下各项不在该月合计中。如需计入，请先到“数据质量”页处理。",
   "All of {party}": "{party} 合计",
   "standard rates": "标准费率",
   "{tier} rates": "{tier} 费率",
@@ -1103,4 +1098,32 @@ export const chinese = {
   "Releasing gives {amount} back to the budgets, and books nothing. If the call's usage comes later, it is still charged, and may pass a limit.":
     "释放后，{amount} 退回预算，不产生任何账目。若此调用的用量随后到达，仍会计费，并可能超出上限。",
   Unreadable: "无法读取",
+  "Amounts are in {currency}, rounded so that the lines add up. Months go by {timezone}.":
+    "金额以 {currency} 计，按分取整，各行之和等于合计。月份按 {timezone} 时区划分。",
+  "These could still change the statements. Settle them first, under Data quality.":
+    "以下各项仍可能改变账单。请先到“数据质量”页处理。",
+  Subtotal: "小计",
+  "The file is not UTF-8 text. Save it as CSV UTF-8, and load it again.":
+    "文件不是 UTF-8 文本。请另存为“CSV UTF-8”后重新载入。",
+  "The final month is before the first.": "结束月份早于起始月份。",
+  "{name} is closed, so nobody would be charged this cost.":
+    "{name} 已关账，这笔费用不会计给任何人。",
+  "Someone has changed or removed this since it was shown. Open it again.":
+    "此项在显示之后已被他人修改或移除。请重新打开。",
+  "A change applies to every open month, also to past ones.":
+    "修改会作用于所有未关账的月份，包括过去的月份。",
+  "The calls of {party} count under {team} from {time}.":
+    "自 {time} 起，{party} 的调用计入 {team}。",
+  Erased: "已抹除",
+  "The erasure may be unfinished. It is safe to repeat, here or with: {command}":
+    "抹除可能尚未完成。可以放心重试，或运行：{command}",
+  "Their spend stays, under an anonymous id. No total changes.":
+    "其费用将以匿名标识保留，所有合计均不变。",
+  "A part is booked. It is safe to send this again for the rest.":
+    "已有一部分入账。可以放心再次提交，以处理其余部分。",
+  "This removes all its days, from {first} to {last}. No total changes.":
+    "这将移除它从 {first} 到 {last} 的所有日期，不影响任何合计。",
+  "Refusing calls": "正在拒绝调用",
+  "Your keys are being refused until you get a new one, because each has expired or was revoked.":
+    "你的密钥均已过期或被吊销，正被拒绝，获得新密钥后恢复。",
 } as const;

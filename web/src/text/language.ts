@@ -62,6 +62,7 @@ const WORDS = new Map<string, Text>(
     usage: "Usage",
     other_month: "For another month",
     total: "Total",
+    subtotal: "Subtotal",
     fixed: "Fixed cost",
     moved_balance: "Balance that changed teams",
     rounding: "Rounding",

@@ -33,7 +33,7 @@ class Refusal(Struct):
 def refusals(db: Database, scope: Scope, now_ms: int) -> list[Refusal]:
     """Those that stop all calls come first, and among them the one that lasts longest."""
     scope.require(*READERS, "user")
-    if scope.role != "user":
+    if scope.role != "user" and not scope.team:
         return []
     org_id = scope.org(None)
     with db.read() as tx:
@@ -66,6 +66,8 @@ def refusals(db: Database, scope: Scope, now_ms: int) -> list[Refusal]:
 
 
 def _own(tx: Transaction, scope: Scope, now_ms: int) -> Own:
+    if scope.team:
+        return {"account": set(), "key": set(), TEAM: {scope.team}}
     account = scope.account_id or owner_of(tx, scope.org_id, scope.key, now_ms) or ""
     keys = {scope.key} if scope.key else keys_of(tx, scope.org_id, [account], now_ms)
     keys -= {row.key_id for row in keys_with_ids(tx, scope.org_id, keys) if row.revoked_ms}

@@ -28,6 +28,9 @@ export function Keys() {
     <>
       {key.name || key.id}{" "}
       {key.state !== "active" && <span className="badge">{word(key.state)}</span>}
+      {keys.some((each) => each !== key && isTwin(each, key)) && (
+        <small className="below">{key.id}</small>
+      )}
       {key.shares_with && (
         <small className="below wraps">
           {t("Shares the cap and terms of {key}", { key: sharedBy(key) ?? "" })}
@@ -61,7 +64,8 @@ export function Keys() {
     minor: !isUser,
   };
   const actions = (key: Row) => {
-    const [title, isActive] = [key.name || key.id, key.state === "active"];
+    const title = [key.name || key.id, !isUser && owner.value(key)].filter(Boolean).join(" · ");
+    const isActive = key.state === "active";
     return (
       <>
         {mayChange && stillCounts(key) && (
@@ -129,6 +133,10 @@ export function Keys() {
       </Loaded>
     </Card>
   );
+}
+
+function isTwin(a: Row, b: Row) {
+  return a.name && a.name === b.name && a.account_id === b.account_id;
 }
 
 function termsOf({ models, upstreams, rpm, tpm, max_parallel, failover, names_accounts }: Row) {

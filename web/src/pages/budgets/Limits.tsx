@@ -7,7 +7,7 @@ import { Gauge } from "../../parts/Gauge";
 import { Details, Loaded } from "../../parts/Loaded";
 import { Table } from "../../parts/Table";
 import type { Dimension } from "../../state/dimensions";
-import { useNames } from "../../state/names";
+import { conditionsIn, useNames } from "../../state/names";
 import { useOrg, useViewer } from "../../state/viewer";
 import { t } from "../../text/language";
 import { UNKNOWN } from "../../text/numbers";
@@ -32,16 +32,20 @@ export function Limits() {
   const inUse = new Set(keys?.filter((key) => key.state !== "revoked").map(capOf));
   const ended = new Set(keys?.map(capOf).filter((id) => !inUse.has(id)));
   const share = (row: Row) => (ended.has(row.id) ? null : shareOf(row));
+  const urgency = (row: Row) => share(row) ?? (isUsedUp(row) && !ended.has(row.id) ? 1 : -1);
   const definitions = new Map(
     query.data?.filter((row) => row.budget).map((row) => [row.id, row.budget]),
   );
-  const forWhom = ({ each, value, where }: Row) => {
-    const parts = Object.entries(where)
-      .filter(([name]) => name !== each)
-      .map(([name, ids]) => ids.map((id) => nameOf(name as Dimension, id)).join(", "));
-    const own = each && (value === null ? t("No spend yet") : nameOf(each as Dimension, value));
+  const keyOf = ({ id }: Row) => keys?.find((key) => `cap-${key.id}` === id);
+  const forWhom = (row: Row) => {
+    const [{ each, value, where }, key] = [row, keyOf(row)];
+    const called = (of: string, id: string) =>
+      role === "user" && of === "account" ? t("You") : nameOf(of as Dimension, id);
+    if (key) return `${called("account", key.account_id)} · ${t("Key")}: ${key.name || key.id}`;
+    const { [each ?? ""]: _, ...others } = where;
+    const own = each && (value === null ? t("No spend yet") : called(each, value));
     return (
-      [own, ...parts].filter(Boolean).join(" · ") ||
+      [own, ...conditionsIn(others, nameOf)].filter(Boolean).join(" · ") ||
       (role === "user" ? t("You") : team || t("The whole org"))
     );
   };
@@ -57,7 +61,7 @@ export function Limits() {
               )}
             </Opener>
           )}
-          <Opener label={t("Edit")} title={row.id} kind="quiet">
+          <Opener label={t("Edit")} title={keyOf(row) ? forWhom(row) : row.id} kind="quiet">
             {(close) => <BudgetForm id={row.id} budget={budget} done={close} />}
           </Opener>
         </>
@@ -103,7 +107,7 @@ export function Limits() {
           <Table<Row>
             sortable
             label={t("Budgets")}
-            rows={rows.toSorted((a, b) => (share(b) ?? -1) - (share(a) ?? -1))}
+            rows={rows.toSorted((a, b) => urgency(b) - urgency(a))}
             empty={t("No budget is set, so nothing limits spend.")}
             columns={[
               {
@@ -113,7 +117,7 @@ export function Limits() {
                   <>
                     {forWhom(row)}
                     <small className="below">
-                      {row.id} · {t(PERIODS[row.period])}
+                      {keyOf(row) ? t("Monthly cap") : `${row.id} · ${t(PERIODS[row.period])}`}
                       {row.action === "alert" && ` · ${t("Only alerts")}`}
                     </small>
                     {row.resets_at && !ended.has(row.id) && (
@@ -122,6 +126,9 @@ export function Limits() {
                       </small>
                     )}
                     {ended.has(row.id) && <span className="badge">{t("Key revoked")}</span>}
+                    {row.action === "block" && isUsedUp(row) && !ended.has(row.id) && (
+                      <span className="badge warn on-phones">{t("Refusing calls")}</span>
+                    )}
                     {row.problem && <span className="badge warn">{t("Unreadable")}</span>}
                   </>
                 ),
@@ -168,9 +175,15 @@ function shareOf({ spent_micros, held_micros, limit_micros }: Row) {
   return limit_micros ? Number((spent_micros ?? 0n) + held_micros) / Number(limit_micros) : 1;
 }
 
+function isUsedUp({ left_micros, value, each }: Row) {
+  return left_micros <= 0n && (value !== null || !each);
+}
+
 function RunsOut({ of }: { of: Row }) {
-  if (of.left_micros <= 0n && (of.value !== null || !of.each))
-    return <span className="badge warn">{t("Used up")}</span>;
+  if (isUsedUp(of))
+    return (
+      <span className="badge warn">{t(of.action === "block" ? "Refusing calls" : "Used up")}</span>
+    );
   return of.value === null && of.each
     ? UNKNOWN
     : when(of.runs_out_at, of.resets_at ? "day" : "date");

@@ -16,7 +16,7 @@ import { DimensionSelect } from "../../parts/DimensionSelect";
 import { Export } from "../../parts/Export";
 import { isUsed } from "../../parts/IdField";
 import { Empty, Loaded } from "../../parts/Loaded";
-import { paid, Spend } from "../../parts/Money";
+import { byPaid, Money, marginOf, paid, Spend } from "../../parts/Money";
 import { Table } from "../../parts/Table";
 import type { Dimension, Measure } from "../../state/dimensions";
 import { dimensionName, MEASURES, unitOf, valueIn } from "../../state/dimensions";
@@ -68,7 +68,9 @@ export function Breakdown() {
           <Export label={t("Export every figure")} path="/v1/exports/breakdown" params={params} />
         }
       >
-        <Loaded query={query}>{(answer) => <Rows answer={answer} by={by} />}</Loaded>
+        <Loaded query={query}>
+          {(answer) => <Rows answer={answer} by={by} measure={measure[0]} />}
+        </Loaded>
       </Card>
     </>
   );
@@ -137,12 +139,14 @@ function Bars({ rows, by, measure }: { rows: Row[]; by: Dimension[]; measure: Me
 function Rows({
   answer: { rows, totals, other },
   by,
+  measure,
 }: {
   answer: Schema["Analysis"];
   by: Dimension[];
+  measure: Measure;
 }) {
   const [nameOf, linkFor] = [useNames(), useRowLink(by)];
-  const { shows_margin } = useViewer();
+  const hasMargin = useViewer().shows_margin && rows.some((row) => marginOf(row));
   const idsOf = (row: Row) => by.map((group) => valueIn(row, group));
   const requests = (more?: Params) => (row: Row) => linkFor(idsOf(row), "requests", more);
   const prompt = (row: Row) => (row.total_tokens ?? 0) - (row.output_tokens ?? 0);
@@ -153,6 +157,11 @@ function Rows({
         <strong>
           <Spend of={totals} bare />
         </strong>
+        {hasMargin && (
+          <span>
+            {t("Margin")} <Money micros={marginOf(totals)} />
+          </span>
+        )}
         {!!other.requests &&
           t("Only the first {n} rows are listed; the export has them all.", { n: count(ROWS_MAX) })}
       </p>
@@ -161,7 +170,7 @@ function Rows({
         sortable
         label={t("Every row")}
         csv="breakdown"
-        rows={rows.filter(isUsed)}
+        rows={rows.filter(isUsed).sort(measure === "amount_micros" ? byPaid : () => 0)}
         link={(row) => linkFor(idsOf(row))}
         columns={[
           ...by.map((group) => ({
@@ -169,13 +178,13 @@ function Rows({
             value: (row: Row) => nameOf(group, valueIn(row, group)),
           })),
           spendColumn(),
-          ...(shows_margin ? marginColumns<Row>() : []),
+          ...(hasMargin ? marginColumns<Row>() : []),
           rateColumn(
             t("Share"),
             (row) => (paid(row) ? ratio(Number(paid(row)), Number(paid(totals))) : null),
             true,
           ),
-          linkedColumn(t("Requests"), (row) => row.requests, requests()),
+          linkedColumn(t("Requests"), (row) => row.requests, requests(), hasMargin),
           linkedColumn(t("Failed"), (row) => row.failed, requests({ outcome: "failed" }), true),
           linkedColumn(
             t("Not measured"),

@@ -11,6 +11,7 @@ import {
   tokenColumn,
 } from "../../parts/columns";
 import { Loaded } from "../../parts/Loaded";
+import { byPaid } from "../../parts/Money";
 import { Table } from "../../parts/Table";
 import { DIMENSIONS } from "../../state/dimensions";
 import { linkTo, useChoice } from "../../state/location";
@@ -44,7 +45,7 @@ function Ranking({ by }: { by: keyof typeof RANKED }) {
           sortable
           csv="rankings"
           label={t("Rankings")}
-          rows={rows}
+          rows={rows.toSorted(byPaid)}
           link={(row) => linkTo({ [by]: row.id }, "overview")}
           columns={[
             { title: t(RANKED[by]), value: (row) => nameOf(by, row.id) },

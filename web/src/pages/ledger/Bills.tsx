@@ -6,7 +6,7 @@ import type { Schema } from "../../api/types";
 import { AsTable } from "../../parts/AsTable";
 import { Card, Facts } from "../../parts/Card";
 import { exactColumn } from "../../parts/columns";
-import { Opener } from "../../parts/Dialog";
+import { Confirm, Opener } from "../../parts/Dialog";
 import { Export } from "../../parts/Export";
 import type { Fields } from "../../parts/Form";
 import { Field, Form, Pick } from "../../parts/Form";
@@ -259,16 +259,22 @@ function Upload({ done }: { done: () => void }) {
   );
 }
 
-function Removal({ of: { provider, name } }: { of: Schema["BillItem"] }) {
+function Removal({ of: { provider, name, first_day, last_day } }: { of: Schema["BillItem"] }) {
   const path = withParams(`/v1/bills/${encodeURIComponent(provider)}`, {
     org_id: useOrg(),
     name: name || undefined,
   });
   return (
-    <Opener label={t("Remove")} title={provider} kind="quiet">
-      {(close) => (
-        <Form submit={t("Remove this bill")} action={() => send("DELETE", path)} done={close} />
-      )}
-    </Opener>
+    <Confirm
+      label={t("Remove")}
+      title={[provider, name].filter(Boolean).join(" · ")}
+      submit={t("Remove this bill")}
+      action={() => send("DELETE", path)}
+    >
+      {t("This removes all its days, from {first} to {last}. No total changes.", {
+        first: when(first_day, "date"),
+        last: when(last_day, "date"),
+      })}
+    </Confirm>
   );
 }

@@ -22,6 +22,9 @@ const KINDS = {
   adjustment: "Adjustment",
 } as const;
 
+const isMarkedUp = (entry: Schema["EntryItem"]) =>
+  entry.kind !== "refund" && (entry.cost_micros ?? 0n) !== entry.spend_delta_micros;
+
 export function Entries() {
   const [basis, kind] = [useChoice("basis", BASES, "booked"), useChoice("kind", KINDS, "all")];
   const params = {
@@ -67,7 +70,7 @@ export function Entries() {
               },
               { title: t("Reason"), value: (entry) => entry.reason, minor: true },
               exactColumn(t("Spend"), (entry) => entry.spend_delta_micros, true),
-              ...(shows_margin ? [cost] : []),
+              ...(shows_margin && items.some(isMarkedUp) ? [cost] : []),
               exactColumn(t("Change in balance"), (entry) => entry.balance_delta_micros),
             ]}
           />

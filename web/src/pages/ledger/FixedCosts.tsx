@@ -1,6 +1,6 @@
 import { useQuery } from "@tanstack/react-query";
 import { useState } from "react";
-import { at, getAll, send, withParams } from "../../api/client";
+import { at, getAll, putUnlessChanged, send, withParams } from "../../api/client";
 import type { Schema } from "../../api/types";
 import { Card } from "../../parts/Card";
 import { Confirm, Opener } from "../../parts/Dialog";
@@ -10,7 +10,7 @@ import { Loaded } from "../../parts/Loaded";
 import { Money } from "../../parts/Money";
 import { Table } from "../../parts/Table";
 import { type Dimension, dimensionName } from "../../state/dimensions";
-import { useNames } from "../../state/names";
+import { conditionsIn, useNames } from "../../state/names";
 import { useDimensions } from "../../state/tags";
 import { useOrg } from "../../state/viewer";
 import { books } from "../../text/books";
@@ -39,7 +39,7 @@ export function FixedCosts() {
   });
   const payer = ({ account_id, split_by, where }: Row) =>
     split_by
-      ? [t(KINDS[split_by]), ...Object.values(where ?? {}).flat()].join(" · ")
+      ? [t(KINDS[split_by]), ...conditionsIn(where, nameOf)].join(" · ")
       : nameOf("account", account_id ?? "");
   const worth = ({ requests, unpriced, api_price_micros: micros, amount_micros }: Row) =>
     micros != null && (
@@ -54,6 +54,19 @@ export function FixedCosts() {
         <Money micros={micros} />
       </>
     );
+  const withMinors = (row: Row) => (
+    <>
+      {row.id}
+      <small className="below on-phones">
+        <time>{row.from_month} –</time> <time>{row.to_month}</time>
+        {row.api_price_micros != null && (
+          <span className="below">
+            {t("At API prices")} <Money micros={row.api_price_micros} />
+          </span>
+        )}
+      </small>
+    </>
+  );
   const actions = ({ id, ...cost }: Row) => (
     <>
       <Opener label={t("Edit")} title={id} kind="quiet">
@@ -92,7 +105,7 @@ export function FixedCosts() {
             rows={rows}
             empty={t("Add seats and shared costs, and they go on each month's statements.")}
             columns={[
-              { title: t("Name"), value: (row) => row.id },
+              { title: t("Name"), value: (row) => row.id, cell: withMinors },
               { title: t("Charged to"), value: payer },
               { title: t("First month"), value: (row) => row.from_month, minor: true },
               { title: t("Final month"), value: (row) => row.to_month ?? "", minor: true },
@@ -101,6 +114,7 @@ export function FixedCosts() {
                 title: t("At API prices"),
                 value: (row) => row.api_price_micros,
                 cell: worth,
+                minor: true,
                 numeric: true,
               },
               { title: t("Actions"), cell: actions },
@@ -120,17 +134,15 @@ export function FixedCostForm({ cost, done }: { cost: Cost; done: () => void }) 
   const isSeat = kind[0] === "seat";
   async function save(field: Fields) {
     const id = cost.id ?? field("id").trim();
-    if (!cost.id && (await getAll("/v1/fixed-costs", { org_id })).some((each) => each.id === id))
-      throw new Error(t("This name is in use."));
     const filters = [...otherFilters, ...(where[0] ? [[where[0], idsIn(field("values"))]] : [])];
-    await send("PUT", at("/v1/fixed-costs/{id}", id), {
+    await putUnlessChanged("/v1/fixed-costs", id, cost.id ? cost : undefined, {
       org_id,
       amount_micros: parseMicros(field("amount")),
       from_month: field("from"),
       to_month: field("to") || undefined,
-      ...(isSeat
-        ? { account_id: field("account") }
-        : { split_by: kind[0], where: Object.fromEntries(filters) }),
+      account_id: isSeat ? field("account") : null,
+      split_by: isSeat ? null : kind[0],
+      where: Object.fromEntries(isSeat ? [] : filters),
     });
   }
   return (
@@ -138,19 +150,15 @@ export function FixedCostForm({ cost, done }: { cost: Cost; done: () => void }) 
       {!cost.id && (
         <Field label={t("Name")} name="id" required pattern="[^\/]*[^\/ ][^\/]*" maxLength={100} />
       )}
+      <Field
+        {...DECIMAL}
+        label={t("{currency} each month", { currency: books.currency })}
+        name="amount"
+        required
+        defaultValue={plainDecimal(cost.amount_micros)}
+        hint={cost.id && t("A change applies to every open month, also to past ones.")}
+      />
       <div className="pair">
-        <Field
-          {...DECIMAL}
-          label={t("{currency} each month", { currency: books.currency })}
-          name="amount"
-          required
-          defaultValue={plainDecimal(cost.amount_micros)}
-        />
-        <Pick
-          label={t("Charged to")}
-          state={kind}
-          options={Object.entries(KINDS).map(([each, text]) => [each as (typeof kind)[0], t(text)])}
-        />
         <Field
           {...MONTH}
           label={t("First month")}
@@ -161,6 +169,11 @@ export function FixedCostForm({ cost, done }: { cost: Cost; done: () => void }) 
         />
         <Field {...MONTH} label={t("Final month")} name="to" defaultValue={cost.to_month ?? ""} />
       </div>
+      <Pick
+        label={t("Charged to")}
+        state={kind}
+        options={Object.entries(KINDS).map(([each, text]) => [each as (typeof kind)[0], t(text)])}
+      />
       {isSeat ? (
         <IdField
           required

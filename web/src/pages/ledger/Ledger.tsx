@@ -1,7 +1,7 @@
 import { Switch } from "../../parts/Choice";
 import { Page } from "../../parts/Page";
 import { useChoice } from "../../state/location";
-import { useViewer } from "../../state/viewer";
+import { useIsIdle, useViewer } from "../../state/viewer";
 import { t } from "../../text/language";
 import { Balances } from "./Balances";
 import { Bills } from "./Bills";
@@ -19,7 +19,9 @@ const TABS = {
 } as const;
 
 export function Ledger() {
-  const tabs = (useViewer().team ? OF_A_TEAM : TABS) as typeof TABS;
+  const [{ team }, { fixed: _, ...calm }] = [useViewer(), TABS];
+  const isIdle = useIsIdle("/v1/fixed-costs");
+  const tabs = (team ? OF_A_TEAM : isIdle ? calm : TABS) as typeof TABS;
   const tab = useChoice("tab", tabs, "balances");
   const View = {
     balances: Balances,

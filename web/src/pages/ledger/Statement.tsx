@@ -18,6 +18,7 @@ import { useNames } from "../../state/names";
 import { useTotals } from "../../state/periods";
 import { useDimensionChoice } from "../../state/tags";
 import { useOrg, useViewer } from "../../state/viewer";
+import { books } from "../../text/books";
 import { t } from "../../text/language";
 import { count } from "../../text/numbers";
 import { when } from "../../text/time";
@@ -44,7 +45,9 @@ export function Statement() {
   const params = { org_id, month, by: by[0], basis: basis[0], ...(kind && { [kind]: id }) };
   const query = useGet("/v1/statement", params);
   const answer = query.data;
-  const account = answer?.account_name || answer?.account;
+  // It is read away from here, so it gives the id too.
+  const called = answer?.account_name;
+  const account = called ? `${called} (${answer.account})` : answer?.account;
   const party = account || (kind ? nameOf(kind as Dimension, id) : team);
   const issuer = answer?.org_name || org_id;
   const balances = useChoice("balances", BALANCES, answer?.has_prepaid ? "shown" : "hidden");
@@ -52,7 +55,7 @@ export function Statement() {
   return (
     <Card
       title={[issuer, t("Statement for {month}", { month }), party].filter(Boolean).join(" · ")}
-      note={`${answer ? stateOf(answer) : ""} ${t("Spend is in cents, rounded so that the lines add up.")}`}
+      note={`${answer ? stateOf(answer) : ""} ${t("Amounts are in {currency}, rounded so that the lines add up. Months go by {timezone}.", books)}`}
       actions={
         <>
           <MonthSteps month={month} />
@@ -155,9 +158,7 @@ function Closing({
       </p>
       {!!left.length && (
         <div className="problem sentences">
-          {t(
-            "These are not in its total. Settle them first, under Data quality, if they should be.",
-          )}
+          {t("These could still change the statements. Settle them first, under Data quality.")}
           <ul>{left}</ul>
         </div>
       )}

@@ -6,7 +6,9 @@ import { useNames } from "../../state/names";
 import { t, word } from "../../text/language";
 import { count } from "../../text/numbers";
 
-type Line = Omit<Schema["Line"], "kind"> & { kind: Schema["Line"]["kind"] | "rounding" };
+type Line = Omit<Schema["StatementLine"], "kind"> & {
+  kind: Schema["StatementLine"]["kind"] | "rounding" | "subtotal";
+};
 
 const CENT = 10_000n;
 const DOUBTS = ["unpriced", "approximate", "unmeasured", "pending"] as const;
@@ -37,6 +39,18 @@ function inCents(lines: Line[]) {
   });
 }
 
+/** What a group owes, where that is on several lines. */
+function withSubtotals(lines: Line[]) {
+  const isOwed = (line: Line) => line.spend_cents != null && line.plan !== "subscription";
+  const groups = Map.groupBy(lines.filter(isOwed), (line) => line.group);
+  return lines.flatMap((line): Line[] => {
+    const [{ group, name }, owed] = [line, groups.get(line.group) ?? []];
+    if (owed.length < 2 || line !== owed.at(-1)) return [line];
+    const spend_cents = sum(owed.map(spendOf)) / CENT;
+    return [line, { group, name, kind: "subtotal", spend_cents, balance_micros: 0n } as Line];
+  });
+}
+
 interface Props {
   of: Schema["Statement"];
   /** Whose statement it is, unless it is the whole org's. */
@@ -45,11 +59,15 @@ interface Props {
 }
 
 export function StatementLines({ of, party, hasBalances }: Props) {
-  const [nameOf, by] = [useNames(), of.by as Dimension];
-  const lines = inCents(of.lines).filter((line) => hasBalances || line.spend_cents != null);
+  // A closed month keeps the names that it had.
+  const named = of.lines.flatMap(({ group, name }) => (name ? [[group, name]] : []));
+  const [nameOf, by] = [useNames({ [of.by]: Object.fromEntries(named) }), of.by as Dimension];
+  const lines = withSubtotals(inCents(of.lines)).filter(
+    (line) => hasBalances || line.spend_cents != null,
+  );
   const firsts = new Set(lines.filter((line, place) => line.group !== lines[place - 1]?.group));
   const whole = party ? t("All of {party}", { party }) : t("The whole org");
-  const groupOf = ({ group, name }: Line) => (group === null ? whole : name || nameOf(by, group));
+  const groupOf = ({ group }: Line) => (group === null ? whole : nameOf(by, group));
   const counted = (title: string, value: (line: Line) => number | null | undefined) => {
     const cell = (line: Line) => (value(line) ? count(value(line)) : "");
     const column: Column<Line> = { title, value, cell, numeric: true, minor: true };
@@ -64,6 +82,17 @@ export function StatementLines({ of, party, hasBalances }: Props) {
     ]
       .filter(Boolean)
       .join(" · ");
+  // A phone has no room for their columns.
+  const withDoubts = (line: Line) => (
+    <>
+      {what(line)}
+      {DOUBTS.filter((name) => line[name]).map((name) => (
+        <small key={name} className="below on-phones">
+          {word(name)} {count(line[name])}
+        </small>
+      ))}
+    </>
+  );
   const spend = (line: Line) => {
     const doubt = DOUBTS.find((name) => name !== "approximate" && (line[name] ?? 0) > 0);
     if (!line.spend_micros && doubt) return <span className="unknown">{word(doubt)}</span>;
@@ -72,7 +101,8 @@ export function StatementLines({ of, party, hasBalances }: Props) {
   const balance: Column<Line> = {
     title: t("Balance"),
     value: (line) => line.balance_micros,
-    cell: (line) => line.kind !== "fixed" && <Money micros={line.balance_micros} />,
+    cell: (line) =>
+      !["fixed", "subtotal"].includes(line.kind) && <Money micros={line.balance_micros} />,
     numeric: true,
   };
   return (
@@ -81,7 +111,11 @@ export function StatementLines({ of, party, hasBalances }: Props) {
       whole
       rows={lines}
       rowClass={(line) =>
-        `${firsts.has(line) ? "opens" : "continues"} ${line.group === null ? "whole" : ""}`
+        [
+          firsts.has(line) ? "opens" : "continues",
+          line.group === null ? "whole" : "",
+          line.kind.endsWith("total") && line.plan !== "subscription" ? "sums" : "",
+        ].join(" ")
       }
       columns={[
         {
@@ -89,7 +123,7 @@ export function StatementLines({ of, party, hasBalances }: Props) {
           value: groupOf,
           cell: (line) => (firsts.has(line) ? groupOf(line) : ""),
         },
-        { title: t("Line"), value: what },
+        { title: t("Line"), value: what, cell: withDoubts },
         ...counted(t("Requests"), (line) => line.requests),
         ...DOUBTS.flatMap((name) => counted(word(name), (line) => line[name])),
         ...(by === "model" ? TOKENS : []).flatMap((name) =>

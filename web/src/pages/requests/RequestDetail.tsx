@@ -12,8 +12,8 @@ import { Outcome } from "../../parts/Outcome";
 import { Table } from "../../parts/Table";
 import { dimensionName } from "../../state/dimensions";
 import { go, linkTo } from "../../state/location";
-import { useNames } from "../../state/names";
-import { useOrg } from "../../state/viewer";
+import { useFullName, useNames } from "../../state/names";
+import { useOrg, useViewer } from "../../state/viewer";
 import { books } from "../../text/books";
 import { doubtsIn } from "../../text/doubts";
 import { t, word } from "../../text/language";
@@ -83,7 +83,9 @@ interface AttemptProps {
 }
 
 function Attempt({ of, number, isPass }: AttemptProps) {
-  const [{ execution: call }, nameOf] = [of, useNames()];
+  const [{ execution: call }, nameOf, { has_plans }] = [of, useNames(), useViewer()];
+  const isTold = (name: (typeof DESCRIBED_BY)[number]) =>
+    name === "account" || (call[name] && (name !== "plan" || has_plans));
   const error = [call.http_status_code, call.error_code || word(call.error_class)];
   const tokens = (n?: number) => (call.quality === "unmeasured" ? UNKNOWN : count(n));
   return (
@@ -116,9 +118,10 @@ function Attempt({ of, number, isPass }: AttemptProps) {
       </div>
       <Facts
         facts={[
-          ...DESCRIBED_BY.filter((name) => name === "account" || call[name]).map(
-            (name): [string, string] => [dimensionName(name), nameOf(name, call[name])],
-          ),
+          ...DESCRIBED_BY.filter(isTold).map((name): [string, string] => [
+            dimensionName(name),
+            nameOf(name, call[name]),
+          ]),
           ...Object.entries(call.tags).map(([name, value]): [string, string] => [
             dimensionName(`tag.${name}`),
             value,
@@ -186,7 +189,7 @@ function Attempt({ of, number, isPass }: AttemptProps) {
 }
 
 function Refund({ of, done }: { of: Schema["ExecutionItem"]; done: () => void }) {
-  const org_id = useOrg();
+  const [org_id, fullName] = [useOrg(), useFullName()];
   const refund = (field: Fields) =>
     bookEntry(
       {
@@ -196,7 +199,7 @@ function Refund({ of, done }: { of: Schema["ExecutionItem"]; done: () => void })
         amount_micros: parseMicros(field("amount")),
         reason: field("reason"),
       },
-      of.event_id,
+      fullName(of.account),
     );
   return (
     <Form submit={t("Book the refund")} action={refund} done={done}>

@@ -88,7 +88,7 @@ function Marked({ of }: { of: Request }) {
       )}
       {!!of.refunded_micros && <span className="badge">{t("Refunded")}</span>}
       {marks.map((mark) => (
-        <span key={mark} className="badge minor">
+        <span key={mark} className="badge">
           {mark}
         </span>
       ))}{" "}

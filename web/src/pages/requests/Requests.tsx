@@ -1,5 +1,6 @@
 import { useGet, usePage } from "../../api/queries";
 import { Card } from "../../parts/Card";
+import { Caveats } from "../../parts/Caveats";
 import { Select } from "../../parts/Choice";
 import { Export } from "../../parts/Export";
 import { Empty, Loaded } from "../../parts/Loaded";
@@ -120,19 +121,22 @@ function Total({ flaw, match }: TotalProps) {
   return (
     <Loaded query={query}>
       {({ totals }) => (
-        <p className="total">
-          {!flaw && match !== "request" && (
-            <strong>
-              <Spend of={totals} bare />
-            </strong>
-          )}
-          {(flaw || match !== "execution") && (
-            <span>{t("{n} requests", { n: count(totals[flaw ?? "requests"]) })}</span>
-          )}
-          {!flaw && match !== "request" && (
-            <span className="muted">{t("{n} attempts", { n: count(totals.executions) })}</span>
-          )}
-        </p>
+        <>
+          <p className="total">
+            {!flaw && match !== "request" && (
+              <strong>
+                <Spend of={totals} bare />
+              </strong>
+            )}
+            {(flaw || match !== "execution") && (
+              <span>{t("{n} requests", { n: count(totals[flaw ?? "requests"]) })}</span>
+            )}
+            {!flaw && match !== "request" && (
+              <span className="muted">{t("{n} attempts", { n: count(totals.executions) })}</span>
+            )}
+          </p>
+          {!flaw && match !== "request" && <Caveats totals={totals} />}
+        </>
       )}
     </Loaded>
   );

@@ -62,7 +62,12 @@ export function Audit() {
       (each) => typeof each === "bigint",
     );
     return [
-      subject && nameOf(action.startsWith("key.") ? "key" : "account", subject),
+      !subject || /^(budget|channel|fixed_cost|markup)\./.test(action)
+        ? subject
+        : nameOf(action.startsWith("key.") ? "key" : "account", subject),
+      action === "account.move" &&
+        [details.from, details.to].map((team) => nameOf("team", String(team))).join(" → "),
+      action === "markup.set" && `× ${details.multiplier}`,
       typeof details.account_id === "string" &&
         details.account_id &&
         nameOf("account", details.account_id),
@@ -91,9 +96,9 @@ export function Audit() {
             empty={t("There are none.")}
             columns={[
               timeColumn(t("Time"), (row) => row.at),
-              { title: t("Who"), value: (row) => actorOf(row.actor) },
+              { title: t("Who"), value: (row) => actorOf(row.actor), minor: true },
               { title: t("Did"), value: didOf },
-              { title: t("To"), value: subjectOf, minor: true },
+              { title: t("To"), value: subjectOf },
               { title: t("Actions"), cell: details },
             ]}
           />

@@ -9,10 +9,11 @@ import { IdField, isUsed, useKeyOwners } from "../../parts/IdField";
 import { Loaded } from "../../parts/Loaded";
 import { Table } from "../../parts/Table";
 import { useChoice } from "../../state/location";
-import { shortId, useDirectory, useNames } from "../../state/names";
+import { shortId, useDirectory, useFullName, useNames } from "../../state/names";
 import { ALL_TIME } from "../../state/range";
 import { useOrg } from "../../state/viewer";
 import { t } from "../../text/language";
+import { when } from "../../text/time";
 import { AssignKey } from "./AssignKey";
 import { Erase } from "./Erasing";
 import { OffboardOrRestore } from "./Offboarding";
@@ -27,6 +28,9 @@ const KINDS = {
 } as const;
 
 const NOBODY: Entry = { kind: "account", id: "", name: "", team: "", deleted: false };
+
+const isErased = ({ kind, id, deleted }: Entry) =>
+  kind === "account" && deleted && id.startsWith("erased-");
 
 export function Directory() {
   const choice = useChoice("of", KINDS, "account");
@@ -58,25 +62,26 @@ export function Directory() {
     }
     return [...rows.values()].sort((a, b) => a.id.localeCompare(b.id));
   }
-  const edit = (entry: Entry) => (
-    <>
-      {entry.deleted && (
-        <span className="badge">{t(kind === "account" ? "Offboarded" : "Deleted")}</span>
-      )}
-      {kind === "key" && (
-        <Opener label={t("Assign")} title={entry.name || shortId(entry.id)} kind="quiet">
-          {(close) => <AssignKey id={entry.id} done={close} />}
+  const edit = (entry: Entry) =>
+    isErased(entry) ? (
+      <span className="badge">{t("Erased")}</span>
+    ) : (
+      <>
+        {entry.deleted && (
+          <span className="badge">{t(kind === "account" ? "Offboarded" : "Deleted")}</span>
+        )}
+        {kind === "key" && (
+          <Opener label={t("Assign")} title={nameOf(kind, entry.id)} kind="quiet">
+            {(close) => <AssignKey id={entry.id} done={close} />}
+          </Opener>
+        )}
+        {kind === "account" && <OffboardOrRestore person={entry} />}
+        {kind === "account" && entry.deleted && <Erase id={entry.id} />}
+        <Opener label={t("Edit")} title={nameOf(kind, entry.id)} kind="quiet">
+          {(close) => <EntryForm entry={entry} done={close} />}
         </Opener>
-      )}
-      {kind === "account" && <OffboardOrRestore person={entry} />}
-      {kind === "account" && entry.deleted && !entry.id.startsWith("erased-") && (
-        <Erase id={entry.id} />
-      )}
-      <Opener label={t("Edit")} title={entry.name || shortId(entry.id)} kind="quiet">
-        {(close) => <EntryForm entry={entry} done={close} />}
-      </Opener>
-    </>
-  );
+      </>
+    );
   return (
     <Card
       title={t("Names and teams")}
@@ -134,11 +139,13 @@ function EntryForm({
   entry: Entry;
   done: () => void;
 }) {
-  const [org_id, entries] = [useOrg(), useDirectory().data];
-  function save(field: Fields) {
+  const [org_id, entries, fullName] = [useOrg(), useDirectory().data, useFullName()];
+  async function save(field: Fields) {
     if (!id && entries?.some((each) => each.kind === kind && each.id === field("id").trim()))
       throw new Error(t("Someone has this id already."));
-    return post("/v1/directory", {
+    // A team that is sent is a move, which would undo someone else's, or one that is dated ahead.
+    const isMove = field("team") !== team || !!field("since");
+    await post("/v1/directory", {
       org_id,
       since: field("since") || undefined,
       entries: [
@@ -146,11 +153,17 @@ function EntryForm({
           kind,
           id: id || field("id").trim(),
           deleted: field("restore") ? false : undefined,
-          name: field("name").trim(),
-          team: kind === "account" ? field("team").trim() : undefined,
+          name: field("name") === name ? undefined : field("name").trim(),
+          team: isMove ? field("team") : undefined,
         },
       ],
     });
+    if (id && isMove)
+      return t("The calls of {party} count under {team} from {time}.", {
+        party: fullName(id),
+        team: field("team") || t("(none)"),
+        time: field("since") ? when(field("since"), "date") : when(Date.now(), "hour"),
+      });
   }
   return (
     <Form submit={t("Save")} action={save} done={done}>

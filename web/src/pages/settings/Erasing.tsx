@@ -1,12 +1,11 @@
 import { useQuery } from "@tanstack/react-query";
-import { post } from "../../api/client";
+import { type ApiError, post, Unanswered } from "../../api/client";
 import { Opener } from "../../parts/Dialog";
 import { Check, Form } from "../../parts/Form";
 import { Loaded } from "../../parts/Loaded";
 import { useNames } from "../../state/names";
 import { useOrg } from "../../state/viewer";
 import { t } from "../../text/language";
-import { money } from "../../text/money";
 import { count } from "../../text/numbers";
 
 export function Erase({ id }: { id: string }) {
@@ -27,7 +26,16 @@ function Preview({ id, done }: { id: string; done: () => void }) {
     gcTime: 0,
   });
   async function erase() {
-    const { anonymous_id } = await post("/v1/accounts/erase", { ...request, commit: true });
+    const { anonymous_id } = await post("/v1/accounts/erase", { ...request, commit: true }).catch(
+      (error: ApiError) => {
+        if (error.status && error.status < 500) throw error;
+        throw new Unanswered(
+          t("The erasure may be unfinished. It is safe to repeat, here or with: {command}", {
+            command: `meterbook erase ${id} --org ${request.org_id} --commit`,
+          }),
+        );
+      },
+    );
     return t("Erased. Their spend is now under {id}.", { id: anonymous_id ?? "" });
   }
   return (
@@ -35,20 +43,18 @@ function Preview({ id, done }: { id: string; done: () => void }) {
       {(found) => (
         <Form submit={t("Erase them for good")} action={erase} done={done}>
           <p>{t("This removes the id {id}, their name, and these:", { id })}</p>
-          <ul>
-            <li>{t("Calls whose raw events go: {n}", { n: count(found.executions) })}</li>
-            <li>{t("Keys that lose their names: {n}", { n: count(found.keys) })}</li>
-            <li>
-              {t("Sessions, projects and tag values that nobody else has: {n}", {
-                n: count(found.sessions + found.projects + found.tag_values),
-              })}
-            </li>
-          </ul>
-          <p>
-            {t("Their spend of {amount} stays, under an anonymous id. No total changes.", {
-              amount: money(found.amount_micros),
-            })}
-          </p>
+          <div className="sentences">
+            <ul>
+              <li>{t("Calls whose raw events go: {n}", { n: count(found.executions) })}</li>
+              <li>{t("Keys that lose their names: {n}", { n: count(found.keys) })}</li>
+              <li>
+                {t("Sessions, projects and tag values that nobody else has: {n}", {
+                  n: count(found.sessions + found.projects + found.tag_values),
+                })}
+              </li>
+            </ul>
+          </div>
+          <p>{t("Their spend stays, under an anonymous id. No total changes.")}</p>
           <p className="muted">
             {t("Older backups and proxies' WALs still hold them.")} {found.backups.join(", ")}
           </p>

@@ -1,6 +1,6 @@
 import { useQuery } from "@tanstack/react-query";
 import { useState } from "react";
-import { at, getAll, send, withParams } from "../../api/client";
+import { at, getAll, putUnlessChanged, send, withParams } from "../../api/client";
 import type { Schema } from "../../api/types";
 import { Card } from "../../parts/Card";
 import { Confirm, Opener } from "../../parts/Dialog";
@@ -9,7 +9,7 @@ import { IdField, idsIn } from "../../parts/IdField";
 import { Loaded } from "../../parts/Loaded";
 import { Table } from "../../parts/Table";
 import { type Dimension, dimensionName } from "../../state/dimensions";
-import { useNames } from "../../state/names";
+import { conditionsIn, useNames } from "../../state/names";
 import { useDimensions } from "../../state/tags";
 import { useOrg, useViewer } from "../../state/viewer";
 import { t } from "../../text/language";
@@ -28,9 +28,7 @@ export function Markups() {
     queryFn: () => getAll("/v1/markups", { org_id }),
   });
   const appliesTo = ({ where }: Markup) =>
-    (Object.entries(where ?? {}) as [Dimension, string[]][])
-      .map(([of, ids]) => `${dimensionName(of)}: ${ids.map((id) => nameOf(of, id)).join(", ")}`)
-      .join(" · ") || t("Every call");
+    conditionsIn(where, nameOf).join(" · ") || t("Every call");
   const edit = (markup: Markup) => (
     <Opener label={t("Edit")} title={markup.id} kind="quiet">
       {(close) => <MarkupForm markup={markup} done={close} />}
@@ -82,12 +80,10 @@ function MarkupForm({ markup, done }: { markup?: Markup; done: () => void }) {
   const since = dateAt(markup ? Date.parse(String(markup.effective_from)) : Date.now());
   async function save(field: Fields) {
     const id = markup?.id ?? field("id").trim();
-    if (!markup && (await getAll("/v1/markups", { org_id })).some((each) => each.id === id))
-      throw new Error(t("This name is in use."));
     const where = named
       .map((of) => [of, idsIn(field(of))] as const)
       .filter(([, ids]) => ids?.length);
-    await send("PUT", at("/v1/markups/{id}", id), {
+    await putUnlessChanged("/v1/markups", id, markup, {
       org_id,
       multiplier: field("multiplier"),
       // One that begins at some time of day keeps that time, unless its date is changed.

@@ -1,7 +1,7 @@
 import { Switch } from "../../parts/Choice";
 import { Page } from "../../parts/Page";
 import { useChoice } from "../../state/location";
-import { useViewer } from "../../state/viewer";
+import { useIsIdle, useViewer } from "../../state/viewer";
 import { t } from "../../text/language";
 import { Audit } from "./Audit";
 import { Directory } from "./Directory";
@@ -15,8 +15,9 @@ const OF_ONE_ORG = { ...READ, tokens: "Access tokens", "sign-ins": "Sign-ins" } 
 const TABS = { ...OF_ONE_ORG, prices: "Prices" } as const;
 
 export function Settings() {
-  const { role } = useViewer();
-  const tabs = (role === "service" ? TABS : role === "admin" ? OF_ONE_ORG : READ) as typeof TABS;
+  const [{ role }, { markups: _, ...calm }] = [useViewer(), READ];
+  const read = useIsIdle("/v1/markups") ? calm : READ;
+  const tabs = (role === "service" ? TABS : role === "admin" ? OF_ONE_ORG : read) as typeof TABS;
   const tab = useChoice("tab", tabs, "names");
   const View = {
     names: Directory,
