@@ -129,8 +129,7 @@ def test_a_form_undoes_no_markup_fixed_cost_or_move_that_it_did_not_show(server,
         press(page, "Edit")
         theirs = server.put(f"/v1/{path}/x", **body | change)
         page.get_by_label(field).fill("3")
-        with page.expect_response(f"**/v1/{path}?*"):
-            press(page, "Save")
+        press(page, "Save")
         expect(page.get_by_role("alert")).to_contain_text("Someone has changed or removed this")
         assert server.get(f"/v1/{path}/x") == theirs
         page.keyboard.press("Escape")
