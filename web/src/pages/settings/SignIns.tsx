@@ -27,7 +27,10 @@ export function SignIns() {
     </Confirm>
   );
   return (
-    <Card title={t("Sign-ins")} note={t("Each ends by itself after 7 days, or a company sign-in after an hour.")}>
+    <Card
+      title={t("Sign-ins")}
+      note={t("Each ends by itself after 7 days, or a company sign-in after an hour.")}
+    >
       <Loaded query={query}>
         {({ items }) => (
           <Table<Row>
