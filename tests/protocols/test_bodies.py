@@ -11,6 +11,7 @@ from meterbook.protocols.address import address_of
 from meterbook.protocols.body import check_body
 from meterbook.protocols.bounds import Bounds
 from meterbook.protocols.openai.batches import read_upload
+from meterbook.protocols.protocol import WEBSOCKET
 
 FORM = "multipart/form-data; boundary=b"
 
@@ -135,26 +136,53 @@ def test_a_file_of_requests_is_bounded_by_model_or_not_at_all():
     assert bounds_of(limited, "not JSON") is None
 
 
+def test_a_realtime_reply_reads_the_conversation_that_the_provider_keeps():
+    route = address_of(WEBSOCKET, "/v1/realtime", "openai").route
+
+    assert route.worst(b'{"type": "response.create"}')[0].added_tokens == 131_072
+
+
+WHOLE, PICTURE = 1_100_000, 65_536
+LINK = '{"type": "image_url", "image_url": {"detail": "high", "url": "https://example.com/a"}}'
+SOURCE = '"source": {"type": "url", "url": "https://example.com/a"}'
+
+
 @pytest.mark.parametrize(
-    ("field", "is_added"),
+    ("field", "tokens"),
     [
-        ('"conversation": {"id": "conv_1"}', True),
-        ('"previous_respons\\u0065_id": "resp_1"', True),
-        ('"cachedContent": "cachedContents/1"', True),
-        ('"input": [{"type": "input_file", "file_id": "file-1"}]', True),
-        ('"contents": [{"parts": [{"fileData": {"fileUri": "gs://a/b"}}]}]', True),
-        ('"messages": [{"content": [{"image_url": {"url": "https://example.com/a"}}]}]', True),
-        ('"tools": [{"type": "web_search_20250305"}]', True),
-        ('"tools": [{"googleSearch": {}}]', True),
-        ('"previous_response_id": null', False),
-        ('"messages": [{"content": [{"image_url": {"url": "data:image/png;base64,AA"}}]}]', False),
-        ('"tools": [{"name": "web_search", "parameters": {"url": {"type": "string"}}}]', False),
-        ('"input": "{\\"file_id\\": \\"quoted\\"}"', False),
+        ('"conversation": {"id": "conv_1"}', WHOLE),
+        ('"prompt": {"version": "2", "id": "pmpt_1"}', WHOLE),
+        ('"previous_respons\\u0065_id": "resp_1"', WHOLE),
+        ('"cachedContent": "cachedContents/1"', WHOLE),
+        ('"input": [{"type": "input_file", "file_id": "file-1"}]', WHOLE),
+        ('"input": [{"type": "input_file", "file_url": "https://example.com/a"}]', WHOLE),
+        ('"contents": [{"parts": [{"fileData": {"fileUri": "gs://a/b"}}]}]', WHOLE),
+        ('"messages": [{"content": [{"video_url": {"url": "https://example.com/a"}}]}]', WHOLE),
+        (f'"messages": [{{"content": [{{"type": "document", {SOURCE}}}]}}]', WHOLE),
+        (f'"messages": [{{"content": [{{"type": "image", {SOURCE}}}]}}]', PICTURE),
+        (f'"messages": [{{"content": [{LINK}, {LINK}]}}]', 2 * PICTURE),
+        (f'"messages": [{{"content": [{LINK}]}}], "web_search_options": {{}}', WHOLE),
+        ('"input": [{"type": "input_image", "image_url": "https://example.com/a"}]', PICTURE),
+        ('"tools": [{"type": "web_search_20250305"}]', WHOLE),
+        ('"tools": [{"googleSearch": {}}]', WHOLE),
+        ('"previous_response_id": null, "web_search_options": null', 0),
+        ('"messages": [{"content": [{"image_url": {"url": "data:image/png;base64,AA"}}]}]', 0),
+        ('"tools": [{"name": "web_search", "parameters": {"url": {"type": "string"}}}]', 0),
+        ('"input": "{\\"file_id\\": \\"quoted\\"}"', 0),
+        # A coding agent's own tools, and a call of one.
+        ('"tools": [{"input_schema": {"properties": {"prompt": {"type": "string"}}}}]', 0),
+        ('"messages": [{"content": [{"type": "tool_use", "input": {"url": "https://a.b"}}]}]', 0),
+        ('"input": "\\u0060code\\u0060 that says \\\\u0041"', 0),
     ],
 )
-def test_input_that_the_provider_adds_is_in_the_worst_case(field, is_added):
-    route = address_of("POST", "/v1/responses", "openai").route
+def test_input_that_the_provider_adds_is_in_the_worst_case(field, tokens):
+    body = f'{{"model": "m", {field}}}'
+    line = f'{{"url": "/v1/responses", "body": {body}}}'
 
-    (bounds,) = route.worst(f'{{"model": "m", {field}}}'.encode())
+    (bounds,) = worst("/v1/responses", body.encode())
+    file = form(part(b"purpose", b"batch"), part(b"file", f"{line}\n{line}".encode()))
+    (batch,) = read_upload(file).batch_bounds
 
-    assert bounds.added_tokens == (1_100_000 if is_added else 0)
+    assert bounds.added_tokens == tokens
+    each = len(body) + 1_000 + tokens
+    assert (batch.prompt_tokens, batch.longest_prompt) == (2 * each, each)

@@ -35,15 +35,23 @@ _LONGEST_REPLIES = [
     }.items()
 ]
 # With these the provider adds input of its own: what it has stored or can fetch, or a tool's finds.
+# The client's own tools often have a `prompt` or a `url`, so neither name is enough by itself.
+_ADDRESS = rb'_?[uU]r[il]"\s*:\s*(?>\{[^{}]*?"url"\s*:\s*)?"(?!data:)'
 _ADDS_INPUT = re.compile(
-    rb'"(?=[cfgimprtu])(?:(?:conversation|prompt)"\s*:\s*\{'
-    rb"|(?:previous_\w+_id|conversation|cached_?[cC]ontent|file_id|(?:file_?|image_)?[uU]r[il])"
+    rb'"(?=[ac-gimprtuvw])(?:'
+    # The one group is for a picture.
+    rb'(image%b|type"\s*:\s*"image"\s*,\s*"source"\s*:\s*\{\s*"type"\s*:\s*"url")'
+    rb"|(?:file|audio|video|document)%b"
+    rb'|(?:conversation|prompt)"\s*:\s*\{\s*"(?:id|version|variables)"'
+    rb"|(?:previous_\w+_id|conversation|cached_?[cC]ontent|file_id|uri)"
     rb'"\s*:\s*"(?!data:|none"|auto")'
-    rb'|(?:(?:google|file)_?[sS]earch\w*|url_?[cC]ontext|code_?[eE]xecution|retrieval)"\s*:'
-    rb'|type"\s*:\s*"(?:web_|file_search|code_|google_|url_context|mcp|item_reference))'
+    rb"|(?:(?:google|file|web|enterprise_?[wW]eb)_?[sS]earch\w*|google_?[mM]aps|url_?[cC]ontext"
+    rb'|code_?[eE]xecution|retrieval|data_sources)"\s*:(?!\s*null)'
+    rb'|type"\s*:\s*"(?:web_|file_search|x_search|code_|google_|url|mcp|item_reference))'
+    % (_ADDRESS, _ADDRESS)
 )
-# No encoder escapes a letter, so this can only hide one of those.
-_ESCAPED_LETTER = re.compile(rb"\\u00[4-7]")
+# No encoder escapes a letter, so this can only hide one of those. Some do escape a backtick.
+_ESCAPED_LETTER = re.compile(rb"\\u00(?<!\\\\u00)(?!60)[4-7]")
 _CONTEXT_TOKENS = 1_100_000
 _HIDES_REASONING = re.compile(r"\b(?:o\d|gpt-[5-9]|codex|gemini-(?!1|2\.0)|grok|claude)")
 
@@ -62,7 +70,7 @@ class Bounds(Struct, frozen=True, array_like=True):
     audio_seconds: int = 0
     tier: str = ""
     region: str = ""
-    # What the provider may add to the prompt. A batch, which must fit whole, leaves it out.
+    # What the provider may add to the prompt.
     added_tokens: int = 0
 
     def output_at_most(self, model: str) -> int:
@@ -87,10 +95,13 @@ _decode_value: Callable[[Raw], Any] = lenient_decoder(object)
 _decode_list, _decode_named = lenient_decoder(list[Raw]), lenient_decoder(_Named)
 
 
-def generation(*limits: str, counts: Iterable[str] = (), replies_per: str = "") -> Worst:
+def generation(
+    *limits: str, counts: Iterable[str] = (), replies_per: str = "", kept_tokens: int = 0
+) -> Worst:
     """Only the route's own fields count, since a provider may ignore those of another API.
 
     `limits` and `counts` are dotted paths. `replies_per` is a list with a prompt in each item.
+    `kept_tokens` is the longest conversation, if the provider keeps one without being asked.
     """
     rates = ("service_tier", "serviceTier", "speed", "inference_geo")
     steering = {path.partition(".")[0] for path in (*counts, replies_per, *rates)}
@@ -109,12 +120,21 @@ def generation(*limits: str, counts: Iterable[str] = (), replies_per: str = "") 
         limit, prompt = _largest(fields, limits), len(body) + _PREAMBLE_TOKENS
         seconds, unlimited = len(body) // AUDIO_BYTES_A_SECOND + 1, 0 if limit else replies
         own = Bounds("", prompt, prompt, limit * replies, unlimited, replies, seconds, tier, region)
-        if _ADDS_INPUT.search(body) or _ESCAPED_LETTER.search(body):
-            own = replace(own, added_tokens=_CONTEXT_TOKENS)
+        if added := max(kept_tokens, _added_tokens(body)):
+            own = replace(own, added_tokens=added)
         others = _other_models(fields)
         return [own, *(replace(own, model=model) for model in others)] if others else [own]
 
     return worst
+
+
+def _added_tokens(body: Body) -> int:
+    tokens = 0
+    for found in _ADDS_INPUT.finditer(body):
+        tokens += 2 * _IMAGE_TOKENS if found[1] else _CONTEXT_TOKENS
+        if tokens >= _CONTEXT_TOKENS:
+            return _CONTEXT_TOKENS
+    return _CONTEXT_TOKENS if _ESCAPED_LETTER.search(body) else tokens
 
 
 def input_only(body: Body) -> list[Bounds]:
@@ -177,8 +197,8 @@ def added_up(calls: Iterable[Bounds]) -> list[Bounds]:
         was = sums.get((b.model, b.region)) or Bounds(b.model, replies=0, tier="batch")
         sums[b.model, b.region] = replace(
             was,
-            prompt_tokens=was.prompt_tokens + b.prompt_tokens,
-            longest_prompt=max(was.longest_prompt, b.longest_prompt),
+            prompt_tokens=was.prompt_tokens + b.prompt_tokens + b.added_tokens,
+            longest_prompt=max(was.longest_prompt, b.longest_prompt + b.added_tokens),
             output_tokens=min(was.output_tokens + b.output_tokens, _COUNT_MAX**2 // 100),
             unlimited=min(was.unlimited + b.unlimited, _COUNT_MAX),
             replies=min(was.replies + b.replies, _COUNT_MAX),

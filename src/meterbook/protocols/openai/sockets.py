@@ -12,7 +12,7 @@ from meterbook.protocols.openai.usage import parse_usage
 from meterbook.protocols.reader import Job, Reader, Sent, Session
 from meterbook.protocols.request import RequestFields
 
-WORST_REALTIME = generation("response.max_output_tokens")
+WORST_REALTIME = generation("response.max_output_tokens", kept_tokens=131_072)
 _TRANSCRIBED = "conversation.item.input_audio_transcription.completed"
 
 
