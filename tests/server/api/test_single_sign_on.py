@@ -113,6 +113,7 @@ def test_a_role_outlasts_its_group_by_an_hour_at_most(open_with, issuer):
     assert [role_after(59), role_after(1)] == [("admin", 1), (None, 0)]
     sign_in(books.client, issuer, groups=["staff"])
     assert role_after(0) == ("user", 1)
+    assert books.post("/v1/accounts/offboard", account_id="ana@example.com")["sign_ins"] == 1
 
 
 def test_entra_ids_claims(open_with, issuer):

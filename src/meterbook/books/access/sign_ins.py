@@ -154,19 +154,27 @@ def end_sign_in(db: Database, scope: Scope, sign_in_id: str, now_ms: int) -> Non
 
 
 def end_sign_ins_of(
-    tx: Transaction, org_id: str, person: str, token_ids: Collection[str], keys: Collection[str]
+    tx: Transaction,
+    org_id: str,
+    person: str,
+    token_ids: Collection[str],
+    keys: Collection[str],
+    now_ms: int,
 ) -> int:
-    """Those of a person, of their tokens and of their keys. Unused links are ended too."""
-    grants = [(row.secret_sha256, _decode(row.grant_json)) for row in tx.rows(select(sessions))]
-    own = [
-        (digest,)
-        for digest, g in grants
+    """Those of a person, of their tokens and of their keys. Unused links are ended too.
+
+    Return how many had not ended already.
+    """
+    grants = [(row, _decode(row.grant_json)) for row in tx.rows(select(sessions))]
+    ends = {
+        (row.secret_sha256,): g.ends_ms(row.expires_ms)
+        for row, g in grants
         if g.person == (org_id, person)
         or g.token_id in token_ids
         or (g.is_by_key and g.scope.org_id == org_id and g.scope.key in keys)
-    ]
-    tx.delete(sessions, own)
-    return len(own)
+    }
+    tx.delete(sessions, list(ends))
+    return sum(ends_ms > now_ms for ends_ms in ends.values())
 
 
 def _sign_ins(

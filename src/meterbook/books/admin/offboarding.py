@@ -76,7 +76,7 @@ def end_access(tx: Transaction, scope: Scope, org_id: str, person: str, clock: C
     return Offboarded(
         sum(is_live(row, now_ms) for row in issued),
         len(token_ids),
-        end_sign_ins_of(tx, org_id, person, token_ids, owned),
+        end_sign_ins_of(tx, org_id, person, token_ids, owned, now_ms),
         sorted(others),
         [token for token in to_rotate if scope.org_or_all(None) in (None, token.org_id)],
     )
