@@ -5,6 +5,8 @@ from pathlib import Path
 
 import yaml
 
+from meterbook.core.times import duration_seconds
+from meterbook.proxy.config import Config
 from meterbook.proxy.status import metrics_of
 from meterbook.proxy.tally import Tally
 from meterbook.proxy.workers import Health
@@ -14,12 +16,14 @@ from tests.support.services import program
 RULES = Path(__file__).parents[2] / "deploy/alerts.yaml"
 
 
-def test_the_unit_has_a_home_that_it_may_read():
+def test_the_unit_has_a_home_that_it_may_read_and_waits_for_a_proxys_calls():
     unit = (Path(__file__).parents[2] / "deploy/meterbook.service").read_text()
 
     (state_directory,) = re.findall(r"^StateDirectory=(.+)", unit, re.MULTILINE)
 
     assert f"Environment=HOME=/var/lib/{state_directory}" in unit.splitlines()
+    (seconds,) = re.findall(r"^TimeoutStopSec=(.+)", unit, re.MULTILINE)
+    assert int(seconds) > duration_seconds(Config().shutdown_timeout)
 
 
 def test_every_alert_is_on_a_metric_that_exists(open_with):
