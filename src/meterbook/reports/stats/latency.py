@@ -217,20 +217,23 @@ def _points(tx: Transaction, query: Query, plan: Plan) -> list[Point]:
     if query.filters or not plan.uses_rollup:
         return _lowest(tx, plan.whole)
     stored, calendar = LATENCY.table.c, query.installation.calendar
-    days = select(stored.sketch_json).where(
+    days = select(stored.bucket_ms, stored.sketch_json).where(
         *(stored.generation == plan.checkpoint.generation, stored.org_id == query.org_ids[0]),
         *(stored.grouping_no == POINTS.number, stored.grain == GRAINS["day"]),
         stored.bucket_ms.between(calendar.floor("day", query.start_ms), query.end_ms - 1),
     )
-    kept = [decode_points(text) for text in tx.values(days)]
-    cut_offs = [last for _, last in kept if last]
+    kept = {day_ms: decode_points(text) for day_ms, text in tx.rows(days.order_by("bucket_ms"))}
     tail = _lowest(tx, plan.whole._replace(after_seq=plan.checkpoint.seq))
-    in_order = merge(tail, *(points for points, _ in kept))
+    in_order = merge(tail, *(points for points, _ in kept.values()))
     found = list(islice((p for p in in_order if query.start_ms <= p[2] < query.end_ms), POINTS_MAX))
     # A day that is only partly in the range may have dropped samples that belong here.
-    if cut_offs and (len(found) < POINTS_MAX or found[-1] > min(cut_offs)):
-        return _lowest(tx, plan.whole)
-    return found
+    short = [
+        (max(day_ms, query.start_ms), min(calendar.ceiling("day", day_ms + 1), query.end_ms))
+        for day_ms, (_, cut_off) in kept.items()
+        if cut_off and (len(found) < POINTS_MAX or found[-1] > cut_off)
+    ]
+    others = (p for p in found if not any(start <= p[2] < end for start, end in short))
+    return list(islice(merge(others, _lowest(tx, plan.whole._replace(ranges=short))), POINTS_MAX))
 
 
 def _lowest(tx: Transaction, scan: Scan) -> list[Point]:

@@ -21,6 +21,7 @@ _LINES_PER_START = 2_500
 _LINES_PER_FILE = 500
 # How many lines the database can skip in the time that it takes to read one.
 _SKIPS_PER_LINE = 8
+_ALL = 2**62
 _row = book_rows.c
 _LAST_SEALED = select(segments.c.last_seq).order_by(segments.c.first_seq.desc()).limit(1)
 
@@ -47,7 +48,7 @@ class TableSlice(NamedTuple):
 
 
 def locate(
-    tx: Transaction, scan: Scan, events_max: int = 2**62
+    tx: Transaction, scan: Scan, events_max: int = _ALL
 ) -> tuple[list[str], list[TableSlice]]:
     """The files and the table slices that hold the scan's lines, each line in just one."""
     if scan.after_seq >= scan.through_seq or scan.ranges == [] or scan.org_ids == ():
@@ -94,8 +95,8 @@ def silent_until(tx: Transaction, through_seq: int, org_ids: Sequence[str], afte
 
 
 def is_few(tx: Transaction, scan: Scan, rows_max: int) -> bool:
-    """Whether a scan of some orgs' times has to read at most so many rows."""
-    source, conditions = _by_time(tx, scan)
+    """Whether a scan of some orgs' times has to pass at most so many rows, wanted or not."""
+    source, conditions = _by_time(tx, scan._replace(after_seq=0, through_seq=_ALL))
     counted = select(_row.org_no).select_from(source).where(*conditions)
     return tx.row(counted.offset(rows_max).limit(1)) is None
 
