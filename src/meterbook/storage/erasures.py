@@ -1,5 +1,6 @@
 """Which accounts have been erased. Only a digest of each id is kept."""
 
+import re
 from collections.abc import Collection
 
 from sqlalchemy import delete, select
@@ -8,6 +9,9 @@ from meterbook.core.digests import erased_digest
 from meterbook.core.errors import Conflict
 from meterbook.storage.schema import erasures
 from meterbook.storage.transaction import Transaction
+
+# Whatever stands in place of an erased value begins like this.
+ANONYMOUS = re.compile("erased-[0-9a-f]{12}")
 
 _erasure = erasures.c
 

@@ -97,6 +97,11 @@ def mark_erased(tx: Transaction, keys: Collection[Key]) -> None:
     tx.replace(event_keys, [key._replace(fingerprint=ERASED) for key in keys])
 
 
+def erased_ids(tx: Transaction) -> Sequence[int]:
+    """The `ods_id` of each erased event. It reads every key."""
+    return tx.values(select(event_keys.c.ods_id).where(event_keys.c.fingerprint == ERASED))
+
+
 def free_keys(tx: Transaction, keys: Collection[Key]) -> None:
     tx.delete(event_keys, [key[:3] for key in keys])
 

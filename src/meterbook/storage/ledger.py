@@ -9,6 +9,7 @@ from sqlalchemy import ColumnElement, FromClause, Select, and_, func, select, tu
 
 from meterbook.core.errors import Conflict
 from meterbook.core.times import LAST_MS, to_datetime
+from meterbook.storage.event_keys import hidden_id
 from meterbook.storage.execution_rows import HAS_LABELS, is_current
 from meterbook.storage.hints import HAS_GIVEN_ID, unindexed, unplanned
 from meterbook.storage.labels import Filters, Values, holds, matching, on_labels, present, with_tags
@@ -123,12 +124,13 @@ def entries_in_log(tx: Transaction, org_id: str, seqs: Range) -> list[tuple[int,
 
 
 def entry_with_id(tx: Transaction, org_id: str, entry_id: str) -> Entry | None:
-    """By the id that it was given, or by the one that is made of its number."""
+    """By the id that it was given, even once erased, or by the one that is made of its number."""
     digits = entry_id.removeprefix(GENERATED_ID_PREFIX)
     if digits != entry_id and digits.isascii() and digits.isdigit() and len(digits) < 19:
         wanted = _numbered(org_id, int(digits))
     else:
-        given = (HAS_GIVEN_ID, is_of(_row.org_no, [org_id]), _row.given_id == entry_id)
+        has_id = _row.given_id.in_([entry_id, hidden_id(org_id, entry_id)])
+        given = (HAS_GIVEN_ID, is_of(_row.org_no, [org_id]), has_id)
         wanted = _entries(book_rows).where(*given)
     row = tx.row(wanted.limit(1))
     return _entry_in(row) if row else None

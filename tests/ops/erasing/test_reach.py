@@ -1,9 +1,14 @@
 """An erasure reaches all that is the person's, and nothing that is anyone else's."""
 
-import pytest
+import json
 
+import pytest
+from msgspec.structs import replace
+
+from meterbook.ops.alerts.alerting import Alerting
+from meterbook.ops.backups.schedule import BackingUp
 from tests.ops.archive.test_raw_days import file_all
-from tests.ops.erasing.test_erasure import HER
+from tests.ops.erasing.test_erasure import HER, HERS, hers
 from tests.support.harness import call, control, pick
 from tests.support.remains import found_in
 
@@ -114,3 +119,87 @@ def test_her_import_can_be_repeated_corrected_and_undone(books, cli, tmp_path, e
     assert (load(5), load(6, "--replace"), found_in(books, [HER, "novel-zq"])) == (50, 60, {})
     books.post(f"/v1/imports/{books.all('/v1/imports')[0]['id']}/undo", commit=True)
     assert books.amount() == 0
+
+
+def test_an_entry_that_named_her_is_still_booked_only_once(books):
+    books.post("/v1/directory", entries=[{"kind": "account", "id": HER, "name": "Zora Quill"}])
+    books.send(hers("sess-zq-41:1", "2026-07-01T10:00:00Z"))
+    refund = {"event_id": "sess-zq-41:1", "reason": f"{HER} looped in sess-zq-41, on zq-topic."}
+
+    def refund_twice():
+        return [books.entry(f"to {n}", "refund", 100, **refund).status_code for n in HERS[:2]]
+
+    refund_twice()
+    erase(books, HER)
+
+    assert (refund_twice(), books.amount()) == ([200, 200], 800)
+    assert books.entry(f"to {HER}", "refund", 5, **refund).status_code == 409
+    assert books.entry("new", "refund", 5, event_id="sess-zq-41:1").is_success
+    assert found_in(books, HERS) == {}
+
+
+def test_rules_that_are_named_after_her_stay_apart_and_do_not_alert_again(books):
+    books.post("/v1/directory", entries=[{"kind": "account", "id": "zora", "name": "Quill"}])
+    books.put("/v1/budgets/cap-zora", **LIMIT, where={"account": ["zora"]})
+    books.put("/v1/budgets/cap-quill", **LIMIT, each="account")
+    books.send(call("a", account_id="zora", output_tokens=1))
+    Alerting(books.db, books.clock).step()
+
+    erase(books, "zora")
+    Alerting(books.db, books.clock).step()
+
+    assert (len(books.all("/v1/budgets")), len(books.all("/v1/alerts"))) == (2, 4)
+    assert found_in(books, ["zora", "quill"]) == {}
+
+
+def test_earlier_names_other_witnesses_and_mentions_under_any_name_go(books):
+    books.post("/v1/directory", entries=[{"kind": "account", "id": HER, "name": "Özlem Öz"}])
+    key = books.post("/v1/keys", account_id=HER, name="zq-old", project="zq-p", tags={"a": "zq-t"})
+    assert books.request("PATCH", f"/v1/keys/{key['id']}", {"name": "zq-new"}).is_success
+    reply = {"response_id": "r", "session_id": "zq-session", "output_tokens": 1}
+    books.send(
+        call("hers", account_id=HER, source="proxy", **reply),
+        call("witness", source="otel", **reply),
+        call("for Özlem Öz", account_id="bo", tags={"role": HER}, more={"source": HER}),
+    )
+
+    anonymous = erase(books, HER)
+
+    assert (found_in(books, [HER, "zlem", "zq-"]), books.amount()) == ({}, 10)
+    assert books.refusal("POST", "/v1/accounts/erase", {"account_id": anonymous})[0] == 409
+
+
+def test_a_lost_file_holds_up_nothing_else_and_is_erased_once_it_is_back(books, tmp_path):
+    books.control(control("c", "ab" * 32, account_id=HER))
+    books.send(call("keyed", virtual_key_id="ab" * 32, note="zq-note"))
+    books.archive("2026-04-01")
+    (file,) = books.settings.folder.glob("segments/raw-*")
+    books.send(hers("later", "2026-04-02T10:00:00Z"))
+    books.archive("2026-05-01")
+    away = file.rename(tmp_path / "away")
+
+    refusal = books.refusal("POST", "/v1/accounts/erase", {"account_id": HER, "commit": True})
+
+    assert refusal == (503, "all else is erased, but an archived file is missing or damaged")
+    assert found_in(books, HERS) == {}
+    away.rename(file)
+    erase(books, HER)
+    assert found_in(books, ["zq-note"]) == {}
+
+
+def test_every_copy_that_the_books_know_of_is_named(books, cli, engine, monkeypatch, tmp_path):
+    books.send(call("a", account_id=HER))
+    folder, data = tmp_path / "backups", books.settings.folder
+    BackingUp(books.db, books.clock, replace(books.settings, backup_dir=str(folder))).step()
+    cli("backup", folder / "monday")
+    left = [data / "segments/.restoring-1", *[data / "meterbook.db"] * (engine != "sqlite")]
+    left[0].mkdir(parents=True)
+    left[-1].touch()
+
+    def named():
+        return json.loads(cli("erase", HER, "--json").out)["backups"]
+
+    assert named() == sorted(map(str, [folder, folder / "monday", *left]))
+    monkeypatch.setenv("METERBOOK_BACKUP_DIR", str(folder))
+    scheduled = folder / "meterbook-20260801T120000Z"
+    assert named() == sorted(map(str, [scheduled, folder / "monday", *left]))

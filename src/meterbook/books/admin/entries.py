@@ -16,7 +16,8 @@ from meterbook.storage import lookup
 from meterbook.storage.appending import post_entries
 from meterbook.storage.audit import record_change
 from meterbook.storage.database import Database
-from meterbook.storage.erasures import refuse_erased
+from meterbook.storage.erasures import ANONYMOUS, refuse_erased
+from meterbook.storage.event_keys import hidden_id
 from meterbook.storage.ledger import (
     GENERATED_ID_PREFIX,
     Entry,
@@ -51,17 +52,18 @@ def post_entry(db: Database, scope: Scope, request: EntryRequest, clock: Clock) 
         refuse_erased(tx, org_id, [request.account_id or ""])
         if booked := _already_booked(tx, org_id, request):
             return booked
+        book = _refund if request.kind == "refund" else _change_balance
+        item = _item(tx, book(tx, head, org_id, request))
         record_change(
             tx,
             scope,
             org_id,
             f"ledger.{request.kind}",
-            request.event_id or request.account_id or "",
+            item.event_id or item.account_id,
             amount_micros=request.amount_micros,
             reason=request.reason,
         )
-        book = _refund if request.kind == "refund" else _change_balance
-        return _item(tx, book(tx, head, org_id, request))
+        return item
 
 
 def _check(request: EntryRequest) -> None:
@@ -86,10 +88,12 @@ def _already_booked(tx: Transaction, org_id: str, request: EntryRequest) -> Entr
     if (entry := entry_with_id(tx, org_id, request.entry_id)) is None:
         return None
     item, calls = _item(tx, entry), whole_calls(tx, lookup.by_id(tx, [entry.fact_id]))
-    booked = (item.kind, item.balance_delta_micros, item.reason)
+    # An erasure may have changed the event's id and the reason since.
+    named = {request.event_id, request.event_id and hidden_id(org_id, request.event_id)}
     if (
-        booked != (request.kind, request.amount_micros, request.reason or "")
-        or request.event_id not in (item.event_id, *(e.event_id for call in calls for e in call))
+        (item.kind, item.balance_delta_micros) != (request.kind, request.amount_micros)
+        or (item.reason != (request.reason or "") and not ANONYMOUS.search(item.reason))
+        or named.isdisjoint([item.event_id, *(e.event_id for call in calls for e in call)])
         or request.account_id not in (None, item.account_id)
     ):
         raise Conflict("entry_id: is already used for an entry with other content")

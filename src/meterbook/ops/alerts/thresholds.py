@@ -15,6 +15,7 @@ from meterbook.ops.alerts.messages import Data
 from meterbook.ops.proxies.policy import version_of
 from meterbook.reports.budgets.spend import OrgBudgets, Spend, load_org_budgets, position_of
 from meterbook.storage.database import Database
+from meterbook.storage.erasures import ANONYMOUS
 from meterbook.storage.ledger import last_top_up
 from meterbook.storage.transaction import Transaction
 
@@ -77,6 +78,7 @@ def _findings(
     reached = {
         (pool.budget_id, pool.budget.period, pool.value, since, threshold): (pool, threshold)
         for pool in pools
+        if not _is_of_erased(pool)
         for since, threshold in _reached(tx, org_id, pool, spend.micros[pool.id])
     }
     of_limit = {first: (*first, _level(*each)) for first, each in reached.items()}
@@ -100,6 +102,12 @@ def _findings(
                 "balance_micros": -spend.micros[pool.id],
             }
         yield Finding("budget.threshold", of_limit[first], data, pool.budget.channels)
+
+
+def _is_of_erased(pool: Pool) -> bool:
+    """Under its anonymous name it would seem new, and every threshold would come again."""
+    narrowed = ([pool.value or ""], *filter(None, pool.budget.where.values()))
+    return any(all(map(ANONYMOUS.match, own)) for own in narrowed)
 
 
 def _level(pool: Pool, threshold: int) -> int | None:

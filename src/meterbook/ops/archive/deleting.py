@@ -35,6 +35,10 @@ OnDelete = Callable[[Transaction, Mapping[int, UsageEvent]], None]
 _BATCHES_PER_STEP = 40
 
 
+class LostFiles(Unavailable):
+    """A sweep has done all the rest, and could not read some archived files."""
+
+
 def delete_old_events(db: Database, before_ms: int) -> Iterator[int]:
     """For `raw_days`. Each step gives the number of events that it deleted."""
 
@@ -56,7 +60,7 @@ def delete_old_events(db: Database, before_ms: int) -> Iterator[int]:
 def sweep(
     db: Database, judge: Judge, on_delete: OnDelete, before_ms: int = LAST_MS
 ) -> Iterator[int]:
-    """Judge at least every event from before a time."""
+    """Judge at least every event from before a time. A lost file holds up no other."""
     after_id, last = 0, raw_batches.c.last_ods_id
     wanted = select(last).where(raw_batches.c.earliest_ms < before_ms).order_by(last)
     while True:
@@ -88,13 +92,17 @@ def sweep(
         yield count
     with db.read() as tx:
         files = tx.rows(select(raw_archives).where(raw_archives.c.earliest_ms < before_ms))
+    lost = []
     for file in files:
-        yield _sweep_file(db, file, judge, on_delete)
+        if file.is_unconverted or not db.archive.is_readable(file):
+            lost.append(file.file_name)
+        else:
+            yield _sweep_file(db, file, judge, on_delete)
+    if lost:
+        raise LostFiles(f"an archived file is missing or damaged: {', '.join(lost)}")
 
 
 def _sweep_file(db: Database, file: Any, judge: Judge, on_delete: OnDelete) -> int:
-    if file.is_unconverted or not db.archive.is_readable(file):
-        raise Unavailable(f"an archived file is missing or damaged: {file.file_name}")
     rows: Sequence[Any] = list(read_rows(db.archive.folder / file.file_name))
     judged = [(ods_id, at_ms, judge(ods_id, json, True)) for ods_id, at_ms, json in rows]
     kept = [row for row in judged if row[2] is not None]

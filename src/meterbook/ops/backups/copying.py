@@ -78,8 +78,11 @@ def make_backup(
 def note_backup(db: Database, place: Place) -> None:
     """So that an erasure can name it. A replica cannot be told."""
     with suppress(Unavailable), db.write() as tx:
-        where = place.path.resolve() if isinstance(place, Folder) else place
-        tx.insert_new(schema.backups, [(str(where),)])
+        tx.insert_new(schema.backups, [(where_is(place),)])
+
+
+def where_is(place: Place) -> str:
+    return str(place.path.resolve() if isinstance(place, Folder) else place)
 
 
 def _write(db: Database, folder: Path, now_ms: int) -> str | None:

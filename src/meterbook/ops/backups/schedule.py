@@ -4,6 +4,7 @@ import fnmatch
 import logging
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import product
 
 from sqlalchemy import select
 
@@ -19,7 +20,7 @@ from meterbook.core.times import (
     to_datetime,
     to_ms,
 )
-from meterbook.ops.backups.copying import make_backup
+from meterbook.ops.backups.copying import make_backup, note_backup, where_is
 from meterbook.ops.backups.manifest import MANIFEST_FILE, Manifest, read_manifest
 from meterbook.ops.pipeline.worker import Worker
 from meterbook.storage.database import Database
@@ -28,6 +29,7 @@ from meterbook.storage.schema import backups
 
 _NAME = "meterbook-%Y%m%dT%H%M%SZ"
 _PATTERN = f"meterbook-{'[0-9]' * 8}T{'[0-9]' * 6}Z"
+_SCRATCH = (".writing-*", ".fetching-*", ".restoring-*")
 _RETRY_MS = 10 * MINUTE_MS
 
 _log = logging.getLogger(__name__)
@@ -47,15 +49,19 @@ def last_backup_ms(place: Place, now_ms: int) -> int:
 
 
 def known_backups(db: Database, settings: Settings) -> list[str]:
-    """Those in `backup_dir`, and wherever else one was made. Some may have been moved since."""
+    """Wherever one was made, though it may have been moved since; and copies left behind."""
     with db.read() as tx:
         found = set(tx.values(select(backups.c.place)))
     with suppress(MeterbookError):
         if place := backup_place(settings):
-            found = {each for each in found if not each.startswith(f"{place}/")}
-            found.update(
-                str(place / name) for name in fnmatch.filter(place.names(), f"{_PATTERN}*")
-            )
+            names = fnmatch.filter(place.names(), f"{_PATTERN}*")
+            found = found - {where_is(place)} | {where_is(place / name) for name in names}
+    # A backup or a restore that is killed leaves its work.
+    for folder, pattern in product((settings.folder, db.archive.folder), _SCRATCH):
+        found.update(str(path) for path in folder.glob(pattern) if path.is_dir())
+    # After a move to PostgreSQL, the books' old file is still in the data folder.
+    if not db.has_one_writer and settings.sqlite_path.exists():
+        found.add(str(settings.sqlite_path))
     return sorted(found)
 
 
@@ -84,6 +90,7 @@ class BackingUp(Worker):
         working = place if isinstance(place, Folder) else Folder(self._scratch)
         for abandoned in fnmatch.filter(working.names(), ".writing-*"):
             working.remove(abandoned)
+        note_backup(self._db, place)  # an erasure may be run without this node's settings
         if breach := make_backup(
             self._db, place / name, now_ms, self._scratch, place / f"{name}-unsound"
         ):

@@ -18,7 +18,7 @@ from meterbook.books.admin.offboarding import end_access
 from meterbook.books.owners.names import Names
 from meterbook.books.projector.worker import project_all
 from meterbook.core.digests import erased_digest
-from meterbook.core.errors import Unavailable
+from meterbook.core.errors import Conflict, Unavailable
 from meterbook.core.events.decoding import decode_checked
 from meterbook.core.events.event import UsageEvent
 from meterbook.core.scope import Scope
@@ -26,7 +26,7 @@ from meterbook.core.system.settings import Settings
 from meterbook.core.text import Id, Name, check_name
 from meterbook.core.times import Clock
 from meterbook.ingest.collector.anonymous import anonymous_copy
-from meterbook.ops.archive.deleting import sweep
+from meterbook.ops.archive.deleting import LostFiles, sweep
 from meterbook.ops.backups.schedule import known_backups
 from meterbook.ops.erasing.scrubbing import Scrubber, new_anonymous_id
 from meterbook.ops.erasing.tables import scrub_rows, scrub_tables
@@ -35,8 +35,8 @@ from meterbook.storage import schema
 from meterbook.storage.archived import stored_files
 from meterbook.storage.audit import record_change
 from meterbook.storage.database import Database
-from meterbook.storage.erasures import anonymous_ids
-from meterbook.storage.event_keys import ERASED, hidden_id, keys_of, mark_erased
+from meterbook.storage.erasures import anonymous_among, anonymous_ids
+from meterbook.storage.event_keys import ERASED, erased_ids, hidden_id, keys_of, mark_erased
 from meterbook.storage.log.head import stop_older_work
 from meterbook.storage.log.loading import drop_forgotten
 from meterbook.storage.parquet import read_rows
@@ -44,6 +44,7 @@ from meterbook.storage.transaction import Transaction
 
 # In the data folder, what imports and the status line remember. Neither needs it.
 _CACHES = ("imports", "status")
+_IF_UNBOOKED = "If it is only in dead letters, first offboard it with --new."
 _KEYS_PER_STEP = 5_000
 
 
@@ -95,9 +96,11 @@ def erase(db: Database, settings: Settings, scope: Scope, request: Erasure, cloc
             anonymous_ids(tx, org_id, [person]).get(person),
             Names(tx, org_id, "account"),
         )
+        if anonymous_among(tx, org_id, [person]):
+            raise Conflict(f"account_id: {person!r} is anonymous already")
     traces = find_traces(db, org_id, person, clock())
     if not (anonymous_id or person in known or traces.fact_ids):
-        raise known.refusal(person, [each.id for each in known.match(person).nearest], "")
+        raise known.refusal(person, [each.id for each in known.match(person).nearest], _IF_UNBOOKED)
     backups = known_backups(db, settings)
     result = Erased(
         request.commit,
@@ -115,12 +118,18 @@ def erase(db: Database, settings: Settings, scope: Scope, request: Erasure, cloc
         # From here on the collector stores nothing of them, so what is found now is all.
         project_all(db, clock)
         scrubber = Scrubber(find_traces(db, org_id, person, clock()), result.anonymous_id)
-        _erase_raw_events(db, scrubber)
+        if anonymous_id:
+            # A file that an earlier run could not read may be back, and the labels no longer tell.
+            with db.read() as tx:
+                scrubber.traces.ods_ids.update(erased_ids(tx))
+        lost = _erase_raw_events(db, scrubber)
         _remove_caches(settings, scrubber)
         scrub_rows(db, scrubber)
         with db.write() as tx:
             scrub_tables(tx, scrubber)
         _remove_copies(db, scrubber)
+        if lost:
+            raise Unavailable(f"all else is erased, but {lost}; restore it, and erase them again")
     return result
 
 
@@ -141,7 +150,7 @@ def _begin(
     return anonymous_id
 
 
-def _erase_raw_events(db: Database, scrubber: Scrubber) -> None:
+def _erase_raw_events(db: Database, scrubber: Scrubber) -> LostFiles | None:
     traces = scrubber.traces
     sessions, named_keys, deleted = traces.values["session"], traces.values["key"], set[int]()
     digests = [erased_digest(traces.org_id, "key", key) for key in named_keys]
@@ -185,8 +194,12 @@ def _erase_raw_events(db: Database, scrubber: Scrubber) -> None:
         mark_erased(tx, [key for own in found.values() for key in own if key.ods_id in events])
         deleted.update(events)
 
-    for _ in sweep(db, judge, on_delete):
-        pass
+    lost = None
+    try:
+        for _ in sweep(db, judge, on_delete):
+            pass
+    except LostFiles as error:
+        lost = error
     # These are of events that `raw_days` deleted earlier, or that still wait.
     rest = [k for k in traces.event_keys if k.ods_id not in deleted and k.fingerprint != ERASED]
     for first in range(0, len(rest), _KEYS_PER_STEP):
@@ -198,6 +211,7 @@ def _erase_raw_events(db: Database, scrubber: Scrubber) -> None:
             c for c in copies if judge(c.ods_id, c.raw_event_json, True) is not c.raw_event_json
         )
         tx.delete(schema.conflicts, [copy[:2] for copy in naming])
+    return lost
 
 
 def _remove_caches(settings: Settings, scrubber: Scrubber) -> None:

@@ -21,6 +21,7 @@ _FIXED = """org_id model requested_model alias provider provider_code protocol p
 _FIXED_NAMES = frozenset(_FIXED.split())
 # The names in these objects are the sender's or an admin's own.
 _WITH_FREE_NAMES = ("overrides", "tags")
+_WORD = re.compile(r"[\w@.-]*\w")
 _QUOTED = re.compile(r"""(['"])(?:\\.|(?!\1)[^\\])*\1""")
 
 _decode = msgspec.json.Decoder(float_hook=Decimal).decode
@@ -39,6 +40,7 @@ class Scrubber:
         self.values |= {key: anonymous_key(anonymous_id, key) for key in traces.values["key"]}
         if person in self.values:
             self.values[person] = anonymous_id
+        self._spellings = {person: anonymous_id}
         # An id like `42` or `search` can occur in others' calls by chance, where it is not theirs.
         self.words = [word for word in (person, *traces.names) if _is_distinctive(word)]
         self._words = _pattern(self.words, traces.others)
@@ -66,15 +68,15 @@ class Scrubber:
 
     def text(self, text: str) -> str:
         """Something that was written about them or their calls."""
-        return self.values.get(text) or self._all_words.sub(self._replaced, self.account(text))
+        if text in self.values:
+            return self.values[text]
+        # They can have too many sessions and tag values for one pattern, so words are looked up.
+        text = _WORD.sub(self._own_value, self.account(text))
+        return self._all_words.sub(self._replaced, text)
 
     def in_own_id(self, text: str) -> str:
-        """An id that may have been made of theirs. It comes out the same at every run."""
+        """An id that may have been made of theirs."""
         return self._id_words.sub(self._replaced, text)
-
-    def own_name(self, text: str) -> str:
-        """As `in_own_id`, where two names must not become one."""
-        return text if self.in_own_id(text) == text else new_anonymous_id()
 
     def rule(self, json: str) -> str:
         """A budget, a markup or a fixed cost. It goes on matching the same calls."""
@@ -115,17 +117,24 @@ class Scrubber:
         return self.label(value) if dimension in FREE_LABELS or is_tag(dimension) else value
 
     def _replaced(self, match: re.Match[str]) -> str:
-        return match[0] if match["kept"] else self.values.get(match[0], self.anonymous_id)
+        """Each spelling gets a text of its own, so that two ids never become one."""
+        if match["kept"]:
+            return match[0]
+        unused = f"{self.anonymous_id}-{len(self._spellings)}"
+        return self.values.get(match[0]) or self._spellings.setdefault(match[0], unused)
+
+    def _own_value(self, match: re.Match[str]) -> str:
+        return self.values.get(match[0], match[0]) if _is_distinctive(match[0]) else match[0]
 
     def _in_json(self, json: str, scrub: Any, is_event: bool = False) -> str:
-        def scrubbed(value: Any, has_free_names: bool = False) -> Any:
+        def scrubbed(value: Any, has_free_names: bool, is_top: bool = False) -> Any:
             if isinstance(value, dict):
                 return {
                     scrub(name)
                     if has_free_names and name not in UsageEvent.__struct_fields__
                     else name: (
                         inner
-                        if name in _FIXED_NAMES
+                        if name in _FIXED_NAMES and (is_top or not has_free_names)
                         else scrubbed(inner, is_event or name in _WITH_FREE_NAMES)
                     )
                     for name, inner in value.items()
@@ -138,7 +147,7 @@ class Scrubber:
             old = _decode(json)
         except msgspec.DecodeError:
             return str(scrub(json))
-        return json if (new := scrubbed(old, is_event)) == old else _encode(new).decode()
+        return json if (new := scrubbed(old, is_event, True)) == old else _encode(new).decode()
 
 
 def _is_distinctive(word: str) -> bool:

@@ -1,5 +1,6 @@
 """Takes a person out of the database's tables. No figure in any row changes."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -43,7 +44,9 @@ def scrub_rows(db: Database, scrubber: Scrubber) -> None:
     ids = func.lower(
         _row.event_id + " " + _row.request_id + " " + _row.response_id + _row.error_code
     )
-    may_name = or_(is_written, *(ids.contains(w.lower(), autoescape=True) for w in scrubber.words))
+    # A database may put only ASCII in lower case, so `_` stands for any other character.
+    patterns = (re.sub(r"[^\w@. ]", "_", w, flags=re.ASCII).lower() for w in scrubber.words)
+    may_name = or_(is_written, *map(ids.contains, patterns))
 
     def steps(tx: Transaction) -> Iterator[ColumnElement[bool]]:
         for first in range(0, len(own), _CALLS_PER_STEP):
@@ -77,14 +80,16 @@ def _texts_of(row: Any, scrubber: Scrubber) -> dict[str, str]:
         return scrubber.mentions(text) if not is_theirs else scrubber.in_own_id(text)
 
     new = {name: in_id(getattr(row, name)) for name in _TEXTS[:4]}
-    if new["event_id"] != row.event_id:
-        new["event_id"] = hidden_id(scrubber.traces.org_id, row.event_id)
     new["claim_json"] = row.claim_json and scrubber.claim(row.claim_json)
     if is_theirs or row.account == scrubber.traces.account_id:
         new |= {"reason": scrubber.text(row.reason), "given_id": scrubber.in_own_id(row.given_id)}
     else:
         new |= {name: scrubber.mentions(getattr(row, name)) for name in ("reason", "given_id")}
-    return {name: text for name, text in new.items() if text != getattr(row, name)}
+    changed = {name: text for name, text in new.items() if text != getattr(row, name)}
+    # What is sent again under one of these two ids must still be found.
+    for name in changed.keys() & {"event_id", "given_id"}:
+        changed[name] = hidden_id(scrubber.traces.org_id, getattr(row, name))
+    return changed
 
 
 def _change_rows(tx: Transaction, changes: Sequence[tuple[Any, dict[str, str]]]) -> None:
@@ -115,6 +120,7 @@ def scrub_tables(tx: Transaction, scrubber: Scrubber) -> None:
     ):
         add_to_balances(tx, {(org_id, scrubber.anonymous_id): micros})
     _blank_names(tx, scrubber)
+    _rename_events_in_audit(tx, org_id)
     for table, scrubs in _scrubs_by_table(scrubber).items():
         # The trail of the whole installation, and its tokens, are of no org.
         in_org = [table.c.org_id.in_([org_id, ""])] if "org_id" in table.c else []
@@ -161,7 +167,7 @@ def _scrubs_by_table(scrubber: Scrubber) -> dict[Table, Scrubs]:
         },
         schema.key_digests: {"key": label},
         schema.budgets: {"budget_id": scrubber.in_own_id, "budget_json": scrubber.rule},
-        schema.fixed_costs: {"cost_id": scrubber.own_name, "cost_json": scrubber.rule},
+        schema.fixed_costs: {"cost_id": scrubber.in_own_id, "cost_json": scrubber.rule},
         schema.markups: {"markup_id": scrubber.in_own_id, "markup_json": scrubber.rule},
         schema.channels: {"channel_id": scrubber.in_own_id, "channel_json": scrubber.raw_event},
         schema.deliveries: {"channel_id": scrubber.in_own_id, "problem": text},
@@ -195,6 +201,15 @@ def _blank_names(tx: Transaction, scrubber: Scrubber) -> None:
     tx.execute(update(schema.issued_keys).where(*own_keys).values(name="", terms_json="{}"))
     own_tokens = (token.account_org == traces.org_id, token.account_id == traces.account_id)
     tx.execute(update(schema.tokens).where(*own_tokens).values(label=""))
+
+
+def _rename_events_in_audit(tx: Transaction, org_id: str) -> None:
+    """An event's id can hold more of them than the words that are looked for, such as a session."""
+    of_org = (schema.audit.c.org_id == org_id, schema.audit.c.action.startswith("ledger."))
+    subjects = tx.values(select(schema.audit.c.subject).where(*of_org).distinct())
+    stored = {e.event_id for e in lookup.by_event(tx, {(org_id, each) for each in subjects})}
+    hidden = {each: new for each in subjects if (new := hidden_id(org_id, each)) in stored}
+    _rewrite(tx, schema.audit, {"subject": lambda each: hidden.get(each, each)}, *of_org)
 
 
 def _changed(

@@ -4,16 +4,18 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+import msgspec
 from sqlalchemy import select
 
 from meterbook.books.owners.keys import keys_of
+from meterbook.books.projector.calls import whole_calls
 from meterbook.core.dimensions import LABELS, ORG_ACCOUNT
 from meterbook.core.execution import Execution
 from meterbook.core.tags import tags_in
 from meterbook.storage import event_keys, lookup
 from meterbook.storage.database import Database
 from meterbook.storage.event_keys import Key
-from meterbook.storage.schema import directory, issued_keys, label_sets, tag_sets, tokens
+from meterbook.storage.schema import audit, directory, issued_keys, label_sets, tag_sets, tokens
 from meterbook.storage.searching import fact_ids_of_account, only_used_by, sets_used_by
 from meterbook.storage.transaction import Transaction
 
@@ -50,7 +52,9 @@ def find_traces(db: Database, org_id: str, account_id: str, now_ms: int) -> Trac
     for first in range(0, len(candidates), _PAGE_SIZE):
         with db.read() as tx:
             page = lookup.by_id(tx, candidates[first : first + _PAGE_SIZE])
-            _add_calls(tx, traces, own := [e for e in page if _is_theirs(e, account_id)])
+            own = [e for e in page if _is_theirs(e, account_id)]
+            own += (e for e in _nameless_witnesses(tx, own) if e.fact_id not in traces.fact_ids)
+            _add_calls(tx, traces, own)
             for counts, more in zip(used, sets_used_by(tx, [e.fact_id for e in own]), strict=True):
                 counts.update(more)
     with db.read() as tx:
@@ -61,6 +65,12 @@ def find_traces(db: Database, org_id: str, account_id: str, now_ms: int) -> Trac
 
 def _is_theirs(e: Execution, account_id: str) -> bool:
     return (e.dimensions.account or e.reported_account or ORG_ACCOUNT) == account_id
+
+
+def _nameless_witnesses(tx: Transaction, own: list[Execution]) -> Iterator[Execution]:
+    """A second source's report of their call is about them, though it names no account."""
+    for call in whole_calls(tx, own):
+        yield from (e for e in call if _is_theirs(e, ORG_ACCOUNT) and e.set_aside)
 
 
 def _add_calls(tx: Transaction, traces: Traces, own: list[Execution]) -> None:
@@ -87,6 +97,12 @@ def _add_names(tx: Transaction, traces: Traces, now_ms: int) -> None:
         others.add(entry.team)
     for key in tx.each(select(issued_keys).where(issued_keys.c.org_id == org_id)):
         (traces.key_names if key.key_id in traces.keys else others).add(key.name)
+    # Only the audit trail has all the names, projects and tags that their keys have had.
+    of_keys = (audit.c.org_id == org_id, tx.one_of(audit.c.subject, traces.keys))
+    for json in tx.values(select(audit.c.details_json).where(*of_keys)):
+        terms = msgspec.json.decode(json)
+        texts = (terms.get("name"), terms.get("project"), *(terms.get("tags") or {}).values())
+        traces.key_names.update(filter(None, texts))
     for token in tx.each(select(tokens)):
         is_theirs = (token.account_org, token.account_id) == (org_id, person)
         (traces.key_names if is_theirs else others).add(token.label)
