@@ -441,3 +441,12 @@ def test_a_parent_that_comes_after_a_restart_does_not_repeat_its_child(books):
     export(books, span(2, chat()), span(3, chat() | {"gen_ai.response.id": "b"}), span(4, chat(7)))
 
     assert pick(books.totals(), "requests input_tokens") == (3, 207)
+
+
+def test_with_no_ids_a_span_like_a_call_from_before_a_restart_is_approximate(books):
+    export(books, span(1, chat(), parent=2))
+    books.node._memories.clear()
+
+    export(books, span(2, chat()), span(3, chat(7)))
+
+    assert pick(books.totals(), "requests approximate") == (3, 1)

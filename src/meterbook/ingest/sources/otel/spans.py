@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable
 from operator import add
 from typing import NamedTuple
 
+from meterbook.core.doubts import mark
 from meterbook.core.errors import BadInput
 from meterbook.core.events.event import UsageEvent
 from meterbook.core.execution import Execution
@@ -116,13 +117,19 @@ def events_in(
                 unseen.setdefault(trace_id, []).append(e)
         for span in _children_first(by_end):
             beneath, own, usage = seen.beneath(org_id, span), _Used(), usage_of(span)
+            inside = _within(span, unseen.get(span.trace_id, ()))
+            is_like_booked = usage.has_tokens and _repeats(usage, _sum(beneath, _used_in(inside)))
             try:
                 events = events_of(span, usage, org_id, any(beneath))
                 if _repeats(usage, beneath):
                     pass
-                elif usage.has_tokens and _repeats(usage, _sum(beneath, _within(span, unseen))):
+                elif is_like_booked and any(
+                    (response_id_of(span), *(e.response_id for e in inside))
+                ):
                     taken.passed_over[operation_of(span) or "(no operation)"] += 1
                 elif events and not seen.has_twin(org_id, span, usage):
+                    if is_like_booked:  # it may be their parent, or an equal call beside them
+                        mark(events[0], "may_repeat")
                     taken.events.extend(seen.ancestry.first_events(org_id, span, events))
                     own = _used_by(events[0])
                 elif not (events or usage.is_empty):
@@ -140,14 +147,22 @@ def _used_by(event: UsageEvent) -> _Used:
     return _Used(embedded_tokens=event.input_tokens or 0)
 
 
-def _within(span: Span, booked: dict[str, list[Execution]]) -> _Used:
-    """The tokens of its trace's calls that ran while it did, and are not of another reply."""
-    used, own_id = _Used(), response_id_of(span)
-    for e in booked.get(span.trace_id, ()):
-        is_inside = span.start_ns // 10**6 <= e.occurred_ms <= e.event_time <= span.end_ns // 10**6
-        if is_inside and (e.response_id or own_id) == (own_id or e.response_id):
-            counts = e.usage.prompt_tokens, e.usage.output_tokens
-            used = _sum(used, _Used(*counts) if e.generate else _Used(0, 0, counts[0]))
+def _within(span: Span, booked: Iterable[Execution]) -> list[Execution]:
+    """Those that ran while it did, and are not of another reply."""
+    own_id = response_id_of(span)
+    return [
+        e
+        for e in booked
+        if span.start_ns // 10**6 <= e.occurred_ms <= e.event_time <= span.end_ns // 10**6
+        and (not own_id or e.response_id in ("", own_id))
+    ]
+
+
+def _used_in(booked: Iterable[Execution]) -> _Used:
+    used = _Used()
+    for e in booked:
+        counts = e.usage.prompt_tokens, e.usage.output_tokens
+        used = _sum(used, _Used(*counts) if e.generate else _Used(0, 0, counts[0]))
     return used
 
 
