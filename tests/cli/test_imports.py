@@ -87,6 +87,23 @@ def test_what_only_looks_like_a_repeat_is_booked(books, load):
 
 
 @pytest.mark.parametrize("engine", ["sqlite"])
+def test_rows_that_share_little_but_their_minute_are_no_repeat(load):
+    others = {
+        "account,units.images": ("ana,3", "bo,9"),
+        "model,billable_amount": ("dall-e,20", "sora,20"),
+        "account,outcome": ("ana,error", "bo,error"),
+        "event_id,output_tokens": ("a,1", "b,1"),
+    }
+    for day, (columns, rows) in enumerate(others.items(), 1):
+        for row in rows:
+            ran = load(f"event_time,{columns}\n2026-03-0{day},{row}\n")
+            assert (row, ran.code, ran.err) == (row, 0, "")
+
+    grown = "event_time,account,units.images\n2026-03-01,ana,3\n2026-03-09,ana,1\n"
+    assert "nothing was booked" in load(grown, "--set", "project=p").err
+
+
+@pytest.mark.parametrize("engine", ["sqlite"])
 def test_a_row_whose_ok_was_taken_for_a_failure_is_the_same_row(books, load):
     row = b'{"event_time":1772323200000,"model":"m","output_tokens":100,"request_status":"ok"}'
     as_released = {"status": "ok", "source": "table", "output_tokens": 100}

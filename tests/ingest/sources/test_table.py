@@ -172,16 +172,20 @@ def test_neither_a_clear_key_nor_a_reply_is_taken(read):
 
 
 def test_an_outcome_is_read_in_its_usual_words_and_no_other(read):
-    words = ["OK", "200", "Completed", "server_error", "429", "aborted", "no error", "pending"]
+    words = ["OK", "200", "Completed", "incomplete", "not_found_error", "rate-limit-exceeded"]
+    words += ["server_error", "429", "aborted", "no error", "without_error", "pending"]
+    rows = "".join(f"\n2026-03-14,{word}" for word in words)
 
-    *events, negated, odd = read("timestamp,outcome" + "".join(f"\n2026-03-14,{w}" for w in words))
+    *events, negated, without, odd = read("timestamp,outcome" + rows)
 
     assert [(e.request_status, e.http_status_code) for e in events] == [
-        *[("success", None)] * 3,
-        *[("failed", None), ("failed", 429), ("canceled", None)],
+        *[("success", None)] * 4,
+        *[("failed", None)] * 3,
+        *[("failed", 429), ("canceled", None)],
     ]
     assert "'no error' is not an outcome" in negated
-    assert odd.startswith("line 9: outcome: 'pending' is not an outcome; write")
+    assert "'without_error' is not an outcome" in without
+    assert odd.startswith("line 13: outcome: 'pending' is not an outcome; write")
 
 
 @pytest.mark.parametrize(

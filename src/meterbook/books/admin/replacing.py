@@ -24,7 +24,7 @@ from meterbook.storage.transaction import Transaction
 
 ROWS_MAX = 2_000
 # A table's row that has no id of its own gets one from its content, which a correction changes.
-_DERIVED = "row-"
+DERIVED = "row-"
 
 
 class Row(Struct, frozen=True, array_like=True, gc=False):
@@ -105,7 +105,7 @@ def _paired(
             earlier = old.get(alike, ())
             if alike and not (must_be_alone and len(rows) * len(earlier) > 1):
                 ids = ((a.event_id, b.event_id) for a, b in zip(earlier, rows, strict=False))
-                heirs |= {a: b for a, b in ids if a.startswith(_DERIVED) or b.startswith(_DERIVED)}
+                heirs |= {a: b for a, b in ids if a.startswith(DERIVED) or b.startswith(DERIVED)}
     return heirs
 
 

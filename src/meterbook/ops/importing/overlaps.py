@@ -118,7 +118,8 @@ def replace_earlier(
 
 def summary_of(seen: Imported, summary: Summary) -> Summary:
     span = {"first_ms": seen.first_ms or 0, "last_ms": seen.last_ms or 0}
-    return replace(summary, samples=seen.sampler.samples(), **span)
+    sampler = seen.sampler
+    return replace(summary, samples=sampler.samples(), has_own_ids=sampler.has_own_ids, **span)
 
 
 def _refuse_doubled_sums(findings: Findings, source: str, replaces: bool) -> None:

@@ -1,11 +1,14 @@
 """What is kept of an import, so that a later one can be told that it looks the same."""
 
+from decimal import Decimal
 from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct
 
+from meterbook.books.admin.replacing import DERIVED
 from meterbook.core.digests import digest64
 from meterbook.core.events.event import UsageEvent
+from meterbook.core.events.usage import usage_of
 from meterbook.core.money import to_micros
 from meterbook.core.text import Name
 from meterbook.core.times import MINUTE_MS
@@ -24,6 +27,8 @@ class Summary(Struct, kw_only=True, forbid_unknown_fields=True):
     grouping: Name | None = None
     first_ms: Time = 0
     last_ms: Time = 0
+    # It is a table that gives each row's id.
+    has_own_ids: bool = False
     # The rows with the lowest digests of their minute and counts, each with its event id's digest.
     samples: Annotated[list[tuple[Digest, Digest]], Meta(max_length=SAMPLES_MAX)] = []
 
@@ -34,13 +39,11 @@ class Sampler:
     def __init__(self) -> None:
         self._lowest: dict[int, int] = {}
         self._limit = 2**52
+        self.has_own_ids = True
 
     def add(self, event: UsageEvent, event_ms: int) -> None:
-        # An export's row is the same row after it has grown. Other ids can depend on the options.
-        row = [event_ms // MINUTE_MS, event.input_tokens or 0, event.output_tokens or 0]
-        if not any(row[1:]) and event.billable_amount:
-            row.append(to_micros(event.billable_amount))
-        digest = digest64(event.event_id if event.source == "export" else row) % 2**52
+        self.has_own_ids &= event.source == "table" and not event.event_id.startswith(DERIVED)
+        digest = digest64(_known_by(event, event_ms)) % 2**52
         if digest < self._limit:
             own = digest64(event.event_id) % 2**52
             self._lowest[digest] = min(own, self._lowest.get(digest, own))
@@ -50,6 +53,18 @@ class Sampler:
 
     def samples(self) -> list[tuple[int, int]]:
         return sorted(self._lowest.items())[:SAMPLES_MAX]
+
+
+def _known_by(event: UsageEvent, event_ms: int) -> object:
+    """What stays the same when a row is read with other options, which can change its id."""
+    if event.source == "export":  # it is the same row after it has grown
+        return event.event_id
+    if event.input_tokens or event.output_tokens:
+        return [event_ms // MINUTE_MS, event.input_tokens or 0, event.output_tokens or 0]
+    usage, micros = usage_of(event), to_micros(event.billable_amount or Decimal(0))
+    if usage.is_empty and not micros:  # a time alone tells nothing
+        return event.event_id
+    return [event_ms // MINUTE_MS, event.model, usage, micros]
 
 
 class Likeness(NamedTuple):
@@ -63,6 +78,8 @@ def likeness(a: Summary, b: Summary) -> Likeness:
     limit = min((max(s.samples)[0] for s in (a, b) if len(s.samples) == SAMPLES_MAX), default=2**52)
     ours, theirs = ({row: id_ for row, id_ in s.samples if row <= limit} for s in (a, b))
     shared = ours.keys() & theirs.keys()
+    if a.has_own_ids and b.has_own_ids:
+        shared = {row for row in shared if ours[row] == theirs[row]}
     is_same_file = bool(a.file_sha256) and a.file_sha256 == b.file_sha256
     is_alike = is_same_file or (bool(shared) and 2 * len(shared) >= min(len(ours), len(theirs)))
     same_ids = sum(ours[row] == theirs[row] for row in shared)

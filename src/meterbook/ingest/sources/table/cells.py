@@ -24,11 +24,12 @@ _BOOLEANS = {
 _OUTCOMES = {
     outcome: re.compile(words)
     for outcome, words in {
-        "success": r"success(ful)?|succeeded|ok|completed?|done|2\d\d( [a-z ]+)?|成功",
+        "success": r"success(ful)?|succeeded|ok|(in)?complete|completed|done|2\d\d( [a-z ]+)?|成功",
         "canceled": "cancell?ed|aborted|499",
         "rejected": "rejected",
-        "failed": r"(?!no)([a-z]+[ _-])*(error(ed)?|fail(ed|ure)?|timed?[ _-]?out)"
-        r"|rate[ _-]?limited|[45]\d\d( [a-z ]+)?|失败",
+        "failed": r"(?!(no|without|not(?! found))\b)"
+        r"([a-z]+ )*(error(ed)?|fail(ed|ure)?|timed? ?out)"
+        r"|rate ?limit(ed| exceeded)|[45]\d\d( [a-z ]+)?|失败",
     }.items()
 }
 CURRENCIES = {"$": "usd", "us$": "usd", "€": "eur", "£": "gbp"}
@@ -68,7 +69,7 @@ def read_boolean(text: str) -> bool:
 
 def read_outcome(word: str) -> str:
     for outcome, words in _OUTCOMES.items():
-        if words.fullmatch(word[:100].lower()):
+        if words.fullmatch(re.sub(r"(?<=\w)[_-]", " ", word[:100].lower())):
             return outcome
     raise BadInput(f"is not an outcome; write an HTTP status, or one of {', '.join(_OUTCOMES)}")
 
