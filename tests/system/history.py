@@ -9,7 +9,7 @@ from meterbook.reports.rollups.kinds import ROLLUPS
 from meterbook.reports.rollups.runner import Pages, advance
 from meterbook.storage.log.sealing import seal_next
 from tests.support.harness import ms, pick
-from tests.system.model import SOURCES, Model
+from tests.system.model import GATEWAYS, SOURCES, Model
 from tests.system.model_prices import NEW_SONNET_RATES_MS, PROVIDERS
 from tests.system.model_usage import report_of
 
@@ -20,6 +20,7 @@ KEYS = ["k1", "k2", "k3", "personal:p", ""]
 SONNET = "claude-sonnet-4-6"
 OWN_MODELS = ["m1", "m2", "m3"]
 MODELS = [*OWN_MODELS, "m4", SONNET, "gpt-5-mini", "gpt-5-mini-2025-08-07"]
+DOUBTS = ["unknown_cache", "unknown_cache_writes", "may_repeat"]
 FILTERS = {
     "account": ACCOUNTS,
     "team": ["red", "blue", ""],
@@ -71,6 +72,7 @@ class History:
         self.sent, self.posted, self.in_flight, self.imports = [], [], [], []
         self.steps = {
             self.send: 15,
+            self.send_alike: 4,
             self.add_price: 3,
             self.set_terms: 1.2,
             self.set_markup: 2,
@@ -113,6 +115,29 @@ class History:
             batch = [event | {"import_id": rng.choice(self.imports[-2:])} for event in batch]
         self.deliver(batch)
         self.sent += batch
+
+    def send_alike(self):
+        """A tool's report and another's, which may be of one call, with or without ids."""
+        rng, client = self.rng, self.rng.choice(["claude-code", "codex"])
+        at, name = rng.randrange(BEGINNING, END), f"a{rng.getrandbits(40):x}"
+        own = {"org_id": rng.choice(ORGS), "request_status": "success", "event_time": at}
+        own |= {"client": client, "session_id": name, "model": "m1", "account_id": "ana"}
+        own |= {"input_tokens": rng.randrange(3_000, 10**5), "output_tokens": 7}
+        sources = [rng.choice([client, "otel-logs"]), rng.choice(GATEWAYS)]
+        if sources[0] == "otel-logs" and rng.random() < 0.3:
+            sources[1] = client
+        told, other = (
+            own
+            | {"source": source, "event_id": f"{name}-{source}"}
+            | ({"response_id": name} if source in ("proxy", "litellm", "claude-code") else {})
+            for source in sources
+        )
+        other |= self.some(0.7, session_id=rng.choice(["", f"other {name}"]), latency_ms=30_000)
+        other |= self.some(0.15, model="m2", output_tokens=8)
+        other |= self.some(0.2 * (other["session_id"] != name), client="gemini-cli")
+        other["event_time"] += rng.choice([0, 10_000, 10_001, -40_000, -40_001, HOUR, HOUR + 1])
+        for event in rng.sample([told, other], 2):
+            self.deliver([event])
 
     def deliver(self, batch):
         receipt = self.books.collect(*batch)
@@ -218,6 +243,7 @@ class History:
             event
             | self.some(occurred_at=at - 7_000, response_id=f"m{rng.getrandbits(30)}")
             | self.some(0.2, requested_model=rng.choice(["m1", SONNET, f"{prefix}gpt-5-mini"]))
+            | self.some(0.15, price_context={"doubt": rng.choice(DOUBTS)})
             | self.owner()
         )
 
@@ -287,6 +313,7 @@ class History:
         price |= self.some(
             0.25,
             provider="p1",
+            org_id=rng.choice(ORGS),
             tier="flex",
             multiplier=rng.choice(["0.5", "1.15"]),
             web_search="10.0005",

@@ -18,7 +18,8 @@ FREE_PATHS = ("/v1/models", "/v1/messages/count_tokens", "/v1/files")
 LOCAL_KEYS = ("personal:", "oauth:", "app:", "probe:")
 QUALITIES = ("measured", "partial", "unmeasured", "inconsistent")
 SPEND_KINDS = ("charge", "late_settlement", "correction", "refund")
-SOURCES = ("proxy", "litellm", "api", "my-app", "my-gateway", "table", "claude-code")
+GATEWAYS, TOOLS = ("proxy", "cliproxyapi", "litellm"), ("claude-code", "codex", "otel-logs")
+SOURCES = (*GATEWAYS, "api", "my-app", "my-gateway", "table", *TOOLS)
 BUCKETS = ("input", "cache_read", "cache_write", "output")
 
 Request = namedtuple("Request", "org account key request_id time members may_be_joined")
@@ -58,6 +59,25 @@ def calls_among(executions):
             call.append(witness)
         calls += [[witness] for witness in own]
     return calls
+
+
+def tells_of(told, other):
+    """Whether a coding tool's report is of the other's call, as far as can be told with no id."""
+    same_client = text(told.first, "client") == text(other.first, "client") != ""
+    is_log = told.source in TOOLS[:2] and other.source != "otel-logs" and same_client
+    if not (is_log or told.source == "otel-logs") or told.source == other.source:
+        return False
+    session, others_session = (text(x.first, "session_id") for x in (told, other))
+    if session and session == others_session:
+        counts = [(sum(x.report[:3]), x.report.output) for x in (told, other)]
+        return counts[0] == counts[1] and abs(told.time - other.time) <= HOUR_MS
+    ended = max(other.time, other.occurred() + other.timings[1])
+    return (
+        (not others_session or other.source in GATEWAYS[1:])
+        and same_client
+        and (told.model, told.report[:4]) == (other.model, other.report[:4])
+        and other.occurred() - 10_000 <= told.time <= ended + 10_000
+    )
 
 
 def nearness(witness):
@@ -104,7 +124,7 @@ class Execution:
         self.owner = self.seat = self.upstream = self.billing = self.user_scope = ""
         self.approximate = self.has_bad_units = self.decided = self.released = False
         self.settled = self.refunded = self.worst_case = 0
-        self.exact_cost, self.markup, self.way, self.sale = 0, 1, "", None
+        self.exact_cost, self.markup, self.way, self.sale, self.doubt = 0, 1, "", None, ""
         self.price = self.request = self.sample = None
         self.source, self.response, self.aside = event.get("source", "api"), "", ""
         self.labels = self.own_labels()
@@ -535,7 +555,16 @@ class Model:
         else:
             return
         self._take(x, event)
+        self._link(x)
         self._book_call(x, before, kind, now_ms)
+
+    def _link(self, x):
+        """Give one id to two reports that are alike, if one of them lacks it."""
+        told = [y for y in self._executions(x.org) if "client" in y.first and y.aside != "undone"]
+        alike = [y for y in told if x in told and (tells_of(x, y) or tells_of(y, x))]
+        for y in sorted(alike, key=lambda y: (not y.response, abs(x.time - y.time))):
+            if not (x.response and y.response):
+                x.response = y.response = x.response or y.response or f"alike {x.event_id}"
 
     def _book_call(self, x, before, kind, now_ms):
         """Follow up a change to one witness of a response, and what it means for the others."""
@@ -577,6 +606,7 @@ class Model:
         report, x.response = report_of(event), x.response or text(event, "response_id")
         x.revision, x.report = event.get("revision") or 0, report
         x.has_bad_units, x.http_status = units_of(event) is None, event.get("http_status_code") or 0
+        x.doubt = event.get("price_context", {}).get("doubt", x.doubt)
         x.worst_case = event.get("hold_micros") or 0
         x.timings = (event.get("ttft_ms") or 0, event.get("latency_ms") or 0)
         if report.quality != "unmeasured" and not x.had_usage:
@@ -658,7 +688,7 @@ class Model:
 
     def _find_price(self, x):
         asked, provider = text(x.first, "requested_model"), text(x.first, "provider_code")
-        return self.prices.find(x.model, asked, provider, x.tier, x.time)
+        return self.prices.find(x.org, x.model, asked, provider, x.tier, x.time)
 
     def _value(self, x, price, anew=False):
         has_usage = any(x.report[:4]) or x.report.searches or x.report.units
@@ -670,7 +700,11 @@ class Model:
             x.exact_cost, way = Fraction(x.report.amount) * 1_000_000, "reported"
         else:
             (x.exact_cost, in_doubt), x.price, way = cost(x.report, price), price, "rates"
+            is_moot = x.doubt == "unknown_cache_writes" and "cache_write" not in price
+            in_doubt = in_doubt or (x.doubt != "" and not is_moot)
             x.approximate = in_doubt or x.has_bad_units or x.report.amount is not None
+        if x.doubt == "may_repeat" and way == "reported":
+            x.approximate = True
         if x.report.quality == "inconsistent" and not (x.rejected() or x.unpriced):
             x.approximate = True
         anew, x.way, x.sale = anew or way != x.way, way, (x.account(), x.labels["tag.customer"])

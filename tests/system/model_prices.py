@@ -41,22 +41,23 @@ class Prices:
         if "providers" in terms:
             self.factors = {name: own["multiplier"] for name, own in terms["providers"].items()}
 
-    def find(self, model, requested_model, provider, tier, time):
+    def find(self, org, model, requested_model, provider, tier, time):
         for name in (model, requested_model):
             if price := (
-                self._own(name, provider, tier, time)
-                or self._own(undated(name), provider, tier, time)
+                self._own(org, name, provider, tier, time)
+                or self._own(org, undated(name), provider, tier, time)
                 or self._listed(undated(name), provider, tier, time)
             ):
                 return price
         return None
 
-    def _own(self, model, provider, tier, time):
+    def _own(self, org, model, provider, tier, time):
         fitting = [
             price
             for price in self.own
             if price["model"] == model
             and price["effective_from"] <= time
+            and text(price, "org_id") in ("", org)
             and text(price, "provider") in ("", provider)
             and text(price, "tier") in ("", tier)
         ]
