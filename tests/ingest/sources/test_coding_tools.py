@@ -142,6 +142,21 @@ def test_a_plan_goes_by_the_log_and_else_by_the_sign_in_since_it_began(scan, tmp
     assert doubts(events) == [None] * 5 + ["unknown_plan" if keys else None]
 
 
+@pytest.mark.parametrize("engine", ["sqlite"])
+def test_claude_codes_calls_through_a_cloud_are_on_that_clouds_bill(scan, books, tmp_path):
+    lines = [reply(998, name, name) for name in ("msg_1", "msg_bdrk_1", "msg_vrtx_1")]
+    for line in lines:
+        line["message"]["model"] = "claude-haiku-4-5-20251001"
+    write(tmp_path / "a.jsonl", *lines)
+
+    books.send(*msgspec.to_builtins(events := scan("claude-code")))
+
+    totals = [books.totals(provider=name) for name in ("anthropic", "aws", "google")]
+    figures = [(each["amount_micros"], each["approximate"]) for each in totals]
+    assert figures == [(5_000, 0), (5_500, 1), (5_000, 1)]
+    assert {event.revision for event in events} == {1_008}
+
+
 def test_gemini_clis_plan_is_in_doubt_from_before_its_settings_changed(scan, tmp_path):
     settings = write(tmp_path / "settings.json", {"selectedAuthType": "oauth-personal"})
     os.utime(settings, (0, 1_772_359_205))  # 10:00:05

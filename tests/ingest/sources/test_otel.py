@@ -388,12 +388,14 @@ def test_claude_code_is_on_a_plan_when_it_says_so(books):
         "metered": newer | {"anthropic__plan": "enterprise", "anthropic__seat_type": "usage_based"},
         "console": newer,
         "older": signed_in,
+        "cloud": {"input_tokens": 1, "anthropic__provider": "bedrock"},
     }
 
     export_logs(books, *(log_record("api_request", session__id=n, **c) for n, c in cases.items()))
 
     assert [n for n in cases if books.amount(session=n, plan="subscription")] == ["plan"]
     assert [n for n in cases if books.totals(session=n)["approximate"]] == ["older"]
+    assert [n for n in cases if books.amount(session=n, provider="aws")] == ["cloud"]
 
 
 def test_a_tools_reports_count_once_beside_a_gateway_with_no_session_or_id(books, cli, tmp_path):

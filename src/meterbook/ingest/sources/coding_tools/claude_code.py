@@ -28,7 +28,8 @@ from meterbook.protocols.lenient import at, name_in
 _RANDOM_PART = re.compile(r"[A-Za-z0-9]{20,}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 _ROUTE = re.compile(rb'^\{"type":"api-request-route",.*"credential":"(\w+)"', re.MULTILINE)
-_CLOUDS = ("msg_bdrk_", "msg_vrtx_")
+# A reply's id shows its cloud, but not the region, on which the price there depends.
+_CLOUDS = {"msg_bdrk_": "aws", "msg_vrtx_": "google"}
 
 _COUNTS_IN_ID = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
@@ -128,6 +129,7 @@ class ClaudeCode(Reader):
         at_ms = parse_time("timestamp", entry.timestamp or "")
         self.last_read = digest if at_ms >= YEAR_2000_MS else 0
         reply_id = self._reply_id(entry, message, at_ms)
+        cloud = _CLOUDS.get((message.id or "")[:9])
         main = UsageEvent(
             event_id=reply_id,
             request_id=name(entry.request_id) or reply_id,
@@ -140,11 +142,11 @@ class ClaudeCode(Reader):
             tags={AGENT_TAG: agent} if (agent := name_in(entry.agent_id)) else None,
             event_time=at_ms,
             request_status="success",
-            provider_code="anthropic",
+            provider_code=cloud or "anthropic",
             protocol_type=anthropic.PROTOCOL.name,
             model=usage.model or name(message.model),
             service_tier=usage.tier or None,
-            subscription=False if (message.id or "").startswith(_CLOUDS) else self.is_on_plan,
+            subscription=False if cloud else self.is_on_plan,
         )
         usage.billable_amount = entry.cost or usage.billable_amount
         events = usage.events(main)
@@ -155,6 +157,8 @@ class ClaudeCode(Reader):
         split_off = [e.revision or 0 for e in events[1:] if e.event_id.startswith(f"{reply_id}-p")]
         main.revision = _revision_of(main) + sum(split_off) + bool(split_off or main.price_context)
         for event in events:
+            if cloud:
+                event.price_context = {"region": "unknown"} | (event.price_context or {})
             # A side thread repeats a reply of the main thread, under a new request id or none.
             suffix = event.event_id.removeprefix(reply_id)
             likeness = f"{message.id}{suffix}" if has_own_id else None

@@ -47,6 +47,7 @@ _GEMINI = {
 _DETAILS = "gen_ai.client.inference.operation.details"
 _SIGNS_OF_USAGE = ("input_tokens", "input_token_count", "gen_ai.usage.input_tokens")
 _PLAN_SIGN_INS = ("chatgpt", "chatgptauthtokens", "oauth-personal")
+_CLOUDS = {"bedrock": "aws", "vertex": "google"}
 _TIERS = {"fast": "priority", "standard": "default"}
 
 
@@ -148,7 +149,7 @@ def _event(record: LogRecord, tool: _Tool, org_id: str) -> UsageEvent | None:
         account_id=account or text_of(record, "enduser.id"),
         project=text_of(record, "meterbook.project"),
         subscription=is_on_plan(record, is_signed_in),
-        provider_code=tool.provider,
+        provider_code=_CLOUDS.get(text_of(record, "anthropic.provider") or "", tool.provider),
         protocol_type=tool.protocol,
         model=text_of(record, "model"),
         service_tier=usage.tier or None,
