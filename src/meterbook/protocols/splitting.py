@@ -44,7 +44,8 @@ class LineSplitter(Splitter):
 
 
 # Two line ends in a row. A CR at the end of the buffer does not count yet, as an LF may follow.
-_BLANK_LINE = re.compile(rb"[\r\n](?:(?<=\r)\n)?+(?:\r?\n|\r(?=[^\n]))")
+# It has an atomic group and no `?+`, which Python before 3.11.5 gets wrong beside a lookbehind.
+_BLANK_LINE = re.compile(rb"[\r\n](?>(?<=\r)\n|)(?:\r?\n|\r(?=[^\n]))")
 
 
 class EventSplitter(Splitter):
