@@ -8,6 +8,7 @@ from meterbook.core.budgets.policy import Policy
 from meterbook.core.digests import secret_digest as digest
 from meterbook.core.errors import BadInput
 from meterbook.core.scope import SERVICE
+from meterbook.core.times import now_ms
 from tests.support.harness import Caller, call, control, pick
 
 
@@ -75,6 +76,7 @@ def test_a_staff_file_gives_each_person_one_key_however_often_it_is_loaded(books
 
 
 def test_offboarding_ends_keys_tokens_and_sign_ins(books, cli):
+    books.now_ms = now_ms()  # the command goes by the real clock
     for account in ("ana", "ana", "bo"):
         books.post("/v1/keys", account_id=account)
     token = books.post("/v1/tokens", role="user", org_id="default", account_id="ana")["token"]
