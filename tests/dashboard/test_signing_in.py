@@ -53,6 +53,7 @@ def test_a_company_sign_in_is_renewed_after_its_hour_on_the_same_page(server, vi
     page.reload()
     press(page, "Sign in with your company account")
     expect(page.get_by_label("Range")).to_be_visible()
+    page.wait_for_load_state("networkidle")  # or one of its first requests would be refused
 
     page.clock.set_system_time(time.time() + 3_601)
     page.context.clear_cookies()

@@ -41,7 +41,8 @@ export function SignIn() {
       (session.hasEnded ? "Your sign-in has expired, or was ended. Sign in again." : undefined),
   );
   const hasSso = useQuery({
-    queryKey: ["sso"],
+    // Under this key it outlives the refusals that still arrive after a sign-in has ended.
+    queryKey: [...SESSION, "sso"],
     queryFn: async () => (await send("GET", "/ui/sso/offered")).json(),
   }).data;
   const [failure, setFailure] = useState<Error>();
