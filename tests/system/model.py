@@ -606,7 +606,7 @@ class Model:
         report, x.response = report_of(event), x.response or text(event, "response_id")
         x.revision, x.report = event.get("revision") or 0, report
         x.has_bad_units, x.http_status = units_of(event) is None, event.get("http_status_code") or 0
-        x.doubt = event.get("price_context", {}).get("doubt", x.doubt)
+        x.doubt = event.get("price_context", {}).get("doubt", "")
         x.worst_case = event.get("hold_micros") or 0
         x.timings = (event.get("ttft_ms") or 0, event.get("latency_ms") or 0)
         if report.quality != "unmeasured" and not x.had_usage:
