@@ -342,7 +342,8 @@ class Model:
             self.naming.add((org, key))
 
     def revoke(self, org, key, now_ms):
-        self._add_control(org, key, REVOKED, "", now_ms)
+        """Its owner still pays for the calls that end within an hour."""
+        self._add_control(org, key, REVOKED, "", now_ms + HOUR_MS)
 
     def assign(self, org, key, account, since_ms, now_ms):
         """Giving the same assignment again adds nothing, but moves what has come since."""
