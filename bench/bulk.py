@@ -18,6 +18,12 @@ SOUND = json.dumps(
 )
 
 
+async def _batch(_: web.Request) -> web.StreamResponse:
+    return web.json_response(
+        {"id": "b", "object": "batch", "status": "completed", "output_file_id": "f"}
+    )
+
+
 async def _results(request: web.Request) -> web.StreamResponse:
     reply, body = web.StreamResponse(), CHAT | {"padding": "x" * RESULT_BYTES}
     await reply.prepare(request)
@@ -50,7 +56,8 @@ async def _talk(session: ClientSession, url: str) -> None:
 async def measure() -> tuple[float, float]:
     """The peak in MiB after the socket, and then after the file."""
     app = web.Application()
-    app.add_routes([web.get("/v1/files/f/content", _results), web.get("/v1/realtime", _echo)])
+    routes = {"/v1/batches/b": _batch, "/v1/files/f/content": _results, "/v1/realtime": _echo}
+    app.add_routes([web.get(path, answer) for path, answer in routes.items()])
     await (runner := web.AppRunner(app)).setup()
     await web.TCPSite(runner, "127.0.0.1", 0).start()
     with ExitStack() as stack:
@@ -60,9 +67,11 @@ async def measure() -> tuple[float, float]:
         async with ClientSession() as session:
             await _talk(session, f"{url}/realtime")
             after_socket = peak_mib(proxy.process.pid)
-            async with session.get(f"{url}/files/f/content") as reply:
-                async for _ in reply.content.iter_any():
-                    pass
+            # A file is metered only once a batch has named it.
+            for path in ("batches/b", "files/f/content"):
+                async with session.get(f"{url}/{path}") as reply:
+                    async for _ in reply.content.iter_any():
+                        pass
         await runner.cleanup()
         wait_until(
             lambda: books.get("/v1/stats/overview")["totals"]["measured"] == RESULTS + TURNS,
