@@ -1,5 +1,6 @@
 import { useGet } from "../api/queries";
 import type { Params } from "../api/types";
+import { addDays } from "../text/time";
 import type { Measure } from "./dimensions";
 import { useLocation } from "./location";
 import { useSelection, useViewer } from "./viewer";
@@ -9,9 +10,11 @@ export function usePeriods(measure?: Measure) {
   const [{ selection, range }, { params }] = [useSelectionOf(measure), useLocation()];
   const query = useGet("/v1/stats/overview", { ...selection, grain: range.grain });
   const [previous_start, previous_end] = params.get("against")?.split("_") ?? [];
+  // With no end, the first day of a month would be compared with the first of the month before.
+  const end = range.preset === "today" ? addDays(range.span.start, 1) : range.span.end;
   return {
     query,
-    change: useGet("/v1/stats/change", { ...selection, previous_start, previous_end }),
+    change: useGet("/v1/stats/change", { ...selection, end, previous_start, previous_end }),
   };
 }
 
