@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import ColumnElement, and_, cast, func, select, text, tuple_
 
+from meterbook.core.events.event import ROW_ID_PREFIX
 from meterbook.core.execution import Execution
 from meterbook.storage.execution_rows import (
     EVENT_TIME,
@@ -249,7 +250,7 @@ def has_released_rows(
         select(_row.fact_id)
         .select_from(EXECUTIONS)
         .where(is_of(_row.org_no, [org_id]), _row.request_ms.between(within[0], within[1] - 1))
-        .where(IS_CURRENT, _row.event_id.like("row-%"))
+        .where(IS_CURRENT, _row.event_id.like(f"{ROW_ID_PREFIX}%"))
         .where(*matching({"source": [""], "model": list(models)}))
     )
     return tx.row(found.limit(1)) is not None

@@ -7,7 +7,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from meterbook.books.admin.undoing import Undone, take_back
-from meterbook.core.events.event import UsageEvent, times_of
+from meterbook.core.events.event import ROW_ID_PREFIX, UsageEvent, times_of
 from meterbook.core.events.usage import usage_of
 from meterbook.core.execution import Execution
 from meterbook.core.scope import Scope
@@ -23,8 +23,6 @@ from meterbook.storage.searching import imported_in
 from meterbook.storage.transaction import Transaction
 
 ROWS_MAX = 2_000
-# A table's row that has no id of its own gets one from its content, which a correction changes.
-DERIVED = "row-"
 
 
 class Row(Struct, frozen=True, array_like=True, gc=False):
@@ -105,7 +103,11 @@ def _paired(
             earlier = old.get(alike, ())
             if alike and not (must_be_alone and len(rows) * len(earlier) > 1):
                 ids = ((a.event_id, b.event_id) for a, b in zip(earlier, rows, strict=False))
-                heirs |= {a: b for a, b in ids if a.startswith(DERIVED) or b.startswith(DERIVED)}
+                heirs |= {
+                    a: b
+                    for a, b in ids
+                    if a.startswith(ROW_ID_PREFIX) or b.startswith(ROW_ID_PREFIX)
+                }
     return heirs
 
 

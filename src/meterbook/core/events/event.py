@@ -21,6 +21,8 @@ TEXT_LENGTH_MAX = 100
 CONTEXT_PAIRS_MAX = 8
 UNKNOWN_FIELDS_MAX = 16
 IMPORT_ID = re.compile("^imp-[0-9a-f]{12}$")
+# A table's row that has no id of its own gets one from its content, which a correction changes.
+ROW_ID_PREFIX = "row-"
 CodingTool = Literal[
     "claude-code",
     "codex",

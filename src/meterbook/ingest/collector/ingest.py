@@ -17,7 +17,7 @@ from meterbook.core.events.decoding import (
     decode_event,
     hash_is_wrong,
 )
-from meterbook.core.events.event import UsageEvent, charged_elsewhere, times_of
+from meterbook.core.events.event import ROW_ID_PREFIX, UsageEvent, charged_elsewhere, times_of
 from meterbook.core.events.outcome import outcome_of
 from meterbook.core.events.usage import usage_of
 from meterbook.core.money import EXACT
@@ -238,7 +238,7 @@ def _count_conflicts(
         first, fingerprint = firsts[arrival.key], arrival.fingerprint
         if first.ignores_extras and fingerprint != first.fingerprint:
             fingerprint = _fingerprint(decode_checked(arrival.json), currency, with_extras=False)
-        if first.fingerprint != fingerprint and arrival.event_id.startswith("row-"):
+        if first.fingerprint != fingerprint and arrival.event_id.startswith(ROW_ID_PREFIX):
             # The id holds the table's word for the outcome. The releases took `ok` for a failure.
             failed = structs.replace(arrival.event, request_status="failed")
             if first.fingerprint == _fingerprint(failed, currency, not first.ignores_extras):

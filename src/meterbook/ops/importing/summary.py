@@ -5,9 +5,8 @@ from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct
 
-from meterbook.books.admin.replacing import DERIVED
 from meterbook.core.digests import digest64
-from meterbook.core.events.event import UsageEvent
+from meterbook.core.events.event import ROW_ID_PREFIX, UsageEvent
 from meterbook.core.events.usage import usage_of
 from meterbook.core.money import to_micros
 from meterbook.core.text import Name
@@ -42,7 +41,7 @@ class Sampler:
         self.has_own_ids = True
 
     def add(self, event: UsageEvent, event_ms: int) -> None:
-        self.has_own_ids &= event.source == "table" and not event.event_id.startswith(DERIVED)
+        self.has_own_ids &= event.source == "table" and not event.event_id.startswith(ROW_ID_PREFIX)
         digest = digest64(_known_by(event, event_ms)) % 2**52
         if digest < self._limit:
             own = digest64(event.event_id) % 2**52

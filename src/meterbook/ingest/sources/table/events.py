@@ -13,7 +13,7 @@ import msgspec
 from meterbook.core.dimensions import DEFAULT_ORG
 from meterbook.core.doubts import mark
 from meterbook.core.errors import BadInput
-from meterbook.core.events.event import UsageEvent
+from meterbook.core.events.event import ROW_ID_PREFIX, UsageEvent
 from meterbook.ingest.sources.bills.layouts import bill_layout_of
 from meterbook.ingest.sources.fields import status_code
 from meterbook.ingest.sources.records import Copies, Note, Progress, Record
@@ -180,4 +180,5 @@ def _row_id(fields: Fields, copies: Copies) -> str:
         and (value or field not in mapping.COUNTS)
     }
     digest = sha256(msgspec.json.encode(content, order="sorted")).hexdigest()[:24]
-    return f"row-{digest}-{copies.count(digest + str(fields.get('org_id', DEFAULT_ORG)))}"
+    copy = copies.count(digest + str(fields.get("org_id", DEFAULT_ORG)))
+    return f"{ROW_ID_PREFIX}{digest}-{copy}"
