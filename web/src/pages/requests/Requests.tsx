@@ -118,12 +118,13 @@ interface TotalProps {
 /** Under a filter, requests count by how they ended, and money and attempts by themselves. */
 function Total({ flaw, match }: TotalProps) {
   const query = useTotals(useSelection().selection);
+  const showsSpend = !flaw && match !== "request";
   return (
     <Loaded query={query}>
       {({ totals }) => (
         <>
           <p className="total">
-            {!flaw && match !== "request" && (
+            {showsSpend && (
               <strong>
                 <Spend of={totals} bare />
               </strong>
@@ -131,11 +132,11 @@ function Total({ flaw, match }: TotalProps) {
             {(flaw || match !== "execution") && (
               <span>{t("{n} requests", { n: count(totals[flaw ?? "requests"]) })}</span>
             )}
-            {!flaw && match !== "request" && (
+            {showsSpend && (
               <span className="muted">{t("{n} attempts", { n: count(totals.executions) })}</span>
             )}
           </p>
-          {!flaw && match !== "request" && <Caveats totals={totals} />}
+          {showsSpend && <Caveats totals={totals} />}
         </>
       )}
     </Loaded>
