@@ -215,6 +215,8 @@ def test_a_hold_counts_on_every_proxy_and_after_a_restart_until_it_is_released(s
     assert key.post(CHAT, chat("[refuse]", "gpt-4o")).status_code == 400
     assert status_of(key, CHAT, chat("[slow][cut]", "gpt-4o", stream=True)) == 200
     site.settles(lambda: site.budget(key)[1] >= 20_000, True)
+    # Another proxy hears of it with its next report. Asking with a refused call spends nothing.
+    site.settles(lambda: key.at(second).post(CHAT, chat("[refuse]")).status_code, 402)
 
     own.kill()
     own = site.start_proxy("restarted")
