@@ -35,9 +35,9 @@ def peak_mib(pid: int, figure: str = "VmHWM") -> float:
     return own + sum(peak_mib(child, figure) for child in children_of(pid))
 
 
-def released() -> list[str]:
-    """The command of the last release."""
-    return [str(installed(RELEASES[-1]) / ".venv/bin/meterbook")]
+def released(index: int = -1) -> list[str]:
+    """The command of a release, by default the last."""
+    return [str(installed(RELEASES[index]) / ".venv/bin/meterbook")]
 
 
 def cpu_seconds(pid: int, with_children: bool = False) -> float:

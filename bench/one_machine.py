@@ -3,7 +3,7 @@
 import asyncio
 from statistics import median
 
-from bench import idle, keeper, logs, pipeline, queries, undoing, upgrade
+from bench import idle, keeper, logs, pipeline, queries, undoing
 from bench.background import percentile
 from bench.node import Books, new_books, peak_mib, released
 from bench.plan import Plan, peer
@@ -30,9 +30,10 @@ def sqlite(plan: Plan) -> None:
         with Table(f"The last release on SQLite, {count:,} events stored") as table:
             _on_sqlite(table, books, plan)
         with Table(f"SQLite, {count:,} events stored") as table:
-            seconds, disk = books.upgrade()
-            table.row("Upgrading the last release's books", seconds, "s", AtMost(300))
-            table.row("Free disk for that, against their size", disk, "times", AtMost(1))
+            for _ in range(plan.runs - 1):
+                with books.copied() as copy:
+                    _upgrade(table, copy)
+            _upgrade(table, books)
             books.command("archive", "--before", "2000-01-01").wait()  # which seals the log
             _on_sqlite(table, books, plan)
 
@@ -125,15 +126,28 @@ def coding_tools(plan: Plan) -> None:
 
 def imports(plan: Plan) -> None:
     with Table(f"A table of {(rows := plan.count(1_000_000)):,} rows") as table:
-        figures = undoing.measure(rows)
-        plain = next(iter(figures.values()))[0]
-        for what, (seconds, peak) in figures.items():
-            table.row(what, seconds / plain, "times", AtMost(2), f"{seconds:.0f} s, {peak:.0f} MiB")
+        for _ in range(plan.runs):
+            figures = undoing.measure(rows)
+            plain = next(iter(figures.values()))[0]
+            for what, (seconds, peak) in figures.items():
+                note = f"{seconds:.0f} s, {peak:.0f} MiB"
+                table.row(what, seconds / plain, "times", AtMost(2), note)
 
 
 def upgrades(plan: Plan) -> None:
     count = plan.count(pipeline.REFERENCE_EVENTS)
-    with Table(f"The first release's books, with {count:,} events") as table:
-        rate, seconds = upgrade.measure(count, plan.seconds(60))
-        table.row("Sustained by the first release", rate, "events/s")
-        table.row("The upgrade", seconds, "s", AtMost(300))
+    with new_books(command=released(0)) as books:
+        pipeline.load(books, count)
+        books.close()
+        with Table(f"The first release's books, with {count:,} events") as table:
+            for _ in range(plan.runs):
+                with books.copied() as copy:
+                    _upgrade(table, copy)
+                    copy.start_node()
+                    copy.check()
+
+
+def _upgrade(table: Table, books: Books) -> None:
+    seconds, disk = books.upgrade()
+    table.row("The upgrade", seconds, "s", AtMost(300))
+    table.row("Free disk for that, against the books' size", disk, "times", AtMost(1))

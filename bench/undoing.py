@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 from random import Random
 
-from tests.releases.installing import RELEASES, installed
+from bench.node import released
 from tests.support.processes import COMMAND
 
 
@@ -30,11 +30,10 @@ def measure(rows: int) -> dict[str, tuple[float, float]]:
             for n in range(rows):
                 counts = f"{rng.randrange(9_000)},{rng.randrange(1, 900)}"
                 out.write(f"{1_772_000_000 + 5 * n},a{rng.randrange(50)},gpt-4o,{counts}\n")
-        released = installed(RELEASES[0]) / ".venv/bin/meterbook"
         data = ("--data", folder / "data")
         figures = {
             "The first release's import": _timed(
-                released, "import", table, "--data", folder / "old"
+                *released(0), "import", table, "--data", folder / "old"
             ),
             "Import": _timed(*COMMAND, "import", table, *data),
         }
