@@ -3,28 +3,15 @@
 import json
 import os
 import random
-import resource
-import subprocess
 import tempfile
-import threading
-import time
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
-from bench.node import peak_mib
+from bench.timing import Run, timed
 from tests.ingest.sources.coding_tools import item, reply, session, totals, write
 from tests.support.processes import COMMAND
 
 CALLS_PER_FILE = 200
-
-
-class Run(NamedTuple):
-    seconds: float
-    cpu_seconds: float
-    peak_mib: float
-    printed: bytes
 
 
 def write_session(home: Path, number: int, rng: random.Random) -> Path:
@@ -60,44 +47,21 @@ def measure(size_wanted: int, runs: int, ccusage: str | None) -> Iterator[dict[s
         status = json.dumps({"session_id": "s1", "transcript_path": str(log)}).encode()
         for run in range(runs):
             env = {"PATH": os.environ["PATH"], "HOME": home, "METERBOOK_DATA": f"{home}/{run}"}
-            ran = {what: _timed([*COMMAND, "import"], env) for what in ("import", "again")}
+            ran = {what: timed([*COMMAND, "import"], env) for what in ("import", "again")}
             write(log, _compact(reply(100, f"msg-{run}", f"req-{run}")), mode="a")
             calls += 1
             report = [*COMMAND, "report", "--start", "2026-03-01", "--end", "2026-04-01"]
-            ran["report"] = _timed([*report, "--by", "day", "--json"], env)
+            ran["report"] = timed([*report, "--by", "day", "--json"], env)
             booked = json.loads(ran["report"].printed)["totals"]
             found = booked["requests"], booked["output_tokens"], booked["unpriced"]
             if found != (calls, 100 * calls, 0):
                 raise SystemExit("the books are wrong")
-            ran["help"] = _timed([*COMMAND, "--help"], env)
-            ran["statusline"] = _timed([*COMMAND, "statusline"], env, status)
+            ran["help"] = timed([*COMMAND, "--help"], env)
+            ran["statusline"] = timed([*COMMAND, "statusline"], env, status)
             if b"today $" not in ran["statusline"].printed:
                 raise SystemExit("the status line has no figures")
             if ccusage:
-                ran["ccusage"] = _timed([ccusage, "daily", "--json", "--offline"], env)
+                ran["ccusage"] = timed([ccusage, "daily", "--json", "--offline"], env)
                 if json.loads(ran["ccusage"].printed)["totals"]["outputTokens"] != 100 * calls:
                     raise SystemExit("ccusage has counted other calls")
             yield ran
-
-
-def _timed(command: list[str], env: dict[str, str], given: bytes = b"") -> Run:
-    def watch() -> None:
-        # The kernel's own figure at exit would include this process's memory.
-        while process.returncode is None:
-            with suppress(OSError, TypeError):  # it has just ended
-                peaks.append(peak_mib(process.pid))
-            time.sleep(0.02)
-
-    peaks, used, started = [0.0], _cpu_of_children(), time.perf_counter()
-    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    process = subprocess.Popen(command, env=env, **pipes)
-    threading.Thread(target=watch).start()
-    printed, complaint = process.communicate(given)
-    seconds = time.perf_counter() - started
-    if process.returncode:
-        raise SystemExit(complaint.decode())
-    return Run(seconds, _cpu_of_children() - used, max(peaks), printed)
-
-
-def _cpu_of_children() -> float:
-    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])

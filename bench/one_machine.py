@@ -127,11 +127,11 @@ def coding_tools(plan: Plan) -> None:
 def imports(plan: Plan) -> None:
     with Table(f"A table of {(rows := plan.count(1_000_000)):,} rows") as table:
         for _ in range(plan.runs):
-            figures = undoing.measure(rows)
-            plain = next(iter(figures.values()))[0]
-            for what, (seconds, peak) in figures.items():
-                note = f"{seconds:.0f} s, {peak:.0f} MiB"
-                table.row(what, seconds / plain, "times", AtMost(2), note)
+            ran = undoing.measure(rows)
+            plain = next(iter(ran.values()))
+            for what, run in ran.items():
+                note = f"{run.seconds:.0f} s, {run.peak_mib:.0f} MiB"
+                table.row(what, run.seconds / plain.seconds, "times", AtMost(2), note)
 
 
 def upgrades(plan: Plan) -> None:
