@@ -199,6 +199,26 @@ def test_an_import_to_a_server_is_undone_there_by_an_admin(serve, cli, load, tmp
     assert server.collect(call("late", import_id=import_id))["rejected"] == 1
 
 
+@pytest.mark.from_nothing
+@pytest.mark.parametrize("engine", ["sqlite"])
+def test_a_time_with_no_zone_is_in_the_zone_of_the_books_that_it_is_sent_to(serve, load, tmp_path):
+    server = serve("--timezone", "Asia/Tokyo")
+    token = server.post("/v1/tokens", role="ingest", org_id="default")["token"]
+    to = ["--to", server.url, "--token", token, "--data", tmp_path / "laptop"]
+
+    load(ROWS, *to)
+    load(ROWS.replace("03-0", "04-0"), *to, "--timezone", "Europe/Paris")
+    server.catch_up()
+
+    times = sorted(each["occurred_at"] for each in server.requests())
+    assert [at[5:13] for at in times] == ["03-01T01", "03-02T02", "04-01T08", "04-02T09"]
+
+    server.stop()
+    refused, kept = load(ROWS, *to), load(ROWS.replace(",m,", "Z,m,"), *to)
+    assert (refused.code, "give --timezone" in refused.err, refused.out) == (1, True, "")
+    assert ("2 for the server" in kept.out, "the calls are kept" in kept.err) == (True, True)
+
+
 @pytest.mark.parametrize("engine", ["sqlite"])
 def test_an_older_server_is_sent_nothing(load):
     with closing(Upstream()) as older:

@@ -6,13 +6,15 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
+from datetime import datetime, tzinfo
 from functools import partial
 from pathlib import Path
+from typing import NoReturn
 
 from meterbook.cli.options import say
 from meterbook.cli.output import count, printable, progress_bar
 from meterbook.cli.usage_table import print_summary
-from meterbook.core.calendar import Calendar
+from meterbook.core.calendar import Calendar, calendar_for
 from meterbook.core.errors import BadInput, NotFound, Unavailable
 from meterbook.core.scope import SERVICE
 from meterbook.core.system.settings import Settings
@@ -20,10 +22,13 @@ from meterbook.core.times import now_ms
 from meterbook.ingest.sources.coding_tools.tools import Place, unread_tools, usual_places
 from meterbook.ingest.sources.fields import derived_id
 from meterbook.ingest.sources.records import Progress
-from meterbook.ops.importing.destinations import Books, Destination, Remote, Server
+from meterbook.ops.importing.destinations import Books, Remote, Server
 from meterbook.ops.importing.following import FOLDER
+from meterbook.ops.importing.history import Description
 from meterbook.ops.importing.job import Job
+from meterbook.ops.importing.overlaps import try_describing
 from meterbook.ops.importing.storing import Imported
+from meterbook.ops.importing.summary import Summary
 from meterbook.ops.opening import first_calendar, open_books, store_unknown_keys
 from meterbook.reports.stats.diagnostics import Diagnostics, diagnostics
 from meterbook.reports.stats.query import RangeSelection
@@ -63,17 +68,39 @@ def log_places(path: Path | None, format_: str | None, may_appear: bool) -> list
     return usual
 
 
-def open_destination(
-    stack: ExitStack, settings: Settings, url: str | None, token: str | None, is_dry: bool
-) -> tuple[Destination | None, Calendar]:
-    if url and not re.match(r"https?://[^/\s]", url):
+class UnknownZone(tzinfo):
+    """Stands for the zone of a server that did not answer. It stops a time that has no other."""
+
+    def utcoffset(self, _: datetime | None) -> NoReturn:
+        raise Unavailable(
+            "a time has no zone, and the server did not tell the books'; check --to and --token, "
+            "or give --timezone"
+        )
+
+    dst = tzname = utcoffset
+
+
+def open_server(
+    stack: ExitStack, settings: Settings, url: str, token: str, is_dry: bool
+) -> tuple[Server | None, Calendar | None]:
+    """The calendar is that of the server's books, unless the settings name a zone."""
+    if not re.match(r"https?://[^/\s]", url):
         raise BadInput("--to: must begin with http:// or https://")
-    if url and not is_dry:
-        collector = HttpCollector(url.rstrip("/"), token or "")
-        folder = settings.folder / FOLDER / derived_id("wal", collector.url)
-        server = stack.enter_context(closing(Server(collector, folder)))
-        return server, first_calendar(settings)
-    if url or (is_dry and not settings.may_have_books):
+    # This also refuses an older server before anything is sent.
+    findings = try_describing(Remote(url, token), Description(Summary()))
+    zone = settings.timezone or (findings and findings.timezone)
+    calendar = calendar_for(zone, "timezone") if zone else None
+    if is_dry:
+        return None, calendar
+    collector = HttpCollector(url.rstrip("/"), token)
+    folder = settings.folder / FOLDER / derived_id("wal", collector.url)
+    return stack.enter_context(closing(Server(collector, folder))), calendar
+
+
+def open_own_books(
+    stack: ExitStack, settings: Settings, is_dry: bool
+) -> tuple[Books | None, Calendar]:
+    if is_dry and not settings.may_have_books:
         return None, first_calendar(settings)
     db = stack.enter_context(open_books(settings))
     if settings.unknown_keys and not is_dry:

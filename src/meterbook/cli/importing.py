@@ -76,6 +76,7 @@ def import_(
     from meterbook.ops.importing.destinations import Books
     from meterbook.ops.importing.following import ALL_TIME, FOLDER
     from meterbook.ops.importing.job import Job
+    from meterbook.ops.opening import first_calendar
 
     def note(line: str) -> None:
         print(printable(line), file=sys.stderr)
@@ -101,14 +102,20 @@ def import_(
     )
     places = import_runs.log_places(path, format_, watch) if is_logs else []
     with ExitStack() as stack:
-        destination, calendar = import_runs.open_destination(stack, settings, to, token, dry_run)
+        destination, known = (
+            import_runs.open_server(stack, settings, to, token or "", dry_run)
+            if to
+            else import_runs.open_own_books(stack, settings, dry_run)
+        )
+        calendar = known or first_calendar(settings)
         within = (
             calendar.parse("--since", since) if since else ALL_TIME[0],
             calendar.parse("--until", until) if until else ALL_TIME[1],
         )
         if within[0] >= within[1]:
             raise BadInput("--until: must be later than --since")
-        options = TableOptions(fields, calendar.zone, date_order, decimal_mark)
+        zone = known.zone if known else import_runs.UnknownZone()
+        options = TableOptions(fields, zone, date_order, decimal_mark)
         run = import_runs.Run(Job(destination, options, within, note, replace, anyway), calendar)
         if replace and dry_run:
             run.job.previewed = import_runs.open_previewed(stack, settings, to, token)

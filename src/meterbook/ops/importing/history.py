@@ -22,6 +22,7 @@ from meterbook.reports.reconciling.booked import by_utc_day
 from meterbook.storage.database import Database
 from meterbook.storage.erasures import anonymous_ids
 from meterbook.storage.imports import State
+from meterbook.storage.installation import read_installation
 from meterbook.storage.schema import imports
 from meterbook.storage.searching import has_released_rows
 from meterbook.storage.transaction import Transaction
@@ -89,6 +90,7 @@ class Findings(Struct):
     proxied: list[Use]
     undone_imports: int
     standing_imports: int
+    timezone: str
 
 
 def list_imports(
@@ -131,8 +133,13 @@ def describe_import(db: Database, scope: Scope, given: Description) -> Findings:
     with db.read() as tx:
         counted = select(func.count()).where(imports.c.org_id == org_id)
         standing = imports.c.state == "standing"
-        counts = (tx.value(counted.where(each)) for each in (~standing, standing))
-        return Findings(_alike(tx, org_id, given), *_held(tx, org_id, given.uses), *counts)
+        return Findings(
+            _alike(tx, org_id, given),
+            *_held(tx, org_id, given.uses),
+            undone_imports=tx.value(counted.where(~standing)),
+            standing_imports=tx.value(counted.where(standing)),
+            timezone=read_installation(tx).calendar.name,
+        )
 
 
 def is_undone(db: Database, org_id: str, import_id: str) -> bool:

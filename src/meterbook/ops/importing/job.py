@@ -70,7 +70,6 @@ class Job:
         self._held = Held() if self.replaces else None
 
     def load_file(self, format_: str, path: Path, progress: Progress) -> Imported:
-        self.overlaps.count_undone()  # refuses an older server before anything is sent
         with ExitStack() as stack:
             summary = self._summary(path.name, format_)
             if not path.is_file():  # a pipe can be read only once

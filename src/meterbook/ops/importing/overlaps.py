@@ -71,13 +71,17 @@ class Overlaps:
             )
 
     def _try(self, description: Description) -> Findings | None:
-        """A server may be down. The calls themselves are kept for it all the same."""
-        try:
-            return self.destination.describe(description) if self.destination else None
-        except NotFound:
-            raise Conflict("--to: is not a Meterbook server of this version; upgrade it") from None
-        except MeterbookError:
-            return None
+        return try_describing(self.destination, description) if self.destination else None
+
+
+def try_describing(books: Books | Remote, description: Description) -> Findings | None:
+    """A server may be down. The calls themselves are kept for it all the same."""
+    try:
+        return books.describe(description)
+    except NotFound:
+        raise Conflict("--to: is not a Meterbook server of this version; upgrade it") from None
+    except MeterbookError:
+        return None
 
 
 def replace_earlier(
