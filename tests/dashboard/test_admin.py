@@ -170,6 +170,12 @@ def test_a_months_end(serve, visit, tmp_path):
     page.get_by_label("How dates are written").select_option("dmy")
     press(page, "Load")
     expect(card(page, "acme")).to_contain_text("The books explain 99.7% of this bill.")
+    press(page, "Load a bill")
+    page.get_by_label("File").set_input_files(bill)
+    page.get_by_role("dialog").get_by_label("Provider").fill("acme")
+    page.get_by_label("How dates are written").select_option("dmy")
+    press(page, "Load")
+    expect(page.locator("body")).to_contain_text("It replaces $10.00 that an earlier bill had")
 
     press(page, "Statements")
     page.get_by_label("For", exact=True).select_option("account:ana")

@@ -90,11 +90,13 @@ def test_a_steady_ratio_suggests_a_discount(books, load, cli):
 
 
 def test_a_later_copy_of_a_day_replaces_it_under_the_same_name(books, load):
-    load("day,model,amount\n2026-03-01,m,1\n2026-03-02,m,2\n", "--provider", "acme")
-    load("Day;Model;Amount\n02.03.2026;n;$4,50\n", "--provider", "acme")
-    load("day,model,amount\n2026-03-02,m,10\n", "--provider", "acme", "--name", "second")
+    first = load("day,model,amount\n2026-03-01,m,1\n2026-03-02,m,2\n", "--provider", "acme")
+    later = load("Day;Model;Amount\n02.03.2026;n;$4,50\n", "--provider", "acme")
+    other = load("day,model,amount\n2026-03-02,m,10\n", "--provider", "acme", "--name", "second")
     bad = load("day,model,amount\n2026-03-01,m,100\n2026-03-02,m,much\n", "--provider", "acme")
 
+    assert "It replaces 2.000000" in later.out
+    assert "replaces" not in first.out + other.out
     assert (bad.code, "line 3" in bad.err) == (1, True)
     assert (reconciled(books, "acme")["billed_micros"], books.amount()) == (15_500_000, 0)
     books.request("DELETE", "/v1/bills/acme", name="second")

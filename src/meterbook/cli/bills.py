@@ -149,6 +149,11 @@ def _store(api: Api, bill: "Bill", name: str, org: str | None) -> None:
     for each in stored:
         days = f"{count(each.days, 'day')}, {each.first_day} to {each.last_day}"
         print(printable(f"Stored {amount(each.billed_micros)} from {each.provider}: {days}."))
+        if each.replaced_micros is not None:
+            print(
+                f"It replaces {amount(each.replaced_micros)} that an earlier bill had for these "
+                "days. If that was another account's, load it again with a --name of its own."
+            )
         print(
             printable(
                 f"Next: meterbook reconcile --month {each.last_day:%Y-%m} --provider "

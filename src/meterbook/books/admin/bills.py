@@ -33,9 +33,15 @@ class BillItem(Struct):
     billed_micros: int
 
 
+class StoredBill(BillItem):
+    """`replaced_micros` is what an earlier bill had for these days, or null if none had them."""
+
+    replaced_micros: int | None
+
+
 def store_bill(
     db: Database, scope: Scope, org_id: str | None, name: str, bill: Bill
-) -> Page[BillItem]:
+) -> Page[StoredBill]:
     """Each of its days replaces the same day of the same provider and name."""
     org_id, name = scope.administered(org_id), check_name("name", name)
     with db.read() as tx:
@@ -56,7 +62,10 @@ def store_bill(
     days = {(org_id, provider, name, day_ms) for provider, day_ms, _ in lines}
     with db.write() as tx:
         lock_head(tx)  # so that two copies of a day cannot mix
-        tx.execute(delete(bill_lines).where(tx.among(list(_lines)[:4], days)))
+        of_days = tx.among(list(_lines)[:4], days)
+        earlier = select(_lines.provider, func.sum(_lines.amount_micros)).where(of_days)
+        replaced = {p: int(micros) for p, micros in tx.rows(earlier.group_by(_lines.provider))}
+        tx.execute(delete(bill_lines).where(of_days))
         tx.insert(
             bill_lines, [(org_id, p, name, *rest, *line) for (p, *rest), line in lines.items()]
         )
@@ -64,7 +73,8 @@ def store_bill(
     for provider in sorted({key[0] for key in lines}):
         own = {key[1] for key in lines if key[0] == provider}
         micros = sum(line[0] for key, line in lines.items() if key[0] == provider)
-        items.append(_item(provider, name, min(own), max(own), len(own), micros))
+        span = (_day(min(own)), _day(max(own)), len(own))
+        items.append(StoredBill(provider, name, *span, micros, replaced.get(provider)))
     return Page(items, None)
 
 
@@ -77,7 +87,11 @@ def list_bills(db: Database, scope: Scope, org_id: str | None, paging: Paging) -
         listed = listed.where(tuple_(*by) > after)
     with db.read() as tx:
         rows, cursor = paging.take(tx.rows(listed.limit(paging.limit + 1)), lambda row: row[:2])
-    return Page([_item(*row) for row in rows], cursor)
+    items = [
+        BillItem(provider, name, _day(first_ms), _day(last_ms), days, int(micros))
+        for provider, name, first_ms, last_ms, days, micros in rows
+    ]
+    return Page(items, cursor)
 
 
 def remove_bill(db: Database, scope: Scope, org_id: str | None, provider: str, name: str) -> None:
@@ -88,8 +102,5 @@ def remove_bill(db: Database, scope: Scope, org_id: str | None, provider: str, n
             raise NotFound("provider: there is no bill of that provider and name")
 
 
-def _item(
-    provider: str, name: str, first_ms: int, last_ms: int, days: int, micros: int
-) -> BillItem:
-    first, last = (to_datetime(ms).date() for ms in (first_ms, last_ms))
-    return BillItem(provider, name, first, last, days, int(micros))
+def _day(day_ms: int) -> date:
+    return to_datetime(day_ms).date()

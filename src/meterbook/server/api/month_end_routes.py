@@ -38,7 +38,7 @@ class BillOptions(Struct, kw_only=True):
 class LoadedBill(Struct):
     """`left_out_rows` counts the rows of a cloud's bill that are for services which are not AI."""
 
-    items: list[bills.BillItem]
+    items: list[bills.StoredBill]
     next_cursor: str | None
     left_out_rows: int
 
@@ -95,7 +95,7 @@ def load_bill(context: Context, params: BillOptions, body: bytes) -> LoadedBill:
 
 
 @router.route("POST", "/ui/bills", "admin", body_bytes_max=_BILL_BYTES_MAX)
-def store_bill(context: Context, body: ReadBill) -> Page[bills.BillItem]:
+def store_bill(context: Context, body: ReadBill) -> Page[bills.StoredBill]:
     """Store a bill that a command has read from a file or from a provider's API."""
     bill = Bill(currency=body.currency)
     for provider, day_ms, label, amount, rows in body.lines:

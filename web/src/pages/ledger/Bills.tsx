@@ -19,6 +19,7 @@ import { useNames } from "../../state/names";
 import { useOrg } from "../../state/viewer";
 import type { Text } from "../../text/language";
 import { t } from "../../text/language";
+import { money } from "../../text/money";
 import { count, percent } from "../../text/numbers";
 import { addDays, when } from "../../text/time";
 import { FixedCostForm } from "./FixedCosts";
@@ -29,6 +30,9 @@ type Cause = Schema["BillRow"]["cause"];
 
 const ON_TERMS: Text =
   "Give this provider the multiplier {times} under Prices, then reprice the month.";
+const REPLACED: Text =
+  "It replaces {amount} that an earlier bill had for these days. If that was another account's, load it again with a name of its own.";
+const LEFT_OUT: Text = "Rows left out, for services that are not AI: {rows}.";
 const CAUSES: Record<Cause, [name: Text, remedy?: Text]> = {
   match: ["Agrees"],
   rounding: ["Rounding"],
@@ -210,10 +214,11 @@ function Upload({ done }: { done: () => void }) {
     const answer = await send("POST", withParams("/v1/bills", params), file);
     const { items, left_out_rows }: Schema["LoadedBill"] = await answer.json();
     go(linkTo({ month: items[0]?.last_day.slice(0, 7) }));
-    if (!left_out_rows) return;
-    return t("Loaded. Rows left out, for services that are not AI: {rows}.", {
-      rows: count(left_out_rows),
-    });
+    const notes = items.flatMap(({ replaced_micros: micros }) =>
+      micros === null ? [] : [t(REPLACED, { amount: money(micros) })],
+    );
+    if (left_out_rows) notes.push(t(LEFT_OUT, { rows: count(left_out_rows) }));
+    if (notes.length) return [t("Loaded."), ...notes].join(" ");
   }
   return (
     <Form submit={t("Load")} action={load} done={done}>
