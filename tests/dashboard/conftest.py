@@ -7,6 +7,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.dashboard.team import fill
 from tests.support.browser import find_chromium
 from tests.support.harness import SERVICE_TOKEN
+from tests.support.processes import wait_out_the_turn
 
 expect.set_options(timeout=30_000)
 
@@ -25,6 +26,7 @@ def browser():
 @pytest.fixture
 def server(serve):
     server = serve()
+    wait_out_the_turn(of_seconds=86_400)  # so that its calls are all today's
     fill(server, time.time_ns() // 1_000_000)
     return server
 

@@ -11,12 +11,12 @@ RUN = {"session_id": "run", "tags": {"customer": "acme"}}
 
 
 def fill(server, now_ms):
-    def made(event_id, minutes_ago, account_id, **fields):
+    def made(event_id, seconds_ago, account_id, **fields):
         usual = {"protocol_type": "openai", "credential_id": "main", "request_id": event_id}
         usual |= {"ttft_ms": 300, "latency_ms": 2_000, "account_id": account_id}
         usual |= {"virtual_key_id": f"key-{account_id}", "source_id": "gateway"}
-        usual |= {"source_seq": minutes_ago + 2}
-        return call(event_id, now_ms - minutes_ago * 60_000, **usual | fields)
+        usual |= {"source_seq": seconds_ago + 2}
+        return call(event_id, now_ms - seconds_ago * 1_000, **usual | fields)
 
     server.price()
     server.price(model=SCRIPT)

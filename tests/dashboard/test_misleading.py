@@ -175,6 +175,7 @@ def test_on_a_phone_a_good_link_survives_and_a_refused_person_learns_why(server,
     team = {"period": "month", "action": "block", "where": {"team": ["Research"]}}
     server.put("/v1/budgets/team", **team, limit_micros=1)
     server.collect(call("no", time.time_ns() // 10**6, "rejected", account_id="ana"))
+    server.catch_up()
     link = cli("tokens", "link", "--role", "user", "--account", "ana").out.strip()
     page = visit(server, token=None, refusals=[429], **PHONE)
     page.get_by_label("Token").wait_for()

@@ -37,7 +37,7 @@ def test_a_user_sees_their_own_money_and_nothing_else(server, visit):
     expect(page.locator("body")).not_to_contain_text(re.compile("token|script|Settings", re.I))
 
     server.request("DELETE", f"/v1/tokens/{made['id']}")
-    page.get_by_label("Range").select_option("7d")
+    page.goto("/#/overview?range=7d")  # which asks again, unless a late query has been refused
     expect(page.get_by_label("Token")).to_be_visible()
     expect(page.get_by_role("alert")).to_contain_text("Your sign-in has expired, or was ended")
 

@@ -62,7 +62,7 @@ def test_little_is_kept_of_a_large_reply(piece_size):
 
 def test_a_client_that_stops_reading_is_dropped_and_metered(start_proxy, upstream):
     slow = {"name": "anthropic", "protocol": "anthropic", "base_url": upstream.url}
-    proxy = start_proxy(upstreams=[slow | {"timeout": "300ms"}])
+    proxy = start_proxy(upstreams=[slow | {"timeout": "2s"}])
     start = {"type": "message_start", "message": {"usage": {"input_tokens": 9}}}
     words = {"type": "content_block_delta", "delta": {"text": "x" * MIB}}
     upstream.replies.append(Reply(sse(start) + sse(words) * 64))

@@ -20,7 +20,7 @@ from meterbook.proxy.admission.following import rules_of
 from meterbook.proxy.admission.rules import worst_micros
 from tests.protocols import replies as r
 from tests.support.harness import call, pick
-from tests.support.processes import wait_until
+from tests.support.processes import wait_out_the_turn, wait_until
 from tests.support.sdks import sdk
 from tests.support.upstream import Reply, plain, sse
 
@@ -202,6 +202,7 @@ def test_a_higher_limit_a_refund_and_a_top_up_each_open_it_again(server, start):
 
 
 def test_it_holds_through_an_outage_of_the_server_and_a_kill_of_the_proxy(server, start):
+    wait_out_the_turn(of_seconds=3_600)  # when delivered events leave the WAL
     cap(server, 5 * CALL_MICROS)
     token, proxy = issue(server), start(require_keys=True)
     assert ask(proxy, token).status_code == 200

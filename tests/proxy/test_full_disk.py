@@ -15,7 +15,7 @@ from meterbook.transport.outbox.outbox import Outbox
 from tests.proxy.test_outbox import CALL, booked, events, make_calls, outbox_to, take_all
 from tests.support.harness import pick
 from tests.support.postgres import free_port
-from tests.support.processes import wait_until
+from tests.support.processes import wait_out_the_turn, wait_until
 from tests.support.upstream import config_for, plain
 
 
@@ -60,6 +60,7 @@ def completeness(server):
 def test_calls_reach_the_server_across_a_restart_on_a_full_disk(disk, serve, start_proxy, upstream):
     server = serve()
     server.price()
+    wait_out_the_turn(of_seconds=3_600)  # when the WAL begins a new file
     proxy = start_proxy(server.url, events=on(disk))
     make_calls(proxy, upstream, 1)
     booked(server, 1)

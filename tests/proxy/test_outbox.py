@@ -1,7 +1,6 @@
 import errno
 import json
 import os
-import time
 from contextlib import closing
 
 import pytest
@@ -234,7 +233,7 @@ def test_calls_outlive_a_stopped_collector_and_a_killed_proxy(serve, start_proxy
     make_calls(proxy, upstream, 1)
     wait_until(lambda: "cannot be reached" in proxy.health()["collector"])
     make_calls(proxy, upstream, 19)
-    time.sleep(0.1)
+    wait_until(lambda: any(line["event_json"]["source_seq"] == 23 for line in proxy.wal_lines()))
     proxy.kill()
     (proxy.wal / "positions.json").unlink()  # as if killed between the commit and its answer
 

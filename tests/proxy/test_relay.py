@@ -177,6 +177,7 @@ def test_however_an_upstream_fails_the_call_ends_and_keeps_what_arrived(start_pr
         handler.wfile.write(b"zz\r\n")
 
     proxy, gemini = start_proxy(), "/gemini/v1/models/g:streamGenerateContent"
+    head_has_come = threading.Event()
     begun = r.CONTENT | {"candidates": [{"content": {}}]}
     long = sse(
         r.MESSAGE_START, *[{"type": "ping", "padding": "x" * 60_000}] * 200, r.MESSAGE_END[1]
@@ -185,18 +186,17 @@ def test_however_an_upstream_fails_the_call_ends_and_keeps_what_arrived(start_pr
         Reply(sse(begun, b'{"error": {"status": "UNAVAILABLE"}}')),
         Reply(sse(r.WORD | {"choices": [{"finish_reason": "error"}]}, "[DONE]")),
         plain(r.CHAT, **{"X-Odd": "a\x01b"}),
-        Reply(sse(r.MESSAGE_START, lambda _: time.sleep(0.05), break_the_framing, CUT)),
+        Reply(sse(r.MESSAGE_START, lambda _: head_has_come.wait(60), break_the_framing, CUT)),
         Reply([*long, CUT]),
     ]
 
     assert [proxy.client.post(path).status_code for path in (gemini, CHAT, CHAT)] == [200] * 3
     received = []
     for _ in range(2):
-        with (
-            pytest.raises(httpx2.RemoteProtocolError),
-            proxy.client.stream("POST", MESSAGES) as reply,
-        ):
-            received.extend(time.sleep(0.002) or chunk for chunk in reply.iter_raw())
+        with proxy.client.stream("POST", MESSAGES) as reply:
+            head_has_come.set()
+            with pytest.raises(httpx2.RemoteProtocolError):
+                received.extend(time.sleep(0.002) or chunk for chunk in reply.iter_raw())
 
     assert b"".join(received).endswith(b"".join(long))
     assert [outcome(event) for event in proxy.events(5)] == [

@@ -12,7 +12,7 @@ from tests.releases import stored as old
 from tests.releases.installing import RELEASES
 from tests.releases.test_stored import assert_holds
 from tests.support.harness import ALWAYS, Caller, call, pick
-from tests.support.processes import Server, environment, wait_until
+from tests.support.processes import Server, environment, wait_out_the_turn, wait_until
 from tests.support.upstream import RunningProxy, Upstream, config_for, plain
 
 # 100 tokens in and 20 out, at the test price.
@@ -73,6 +73,7 @@ def test_keys_caps_and_alerts_outlive_an_upgrade(
         ana, bo, cy = issue_keys(was)
         lead_token = was.post("/v1/tokens", role="viewer", team="blue")["token"]
         was.collect(*old.ARCHIVED[:3], call("cut", status="canceled", revision=1, output_tokens=3))
+        wait_out_the_turn(of_seconds=3_600)  # when delivered events leave the WAL
         proxy = start_proxy("old proxy", was, command).ready()
         assert ask(proxy, ana) == 200
         wait_until(lambda: len(was.all("/v1/alerts")) == 2)

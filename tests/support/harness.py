@@ -35,7 +35,7 @@ TEST_PRICE = {
     "cache_write_1h": "4",
     "output": "10",
 }
-ALWAYS = {"start": "2025-01-01", "end": "2028-01-01"}
+ALWAYS = {"start": "2025-01-01", "end": f"{datetime.now(UTC).year + 1}-01-01"}
 
 
 def sample_data(name):

@@ -31,6 +31,12 @@ def wait_until(condition, seconds=60, every=0.02):
     return result
 
 
+def wait_out_the_turn(of_seconds):
+    """If an hour or a day in UTC ends within a minute, wait until the next is 10 seconds old."""
+    left = -(time.time() - 10) % of_seconds
+    time.sleep(left if left < 70 else 0)
+
+
 def is_alive(pid):
     state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True)
     return state.stdout.strip()[:1] not in ("", "Z")

@@ -152,6 +152,7 @@ def test_any_other_route_is_refused_or_counts_at_no_less_than_it_cost(site, name
 @pytest.mark.parametrize("protocol", ["openai", "anthropic"])
 def test_a_batch_is_admitted_only_if_it_fits(site, second, protocol):
     key = site.issue(cap=100_000)
+    key.at(second).known()
     files = {n: key.upload(batch_file(n, "[long]", max_tokens=1_000)) for n in (3, 20)}
 
     def begin(lines, proxy):
@@ -189,14 +190,14 @@ def test_two_that_share_a_cap_pass_it_by_one_real_call_each(site, second, sharin
         proxy = proxies[client % len(proxies)]
         return status_of(key.at(proxy), CHAT, chat(text, max_tokens=4_000))
 
-    steady = site.issue(cap=100 * MINI_MICROS)
+    steady = site.issue(cap=100 * MINI_MICROS).at(proxies[-1]).known()
     statuses = until_refused(lambda client: ask(steady, client, "[slow]"), clients=48, most=400)
 
     assert statuses.keys() == {200, 402}
     assert 100 <= statuses[200] == site.provider.bill() / MINI_MICROS <= 102
     site.settles(lambda: site.budget(steady), (site.provider.bill(), 0))
 
-    bursty, answers = site.issue(cap=100 * MINI_MICROS), []
+    bursty, answers = site.issue(cap=100 * MINI_MICROS).at(proxies[-1]).known(), []
     with ThreadPoolExecutor(16) as pool:
         while 402 not in answers and len(answers) < 400:
             clients = rng.choice([range(16), range(0, 32, 2), range(1, 32, 2)])
@@ -211,7 +212,7 @@ def test_two_that_share_a_cap_pass_it_by_one_real_call_each(site, second, sharin
 
 def test_a_hold_counts_on_every_proxy_and_after_a_restart_until_it_is_released(site, second):
     own = site.start_proxy("restarted")
-    key = site.issue(cap=20_000).at(own)
+    key = site.issue(cap=20_000).at(own).known()
     assert key.post(CHAT, chat("[refuse]", "gpt-4o")).status_code == 400
     assert status_of(key, CHAT, chat("[slow][cut]", "gpt-4o", stream=True)) == 200
     site.settles(lambda: site.budget(key)[1] >= 20_000, True)

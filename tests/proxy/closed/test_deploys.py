@@ -29,7 +29,7 @@ def totals(site, key, *names):
 @pytest.mark.parametrize("workers", [1, 2])
 def test_a_stream_ends_whole_and_is_delivered_before_the_proxy_exits(site, workers):
     proxy = site.start_proxy(site.new("stopping"), workers=workers)
-    key = site.issue().at(proxy)
+    key = site.issue().at(proxy).known()
 
     with key.stream(CHAT, chat("[wait]")) as stream:
         proxy.process.terminate()
@@ -48,7 +48,7 @@ def test_a_stream_ends_whole_and_is_delivered_before_the_proxy_exits(site, worke
 @pytest.mark.parametrize("changes", [{"shutdown_timeout": "200ms"}, {}, {"workers": 2}])
 def test_the_timeout_or_a_second_signal_ends_the_calls(site, changes):
     proxy = site.start_proxy(site.new("cut"), **changes)
-    key = site.issue().at(proxy)
+    key = site.issue().at(proxy).known()
 
     with key.stream(CHAT, chat("[wait]")) as stream:
         proxy.process.terminate()

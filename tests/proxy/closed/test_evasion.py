@@ -115,8 +115,8 @@ def test_deleting_a_result_before_the_proxy_has_read_it_ends_no_hold(site):
 
 def test_a_call_that_is_given_up_before_the_provider_answers_is_held(site):
     with closing(site.start_proxy("impatient", drain_after_disconnect="50ms")) as proxy:
-        key = site.issue(cap=10**6).at(proxy)
-        assert key.post(CHAT, chat()).status_code == 200  # so that the proxy knows the key
+        key = site.issue(cap=10**6).at(proxy).known()
+        assert key.post(CHAT, chat()).status_code == 200
 
         with pytest.raises(httpx2.ReadTimeout):
             key.post(CHAT, chat("[wait][long]", "gpt-4o", max_tokens=4_000), timeout=0.5)
@@ -125,11 +125,13 @@ def test_a_call_that_is_given_up_before_the_provider_answers_is_held(site):
     counts_all(site, key)
 
 
-@pytest.mark.parametrize(("word", "status"), [("[wait]", 504), ("[cut]", 502)])
-def test_a_call_that_the_provider_took_and_never_answered_is_held(site, word, status):
+@pytest.mark.parametrize(
+    ("upstream", "word", "status"), [("hasty", "[wait]", 504), ("openai", "[cut]", 502)]
+)
+def test_a_call_that_the_provider_took_and_never_answered_is_held(site, upstream, word, status):
     key, asked = site.issue(cap=10**6), chat(f"{word}[long]", "gpt-4o", max_tokens=4_000)
 
-    assert key.post("/hasty/v1/chat/completions", asked).status_code == status
+    assert key.post(f"/{upstream}/v1/chat/completions", asked).status_code == status
 
     counts_all(site, key)
 

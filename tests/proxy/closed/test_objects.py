@@ -80,13 +80,14 @@ def test_an_object_is_its_accounts_alone(site, second, where):
     ana, bo = site.issue(), site.issue()
     anas_other_key = site.issue(account=ana.account)
     proxy = site.start_proxy("own") if where == "a restarted proxy" else site.proxy
-    ids = one_of_each(ana.at(proxy))
+    ids = one_of_each(ana.at(proxy).known())
     if where == "a restarted proxy":
         proxy.kill()
         proxy = site.start_proxy("own")
     elif where == "another proxy":
         proxy = second
 
+    anas_other_key.at(proxy).known()  # the newest of the keys
     assert statuses(bo.at(proxy), ids) == dict.fromkeys(USES, 404)
     assert statuses(anas_other_key.at(proxy), ids) == dict.fromkeys(USES, 200)
 
@@ -155,7 +156,7 @@ def test_the_sdks_page_through_all_of_ones_own_and_nothing_else(site, second):
 
 def test_the_proxy_fetches_what_was_begun_and_books_it_once(site, second):
     own = site.start_proxy("fetching")
-    key, other = site.issue(cap=10**6).at(own), site.issue()
+    key, other = site.issue(cap=10**6).at(own).known(), site.issue()
     batch = made(key.batch(key.upload(batch_file(4))))
     claudes, background = made(key.message_batch(2)), made(key.post(RESPONSES, BACKGROUND))
     bill = 4 * GPT_MICROS // 2 + 2 * HAIKU_MICROS // 2 + GPT_MICROS

@@ -50,7 +50,7 @@ def test_only_the_reply_tells_a_plans_token_from_a_paid_one(site):
 
 def test_calls_under_way_when_the_proxy_is_killed_are_in_the_books_and_held(site):
     own = site.start_proxy("killed")
-    key = site.issue(cap=10**6).at(own)
+    key = site.issue(cap=10**6).at(own).known()
 
     with ThreadPoolExecutor(5) as pool:
         for is_streamed in (True, True, True, False, False):
