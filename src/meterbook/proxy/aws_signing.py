@@ -26,7 +26,7 @@ class Signer:
         try:
             from botocore.session import Session
         except ImportError:
-            needs = "needs the extra `bedrock`: pip install 'meterbook[bedrock]'"
+            needs = "needs the extra `bedrock`: in a clone, pip install '.[bedrock]'"
             raise BadInput(f"upstream {upstream_name}: the protocol bedrock {needs}") from None
         in_host = _REGION_IN_HOST.search(base_url)
         self._session, self._region = Session(), region or (in_host[1] if in_host else None)

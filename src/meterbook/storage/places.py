@@ -124,7 +124,7 @@ def _client() -> Any:
         import boto3
         from botocore.config import Config
     except ImportError:
-        raise BadInput("S3 needs an extra: pip install 'meterbook[s3]'") from None
+        raise BadInput("S3 needs an extra: in a clone, pip install '.[s3]'") from None
     # Servers other than Amazon's often lack the newer checksums. Our own cover every file.
     checksums: Any = dict.fromkeys(
         ("request_checksum_calculation", "response_checksum_validation"), "when_required"

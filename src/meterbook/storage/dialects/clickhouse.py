@@ -42,7 +42,7 @@ class ClickHouse:
         if not is_sound:
             raise BadInput("clickhouse: write it like http://USER:PASSWORD@HOST:PORT/DATABASE")
         if find_spec("clickhouse_connect") is None:
-            raise BadInput("clickhouse: needs an extra: pip install 'meterbook[clickhouse]'")
+            raise BadInput("clickhouse: needs an extra: in a clone, pip install '.[clickhouse]'")
         self.cluster, self._read_seconds_max = cluster, read_seconds_max
         self._options = {"interface": parts.scheme, "host": parts.hostname, "port": port}
         self._options |= {
