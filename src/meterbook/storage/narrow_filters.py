@@ -33,9 +33,12 @@ def few_executions(
         found = select(number).join_from(table, book_rows, _row[number.name] == unindexed(number))
         found = found.where(*conditions, *([HAS_TAGS] if table is tag_sets else []))
         found = found.order_by(number.desc())
-        # An index can count the rows without reading them.
-        if tx.row(found.offset(FEW_MAX).limit(1)) is None:
-            return list(set(tx.values(found.with_only_columns(_row.fact_id))))
+        # The labels' index can count the rows without reading them. Tags are searched only once.
+        if table is label_sets and tx.row(found.offset(FEW_MAX).limit(1)):
+            continue
+        fact_ids = tx.values(found.with_only_columns(_row.fact_id).limit(FEW_MAX + 1))
+        if len(fact_ids) <= FEW_MAX:
+            return list(set(fact_ids))
     return None
 
 
