@@ -87,6 +87,11 @@ class Database:
             finally:
                 self._writing.joined = None
 
+    def release_all_free_space(self) -> None:
+        """Shrink SQLite's file. Writers wait, but it is far quicker than many small steps."""
+        with self._reporting_failures():
+            self._dialect.release_all_free_space()
+
     def overwrite_free_space(self, tables: Sequence[Table]) -> None:
         """Leave nothing on the disk of what has been deleted from these tables. Writers wait."""
         with self._reporting_failures():

@@ -87,6 +87,21 @@ def test_archiving_gives_the_space_back(books):
 
 
 @pytest.mark.parametrize("engine", ["sqlite"])
+def test_a_file_that_shrank_at_once_goes_on_shrinking_in_steps(books, history):
+    with books.db.write() as tx:
+        tx.connection.exec_driver_sql("CREATE TABLE old AS SELECT zeroblob(4000000)")
+    books.send(call("after it"))
+    with books.db.write() as tx:
+        tx.connection.exec_driver_sql("DROP TABLE old")
+    assert books.sql("PRAGMA freelist_count")[0][0] > 900
+
+    books.db.release_all_free_space()
+
+    assert books.sql("PRAGMA freelist_count") + books.sql("PRAGMA auto_vacuum") == [(0,), (2,)]
+    assert books.breaches() == []
+
+
+@pytest.mark.parametrize("engine", ["sqlite"])
 def test_archiving_ends_on_a_file_that_cannot_shrink(books, history, monkeypatch):
     monkeypatch.setattr(sqlite, "_PAGES_PER_RELEASE", 1)
     books.send(call("large", zz="x" * 50_000))

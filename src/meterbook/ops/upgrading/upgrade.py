@@ -17,7 +17,6 @@ from meterbook.core.execution import labels_of
 from meterbook.core.measures import Sums
 from meterbook.core.request import deciding, is_refused_upstream
 from meterbook.core.times import DAY_MS, now_ms
-from meterbook.ops.archive.archiving import shrink
 from meterbook.ops.pipeline.folding import fold_all
 from meterbook.ops.upgrading.closed_teams import keep_closed_teams
 from meterbook.ops.upgrading.costs import take_markups_out_of_cards
@@ -48,8 +47,7 @@ def upgrade(db: Database) -> None:
             for file_name in unneeded:
                 db.archive.remove(file_name)
             report_step("Giving the freed space back")
-            for _ in shrink(db):
-                pass
+            db.release_all_free_space()
             # Otherwise every answer would read the new lines until a server had folded them.
             fold_all(db, now_ms, partial(report_step, "Bringing the statistics up to date"))
     convert_raw_files(db)

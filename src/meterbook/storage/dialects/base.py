@@ -33,6 +33,9 @@ class Dialect(ABC):
     @abstractmethod
     def overwrite_free_space(self, tables: Sequence[Table]) -> None: ...
 
+    def release_all_free_space(self) -> None:
+        return None
+
     def copy_as_sqlite(self, path: Path) -> bool:
         """Write one snapshot as a new SQLite file, or return False if there is no direct way."""
         return False

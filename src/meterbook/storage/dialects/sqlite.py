@@ -131,6 +131,12 @@ class Sqlite(Dialect):
                 time.sleep(1)
         raise Unavailable("a long read keeps the old pages in use; run it again")
 
+    def release_all_free_space(self) -> None:
+        """In one write. In steps, SQLite searches all the free pages for each one that it frees."""
+        with self._lock.held(background=False), self.engine.connect() as connection:
+            connection.exec_driver_sql("PRAGMA auto_vacuum = FULL")
+            connection.exec_driver_sql("PRAGMA auto_vacuum = INCREMENTAL")
+
     def copy_as_sqlite(self, path: Path) -> bool:
         with self.engine.connect() as connection:
             connection.exec_driver_sql("VACUUM INTO ?", (str(path),))
