@@ -1,4 +1,4 @@
-"""Measures Meterbook on this machine, and prints tables. All of it takes about two hours."""
+"""Measures Meterbook on this machine, and prints tables. All of it takes about three hours."""
 
 import argparse
 

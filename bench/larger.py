@@ -14,6 +14,7 @@ def postgresql(plan: Plan) -> None:
         options = {"command": program, "projectors": 1 if program == COMMAND else 2}
         with Table(f"{name}, from {count:,} events") as table, new_books(True, **options) as books:
             pipeline.load(books, count)
+            table.row("Disk for an event", projectors.bytes_per_event(books), "bytes")
             for _ in range(plan.runs):
                 rate, locked, by_part = projectors.measure(books, plan.seconds(30))
                 table.row("Sustained", rate, "events/s")

@@ -1,11 +1,14 @@
-"""On PostgreSQL: what an event costs in each process, and how long it holds the log's lock."""
+"""On PostgreSQL: what an event costs in CPU and disk, and how long it holds the log's lock."""
 
 import re
 from collections import Counter
+from pathlib import Path
 from typing import NamedTuple
 
+import psycopg
+
 from bench import pipeline
-from bench.node import Books, cpu_seconds
+from bench.node import Books, bytes_in, cpu_seconds
 
 
 class Costs(NamedTuple):
@@ -21,6 +24,13 @@ def measure(books: Books, seconds: float) -> Costs:
     spent = _seconds_so_far(books) - before
     each = {part: 1e6 * total / (books.events - stored) for part, total in spent.items()}
     return Costs(rate, each.pop("locked"), each)
+
+
+def bytes_per_event(books: Books) -> float:
+    """Of the database and the data folder, without PostgreSQL's WAL."""
+    with psycopg.connect(books.settings.database) as connection:
+        (size,) = connection.execute("SELECT pg_database_size(current_database())").fetchone()
+    return (size + bytes_in(Path(books.settings.data))) / books.events
 
 
 def _seconds_so_far(books: Books) -> Counter:
