@@ -152,7 +152,7 @@ def _store(api: Api, bill: "Bill", name: str, org: str | None) -> None:
         if each.replaced_micros is not None:
             print(
                 f"It replaces {amount(each.replaced_micros)} that an earlier bill had for these "
-                "days. If that was another account's, load it again with a --name of its own."
+                "days. If that was another account's, load that one again, with a --name."
             )
         print(
             printable(

@@ -607,8 +607,8 @@ export const chinese = {
   "Anthropic's cost reports leave out the priority tier. Check its own invoice.":
     "Anthropic 的费用报告不含 priority 层级，请核对它单独的发票。",
   "Loaded.": "已载入。",
-  "It replaces {amount} that an earlier bill had for these days. If that was another account's, load it again with a name of its own.":
-    "它替换了先前账单在这些日期的 {amount}。如果那是另一个账号的账单，请为其单独命名后重新载入。",
+  "It replaces {amount} that an earlier bill had for these days. If that was another account's, load that one again, with a name.":
+    "它替换了先前账单在这些日期的 {amount}。如果那是另一个账号的账单，请为那份账单命名后重新载入。",
   "Rows left out, for services that are not AI: {rows}.": "不属于 AI 服务而未计入的行数：{rows}。",
   "How dates are written": "日期的写法",
   "How amounts are written": "金额的写法",

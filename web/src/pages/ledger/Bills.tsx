@@ -31,7 +31,7 @@ type Cause = Schema["BillRow"]["cause"];
 const ON_TERMS: Text =
   "Give this provider the multiplier {times} under Prices, then reprice the month.";
 const REPLACED: Text =
-  "It replaces {amount} that an earlier bill had for these days. If that was another account's, load it again with a name of its own.";
+  "It replaces {amount} that an earlier bill had for these days. If that was another account's, load that one again, with a name.";
 const LEFT_OUT: Text = "Rows left out, for services that are not AI: {rows}.";
 const CAUSES: Record<Cause, [name: Text, remedy?: Text]> = {
   match: ["Agrees"],
