@@ -5,8 +5,6 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-import psycopg
-
 from bench import pipeline
 from bench.node import Books, bytes_in, cpu_seconds
 
@@ -28,8 +26,7 @@ def measure(books: Books, seconds: float) -> Costs:
 
 def bytes_per_event(books: Books) -> float:
     """Of the database and the data folder, without PostgreSQL's WAL."""
-    with psycopg.connect(books.settings.database) as connection:
-        (size,) = connection.execute("SELECT pg_database_size(current_database())").fetchone()
+    size = books.postgres.size(books.settings.database)
     return (size + bytes_in(Path(books.settings.data))) / books.events
 
 

@@ -109,7 +109,7 @@ class Postgres:
             self.execute(f"ALTER DATABASE {self._spares.pop()} RENAME TO {name}")
         else:
             self._create(name, "template1")
-        self._first_sizes[name] = self._size(name)
+        self._first_sizes[name] = self.size(self.url(name))
         return self.url(name)
 
     def is_unused(self, url):
@@ -118,7 +118,7 @@ class Postgres:
         if url != self.url(name) or name not in self._first_sizes:
             return False
         sessions = self.execute(f"SELECT 1 FROM pg_stat_activity WHERE datname = '{name}'")
-        return not sessions and self._first_sizes[name] == self._size(name)
+        return not sessions and self._first_sizes[name] == self.size(url)
 
     def replace_with_copy(self, url, template_url):
         """The unused database that was at `url` is kept for the next `new_database`."""
@@ -136,8 +136,9 @@ class Postgres:
         strategy = "STRATEGY file_copy" if version >= 15 else ""
         self.execute(f"CREATE DATABASE {name} TEMPLATE {template} {strategy}")
 
-    def _size(self, name):
-        return self.execute(f"SELECT pg_database_size('{name}')")
+    def size(self, url):
+        """In bytes, without the WAL."""
+        return self.execute(f"SELECT pg_database_size('{_name(url)}')")[0][0]
 
 
 def _name(url):
