@@ -2,7 +2,6 @@ import json
 import random
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from itertools import count
 
 import pytest
 from msgspec.structs import replace
@@ -69,20 +68,18 @@ def test_the_ids_of_archived_events_are_not_given_again(books, cli, target):
 
 
 def test_a_backup_taken_while_events_arrive_adds_up(books, tmp_path):
-    numbers, is_done = count(), False
-
     def send():
-        while not is_done:
-            books.send(call(str(next(numbers)), output_tokens=1))
+        for number in range(5):
+            books.send(call(str(number), output_tokens=1))
 
+    breaches = []
     with ThreadPoolExecutor() as pool:
         sending = pool.submit(send)
-        breaches = [
-            copying.make_backup(books.db, Folder(tmp_path / str(n)), 0, tmp_path) for n in range(3)
-        ]
-        is_done = True
+        while len(breaches) < 3 or not sending.done():
+            folder = Folder(tmp_path / str(len(breaches)))
+            breaches.append(copying.make_backup(books.db, folder, 0, tmp_path))
 
-    assert (breaches, sending.result(), next(numbers) > 1) == ([None] * 3, None, True)
+    assert (set(breaches), sending.result(), books.amount()) == ({None}, None, 50)
 
 
 def test_a_damaged_backup_is_refused_before_anything_is_written(books, cli, tmp_path):
