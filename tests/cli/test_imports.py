@@ -74,6 +74,38 @@ def test_a_repeat_under_other_ids_is_refused_and_can_replace_the_earlier_one(boo
     assert (books.amount(), "Warning" in replaced.err) == (3_000, False)
 
 
+def days_of(first, last, time="10:00:07", more=""):
+    rows = (f"2026-03-{day:02} {time},m,{day}{more}" for day in range(first, last + 1))
+    return "\n".join(["event_time,model,output_tokens" + (more and ",account"), *rows])
+
+
+@pytest.mark.parametrize(
+    "again",
+    [
+        [days_of(10, 20), "--set", "project=search"],
+        [days_of(10, 20, "10:00")],
+        [days_of(10, 20, more=",ana")],
+    ],
+    ids=["another option", "no seconds", "another column"],
+)
+def test_a_file_that_repeats_one_row_under_another_id_is_refused(books, load, again):
+    earlier = load(days_of(1, 10)).out.split()[-1]
+
+    refused = load(*again)
+    assert f"{earlier} has some of these rows, such as that of 2026-03-10 10:00" in refused.err
+    assert (refused.code, books.amount()) == (1, 550)
+
+    assert (load(*again, "--replace").code, books.amount()) == (0, 2_100)
+
+
+@pytest.mark.parametrize("engine", ["sqlite"])
+def test_a_row_with_the_same_counts_at_another_second_or_of_another_account_is_booked(books, load):
+    files = days_of(1, 10, more=",ana"), days_of(10, 20, more=",bo"), days_of(20, 30, "10:00:08")
+
+    assert [load(each).code for each in files] == [0, 0, 0]
+    assert books.amount() == 550 + 1_650 + 2_750
+
+
 @pytest.mark.parametrize("engine", ["sqlite"])
 def test_what_only_looks_like_a_repeat_is_booked(books, load):
     load(ROWS, "--until", "2026-03-02")

@@ -106,9 +106,16 @@ def priced_in(
     return _positions(tx, org_id, after, end_ms, wanted, limit)
 
 
-def imported_in(tx: Transaction, org_id: str, start_ms: int, end_ms: int) -> list[int]:
-    """The `fact_id` of each execution that an import brought, and that stands."""
+def imported_in(
+    tx: Transaction, org_id: str, start_ms: int, end_ms: int, sizes: Collection[int] = ()
+) -> list[int]:
+    """The `fact_id` of each execution that an import brought, and that stands.
+
+    With `sizes`, only those that have one of these numbers of tokens in all.
+    """
+    prompt = _row.input_tokens + _row.cache_read_tokens + _row.cache_write_tokens
     wanted = [unplanned(attribute_sets.c.import_id != "")]
+    wanted += [unplanned(tx.one_of(prompt + _row.output_tokens, sizes))] if sizes else []
     return [each.fact_id for each in _positions(tx, org_id, Position(start_ms), end_ms, wanted)]
 
 

@@ -1,6 +1,6 @@
 """Takes back what earlier imports booked of the rows that a new import holds again."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Annotated
 
@@ -23,6 +23,8 @@ from meterbook.storage.searching import imported_in
 from meterbook.storage.transaction import Transaction
 
 ROWS_MAX = 2_000
+# Of the rows that have one minute, model and counts.
+_COMPARED_MAX = 100
 
 
 class Row(Struct, frozen=True, array_like=True, gc=False):
@@ -70,10 +72,42 @@ def replace_rows(db: Database, scope: Scope, request: Replacement, clock: Clock)
     return result
 
 
+def repeats_among(
+    tx: Transaction, org_id: str, rows: Sequence[Row]
+) -> Iterator[tuple[Row, Execution]]:
+    """Each new row, with an imported execution that has its counts and its time under another id.
+
+    One time may be the other without its seconds, or without its milliseconds.
+    """
+    known = _known_among(tx, org_id, rows)
+    if not (new := [row for row in rows if row.event_id not in known and _by_counts(row)]):
+        return
+    by_counts, times = _grouped(new, _by_counts), [row.event_ms for row in new]
+    sizes = {row.prompt_tokens + row.output_tokens for row in new}
+    near = imported_in(tx, org_id, min(times) - HOUR_MS, max(times) + MINUTE_MS, sizes)
+    for e in lookup.by_id(tx, near):
+        old = _row_in(e)
+        alike = [] if e.event_id in known else by_counts.get(_by_counts(old), [])
+        for row in alike[:_COMPARED_MAX]:
+            early, late = sorted((old.event_ms, row.event_ms))
+            is_then = early in (late, late - late % 1_000, late - late % MINUTE_MS)
+            if is_then and _either_is_derived(old.event_id, row.event_id):
+                yield row, e
+
+
+def _known_among(tx: Transaction, org_id: str, rows: Sequence[Row]) -> set[str]:
+    names = [(org_id, check_name("rows", row.event_id)) for row in rows]
+    return {event_id for (_, event_id), keys in keys_of(tx, names).items() if keys}
+
+
+def _either_is_derived(*event_ids: str) -> bool:
+    """If both files give their own ids, rows with different ones are different calls."""
+    return any(each.startswith(ROW_ID_PREFIX) for each in event_ids)
+
+
 def _heirs(tx: Transaction, org_id: str, request: Replacement) -> dict[str, str]:
     """For the id of each stored event that is held again, the id of the row that holds it."""
-    names = [(org_id, check_name("rows", row.event_id)) for row in request.rows]
-    heirs = {event_id: event_id for (_, event_id), keys in keys_of(tx, names).items() if keys}
+    heirs = {event_id: event_id for event_id in _known_among(tx, org_id, request.rows)}
     known = [row for row in request.rows if row.event_id in heirs]
     new = [row for row in request.rows if row.event_id not in heirs]
     if not (new or request.alike):
@@ -103,11 +137,7 @@ def _paired(
             earlier = old.get(alike, ())
             if alike and not (must_be_alone and len(rows) * len(earlier) > 1):
                 ids = ((a.event_id, b.event_id) for a, b in zip(earlier, rows, strict=False))
-                heirs |= {
-                    a: b
-                    for a, b in ids
-                    if a.startswith(ROW_ID_PREFIX) or b.startswith(ROW_ID_PREFIX)
-                }
+                heirs |= {a: b for a, b in ids if _either_is_derived(a, b)}
     return heirs
 
 

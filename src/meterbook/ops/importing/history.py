@@ -1,6 +1,7 @@
 """The list of imports, and what the books already hold of one that is about to be made."""
 
 import re
+from collections.abc import Collection
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -8,6 +9,7 @@ import msgspec
 from msgspec import Meta, Struct, structs
 from sqlalchemy import func, select, update
 
+from meterbook.books.admin.replacing import ROWS_MAX, Row, repeats_among
 from meterbook.books.prices.providers import Providers
 from meterbook.books.quotas.snapshots import Snapshot, Snapshots, add_snapshots
 from meterbook.core.errors import BadInput
@@ -16,7 +18,7 @@ from meterbook.core.paging import Page, Paging
 from meterbook.core.prices.model_names import without_date
 from meterbook.core.scope import SERVICE, Scope
 from meterbook.core.text import Name, check_storable
-from meterbook.core.times import DAY_MS, now_ms, to_datetime, to_datetime_or_none
+from meterbook.core.times import DAY_MS, MINUTE_MS, now_ms, to_datetime, to_datetime_or_none
 from meterbook.ops.importing.summary import Summary, Time, likeness
 from meterbook.reports.reconciling.booked import by_utc_day
 from meterbook.storage.database import Database
@@ -68,6 +70,8 @@ class Description(Struct, forbid_unknown_fields=True, omit_defaults=True):
     uses: Annotated[list[Use], Meta(max_length=USES_MAX)] = []
     # What the logs said of their plans. A sender may say as much in any event's `quota_headers`.
     quotas: Annotated[list[Snapshot], Meta(max_length=QUOTAS_MAX)] = []
+    # Some of its rows from the time that it shares with earlier tables.
+    rows: Annotated[list[Row], Meta(max_length=ROWS_MAX)] = []
 
 
 class Earlier(Struct):
@@ -81,8 +85,18 @@ class Earlier(Struct):
     is_table: bool
 
 
+class Repeat(Struct):
+    """A row that an earlier table has under another id."""
+
+    import_id: str
+    at: datetime
+
+
 class Findings(Struct):
     alike: list[Earlier]
+    # The time that it shares with earlier tables that are not alike.
+    shared_ms: tuple[Time, Time] | None
+    repeat: Repeat | None
     # The sources that hold a provider's calls on the days of the sums.
     sources: list[str]
     has_released_rows: bool
@@ -133,8 +147,13 @@ def describe_import(db: Database, scope: Scope, given: Description) -> Findings:
     with db.read() as tx:
         counted = select(func.count()).where(imports.c.org_id == org_id)
         standing = imports.c.state == "standing"
+        earlier = _earlier(tx, org_id, given)
+        alike = _alike(given.summary, earlier)
+        tables = _tables_beside(given.summary, earlier, {each.id for each in alike})
         return Findings(
-            _alike(tx, org_id, given),
+            alike,
+            _shared_time(given.summary, tables.values()),
+            _first_repeat(tx, org_id, given, tables),
             *_held(tx, org_id, given.uses),
             undone_imports=tx.value(counted.where(~standing)),
             standing_imports=tx.value(counted.where(standing)),
@@ -148,14 +167,18 @@ def is_undone(db: Database, org_id: str, import_id: str) -> bool:
         return bool(tx.value(select(func.count()).where(*named, imports.c.state != "standing")))
 
 
-def _alike(tx: Transaction, org_id: str, given: Description) -> list[Earlier]:
-    new, found = given.summary, []
+def _earlier(tx: Transaction, org_id: str, given: Description) -> list[tuple[Any, Summary]]:
     others = select(imports).where(imports.c.org_id == org_id, imports.c.state != "undone")
     others = others.where(imports.c.import_id != (given.id or "")).order_by(
         imports.c.import_no.desc()
     )
-    for row in tx.rows(others.limit(_COMPARED_MAX)) if new.samples else ():
-        old = _summary_of(row)
+    rows = tx.rows(others.limit(_COMPARED_MAX)) if given.summary.samples else ()
+    return [(row, _summary_of(row)) for row in rows]
+
+
+def _alike(new: Summary, earlier: list[tuple[Any, Summary]]) -> list[Earlier]:
+    found = []
+    for row, old in earlier:
         is_alike, has_same_ids = likeness(old, new)
         shares_a_day = (
             max(old.first_ms, new.first_ms) // DAY_MS <= min(old.last_ms, new.last_ms) // DAY_MS
@@ -170,6 +193,38 @@ def _alike(tx: Transaction, org_id: str, given: Description) -> list[Earlier]:
             facts = has_same_ids, same, is_regrouped, is_same_file, old.format == "table"
             found.append(Earlier(row.import_id, began_at, *facts))
     return found
+
+
+def _tables_beside(
+    new: Summary, earlier: list[tuple[Any, Summary]], alike: set[str]
+) -> dict[str, Summary]:
+    """By their imports' ids, the tables that could have too few of its rows for samples to show."""
+    return {
+        row.import_id: old
+        for row, old in earlier
+        if old.format == "table" and row.import_id not in alike
+        if not (old.has_own_ids and new.has_own_ids) and _shared_time(new, [old])
+    }
+
+
+def _shared_time(new: Summary, others: Collection[Summary]) -> tuple[int, int] | None:
+    """In whole minutes, since either file may have lost its seconds."""
+    first_ms = max(new.first_ms, min((old.first_ms for old in others), default=new.last_ms))
+    last_ms = min(new.last_ms, max((old.last_ms for old in others), default=0))
+    start, end = first_ms // MINUTE_MS, last_ms // MINUTE_MS + 1
+    return (start * MINUTE_MS, end * MINUTE_MS) if others and start < end else None
+
+
+def _first_repeat(
+    tx: Transaction, org_id: str, given: Description, tables: dict[str, Summary]
+) -> Repeat | None:
+    """If two files are read in the same way, and name different accounts, we believe them."""
+    for row, e in repeats_among(tx, org_id, given.rows):
+        is_anothers = row.account and e.reported_account not in ("", row.account)
+        old = tables.get(e.import_id)
+        if old and not (is_anothers and old.options == given.summary.options):
+            return Repeat(e.import_id, to_datetime(row.event_ms))
+    return None
 
 
 def _held(tx: Transaction, org_id: str, uses: list[Use]) -> tuple[list[str], bool, list[Use]]:

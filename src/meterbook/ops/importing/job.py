@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 from filelock import FileLock
@@ -163,15 +163,27 @@ class Job:
         if self.replaces or table.has_sums or table.may_end_in_total or self.overlaps.may_repeat():
             seen = self._look(table.records)
             summary.grouping = table.grouping if table.layout and table.has_sums else None
-            self._prepare(seen, summary, "export" if table.layout else "table")
+            source = "export" if table.layout else "table"
+            self._prepare(seen, summary, source, partial(self._rows_in, table.records))
         return self._load(table.records, summary, progress)
 
     def _look(self, read: Reading) -> Imported:
         """Read it all and store nothing, for what must be known before anything is booked."""
         return import_records(self._held, read(_ignore, _ignore), self.within, _ignore, self.id)
 
-    def _prepare(self, seen: Imported, summary: Summary, source: str = "") -> None:
-        self.overlaps.check(seen, summary, source)
+    def _rows_in(self, read: Reading, shared: Range) -> Held:
+        within = max(shared[0], self.within[0]), min(shared[1], self.within[1])
+        import_records(held := Held(), read(_ignore, _ignore), within, _ignore, self.id)
+        return held
+
+    def _prepare(
+        self,
+        seen: Imported,
+        summary: Summary,
+        source: str = "",
+        rows_in: Callable[[Range], Held] | None = None,
+    ) -> None:
+        self.overlaps.check(seen, summary, source, rows_in)
         if self._held and (books := self.destination or self.previewed):
             described = Description(summary_of(seen, summary), org_id=self.org_id)
             is_whole, commit = not seen.out_of_range, bool(self.destination)

@@ -1,13 +1,13 @@
 """Keeps an import from counting what the books already have, or says that it may."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 
 from msgspec.structs import replace
 
-from meterbook.books.admin.replacing import ROWS_MAX, Replacement
+from meterbook.books.admin.replacing import ROWS_MAX, Replacement, Row
 from meterbook.books.admin.undoing import Undone, UndoRequest
 from meterbook.core.errors import Conflict, MeterbookError, NotFound
 from meterbook.core.money import from_micros
@@ -16,6 +16,7 @@ from meterbook.ops.importing.destinations import Books, Destination, Remote, und
 from meterbook.ops.importing.history import Description, Findings
 from meterbook.ops.importing.storing import Held, Imported
 from meterbook.ops.importing.summary import Summary
+from meterbook.storage.log.scan import Range
 
 
 @dataclass
@@ -36,23 +37,29 @@ class Overlaps:
         findings = self._try(Description(Summary(), org_id=self.org_id))
         return bool(findings and findings.standing_imports)
 
-    def check(self, seen: Imported, summary: Summary, source: str) -> None:
-        """Before anything is booked."""
+    def check(
+        self, seen: Imported, summary: Summary, source: str, rows_in: Callable[[Range], Held] | None
+    ) -> None:
+        """Before anything is booked. `rows_in` reads a table again."""
         if self.destination is None or not seen.first_ms or self.books_anyway:
             return
         asked = Description(summary_of(seen, summary), org_id=self.org_id, uses=list(seen.uses))
         findings = self.destination.describe(asked) if seen.uses else self._try(asked)
         if findings and seen.uses:
             _refuse_doubled_sums(findings, source, self.is_replacing)
-        for each in findings.alike if findings and not self.is_replacing else ():
+        if not findings or self.is_replacing:
+            return
+        for each in findings.alike:
             if each.has_same_ids and each.is_same_file:
-                break  # any repeat of an older one was allowed then
+                return  # any repeat of an older one was allowed then
             if not each.has_same_ids and (each.is_same_file or each.is_table):
-                raise Conflict(
-                    f"nothing was booked, because the earlier import {each.id} has these rows, "
-                    "read in another way. To keep only this one, add --replace. If these are "
-                    "other calls, add --anyway"
-                )
+                raise _as_repeat(each.id, "these rows")
+        if findings.shared_ms and rows_in:
+            for org_id, page in _pages_of(rows_in(findings.shared_ms)):
+                again = self._try(Description(asked.summary, org_id=org_id, rows=page))
+                if again and (repeat := again.repeat):
+                    example = f"such as that of {repeat.at:%Y-%m-%d %H:%M:%S} UTC"
+                    raise _as_repeat(repeat.import_id, f"some of these rows, {example}")
 
     def record(self, import_id: str, result: Imported, summary: Summary) -> None:
         """Afterwards: keep the summary, and name any import that this one seems to repeat."""
@@ -95,11 +102,8 @@ def replace_earlier(
     same = [each.id for each in alike if each.is_same_file and is_whole]
 
     def by_rows(commit: bool) -> Iterator[Undone]:
-        for org_id, rows in held.rows.items():
-            rows.sort(key=lambda row: row.event_ms)
-            for first in range(0, len(rows), ROWS_MAX):
-                page = rows[first : first + ROWS_MAX]
-                yield books.replace(Replacement(page, repeated, regrouped, org_id, commit))
+        for org_id, page in _pages_of(held):
+            yield books.replace(Replacement(page, repeated, regrouped, org_id, commit))
 
     def by_files(commit: bool) -> Iterator[Undone]:
         return (undo_whole(books, each, UndoRequest(new.org_id, commit=commit)) for each in same)
@@ -124,6 +128,21 @@ def summary_of(seen: Imported, summary: Summary) -> Summary:
     span = {"first_ms": seen.first_ms or 0, "last_ms": seen.last_ms or 0}
     sampler = seen.sampler
     return replace(summary, samples=sampler.samples(), has_own_ids=sampler.has_own_ids, **span)
+
+
+def _pages_of(held: Held) -> Iterator[tuple[str, list[Row]]]:
+    """Each org's rows, in order of time."""
+    for org_id, rows in held.rows.items():
+        rows.sort(key=lambda row: row.event_ms)
+        for first in range(0, len(rows), ROWS_MAX):
+            yield org_id, rows[first : first + ROWS_MAX]
+
+
+def _as_repeat(import_id: str, which: str) -> Conflict:
+    return Conflict(
+        f"nothing was booked, because the earlier import {import_id} has {which}, read in another "
+        "way. To keep only this one's, add --replace. If these are other calls, add --anyway"
+    )
 
 
 def _refuse_doubled_sums(findings: Findings, source: str, replaces: bool) -> None:
