@@ -20,7 +20,7 @@ KEYS = ["k1", "k2", "k3", "personal:p", ""]
 SONNET = "claude-sonnet-4-6"
 OWN_MODELS = ["m1", "m2", "m3"]
 MODELS = [*OWN_MODELS, "m4", SONNET, "gpt-5-mini", "gpt-5-mini-2025-08-07"]
-DOUBTS = ["unknown_cache", "unknown_cache_writes", "may_repeat"]
+DOUBTS = ["unknown_cache", "unknown_cache_writes", "unknown_cache_lifetime", "may_repeat"]
 FILTERS = {
     "account": ACCOUNTS,
     "team": ["red", "blue", ""],

@@ -701,7 +701,11 @@ class Model:
             x.exact_cost, way = Fraction(x.report.amount) * 1_000_000, "reported"
         else:
             (x.exact_cost, in_doubt), x.price, way = cost(x.report, price), price, "rates"
-            is_moot = x.doubt == "unknown_cache_writes" and "cache_write" not in price
+            about = {
+                "unknown_cache_writes": "cache_write",
+                "unknown_cache_lifetime": "cache_write_1h",
+            }
+            is_moot = x.doubt in about and about[x.doubt] not in price
             in_doubt = in_doubt or (x.doubt != "" and not is_moot)
             x.approximate = in_doubt or x.has_bad_units or x.report.amount is not None
         if x.doubt == "may_repeat" and way == "reported":

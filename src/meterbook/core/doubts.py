@@ -1,6 +1,6 @@
 """The reasons for which an amount is approximate."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Literal
 
 from meterbook.core.events.event import TEXT_LENGTH_MAX, UsageEvent
@@ -22,6 +22,7 @@ Reason = Literal[
     # Importers report these.
     "unknown_cache",
     "unknown_cache_writes",
+    "unknown_cache_lifetime",
     "unknown_plan",
     "may_repeat",
 ]
@@ -39,6 +40,10 @@ def mark(event: UsageEvent, reason: Reason) -> None:
     context = event.price_context or {}
     doubts = joined([context.get(SENDERS_DOUBT, ""), reason])
     event.price_context = context | {SENDERS_DOUBT: doubts[:TEXT_LENGTH_MAX]}
+
+
+def without(doubts: str, moot: Collection[str]) -> str:
+    return _SEPARATOR.join(each for each in doubts.split(_SEPARATOR) if each not in moot)
 
 
 def joined(doubts: Iterable[str]) -> str:

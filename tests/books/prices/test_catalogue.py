@@ -171,6 +171,13 @@ def test_a_public_holiday_is_off_peak_and_a_year_without_its_dates_is_in_doubt()
     ]
 
 
+def test_a_call_from_before_the_catalogues_history_is_in_doubt():
+    times = ("2024-12-31T23:59Z", "2025-01-01T00:00Z")
+    assert [card("openai", "gpt-4o", at=at).doubts for at in times] == [
+        *[("no_rates_for: year=2024",), ()]
+    ]
+
+
 def test_an_empty_price_is_no_price():
     empty = [
         (provider.id, model.id)

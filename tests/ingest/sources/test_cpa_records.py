@@ -2,6 +2,7 @@ import json
 from datetime import UTC
 from zoneinfo import ZoneInfo
 
+import msgspec
 import pytest
 
 from meterbook.core.events.usage import usage_of
@@ -71,6 +72,27 @@ def test_old_records_count_as_their_provider_does(origin, more, expected):
     usage = usage_of(*converted(record(tokens=tokens | more, **origin)))
 
     assert (*usage[:5], usage.quality) == expected
+
+
+@pytest.mark.parametrize("engine", ["sqlite"])
+def test_cache_writes_of_no_stated_lifetime_are_approximate_if_it_decides_the_rate(books):
+    books.price(model="flat", cache_write_1h=None)
+    wrote = {"input_tokens": 1, "cache_creation_tokens": 100}
+    cases = {
+        "unstated": ("m", wrote),
+        "short": ("m", wrote | {"cache_creation_5m_tokens": 100}),
+        "long": ("m", wrote | {"cache_creation_1h_tokens": 100}),
+        "one rate": ("flat", wrote),
+        "reads or writes": ("m", {"input_tokens": 1, "cached_tokens": 100}),
+    }
+    for name, (model, tokens) in cases.items():
+        (event,) = converted(
+            record(name) | {"provider": "claude", "model": model, "tokens": tokens}
+        )
+        books.send(msgspec.to_builtins(event) | {"project": name})
+
+    totals = [pick(books.totals(project=name), "amount_micros approximate") for name in cases]
+    assert totals == [(252, 1), (252, 0), (402, 0), (252, 0), (22, 1)]
 
 
 def test_a_request_id_means_one_request():

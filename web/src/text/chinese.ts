@@ -539,6 +539,8 @@ export const chinese = {
   "Its row does not say whether the input includes the cached tokens.":
     "该行没有说明输入是否包含缓存的 token。",
   "Its log leaves out what was written to the cache.": "日志没有记录写入缓存的用量。",
+  "Its source does not say how long its cache writes live, so the lower rate was used.":
+    "来源没有说明写入的缓存保留多久，因此按较低的费率计价。",
   "It is not known whether this call was on a subscription.": "无法确定这次调用是否属于订阅。",
   "The books may have this call a second time, from another log or source.":
     "账本中可能还有来自另一份日志或另一来源的同一次调用。",

@@ -17,6 +17,8 @@ const REASONS = new Map<string, Text>(
     assumed_model: "The reply does not say which model did this part.",
     unknown_cache: "Its row does not say whether the input includes the cached tokens.",
     unknown_cache_writes: "Its log leaves out what was written to the cache.",
+    unknown_cache_lifetime:
+      "Its source does not say how long its cache writes live, so the lower rate was used.",
     unknown_plan: "It is not known whether this call was on a subscription.",
     may_repeat: "The books may have this call a second time, from another log or source.",
   } as const),

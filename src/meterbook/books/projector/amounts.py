@@ -8,7 +8,7 @@ import msgspec
 
 from meterbook.books.ledger.kinds import kinds_json_of
 from meterbook.books.prices.price_book import PriceBook
-from meterbook.core.doubts import SENDERS_DOUBT, doubt, joined
+from meterbook.core.doubts import SENDERS_DOUBT, doubt, joined, without
 from meterbook.core.events.event import UsageEvent, charged_elsewhere
 from meterbook.core.execution import Execution
 from meterbook.core.money import AMOUNT_MICROS_MAX, EXACT, from_micros, to_micros
@@ -16,9 +16,11 @@ from meterbook.core.prices.amounts import CallCost, amount_of, cost_of_call, mar
 from meterbook.core.prices.price_rules import Context
 from meterbook.core.prices.rates import Priced
 from meterbook.core.tags import tags_in
-from meterbook.core.units import CACHE_WRITE
+from meterbook.core.units import CACHE_WRITE, CACHE_WRITE_1H
 
 _STATED = ("reported", "converted")
+# These doubts matter only where the price has a rate for the unit.
+_DOUBTED_UNITS = (("unknown_cache_writes", CACHE_WRITE), ("unknown_cache_lifetime", CACHE_WRITE_1H))
 
 
 def take_context(execution: Execution, event: UsageEvent) -> None:
@@ -46,9 +48,9 @@ def settle(
 
     rate = Decimal(e.exchange_rate) if e.exchange_rate else prices.exchange_rate
     cost = cost_of_call(event, e.usage, prices.currency, rate, find_rates, prices.registry)
-    is_about_writes = senders_doubt == "unknown_cache_writes"
-    if is_about_writes and cost.rates and CACHE_WRITE not in cost.rates.card.bands[0].rates:
-        senders_doubt = ""
+    if senders_doubt and cost.rates:
+        rated = cost.rates.card.bands[0].rates
+        senders_doubt = without(senders_doubt, [r for r, u in _DOUBTED_UNITS if u not in rated])
     charged_micros = charged_elsewhere(event) if cost.priced_by in _STATED else None
     # A stated amount leaves no doubt of the price, but its call may still be another source's.
     is_open = cost.rates or charged_micros is not None or "may_repeat" in senders_doubt

@@ -34,6 +34,8 @@ from meterbook.core.units import INPUT, OUTPUT, Registry
 
 # The catalogue files a tier's rates under one of these names.
 _TIER_NAMES = ("service_tier", "processing", "speed")
+# The catalogue records no change of a price before this year.
+_FIRST_YEAR = 2025
 _RATIO_PLACES = Decimal("1e-24")
 
 
@@ -104,6 +106,7 @@ class Catalogue:
             off_peak = _without_peak_rates(model, at, is_off_peak=True)
             if model.get_prices(at) != off_peak.get_prices(at):
                 doubts.append(doubt("no_rates_for", f"holidays={at.year}"))
+        doubts += [doubt("no_rates_for", f"year={at.year}")] * (at.year < _FIRST_YEAR)
         doubts += [doubt("loose_match", model.id)] * found.is_loose
         if not is_chosen and self._is_disputed(provider, name, found.model, at):
             doubts.append(doubt("unknown_provider", found.provider.id))

@@ -4,6 +4,7 @@ import re
 
 from msgspec import Struct, field
 
+from meterbook.core.doubts import mark
 from meterbook.core.events.event import UsageEvent
 from meterbook.ingest.sources.fields import Tokens
 
@@ -25,6 +26,7 @@ class Native(Struct):
     cache_read_tokens: Tokens = None
     cache_read_tokens_present: bool | None = None
     cache_creation_tokens: Tokens = None
+    cache_creation_5m_tokens: Tokens = None
     cache_creation_1h_tokens: Tokens = None
     total_tokens: Tokens = None
 
@@ -57,11 +59,10 @@ def add_usage(event: UsageEvent, native: Native, breakdown: Breakdown | None, or
         event.output_tokens = (reply.non_reasoning_tokens or 0) + (reply.reasoning_tokens or 0)
         event.reasoning_tokens, event.total_tokens = reply.reasoning_tokens, breakdown.total_tokens
         event.usage_quality = "inconsistent" if breakdown.quality == "inconsistent" else None
+        _add_lifetime(event, native)
     else:
         found = (name for name, words in _FAMILIES.items() if re.search(words, origin.lower()))
         add_native_usage(event, native, next(found, None))
-    if event.cache_creation_input_tokens:
-        event.cache_creation_1h_input_tokens = native.cache_creation_1h_tokens
 
 
 def add_native_usage(event: UsageEvent, native: Native, family: str | None) -> None:
@@ -83,5 +84,14 @@ def add_native_usage(event: UsageEvent, native: Native, family: str | None) -> N
             # The record does not say whether these were reads or writes. We assume the cheaper,
             # reads.
             event.cache_read_input_tokens, event.usage_quality = n.cached_tokens, "partial"
+            mark(event, "unknown_cache_writes")
     elif not n.cache_read_tokens_present:
         event.cache_read_input_tokens = n.cache_read_tokens or n.cached_tokens
+    _add_lifetime(event, native)
+
+
+def _add_lifetime(event: UsageEvent, native: Native) -> None:
+    if event.cache_creation_input_tokens:
+        event.cache_creation_1h_input_tokens = native.cache_creation_1h_tokens
+        if native.cache_creation_1h_tokens is None and native.cache_creation_5m_tokens is None:
+            mark(event, "unknown_cache_lifetime")

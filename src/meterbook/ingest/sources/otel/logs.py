@@ -65,6 +65,8 @@ def _counts(record: LogRecord, table: dict[str, str]) -> Counts:
 def _claudes_usage(record: LogRecord) -> ReportedUsage:
     usage = ReportedUsage.of(_counts(record, _CLAUDE), input_includes_cache=False)
     usage.tier = "fast" if text_of(record, "speed") == "fast" else ""
+    if usage.cache_creation_input_tokens and "cache_creation_1h_tokens" not in record.attributes:
+        usage.add_doubt("unknown_cache_lifetime")
     return usage
 
 

@@ -98,6 +98,8 @@ _BY_PREFIX = {
 _PREFIXES = tuple(_BY_PREFIX)
 _TABLE = {start + name: unit for start, names in _BY_PREFIX.items() for name, unit in names.items()}
 _LITERAL_LENGTH_MAX = 4_096
+# A count of the cache's writes by how long they live has this in its name.
+_LIFETIME = "ephemeral_"
 
 
 def usage_in(span: Span, input_includes_cache: bool) -> ReportedUsage:
@@ -118,6 +120,9 @@ def usage_in(span: Span, input_includes_cache: bool) -> ReportedUsage:
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             whole = parse_usage({**ast.literal_eval(written)})
             usage = whole if whole.has_tokens and not whole.malformed else usage
+    has_lifetime = any(_LIFETIME in str(each) for each in (*span.attributes, written))
+    if usage.cache_creation_input_tokens and not has_lifetime:
+        usage.add_doubt("unknown_cache_lifetime")
     # It writes 0 for a price that it does not know.
     cost = as_number(span.attributes.get("gen_ai.cost.total_cost")) or Decimal(0)
     usage.billable_amount = cost if 0 < cost <= BILLABLE_AMOUNT_MAX else None
