@@ -532,6 +532,24 @@ provider_objects = _table(
     Index("objects_by_age", "is_unfinished", "forget_ms"),
 )
 
+# OpenTelemetry's spans, for the calls beneath them. A `span` is its trace's id and its own.
+recent_spans = _table(
+    "recent_spans",
+    ["org_id", "span"],
+    *_of(TEXT, "org_id", "span", "span_json"),
+    *_of(INT, "forget_ms"),
+    Index("recent_spans_by_age", "forget_ms"),
+)
+
+# For a span, the spans of the calls beneath it that came before it.
+awaited_spans = _table(
+    "awaited_spans",
+    ["org_id", "span", "call_span"],
+    *_of(TEXT, "org_id", "span", "call_span"),
+    *_of(INT, "forget_ms"),
+    Index("awaited_spans_by_age", "forget_ms"),
+)
+
 channels = _table(
     "channels", ["org_id", "channel_id"], *_of(TEXT, "org_id", "channel_id", "channel_json")
 )

@@ -243,6 +243,64 @@ def test_a_call_takes_its_labels_from_the_spans_around_it_whenever_they_come(boo
     assert books.amount(account="ana", session="s", **{"tag.feature": "chat"}) == 300
 
 
+@pytest.mark.parametrize("engine", ["sqlite", "postgresql"])
+def test_a_call_takes_its_labels_though_each_span_comes_to_a_new_node(books):
+    for number, order in enumerate(permutations(range(3)), 1):
+        spans = [
+            span(1, chat(), parent=2),
+            span(2, {"session.id": f"s{number}"}, parent=3),
+            span(3, {"meterbook.account": "ana"}),
+        ]
+        for place in order:
+            books.node._memories.clear()
+            export(books, spans[place] | {"traceId": f"{number:032x}"})
+        assert (order, books.amount(account="ana", session=f"s{number}")) == (order, 300)
+
+    assert pick(books.totals(), "requests amount_micros") == (6, 1_800)
+
+
+def test_a_span_is_kept_for_an_hour_and_a_call_waits_for_a_day(books):
+    def kept_after(hours):
+        books.now_ms += hours * 3_600_000 + 1
+        export(books, span(0, {}))
+        return books.sql("SELECT count(*) FROM recent_spans")[0][0]
+
+    export(books, span(1, chat(), parent=2), span(3, {"user.id": "ana"}))
+
+    assert [kept_after(hours) for hours in (0, 1, 22, 1)] == [2, 1, 1, 0]
+    assert books.sql("SELECT count(*) FROM awaited_spans")[0][0] == 0
+
+
+def test_no_span_is_kept_of_someone_who_is_erased(books, cli):
+    def kept():
+        return [row[0][-1] for row in books.sql("SELECT span FROM recent_spans ORDER BY span")]
+
+    export(books, span(1, chat() | {"user.id": "ana"}, parent=9), span(2, chat(7), parent=8))
+    assert (cli("erase", "ana", "--commit").code, kept()) == (0, ["2"])
+
+    export(books, span(3, {"user.id": "ana"}), span(8, {"user.id": "bo"}))
+    assert (kept(), books.amount(account="bo")) == (["2", "8"], 114)
+
+
+def test_a_call_that_is_rejected_does_not_spoil_the_batch_of_its_parent(books):
+    endless = span(1, chat(), parent=2, endTimeUnixNano=str(2**63))
+    assert export(books, endless)["partialSuccess"]["rejectedSpans"] == "1"
+
+    answer = export(books, span(2, {"user.id": "ana"}), span(3, chat(), parent=2))
+
+    assert (answer, books.amount(account="ana"), books.amount()) == ({}, 300, 300)
+
+
+def test_cache_writes_of_no_stated_lifetime_are_approximate(books):
+    wrote = chat(**{"cache_write.input_tokens": 50})
+    stated = named("anthropic.usage", cache_creation__ephemeral_5m_input_tokens=50)
+
+    export(books, span(1, wrote | {"user.id": "ana"}), span(2, wrote | stated | {"user.id": "bo"}))
+    export_logs(books, log_record("api_request", user__email="cy", cache_creation_tokens=50))
+
+    assert [books.totals(account=a)["approximate"] for a in ("ana", "bo", "cy")] == [1, 0, 1]
+
+
 def test_codexs_span_is_priced_once_its_turn_names_the_model(books):
     used = named(
         "gen_ai.usage", input_tokens=1_000, output_tokens=200, cache_read__input_tokens=300

@@ -128,8 +128,12 @@ def scrub_tables(tx: Transaction, scrubber: Scrubber) -> None:
     admitted = schema.dimension_values.c
     is_free = (admitted.org_id == org_id, admitted.dimension.in_(FREE_LABELS))
     _rewrite(tx, schema.dimension_values, {"value": scrubber.label}, *is_free)
-    for table, column in ((schema.sessions, "grant_json"), (schema.proxy_holdings, "holding_json")):
-        found = [row for row in tx.rows(select(table)) if _names(row, column, scrubber)]
+    for table, column in (
+        (schema.sessions, "grant_json"),
+        (schema.proxy_holdings, "holding_json"),
+        (schema.recent_spans, "span_json"),
+    ):
+        found = [row for row in tx.each(select(table)) if _names(row, column, scrubber)]
         tx.delete(table, [row[: len(table.primary_key)] for row in found])
     # These are copies, which spell the labels out. They are made again.
     tx.execute(delete(schema.segments))

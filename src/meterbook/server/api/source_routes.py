@@ -17,7 +17,6 @@ from meterbook.server.api.answers import error_response
 from meterbook.server.api.ingest_routes import store_events
 from meterbook.server.api.node import Context
 from meterbook.server.api.routing import Router
-from meterbook.storage.sessions import of_traces
 from meterbook.storage.unread import Unread, count_unread
 
 router = Router("collector")
@@ -59,8 +58,7 @@ def send_traces(context: Context, body: bytes) -> Response:
     """Store the GenAI spans of an OTLP/HTTP export, in protobuf or JSON, and answer in kind."""
     spans = wire.spans_in(body, wire.media_type(context.content_type))
     org_id, seen = context.scope.org(None), context.node.memory(SpanUsage)
-    with context.db.read() as tx:
-        taken = events_in(spans, org_id, seen, partial(of_traces, tx, org_id))
+    taken = events_in(context.db, org_id, spans, seen, context.now_ms)
     return _store_export(context, taken, "rejectedSpans")
 
 

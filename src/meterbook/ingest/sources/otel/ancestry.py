@@ -1,90 +1,109 @@
 """Gives a call the account, project, session and tags of the spans around it.
 
-A span ends after those inside it, so it often comes in a later batch. The call is booked at once,
-and if such a span then changes its labels, another event takes its place.
+A span ends after those inside it, so it often comes in a later batch, and perhaps to another node.
+The call is booked at once, and if such a span then changes its labels, another event takes its
+place.
 """
 
-from collections import OrderedDict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from itertools import chain
-from typing import TypeVar
+from typing import NamedTuple
 
+import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
 from meterbook.core.events.event import UsageEvent
-from meterbook.ingest.sources.otel.calls import has_ids, labelled, labels_in
+from meterbook.core.times import DAY_MS, HOUR_MS
+from meterbook.ingest.sources.otel.calls import accounts_in, has_ids, labelled, labels_in
 from meterbook.ingest.sources.otel.wire import Attributes, Span
 from meterbook.protocols.usage import ReportedUsage
+from meterbook.storage.erasures import anonymous_ids, has_erasures
+from meterbook.storage.schema import awaited_spans, recent_spans
+from meterbook.storage.spans import begin_batch, calls_awaiting, load_spans
+from meterbook.storage.transaction import Transaction
 
-_SPANS_MAX, _CALLS_MAX = 50_000, 10_000
+# A span around a call can go on for hours after it. A call that outlives one ends far sooner.
+_WAITING_CALL_MS, _SPAN_MS = DAY_MS, HOUR_MS
 _DEPTH_MAX = 200
 
-# An org, a trace and a span.
-_Key = tuple[str, str, str]
-_Value = TypeVar("_Value")
 
-
-@dataclass(slots=True)
-class _Call:
-    """`span` has only its labels and those found above it. Its parent is the next to be seen."""
+class SpanCall(NamedTuple):
+    """A model call's span, and its events. They have no labels yet."""
 
     span: Span
-    versions: list[list[UsageEvent]]
+    events: list[UsageEvent]
 
 
-class Ancestry:
-    def __init__(self) -> None:
-        self._spans: OrderedDict[_Key, tuple[str, Attributes]] = OrderedDict()
-        self._calls: OrderedDict[_Key, _Call] = OrderedDict()
-        self._awaiting: OrderedDict[_Key, list[_Key]] = OrderedDict()
+class _Seen(Struct, omit_defaults=True):
+    """A span's labels. A call's include those found above it, and its parent is the next to find.
 
-    def note(self, org_id: str, spans: Iterable[Span]) -> Iterator[UsageEvent]:
-        """Take a batch, before its own calls. Gives what it changes in earlier ones."""
-        below: dict[_Key, None] = {}
-        for span in filter(has_ids, spans):
-            key = (org_id, span.trace_id, span.span_id)
-            _keep(self._spans, key, (span.parent_id[:16], labels_in(span.attributes)), _SPANS_MAX)
-            below |= dict.fromkeys(self._awaiting.get(key, ()))
-        for key in below:
-            if call := self._calls.get(key):
-                self._climb(key, call)
-                if labelled(main := call.versions[-1][0], call.span) != main:
-                    call.versions.append([_next_version(each, call) for each in call.versions[0]])
-                # Always all of them, since this batch may be the retry of one that was not stored.
-                if len(call.versions) > 1:
-                    yield from map(_superseded, chain(*call.versions[:-1]))
-                    yield from call.versions[-1]
+    Only a call has `versions`: the events that were given for it, each time that it moved.
+    """
 
-    def has_seen(self, org_id: str, trace_id: str, span_id: str) -> bool:
-        return (org_id, trace_id, span_id) in self._spans
-
-    def first_events(self, org_id: str, span: Span, events: list[UsageEvent]) -> list[UsageEvent]:
-        key = (org_id, span.trace_id, span.span_id)
-        own, shared = labels_in(span.attributes), labels_in(span.resource)
-        call = _Call(span._replace(attributes=own, resource=shared, status_message=""), [])
-        self._climb(key, call)
-        call.versions.append([labelled(event, call.span) for event in events])
-        if call.span.parent_id and key not in self._calls:
-            _keep(self._calls, key, call, _CALLS_MAX)
-        return call.versions[0]
-
-    def _climb(self, key: _Key, call: _Call) -> None:
-        parent_id, labels = call.span.parent_id[:16], call.span.attributes
-        for _ in range(_DEPTH_MAX):
-            if (found := self._spans.get((*key[:2], parent_id))) is None:
-                break
-            parent_id, labels = found[0], found[1] | labels
-        call.span = call.span._replace(parent_id=parent_id, attributes=labels)
-        if parent_id:
-            waiting = self._awaiting.get(next_key := (*key[:2], parent_id), [])
-            waiting += [] if key in waiting[-1:] else [key]
-            del waiting[:-_CALLS_MAX]
-            _keep(self._awaiting, next_key, waiting, _SPANS_MAX)
+    parent: str = ""
+    attributes: Attributes = {}
+    resource: Attributes = {}
+    versions: list[list[UsageEvent]] = []
 
 
-def _next_version(first: UsageEvent, call: _Call) -> UsageEvent:
-    event, suffix = labelled(first, call.span), f"-v{len(call.versions)}"
+_decode = msgspec.json.Decoder(_Seen).decode
+
+
+def labelled_events(
+    tx: Transaction, org_id: str, spans: Iterable[Span], calls: Iterable[SpanCall], now_ms: int
+) -> list[UsageEvent]:
+    """The events of a batch's calls, and those by which its spans move earlier calls."""
+    begin_batch(tx, now_ms)
+    batch = {
+        _name_of(s): _Seen(_parent_of(s), labels_in(s.attributes)) for s in filter(has_ids, spans)
+    }
+    beneath = calls_awaiting(tx, org_id, batch)
+    stored = _load(tx, org_id, {*batch, *beneath})
+    earlier = {name: stored[name] for name in beneath if name in stored and stored[name].versions}
+    events, new = list[UsageEvent](), dict[str, _Seen]()
+    for span, own in calls:
+        if (name := _name_of(span)) in stored and stored[name].versions:  # it is sent again
+            events += stored[name].versions[0]
+        else:
+            new[name] = replace(batch[name], resource=labels_in(span.resource), versions=[own])
+    _climb(tx, org_id, [*earlier.values(), *new.values()], batch)
+    for call in new.values():
+        call.versions = [[labelled(event, call) for event in call.versions[0]]]
+        events += call.versions[0]
+    events += chain.from_iterable(map(_moving, earlier.values()))
+    waiting = {name: call for name, call in new.items() if call.parent}
+    first_seen = {name: span for name, span in batch.items() if name not in stored}
+    _store(tx, org_id, first_seen | waiting | earlier, now_ms)
+    return events
+
+
+def _climb(tx: Transaction, org_id: str, calls: list[_Seen], batch: dict[str, _Seen]) -> None:
+    """Take each call up through the spans above it, as far as they have come."""
+    known, climbing = dict(batch), calls
+    for _ in range(_DEPTH_MAX):
+        if wanted := {call.parent for call in climbing if call.parent} - known.keys():
+            known |= _load(tx, org_id, wanted)
+        climbing = [call for call in climbing if call.parent in known]
+        for call in climbing:
+            above = known[call.parent]
+            call.parent, call.attributes = above.parent, above.attributes | call.attributes
+    for call in calls:
+        call.attributes = labels_in(call.attributes)
+
+
+def _moving(call: _Seen) -> Iterator[UsageEvent]:
+    if labelled(main := call.versions[-1][0], call) != main:
+        call.versions.append([_next_version(each, call) for each in call.versions[0]])
+    # Always all of them, since this batch may be the retry of one that was not stored.
+    if len(call.versions) > 1:
+        yield from map(_superseded, chain(*call.versions[:-1]))
+        yield from call.versions[-1]
+
+
+def _next_version(first: UsageEvent, call: _Seen) -> UsageEvent:
+    event, suffix = labelled(first, call), f"-v{len(call.versions)}"
     event.event_id, event.request_id = first.event_id + suffix, f"{first.request_id}{suffix}"
     return event
 
@@ -95,8 +114,33 @@ def _superseded(event: UsageEvent) -> UsageEvent:
     return emptied
 
 
-def _keep(remembered: OrderedDict[_Key, _Value], key: _Key, value: _Value, most: int) -> None:
-    remembered[key] = value
-    remembered.move_to_end(key)
-    if len(remembered) > most:
-        remembered.popitem(last=False)
+def _name_of(span: Span) -> str:
+    return span.trace_id + span.span_id
+
+
+def _parent_of(span: Span) -> str:
+    parent = span._replace(span_id=span.parent_id[:16])
+    return _name_of(parent) if has_ids(parent) else ""
+
+
+def _load(tx: Transaction, org_id: str, names: Collection[str]) -> dict[str, _Seen]:
+    return {name: _decode(json) for name, json in load_spans(tx, org_id, names).items()}
+
+
+def _store(tx: Transaction, org_id: str, spans: dict[str, _Seen], now_ms: int) -> None:
+    """Nothing is kept of someone who has been erased."""
+    if has_erasures(tx):
+        erased = anonymous_ids(tx, org_id, set(chain(*map(accounts_in, spans.values()))))
+        spans = {
+            n: each for n, each in spans.items() if erased.keys().isdisjoint(accounts_in(each))
+        }
+    rows, awaited = [], []
+    for name, span in spans.items():
+        forget_ms = now_ms + (_WAITING_CALL_MS if span.versions else _SPAN_MS)
+        with suppress(msgspec.ValidationError):  # the collector rejects such a call
+            _decode(json := msgspec.json.encode(span))
+            rows.append((org_id, name, json.decode(), forget_ms))
+            if span.versions and span.parent:
+                awaited.append((org_id, span.parent, name, forget_ms))
+    tx.replace(recent_spans, rows)
+    tx.replace(awaited_spans, awaited)

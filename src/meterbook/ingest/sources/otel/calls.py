@@ -9,7 +9,7 @@ from meterbook.core.events.event import UsageEvent
 from meterbook.core.events.outcome import precise_error_code
 from meterbook.ingest.sources.fields import name, status_code, usable_tags
 from meterbook.ingest.sources.otel.usage import check, usage_in
-from meterbook.ingest.sources.otel.wire import Attributes, LogRecord, Span
+from meterbook.ingest.sources.otel.wire import Attributes, Described, Span
 from meterbook.protocols.counts import as_number
 from meterbook.protocols.usage import ReportedUsage
 
@@ -25,11 +25,11 @@ _OTHER_CALLS = re.compile(
 _TAG = "meterbook.tag."
 _ACCOUNT = ("meterbook.account", "user.id", "enduser.id")
 _SESSION = ("meterbook.session", "gen_ai.conversation.id", "session.id")
-_PLAN = ("anthropic.plan", "anthropic.seat_type")
+_PLAN = ("meterbook.subscription", "anthropic.plan", "anthropic.seat_type")
+_PROJECT = ("meterbook.project", "service.name")
+_EMAIL = "user.email"
 # Codex has the last two only on the spans around a call.
-_LABELS = frozenset(
-    (*_ACCOUNT, *_SESSION, *_PLAN, "service.name", "user.email", "conversation.id", "model")
-)
+_LABELS = frozenset((*_ACCOUNT, *_SESSION, *_PLAN, *_PROJECT, _EMAIL, "conversation.id", "model"))
 _IDS = re.compile("[0-9a-f]{32}-[0-9a-f]{16}")
 
 
@@ -120,19 +120,23 @@ def _event(span: Span, org_id: str) -> UsageEvent:
 
 def labels_in(attributes: Attributes) -> Attributes:
     """Those that `labelled` reads. They also apply to the spans inside their own."""
-    return {
-        key: name(str(value)) or ""
-        for key, value in attributes.items()
-        if value != "" and (key in _LABELS or key.startswith("meterbook."))
-    }
+    labels = {n: name(str(v)) or "" for n, v in attributes.items() if n in _LABELS and v != ""}
+    return {**labels, **{_TAG + n: value for n, value in (_tags_in(attributes) or {}).items()}}
 
 
-def labelled(event: UsageEvent, span: Span) -> UsageEvent:
+def accounts_in(span: Described) -> set[str]:
+    """Every account that it names, or that `labelled` could make of it."""
+    given = (*span.attributes.items(), *span.resource.items())
+    emails = {str(value).lower() for key, value in given if key == _EMAIL}
+    return emails | {str(value) for key, value in given if key in _ACCOUNT}
+
+
+def labelled(event: UsageEvent, span: Described) -> UsageEvent:
     """A copy of the event, with whose work it is."""
     service, is_codex = text_of(span, "service.name") or "", event.client == "codex"
     is_named = not (event.client or service.startswith("unknown_service"))
     # Claude Code's `user.id` stands for its installation.
-    email = text_of(span, "user.email") if event.client else None
+    email = text_of(span, _EMAIL) if event.client else None
     return replace(
         event,
         account_id=text_of(span, "meterbook.account")
@@ -146,7 +150,7 @@ def labelled(event: UsageEvent, span: Span) -> UsageEvent:
     )
 
 
-def is_on_plan(span: Span | LogRecord, otherwise: bool) -> bool | None:
+def is_on_plan(span: Described, otherwise: bool) -> bool | None:
     stated = (text_of(span, "meterbook.subscription") or "").lower()
     if text_of(span, "anthropic.plan"):  # from Claude Code
         otherwise = text_of(span, "anthropic.seat_type") != "usage_based"
@@ -165,13 +169,17 @@ def has_ids(span: Span) -> bool:
     return bool(is_set and _IDS.fullmatch(f"{span.trace_id}-{span.span_id}"))
 
 
-def text_of(span: Span | LogRecord, *names: str) -> str | None:
+def text_of(span: Described, *names: str) -> str | None:
     found = (source.get(each, "") for each in names for source in (span.attributes, span.resource))
     return next((name(str(value)) for value in found if value != ""), None)
 
 
-def tags_of(span: Span | LogRecord) -> dict[str, str] | None:
-    given = {**span.resource, **span.attributes}.items()
+def tags_of(span: Described) -> dict[str, str] | None:
+    return _tags_in({**span.resource, **span.attributes})
+
+
+def _tags_in(attributes: Attributes) -> dict[str, str] | None:
+    given = attributes.items()
     return usable_tags((n.removeprefix(_TAG), str(v)) for n, v in given if n.startswith(_TAG))
 
 

@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Iterable
 from operator import add
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from meterbook.core.errors import BadInput
 from meterbook.core.events.event import UsageEvent
 from meterbook.core.execution import Execution
 from meterbook.core.times import LAST_MS
-from meterbook.ingest.sources.otel.ancestry import Ancestry
+from meterbook.ingest.sources.otel.ancestry import SpanCall, labelled_events
 from meterbook.ingest.sources.otel.calls import (
     events_of,
     has_ids,
@@ -21,6 +21,8 @@ from meterbook.ingest.sources.otel.calls import (
 )
 from meterbook.ingest.sources.otel.wire import Span
 from meterbook.protocols.usage import ReportedUsage
+from meterbook.storage.database import Database
+from meterbook.storage.sessions import of_traces
 
 _SPANS_REMEMBERED_MAX = 50_000
 
@@ -46,10 +48,20 @@ class SpanUsage:
     """
 
     def __init__(self) -> None:
-        self.lock, self.ancestry = threading.Lock(), Ancestry()
+        self.lock = threading.Lock()
+        self._seen: OrderedDict[tuple[str, str], None] = OrderedDict()
         self._beneath: OrderedDict[tuple[str, str], _Used] = OrderedDict()
         self._added: OrderedDict[tuple[str, str], None] = OrderedDict()
         self._scopes: OrderedDict[tuple[object, ...], _Reporters] = OrderedDict()
+
+    def note(self, org_id: str, spans: Iterable[Span]) -> None:
+        for span in spans:
+            self._seen[org_id, span.trace_id + span.span_id] = None
+        while len(self._seen) > _SPANS_REMEMBERED_MAX:
+            self._seen.popitem(last=False)
+
+    def has_seen(self, org_id: str, trace_id: str, span_id: str) -> bool:
+        return (org_id, trace_id + span_id) in self._seen
 
     def has_twin(self, org_id: str, span: Span, usage: ReportedUsage) -> bool:
         """Whether another instrumentation has reported the same reply, at the same time."""
@@ -95,25 +107,19 @@ class Taken(NamedTuple):
 
 
 def events_in(
-    spans: Iterable[Span],
-    org_id: str,
-    seen: SpanUsage,
-    booked_in: Callable[[Collection[str], tuple[int, int]], list[Execution]],
+    db: Database, org_id: str, spans: Iterable[Span], seen: SpanUsage, now_ms: int
 ) -> Taken:
-    """`booked_in` gives the calls that the books have of some traces, between two times."""
-    taken = Taken([], Counter())
+    taken, calls = Taken([], Counter()), list[SpanCall]()
     # Of two spans of one call, the one that ended first was nearer to the provider.
     by_end = sorted((s for s in spans if s.span_id or s.attributes), key=lambda s: -s.end_ns)
-    used = [s for s in by_end if has_ids(s) and s.start_ns and usage_of(s).has_tokens]
-    times = [min(ns // 10**6, LAST_MS) for s in used for ns in (s.start_ns, s.end_ns)]
-    booked = booked_in({s.trace_id for s in used}, (min(times), max(times))) if used else []
+    booked = _booked_beside(db, org_id, by_end)
     with seen.lock:
-        taken.events.extend(seen.ancestry.note(org_id, by_end))
+        seen.note(org_id, filter(has_ids, by_end))
         # These went to another node, or came before a restart.
         unseen: dict[str, list[Execution]] = {}
         for e in booked:
             trace_id, span_id = e.event_id[5:37], e.event_id[38:54]
-            if not seen.ancestry.has_seen(org_id, trace_id, span_id):
+            if not seen.has_seen(org_id, trace_id, span_id):
                 unseen.setdefault(trace_id, []).append(e)
         for span in _children_first(by_end):
             beneath, own, usage = seen.beneath(org_id, span), _Used(), usage_of(span)
@@ -130,7 +136,7 @@ def events_in(
                 elif events and not seen.has_twin(org_id, span, usage):
                     if is_like_booked:  # it may be their parent, or an equal call beside them
                         mark(events[0], "may_repeat")
-                    taken.events.extend(seen.ancestry.first_events(org_id, span, events))
+                    calls.append(SpanCall(span, events))
                     own = _used_by(events[0])
                 elif not (events or usage.is_empty):
                     taken.passed_over[operation_of(span) or "(no operation)"] += 1
@@ -138,7 +144,19 @@ def events_in(
                 taken.events.append(BadInput(f"span {span.span_id[:16]}: {error}"))
             if has_ids(span):
                 seen.pass_up(org_id, span, own)
+    if by_end:
+        with db.write() as tx:
+            taken.events.extend(labelled_events(tx, org_id, by_end, calls, now_ms))
     return taken
+
+
+def _booked_beside(db: Database, org_id: str, spans: list[Span]) -> list[Execution]:
+    """The calls that the books have of the same traces, while the spans with usage ran."""
+    used = [s for s in spans if has_ids(s) and s.start_ns and usage_of(s).has_tokens]
+    if not (times := [min(ns // 10**6, LAST_MS) for s in used for ns in (s.start_ns, s.end_ns)]):
+        return []
+    with db.read() as tx:
+        return of_traces(tx, org_id, {s.trace_id for s in used}, (min(times), max(times)))
 
 
 def _used_by(event: UsageEvent) -> _Used:

@@ -1,7 +1,7 @@
 """OTLP's two encodings: spans and log records in, and answers out."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import msgspec
 from google.protobuf.message import DecodeError
@@ -20,8 +20,18 @@ _RPC_INTERNAL = 13
 Attributes = dict[str, str | int | float | bool]
 
 
+class Described(Protocol):
+    """A span, a log record, or what is kept of one. Its resource gives what it lacks."""
+
+    @property
+    def attributes(self) -> Attributes: ...
+
+    @property
+    def resource(self) -> Attributes: ...
+
+
 class Span(NamedTuple):
-    """Ids are hexadecimal. An attribute that the span lacks is taken from its resource."""
+    """Ids are hexadecimal."""
 
     trace_id: str
     span_id: str

@@ -50,6 +50,16 @@ def upgrade() -> None:
     op.execute("UPDATE closings SET hides_moves = 1")
     key = "org_id closed_month cost_id"
     _table("fixed_costs", key, _of(TEXT, f"{key} cost_json"))
+    _add_spans()
+
+
+def _add_spans() -> None:
+    until = "forget_ms"
+    _table("recent_spans", "org_id span", _of(TEXT, "org_id span span_json"), _of(INT, until))
+    op.create_index("recent_spans_by_age", "recent_spans", [until])
+    key = "org_id span call_span"
+    _table("awaited_spans", key, _of(TEXT, key), _of(INT, until))
+    op.create_index("awaited_spans_by_age", "awaited_spans", [until])
 
 
 def _add_erasure() -> None:
