@@ -3,9 +3,11 @@
 import json
 from contextlib import closing
 from hashlib import sha256
+from unittest.mock import patch
 
 import pytest
 
+from meterbook.ops.importing.destinations import Books
 from tests.ingest.sources.coding_tools import reply, session, totals, write
 from tests.support.harness import SERVICE_TOKEN, call, pick
 from tests.support.upstream import Upstream, plain
@@ -96,6 +98,25 @@ def test_a_file_that_repeats_one_row_under_another_id_is_refused(books, load, ag
     assert (refused.code, books.amount()) == (1, 550)
 
     assert (load(*again, "--replace").code, books.amount()) == (0, 2_100)
+
+
+@pytest.mark.parametrize("engine", ["sqlite"])
+def test_a_repeat_is_found_in_a_grown_file_a_wider_range_another_org_and_the_queue(books, load):
+    def in_org(content, org_id):
+        return content.replace("\n", f",{org_id}\n").replace(org_id, "org_id", 1) + f",{org_id}"
+
+    later = days_of(10, 20), "--set", "project=search"
+    load(days_of(1, 10, more=",ana"))
+    assert load(days_of(1, 12, more=",ana").replace("m,9,ana", "m,9,")).code == 1
+    assert [load(*later, *more).code for more in (["--since", "2026-03-11"], [])] == [0, 1]
+
+    assert load(in_org(days_of(1, 10), "acme")).code == 0
+    assert load(in_org(later[0], "acme"), *later[1:]).code == 1
+
+    with patch.object(Books, "project"):
+        load(days_of(21, 25))
+    assert load(days_of(25, 30), *later[1:]).code == 1
+    assert (books.amount(org_id="default"), books.amount(org_id="acme")) == (3_250, 550)
 
 
 @pytest.mark.parametrize("engine", ["sqlite"])

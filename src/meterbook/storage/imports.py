@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from sqlalchemy import delete, select, update
 
+from meterbook.storage.event_queue import oldest_pending
 from meterbook.storage.schema import import_rows, imports
 from meterbook.storage.transaction import Transaction
 
@@ -36,6 +37,16 @@ def open_imports(
         tx.insert_new(imports, rows, ["import_id", "org_id"])
     found = tx.rows(wanted.order_by(imports.c.import_no).with_for_update())
     return {ImportName(*row[:2]): OpenImport(*row[2:]) for row in found}
+
+
+def is_being_booked(tx: Transaction, org_id: str, import_ids: Collection[str]) -> bool:
+    """Whether the projector has yet to reach some events of these imports."""
+    if not (import_ids and (oldest := oldest_pending(tx))):
+        return False
+    named = imports.c.org_id == org_id, tx.one_of(imports.c.import_id, import_ids)
+    own = import_rows.c.import_no.in_(select(imports.c.import_no).where(*named))
+    waiting = select(import_rows.c.ods_id).where(own, import_rows.c.ods_id >= oldest.ods_id)
+    return tx.row(waiting.limit(1)) is not None
 
 
 def holders_of(tx: Transaction, ods_ids: Collection[int]) -> dict[int, set[int]]:

@@ -43,8 +43,11 @@ class Books:
         receipt = ingest(self.db, SERVICE, checked, self._clock())
         if receipt.errors:  # each event has been checked, so the import itself was undone
             raise Conflict(receipt.errors[0].message)
-        project_all(self.db, self._clock)
+        self.project()
         return receipt.accepted
+
+    def project(self) -> None:
+        project_all(self.db, self._clock)
 
     def fold(self) -> None:
         """Answers are right without this. It is quicker once than after each batch."""

@@ -23,7 +23,7 @@ from meterbook.ops.importing.summary import Summary, Time, likeness
 from meterbook.reports.reconciling.booked import by_utc_day
 from meterbook.storage.database import Database
 from meterbook.storage.erasures import anonymous_ids
-from meterbook.storage.imports import State
+from meterbook.storage.imports import State, is_being_booked
 from meterbook.storage.installation import read_installation
 from meterbook.storage.schema import imports
 from meterbook.storage.searching import has_released_rows
@@ -94,8 +94,9 @@ class Repeat(Struct):
 
 class Findings(Struct):
     alike: list[Earlier]
-    # The time that it shares with earlier tables that are not alike.
+    # The time that it shares with earlier tables, and whether the books still lack rows of theirs.
     shared_ms: tuple[Time, Time] | None
+    is_behind: bool
     repeat: Repeat | None
     # The sources that hold a provider's calls on the days of the sums.
     sources: list[str]
@@ -148,11 +149,11 @@ def describe_import(db: Database, scope: Scope, given: Description) -> Findings:
         counted = select(func.count()).where(imports.c.org_id == org_id)
         standing = imports.c.state == "standing"
         earlier = _earlier(tx, org_id, given)
-        alike = _alike(given.summary, earlier)
-        tables = _tables_beside(given.summary, earlier, {each.id for each in alike})
+        tables = _tables_beside(given.summary, earlier)
         return Findings(
-            alike,
+            _alike(given.summary, earlier),
             _shared_time(given.summary, tables.values()),
+            is_being_booked(tx, org_id, tables),
             _first_repeat(tx, org_id, given, tables),
             *_held(tx, org_id, given.uses),
             undone_imports=tx.value(counted.where(~standing)),
@@ -195,15 +196,14 @@ def _alike(new: Summary, earlier: list[tuple[Any, Summary]]) -> list[Earlier]:
     return found
 
 
-def _tables_beside(
-    new: Summary, earlier: list[tuple[Any, Summary]], alike: set[str]
-) -> dict[str, Summary]:
-    """By their imports' ids, the tables that could have too few of its rows for samples to show."""
+def _tables_beside(new: Summary, earlier: list[tuple[Any, Summary]]) -> dict[str, Summary]:
+    """By their imports' ids, the tables that could have a row of its own under another id."""
     return {
         row.import_id: old
         for row, old in earlier
-        if old.format == "table" and row.import_id not in alike
-        if not (old.has_own_ids and new.has_own_ids) and _shared_time(new, [old])
+        if old.format == "table" and _shared_time(new, [old])
+        if not (old.has_own_ids and new.has_own_ids)
+        if (old.file_sha256, old.options) != (new.file_sha256, new.options)
     }
 
 

@@ -160,7 +160,8 @@ class Job:
 
     def _load_table(self, table: TableFile, summary: Summary, progress: Progress) -> Imported:
         summary.format = table.layout.name if table.layout else "table"
-        if self.replaces or table.has_sums or table.may_end_in_total or self.overlaps.may_repeat():
+        needs_a_look = table.has_sums or table.may_end_in_total or table.names_orgs
+        if self.replaces or needs_a_look or self.overlaps.may_repeat():
             seen = self._look(table.records)
             summary.grouping = table.grouping if table.layout and table.has_sums else None
             source = "export" if table.layout else "table"

@@ -1,9 +1,10 @@
 """Keeps an import from counting what the books already have, or says that it may."""
 
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, groupby, islice
 
 from msgspec.structs import replace
 
@@ -11,12 +12,15 @@ from meterbook.books.admin.replacing import ROWS_MAX, Replacement, Row
 from meterbook.books.admin.undoing import Undone, UndoRequest
 from meterbook.core.errors import Conflict, MeterbookError, NotFound
 from meterbook.core.money import from_micros
+from meterbook.core.times import MINUTE_MS
 from meterbook.ingest.sources.records import Note
 from meterbook.ops.importing.destinations import Books, Destination, Remote, undo_whole
 from meterbook.ops.importing.history import Description, Findings
 from meterbook.ops.importing.storing import Held, Imported
 from meterbook.ops.importing.summary import Summary
 from meterbook.storage.log.scan import Range
+
+_WAIT_SECONDS = 60
 
 
 @dataclass
@@ -41,31 +45,47 @@ class Overlaps:
         self, seen: Imported, summary: Summary, source: str, rows_in: Callable[[Range], Held] | None
     ) -> None:
         """Before anything is booked. `rows_in` reads a table again."""
-        if self.destination is None or not seen.first_ms or self.books_anyway:
+        if self.destination is None or self.books_anyway:
             return
-        asked = Description(summary_of(seen, summary), org_id=self.org_id, uses=list(seen.uses))
-        findings = self.destination.describe(asked) if seen.uses else self._try(asked)
-        if findings and seen.uses:
-            _refuse_doubled_sums(findings, source, self.is_replacing)
-        if not findings or self.is_replacing:
-            return
-        for each in findings.alike:
-            if each.has_same_ids and each.is_same_file:
-                return  # any repeat of an older one was allowed then
-            if not each.has_same_ids and (each.is_same_file or each.is_table):
-                raise _as_repeat(each.id, "these rows")
-        if findings.shared_ms and rows_in:
-            for org_id, page in _pages_of(rows_in(findings.shared_ms)):
-                again = self._try(Description(asked.summary, org_id=org_id, rows=page))
-                if again and (repeat := again.repeat):
-                    example = f"such as that of {repeat.at:%Y-%m-%d %H:%M:%S} UTC"
-                    raise _as_repeat(repeat.import_id, f"some of these rows, {example}")
+        whole, shared = summary_of(seen, summary), list[Range]()
+        for org_id in sorted(seen.orgs):
+            asked = Description(whole, org_id=org_id, uses=list(seen.uses))
+            findings = self.destination.describe(asked) if seen.uses else self._try(asked)
+            if findings and seen.uses:
+                _refuse_doubled_sums(findings, source, self.is_replacing)
+            if findings and findings.is_behind:
+                self._wait_for_earlier(asked)
+            if findings and not self.is_replacing:
+                _refuse_alike(findings)
+                shared += filter(None, [findings.shared_ms])
+        if shared and rows_in:
+            self._refuse_repeats(whole, rows_in((min(shared)[0], max(end for _, end in shared))))
+
+    def _wait_for_earlier(self, asked: Description) -> None:
+        """Rows can be compared only with those that the books show."""
+        for _ in range(_WAIT_SECONDS):
+            if isinstance(self.destination, Books):
+                self.destination.project()
+            if not ((findings := self._try(asked)) and findings.is_behind):
+                return
+            time.sleep(1)
+        raise Conflict(
+            "nothing was booked, because an earlier table of the same days is still being booked, "
+            "and may have some of these rows. Try again once the server has caught up"
+        )
+
+    def _refuse_repeats(self, summary: Summary, held: Held) -> None:
+        for org_id, page in _pages_of(held):
+            findings = self._try(Description(summary, org_id=org_id, rows=page))
+            if findings and (repeat := findings.repeat):
+                example = f"such as that of {repeat.at:%Y-%m-%d %H:%M:%S} UTC"
+                raise _as_repeat(repeat.import_id, f"some of these rows, {example}")
 
     def record(self, import_id: str, result: Imported, summary: Summary) -> None:
         """Afterwards: keep the summary, and name any import that this one seems to repeat."""
-        described = Description(summary_of(result, summary), import_id, self.org_id)
-        findings = self._try(described) if result.first_ms else None
-        for each in findings.alike if findings and not self.is_replacing else ():
+        whole = summary_of(result, summary)
+        found = [self._try(Description(whole, import_id, org_id)) for org_id in sorted(result.orgs)]
+        for each in (e for one in found if one and not self.is_replacing for e in one.alike):
             if not (each.has_same_ids or self.books_anyway):
                 problem = "so its rows may now count twice"
             elif each.has_same_ids and not each.has_same_options:
@@ -131,11 +151,25 @@ def summary_of(seen: Imported, summary: Summary) -> Summary:
 
 
 def _pages_of(held: Held) -> Iterator[tuple[str, list[Row]]]:
-    """Each org's rows, in order of time."""
+    """Each org's rows, in order of time. Rows are compared by the minute, so none is divided."""
     for org_id, rows in held.rows.items():
         rows.sort(key=lambda row: row.event_ms)
-        for first in range(0, len(rows), ROWS_MAX):
-            yield org_id, rows[first : first + ROWS_MAX]
+        page: list[Row] = []
+        for _, of_minute in groupby(rows, lambda row: row.event_ms // MINUTE_MS):
+            while more := list(islice(of_minute, ROWS_MAX)):  # unless it alone fills a page
+                if len(page) + len(more) > ROWS_MAX:
+                    yield org_id, page
+                    page = []
+                page += more
+        yield org_id, page
+
+
+def _refuse_alike(findings: Findings) -> None:
+    for each in findings.alike:
+        if each.has_same_ids and each.is_same_file:
+            return  # any repeat of an older one was allowed then
+        if not each.has_same_ids and (each.is_same_file or each.is_table):
+            raise _as_repeat(each.id, "these rows")
 
 
 def _as_repeat(import_id: str, which: str) -> Conflict:

@@ -34,6 +34,7 @@ class Imported:
     first_ms: int | None = None
     last_ms: int | None = None
     sampler: Sampler = field(default_factory=Sampler)
+    orgs: set[str] = field(default_factory=set)
     # Its sums.
     uses: set[Use] = field(default_factory=set)
     # How many events state an amount in each currency.
@@ -145,6 +146,7 @@ def _counted(events: Iterable[UsageEvent], within: Range, result: Imported) -> I
             continue
         usage = usage_of(event)
         result.tokens += usage.total_tokens
+        result.orgs.add(event.org_id)
         result.sampler.add(event, event_ms)
         if event.currency and event.billable_amount is not None:
             result.currencies[event.currency.upper()] += 1

@@ -52,6 +52,7 @@ class TableFile:
             time = self.layout.columns["event_time"] if self.layout else given.get("event_time", "")
             if time and not options.date_order:
                 self._options = replace(options, date_order=date_order_of(table, time))
+        self.names_orgs = "org_id" in given
         bill = (
             None
             if self._is_plain or self.layout or "event_time" in given
