@@ -271,15 +271,25 @@ def test_a_span_is_kept_for_an_hour_and_a_call_waits_for_a_day(books):
     assert books.sql("SELECT count(*) FROM awaited_spans")[0][0] == 0
 
 
-def test_no_span_is_kept_of_someone_who_is_erased(books, cli):
-    def kept():
-        return [row[0][-1] for row in books.sql("SELECT span FROM recent_spans ORDER BY span")]
+def test_nothing_is_kept_of_the_spans_of_someone_who_is_erased(books, cli):
+    ana, own = {"user.id": "HER@x.org"}, {"session.id": "HER-run", "meterbook.tag.t": "HER-tag"}
+    export(books, span(1, chat() | own, parent=2), span(7, chat(7), parent=8))
+    export(books, span(2, ana))
 
-    export(books, span(1, chat() | {"user.id": "ana"}, parent=9), span(2, chat(7), parent=8))
-    assert (cli("erase", "ana", "--commit").code, kept()) == (0, ["2"])
+    anonymous = json.loads(cli("erase", "HER@x.org", "--commit", "--json").out)["anonymous_id"]
+    export(books, span(4, ana, parent=9), span(8, {"user.id": "bo"}))
+    export(books, span(3, chat() | own, parent=4))
 
-    export(books, span(3, {"user.id": "ana"}), span(8, {"user.id": "bo"}))
-    assert (kept(), books.amount(account="bo")) == (["2", "8"], 114)
+    assert "HER" not in books.stored_text()
+    assert [books.amount(account=each) for each in (anonymous, "bo")] == [600, 114]
+
+
+def test_a_calls_own_tags_come_before_those_around_it(books):
+    around = {f"meterbook.tag.t{n}": "far" for n in range(40)}
+
+    export(books, span(1, chat() | {"meterbook.tag.own": "x"}, parent=2), span(2, around))
+
+    assert books.amount(**{"tag.own": "x", "tag.t0": "far"}) == 300
 
 
 def test_a_call_that_is_rejected_does_not_spoil_the_batch_of_its_parent(books):
@@ -294,8 +304,13 @@ def test_a_call_that_is_rejected_does_not_spoil_the_batch_of_its_parent(books):
 def test_cache_writes_of_no_stated_lifetime_are_approximate(books):
     wrote = chat(**{"cache_write.input_tokens": 50})
     stated = named("anthropic.usage", cache_creation__ephemeral_5m_input_tokens=50)
+    unread = named("gen_ai.usage", cache_creation__ephemeral_1h_input_tokens=50)
 
-    export(books, span(1, wrote | {"user.id": "ana"}), span(2, wrote | stated | {"user.id": "bo"}))
+    export(
+        books,
+        span(1, wrote | unread | {"user.id": "ana"}),
+        span(2, wrote | stated | {"user.id": "bo"}),
+    )
     export_logs(books, log_record("api_request", user__email="cy", cache_creation_tokens=50))
 
     assert [books.totals(account=a)["approximate"] for a in ("ana", "bo", "cy")] == [1, 0, 1]

@@ -61,8 +61,9 @@ def _of_erased(
     keys = {k: anonymous_key(a, k) for k, a in anonymous_ids(tx, org_id, named, "key").items()}
     controls = load_controls(tx, [(org_id, key) for key in (*named, *keys.values())])
     owners = {control.claim.account_id for own in controls.values() for control in own}
-    ids = anonymous_ids(tx, org_id, owners | {e.account_id or "" for e in events.values()})
-    ids |= {id_: id_ for id_ in anonymous_among(tx, org_id, owners)}
+    accounts = owners | {e.account_id or "" for e in events.values()}
+    ids = anonymous_ids(tx, org_id, accounts)
+    ids |= {id_: id_ for id_ in anonymous_among(tx, org_id, accounts)}
     found: dict[int, tuple[str | None, str | None]] = {}
     for place, event in events.items():
         account, key = event.account_id or "", event.virtual_key_id or ""

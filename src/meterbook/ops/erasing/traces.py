@@ -12,6 +12,7 @@ from meterbook.books.projector.calls import whole_calls
 from meterbook.core.dimensions import LABELS, ORG_ACCOUNT
 from meterbook.core.execution import Execution
 from meterbook.core.tags import tags_in
+from meterbook.ingest.sources.otel.ancestry import earlier_versions
 from meterbook.storage import event_keys, lookup
 from meterbook.storage.database import Database
 from meterbook.storage.event_keys import Key
@@ -53,10 +54,11 @@ def find_traces(db: Database, org_id: str, account_id: str, now_ms: int) -> Trac
         with db.read() as tx:
             page = lookup.by_id(tx, candidates[first : first + _PAGE_SIZE])
             own = [e for e in page if _is_theirs(e, account_id)]
-            own += (e for e in _nameless_witnesses(tx, own) if e.fact_id not in traces.fact_ids)
+            more = (*_nameless_witnesses(tx, own), *_before_moving(tx, own, account_id))
+            own += {e.fact_id: e for e in more if e.fact_id not in traces.fact_ids}.values()
             _add_calls(tx, traces, own)
-            for counts, more in zip(used, sets_used_by(tx, [e.fact_id for e in own]), strict=True):
-                counts.update(more)
+            for counts, sets in zip(used, sets_used_by(tx, [e.fact_id for e in own]), strict=True):
+                counts.update(sets)
     with db.read() as tx:
         _add_names(tx, traces, now_ms)
         _add_values(tx, traces, *used)
@@ -71,6 +73,12 @@ def _nameless_witnesses(tx: Transaction, own: list[Execution]) -> Iterator[Execu
     """A second source's report of their call is about them, though it names no account."""
     for call in whole_calls(tx, own):
         yield from (e for e in call if _is_theirs(e, ORG_ACCOUNT) and e.set_aside)
+
+
+def _before_moving(tx: Transaction, own: list[Execution], account_id: str) -> Iterator[Execution]:
+    """A span's call may have been booked before the span around it said that it was theirs."""
+    earlier = {(e.org_id, event_id) for e in own for event_id in earlier_versions(e.event_id)}
+    return (e for e in lookup.by_event(tx, earlier) if not _is_theirs(e, account_id))
 
 
 def _add_calls(tx: Transaction, traces: Traces, own: list[Execution]) -> None:

@@ -5,6 +5,7 @@ The call is booked at once, and if such a span then changes its labels, another 
 place.
 """
 
+import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
@@ -16,10 +17,16 @@ from msgspec.structs import replace
 
 from meterbook.core.events.event import UsageEvent
 from meterbook.core.times import DAY_MS, HOUR_MS
-from meterbook.ingest.sources.otel.calls import accounts_in, has_ids, labelled, labels_in
+from meterbook.ingest.sources.otel.calls import (
+    accounts_in,
+    has_ids,
+    labelled,
+    labels_in,
+    nearest_first,
+)
 from meterbook.ingest.sources.otel.wire import Attributes, Span
 from meterbook.protocols.usage import ReportedUsage
-from meterbook.storage.erasures import anonymous_ids, has_erasures
+from meterbook.storage.erasures import anonymous_among, anonymous_ids, has_erasures
 from meterbook.storage.schema import awaited_spans, recent_spans
 from meterbook.storage.spans import begin_batch, calls_awaiting, load_spans
 from meterbook.storage.transaction import Transaction
@@ -27,6 +34,7 @@ from meterbook.storage.transaction import Transaction
 # A span around a call can go on for hours after it. A call that outlives one ends far sooner.
 _WAITING_CALL_MS, _SPAN_MS = DAY_MS, HOUR_MS
 _DEPTH_MAX = 200
+_MOVED = re.compile(r"(otel-.+)-v(\d{1,3})")
 
 
 class SpanCall(NamedTuple):
@@ -88,7 +96,10 @@ def _climb(tx: Transaction, org_id: str, calls: list[_Seen], batch: dict[str, _S
         climbing = [call for call in climbing if call.parent in known]
         for call in climbing:
             above = known[call.parent]
-            call.parent, call.attributes = above.parent, above.attributes | call.attributes
+            call.parent, call.attributes = (
+                above.parent,
+                nearest_first(call.attributes, above.attributes),
+            )
     for call in calls:
         call.attributes = labels_in(call.attributes)
 
@@ -100,6 +111,13 @@ def _moving(call: _Seen) -> Iterator[UsageEvent]:
     if len(call.versions) > 1:
         yield from map(_superseded, chain(*call.versions[:-1]))
         yield from call.versions[-1]
+
+
+def earlier_versions(event_id: str) -> list[str]:
+    """The ids that a call's event had before it moved."""
+    if not (found := _MOVED.fullmatch(event_id)):
+        return []
+    return [found[1], *(f"{found[1]}-v{n}" for n in range(1, int(found[2])))]
 
 
 def _next_version(first: UsageEvent, call: _Seen) -> UsageEvent:
@@ -128,12 +146,8 @@ def _load(tx: Transaction, org_id: str, names: Collection[str]) -> dict[str, _Se
 
 
 def _store(tx: Transaction, org_id: str, spans: dict[str, _Seen], now_ms: int) -> None:
-    """Nothing is kept of someone who has been erased."""
     if has_erasures(tx):
-        erased = anonymous_ids(tx, org_id, set(chain(*map(accounts_in, spans.values()))))
-        spans = {
-            n: each for n, each in spans.items() if erased.keys().isdisjoint(accounts_in(each))
-        }
+        spans = _without_the_erased(tx, org_id, spans)
     rows, awaited = [], []
     for name, span in spans.items():
         forget_ms = now_ms + (_WAITING_CALL_MS if span.versions else _SPAN_MS)
@@ -144,3 +158,16 @@ def _store(tx: Transaction, org_id: str, spans: dict[str, _Seen], now_ms: int) -
                 awaited.append((org_id, span.parent, name, forget_ms))
     tx.replace(recent_spans, rows)
     tx.replace(awaited_spans, awaited)
+
+
+def _without_the_erased(tx: Transaction, org_id: str, spans: dict[str, _Seen]) -> dict[str, _Seen]:
+    """Of a span that names someone who has been erased, only their anonymous id is kept."""
+    named = {account for span in spans.values() for account in accounts_in(span).values()}
+    ids = anonymous_ids(tx, org_id, named) | {
+        id_: id_ for id_ in anonymous_among(tx, org_id, named)
+    }
+    kept = {}
+    for name, span in spans.items():
+        theirs: Attributes = {key: ids[id_] for key, id_ in accounts_in(span).items() if id_ in ids}
+        kept[name] = _Seen(span.parent, theirs) if theirs else span
+    return kept

@@ -124,11 +124,15 @@ def labels_in(attributes: Attributes) -> Attributes:
     return {**labels, **{_TAG + n: value for n, value in (_tags_in(attributes) or {}).items()}}
 
 
-def accounts_in(span: Described) -> set[str]:
-    """Every account that it names, or that `labelled` could make of it."""
-    given = (*span.attributes.items(), *span.resource.items())
-    emails = {str(value).lower() for key, value in given if key == _EMAIL}
-    return emails | {str(value) for key, value in given if key in _ACCOUNT}
+def nearest_first(near: Attributes, far: Attributes) -> Attributes:
+    """The nearer value decides, and if there are too many tags, the nearer ones are kept."""
+    return near | far | near
+
+
+def accounts_in(span: Described) -> dict[str, str]:
+    """By attribute, each account that `labelled` could make of it."""
+    found = {key: account for key in _ACCOUNT if (account := text_of(span, key))}
+    return found | ({_EMAIL: email.lower()} if (email := text_of(span, _EMAIL)) else {})
 
 
 def labelled(event: UsageEvent, span: Described) -> UsageEvent:
@@ -175,7 +179,7 @@ def text_of(span: Described, *names: str) -> str | None:
 
 
 def tags_of(span: Described) -> dict[str, str] | None:
-    return _tags_in({**span.resource, **span.attributes})
+    return _tags_in(nearest_first(span.attributes, span.resource))
 
 
 def _tags_in(attributes: Attributes) -> dict[str, str] | None:

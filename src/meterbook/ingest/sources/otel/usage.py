@@ -120,7 +120,9 @@ def usage_in(span: Span, input_includes_cache: bool) -> ReportedUsage:
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             whole = parse_usage({**ast.literal_eval(written)})
             usage = whole if whole.has_tokens and not whole.malformed else usage
-    has_lifetime = any(_LIFETIME in str(each) for each in (*span.attributes, written))
+    has_lifetime = _LIFETIME in str(written) or any(
+        _LIFETIME in name for name in span.attributes if name in _TABLE
+    )
     if usage.cache_creation_input_tokens and not has_lifetime:
         usage.add_doubt("unknown_cache_lifetime")
     # It writes 0 for a price that it does not know.
