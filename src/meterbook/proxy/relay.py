@@ -32,7 +32,7 @@ from meterbook.proxy.socket_call import SocketCall
 from meterbook.proxy.stalls import StallWatch
 from meterbook.proxy.tap import Tap
 
-_NEW_KEY_SECONDS = 1
+_NEW_KEY_SECONDS = 5
 # Under a blocking budget, so that hanging up is no way round the limit.
 _DRAIN_SECONDS = 60
 # Bedrock's and Vertex's, which choose the rates as a field of the body does elsewhere.

@@ -96,10 +96,8 @@ def _climb(tx: Transaction, org_id: str, calls: list[_Seen], batch: dict[str, _S
         climbing = [call for call in climbing if call.parent in known]
         for call in climbing:
             above = known[call.parent]
-            call.parent, call.attributes = (
-                above.parent,
-                nearest_first(call.attributes, above.attributes),
-            )
+            call.parent = above.parent
+            call.attributes = nearest_first(call.attributes, above.attributes)
     for call in calls:
         call.attributes = labels_in(call.attributes)
 
@@ -163,9 +161,8 @@ def _store(tx: Transaction, org_id: str, spans: dict[str, _Seen], now_ms: int) -
 def _without_the_erased(tx: Transaction, org_id: str, spans: dict[str, _Seen]) -> dict[str, _Seen]:
     """Of a span that names someone who has been erased, only their anonymous id is kept."""
     named = {account for span in spans.values() for account in accounts_in(span).values()}
-    ids = anonymous_ids(tx, org_id, named) | {
-        id_: id_ for id_ in anonymous_among(tx, org_id, named)
-    }
+    ids = anonymous_ids(tx, org_id, named)
+    ids |= {id_: id_ for id_ in anonymous_among(tx, org_id, named)}
     kept = {}
     for name, span in spans.items():
         theirs: Attributes = {key: ids[id_] for key, id_ in accounts_in(span).items() if id_ in ids}
