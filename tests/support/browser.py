@@ -5,7 +5,9 @@ import shutil
 import sys
 
 _NAMES = (
-    os.environ.get("CHROMIUM", "chromium"),
+    # The same engine with no window around it, which takes far less CPU for each page.
+    os.environ.get("CHROMIUM", "chromium-headless-shell"),
+    "chromium",
     "chromium-browser",
     "google-chrome",
     "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome",

@@ -214,6 +214,21 @@ def _run(address, argv, env, cwd):
     runpy.run_module(module, run_name="__main__", alter_sys=True)
 
 
+def _run_and_exit(address, request):
+    """Ends as Python does, but frees no object, which would copy each page of the server."""
+    code = 0
+    try:
+        _run(address, **request)
+    except SystemExit as ending:
+        if not isinstance(code := ending.code or 0, int):
+            raise
+    threading._shutdown()
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(code)
+
+
 if __name__ == "__main__":
     _import_everything()
-    _run(sys.argv[1], **_serve(sys.argv[1]))
+    _run_and_exit(sys.argv[1], _serve(sys.argv[1]))

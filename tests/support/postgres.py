@@ -82,7 +82,7 @@ class Postgres:
     def start(self):
         options = f"-p {self.port} -h 127.0.0.1 -k {self.folder}"
         if not self._durable:
-            options += " -c fsync=off"
+            options += " -c fsync=off -c full_page_writes=off -c shared_buffers=32MB"
         self.run("pg_ctl", "start", "-w", "-D", self.data, "-o", options, "-l", "log")
 
     def stop(self):

@@ -24,10 +24,12 @@ def environment(settings, **more):
 
 
 def wait_until(condition, seconds=60, every=0.02):
+    """It asks less often as it waits, because asking takes CPU from what it waits for."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(every)
+        every = max(every, min(1.5 * every, 0.15))
     return result
 
 
