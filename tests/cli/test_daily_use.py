@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 from datetime import UTC, datetime
+from tempfile import TemporaryFile
 
 import pytest
 
@@ -171,13 +172,16 @@ def test_quotas_do_not_pass_an_ended_window_off_as_current(books, cli):
 @pytest.fixture
 def status_line(settings, tmp_path):
     def run(status, *arguments, python=()):
-        ran = subprocess.run(
-            [sys.executable, *python, "-P", "-m", "meterbook", "statusline", *arguments],
-            env=environment(settings),
-            cwd=tmp_path,
-            capture_output=True,
-            **{"stdin": status} if isinstance(status, int) else {"input": status},
-        )
+        with TemporaryFile() as given:  # written before the command begins to wait for it
+            given.write(b"" if isinstance(status, int) else status)
+            given.seek(0)
+            ran = subprocess.run(
+                [sys.executable, *python, "-P", "-m", "meterbook", "statusline", *arguments],
+                env=environment(settings),
+                cwd=tmp_path,
+                capture_output=True,
+                stdin=status if isinstance(status, int) else given,
+            )
         assert (ran.returncode, ran.stdout.count(b"\n")) == (0, 1)
         assert python or ran.stderr == b""
         return (ran.stderr if python else ran.stdout).decode().strip()

@@ -52,7 +52,8 @@ def test_a_company_sign_in_is_renewed_after_its_hour_on_the_same_page(server, vi
     page.route("**/ui/sso", provider)
     page.reload()
     press(page, "Sign in with your company account")
-    expect(page.get_by_label("Range")).to_be_visible()
+    expect(page.locator("tbody tr").first).to_be_visible()
+    expect(page.locator("[aria-busy=true]")).to_have_count(0)
     page.wait_for_load_state("networkidle")  # or one of its first requests would be refused
 
     page.clock.set_system_time(time.time() + 3_601)

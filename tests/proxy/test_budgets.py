@@ -31,6 +31,7 @@ CALL_MICROS = 400
 
 @pytest.fixture
 def server(serve, upstream):
+    wait_out_the_turn(of_seconds=3_600)  # when delivered events leave the WAL
     upstream.replies += [plain(r.CHAT)] * 200
     server = serve()
     server.price()
@@ -202,7 +203,6 @@ def test_a_higher_limit_a_refund_and_a_top_up_each_open_it_again(server, start):
 
 
 def test_it_holds_through_an_outage_of_the_server_and_a_kill_of_the_proxy(server, start):
-    wait_out_the_turn(of_seconds=3_600)  # when delivered events leave the WAL
     cap(server, 5 * CALL_MICROS)
     token, proxy = issue(server), start(require_keys=True)
     assert ask(proxy, token).status_code == 200

@@ -143,7 +143,7 @@ def test_a_removed_key_stops_working_despite_a_mistake_in_the_same_edit(start_pr
 
     def working_after(new_text):
         before = reloads()
-        proxy.config_file.write_text(new_text)
+        proxy.rewrite_config(new_text)
         wait_until(lambda: reloads() > before)
         return "".join(filter(is_let_in, keys))
 

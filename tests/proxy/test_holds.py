@@ -12,7 +12,7 @@ from websockets.sync.client import connect
 from meterbook.proxy.objects.store import ObjectStore, name_of
 from tests.protocols import replies as r
 from tests.proxy.test_sockets import Provider
-from tests.support.processes import wait_until
+from tests.support.processes import wait_out_the_turn, wait_until
 from tests.support.upstream import CUT, Reply, config_for, plain, sse
 
 CHAT, MESSAGES = "/openai/v1/chat/completions", "/anthropic/v1/messages"
@@ -39,6 +39,7 @@ def start(serve, start_proxy):
 
 
 def test_a_hold_is_narrowed_by_all_that_was_seen(start, upstream):
+    wait_out_the_turn(of_seconds=3_600)  # when delivered events leave the WAL
     absent = {"name": "absent", "protocol": "openai", "base_url": "http://127.0.0.1:1"}
     server, proxy, key = start(10**9, upstreams=[*config_for(upstream)["upstreams"], absent])
     said = {"model": "m", "choices": [{"message": {"content": "x" * 84}, "finish_reason": "stop"}]}

@@ -248,7 +248,7 @@ def test_a_wrong_token_loses_nothing_and_rejects_can_be_replayed(serve, start_pr
     def use_token(token):
         config = json.loads(proxy.config_file.read_text())
         config["events"]["collector_token"] = token
-        proxy.config_file.write_text(json.dumps(config))
+        proxy.rewrite_config(json.dumps(config))
 
     def token_for(org_id):
         return server.post("/v1/tokens", role="ingest", org_id=org_id)["token"]

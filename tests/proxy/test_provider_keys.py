@@ -134,8 +134,11 @@ def test_an_object_stays_with_its_key_though_the_file_is_renewed(start, upstream
 
     # The proxy fetches the batch and its results itself.
     batch = {"id": "b", "object": "batch", "status": "in_progress"}
-    ask("POST", "batches", batch, json={"input_file_id": "f2", "endpoint": "/v1/chat/completions"})
-    upstream.replies += [plain(batch | {"status": "completed", "output_file_id": "out"}), plain({})]
+    upstream.replies += map(
+        plain, [batch, batch | {"status": "completed", "output_file_id": "out"}, {}]
+    )
+    asked = {"input_file_id": "f2", "endpoint": "/v1/chat/completions"}
+    assert proxy.client.post("/openai/v1/batches", json=asked).status_code == 200
     wait_until(lambda: len(upstream.seen) == 3 and not upstream.replies)
     ask("GET", "files/out", {"id": "out"})
     assert keys_seen(upstream) == "cccc"

@@ -239,17 +239,20 @@ def test_draining_reports_the_final_usage_as_a_revision_within_its_time(
 ):
     server = serve()
     server.price()
-    proxy = start_proxy(server.url, drain_after_disconnect="2s")
     upstream.replies += [
         Reply(sse(r.MESSAGE_START, lambda _: proxy.events(1), *r.MESSAGE_END)),
         Reply(sse(r.WORD, upstream.until_hung_up)),
     ]
 
-    for path in (MESSAGES, CHAT):
+    for path, patience in ((MESSAGES, "60s"), (CHAT, "200ms")):
+        proxy = start_proxy(server.url, drain_after_disconnect=patience)
         with proxy.client.stream("POST", path) as response:
             next(response.iter_raw())
-    assert upstream.hung_up.wait(60)
-    proxy.stop()
+        if path == MESSAGES:
+            wait_until(lambda: server.get("/v1/stats/overview")["totals"]["measured"], every=0.1)
+        else:
+            assert upstream.hung_up.wait(60)
+        proxy.stop()
     server.catch_up()
 
     totals = server.get("/v1/stats/overview")["totals"]
@@ -356,14 +359,14 @@ def test_keys_reload_and_removing_the_last_does_not_open_the_proxy(keyed, upstre
 
     assert (status("virtual"), status("new")) == (200, 401)
     new = {"id": "new", "token_sha256": sha256(b"new").hexdigest()}
-    proxy.config_file.write_text(json.dumps(config | {"keys": [new]}))
+    proxy.rewrite_config(json.dumps(config | {"keys": [new]}))
     wait_until(lambda: (status("virtual"), status("new")) == (401, 200))
 
-    proxy.config_file.write_text("keys: [")
+    proxy.rewrite_config("keys: [")
     wait_until(lambda: proxy.health()["config"] != "ok")
     assert status("new") == 200
 
-    proxy.config_file.write_text(json.dumps(config | {"keys": []}))
+    proxy.rewrite_config(json.dumps(config | {"keys": []}))
     wait_until(lambda: status("new") == 401)
 
 

@@ -194,9 +194,7 @@ def test_a_spare_takes_the_handshake_and_a_removed_key_ends_the_socket(start, pr
     with open_socket(proxy, "full") as socket:
         socket.send(CREATE)
         assert json.loads(socket.recv()) == COMPLETED
-        proxy.config_file.write_text(
-            json.dumps(json.loads(proxy.config_file.read_text()) | {"keys": []})
-        )
+        proxy.rewrite_config(json.dumps(json.loads(proxy.config_file.read_text()) | {"keys": []}))
         wait_until(lambda: any("reloaded" in line["message"] for line in proxy.logs()))
         socket.send(CREATE)
         with pytest.raises(ConnectionClosed) as closed:

@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
@@ -95,11 +96,15 @@ def test_a_sender_that_closes_each_connection_still_sees_an_early_refusal(serve)
 
 
 def test_neither_process_outlives_the_other(serve):
+    def is_unhealthy_without_its_child():
+        with suppress(ProcessLookupError):
+            os.kill(server.child_pid(), signal.SIGKILL)  # again, if it has been replaced already
+        return server.client.get("/health").status_code == 503
+
     server = serve()
     first = server.child_pid()
 
-    os.kill(first, signal.SIGKILL)
-    wait_until(lambda: server.client.get("/health").status_code == 503)
+    wait_until(is_unhealthy_without_its_child)
     server.collect(call("a"))
     server.catch_up()
 

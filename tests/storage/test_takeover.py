@@ -2,13 +2,13 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from meterbook.core.errors import Unavailable
 from meterbook.storage.log.head import lock_head, read_head
+from tests.support.processes import wait_until
 
 pytestmark = pytest.mark.parametrize("engine", ["postgresql"])
 
@@ -25,6 +25,8 @@ with Database(sys.argv[1], None).write() as tx:
         sum(range(100_000))
         time.sleep(0.01)
 """
+HEARTBEATS = """SELECT pid FROM pg_stat_activity
+    WHERE datname = current_database() AND right(application_name, 6) = ' alive'"""
 
 
 @pytest.mark.parametrize("is_frozen", [False, True])
@@ -42,11 +44,10 @@ def test_a_writer_that_others_wait_for_is_ended_only_if_it_has_frozen(books, set
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     with subprocess.Popen(command, **pipes) as writer, ThreadPoolExecutor() as pool:
         writer.stdout.readline()
-        waiter = pool.submit(take_the_lock)
+        wait_until(lambda: books.sql(HEARTBEATS), every=0.1)
         if is_frozen:
-            time.sleep(0.7)  # so that its heartbeat has begun, and then falls silent
             os.kill(writer.pid, signal.SIGSTOP)
-        failure = waiter.exception()
+        failure = pool.submit(take_the_lock).exception()
         os.kill(writer.pid, signal.SIGCONT)
         writer.communicate(b"\n")
 

@@ -143,6 +143,11 @@ class RunningProxy(Process):
         self.client = httpx2.Client(base_url=self.url, timeout=60)
         return self
 
+    def rewrite_config(self, text):
+        """All at once, so that the proxy cannot see an empty file first."""
+        (new := self.config_file.with_suffix(".new")).write_text(text)
+        new.replace(self.config_file)
+
     def wal_lines(self):
         text = "".join(path.read_text() for path in sorted(self.wal.glob("usage-*.jsonl")))
         return [json.loads(line) for line in text.split("\n")[:-1]]

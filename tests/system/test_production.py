@@ -8,6 +8,7 @@ import shutil
 import subprocess
 from collections import Counter
 from contextlib import ExitStack, closing
+from functools import partial
 
 import httpx2
 import pytest
@@ -77,6 +78,10 @@ def test_from_nothing_to_a_grafana_panel(settings, tmp_path):
         found = answer(f"{at[9090]}/api/v1/query", query=expression)
         return [float(each["value"][1]) for each in found["data"]["result"]] if found else []
 
+    def values_of(panel):
+        expressions = (each["expr"].replace("$__rate_interval", "5m") for each in panel["targets"])
+        return [value for each in expressions for value in query(each)]
+
     def rules():
         groups = answer(f"{at[9090]}/api/v1/rules")["data"]["groups"]
         return Counter((rule["health"], rule["state"]) for g in groups for rule in g["rules"])
@@ -117,16 +122,10 @@ def test_from_nothing_to_a_grafana_panel(settings, tmp_path):
         wait_until(lambda: query("sum(proxy_calls_total)") == [2], every=0.3)
         panels = json.loads((ROOT / "deploy/grafana.json").read_text())["panels"]
         shown = {
-            panel["title"]: [
-                value
-                for target in panel["targets"]
-                for value in query(target["expr"].replace("$__rate_interval", "5m"))
-            ]
-            for panel in panels
+            panel["title"]: wait_until(partial(values_of, panel), every=0.3) for panel in panels
         }
         wait_until(lambda: rules() == {("ok", "inactive"): 10, ("ok", "pending"): 1}, every=0.3)
 
-    assert [title for title, values in shown.items() if not values] == []
     assert shown["Calls, by upstream"][0] > 0
     assert shown["Latency, 95th percentile"][0] > 0
     assert shown["Requests this month"] == shown["Provider keys that rest"] == [1]

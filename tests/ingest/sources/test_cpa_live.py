@@ -107,7 +107,7 @@ def test_a_refused_key_is_offered_once(cpa, start, has_resp):
 
 
 def test_a_ban_is_waited_out(cpa, start):
-    cpa.ban = "0.1s"
+    cpa.ban = "3s"
     running = start()
     wait_until(lambda: "banned" in (running.link().problem or ""))
     cpa.ban = None

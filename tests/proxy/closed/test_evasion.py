@@ -4,8 +4,8 @@ import base64
 import gzip
 import json
 from contextlib import closing, suppress
+from http.client import HTTPConnection
 
-import httpx2
 import pytest
 from websockets.exceptions import WebSocketException
 from websockets.sync.client import connect
@@ -118,8 +118,11 @@ def test_a_call_that_is_given_up_before_the_provider_answers_is_held(site):
         key = site.issue(cap=10**6).at(proxy).known()
         assert key.post(CHAT, chat()).status_code == 200
 
-        with pytest.raises(httpx2.ReadTimeout):
-            key.post(CHAT, chat("[wait][long]", "gpt-4o", max_tokens=4_000), timeout=0.5)
+        served, body = len(site.provider.served), chat("[wait][long]", "gpt-4o", max_tokens=4_000)
+        with closing(HTTPConnection(proxy.url.removeprefix("http://"))) as client:
+            headers = key.headers(CHAT) | {"Content-Type": "application/json"}
+            client.request("POST", CHAT, json.dumps(body), headers)
+            wait_until(lambda: len(site.provider.served) > served)
         site.settles(lambda: site.server.totals(key=key.id)["canceled"], 1)
 
     counts_all(site, key)
