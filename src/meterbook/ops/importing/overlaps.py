@@ -175,7 +175,7 @@ def _refuse_alike(findings: Findings) -> None:
 def _as_repeat(import_id: str, which: str) -> Conflict:
     return Conflict(
         f"nothing was booked, because the earlier import {import_id} has {which}, read in another "
-        "way. To keep only this one's, add --replace. If these are other calls, add --anyway"
+        "way. To keep only this copy, add --replace. If these are other calls, add --anyway"
     )
 
 
