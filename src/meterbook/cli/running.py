@@ -92,6 +92,7 @@ def proxy(
 ) -> None:
     """Relay calls to LLM providers, and report each to the server."""
     import signal
+    import time
     from pathlib import Path
 
     from meterbook.core.system.json_logging import configure_logging
@@ -121,7 +122,9 @@ def proxy(
     signal.signal(signal.SIGTERM, running.stop.on_signal)
     with proxy_workers(launch, loaded, running.stop) as url:
         _say_listening(url)
-        running.stop.asked.wait()
+        # A signal that comes to another thread does not end a wait in this one.
+        while not running.stop.is_asked():
+            time.sleep(0.1)
     return None
 
 

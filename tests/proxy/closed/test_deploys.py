@@ -1,10 +1,14 @@
 """A proxy that is told to stop cuts no call, and loses no event."""
 
 import json
+import os
+import signal
 import socket
+import sys
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import httpx2
 import pytest
@@ -43,6 +47,17 @@ def test_a_stream_ends_whole_and_is_delivered_before_the_proxy_exits(site, worke
     assert (late.status_code, late.headers["connection"]) == (200, "close")
     assert proxy.process.wait(60) == 0
     assert totals(site, key, "requests", "canceled", "charge_micros") == (2, 0, 2 * MINI_MICROS)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lets a signal choose a thread")
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_signal_stops_the_proxy_whichever_thread_it_comes_to(site, workers):
+    proxy = site.start_proxy(site.new("signalled"), workers=workers)
+    threads = {int(each.name) for each in Path(f"/proc/{proxy.process.pid}/task").iterdir()}
+
+    os.kill(min(threads - {proxy.process.pid}), signal.SIGTERM)
+
+    assert proxy.process.wait(30) == 0
 
 
 @pytest.mark.parametrize("changes", [{"shutdown_timeout": "200ms"}, {}, {"workers": 2}])
