@@ -101,6 +101,17 @@ def test_a_file_that_repeats_one_row_under_another_id_is_refused(books, load, ag
 
 
 @pytest.mark.parametrize("engine", ["sqlite"])
+@pytest.mark.parametrize("column", ["billable_amount", "units.images", "web_search_requests"])
+def test_one_repeated_row_with_no_tokens_is_found_too(books, load, column):
+    first, later = (days_of(*days).replace("output_tokens", column) for days in ((1, 10), (10, 20)))
+    load(first)
+
+    codes = [load(later, "--set", "project=p", *more).code for more in ([], ["--replace"])]
+
+    assert (codes, books.totals()["requests"]) == ([1, 0], 20)
+
+
+@pytest.mark.parametrize("engine", ["sqlite"])
 def test_a_repeat_is_found_in_a_grown_file_a_wider_range_another_org_and_the_queue(books, load):
     def in_org(content, org_id):
         return content.replace("\n", f",{org_id}\n").replace(org_id, "org_id", 1) + f",{org_id}"

@@ -1,15 +1,18 @@
 """Takes back what earlier imports booked of the rows that a new import holds again."""
 
 from collections.abc import Callable, Iterator, Sequence
+from decimal import Decimal
 from functools import partial
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
 from meterbook.books.admin.undoing import Undone, take_back
+from meterbook.core.digests import digest64
 from meterbook.core.events.event import ROW_ID_PREFIX, UsageEvent, times_of
-from meterbook.core.events.usage import usage_of
+from meterbook.core.events.usage import Usage, usage_of
 from meterbook.core.execution import Execution
+from meterbook.core.money import to_micros
 from meterbook.core.scope import Scope
 from meterbook.core.text import Id, Name, check_name
 from meterbook.core.times import DAY_MS, HOUR_MS, LAST_MS, MINUTE_MS, Clock
@@ -36,6 +39,8 @@ class Row(Struct, frozen=True, array_like=True, gc=False):
     account: Name
     key: Name
     project: Name
+    # For a row with no tokens, a digest of its other units and its stated amount, if it has any.
+    rest: int
 
 
 class Replacement(Struct, forbid_unknown_fields=True):
@@ -54,9 +59,10 @@ class Replacement(Struct, forbid_unknown_fields=True):
 
 def row_of(event: UsageEvent) -> Row:
     usage = usage_of(event)
-    labels = (each or "" for each in (event.account_id, event.virtual_key_id, event.project))
+    labels = event.account_id or "", event.virtual_key_id or "", event.project or ""
     counts = usage.prompt_tokens, usage.output_tokens
-    return Row(event.event_id, times_of(event)[0], event.model or "", *counts, *labels)
+    rest = _rest_of(usage, to_micros(event.billable_amount or Decimal(0)))
+    return Row(event.event_id, times_of(event)[0], event.model or "", *counts, *labels, rest)
 
 
 def replace_rows(db: Database, scope: Scope, request: Replacement, clock: Clock) -> Undone:
@@ -142,7 +148,7 @@ def _paired(
 
 
 def _by_counts(row: Row) -> object:
-    counts = row.prompt_tokens, row.output_tokens
+    counts = row.prompt_tokens, row.output_tokens, row.rest
     return any(counts) and (row.event_ms // MINUTE_MS, row.model, counts)
 
 
@@ -162,4 +168,10 @@ def _grouped(rows: Sequence[Row], likeness: Callable[[Row], object]) -> dict[obj
 def _row_in(e: Execution) -> Row:
     own, counts = e.dimensions, (e.usage.prompt_tokens, e.usage.output_tokens)
     labels = e.reported_account, own.key, own.project
-    return Row(e.event_id, e.event_time, own.model, *counts, *labels)
+    rest = _rest_of(e.usage, e.settled_micros - e.markup_micros if e.priced_by == "reported" else 0)
+    return Row(e.event_id, e.event_time, own.model, *counts, *labels, rest)
+
+
+def _rest_of(usage: Usage, stated_micros: int) -> int:
+    rest = usage.units, usage.web_searches, stated_micros
+    return digest64(rest) if any(rest) and not usage.total_tokens else 0
