@@ -40,7 +40,7 @@ class Row(Struct, frozen=True, array_like=True, gc=False):
     key: Name
     project: Name
     # For a row with no tokens, a digest of its other units and its stated amount, if it has any.
-    rest: int
+    rest: int = 0
 
 
 class Replacement(Struct, forbid_unknown_fields=True):
