@@ -109,6 +109,8 @@ def test_one_repeated_row_with_no_tokens_is_found_too(books, load, column):
     codes = [load(later, "--set", "project=p", *more).code for more in ([], ["--replace"])]
 
     assert (codes, books.totals()["requests"]) == ([1, 0], 20)
+    load(first, "--set", "account=bo", "--replace", "--since", "2026-03-09")
+    assert books.totals()["requests"] == 22
 
 
 @pytest.mark.parametrize("engine", ["sqlite"])

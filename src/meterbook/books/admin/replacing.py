@@ -148,7 +148,8 @@ def _paired(
 
 
 def _by_counts(row: Row) -> object:
-    counts = row.prompt_tokens, row.output_tokens, row.rest
+    """Many people can have one image, or $20, on one day. Those go by their account too."""
+    counts = row.prompt_tokens, row.output_tokens, row.rest and (row.rest, row.account)
     return any(counts) and (row.event_ms // MINUTE_MS, row.model, counts)
 
 
