@@ -120,15 +120,16 @@ def usage_in(span: Span, input_includes_cache: bool) -> ReportedUsage:
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             whole = parse_usage({**ast.literal_eval(written)})
             usage = whole if whole.has_tokens and not whole.malformed else usage
-    has_lifetime = _LIFETIME in str(written) or any(
-        _LIFETIME in name for name in span.attributes if name in _TABLE
-    )
-    if usage.cache_creation_input_tokens and not has_lifetime:
+    if usage.cache_creation_input_tokens and not _states_lifetime(span, str(written)):
         usage.add_doubt("unknown_cache_lifetime")
     # It writes 0 for a price that it does not know.
     cost = as_number(span.attributes.get("gen_ai.cost.total_cost")) or Decimal(0)
     usage.billable_amount = cost if 0 < cost <= BILLABLE_AMOUNT_MAX else None
     return usage
+
+
+def _states_lifetime(span: Span, usage_object: str) -> bool:
+    return any(_LIFETIME in each for each in (usage_object, *span.attributes.keys() & _TABLE))
 
 
 def check(usage: ReportedUsage) -> None:
