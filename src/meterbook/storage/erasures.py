@@ -38,6 +38,11 @@ def anonymous_among(tx: Transaction, org_id: str, ids: Collection[str]) -> set[s
     return set(tx.values(select(_erasure.anonymous_id).where(*named)))
 
 
+def anonymous_either_way(tx: Transaction, org_id: str, ids: Collection[str]) -> dict[str, str]:
+    """As `anonymous_ids`, but an id that is anonymous already gives itself."""
+    return anonymous_ids(tx, org_id, ids) | {id_: id_ for id_ in anonymous_among(tx, org_id, ids)}
+
+
 def refuse_erased(tx: Transaction, org_id: str, account_ids: Collection[str]) -> None:
     """Or a file or a script that still names them would bring them back."""
     if erased := anonymous_ids(tx, org_id, account_ids):

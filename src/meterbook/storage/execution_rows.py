@@ -31,6 +31,7 @@ EXECUTIONS = (
     .outerjoin(attribute_sets, attribute_sets.c.attribute_no == unindexed(_row.attribute_no))
 )
 EVENT_TIME = _row.request_ms + _row.event_offset_ms
+PROMPT_TOKENS = _row.input_tokens + _row.cache_read_tokens + _row.cache_write_tokens
 NET_MICROS = case(
     (
         and_(_row.exclusion == "", _row.amount_micros > _row.refunded_micros),

@@ -12,6 +12,7 @@ from meterbook.storage.execution_rows import (
     EXECUTIONS,
     IS_CURRENT,
     NET_MICROS,
+    PROMPT_TOKENS,
     SELECT_EXECUTIONS,
     is_current,
 )
@@ -113,9 +114,8 @@ def imported_in(
 
     With `sizes`, only those that have one of these numbers of tokens in all.
     """
-    prompt = _row.input_tokens + _row.cache_read_tokens + _row.cache_write_tokens
     wanted = [unplanned(attribute_sets.c.import_id != "")]
-    wanted += [unplanned(tx.one_of(prompt + _row.output_tokens, sizes))] if sizes else []
+    wanted += [unplanned(tx.one_of(PROMPT_TOKENS + _row.output_tokens, sizes))] if sizes else []
     return [each.fact_id for each in _positions(tx, org_id, Position(start_ms), end_ms, wanted)]
 
 

@@ -6,7 +6,12 @@ from sqlalchemy import ColumnElement, Text, func, select
 
 from meterbook.core.execution import Execution
 from meterbook.core.tags import SESSION, tags_in
-from meterbook.storage.execution_rows import EXECUTIONS, IS_CURRENT, SELECT_EXECUTIONS
+from meterbook.storage.execution_rows import (
+    EXECUTIONS,
+    IS_CURRENT,
+    PROMPT_TOKENS,
+    SELECT_EXECUTIONS,
+)
 from meterbook.storage.hints import HAS_TAGS, unindexed, unplanned
 from meterbook.storage.labels import EVERY_VALUE, AllBut, Filters, matching, on_labels
 from meterbook.storage.log.scan import Range
@@ -70,8 +75,7 @@ def with_prompt_sizes(
 
     They are those of the sessions, and those of the clients from the first to the last time.
     """
-    size = _row.input_tokens + _row.cache_read_tokens + _row.cache_write_tokens
-    sized, found = SELECT_EXECUTIONS.where(unplanned(tx.one_of(size, sizes))), []
+    sized, found = SELECT_EXECUTIONS.where(unplanned(tx.one_of(PROMPT_TOKENS, sizes))), []
     if sessions:
         numbers = select(_sets.c.tag_no).where(tx.one_of(_sets.c.session, sessions))
         found += load(tx, sized.where(HAS_TAGS, _row.tag_no.in_(numbers)))

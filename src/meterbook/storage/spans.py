@@ -1,11 +1,11 @@
 """OpenTelemetry's recent spans, and the calls that wait for one. Every node reads the same."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from sqlalchemy import delete, select
 
 from meterbook.storage.schema import awaited_spans, recent_spans
-from meterbook.storage.transaction import Transaction
+from meterbook.storage.transaction import Row, Transaction
 
 _span, _awaited = recent_spans.c, awaited_spans.c
 
@@ -21,6 +21,11 @@ def load_spans(tx: Transaction, org_id: str, spans: Collection[str]) -> dict[str
     """The JSON of those that are remembered."""
     named = _span.org_id == org_id, tx.one_of(_span.span, spans)
     return dict(map(tuple, tx.rows(select(_span.span, _span.span_json).where(*named))))
+
+
+def store_spans(tx: Transaction, recent: Sequence[Row], awaited: Sequence[Row]) -> None:
+    tx.replace(recent_spans, recent)
+    tx.replace(awaited_spans, awaited)
 
 
 def calls_awaiting(tx: Transaction, org_id: str, spans: Collection[str]) -> list[str]:

@@ -9,7 +9,12 @@ from msgspec.structs import replace
 from meterbook.core.events.event import UsageEvent, times_of
 from meterbook.core.ownership import ASSIGNED, owning
 from meterbook.storage.controls import load_controls
-from meterbook.storage.erasures import anonymous_among, anonymous_ids, anonymous_key, has_erasures
+from meterbook.storage.erasures import (
+    anonymous_either_way,
+    anonymous_ids,
+    anonymous_key,
+    has_erasures,
+)
 from meterbook.storage.event_keys import ERASED, hidden_id, keys_of, with_revisions
 from meterbook.storage.transaction import Transaction
 
@@ -61,9 +66,7 @@ def _of_erased(
     keys = {k: anonymous_key(a, k) for k, a in anonymous_ids(tx, org_id, named, "key").items()}
     controls = load_controls(tx, [(org_id, key) for key in (*named, *keys.values())])
     owners = {control.claim.account_id for own in controls.values() for control in own}
-    accounts = owners | {e.account_id or "" for e in events.values()}
-    ids = anonymous_ids(tx, org_id, accounts)
-    ids |= {id_: id_ for id_ in anonymous_among(tx, org_id, accounts)}
+    ids = anonymous_either_way(tx, org_id, owners | {e.account_id or "" for e in events.values()})
     found: dict[int, tuple[str | None, str | None]] = {}
     for place, event in events.items():
         account, key = event.account_id or "", event.virtual_key_id or ""

@@ -26,9 +26,8 @@ from meterbook.ingest.sources.otel.calls import (
 )
 from meterbook.ingest.sources.otel.wire import Attributes, Span
 from meterbook.protocols.usage import ReportedUsage
-from meterbook.storage.erasures import anonymous_among, anonymous_ids, has_erasures
-from meterbook.storage.schema import awaited_spans, recent_spans
-from meterbook.storage.spans import begin_batch, calls_awaiting, load_spans
+from meterbook.storage.erasures import anonymous_either_way, has_erasures
+from meterbook.storage.spans import begin_batch, calls_awaiting, load_spans, store_spans
 from meterbook.storage.transaction import Transaction
 
 # A span around a call can go on for hours after it. A call that outlives one ends far sooner.
@@ -154,15 +153,13 @@ def _store(tx: Transaction, org_id: str, spans: dict[str, _Seen], now_ms: int) -
             rows.append((org_id, name, json.decode(), forget_ms))
             if span.versions and span.parent:
                 awaited.append((org_id, span.parent, name, forget_ms))
-    tx.replace(recent_spans, rows)
-    tx.replace(awaited_spans, awaited)
+    store_spans(tx, rows, awaited)
 
 
 def _without_the_erased(tx: Transaction, org_id: str, spans: dict[str, _Seen]) -> dict[str, _Seen]:
     """Of a span that names someone who has been erased, only their anonymous id is kept."""
     named = {account for span in spans.values() for account in accounts_in(span).values()}
-    ids = anonymous_ids(tx, org_id, named)
-    ids |= {id_: id_ for id_ in anonymous_among(tx, org_id, named)}
+    ids = anonymous_either_way(tx, org_id, named)
     kept = {}
     for name, span in spans.items():
         theirs: Attributes = {key: ids[id_] for key, id_ in accounts_in(span).items() if id_ in ids}
